@@ -1,0 +1,53 @@
+"""Exact Ollivier-Ricci curvature of the attention in HuggingFace models.
+
+The names below are the public API. Each is imported on first use, since torch takes seconds.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from curvgraph.errors import CurvgraphError
+
+if TYPE_CHECKING:
+    from curvgraph.geometry.curvature import ollivier_ricci
+    from curvgraph.geometry.networks import attention_graph, graph_curvature
+    from curvgraph.geometry.spec import GraphSpec
+    from curvgraph.models.attention_map import AttentionMap
+    from curvgraph.models.capturing import capture
+    from curvgraph.profiling.run import profile
+    from curvgraph.reporting.report import Report
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AttentionMap",
+    "CurvgraphError",
+    "GraphSpec",
+    "Report",
+    "attention_graph",
+    "capture",
+    "graph_curvature",
+    "ollivier_ricci",
+    "profile",
+]
+
+_MODULES = {
+    "AttentionMap": "models.attention_map",
+    "GraphSpec": "geometry.spec",
+    "Report": "reporting.report",
+    "attention_graph": "geometry.networks",
+    "capture": "models.capturing",
+    "graph_curvature": "geometry.networks",
+    "ollivier_ricci": "geometry.curvature",
+    "profile": "profiling.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'curvgraph' has no attribute {name!r}")
+    return getattr(import_module(f"curvgraph.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Graphs, distances, transport and curvature: arrays in, arrays out."""

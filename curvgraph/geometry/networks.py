@@ -1,0 +1,139 @@
+"""Curvature on networkx graphs."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy.sparse import csr_array
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.curvature import map_curvature
+from curvgraph.geometry.distances import geodesic_edges
+from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.maps import as_maps, node_mask, normalise_rows
+from curvgraph.geometry.parallel import thread_count
+from curvgraph.geometry.simplex import INDEX, SparseRows
+from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
+from curvgraph.geometry.transport import Network, solve, sparse_rows
+
+# With fewer edges per node than this, looking for the geodesic ones costs more than it saves.
+_DENSE_DEGREE = 24
+
+
+def attention_graph(
+    attention: Any,
+    spec: GraphSpec = DEFAULT_SPEC,
+    *,
+    tokens: Sequence[str] | None = None,
+    special: Any = None,
+) -> nx.Graph:
+    """Return one (n, n) attention map as a graph with `weight`, `length` and `curvature` on edges.
+
+    Nodes are token positions, with the attribute `token` if `tokens` is given. `special` is as in
+    `ollivier_ricci`.
+    """
+    matrix = as_maps(attention)
+    if matrix.ndim != 2:
+        raise CurvgraphError(f"The attention has shape {matrix.shape}: give one head, (n, n).")
+    if tokens is not None and len(tokens) != len(matrix):
+        raise CurvgraphError(
+            f"There are {len(tokens)} tokens for {len(matrix)} rows: give one each."
+        )
+    nodes = np.flatnonzero(node_mask(matrix.shape, spec, special)).tolist()
+    rows = normalise_rows(matrix[np.ix_(nodes, nodes)])
+    lengths = build_graph(rows, spec).lengths
+    found = map_curvature(rows, spec, "all", (0,), thread_count(None))
+
+    graph = nx.Graph()
+    graph.add_nodes_from(
+        (node, {} if tokens is None else {"token": tokens[node]}) for node in nodes
+    )
+    for (i, j), curvature, weight in zip(*(array.tolist() for array in found), strict=True):
+        graph.add_edge(
+            nodes[i], nodes[j], weight=weight, length=float(lengths[i, j]), curvature=curvature
+        )
+    return graph
+
+
+def graph_curvature(
+    graph: nx.Graph,
+    *,
+    alpha: float = 0.5,
+    weight: str | None = "weight",
+    threads: int | None = None,
+) -> nx.Graph:
+    """Return a copy of an undirected graph with `ricciCurvature` on its edges and nodes.
+
+    The conventions are GraphRicciCurvature's. The attribute `weight` is a length (1 if no edge has
+    it, or with `weight=None`). A node keeps the share `alpha` of its mass and gives the rest to its
+    neighbours in proportion to exp(-length²). A node's curvature is the mean over its edges.
+    Self-loops are removed.
+    """
+    alpha = require_fraction("alpha", alpha)
+    if not isinstance(graph, nx.Graph) or graph.is_directed() or graph.is_multigraph():
+        raise CurvgraphError(
+            f"The graph is a {type(graph).__name__}, not a simple undirected graph: "
+            "convert it with networkx.Graph(graph)."
+        )
+    result = graph.copy()
+    result.remove_edges_from(list(nx.selfloop_edges(result)))
+    if not result.number_of_edges():
+        return result
+    number = {node: index for index, node in enumerate(result)}
+    pairs = np.array([(number[u], number[v]) for u, v in result.edges])
+    lengths = np.array(_edge_lengths(result, weight))
+    both_ways = (np.concatenate(pairs.T), np.concatenate(pairs.T[::-1]))
+    adjacency = csr_array((np.tile(lengths, 2), both_ways), shape=(len(number),) * 2)
+
+    solutions = solve(
+        _network(adjacency), _measures(adjacency, alpha), pairs, threads=thread_count(threads)
+    )
+    curvature = 1 - solutions.cost / solutions.distance
+    for (_, _, attributes), value in zip(result.edges(data=True), curvature.tolist(), strict=True):
+        attributes["ricciCurvature"] = value
+    for node, total in result.degree(weight="ricciCurvature"):
+        if degree := result.degree(node):
+            result.nodes[node]["ricciCurvature"] = total / degree
+    return result
+
+
+def _edge_lengths(graph: nx.Graph, weight: str | None) -> list[float]:
+    if weight is None or not nx.get_edge_attributes(graph, weight):
+        return [1.0] * graph.number_of_edges()
+    lengths = []
+    for u, v, length in graph.edges(data=weight):
+        if not isinstance(length, Real) or not 0 < float(length) < np.inf:
+            raise CurvgraphError(
+                f"Edge ({u!r}, {v!r}) has {weight} {length!r}: give every edge a positive, "
+                "finite length, or pass weight=None."
+            )
+        lengths.append(float(length))
+    return lengths
+
+
+def _as_rows(matrix: csr_array) -> SparseRows:
+    return SparseRows(matrix.indptr.astype(INDEX), matrix.indices.astype(INDEX), matrix.data)
+
+
+def _network(adjacency: csr_array) -> Network:
+    n = adjacency.shape[0]
+    if adjacency.nnz < max(_DENSE_DEGREE, n / _DENSE_DEGREE) * n:
+        return Network.from_adjacency(_as_rows(adjacency))
+    lengths = adjacency.toarray()
+    lengths[lengths == 0] = np.inf
+    return Network.from_adjacency(sparse_rows(lengths, geodesic_edges(lengths)))
+
+
+def _measures(adjacency: csr_array, alpha: float) -> SparseRows:
+    n = adjacency.shape[0]
+    nodes = np.arange(n)
+    owner, lengths = np.repeat(nodes, np.diff(adjacency.indptr)), adjacency.data
+    shortest = np.full(n, np.inf)
+    np.minimum.at(shortest, owner, lengths)
+    # Relative to the nearest neighbour, so that long edges do not all underflow to 0.
+    mass = np.exp((shortest[owner] - lengths) * (shortest[owner] + lengths))
+    mass *= (1 - alpha) / np.bincount(owner, mass)[owner]
+    entries = (np.concatenate([owner, nodes]), np.concatenate([adjacency.indices, nodes]))
+    return _as_rows(csr_array((np.concatenate([mass, np.full(n, alpha)]), entries), shape=(n, n)))

@@ -1,0 +1,48 @@
+"""Seeded draws in which each item's luck is its own.
+
+Items get a hashed priority and the lowest are drawn. When rounding moves one pair across
+`min_weight`, at most one drawn edge changes, where a random generator would change them all.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from curvgraph.errors import CurvgraphError, require_integer
+
+EdgeChoice = Literal["all", "geodesic"] | int
+
+
+def require_edge_choice(edges: object) -> EdgeChoice:
+    if not isinstance(edges, str):
+        return require_integer("edges", edges, 1)
+    if edges == "all":
+        return "all"
+    if edges == "geodesic":
+        return "geodesic"
+    raise CurvgraphError(f"edges is {edges!r}: give all, geodesic, or how many to draw per map.")
+
+
+def priorities(identities: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
+    """Hash integers under a key, with the SplitMix64 mixing function."""
+    salt = np.random.SeedSequence(key[0], spawn_key=key[1:]).generate_state(1, np.uint64)
+    mixed = identities.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+
+
+def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray:
+    """The sorted indices of `count` items, drawn uniformly without replacement."""
+    if count >= len(identities):
+        return np.arange(len(identities))
+    return np.sort(np.argpartition(priorities(identities, key), count)[:count])
+
+
+def choose_pairs(candidates: np.ndarray, edges: EdgeChoice, key: tuple[int, ...]) -> np.ndarray:
+    """List the true entries of a mask as (k, 2) pairs: all, or as many as `edges` says."""
+    first, second = np.nonzero(candidates)
+    if isinstance(edges, int):
+        drawn = draw((first << 32) + second, edges, key)
+        first, second = first[drawn], second[drawn]
+    return np.stack([first, second], axis=1)

@@ -1,0 +1,95 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from numpy.testing import assert_allclose, assert_array_equal
+
+import curvgraph as cg
+from curvgraph.geometry import transport
+from curvgraph.geometry.curvature import geodesic_network
+from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.maps import normalise_rows
+from maps import hard_maps, plain_maps, random_map, specs
+
+
+def solve_all(attention, spec, **options):
+    graph = build_graph(normalise_rows(attention.astype(float)), spec)
+    pairs = np.argwhere(np.triu(graph.is_edge))
+    measures = transport.sparse_rows(graph.measures, graph.measures > 0)
+    return graph, pairs, transport.solve(geodesic_network(graph)[0], measures, pairs, **options)
+
+
+@given(plain_maps() | hard_maps(), specs)
+def test_flows_and_potentials_prove_the_cost(attention, spec):
+    graph, pairs, plans = solve_all(attention, spec, plans=True)
+    for (i, j), cost, distance, potential, parent, flow in zip(pairs, *plans, strict=True):
+        supply = graph.measures[i] - graph.measures[j]
+        child = np.flatnonzero(parent >= 0)
+        received = np.bincount(parent[child], flow[child], len(supply))
+        assert_allclose(flow - received, supply, atol=1e-14)
+        assert (
+            abs(potential[:, None] - potential)
+            <= graph.lengths * (1 + 1e-10) + 1e-14 * abs(potential)
+        ).all()
+        primal = abs(flow[child]) @ graph.lengths[child, parent[child]]
+        assert_allclose([primal, supply @ potential], cost, atol=1e-9 * distance)
+
+
+def test_an_unfinished_solve_is_redone_by_pot_or_refused(monkeypatch):
+    attention = random_map(10)
+    expected = cg.ollivier_ricci(attention)
+    monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
+    assert_allclose(cg.ollivier_ricci(attention), expected, atol=1e-10)
+    with pytest.raises(cg.CurvgraphError, match="did not converge"):
+        solve_all(attention, cg.GraphSpec(), plans=True)
+
+
+@pytest.mark.parametrize("n", [12, 70])
+def test_the_number_of_threads_changes_no_bit(n):
+    maps = random_map(n, batch=(3,))
+    assert_array_equal(cg.ollivier_ricci(maps, threads=1), cg.ollivier_ricci(maps, threads=5))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("workers", ["threads", *multiprocessing.get_all_start_methods()[:2]])
+def test_callers_may_use_threads_and_processes(workers):
+    maps = random_map(30, batch=(6,))
+    serial = [cg.ollivier_ricci(attention) for attention in maps]
+    if workers == "threads":
+        pool = ThreadPoolExecutor(4)
+    else:
+        pool = ProcessPoolExecutor(2, multiprocessing.get_context(workers))
+    with pool:
+        assert_array_equal(list(pool.map(cg.ollivier_ricci, maps, timeout=300)), serial)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        cg.GraphSpec(),
+        cg.GraphSpec(length="log", laziness=0.3),
+        cg.GraphSpec(length="hop", top_k=2),
+        cg.GraphSpec(measure="symmetric", min_weight=0.05),
+        cg.GraphSpec(drop_special=True),
+    ],
+)
+def test_gradients_match_finite_differences(spec, causal):
+    logits = torch.tensor(np.log(random_map(6, batch=(2,), sharpness=1)), requires_grad=True)
+    mask = torch.ones(6, 6).tril() if causal else 1
+
+    def curvature(logits):
+        special = [True] + [False] * 5
+        return cg.ollivier_ricci(logits.exp() * mask, spec, special=special, threads=1).nan_to_num()
+
+    assert torch.autograd.gradcheck(curvature, logits, atol=1e-6)
+
+
+@given(hard_maps())
+def test_gradients_are_finite_on_sharp_heads(attention):
+    tensor = torch.tensor(attention, requires_grad=True)
+    cg.ollivier_ricci(tensor).nansum().backward()
+    assert tensor.grad.isfinite().all()
