@@ -1,0 +1,1 @@
+"""The curvgraph command: arguments and printing only."""

@@ -1,0 +1,3 @@
+from curvgraph_cli.main import main
+
+raise SystemExit(main())

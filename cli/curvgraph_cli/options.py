@@ -1,0 +1,75 @@
+"""Options that several commands share, and their parsing."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from curvgraph import CurvgraphError
+
+
+def option(panel: str, help: str, *names: str, **details: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, **details)
+
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A hub name, a folder or a Trainer checkpoint.")
+]
+Processor = Annotated[
+    str | None, option("Model", "Take the tokenizer or image processor from this model.")
+]
+Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
+TrustRemoteCode = Annotated[
+    bool, option("Model", "Let the checkpoint's own code run.", "--trust-remote-code")
+]
+Device = Annotated[
+    str, option("Model", "cpu, cuda, cuda:1, mps; auto takes an accelerator if there is one.")
+]
+Threads = Annotated[int | None, option("Model", "Cores to use.", min=1, show_default="all")]
+
+TextColumn = Annotated[
+    str | None, option("Data", "The column with the texts: a name, or a number from 1.")
+]
+Split = Annotated[str | None, option("Data", "A dataset's split.", show_default="train")]
+Subset = Annotated[str | None, option("Data", "A dataset's configuration.")]
+Limit = Annotated[
+    int | None, option("Data", "Draw this many inputs from the whole data, by the seed.", min=1)
+]
+MaxLength = Annotated[int, option("Data", "Truncate texts to this many tokens.", min=1)]
+Seed = Annotated[int, option("Data", "Seeds every random draw.", min=0)]
+
+Layers = Annotated[
+    str | None, option("Curvature", "Layers from 0, as in 0,3-5.", show_default="all")
+]
+Heads = Annotated[str | None, option("Curvature", "Heads from 0, as in 0,3-5.", show_default="all")]
+Length = Annotated[
+    Literal["inverse", "log", "hop"], option("Curvature", "An edge's length: 1/W, 1 - ln W, or 1.")
+]
+Measure = Annotated[
+    Literal["rows", "symmetric"], option("Curvature", "Mass follows the rows of A, or of W.")
+]
+Laziness = Annotated[float, option("Curvature", "The share of mass that stays on its token.")]
+MinWeight = Annotated[float, option("Curvature", "Pairs with more weight than this are edges.")]
+TopK = Annotated[int | None, option("Curvature", "Keep only each token's k heaviest edges.", min=1)]
+DropSpecial = Annotated[
+    bool, option("Curvature", "Remove CLS, SEP, BOS and registers first.", "--drop-special")
+]
+
+Out = Annotated[Path | None, option("Output", "The run folder.", show_default="reports/MODEL-TIME")]
+Overwrite = Annotated[bool, option("Output", "Replace what is there.", "--overwrite")]
+
+
+def parse_numbers(flag: str, text: str | None) -> list[int] | None:
+    if text is None or text == "all":
+        return None
+    numbers: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
+            raise CurvgraphError(
+                f"{flag} is {text!r}: give numbers from 0 and ranges, as in 0,3-5."
+            )
+        numbers += span
+    return numbers

@@ -1,0 +1,95 @@
+"""curvgraph profile"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import curvgraph as cg
+from curvgraph_cli import options
+from curvgraph_cli.options import option, parse_numbers
+
+
+def profile(
+    model: options.Model,
+    data: Annotated[
+        Path | None,
+        option(
+            "Data",
+            "A text or table file, images, or a dataset's name or folder.",
+            show_default="built-in samples",
+        ),
+    ] = None,
+    text: Annotated[list[str] | None, option("Data", "A text to profile. May be repeated.")] = None,
+    text_column: options.TextColumn = None,
+    split: options.Split = None,
+    subset: options.Subset = None,
+    limit: options.Limit = None,
+    max_length: options.MaxLength = 128,
+    seed: options.Seed = 0,
+    edges: Annotated[
+        str, option("Curvature", "How many edges to draw per map, or all, or geodesic.")
+    ] = "128",
+    layers: options.Layers = None,
+    heads: options.Heads = None,
+    drop_special: options.DropSpecial = False,
+    length: options.Length = "inverse",
+    measure: options.Measure = "rows",
+    laziness: options.Laziness = 0.0,
+    min_weight: options.MinWeight = 1e-9,
+    top_k: options.TopK = None,
+    graph: Annotated[
+        Literal["attention", "grc"],
+        option("Curvature", "grc runs GraphRicciCurvature on the raw directed attention."),
+    ] = "attention",
+    processor: options.Processor = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    device: options.Device = "auto",
+    dtype: Annotated[str, option("Model", "float32, float64, bfloat16 or float16.")] = "float32",
+    batch_size: Annotated[int, option("Model", "Inputs per forward pass.", min=1)] = 8,
+    threads: options.Threads = None,
+    out: options.Out = None,
+    save_edges: Annotated[bool, option("Output", "Also write edges.csv.", "--save-edges")] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure the curvature of every attention head, and write CSV reports."""
+    from curvgraph.reporting.folders import default_folder, require_free_folder
+    from curvgraph_cli.summary import print_summary
+
+    if data is not None and text:
+        raise cg.CurvgraphError("Both --data and --text are given: keep one.")
+    spec = cg.GraphSpec(
+        length=length,
+        measure=measure,
+        laziness=laziness,
+        min_weight=min_weight,
+        top_k=top_k,
+        drop_special=drop_special,
+    )
+    chosen_layers, chosen_heads = parse_numbers("--layers", layers), parse_numbers("--heads", heads)
+    edge_choice: Any = int(edges) if edges.isdecimal() else edges
+    require_free_folder(out.expanduser() if out else default_folder(model), overwrite)
+    report = cg.profile(
+        model,
+        text or data,
+        spec=spec,
+        edges=edge_choice,
+        graph=graph,
+        layers=chosen_layers,
+        heads=chosen_heads,
+        save_edges=save_edges,
+        seed=seed,
+        limit=limit,
+        text_column="1" if text else text_column,
+        split=split,
+        subset=subset,
+        max_length=max_length,
+        batch_size=batch_size,
+        processor=processor,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        device=device,
+        dtype=dtype,
+        threads=threads,
+        progress=True,
+    )
+    print_summary(report, report.save(out or default_folder(model), overwrite=overwrite))

@@ -1,0 +1,1 @@
+"""Reading texts, tables and images."""

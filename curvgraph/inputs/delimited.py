@@ -1,0 +1,141 @@
+"""CSV and TSV files as people have them: any delimiter, titles, no header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.columns import LABEL_NAMES, TEXT_NAMES, is_prose, plain
+from curvgraph.inputs.decoding import detect_encoding, encoding_notes, open_text
+from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.records import Record, split_records
+from curvgraph.inputs.table import Row, Table, streamed_table
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\0"
+_SNIFFED_LINES = 400
+_TITLE_ROWS = 12
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    columns: list[str]
+    first_line: int  # of the data
+    note: str | None = None
+
+
+def read_delimited(path: Path, wanted: Iterable[str] = ()) -> Table:
+    """`wanted` are names that the user gave for columns, which help to find the header."""
+    encoding = detect_encoding(path)
+    with open_text(path, encoding) as file:
+        start = list(islice(file, _SNIFFED_LINES))
+    layout = _find_layout(path, start, {plain(name) for name in wanted if not name.isdecimal()})
+    width = len(layout.columns)
+
+    def rows() -> Iterator[Row]:
+        with open_text(path, encoding) as file:
+            lines = islice(enumerate(file, 1), layout.first_line - 1, None)
+            for line, fields in split_records(lines, layout.delimiter, width):
+                if any(extra.strip() for extra in fields[width:]):
+                    raise CurvgraphError(
+                        f"Line {line} of {path} has {len(fields)} fields where {width} are "
+                        f"expected: put double quotes around texts that hold {layout.delimiter!r}."
+                    )
+                if list(map(plain, fields[:width])) != list(map(plain, layout.columns)):
+                    yield dict(zip(layout.columns, fields, strict=False))
+
+    notes = encoding_notes(path, encoding) + ([layout.note] if layout.note else [])
+    return streamed_table(str(path), rows, notes, path.parent)
+
+
+def _find_layout(path: Path, lines: list[str], wanted: set[str]) -> _Layout:
+    numbered = list(enumerate(lines, 1))
+    delimiters = "\t" + _DELIMITERS if path.suffix.lower() != ".csv" else _DELIMITERS
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's own hint
+        delimiters, numbered = hint[1], numbered[1:]
+    readings = {delimiter: list(split_records(numbered, delimiter)) for delimiter in delimiters}
+    if not any(readings.values()):
+        raise CurvgraphError(f"{path} is empty: give a file with a header and at least one row.")
+    return _named_header(readings, wanted) or _guessed_header(path, readings)
+
+
+def _named_header(readings: dict[str, list[Record]], wanted: set[str]) -> _Layout | None:
+    """The first row that names a column we know, unless its neighbours show it to be data."""
+    known = wanted | TEXT_NAMES | LABEL_NAMES | {"file_name", "image"}
+    found = []
+    for delimiter, records in readings.items():
+        for rank, (line, fields) in enumerate(records[:_TITLE_ROWS]):
+            filled = [field for field in fields if field.strip()]
+            is_titled = all(
+                _filled(above) < max(len(filled), 2) or len(above) != len(fields)
+                for _, above in records[:rank]
+            )
+            named = set(map(plain, filled))
+            is_data = any(is_prose([field]) for field in filled) and not named & (
+                wanted | {"text", "label"}
+            )
+            if named & known and is_titled and not is_data:
+                found.append((-len(filled), line, delimiter, fields))
+    if not found:
+        return None
+    _, line, delimiter, fields = min(found, key=lambda candidate: candidate[:2])
+    return _Layout(delimiter if len(fields) > 1 else _NO_DELIMITER, _unique(fields), line + 1)
+
+
+def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
+    """Without a known name, take the delimiter that gives the most rows of one width."""
+
+    def regularity(delimiter: str) -> tuple[float, int]:
+        records = readings[delimiter]
+        widths = Counter(len(fields) for _, fields in records if len(fields) > 1)
+        width, count = widths.most_common(1)[0] if widths else (1, 0)
+        # In running text a space follows each comma; between fields there is none.
+        tight = sum(
+            len(f) == width and not all(x.startswith(" ") for x in f[1:]) for _, f in records
+        )
+        return (count + tight) / max(2 * len(records), 1), width
+
+    delimiter = max(readings, key=lambda candidate: regularity(candidate)[0])
+    score, width = regularity(delimiter)
+    if score <= 0.5:
+        records = readings[delimiter]
+        return _first_row_layout(
+            path, _NO_DELIMITER, [(n, [delimiter.join(f)]) for n, f in records]
+        )
+    records = readings[delimiter]
+    first = next((k for k, (_, f) in enumerate(records) if len(f) == width and _filled(f) > 1), 0)
+    return _first_row_layout(path, delimiter, records[first:])
+
+
+def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Layout:
+    line, first = records[0]
+    looks_like_data = len(records) == 1 or any(
+        is_prose([field]) or _NUMBER.fullmatch(field.strip()) or looks_like_image(field)
+        for field in first
+    )
+    if looks_like_data:
+        numbers = [str(k + 1) for k in range(len(first))]
+        note = f"{path.name} seems to have no header: its data is read from line {line}."
+        return _Layout(delimiter, numbers, line, note)
+    return _Layout(
+        delimiter, _unique(first), line + 1, f"Line {line} of {path.name} is read as its header."
+    )
+
+
+def _filled(fields: list[str]) -> int:
+    return sum(bool(field.strip()) for field in fields)
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Repeated names differ by trailing spaces, so that they still count as ambiguous."""
+    unique: list[str] = []
+    for name in (name.strip() for name in names):
+        while name in unique:
+            name += " "
+        unique.append(name)
+    return unique

@@ -1,0 +1,61 @@
+"""Telling what a path or a dataset's name points to, and reading it as a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.files import TABLE_SUFFIXES, read_table
+from curvgraph.inputs.images import image_files, looks_like_image
+from curvgraph.inputs.table import Table, streamed_table
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    text_column: str | None = None
+    split: str | None = None
+    subset: str | None = None
+    limit: int | None = None
+    seed: int = 0
+
+
+def read_path(path: Path, options: DataOptions) -> Table:
+    wanted = [options.text_column] if options.text_column else []
+    if path.is_file():
+        refuse_split(str(path), options)
+        if looks_like_image(path):
+            return streamed_table(str(path), lambda: [{"image": path.name}], folder=path.parent)
+        return read_table(path, wanted)
+    could_be_hub_name = len(path.parts) <= 2 and not path.is_absolute() and ".." not in path.parts
+    like_a_file = path.suffix.lower() in TABLE_SUFFIXES or looks_like_image(path)
+    if not path.is_dir() and (like_a_file or not could_be_hub_name):
+        raise CurvgraphError(f"{path} does not exist: check the path.")
+    if path.is_dir() and (table := _image_folder(path, options)):
+        return table
+
+    from curvgraph.inputs.hub import read_dataset
+
+    return read_dataset(path, options.split, options.subset, wanted)
+
+
+def _image_folder(folder: Path, options: DataOptions) -> Table | None:
+    if options.split is not None and (folder / options.split).is_dir():
+        return _image_folder(folder / options.split, DataOptions())
+    metadata = [folder / f"metadata{suffix}" for suffix in (".csv", ".jsonl")]
+    files = image_files(folder)
+    if not files or any(folder.glob("*.parquet")) or any(folder.glob("data/*.parquet")):
+        return None
+    refuse_split(str(folder), options)
+    for listing in filter(Path.is_file, metadata):
+        table = read_table(listing)
+        if len(files) > table.size:
+            table.notes.append(
+                f"{listing.name} lists only {table.size} of the {len(files)} images."
+            )
+        return table
+    rows = [{"image": file.relative_to(folder).as_posix()} for file in files]
+    return streamed_table(str(folder), lambda: rows, folder=folder)
+
+
+def refuse_split(name: str, options: DataOptions) -> None:
+    if options.split is not None or options.subset is not None:
+        raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")

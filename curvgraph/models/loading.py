@@ -1,0 +1,187 @@
+"""Opening a hub name, a folder or a live model."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from torch import nn
+from transformers import PreTrainedModel
+
+from curvgraph.errors import CurvgraphError, first_line
+from curvgraph.models.devices import choose_device, choose_dtype
+from curvgraph.models.stacks import refuse_unsupported
+
+_KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
+TOWER_OF_KIND = {"image": "vision_model", "text": "text_model"}
+_REMOTE_CODE = "needs code from its repository: read that code, then pass --trust-remote-code."
+
+ModelLike = str | os.PathLike[str] | nn.Module
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model that is known but perhaps not loaded, so that bad data can be refused first."""
+
+    name: str
+    config: Any
+    model_class: Any
+    live: nn.Module | None = None
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of raw input that the model reads, its default first."""
+        if all(hasattr(self.model_class, f"get_{kind}_features") for kind in TOWER_OF_KIND):
+            return tuple(TOWER_OF_KIND)
+        main_input = getattr(self.model_class, "main_input_name", "input_ids")
+        return (_KIND_OF_INPUT[main_input],) if main_input in _KIND_OF_INPUT else ()
+
+    def commit(self) -> str | None:
+        """The hub commit that was loaded. A folder or a live model has none that we can know."""
+        if self.live is not None or Path(self.name).exists():
+            return None
+        cached = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        return Path(cached).parent.name if isinstance(cached, str) else self.revision
+
+    @property
+    def hub_options(self) -> dict[str, Any]:
+        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+def pretrained_part(model: nn.Module) -> Any:
+    """The transformers model inside any wrappers (PEFT, DDP, torch.compile)."""
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel):
+            return module
+    raise CurvgraphError(
+        f"{type(model).__name__} holds no transformers model: give a PreTrainedModel, or pass "
+        "your own attention maps to ollivier_ricci."
+    )
+
+
+def open_checkpoint(
+    model: ModelLike, revision: str | None = None, trust_remote_code: bool = False
+) -> Checkpoint:
+    if isinstance(model, nn.Module):
+        inner = pretrained_part(model)
+        name = inner.name_or_path or type(inner).__name__
+        return Checkpoint(name, inner.config, type(inner), model, revision, trust_remote_code)
+    if not isinstance(model, str | os.PathLike):
+        raise CurvgraphError(
+            f"The model is a {type(model).__name__}: give a hub name, a folder or a loaded model."
+        )
+    name = os.path.expanduser(model)
+    config = _read_config(name, revision, trust_remote_code)
+    refuse_unsupported(config)
+    return Checkpoint(name, config, _model_class(config), None, revision, trust_remote_code)
+
+
+def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> Any:
+    path = Path(name)
+    if path.exists() and not (path / "config.json").is_file():
+        inside = sorted(path.glob("*/config.json"), key=lambda found: (len(str(found)), found))
+        remedy = (
+            f"name one of the models inside, such as {inside[-1].parent}"
+            if inside
+            else "give a folder written by save_pretrained"
+        )
+        raise CurvgraphError(f"{name} is not a folder with a config.json: {remedy}.")
+    try:
+        return transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise CurvgraphError(f"{name} {_REMOTE_CODE}") from error
+        if path.exists() or "model_type" in str(error) or "model type" in str(error):
+            raise CurvgraphError(
+                f"The config of {name} cannot be read ({first_line(error)[:200]}): "
+                "check the file, or upgrade transformers."
+            ) from error
+        at = f" at revision {revision}" if revision else ""
+        raise CurvgraphError(
+            f"The model {name}{at} is not a folder, and the Hugging Face hub did not give it: "
+            "check the spelling and the connection, and run `hf auth login` if it is private."
+        ) from error
+
+
+def _model_class(config: Any) -> Any:
+    """The class that saved the weights, so that every weight finds its place."""
+    if not getattr(config, "auto_map", None):
+        for name in config.architectures or []:
+            if hasattr(transformers, name):
+                return getattr(transformers, name)
+        found = transformers.MODEL_MAPPING.get(type(config), None)
+        if isinstance(found, type):
+            return found
+    for name in ("AutoModel", "AutoModelForCausalLM", "AutoModelForMaskedLM"):
+        if name in getattr(config, "auto_map", {}):
+            return getattr(transformers, name)
+    return transformers.AutoModel
+
+
+@contextmanager
+def explained(checkpoint: Checkpoint, part: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except CurvgraphError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise CurvgraphError(f"{checkpoint.name} {_REMOTE_CODE}") from error
+        raise CurvgraphError(
+            f"The {part} of {checkpoint.name} cannot be loaded "
+            f"({first_line(error)[:200]}): {remedy}."
+        ) from error
+
+
+def load_model(
+    checkpoint: Checkpoint, device: str | torch.device | None, dtype: str | torch.dtype | None
+) -> nn.Module:
+    if checkpoint.live is not None:
+        return _unmoved(checkpoint.live, device, dtype)
+    target, precision = choose_device(device), choose_dtype(dtype)
+    with explained(
+        checkpoint, "weights", "check that the checkpoint is complete and fits in memory"
+    ):
+        model, info = checkpoint.model_class.from_pretrained(
+            checkpoint.name,
+            dtype=precision,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **checkpoint.hub_options,
+        )
+        _refuse_random_weights(checkpoint.name, model, info["missing_keys"])
+        loaded: nn.Module = model.to(target)
+    return loaded
+
+
+def _unmoved(
+    model: nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None
+) -> nn.Module:
+    inner = pretrained_part(model)
+    if (device not in (None, "auto") and choose_device(device) != inner.device) or (
+        dtype is not None and choose_dtype(dtype) != inner.dtype
+    ):
+        raise CurvgraphError(
+            f"The model is on {inner.device} in {inner.dtype}, and a live model is never changed: "
+            "call model.to(...) yourself, and leave out device and dtype."
+        )
+    return model
+
+
+def _refuse_random_weights(name: str, model: Any, missing: Any) -> None:
+    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    lacking = sorted(key for key in missing if key.startswith(prefix) and "pooler" not in key)
+    if lacking:
+        raise CurvgraphError(
+            f"{name} lacks {len(lacking)} of the model's weights, such as {lacking[0]}, which "
+            "would be random: check that its config.json and its weights belong together."
+        )

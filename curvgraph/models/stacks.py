@@ -1,0 +1,94 @@
+"""Finding a model's attention modules, and naming the stacks they belong to."""
+
+import re
+from dataclasses import dataclass
+
+from torch import nn
+from transformers.models.auto import modeling_auto
+
+from curvgraph.errors import CurvgraphError
+
+_ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
+_TOWERS = {"text": "text", "language": "text", "vision": "vision", "visual": "vision"}
+_REFUSED = {
+    "wavlm": "computes attention in a fused call that yields no maps",
+    "longformer": "keeps attention as a band, not as a map of tokens to tokens",
+    "led": "keeps attention as a band, not as a map of tokens to tokens",
+    "longt5": "keeps attention in blocks, not as a map of tokens to tokens",
+    "reformer": "keeps attention in buckets, not as a map of tokens to tokens",
+    "vit_mae": "drops and shuffles its patches at random",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """One attention module and its place in the model."""
+
+    module: nn.Module
+    path: str
+    stack: str
+    container: nn.Module  # runs the stack's layers in turn
+    block: int  # the layer's number where the path tells it, else 0
+
+
+def refuse_unsupported(config: object) -> None:
+    model_type = getattr(config, "model_type", None)
+    if model_type in _REFUSED:
+        raise CurvgraphError(
+            f"The model type {model_type} {_REFUSED[model_type]}: "
+            "use a model with plain softmax self-attention."
+        )
+
+
+def find_sites(model: nn.Module) -> list[Site]:
+    """The innermost attention modules. Raises if there are none."""
+    for module in model.modules():
+        refuse_unsupported(getattr(module, "config", None))
+    names: dict[str, str] = {}
+    sites = []
+    for path, module in model.named_modules():
+        if sum(map(_is_attention, module.modules())) != 1 or not _is_attention(module):
+            continue
+        container = _container_path(model, path)
+        if container not in names:
+            name = _stack_name(model, path, module)
+            names[container] = container or "main" if name in names.values() else name
+        numbers = [int(part) for part in path[len(container) :].split(".") if part.isdigit()]
+        block = numbers[0] if len(numbers) == 1 else 0
+        sites.append(Site(module, path, names[container], model.get_submodule(container), block))
+    if not sites:
+        raise CurvgraphError(
+            f"{type(model).__name__} has no attention layers: "
+            "use a transformer, such as google/vit-base-patch16-224 or openai-community/gpt2."
+        )
+    return sites
+
+
+def _is_attention(module: nn.Module) -> bool:
+    return bool(_ATTENTION_CLASS.search(type(module).__name__))
+
+
+def _container_path(model: nn.Module, path: str) -> str:
+    """The module that calls the outermost list of layers on the path."""
+    parts = path.split(".")
+    end = next((k for k, part in enumerate(parts) if part.isdigit()), len(parts) - 1)
+    while end and isinstance(
+        model.get_submodule(".".join(parts[:end])), nn.ModuleList | nn.ModuleDict
+    ):
+        end -= 1
+    return ".".join(parts[:end])
+
+
+def _stack_name(model: nn.Module, path: str, module: nn.Module) -> str:
+    words = re.split(r"[._]", path)
+    for word in words:
+        if word in _TOWERS:
+            return _TOWERS[word]
+    causal = getattr(module, "is_causal", None)
+    if causal is None and "encoder" not in words:
+        model_type = getattr(getattr(model, "config", None), "model_type", None)
+        causal = (
+            model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+            and model_type not in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        )
+    return "decoder" if causal or "decoder" in words else "encoder"

@@ -1,0 +1,87 @@
+"""What the positions of an attention map stand for."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from curvgraph.models.encoding import Arguments
+
+_LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
+# More tokens than this beside the patches are not a class token and its registers.
+_MOST_LEADING_TOKENS = 17
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One input's positions in one layer, padding included."""
+
+    labels: np.ndarray
+    special: np.ndarray | None  # None where that cannot be told
+    grid: tuple[int, int] | None = None  # of the patches that follow the special tokens
+    unpadded: np.ndarray | bool = True  # by the batch's own mask, where it has one
+
+
+class TokenReader:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.config = model.config
+        self.tokenizer = tokenizer
+        self.special_ids = [] if tokenizer is None else _special_ids(tokenizer)
+        self.has_learned_tokens = any(
+            word in name for name, _ in model.named_parameters() for word in _LEARNED_TOKENS
+        )
+
+    def read(self, arguments: Arguments, stack: str, item: int, n: int) -> Tokens:
+        prefix = "decoder_" if stack == "decoder" and "decoder_input_ids" in arguments else ""
+        ids = arguments.get(f"{prefix}input_ids")
+        if stack != "vision" and ids is not None and ids.shape[-1] == n:
+            given = None if prefix else arguments.get("special_tokens_mask")
+            words = self._words(ids[item].tolist(), None if given is None else given[item])
+            mask = arguments.get(f"{prefix}attention_mask")
+            if mask is None or mask.shape != ids.shape:
+                return words
+            return replace(words, unpadded=mask[item].bool().cpu().numpy())
+        pixels = arguments.get("pixel_values")
+        if pixels is not None and (patches := self._patches(pixels.shape[-2:], n)):
+            return patches
+        unknown = self.has_learned_tokens or ids is not None or "inputs_embeds" in arguments
+        special: np.ndarray | None = None if unknown else np.zeros(n, bool)
+        if (given := arguments.get("special_tokens_mask")) is not None and given.shape[-1] == n:
+            special = np.array(given[item].tolist(), bool)
+        return Tokens(_labels([f"position {k}" for k in range(n)]), special)
+
+    def _words(self, ids: list[int], given_special: Any) -> Tokens:
+        special = None if given_special is None else np.array(given_special.tolist(), bool)
+        if self.tokenizer is None:
+            return Tokens(_labels([f"id {token}" for token in ids]), special)
+        words = self.tokenizer.convert_ids_to_tokens(ids)
+        labels = [f"id {i}" if word is None else word for i, word in zip(ids, words, strict=True)]
+        return Tokens(
+            _labels(labels), np.isin(ids, self.special_ids) if special is None else special
+        )
+
+    def _patches(self, size: tuple[int, int], n: int) -> Tokens | None:
+        config = getattr(self.config, "vision_config", getattr(self.config, "encoder", self.config))
+        patch = getattr(config, "patch_size", None)
+        if patch is None or hasattr(config, "window_size"):
+            return None
+        rows, columns = (int(count) for count in np.array(size) // np.array(patch))
+        leading = n - rows * columns
+        if not 0 <= leading <= _MOST_LEADING_TOKENS:
+            return None
+        other = "REG" if getattr(config, "num_register_tokens", 0) else "SPECIAL"
+        labels = [f"[{other}{k}]" if k else "[CLS]" for k in range(leading)]
+        labels += [f"r{row}c{column}" for row in range(rows) for column in range(columns)]
+        return Tokens(_labels(labels), np.arange(n) < leading, (rows, columns))
+
+
+def _labels(labels: list[str]) -> np.ndarray:
+    return np.array(labels, dtype=object)
+
+
+def _special_ids(tokenizer: Any) -> list[int]:
+    """[UNK] and [MASK] stand for words of the text, so they stay nodes."""
+    added = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+    stand_ins = {tokenizer.unk_token_id, tokenizer.mask_token_id}
+    markers = {tokenizer.bos_token_id, tokenizer.eos_token_id} - {None}
+    return sorted((added | set(tokenizer.all_special_ids)) - stand_ins | markers)

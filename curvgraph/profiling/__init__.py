@@ -1,0 +1,1 @@
+"""A profile: the run and its statistics."""

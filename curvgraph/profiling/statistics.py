@@ -1,0 +1,89 @@
+"""Statistics of edge curvatures in which every input weighs the same."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from curvgraph.reporting.schema import QUANTILES
+
+_RESAMPLES = 2000
+_DRAWS_AT_ONCE = 1 << 20
+
+
+class Weighted(NamedTuple):
+    """Curvatures with weights that sum to 1, unless there are none."""
+
+    values: np.ndarray
+    weights: np.ndarray
+
+
+def equally_weighted(values: np.ndarray) -> Weighted:
+    return Weighted(values, np.broadcast_to(1 / max(len(values), 1), len(values)))
+
+
+def mixture(parts: Sequence[Weighted]) -> Weighted:
+    """Pool the parts that have edges, each with the same total weight."""
+    parts = [part for part in parts if len(part.values)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    values, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return Weighted(values, weights / len(parts))
+
+
+def moments(sample: Weighted) -> dict[str, float]:
+    values, weights = sample
+    if not len(values):
+        return {"n_edges": 0}
+    low, high = values.min(), values.max()
+    mean = min(max((values * weights).sum(), low), high)  # Rounding must not carry it past 1.
+    return {
+        "n_edges": len(values),
+        "mean": mean,
+        "std": np.sqrt((weights * (values - mean) ** 2).sum()),
+        "min": low,
+        "max": high,
+        # A curvature of exactly 0 is common, and comes out as ±1e-16.
+        "frac_negative": min(weights[values < -1e-9].sum(), 1.0),
+    }
+
+
+def quantiles(sample: Weighted) -> dict[str, float]:
+    """The inverse of the distribution function, averaged where it jumps."""
+    order = np.argsort(sample.values)
+    cumulative = np.cumsum(sample.weights[order])
+    levels = np.array(list(QUANTILES.values())) * cumulative[-1]
+    below, above = (np.searchsorted(cumulative, levels + nudge) for nudge in (-1e-11, 1e-11))
+    found = (sample.values[order[below]] + sample.values[order[above]]) / 2
+    return dict(zip(QUANTILES, found, strict=True))
+
+
+def interval(means: np.ndarray, seed: int) -> dict[str, float]:
+    """A 95% bootstrap interval for the mean over inputs.
+
+    With few inputs the plain percentile interval is too narrow, so its tails are moved out as far
+    as Student's t would move them.
+    """
+    n = len(means)
+    if n < 2:
+        return {}
+    generator = np.random.default_rng(seed)
+    step = max(_DRAWS_AT_ONCE // n, 1)
+    resampled = [
+        means[generator.integers(n, size=(min(step, _RESAMPLES - done), n))].mean(axis=1)
+        for done in range(0, _RESAMPLES, step)
+    ]
+    tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.025))
+    low, high = np.quantile(np.concatenate(resampled), [tail, 1 - tail])
+    return {"ci_low": low, "ci_high": high}
+
+
+def pooled(inputs: Sequence[Weighted], seed: int) -> dict[str, float]:
+    """The curvature columns of a head or a layer, from its edges on each input."""
+    everything = mixture(inputs)
+    summary = {"n_inputs": len(inputs), **moments(everything)}
+    if not len(everything.values):
+        return summary
+    means = np.array([moments(part)["mean"] for part in inputs if len(part.values)])
+    return summary | quantiles(everything) | interval(means, seed)

@@ -1,0 +1,1 @@
+"""Reports and the files that hold them."""

@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import curvgraph as cg
+import tiny
+from curvgraph_cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def failure(capsys, *arguments):
+    capsys.readouterr()
+    assert main(arguments) != 0
+    lines = [line for line in capsys.readouterr().err.splitlines() if line.strip()]
+    assert lines[-1].startswith("error: ")
+    return lines[-1]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["profile", "--help"], ["--version"]])
+def test_help_imports_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "curvgraph_cli", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "numba", "pandas", "numpy"}
+    assert "curvgraph" in result.stdout
+
+
+def test_built_in_samples(bert_folder, vit_folder, capsys):
+    for model in (bert_folder, vit_folder, vit_folder):
+        assert main(["profile", model, "--edges", "4"]) == 0
+    assert sorted(len(cg.Report.load(run).inputs) for run in Path("reports").iterdir()) == [
+        3,
+        3,
+        24,
+    ]
+    assert "Saved in reports" in capsys.readouterr().out
+
+
+def test_flags_reach_the_profile(bert_folder):
+    flags = (
+        "--edges geodesic --layers 1 --heads 0-1 --drop-special --length log --measure symmetric"
+    )
+    flags += " --laziness 0.25 --min-weight 1e-4 --top-k 3 --max-length 7 --seed 4 --save-edges"
+    texts = [word for text in tiny.TEXTS for word in ("--text", text)]
+    assert main(["profile", bert_folder, "--out", "run", *texts, *flags.split()]) == 0
+    spec = cg.GraphSpec(
+        length="log",
+        measure="symmetric",
+        laziness=0.25,
+        min_weight=1e-4,
+        top_k=3,
+        drop_special=True,
+    )
+    expected = cg.profile(
+        bert_folder, tiny.TEXTS, spec=spec, edges="geodesic", layers=1, max_length=7, seed=4
+    )
+    found = cg.Report.load("run")
+    assert_frame_equal(found.heads, expected.heads)
+    assert (cg.GraphSpec(**found.run["spec"]), found.run["seed"]) == (spec, 4)
+    assert len(found.edges) == found.heads.n_edges.sum()
+
+
+def test_text_is_always_text(bert_folder, capsys):
+    assert main(["profile", bert_folder, "--text", "[/red] cat.png", "--out", "[bold]run"]) == 0
+    assert "Saved in [bold]run" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data missing.csv", "missing.csv does not exist"),
+        ("--data a.txt --text b", "keep one"),
+        ("--layers 2", "no layer 2: choose layers from 0 to 1"),
+        ("--heads 0,7", "no head 7"),
+        ("--layers 3-1", "ranges"),
+        ("--edges some", "all, geodesic"),
+        ("--limit 0", "--limit"),
+        ("--max-length 2", "special tokens"),
+        ("--max-length 5000", "limit of 4,096"),
+        ("--device abacus", "give auto or cpu"),
+        ("--dtype int8", "choose from float32"),
+        ("--no-such-flag", "--no-such-flag"),
+    ],
+)
+def test_bad_flags_get_one_line_and_write_nothing(bert_folder, capsys, flags, message):
+    assert message in failure(capsys, "profile", bert_folder, *flags.split())
+    assert not list(Path().iterdir())
+
+
+def test_the_wrong_model(bert_folder, vit_folder, capsys):
+    tiny.model("resnet", hidden_sizes=[4], depths=[1], embedding_size=4).save_pretrained("resnet")
+    tiny.images(1)[0].save("photo.jpg")
+    assert "no attention layers: use a transformer" in failure(capsys, "profile", "resnet")
+    assert "check the spelling" in failure(capsys, "profile", "gogle/bert")
+    assert "reads text, but photo.jpg holds images" in failure(
+        capsys, "profile", bert_folder, "--data", "photo.jpg"
+    )
+    assert "reads images, but" in failure(capsys, "profile", vit_folder, "--text", "a cat")
+
+
+def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, capsys):
+    command = ["--text", "a cat", "--out", "run"]
+    assert main(["profile", bert_folder, *command]) == 0
+    assert "--overwrite" in failure(capsys, "profile", "no/model", *command)
+    assert main(["profile", bert_folder, *command, "--overwrite"]) == 0
+
+
+@pytest.mark.parametrize("table", ["heads", "layers", "samples", "inputs", "edges"])
+def test_export(bert_folder, capsys, table):
+    report = cg.profile(bert_folder, ["= NA 007"], save_edges=True)
+    report.save("run")
+    for format in ("csv", "parquet", "json"):
+        assert main(["export", "run", "--table", table, "--format", format]) == 0
+    expected = getattr(report, table)
+    assert Path(f"run-{table}.csv").read_bytes() == Path(f"run/{table}.csv").read_bytes()
+    assert_frame_equal(pd.read_parquet(f"run-{table}.parquet"), expected, check_exact=True)
+    records = json.loads(Path(f"run-{table}.json").read_text(), parse_constant=pytest.fail)
+    assert_frame_equal(pd.DataFrame(records).astype(expected.dtypes), expected, check_exact=True)
+    assert "exists" in failure(capsys, "export", "run", "--table", table)
+
+
+def test_export_of_what_is_not_there(bert_folder, capsys):
+    cg.profile(bert_folder, ["a cat"]).save("run")
+    assert "--save-edges" in failure(capsys, "export", "run", "--table", "edges")
+    assert "not a finished run" in failure(capsys, "export", "elsewhere")
+    assert "does not suit" in failure(capsys, "export", "run", "--out", "a.csv", "--format", "json")

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _offline(request, monkeypatch):
+    """Only the tests of real checkpoints may reach the hub."""
+    if not request.node.get_closest_marker("checkpoints"):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+def _saved(folder, *parts):
+    for part in parts:
+        part.save_pretrained(folder)
+    return os.fspath(folder)
+
+
+@pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory):
+    return _saved(tmp_path_factory.mktemp("bert"), tiny.model("bert"), tiny.tokenizer())
+
+
+@pytest.fixture(scope="session")
+def vit_folder(tmp_path_factory):
+    return _saved(tmp_path_factory.mktemp("vit"), tiny.model("vit"), tiny.image_processor())

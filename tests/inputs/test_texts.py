@@ -1,0 +1,179 @@
+import csv
+import io
+import json
+
+import datasets
+import pandas as pd
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from curvgraph import CurvgraphError
+from curvgraph.inputs.paths import DataOptions
+from curvgraph.inputs.sources import open_data
+
+TEXTS = [
+    "The café is shut today, sadly.",
+    'She said "no" twice; then left.',
+    "NA",
+    "null",
+    "007",
+    "One more line of plain words.",
+]
+FRAME = pd.DataFrame({"id": range(6), "text": TEXTS, "label": list("aaabbb")})
+
+
+def read(data, **options):
+    source = open_data(data, ["text"], "model", DataOptions(**options))
+    return [source.content(row) for _, row in source.rows()]
+
+
+def written(folder, name, content, encoding="utf-8"):
+    (folder / name).write_bytes(content.encode(encoding) if isinstance(content, str) else content)
+    return folder / name
+
+
+FILES = {
+    "a.txt": "\n\n".join(TEXTS),
+    "a.csv": FRAME.to_csv(index=False),
+    "index.CSV": FRAME.to_csv(),
+    "semicolons.csv": FRAME.to_csv(index=False, sep=";"),
+    "hint.csv": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
+    "tabs.csv": FRAME.to_csv(index=False, sep="\t"),
+    "a.tsv": FRAME.to_csv(index=False, sep="\t"),
+    "unquoted.tsv": "text\tlabel\n" + "".join(f"{text}\ta\n" for text in TEXTS),
+    "crlf.csv": FRAME.to_csv(index=False, lineterminator="\r\n"),
+    "title.csv": "Survey answers, spring\n\n" + FRAME.to_csv(index=False),
+    "padded-title.csv": "Survey answers,,\n,,\n" + FRAME.to_csv(index=False) + ",,\n",
+    "no-header.csv": FRAME.to_csv(index=False, header=False),
+    "upper.csv": FRAME.rename(columns=str.upper).to_csv(index=False),
+    "other-names.csv": FRAME.set_axis(["no", "answer", "group"], axis=1).to_csv(index=False),
+    "one-column.csv": "text\n" + "\n".join(TEXTS),
+    "one-column-no-header.csv": "\n".join(TEXTS),
+    "strings.json": json.dumps(TEXTS),
+    "records.json": FRAME.to_json(orient="records"),
+    "columns.json": json.dumps(FRAME.to_dict("list")),
+    "pandas.json": FRAME.to_json(),
+    "nested.json": json.dumps({"version": 1, "data": FRAME.to_dict("records")}),
+    "lines.json": FRAME.to_json(orient="records", lines=True),
+    "a.jsonl": FRAME.to_json(orient="records", lines=True, force_ascii=False) + "\n",
+    "a.parquet": FRAME.to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_of_a_file_gives_the_same_texts(tmp_path, name):
+    assert read(written(tmp_path, name, FILES[name])) == TEXTS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+def test_encodings(tmp_path, name, encoding):
+    assert read(written(tmp_path, name, FILES[name], encoding)) == TEXTS
+
+
+@given(
+    st.lists(st.text('ab ,;"\n\t|é', min_size=1).filter(str.strip), min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.booleans(),
+)
+def test_what_the_csv_module_writes_is_read_back(
+    tmp_path_factory, texts, delimiter, quoting, alone
+):
+    # Unquoted rows with stray quotes look just like such a text, and are far more common.
+    assume(delimiter != "\t" or not any("\t" in text and "\n" in text for text in texts))
+    rows = [["text", "label"], *([text, "x"] for text in texts)]
+    content = io.StringIO()
+    csv.writer(content, delimiter=delimiter, quoting=quoting).writerows(
+        row[: 2 - alone] for row in rows
+    )
+    assert read(written(tmp_path_factory.mktemp("csv"), "a.csv", content.getvalue())) == texts
+
+
+@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1, max_size=5))
+def test_any_text_survives_json_lines(tmp_path_factory, texts):
+    lines = "\n".join(json.dumps({"text": text}, ensure_ascii=False) for text in texts)
+    assert read(written(tmp_path_factory.mktemp("json"), "a.jsonl", lines)) == texts
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_stray_quotes_lose_no_rows(tmp_path, delimiter):
+    texts = ['"It opens and never closes', "a plain row", '"Yes" he said', 'a 12" record']
+    texts += ['"Opens again', 'and this one is 7"'] if delimiter == "\t" else []
+    content = "".join(f"{text}{delimiter}label\n" for text in ["text", *texts])
+    assert read(written(tmp_path, "a.csv", content)) == texts
+
+
+def test_objects_from_python():
+    dataset = datasets.Dataset.from_pandas(FRAME)
+    forms = [TEXTS, tuple(TEXTS), iter(TEXTS), FRAME, FRAME.text, FRAME.to_dict("records"), dataset]
+    for data in [
+        *forms,
+        dataset.with_format("numpy"),
+        dataset.to_iterable_dataset(),
+        dataset["text"],
+    ]:
+        assert read(data) == TEXTS
+    assert read("One whole sentence.") == ["One whole sentence."]
+
+
+def test_dataset_folders(tmp_path):
+    parts = {"train": FRAME[:4], "test": FRAME[4:]}
+    splits = datasets.DatasetDict({k: datasets.Dataset.from_pandas(v) for k, v in parts.items()})
+    splits.save_to_disk(tmp_path / "saved")
+    (tmp_path / "files").mkdir()
+    for name, part in parts.items():
+        part.to_csv(tmp_path / "files" / f"{name}.csv", index=False)
+    for folder in (tmp_path / "saved", tmp_path / "files"):
+        assert (read(folder), read(folder, split="test")) == (TEXTS[:4], TEXTS[4:])
+        with pytest.raises(CurvgraphError, match="choose from train, test"):
+            read(folder, split="dev")
+
+
+def test_a_dataset_by_name(monkeypatch):
+    hub = {("owner/name", "small"): datasets.DatasetDict(test=datasets.Dataset.from_pandas(FRAME))}
+    monkeypatch.setattr(datasets, "load_dataset", lambda *key: hub[key])
+    assert read("owner/name", subset="small") == TEXTS
+    with pytest.raises(CurvgraphError, match="hub did not give"):
+        read("owner/other")
+
+
+def test_a_limit_draws_from_the_whole_file_by_the_seed():
+    texts = [f"text {k:03}" for k in range(200)]
+    drawn = read(texts, limit=20)
+    assert drawn == sorted(set(drawn)) == read(texts, limit=20) != read(texts, limit=20, seed=1)
+    assert len(drawn) == 20
+    assert drawn[0] < "text 050" < "text 150" < drawn[-1]
+    assert set(read(texts, limit=5)) < set(drawn)
+
+
+def test_an_ambiguous_column_is_asked_for(tmp_path):
+    path = written(tmp_path, "a.csv", "premise,hypothesis\nA man is out walking,A man is at home\n")
+    with pytest.raises(CurvgraphError, match="--text-column one of 'premise', 'hypothesis'"):
+        read(path)
+    assert (
+        read(path, text_column="Hypothesis") == read(path, text_column="2") == ["A man is at home"]
+    )
+    with pytest.raises(CurvgraphError, match="no single column 'body'"):
+        read(path, text_column="body")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,label\nfine,a\none, two,b\n", "Line 3 .* 3 fields"),
+        ("a.csv", "", "empty"),
+        ("a.csv", "text,label\n", "no inputs"),
+        ("a.txt", "\n\n", "no inputs"),
+        ("a.txt", b"\x89PNG\x00\x81\x90 and more bytes", "not text"),
+        ("a.txt", "déjà vu".encode() + b"\xe9", "not text"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "Line 2"),
+        ("a.json", '["a", ', "not valid JSON"),
+        ("a.parquet", "text", "not valid Parquet"),
+        ("a.xlsx", "text", "does not read"),
+    ],
+)
+def test_bad_files(tmp_path, name, content, message):
+    with pytest.raises(CurvgraphError, match=message):
+        read(written(tmp_path, name, content))

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import curvgraph as cg
+import tiny
+from curvgraph.geometry.concentration import entropy, sink_mass, variance
+from curvgraph.profiling.statistics import equally_weighted, interval, pooled
+
+
+@given(st.lists(st.lists(st.integers(-20, 10), max_size=4), min_size=1, max_size=5).filter(any))
+def test_every_input_weighs_the_same(inputs):
+    parts = [np.array(values) / 10 for values in inputs]
+    found = pooled([equally_weighted(part) for part in parts], seed=0)
+    # Repeating each input's edges up to a common count gives plain statistics the same weights.
+    even = np.concatenate([np.repeat(part, 12 // len(part)) for part in parts if len(part)])
+    levels = np.quantile(even, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
+    expected = dict(zip(["q25", "median", "q75"], levels, strict=True))
+    expected |= {"mean": even.mean(), "std": even.std(), "min": even.min(), "max": even.max()}
+    expected |= {"frac_negative": (even < 0).mean(), "n_edges": sum(map(len, parts))}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("inputs", [8, 40])
+def test_the_interval_covers_the_true_mean(inputs):
+    rng = np.random.default_rng(0)
+    intervals = [interval(rng.normal(size=inputs), seed) for seed in range(600)]
+    assert 0.92 < np.mean([i["ci_low"] < 0 < i["ci_high"] for i in intervals]) < 0.98
+
+
+def test_one_input_has_no_interval_however_many_edges():
+    assert "ci_low" not in pooled([equally_weighted(np.linspace(0, 1, 500))], seed=0)
+
+
+def test_concentration_of_a_sink_and_of_the_identity():
+    rows, allowed = (
+        np.array([np.eye(4)[[0] * 4], np.eye(4), np.full((4, 4), 0.25)]),
+        np.ones((4, 4)),
+    )
+    assert_allclose(entropy(rows), [0, 0, np.log(4)])
+    assert_allclose(sink_mass(rows), [1, 0.25, 0.25])
+    assert_allclose(variance(rows, allowed, "total"), [0.75, 0.75, 0])
+    assert_allclose(variance(rows, allowed, "queries"), [0, 0.75, 0])
+
+
+def test_variance_under_a_causal_mask():
+    # Query 1 departs from uniform by (-1/2, 1/2); column 0 shares -1/4 and column 1 all of its 1/2.
+    assert variance(np.eye(2), np.tri(2), "total") == pytest.approx(1 / 4)
+    assert variance(np.eye(2), np.tri(2), "queries") == pytest.approx(1 / 16)
+
+
+def test_the_tables_agree_with_each_other():
+    report = cg.profile(tiny.model("bert"), save_edges=True, **tiny.data("bert"))
+    per_input = report.edges.groupby(["input", "layer", "head"]).curvature
+    assert_allclose(report.samples["mean"], per_input.mean())
+    assert_allclose(report.samples.n_edges, per_input.size())
+    averaged = [
+        "mean",
+        "frac_negative",
+        "entropy",
+        "variance_total",
+        "variance_queries",
+        "sink_mass",
+    ]
+    assert_allclose(
+        report.heads[averaged], report.samples.groupby(["layer", "head"])[averaged].mean()
+    )
+    assert_allclose(report.layers[averaged], report.heads.groupby("layer")[averaged].mean())
+    assert (report.heads.ci_low < report.heads["mean"]).all()
+    assert (report.heads["mean"] < report.heads.ci_high).all()

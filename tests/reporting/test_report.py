@@ -1,0 +1,109 @@
+import csv
+import errno
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import curvgraph as cg
+import tiny
+from curvgraph.reporting.schema import COLUMNS, make_table
+
+
+@pytest.fixture(scope="module")
+def report():
+    texts = ["= - ' <script> $ NA 007", "the cat"]
+    return cg.profile(tiny.model("bert"), texts, processor=tiny.tokenizer(), save_edges=True)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_report_comes_back_unchanged(report, tmp_path):
+    loaded = cg.Report.load(report.save(tmp_path / "new" / "run"))
+    assert loaded.run == report.run
+    for name in COLUMNS:
+        assert_frame_equal(getattr(loaded, name), getattr(report, name), check_exact=True)
+
+
+def test_the_columns_of_heads_csv(report, tmp_path):
+    header = (report.save(tmp_path) / "heads.csv").read_text().splitlines()[0]
+    assert header == (
+        "stack,layer,head,n_inputs,n_edges,mean,ci_low,ci_high,std,min,q05,q25,median,q75,q95,max,"
+        "frac_negative,entropy,variance_total,variance_queries,sink_mass"
+    )
+
+
+@given(st.lists(st.text() | st.text("=+-@'\"\r\n\t, NA07"), min_size=1, max_size=5))
+def test_any_text_stays_text(report, tmp_path_factory, names):
+    inputs = make_table("inputs", [(k, name, False) for k, name in enumerate(names)])
+    folder = replace(report, inputs=inputs, edges=None).save(tmp_path_factory.mktemp("run"))
+    assert cg.Report.load(folder).inputs.name.tolist() == names
+    with (folder / "inputs.csv").open(newline="", encoding="utf-8") as file:
+        assert not any(row["name"].startswith(tuple("=+-@\t\r")) for row in csv.DictReader(file))
+
+
+def test_a_run_is_replaced_only_when_asked(report, tmp_path):
+    report.save(tmp_path)
+    (tmp_path / "notes.md").write_text("mine")
+    with pytest.raises(cg.CurvgraphError, match="already holds a run"):
+        report.save(tmp_path)
+    replace(report, edges=None).save(tmp_path, overwrite=True)
+    assert cg.Report.load(tmp_path).edges is None
+    assert "edges.csv" not in contents(tmp_path)
+    assert (tmp_path / "notes.md").read_text() == "mine"
+
+
+def test_a_folder_of_other_files_is_never_written_to(report, tmp_path):
+    (tmp_path / "heads.csv").write_text("mine")
+    with pytest.raises(cg.CurvgraphError, match="not a run"):
+        report.save(tmp_path, overwrite=True)
+    assert contents(tmp_path) == {"heads.csv": b"mine"}
+
+
+def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
+    before = contents(report.save(tmp_path))
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("curvgraph.reporting.report.write_table", fail)
+    with pytest.raises(cg.CurvgraphError, match="No space left"):
+        report.save(tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("heads.csv", lambda text: "".join(text.splitlines(True)[:-1]), "3 rows, but 4"),
+        ("heads.csv", lambda text: text.replace("median", "middle"), "lacks the column median"),
+        ("samples.csv", lambda text: text[:150], "cannot be read"),
+        ("run.json", lambda text: text[:30], "not valid JSON"),
+        ("run.json", lambda text: "[]", "does not describe"),
+        ("run.json", lambda text: json.dumps({"format_version": 99}), "upgrade curvgraph"),
+    ],
+)
+def test_a_damaged_run_is_refused(report, tmp_path, name, damage, message):
+    path = report.save(tmp_path) / name
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(cg.CurvgraphError, match=message):
+        cg.Report.load(tmp_path)
+
+
+def test_a_stored_run_of_format_1_opens_whole():
+    """The folder was written by the first release. Never regenerate it."""
+    stored = cg.Report.load(Path(__file__).with_name("format-1"))
+    assert {name: len(getattr(stored, name)) for name in stored.run["tables"]} == stored.run[
+        "tables"
+    ]
+    assert stored.inputs.name.tolist() == ["= NA 007", "the cat"]
+    assert {"=", "NA", "007"} <= set(stored.edges.source_token)
+    assert stored.heads["mean"][0] == pytest.approx(
+        stored.edges.groupby("input").curvature.mean().mean()
+    )

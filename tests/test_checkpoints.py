@@ -1,0 +1,63 @@
+"""Real checkpoints from the hub: `make test-checkpoints`."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import curvgraph as cg
+from curvgraph.inputs.images import open_image
+from curvgraph.inputs.samples import sample_table
+from oracle import pot_curvature
+
+pytestmark = pytest.mark.checkpoints
+
+TEXTS = ["The ferry left at dawn, and the town was soon out of sight.", "It rained."]
+PHOTOS = [open_image(row["image"]) for row in sample_table("image").rows_at([0, 1])]
+LAYERS = {
+    "google/bert_uncased_L-2_H-128_A-2": 2,
+    "distilbert/distilgpt2": 6,
+    "google-t5/t5-small": 12,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 30,
+    "google/vit-base-patch16-224": 12,
+    "facebook/dinov2-small": 12,
+    "microsoft/swin-tiny-patch4-window7-224": 12,
+}
+
+
+def reads_images(name):
+    return bool(re.search("vit|dino|swin", name))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_layer_is_profiled_whatever_the_batch_size(name):
+    data = PHOTOS if reads_images(name) else TEXTS
+    one, two = (cg.profile(name, data, edges=8, heads=[0, 1], batch_size=size) for size in (1, 2))
+    assert len(one.layers) == LAYERS[name]
+    assert re.fullmatch("[0-9a-f]{40}", one.run["model"]["revision"])
+    assert_frame_equal(one.samples, two.samples, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "swin" not in name])
+def test_edges_match_the_oracle_on_plain_transformers(name):
+    model = transformers.AutoModel.from_pretrained(
+        name, attn_implementation="eager", dtype="float32"
+    )
+    if reads_images(name):
+        data, prepare = (
+            PHOTOS[:1],
+            transformers.AutoImageProcessor.from_pretrained(name, backend="pil"),
+        )
+    else:
+        data, prepare = TEXTS[:1], transformers.AutoTokenizer.from_pretrained(name)
+    with torch.no_grad():
+        part = model.encoder if "t5" in name else model
+        attention = part(**prepare(data, return_tensors="pt"), output_attentions=True).attentions[1]
+    edges = cg.profile(name, data, edges=16, layers=1, heads=1, save_edges=True, device="cpu").edges
+    pairs = edges[["source", "target"]].to_numpy()[:16]
+    expected = pot_curvature(attention[0, 1], pairs=pairs)[tuple(np.transpose(pairs))]
+    assert_allclose(edges.curvature[:16], expected, atol=1e-7, rtol=0)

@@ -1,0 +1,108 @@
+"""Tiny random models of every supported family, and what prepares their inputs."""
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+WORDS = "the a cat dog sat ran on under mat bridge and then slept quickly = - ' <script> $ NA 007"
+TEXTS = ["the cat sat on the mat and then slept", "a dog ran", "the dog sat under a bridge"]
+VOCABULARY = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *WORDS.split()]
+
+_SIZE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+_WIDE = _SIZE | {"intermediate_size": 32, "initializer_range": 0.3}
+_IDS = {"vocab_size": len(VOCABULARY), "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+_TEXT = _WIDE | _IDS | {"max_position_embeddings": 32}
+_LLAMA = _TEXT | {"num_key_value_heads": 1, "head_dim": 8}
+_VISION = _WIDE | {"image_size": 32, "patch_size": 8}
+_SEQ2SEQ = _IDS | {"d_model": 16, "init_std": 0.3, "decoder_start_token_id": 0}
+for _side in ("encoder", "decoder"):
+    _SEQ2SEQ |= {f"{_side}_layers": 2, f"{_side}_attention_heads": 2, f"{_side}_ffn_dim": 32}
+
+CONFIGS = {
+    "bert": _TEXT,
+    "distilbert": _IDS
+    | {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32, "initializer_range": 0.3},
+    "roberta": _TEXT,
+    "gpt2": _IDS | _SIZE | {"n_positions": 32, "initializer_range": 0.3, "pad_token_id": None},
+    "llama": _LLAMA,
+    "gemma2": _LLAMA | {"sliding_window": 4},
+    "gpt_oss": _LLAMA | {"sliding_window": 4, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "modernbert": _TEXT | {"local_attention": 4, "cls_token_id": 0, "sep_token_id": 2},
+    "t5": _IDS
+    | {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+    | {"decoder_start_token_id": 1},
+    "bart": _SEQ2SEQ | {"max_position_embeddings": 32},
+    "mpnet": _TEXT,
+    "deberta-v2": _TEXT | {"relative_attention": True, "pooler_hidden_size": 16},
+    "albert": _TEXT | {"embedding_size": 8},
+    "vit": _VISION,
+    "deit": _VISION,
+    "dinov2": _VISION,
+    "swin": {"image_size": 32, "patch_size": 4, "embed_dim": 8, "window_size": 4}
+    | {"depths": [2, 2], "num_heads": [2, 4], "initializer_range": 0.3},
+    "clip": {"text_config": _TEXT, "vision_config": _VISION, "projection_dim": 8},
+    "whisper": _SEQ2SEQ | {"num_mel_bins": 4, "max_source_positions": 8},
+}
+FAMILIES = list(CONFIGS)
+IMAGE_FAMILIES = ["vit", "deit", "dinov2", "swin"]
+TEXT_FAMILIES = [name for name in FAMILIES if name not in (*IMAGE_FAMILIES, "whisper")]
+
+
+def config(family, **changes):
+    return transformers.AutoConfig.for_model(family, **CONFIGS.get(family, {}) | changes)
+
+
+def model(family, auto=transformers.AutoModel, attention=None, **changes):
+    torch.manual_seed(0)
+    return auto.from_config(config(family, **changes), attn_implementation=attention).eval()
+
+
+def tokenizer(padding_side="right", pad_token="[PAD]"):
+    core = Tokenizer(models.WordLevel({word: k for k, word in enumerate(VOCABULARY)}, "[UNK]"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    core.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        cls_token="[CLS]",
+        sep_token="[SEP]",
+        unk_token="[UNK]",
+        mask_token="[MASK]",
+        pad_token=pad_token,
+        padding_side=padding_side,
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def image_processor(size=32):
+    return transformers.ViTImageProcessorPil(size={"height": size, "width": size})
+
+
+def images(count=3, size=40):
+    rng = np.random.default_rng(0)
+    return [Image.fromarray(rng.integers(0, 256, (size, size, 3), np.uint8)) for _ in range(count)]
+
+
+def batch(family, texts=TEXTS, padding_side="right"):
+    """Everything that the family's forward pass needs."""
+    words = dict(tokenizer(padding_side)(texts, padding=True, return_tensors="pt"))
+    pixels = dict(image_processor()(images(len(texts)), return_tensors="pt"))
+    decoder = {f"decoder_{name}": value for name, value in words.items()}
+    if family == "whisper":
+        sound = torch.randn(len(texts), 4, 16, generator=torch.Generator().manual_seed(0))
+        return decoder | {"input_features": sound}
+    if family in ("t5", "bart"):
+        return words | decoder
+    if family == "clip":
+        return words | pixels
+    return pixels if family in IMAGE_FAMILIES else words
+
+
+def data(family):
+    """The arguments of `profile` that give the family three inputs."""
+    if family in IMAGE_FAMILIES:
+        return {"data": images(), "processor": image_processor()}
+    return {"data": [batch(family)] if family == "whisper" else TEXTS, "processor": tokenizer()}
