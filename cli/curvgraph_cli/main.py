@@ -1,5 +1,6 @@
 """The entry point. Commands import the library only when they run, so --help is instant."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def _quiet_libraries() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _quiet_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         return int(app(arguments, prog_name="curvgraph", standalone_mode=False) or 0)

@@ -1,5 +1,6 @@
 """Telling which column of a table holds the texts or the images."""
 
+import re
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -29,6 +30,10 @@ def is_prose(values: Sequence[Any]) -> bool:
     )
 
 
+def is_number(value: Any) -> bool:
+    return bool(re.fullmatch(r"\s*[-+]?[\d.,]+\s*", str(value)))
+
+
 def named_column(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
     """A column by its name, in any case, or by its number from 1."""
     matches = [c for c in columns if c == wanted] or [
@@ -44,6 +49,8 @@ def named_column(source: str, columns: Sequence[str], wanted: str, flag: str) ->
 
 
 def text_column(source: str, columns: Sequence[str], sample: Rows) -> str:
+    if len(columns) == 1 and plain(columns[0]) not in LABEL_NAMES:
+        return columns[0]
     strings = [c for c in columns if any(isinstance(row.get(c), str) for row in sample)]
     unlabelled = [c for c in strings if plain(c) not in LABEL_NAMES]
     prose = [c for c in unlabelled if is_prose([row.get(c) for row in sample])]
@@ -51,7 +58,7 @@ def text_column(source: str, columns: Sequence[str], sample: Rows) -> str:
     for candidates in (
         [c for c in strings if plain(c) == "text"],
         list({*prose, *known}),
-        unlabelled,
+        [c for c in unlabelled if not all(is_number(row.get(c)) for row in sample)],
     ):
         if len(candidates) == 1:
             return candidates[0]

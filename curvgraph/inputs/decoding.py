@@ -26,7 +26,8 @@ def detect_encoding(path: Path) -> str:
         if _decodes(path, encoding) and not (encoding == "cp1252" and _has_utf8_sequences(path)):
             return encoding
     raise CurvgraphError(
-        f"{path} is not text in one of UTF-8, UTF-16 or Windows-1252: save it as UTF-8."
+        f"{path} is not text in UTF-8, UTF-16 or Windows-1252, or it holds NUL bytes: "
+        "save it as plain UTF-8."
     )
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.columns import LABEL_NAMES, TEXT_NAMES, is_prose, plain
+from curvgraph.inputs.columns import LABEL_NAMES, TEXT_NAMES, is_number, is_prose, plain
 from curvgraph.inputs.decoding import detect_encoding, encoding_notes, open_text
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.records import Record, split_records
@@ -18,7 +18,6 @@ _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
 _SNIFFED_LINES = 400
 _TITLE_ROWS = 12
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class _Layout:
     columns: list[str]
     first_line: int  # of the data
     note: str | None = None
+    spaced: bool = False  # the header has a space after each delimiter, so the rows have too
 
 
 def read_delimited(path: Path, wanted: Iterable[str] = ()) -> Table:
@@ -46,7 +46,10 @@ def read_delimited(path: Path, wanted: Iterable[str] = ()) -> Table:
                         f"Line {line} of {path} has {len(fields)} fields where {width} are "
                         f"expected: put double quotes around texts that hold {layout.delimiter!r}."
                     )
-                if list(map(plain, fields[:width])) != list(map(plain, layout.columns)):
+                if layout.spaced:
+                    fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
+                # Files that were joined end to end repeat their header.
+                if width == 1 or list(map(plain, fields)) != list(map(plain, layout.columns)):
                     yield dict(zip(layout.columns, fields, strict=False))
 
     notes = encoding_notes(path, encoding) + ([layout.note] if layout.note else [])
@@ -61,10 +64,12 @@ def _find_layout(path: Path, lines: list[str], wanted: set[str]) -> _Layout:
     readings = {delimiter: list(split_records(numbered, delimiter)) for delimiter in delimiters}
     if not any(readings.values()):
         raise CurvgraphError(f"{path} is empty: give a file with a header and at least one row.")
-    return _named_header(readings, wanted) or _guessed_header(path, readings)
+    return _named_header(path, readings, wanted) or _guessed_header(path, readings)
 
 
-def _named_header(readings: dict[str, list[Record]], wanted: set[str]) -> _Layout | None:
+def _named_header(
+    path: Path, readings: dict[str, list[Record]], wanted: set[str]
+) -> _Layout | None:
     """The first row that names a column we know, unless its neighbours show it to be data."""
     known = wanted | TEXT_NAMES | LABEL_NAMES | {"file_name", "image"}
     found = []
@@ -80,11 +85,22 @@ def _named_header(readings: dict[str, list[Record]], wanted: set[str]) -> _Layou
                 wanted | {"text", "label"}
             )
             if named & known and is_titled and not is_data:
-                found.append((-len(filled), line, delimiter, fields))
+                found.append((-len(filled), line, rank, delimiter, fields))
     if not found:
         return None
-    _, line, delimiter, fields = min(found, key=lambda candidate: candidate[:2])
-    return _Layout(delimiter if len(fields) > 1 else _NO_DELIMITER, _unique(fields), line + 1)
+    _, line, rank, delimiter, fields = min(found, key=lambda candidate: candidate[:2])
+    return _header_layout(path, delimiter, (line, fields), is_obvious=rank == 0)
+
+
+def _header_layout(path: Path, delimiter: str, header: Record, is_obvious: bool) -> _Layout:
+    line, names = header
+    return _Layout(
+        delimiter if len(names) > 1 else _NO_DELIMITER,
+        _unique(names),
+        line + 1,
+        None if is_obvious else f"Line {line} of {path.name} is read as its header.",
+        spaced=all(name.startswith(" ") for name in names[1:]),
+    )
 
 
 def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
@@ -115,16 +131,13 @@ def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
 def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Layout:
     line, first = records[0]
     looks_like_data = len(records) == 1 or any(
-        is_prose([field]) or _NUMBER.fullmatch(field.strip()) or looks_like_image(field)
-        for field in first
+        is_prose([field]) or is_number(field) or looks_like_image(field) for field in first
     )
     if looks_like_data:
         numbers = [str(k + 1) for k in range(len(first))]
         note = f"{path.name} seems to have no header: its data is read from line {line}."
         return _Layout(delimiter, numbers, line, note)
-    return _Layout(
-        delimiter, _unique(first), line + 1, f"Line {line} of {path.name} is read as its header."
-    )
+    return _header_layout(path, delimiter, records[0], is_obvious=False)
 
 
 def _filled(fields: list[str]) -> int:

@@ -52,6 +52,10 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 def _json_lines_rows(path: Path, encoding: str) -> Iterator[Row]:
     with open_text(path, encoding) as file:
+        if file.read(64).lstrip().startswith("["):
+            yield from _json_rows(path, encoding)  # One array, despite the name.
+            return
+        file.seek(0)
         for number, line in enumerate(file, 1):
             if not line.strip():
                 continue
@@ -65,7 +69,7 @@ def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
     try:
         document = json.loads(path.read_text(encoding))
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
+        if error.msg != "Extra data" or error.doc.lstrip().startswith("["):
             raise _invalid_json(path, error.lineno, error) from error
         return _json_lines_rows(path, encoding)  # pandas and datasets write lines to .json files.
     return map(_as_row, _json_records(path, document))

@@ -47,6 +47,10 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
     refuse_split(str(folder), options)
     for listing in filter(Path.is_file, metadata):
         table = read_table(listing)
+        if not any(
+            looks_like_image(v) for row in table.rows_at(range(table.size)) for v in row.values()
+        ):
+            raise CurvgraphError(f"{listing} names no image: give it a column file_name.")
         if len(files) > table.size:
             table.notes.append(
                 f"{listing.name} lists only {table.size} of the {len(files)} images."

@@ -1,5 +1,6 @@
 """Opening a hub name, a folder or a live model."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,6 +65,12 @@ def pretrained_part(model: nn.Module) -> Any:
         f"{type(model).__name__} holds no transformers model: give a PreTrainedModel, or pass "
         "your own attention maps to ollivier_ricci."
     )
+
+
+def body_of(model: Any) -> Any:
+    """The model without its task head. In DINOv3, `base_model` lacks the embeddings too."""
+    takes_input = model.main_input_name in inspect.signature(model.base_model.forward).parameters
+    return model.base_model if takes_input else model
 
 
 def open_checkpoint(
@@ -178,7 +185,7 @@ def _unmoved(
 
 
 def _refuse_random_weights(name: str, model: Any, missing: Any) -> None:
-    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    prefix = "" if body_of(model) is model else f"{model.base_model_prefix}."
     lacking = sorted(key for key in missing if key.startswith(prefix) and "pooler" not in key)
     if lacking:
         raise CurvgraphError(

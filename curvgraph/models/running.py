@@ -8,7 +8,7 @@ from torch import nn
 
 from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.encoding import Arguments
-from curvgraph.models.loading import TOWER_OF_KIND, pretrained_part
+from curvgraph.models.loading import TOWER_OF_KIND, body_of, pretrained_part
 
 
 class Runner:
@@ -21,7 +21,7 @@ class Runner:
                 "Prompt tuning adds tokens that are not in the input: "
                 "use capture on this model, or profile its base model."
             )
-        body = self.model.base_model
+        body = body_of(self.model)
         self.part: Any = body
         if all(hasattr(body, tower) for tower in TOWER_OF_KIND.values()) and kind in TOWER_OF_KIND:
             self.part = getattr(body, TOWER_OF_KIND[kind])
@@ -70,7 +70,7 @@ class Runner:
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
         # T5EncoderModel's config says encoder-decoder although it has no decoder.
         has_decoder = self.model.config.is_encoder_decoder and hasattr(
-            self.model.base_model, "decoder"
+            body_of(self.model), "decoder"
         )
         return bool(has_decoder) and not {"decoder_input_ids", "decoder_inputs_embeds"} & set(
             arguments

@@ -16,6 +16,7 @@ _REFUSED = {
     "led": "keeps attention as a band, not as a map of tokens to tokens",
     "longt5": "keeps attention in blocks, not as a map of tokens to tokens",
     "reformer": "keeps attention in buckets, not as a map of tokens to tokens",
+    "nystromformer": "approximates attention, and lets padding into it",
     "vit_mae": "drops and shuffles its patches at random",
 }
 

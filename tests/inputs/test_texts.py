@@ -42,6 +42,8 @@ FILES = {
     "tabs.csv": FRAME.to_csv(index=False, sep="\t"),
     "a.tsv": FRAME.to_csv(index=False, sep="\t"),
     "unquoted.tsv": "text\tlabel\n" + "".join(f"{text}\ta\n" for text in TEXTS),
+    "spaces.csv": "id, text\n" + "".join(f'1, "{t}"\n' if "," in t else f"1, {t}\n" for t in TEXTS),
+    "array.jsonl": FRAME.to_json(orient="records", indent=1),
     "crlf.csv": FRAME.to_csv(index=False, lineterminator="\r\n"),
     "title.csv": "Survey answers, spring\n\n" + FRAME.to_csv(index=False),
     "padded-title.csv": "Survey answers,,\n,,\n" + FRAME.to_csv(index=False) + ",,\n",
@@ -163,6 +165,7 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "text,label\nfine,a\none, two,b\n", "Line 3 .* 3 fields"),
+        ("a.csv", "id,label\n1,a\n2,b\n", "--text-column"),
         ("a.csv", "", "empty"),
         ("a.csv", "text,label\n", "no inputs"),
         ("a.txt", "\n\n", "no inputs"),

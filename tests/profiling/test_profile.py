@@ -103,6 +103,11 @@ def test_dinov2_with_registers():
     assert cg.profile(model, spec=DROP, **options).samples.n_tokens.eq(256).all()
 
 
+def test_a_model_whose_base_model_is_only_its_layers():
+    report = run("vit", tiny.model("dinov3_vit", **tiny.CONFIGS["vit"]))
+    assert report.samples.n_tokens.eq(17).all()
+
+
 def test_swin_has_twelve_layers_whose_windows_count_as_one_input():
     model = tiny.model(
         "swin", depths=[2, 2, 6, 2], num_heads=[1, 2, 2, 4], window_size=2, patch_size=2
