@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from curvgraph.models.capturing import capture
     from curvgraph.profiling.run import profile
     from curvgraph.reporting.report import Report
+    from curvgraph.training.regularizer import Regularizer
+    from curvgraph.training.trainer import CurvatureTrainer
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AttentionMap",
+    "CurvatureTrainer",
     "CurvgraphError",
     "GraphSpec",
+    "Regularizer",
     "Report",
     "attention_graph",
     "capture",
@@ -33,7 +37,9 @@ __all__ = [
 
 _MODULES = {
     "AttentionMap": "models.attention_map",
+    "CurvatureTrainer": "training.trainer",
     "GraphSpec": "geometry.spec",
+    "Regularizer": "training.regularizer",
     "Report": "reporting.report",
     "attention_graph": "geometry.networks",
     "capture": "models.capturing",

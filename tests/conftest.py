@@ -1,4 +1,7 @@
 import os
+import socket
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
@@ -32,3 +35,25 @@ def bert_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def vit_folder(tmp_path_factory):
     return _saved(tmp_path_factory.mktemp("vit"), tiny.model("vit"), tiny.image_processor())
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Runs Python with these arguments as two processes on loopback."""
+
+    def run(*arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        launcher = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
+        launcher += f" --master-port {port}"
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "HF_HUB_OFFLINE": "1"}
+        command = [sys.executable, *launcher.split(), *map(str, arguments)]
+        result = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=600
+        )
+        assert result.returncode == 0, result.stderr[-4000:]
+        return result.stdout
+
+    return run

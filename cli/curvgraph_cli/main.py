@@ -10,10 +10,12 @@ import typer
 
 import curvgraph
 from curvgraph_cli.export import export
+from curvgraph_cli.finetune import finetune
 from curvgraph_cli.profile import profile
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(profile)
+app.command()(finetune)
 app.command()(export)
 
 

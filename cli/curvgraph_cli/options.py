@@ -39,10 +39,8 @@ Limit = Annotated[
 MaxLength = Annotated[int, option("Data", "Truncate texts to this many tokens.", min=1)]
 Seed = Annotated[int, option("Data", "Seeds every random draw.", min=0)]
 
-Layers = Annotated[
-    str | None, option("Curvature", "Layers from 0, as in 0,3-5.", show_default="all")
-]
-Heads = Annotated[str | None, option("Curvature", "Heads from 0, as in 0,3-5.", show_default="all")]
+Layers = Annotated[str | None, option("Model", "Layers from 0, as in 0,3-5.", show_default="all")]
+Heads = Annotated[str | None, option("Model", "Heads from 0, as in 0,3-5.", show_default="all")]
 Length = Annotated[
     Literal["inverse", "log", "hop"], option("Curvature", "An edge's length: 1/W, 1 - ln W, or 1.")
 ]

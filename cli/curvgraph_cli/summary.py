@@ -1,7 +1,8 @@
-"""The short account of a profile that is printed at its end."""
+"""The short account that is printed at the end of a run."""
 
 import math
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from rich import box
@@ -35,6 +36,23 @@ def print_summary(report: Report, folder: Path) -> None:
     console.print(f"Saved in {folder}", soft_wrap=True)
 
 
+def print_finetuning(record: dict[str, Any], folder: Path, tolerance: float) -> None:
+    results, target = record["results"], record["job"]["target"]
+    scores = [
+        f"{name} {results[f'eval_{name}']:.3f}"
+        for name in ("loss", "accuracy", "perplexity")
+        if results[f"eval_{name}"] is not None
+    ]
+    before, after = (results[f"curvature_{when}"] for when in ("before", "after"))
+    print(f"Held-out {', '.join(scores)}")
+    print(f"Held-out mean curvature {_number(before, '.3f')} before, {_number(after, '.3f')} after")
+    if results["target_reached"]:
+        print(f"The target {target} was reached, within {tolerance}.")
+    elif target is not None:
+        print(f"Warning: the target {target} was not reached: train longer, or at a higher rate.")
+    print(f"Saved in {folder}")
+
+
 def _table(title: str, rows: pd.DataFrame) -> Table:
     keys = [key for key in ("stack", "layer", "head") if key in rows]
     table = Table(
@@ -61,5 +79,5 @@ def _table(title: str, rows: pd.DataFrame) -> Table:
     return table
 
 
-def _number(value: float, style: str) -> str:
-    return "-" if math.isnan(value) else format(value, style)
+def _number(value: float | None, style: str) -> str:
+    return "-" if value is None or math.isnan(value) else format(value, style)

@@ -47,7 +47,7 @@ class _Curvature(torch.autograd.Function):
 
         map_threads(differentiate, list(np.ndindex(maps.shape[:-2])), threads)
         # A weight near 0 has a huge gradient, which must not overflow in half precision.
-        largest = torch.finfo(attention.dtype).max
+        largest = torch.finfo(attention.dtype).max / 4
         result = torch.from_numpy(gradient.clip(-largest, largest)).to(attention.dtype)
         return result.to(attention.device), None, None, None, None
 

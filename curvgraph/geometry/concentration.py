@@ -19,12 +19,16 @@ def sink_mass(rows: np.ndarray) -> np.ndarray:
 def variance(rows: Any, allowed: Any, axis: str) -> Any:
     """σ² of arrays or tensors (..., n, n), about uniform attention on the allowed keys.
 
-    `allowed` is 1 or 0 and broadcasts to `rows`. The axis `"total"` takes all entries;
-    `"queries"` first removes from each column the part that all queries share.
+    `allowed` is 1 or 0, of the dtype of `rows`, and broadcasts to it. The axis `"total"` takes all
+    entries; `"queries"` first removes from each column the part that all queries share.
+    Squares are expanded, so that a backward pass keeps no n×n array but `rows`.
     """
-    keys = allowed.sum(-1)[..., None]
-    excess = (rows - 1 / keys.clip(1, None)) * allowed
+    keys = allowed.sum(-1)
+    is_query = keys.clip(0, 1)
+    uniform = is_query / keys.clip(1, None)
+    scale = is_query / rows.sum(-1).clip(1e-12, None)
+    squares = ((rows * rows).sum(-1) * scale * scale - uniform).sum(-1)
     if axis == "queries":
-        shared = excess.sum(-2) / allowed.sum(-2).clip(1, None)
-        excess = (excess - shared[..., None, :]) * allowed
-    return (excess * excess).sum(-1).sum(-1) / (keys > 0).sum(-1).sum(-1).clip(1, None)
+        columns = (scale[..., None, :] @ rows - uniform[..., None, :] @ allowed)[..., 0, :]
+        squares = squares - (columns * columns / allowed.sum(-2).clip(1, None)).sum(-1)
+    return squares.clip(0, None) / is_query.sum(-1).clip(1, None)

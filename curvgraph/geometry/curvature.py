@@ -1,5 +1,6 @@
 """Ollivier-Ricci curvature of attention maps."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,7 +102,26 @@ def ollivier_ricci(
     """
     edges, seed = require_edge_choice(edges), require_integer("seed", seed, 0)
     maps = as_maps(attention)
-    is_node = node_mask(maps.shape, spec, special)
+    keys = [(seed, number) for number in range(math.prod(maps.shape[:-2]))]
+    is_node, threads = node_mask(maps.shape, spec, special), thread_count(threads)
+    curvature = curvature_matrices(maps, is_node, keys, spec, edges, threads)
+    if not is_tensor(attention):
+        return curvature
+
+    from curvgraph.geometry.autograd import attach_gradient
+
+    return attach_gradient(attention, curvature, is_node, spec, threads)
+
+
+def curvature_matrices(
+    maps: np.ndarray,
+    is_node: np.ndarray,
+    keys: Sequence[tuple[int, ...]],
+    spec: GraphSpec,
+    edges: EdgeChoice,
+    threads: int,
+) -> np.ndarray:
+    """The curvature among the nodes of maps (..., n, n), in an array of the same shape."""
     indices = list(np.ndindex(maps.shape[:-2]))
     nodes = [np.flatnonzero(is_node[index]) for index in indices]
     found = many_curvatures(
@@ -109,18 +129,13 @@ def ollivier_ricci(
             normalise_rows(maps[i][np.ix_(kept, kept)])
             for i, kept in zip(indices, nodes, strict=True)
         ],
-        [(seed, number) for number in range(len(indices))],
+        keys,
         spec,
         edges,
-        thread_count(threads),
+        threads,
     )
     curvature = np.full(maps.shape, np.nan)
     for index, kept, (pairs, values, _) in zip(indices, nodes, found, strict=True):
         first, second = kept[pairs.T]
         curvature[index][first, second] = curvature[index][second, first] = values
-    if not is_tensor(attention):
-        return curvature
-
-    from curvgraph.geometry.autograd import attach_gradient
-
-    return attach_gradient(attention, curvature, is_node, spec, thread_count(threads))
+    return curvature

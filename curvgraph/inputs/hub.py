@@ -23,8 +23,14 @@ def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
     for column, feature in dataset.features.items():
         if isinstance(feature, datasets.Image):  # Decoded later, so that a bad one can be skipped.
             dataset = dataset.cast_column(column, datasets.Image(decode=False))
+    features = dataset.features.items()
     return Table(
-        name, dataset.column_names, len(dataset), lambda at: (dataset[k] for k in at), notes
+        name,
+        dataset.column_names,
+        len(dataset),
+        lambda positions: (dataset[k] for k in positions),
+        notes,
+        class_names={c: f.names for c, f in features if isinstance(f, datasets.ClassLabel)},
     )
 
 

@@ -16,10 +16,11 @@ class DataOptions:
     subset: str | None = None
     limit: int | None = None
     seed: int = 0
+    label_column: str | None = None
 
 
 def read_path(path: Path, options: DataOptions) -> Table:
-    wanted = [options.text_column] if options.text_column else []
+    wanted = [name for name in (options.text_column, options.label_column) if name]
     if path.is_file():
         refuse_split(str(path), options)
         if looks_like_image(path):
@@ -57,6 +58,9 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
             )
         return table
     rows = [{"image": file.relative_to(folder).as_posix()} for file in files]
+    if any(file.parent != folder for file in files):
+        for row, file in zip(rows, files, strict=True):
+            row["label"] = "" if file.parent == folder else file.parent.name
     return streamed_table(str(folder), lambda: rows, folder=folder)
 
 

@@ -61,6 +61,23 @@ class Source:
         name = " ".join(value.split()) if isinstance(value, str) else ""
         return name[:_NAME_LENGTH].encode(errors="replace").decode()
 
+    def skip(self, position: int, row: Row, reason: CurvgraphError) -> dict[str, Any]:
+        """How a run records an input that it cannot use."""
+        return {"input": position, "name": self.name(row), "reason": str(reason)}
+
+
+def skip_note(skipped: Sequence[dict[str, Any]]) -> str:
+    return f"Skipped {len(skipped)} of the inputs, first {_describe_skip(skipped[0])}."
+
+
+def nothing_usable(skipped: Sequence[dict[str, Any]]) -> CurvgraphError:
+    why = f" ({_describe_skip(skipped[0])})" if skipped else ""
+    return CurvgraphError(f"None of the inputs can be used{why}: check the data.")
+
+
+def _describe_skip(skip: dict[str, Any]) -> str:
+    return f"{skip['name'] or 'input ' + str(skip['input'])}: {skip['reason']}"
+
 
 @dataclass(frozen=True)
 class ReadyBatches:
@@ -74,6 +91,8 @@ def open_data(
     data: Any, kinds: Sequence[str], model_name: str, options: DataOptions
 ) -> Source | ReadyBatches:
     """`kinds` are those that the model reads, the preferred one first."""
+    if isinstance(data, Source):
+        return data
     if _is_ready_batch(data):
         return ReadyBatches([data])
     if _is_collection(data):

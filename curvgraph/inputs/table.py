@@ -16,6 +16,7 @@ class Table:
     rows_at: Callable[[Sequence[int]], Iterable[Row]]  # takes increasing positions
     notes: list[str] = field(default_factory=list)
     folder: Path = Path()  # where its file names start from
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of numbered labels
 
 
 def streamed_table(

@@ -54,6 +54,22 @@ class TextEncoder:
             raise CurvgraphError("the tokenizer finds no tokens in it")
         return {name: torch.tensor(values) for name, values in encoded.items()}, truncated
 
+    def chunks(self, text: str) -> list[Arguments]:
+        """The whole text in pieces that fit, each with at least one token to predict."""
+        encoded = self._tokenize(text, self.limit, return_overflowing_tokens=True)
+        if "overflow_to_sample_mapping" not in encoded:  # Only fast tokenizers return the pieces.
+            return [self.encode(text)[0]]
+        names = [name for name in encoded if name != "overflow_to_sample_mapping"]
+        least = max(self.tokenizer.num_special_tokens_to_add() + 1, 2)
+        pieces = [
+            {name: torch.tensor(encoded[name][k]) for name in names}
+            for k, ids in enumerate(encoded["input_ids"])
+            if len(ids) >= least
+        ]
+        if not pieces:
+            raise CurvgraphError("it has no token to predict")
+        return pieces
+
     def collate(self, items: Sequence[Arguments]) -> Arguments:
         """Pad on the right, whatever the tokenizer prefers: positions then never shift."""
         padding = {"input_ids": self.tokenizer.pad_token_id or 0}
@@ -70,9 +86,14 @@ class TextEncoder:
             )
         return batch
 
-    def _tokenize(self, text: str, length: int) -> Any:
+    def _tokenize(self, text: str, length: int, **options: Any) -> Any:
         return self.tokenizer(
-            text, truncation=True, max_length=length, return_attention_mask=True, verbose=False
+            text,
+            truncation=True,
+            max_length=length,
+            return_attention_mask=True,
+            verbose=False,
+            **options,
         )
 
 
@@ -125,3 +146,24 @@ def ready_arguments(batch: Mapping[str, Any]) -> Arguments:
             if (value := arguments.get(name)) is not None:
                 arguments[name] = value.expand(len(mask), *value.shape[1:])[rows, order]
     return arguments
+
+
+def decoder_padding(model: Any, arguments: Mapping[str, Any]) -> Arguments:
+    """The decoder's mask, for a batch whose padding shows only as -100 at the end of its labels.
+
+    The decoder is causal, so masking that padding changes no output that has a label.
+    """
+    labels = arguments.get("labels")
+    if (
+        not isinstance(labels, torch.Tensor)
+        or labels.ndim != 2
+        or arguments.get("decoder_attention_mask") is not None
+        or not type(model).__name__.endswith(
+            ("ForConditionalGeneration", "MTModel", "DecoderModel")
+        )
+        or not model.config.is_encoder_decoder
+    ):
+        return {}
+    is_real = (labels != -100).flip(1).cumsum(1).flip(1) > 0
+    is_real[:, 0] = True
+    return {"decoder_attention_mask": is_real.long()}

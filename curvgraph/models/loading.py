@@ -15,6 +15,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from curvgraph.errors import CurvgraphError, first_line
+from curvgraph.models.adapters import merge_adapter, read_adapter
 from curvgraph.models.devices import choose_device, choose_dtype
 from curvgraph.models.stacks import refuse_unsupported
 
@@ -35,6 +36,7 @@ class Checkpoint:
     live: nn.Module | None = None
     revision: str | None = None
     trust_remote_code: bool = False
+    adapter_base: str | None = None  # where the weights are, if `name` holds only a PEFT adapter
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -85,14 +87,17 @@ def open_checkpoint(
             f"The model is a {type(model).__name__}: give a hub name, a folder or a loaded model."
         )
     name = os.path.expanduser(model)
-    config = _read_config(name, revision, trust_remote_code)
+    adapter = read_adapter(Path(name))
+    config = _read_config(adapter.base if adapter else name, revision, trust_remote_code)
     refuse_unsupported(config)
-    return Checkpoint(name, config, _model_class(config), None, revision, trust_remote_code)
+    model_class = (adapter and adapter.model_class(config)) or _model_class(config)
+    base = adapter.base if adapter else None
+    return Checkpoint(name, config, model_class, None, revision, trust_remote_code, base)
 
 
 def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> Any:
     path = Path(name)
-    if path.exists() and not (path / "config.json").is_file():
+    if path.exists() and path.suffix != ".json" and not (path / "config.json").is_file():
         inside = sorted(path.glob("*/config.json"), key=lambda found: (len(str(found)), found))
         remedy = (
             f"name one of the models inside, such as {inside[-1].parent}"
@@ -154,20 +159,27 @@ def load_model(
 ) -> nn.Module:
     if checkpoint.live is not None:
         return _unmoved(checkpoint.live, device, dtype)
-    target, precision = choose_device(device), choose_dtype(dtype)
-    with explained(
-        checkpoint, "weights", "check that the checkpoint is complete and fits in memory"
-    ):
-        model, info = checkpoint.model_class.from_pretrained(
-            checkpoint.name,
-            dtype=precision,
+    target = choose_device(device)
+    model = load_weights(checkpoint, checkpoint.model_class, dtype=choose_dtype(dtype))
+    with explained(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
+        moved: nn.Module = model.to(target)
+    return moved
+
+
+def load_weights(checkpoint: Checkpoint, model_class: Any, **options: Any) -> Any:
+    """Only a task head may be new: any other missing weight is an error."""
+    with explained(checkpoint, "weights", "check that the checkpoint is complete"):
+        model, info = model_class.from_pretrained(
+            checkpoint.adapter_base or checkpoint.name,
             attn_implementation="eager",
             output_loading_info=True,
+            ignore_mismatched_sizes=True,
             **checkpoint.hub_options,
+            **options,
         )
-        _refuse_random_weights(checkpoint.name, model, info["missing_keys"])
-        loaded: nn.Module = model.to(target)
-    return loaded
+        random = [*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])]
+        _refuse_random_weights(checkpoint.name, model, random)
+        return merge_adapter(model, checkpoint.name) if checkpoint.adapter_base else model
 
 
 def _unmoved(

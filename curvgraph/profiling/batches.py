@@ -38,7 +38,7 @@ def encoded_batches(
         try:
             item, truncated = encoder.encode(source.content(row))
         except CurvgraphError as reason:
-            skipped.append({"input": position, "name": source.name(row), "reason": str(reason)})
+            skipped.append(source.skip(position, row, reason))
             continue
         if items and (len(items) == batch_size or not _same_image_size(item, items[0])):
             yield Batch(inputs, encoder.collate(items))

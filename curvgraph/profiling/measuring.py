@@ -52,7 +52,9 @@ class Measurer:
                 f"{attention.module} has {rows} maps for {len(batch.inputs)} inputs: "
                 "profile this model with a batch size of 1."
             )
-        heads = [h for h in self.settings.heads or range(head_count) if h < head_count]
+        heads = self.settings.selection.heads_of(attention.layer, head_count)
+        if not heads:
+            return
         step = max(_ENTRIES_AT_ONCE // (windows * n * n), 1)
         for item, entry in enumerate(batch.inputs):
             own = slice(item * windows, (item + 1) * windows)
@@ -150,6 +152,7 @@ def _node_rows(
 def _concentration(maps: np.ndarray, allowed: np.ndarray) -> dict[str, np.ndarray]:
     if not maps.size:
         return {}
+    allowed = allowed.astype(maps.dtype)
     return {
         "entropy": entropy(maps),
         "variance_total": variance(maps, allowed, "total"),

@@ -17,7 +17,7 @@ from curvgraph.models.tokens import TokenReader
 from curvgraph.profiling.batches import Batch, Input
 from curvgraph.profiling.measuring import Measurer
 from curvgraph.profiling.results import Results
-from curvgraph.profiling.settings import Settings, require_present
+from curvgraph.profiling.settings import Settings
 
 
 class Profiler:
@@ -30,7 +30,7 @@ class Profiler:
         self.left_out = LeftOut()
         self._batch = Batch([], {})
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
-        self._layers_expected = len(settings.layers or find_sites(model))
+        self._layers_expected = len(settings.selection.layers or find_sites(model))
         self._layers_done = 0.0
         self._progress_lock = threading.Lock()
         self._show_progress: Callable[[float], None] = lambda done: None
@@ -58,12 +58,8 @@ class Profiler:
                 "use capture and ollivier_ricci on this model."
             )
         self._head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
-        if self._is_chosen(attention.layer):
-            for result in self.measurer.measure(attention, self._batch, self._advance):
-                self.results.add(result)
-
-    def _is_chosen(self, layer: int) -> bool:
-        return self.settings.layers is None or layer in self.settings.layers
+        for result in self.measurer.measure(attention, self._batch, self._advance):
+            self.results.add(result)
 
     def _advance(self, share_of_layer: float) -> None:
         with self._progress_lock:
@@ -77,8 +73,4 @@ class Profiler:
                 f"{type(self.runner.model).__name__} computed no self-attention map: load it with "
                 "attn_implementation='eager', or use a model with softmax attention."
             )
-        require_present("layer", self.settings.layers, {layer for _, layer in self._head_counts})
-        most = max(
-            count for (_, layer), count in self._head_counts.items() if self._is_chosen(layer)
-        )
-        require_present("head", self.settings.heads, set(range(most)))
+        self.settings.selection.require_present(self._head_counts)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from curvgraph.inputs.sources import ReadyBatches, Source
+from curvgraph.inputs.sources import ReadyBatches, Source, skip_note
 from curvgraph.models.loading import Checkpoint
 from curvgraph.profiling.profiler import Profiler
 
@@ -42,7 +42,7 @@ def describe_run(
             f"{truncated} of the texts had to be truncated to {options['max_length']} tokens."
         )
     if skipped:
-        notes.append(f"Skipped {len(skipped)} of the inputs, first {describe_skip(skipped[0])}.")
+        notes.append(skip_note(skipped))
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "model": {
@@ -54,7 +54,8 @@ def describe_run(
             "device": str(model.device),
         },
         "data": data,
-        **asdict(settings),
+        **{name: value for name, value in asdict(settings).items() if name != "selection"},
+        **asdict(settings.selection),
         **options,
         "inputs": {
             "profiled": len(profiler.inputs),
@@ -67,10 +68,6 @@ def describe_run(
         "notes": notes + _model_notes(profiler),
         "versions": library_versions(*(["GraphRicciCurvature"] if settings.graph == "grc" else [])),
     }
-
-
-def describe_skip(skip: dict[str, Any]) -> str:
-    return f"{skip['name'] or 'input ' + str(skip['input'])}: {skip['reason']}"
 
 
 def _model_notes(profiler: Profiler) -> list[str]:

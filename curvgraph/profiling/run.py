@@ -1,6 +1,5 @@
 """`profile`: from a model and data to a report."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,7 @@ from curvgraph.geometry.parallel import thread_count
 from curvgraph.geometry.sampling import EdgeChoice, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
 from curvgraph.inputs.paths import DataOptions
-from curvgraph.inputs.sources import Source, open_data
+from curvgraph.inputs.sources import Source, nothing_usable, open_data
 from curvgraph.models.encoding import make_encoder
 from curvgraph.models.loading import (
     Checkpoint,
@@ -22,11 +21,12 @@ from curvgraph.models.loading import (
     pretrained_part,
 )
 from curvgraph.models.processors import load_processor
+from curvgraph.models.selection import Numbers, Selection
 from curvgraph.models.stacks import find_sites
 from curvgraph.profiling.batches import encoded_batches, ready_batches
 from curvgraph.profiling.profiler import Profiler
-from curvgraph.profiling.record import describe_run, describe_skip
-from curvgraph.profiling.settings import Settings, selection
+from curvgraph.profiling.record import describe_run
+from curvgraph.profiling.settings import Settings
 from curvgraph.reporting.progress import progress_bar
 from curvgraph.reporting.report import Report, describe_tables
 from curvgraph.reporting.schema import make_table
@@ -39,8 +39,8 @@ def profile(
     spec: GraphSpec = DEFAULT_SPEC,
     edges: EdgeChoice = 128,
     graph: str = "attention",
-    layers: int | Iterable[int] | None = None,
-    heads: int | Iterable[int] | None = None,
+    layers: Numbers = None,
+    heads: Numbers = None,
     save_edges: bool = False,
     seed: int = 0,
     limit: int | None = None,
@@ -89,8 +89,7 @@ def profile(
         graph=graph,
         edges=require_edge_choice(edges),
         seed=require_integer("seed", seed, 0),
-        layers=selection("layers", layers),
-        heads=selection("heads", heads),
+        selection=Selection.of(layers, heads),
         threads=thread_count(threads),
         save_edges=bool(save_edges),
     )
@@ -122,11 +121,10 @@ def profile(
         batches, total = ready_batches(source, limit), limit
 
     profiler = Profiler(loaded, source.kind, tokenizer, settings)
-    with progress_bar(total, progress) as show:
+    with progress_bar(total, progress, "Profiling", "inputs") as show:
         profiler.run(batches, lambda done: show(done + len(skipped)))
     if not profiler.inputs:
-        why = f" ({describe_skip(skipped[0])})" if skipped else ""
-        raise CurvgraphError(f"None of the inputs can be used{why}: check the data.")
+        raise nothing_usable(skipped)
 
     tables = profiler.results.tables() | {"inputs": make_table("inputs", profiler.inputs)}
     run = describe_tables(tables) | describe_run(checkpoint, source, profiler, skipped, options)

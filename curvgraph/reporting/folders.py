@@ -24,14 +24,19 @@ def default_folder(model: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def require_free_folder(folder: Path, overwrite: bool) -> None:
-    """Refuse a folder that cannot take a run. Call it before the work as well as after."""
+def is_new_folder(folder: Path) -> bool:
+    """Whether the folder is absent or empty. Raises if it cannot be written."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise CurvgraphError(f"{nearest} is not a folder: choose another place with --out.")
     with staging(nearest, folder):
         pass
-    if nearest != folder or all(path.name.startswith(".") for path in folder.iterdir()):
+    return nearest != folder or all(path.name.startswith(".") for path in folder.iterdir())
+
+
+def require_free_folder(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that cannot take a profile. Call it before the work as well as after."""
+    if is_new_folder(folder):
         return
     if not _holds_run(folder):
         raise CurvgraphError(

@@ -11,12 +11,14 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 @contextmanager
-def progress_bar(total: int | None, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes how many inputs are done, fractions included."""
+def progress_bar(
+    total: int | None, shown: bool, title: str, unit: str
+) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes how many units are done, fractions included."""
     console = Console(stderr=True)
-    count = "{task.completed:.0f}" + ("" if total is None else f"/{total}") + " inputs"
+    count = "{task.completed:.0f}" + ("" if total is None else f"/{total}") + f" {unit}"
     columns: list[str | ProgressColumn] = [
-        TextColumn("Profiling"),
+        TextColumn(title),
         BarColumn(),
         TextColumn(count),
         TimeRemainingColumn(),

@@ -39,6 +39,20 @@ COLUMNS = {
     ),
 }
 
+TRAINING_COLUMNS = (
+    *(
+        "step",
+        "epoch",
+        "learning_rate",
+        "task_loss",
+        "penalty",
+        "strength",
+        "variance",
+        "curvature",
+    ),
+    *("eval_loss", "eval_accuracy", "eval_perplexity"),
+)
+
 _TEXT = {"stack", "name", "source_token", "target_token"}
 _INTEGER = {"input", "layer", "head", "window", "source", "target"}
 

@@ -12,20 +12,9 @@ import tiny
 from curvgraph_cli.main import main
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def failure(capsys, *arguments):
-    capsys.readouterr()
-    assert main(arguments) != 0
-    lines = [line for line in capsys.readouterr().err.splitlines() if line.strip()]
-    assert lines[-1].startswith("error: ")
-    return lines[-1]
-
-
-@pytest.mark.parametrize("arguments", [[], ["--help"], ["profile", "--help"], ["--version"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["--help"], ["profile", "--help"], ["finetune", "--help"], ["--version"]]
+)
 def test_help_imports_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "curvgraph_cli", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -92,31 +81,31 @@ def test_text_is_always_text(bert_folder, capsys):
         ("--no-such-flag", "--no-such-flag"),
     ],
 )
-def test_bad_flags_get_one_line_and_write_nothing(bert_folder, capsys, flags, message):
-    assert message in failure(capsys, "profile", bert_folder, *flags.split())
+def test_bad_flags_get_one_line_and_write_nothing(bert_folder, failure, flags, message):
+    assert message in failure("profile", bert_folder, *flags.split())
     assert not list(Path().iterdir())
 
 
-def test_the_wrong_model(bert_folder, vit_folder, capsys):
+def test_the_wrong_model(bert_folder, vit_folder, failure):
     tiny.model("resnet", hidden_sizes=[4], depths=[1], embedding_size=4).save_pretrained("resnet")
     tiny.images(1)[0].save("photo.jpg")
-    assert "no attention layers: use a transformer" in failure(capsys, "profile", "resnet")
-    assert "check the spelling" in failure(capsys, "profile", "gogle/bert")
+    assert "no attention layers: use a transformer" in failure("profile", "resnet")
+    assert "check the spelling" in failure("profile", "gogle/bert")
     assert "reads text, but photo.jpg holds images" in failure(
-        capsys, "profile", bert_folder, "--data", "photo.jpg"
+        "profile", bert_folder, "--data", "photo.jpg"
     )
-    assert "reads images, but" in failure(capsys, "profile", vit_folder, "--text", "a cat")
+    assert "reads images, but" in failure("profile", vit_folder, "--text", "a cat")
 
 
-def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, capsys):
+def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, failure):
     command = ["--text", "a cat", "--out", "run"]
     assert main(["profile", bert_folder, *command]) == 0
-    assert "--overwrite" in failure(capsys, "profile", "no/model", *command)
+    assert "--overwrite" in failure("profile", "no/model", *command)
     assert main(["profile", bert_folder, *command, "--overwrite"]) == 0
 
 
 @pytest.mark.parametrize("table", ["heads", "layers", "samples", "inputs", "edges"])
-def test_export(bert_folder, capsys, table):
+def test_export(bert_folder, failure, table):
     report = cg.profile(bert_folder, ["= NA 007"], save_edges=True)
     report.save("run")
     for format in ("csv", "parquet", "json"):
@@ -126,11 +115,11 @@ def test_export(bert_folder, capsys, table):
     assert_frame_equal(pd.read_parquet(f"run-{table}.parquet"), expected, check_exact=True)
     records = json.loads(Path(f"run-{table}.json").read_text(), parse_constant=pytest.fail)
     assert_frame_equal(pd.DataFrame(records).astype(expected.dtypes), expected, check_exact=True)
-    assert "exists" in failure(capsys, "export", "run", "--table", table)
+    assert "exists" in failure("export", "run", "--table", table)
 
 
-def test_export_of_what_is_not_there(bert_folder, capsys):
+def test_export_of_what_is_not_there(bert_folder, failure):
     cg.profile(bert_folder, ["a cat"]).save("run")
-    assert "--save-edges" in failure(capsys, "export", "run", "--table", "edges")
-    assert "not a finished run" in failure(capsys, "export", "elsewhere")
-    assert "does not suit" in failure(capsys, "export", "run", "--out", "a.csv", "--format", "json")
+    assert "--save-edges" in failure("export", "run", "--table", "edges")
+    assert "not a finished run" in failure("export", "elsewhere")
+    assert "does not suit" in failure("export", "run", "--out", "a.csv", "--format", "json")

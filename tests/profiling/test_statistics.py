@@ -41,7 +41,7 @@ def test_concentration_of_a_sink_and_of_the_identity():
     )
     assert_allclose(entropy(rows), [0, 0, np.log(4)])
     assert_allclose(sink_mass(rows), [1, 0.25, 0.25])
-    assert_allclose(variance(rows, allowed, "total"), [0.75, 0.75, 0])
+    assert_allclose(variance(rows, allowed, "total"), [0.75, 0.75, 0], atol=1e-15)
     assert_allclose(variance(rows, allowed, "queries"), [0, 0.75, 0])
 
 

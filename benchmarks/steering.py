@@ -1,0 +1,69 @@
+"""How far each regularizer moves held-out curvature, and what that costs in accuracy.
+
+    python benchmarks/steering.py MODEL --out DIR [--seeds 0 1 2] [--runs NAME ...] -- FLAGS
+
+FLAGS go to every `curvgraph finetune`, and name at least the data. Finished runs in DIR are kept,
+and unfinished ones resumed.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+
+RUNS = {"control": "--regularizer none"}
+for kind in ("variance", "curvature", "curvature-variance"):
+    for direction in ("lower", "raise"):
+        RUNS[f"{kind}-{direction}"] = f"--regularizer {kind} --direction {direction}"
+for kind in ("variance", "curvature"):
+    for target in (0.2, 0.8):
+        RUNS[f"{kind}-to-{target}"] = f"--regularizer {kind} --target {target}"
+
+
+def finetune(model: str, flags: list[str], folder: Path, name: str, seed: int) -> dict:
+    record = folder / "finetune.json"
+    if not record.exists() or "results" not in json.loads(record.read_text()):
+        command = [sys.executable, "-m", "curvgraph_cli", "finetune", model, *flags]
+        command += [*RUNS[name].split(), "--seed", str(seed), "--out", str(folder)]
+        subprocess.run(command + ["--resume"] * record.exists(), check=True, stdout=sys.stderr)
+    spread = pd.read_csv(folder / "after" / "samples.csv")["std"].mean()
+    return {"run": name, "spread": spread} | json.loads(record.read_text())["results"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    arguments, flags = parser.parse_args(sys.argv[1:own]), sys.argv[own + 1 :]
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        futures = [
+            pool.submit(
+                finetune, arguments.model, flags, arguments.out / f"{name}-{seed}", name, seed
+            )
+            for seed in arguments.seeds
+            for name in arguments.runs
+        ]
+    results = pd.DataFrame(future.result() for future in futures)
+    metric = "accuracy" if results.eval_perplexity.isna().all() else "perplexity"
+    print(f"| Run | Mean κ | By seed | Std of κ | {metric.title()} | By seed |")
+    print("|---|---|---|---|---|---|")
+    for name, runs in results.groupby("run", sort=False):
+        curvature, score = (
+            f"{values.mean():.3f} | {', '.join(f'{value:.3f}' for value in values)}"
+            for values in (runs.curvature_after, runs[f"eval_{metric}"])
+        )
+        print(f"| {name} | {curvature} | {runs.spread.mean():.2f} | {score} |")
+    print(f"\nBefore training, mean κ was {results.curvature_before.mean():.3f}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Regularizers, the feedback controller, and fine-tuning with them."""

@@ -1,0 +1,104 @@
+"""The folder of a fine-tuning run."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.reporting.folders import is_new_folder, staging
+from curvgraph.reporting.schema import TRAINING_COLUMNS
+from curvgraph.reporting.tables import write_table
+from curvgraph.training.job import INCIDENTAL
+
+FORMAT_VERSION = 1
+_RECORD = "finetune.json"
+_PARTS = ("model", "before", "after", "checkpoints")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model, self.before, self.after, self.checkpoints = (path / part for part in _PARTS)
+
+    def check(self, job: dict[str, Any], resume: bool, overwrite: bool) -> dict[str, Any] | None:
+        """Refuse a folder that the job may not use. Returns the record of the run to resume."""
+        if resume and overwrite:
+            raise CurvgraphError("Both --resume and --overwrite are given: keep one.")
+        if is_new_folder(self.path):
+            if resume:
+                raise CurvgraphError(
+                    f"{self.path} holds no run to resume: give its folder as --out."
+                )
+            return None
+        record = self._read_record()
+        if overwrite:
+            sources = [job[name] for name in ("model", "processor") if job[name]]
+            if any(
+                Path(source).resolve().is_relative_to(self.path.resolve()) for source in sources
+            ):
+                raise CurvgraphError(
+                    f"--overwrite would delete the model in {self.path}: change --out."
+                )
+            return None
+        if not resume or "results" in record:
+            state, how = (
+                ("a finished", "") if "results" in record else ("an unfinished", "--resume or ")
+            )
+            raise CurvgraphError(
+                f"{self.path} holds {state} run: pass {how}--overwrite, or change --out."
+            )
+        for name, value in record["job"].items():
+            if name not in INCIDENTAL and job[name] != value:
+                raise CurvgraphError(
+                    f"The run was started with --{name.replace('_', '-')} {value}, "
+                    f"not {job[name]}: resume it with the same options."
+                )
+        return record
+
+    def _read_record(self) -> dict[str, Any]:
+        try:
+            record = dict(json.loads((self.path / _RECORD).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            record = {}
+        if record.get("format_version") != FORMAT_VERSION:
+            raise CurvgraphError(
+                f"{self.path} holds files that are not a fine-tuning run of this version: "
+                "choose a new or empty folder."
+            )
+        return record
+
+    def start(self, record: dict[str, Any]) -> None:
+        self.write_record(record)
+        (self.path / "training.csv").unlink(missing_ok=True)
+        for part in filter(Path.exists, (self.path / part for part in _PARTS)):
+            shutil.rmtree(part)
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        with staging(self.path, self.path) as stage:
+            versioned = {"format_version": FORMAT_VERSION} | record
+            (stage / _RECORD).write_text(json.dumps(versioned, indent=2) + "\n")
+            (stage / _RECORD).replace(self.path / _RECORD)
+
+    def write_log(self, history: list[dict[str, Any]]) -> None:
+        """One row for each step of the Trainer's history, with its evaluation if it had one."""
+        rows: dict[int, dict[str, Any]] = {}
+        for entry in history:
+            if "task_loss" in entry or "eval_loss" in entry:
+                exact = {"eval_loss": entry.get("eval_mean_loss", math.nan)}
+                rows.setdefault(entry["step"], {}).update(entry | exact)
+        table = pd.DataFrame(rows.values(), columns=list(TRAINING_COLUMNS))
+        with staging(self.path, self.path) as stage:
+            with (stage / "log").open("wb") as file:
+                write_table(table, file, "csv")
+            (stage / "log").replace(self.path / "training.csv")
+
+    def save_model(self, model: Any, processor: Any) -> None:
+        with staging(self.path, self.model) as stage:
+            model.save_pretrained(stage / "model")
+            processor.save_pretrained(stage / "model")
+            shutil.rmtree(self.model, ignore_errors=True)
+            (stage / "model").replace(self.model)

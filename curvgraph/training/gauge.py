@@ -1,0 +1,195 @@
+"""Measuring attention variance and curvature during a model's forward pass."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.autograd import attach_gradient
+from curvgraph.geometry.concentration import variance
+from curvgraph.geometry.curvature import curvature_matrices
+from curvgraph.geometry.sampling import EdgeChoice, draw
+from curvgraph.geometry.spec import GraphSpec
+from curvgraph.models.attention_map import AttentionMap
+from curvgraph.models.capturing import capture, in_backward_pass
+from curvgraph.models.encoding import decoder_padding
+from curvgraph.models.selection import Selection
+
+CURVATURES = {"curvature", "curvature-variance"}
+
+
+@dataclass
+class Tally:
+    """A sum over inputs and heads. A map without edges adds to `maps` but not to `measured`."""
+
+    total: Any = 0.0
+    maps: float = 0.0
+    measured: float = 0.0
+
+    def add(self, values: torch.Tensor, weight: float, maps: int) -> None:
+        self.total = self.total + weight * values.sum()
+        self.maps += weight * maps
+        self.measured += weight * values.numel()
+
+
+@dataclass
+class Gauge:
+    """Holds the measurements of the latest forward pass."""
+
+    model: nn.Module
+    penalised: str | None  # the quantity that carries gradients
+    axis: str
+    selection: Selection
+    spec: GraphSpec
+    edges: EdgeChoice
+    head_share: float
+    seed: int
+    threads: int
+
+    wanted: set[str] = field(default_factory=set)
+    step: int = 0
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    head_counts: dict[tuple[str, int], int] = field(default_factory=dict)
+    needs_gradient: bool = False
+    _identities: list[int] = field(default_factory=list)
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            undo.enter_context(capture(self.model, self._on_map))
+            for module in self.model.modules():
+                if isinstance(module, PreTrainedModel):
+                    hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
+                    undo.enter_context(hook)
+            undo.callback(self.clear)
+            yield
+
+    def clear(self) -> None:
+        self.tallies, self.head_counts = {}, {}
+
+    @property
+    def is_checkpointing(self) -> bool:
+        return any(
+            getattr(m, "gradient_checkpointing", False) and m.training for m in self.model.modules()
+        )
+
+    def _on_inputs(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if not self.wanted or in_backward_pass():
+            return None
+        self.needs_gradient = torch.is_grad_enabled()
+        self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
+        return args, kwargs | decoder_padding(module, kwargs)
+
+    def _on_map(self, attention: AttentionMap) -> None:
+        if not self.wanted:
+            return
+        repeated = in_backward_pass()
+        if not repeated:
+            if (attention.stack, attention.layer) in self.head_counts:
+                self.clear()
+            self.head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
+        heads = self.selection.heads_of(attention.layer, attention.probabilities.shape[1])
+        if not heads:
+            return
+        if (
+            self.penalised
+            and self.needs_gradient
+            and not torch.is_grad_enabled()
+            and self.is_checkpointing
+        ):
+            raise CurvgraphError(
+                "Reentrant gradient checkpointing gives the penalty no gradient: "
+                "enable it with use_reentrant=False."
+            )
+        windows = max(len(attention.probabilities) // max(len(self._identities), 1), 1)
+        with torch.autocast(attention.probabilities.device.type, enabled=False):
+            # Checkpointing replays this, and expects the same tensors to be saved again.
+            if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
+                values = self._variance(attention, heads)
+                if not repeated:
+                    self._tally("variance").add(values, 1 / windows, values.numel())
+            if self.wanted & CURVATURES and not repeated:
+                # The few drawn maps are kept out of checkpointing, so that none is solved twice.
+                with torch.autograd.graph.saved_tensors_hooks(
+                    torch.Tensor.detach, lambda saved: saved
+                ):
+                    self._add_curvature(attention, heads, windows)
+
+    def _tally(self, quantity: str) -> Tally:
+        return self.tallies.setdefault(quantity, Tally())
+
+    def _variance(self, attention: AttentionMap, heads: list[int]) -> torch.Tensor:
+        rows = (
+            attention.probabilities
+            if self.penalised == "variance"
+            else attention.probabilities.detach()
+        )
+        if len(heads) < rows.shape[1]:
+            rows = rows[:, heads]
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        values: torch.Tensor = variance(rows, attention.allowed[:, None].to(rows.dtype), self.axis)
+        return values
+
+    def _add_curvature(self, attention: AttentionMap, heads: list[int], windows: int) -> None:
+        count = math.ceil(self.head_share * len(heads))
+        rows, chosen, keys = [], [], []
+        stack = zlib.crc32(attention.stack.encode())
+        for item in range(len(attention.probabilities) // windows):
+            identity = self._identities[item] if self._identities else item
+            key = (self.seed, self.step, identity, stack, attention.layer)
+            for number in draw(np.arange(windows * len(heads)), count, key).tolist():
+                rows.append(item * windows + number // len(heads))
+                chosen.append(heads[number % len(heads)])
+                keys.append((*key, number))
+        maps = (
+            attention.probabilities
+            if self.penalised in CURVATURES
+            else attention.probabilities.detach()
+        )
+        curvature = self._curvature(maps[rows, chosen], attention.token_mask[rows], keys)
+
+        is_edge = ~curvature.isnan()
+        entries = is_edge.sum((1, 2))  # two for each edge
+        means = curvature.nan_to_num().sum((1, 2)) / entries.clamp(min=1)
+        weight = len(heads) / count
+        self._tally("curvature").add(means[entries > 0], weight, len(rows))
+        if "curvature-variance" in self.wanted:
+            squares = (
+                ((curvature.nan_to_num() - means[:, None, None]) * is_edge).square().sum((1, 2))
+            )
+            spread = squares / (entries - 2).clamp(min=1)
+            self._tally("curvature-variance").add(spread[entries > 2], weight, len(rows))
+
+    def _curvature(
+        self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any]
+    ) -> torch.Tensor:
+        # A diverged model's maps are left to its loss, which is then not finite either.
+        is_node = (is_real & maps.isfinite().all(-1)).cpu().numpy()
+        arrays = maps.detach().cpu().double().numpy()
+        curvature = curvature_matrices(arrays, is_node, keys, self.spec, self.edges, self.threads)
+        return attach_gradient(maps, curvature, is_node, self.spec, self.threads)
+
+
+def _identify(args: tuple[Any, ...], kwargs: dict[str, Any], by_content: bool) -> list[int]:
+    """A number for each input, so that its draws do not depend on the batch that it is in."""
+    given = [kwargs.get(name) for name in ("input_ids", "pixel_values", "input_features")]
+    tensors = [
+        value for value in (*given, *args, *kwargs.values()) if isinstance(value, torch.Tensor)
+    ]
+    if not tensors or not by_content:
+        return list(range(len(tensors[0]))) if tensors else []
+    inputs, mask = tensors[0].detach(), kwargs.get("attention_mask")
+    rows = list(inputs.float().cpu().numpy())
+    if isinstance(mask, torch.Tensor) and mask.shape == inputs.shape[:2]:
+        rows = [row[real] for row, real in zip(rows, mask.bool().cpu().numpy(), strict=True)]
+    return [zlib.crc32(row.tobytes()) for row in rows]

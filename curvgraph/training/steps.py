@@ -1,0 +1,121 @@
+"""One optimizer step, made to come out the same however its inputs are split.
+
+A step may span several micro-batches on several processes. Models return the mean loss of their own
+micro-batch, so each is weighted here by its share of the whole step.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.training.regularizer import Regularizer
+
+Batch = Mapping[str, Any]
+LOGGED = ("task_loss", "penalty", "strength", "variance", "curvature")
+
+
+def count_inputs(batch: Batch) -> int:
+    return next(len(v) for v in batch.values() if isinstance(v, torch.Tensor) and v.ndim)
+
+
+def count_targets(batch: Batch, shifted: bool) -> int:
+    """How many terms the batch's mean loss has."""
+    labels = batch.get("shift_labels", batch.get("labels"))
+    if not isinstance(labels, torch.Tensor):
+        return count_inputs(batch)
+    if shifted and "shift_labels" not in batch:
+        labels = labels[..., 1:]
+    return int((labels != -100).sum())
+
+
+class Step:
+    def __init__(
+        self,
+        batches: Sequence[Batch],
+        regularizer: Regularizer | None,
+        shifted: bool,
+        sum_processes: Callable[[list[float]], list[float]],
+    ) -> None:
+        self.regularizer, self.shifted, self.sum_processes = regularizer, shifted, sum_processes
+        self.remaining = len(batches)
+        self.inputs, self.targets = sum_processes(
+            [sum(map(count_inputs, batches)), sum(count_targets(b, shifted) for b in batches)]
+        )
+        self.whole_value: float | None = None
+        self.sums: defaultdict[str, float] = defaultdict(float)
+
+    @property
+    def needs_whole_value(self) -> bool:
+        """The slope of a curved penalty depends on the quantity's mean over the whole step."""
+        regularizer = self.regularizer
+        return bool(
+            regularizer and regularizer._gauge.penalised and not regularizer._penalty.is_linear
+        )
+
+    def preview(self, passes: Iterable[Batch]) -> None:
+        """Learn that mean. `passes` runs each micro-batch without gradients, and yields it."""
+        assert self.regularizer is not None
+        total = 0.0
+        for batch in passes:
+            total += float(self.regularizer._value()) * count_inputs(batch) / self.inputs
+            self.regularizer._gauge.clear()
+        (self.whole_value,) = self.sum_processes([total])
+
+    def task_share(self, batch: Batch) -> float:
+        return count_targets(batch, self.shifted) / max(self.targets, 1)
+
+    def add_task(self, loss: torch.Tensor) -> None:
+        self.sums["task_loss"] += loss.item()
+        self.remaining -= 1
+
+    def penalty(self, inputs: int) -> torch.Tensor | float:
+        """The latest pass's share of the step's penalty."""
+        if self.regularizer is None:
+            return 0.0
+        value, share = self.regularizer._value(), inputs / self.inputs
+        if self.needs_whole_value:
+            if self.whole_value is None:
+                (self.whole_value,) = self.sum_processes([value.item() * share])
+            value = value - value.detach() + self.whole_value
+        penalty = share * self.regularizer._penalty.of(value, self.regularizer._weight)
+        self.sums["penalty"] += penalty.item()
+        for name, tally in self.regularizer._gauge.tallies.items():
+            self.sums[name] += tally.total.item()
+            self.sums[f"{name} count"] += tally.measured
+        self.regularizer._gauge.clear()
+        return penalty
+
+    def finish(self, number: int) -> dict[str, float]:
+        """What the step measured, the same on every process. Raises if its loss is not finite."""
+        names = [
+            "task_loss",
+            "penalty",
+            "variance",
+            "variance count",
+            "curvature",
+            "curvature count",
+        ]
+        sums = dict(
+            zip(names, self.sum_processes([self.sums[name] for name in names]), strict=True)
+        )
+        for name in ("task_loss", "penalty"):
+            if not math.isfinite(sums[name]):
+                raise DivergedError(
+                    f"The {name.replace('_', ' ')} is {sums[name]} at step {number}"
+                )
+        record = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
+        for name in ("variance", "curvature"):
+            if count := sums[f"{name} count"]:
+                record[name] = sums[name] / count
+        if self.regularizer is not None:
+            record["strength"] = self.regularizer._weight
+            self.regularizer._advance(record.get("curvature", math.nan))
+        return record
+
+
+class DivergedError(CurvgraphError):
+    """Training was stopped before numbers that are not finite could reach a checkpoint."""

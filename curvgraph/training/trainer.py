@@ -1,0 +1,192 @@
+"""transformers' Trainer with a regularizer."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from transformers import Trainer
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.heads import predicts_next_token
+from curvgraph.models.loading import pretrained_part
+from curvgraph.training.checkpoints import latest_checkpoint
+from curvgraph.training.regularizer import Regularizer
+from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
+
+_STATE_KEY = "CurvatureTrainer"
+_MOST_STEPS_UNMEASURED = 50
+
+
+class CurvatureTrainer(Trainer):
+    """A `transformers.Trainer` that adds a `Regularizer`'s penalty to the training loss.
+
+    An update is the same whether its inputs come as one batch, accumulated, or on several
+    processes. Logs gain `task_loss`, `penalty`, `strength`, `variance` and `curvature`; evaluation
+    leaves the penalty out. Checkpoints hold the regularizer's state. A loss that is not finite
+    raises `CurvgraphError`.
+    """
+
+    def __init__(self, *args: Any, regularizer: Regularizer | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if regularizer is not None and not isinstance(regularizer, Regularizer):
+            raise CurvgraphError(f"regularizer is {regularizer!r}: give a Regularizer(model, ...).")
+        self.regularizer = regularizer
+        self._batches: list[Batch] = []
+        self._step: Step | None = None
+        self._in_training_step = False
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        if self.regularizer is not None:
+            own = pretrained_part(self.regularizer._gauge.model)
+            if self.model_init is not None or own not in self.model.modules():
+                raise CurvgraphError(
+                    "The regularizer is for another model: make it from the Trainer's."
+                )
+        if self.args.n_gpu > 1:
+            raise CurvgraphError(
+                "One process cannot train on several GPUs here: launch with torchrun, "
+                "or choose one with CUDA_VISIBLE_DEVICES."
+            )
+        self._step = None
+        with ExitStack() as undo:
+            if self.regularizer is not None and self.regularizer._attachment is None:
+                undo.enter_context(self.regularizer)
+            self._measure(None)
+            result = super().train(*args, **kwargs)
+        self._require_finite_weights()
+        return result
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        self._batches, count = super().get_batch_samples(*args, **kwargs)
+        self._step = None
+        # Many models accept the count of labels and ignore it, so only a user's loss is given it.
+        return self._batches, count if self.compute_loss_func is not None else None
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        if self._step is None:
+            self._step = self._begin_step(self._batches or [inputs])
+        step, remaining = self._step, self._step.remaining
+        self._measure(self._is_logged_in_full())
+        self._in_training_step = True
+        try:
+            loss = super().training_step(model, inputs, num_items_in_batch)
+        finally:
+            self._in_training_step = False
+            self._measure(None)
+        if step.remaining != remaining - 1:
+            raise CurvgraphError(
+                "compute_loss was overridden, and the penalty is lost: "
+                "call super().compute_loss once in it, or use compute_loss_func."
+            )
+        if not step.remaining:
+            self._finish_step(step)
+        return loss
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not self._in_training_step or self._step is None:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        step, size, share = self._step, count_inputs(inputs), self._step.task_share(inputs)
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        # The processes' gradients are averaged, and the Trainer divides by the micro-batches.
+        scale = self.args.world_size
+        if self.compute_loss_func is not None:
+            task = loss / scale
+        else:
+            task = share * (loss if share else loss.nan_to_num())
+            scale *= 1 if self.loss_is_scaled_for_ga else self.current_gradient_accumulation_steps
+        step.add_task(task)
+        loss = scale * (task + step.penalty(size))
+        return (loss, outputs) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            unlogged = self._saved["unlogged"]
+            logs |= {name: fmean(unlogged[name]) for name in LOGGED if name in unlogged}
+            unlogged.clear()
+        super().log(logs, start_time)
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        self._require_finite_weights()
+        super()._save_checkpoint(*args, **kwargs)
+
+    @property
+    def _saved(self) -> dict[str, Any]:
+        """Kept in the Trainer's own state, so that it is checkpointed and resumed with it."""
+        state: Any = self.state.stateful_callbacks
+        return state.setdefault(_STATE_KEY, {"regularizer": None, "unlogged": {}})  # type: ignore[no-any-return]
+
+    def _begin_step(self, batches: list[Batch]) -> Step:
+        if self.regularizer is not None and self._saved["regularizer"] is not None:
+            self.regularizer.load_state_dict(self._saved["regularizer"])
+        shifted = predicts_next_token(pretrained_part(self.model))  # type: ignore[arg-type]
+        step = Step(batches, self.regularizer, shifted, self._sum_processes)
+        if len(batches) > 1 and step.needs_whole_value:
+            step.preview(self._passes_without_gradients(batches))
+        return step
+
+    def _passes_without_gradients(self, batches: list[Batch]) -> Iterator[Batch]:
+        """The random state is put back, so that the real passes repeat this dropout."""
+        model: Any = self.model
+        device = self.args.device
+        devices = [] if device.type == "cpu" else [device]
+        self._measure(False)
+        model.train()
+        with torch.random.fork_rng(devices, device_type=device.type), torch.no_grad():
+            for batch in batches:
+                with self.accelerator.autocast():
+                    model(**self._prepare_inputs(dict(batch)))
+                yield batch
+
+    def _finish_step(self, step: Step) -> None:
+        self._step, self._batches = None, []
+        try:
+            record = step.finish(self.state.global_step + 1)
+        except DivergedError as error:
+            raise self._diverged(str(error)) from None
+        for name, value in record.items():
+            self._saved["unlogged"].setdefault(name, []).append(value)
+        self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
+
+    def _is_logged_in_full(self) -> bool:
+        """Both variance and curvature are measured on the steps that end in a log entry."""
+        number, every = (
+            self.state.global_step + 1,
+            self.state.logging_steps or _MOST_STEPS_UNMEASURED,
+        )
+        ends = (1, self.state.max_steps)
+        return number in ends or number % every == 0 or number % _MOST_STEPS_UNMEASURED == 0
+
+    def _measure(self, in_full: bool | None) -> None:
+        """With None nothing is measured, as in evaluation."""
+        if self.regularizer is not None:
+            extra = {"variance", "curvature"} if in_full else set()
+            self.regularizer._gauge.wanted = (
+                set() if in_full is None else self.regularizer._needed | extra
+            )
+
+    def _sum_processes(self, numbers: list[float]) -> list[float]:
+        if self.args.world_size == 1:
+            return numbers
+        tensor = torch.tensor(numbers, dtype=torch.float64, device=self.args.device)
+        return list(self.accelerator.reduce(tensor, "sum").tolist())
+
+    def _require_finite_weights(self) -> None:
+        model: Any = self.model
+        if not all(
+            weight.isfinite().all() for weight in model.parameters() if weight.requires_grad
+        ):
+            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
+
+    def _diverged(self, cause: str) -> DivergedError:
+        checkpoint = latest_checkpoint(Path(self.args.output_dir or ""))
+        kept = (
+            f"the last good checkpoint is {checkpoint}"
+            if checkpoint
+            else "there is no checkpoint yet"
+        )
+        return DivergedError(f"{cause}, and {kept}: lower the learning rate or the strength.")

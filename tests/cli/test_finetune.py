@@ -1,0 +1,255 @@
+import json
+import math
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import transformers
+from pandas.testing import assert_frame_equal
+from torch.testing import assert_close
+
+import curvgraph as cg
+import tiny
+from curvgraph_cli.main import main
+
+WORDS = ["the", "sat", "ran", "on", "under", "mat", "bridge", "slept"]
+ROWS = pd.DataFrame(
+    [
+        (f"{pet} {a} {b}" + " quickly" * (k % 4), pet)
+        for pet in ("cat", "dog")
+        for k, a in enumerate(WORDS)
+        for b in WORDS[:5]
+    ],
+    columns=["text", "label"],
+)
+QUICK = ["--max-steps", "4", "--profile-inputs", "3", "--log-steps", "2", "--device", "cpu"]
+
+
+@pytest.fixture(autouse=True)
+def _data(_in_an_empty_folder):
+    ROWS.to_csv("pets.csv", index=False)
+    Path("pets.txt").write_text("\n".join(ROWS.text))
+
+
+def command(model, flags, data="pets.csv", out="run"):
+    return ["finetune", str(model), "--data", data, "--out", out, *QUICK, *flags.split()]
+
+
+def finetune(model, flags="", data="pets.csv", out="run"):
+    assert main(command(model, flags, data, out)) == 0
+    return json.loads(Path(out, "finetune.json").read_text())
+
+
+def saved(family, auto=transformers.AutoModel, tokenizer=None, **changes):
+    tiny.model(family, auto, **changes).save_pretrained(family)
+    (tokenizer or tiny.tokenizer()).save_pretrained(family)
+    return family
+
+
+def weights(folder):
+    return transformers.AutoModel.from_pretrained(folder).state_dict()
+
+
+def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
+    flags = (
+        "--max-steps 40 --log-steps 10 --learning-rate 1e-2 --regularizer variance --strength 0.5"
+    )
+    record = finetune(bert_folder, flags)
+    assert (record["task"], record["results"]["eval_accuracy"]) == ("text-classification", 1)
+    classify = transformers.pipeline("text-classification", "run/model", device="cpu")
+    assert [found["label"] for found in classify(["dog sat on", "cat ran on"])] == ["dog", "cat"]
+
+    log = pd.read_csv("run/training.csv")
+    assert log.step.tolist() == [1, 10, 20, 30, 40]
+    assert log.drop(columns="eval_perplexity")[1:].notna().all(axis=None)
+    assert log.strength.eq(0.5).all()
+    assert log.penalty[0] == pytest.approx(0.5 * math.log1p(log.variance[0]))
+    before, after = (cg.Report.load(f"run/{when}") for when in ("before", "after"))
+    assert_frame_equal(before.inputs, after.inputs)
+    assert record["results"]["curvature_after"] == pytest.approx(after.heads["mean"].mean())
+    again = cg.profile("run/model", after.inputs.name.tolist(), device="cpu")
+    assert again.heads["mean"].mean() == pytest.approx(after.heads["mean"].mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "data", "flags", "task"),
+    [
+        ("bert", "pets.txt", "", "masked-lm"),
+        ("bert", "pets.csv", "--task masked-lm --precision bf16", "masked-lm"),
+        ("gpt2", "pets.txt", "--gradient-checkpointing", "causal-lm"),
+        ("gpt2", "pets.csv", "", "text-classification"),
+        ("llama", "pets.txt", "--accumulate 2", "causal-lm"),
+        ("t5", "pets.csv", "", "text-classification"),
+    ],
+)
+def test_the_task_is_inferred(family, data, flags, task):
+    model = saved(family, tokenizer=tiny.tokenizer(pad_token=None if family == "gpt2" else "[PAD]"))
+    record = finetune(model, f"{flags} --regularizer curvature", data)
+    assert record["task"] == task
+    assert (record["results"]["eval_perplexity"] is not None) == task.endswith("-lm")
+
+
+def test_perplexity_weighs_every_token_alike_and_long_texts_lose_no_words():
+    Path("held.txt").write_text("cat sat\n" + "the dog ran " * 5 + "\na mat")
+    flags = "--eval-data held.txt --batch-size 2 --max-length 12"
+    results = finetune(saved("gpt2"), flags, "pets.txt")["results"]
+    model = transformers.AutoModelForCausalLM.from_pretrained("run/model")
+    words = ("the dog ran " * 5).split()
+    pieces = ["cat sat", " ".join(words[:10]), " ".join(words[10:]), "a mat"]
+    ids = [tiny.tokenizer()(piece, return_tensors="pt").input_ids for piece in pieces]
+    total = sum(model(row, labels=row).loss.item() * (row.numel() - 1) for row in ids)
+    expected = math.exp(total / sum(row.numel() - 1 for row in ids))
+    assert results["eval_perplexity"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_images_in_class_folders_from_a_bare_config():
+    for k, image in enumerate(tiny.images(10)):
+        Path("photos", "ab"[k % 2]).mkdir(parents=True, exist_ok=True)
+        image.save(f"photos/{'ab'[k % 2]}/{k}.png")
+    Path("photos/a/broken.png").write_text("no image")
+    tiny.config("vit").to_json_file("vit.json")
+    record = finetune("vit.json", "--from-scratch --target 0.5", "photos")
+    assert (record["task"], record["classes"]) == ("image-classification", ["a", "b"])
+    assert [skip["name"] for skip in record["skipped"]] == ["a/broken.png"]
+    assert cg.profile("run/model").run["stacks"]["encoder"]["grid"] == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("classes", "kept"), [("DOG CAT", True), ("yes no", False), ("a b c", False)]
+)
+def test_a_head_is_kept_only_for_its_own_classes(classes, kept):
+    auto = transformers.AutoModelForSequenceClassification
+    original = auto.from_pretrained(saved("bert", auto, id2label=dict(enumerate(classes.split()))))
+    finetune("bert", "--learning-rate 1e-12")
+    tuned = auto.from_pretrained("run/model")
+    assert list(tuned.config.id2label.values()) == (["DOG", "CAT"] if kept else ["cat", "dog"])
+    assert torch.allclose(tuned.classifier.weight, original.classifier.weight[:2]) == kept
+    assert_close(tuned.bert.state_dict(), original.bert.state_dict())
+
+
+def test_a_sorted_file_is_drawn_from_as_a_whole_by_the_seed(bert_folder):
+    held_out = []
+    for seed in (0, 0, 1):
+        flags = f"--limit 30 --eval-share 0.4 --profile-inputs 99 --seed {seed} --overwrite"
+        record = finetune(bert_folder, flags)
+        assert (record["data"]["train"], record["data"]["held_out"]) == (18, 12)
+        held_out.append(cg.Report.load("run/after").inputs.input.tolist())
+        assert set(ROWS.label[held_out[-1]]) == {"cat", "dog"}
+    assert held_out[0] == held_out[1] != held_out[2]
+
+
+@pytest.mark.parametrize(("family", "data"), [("bert", "pets.csv"), ("gpt2", "pets.txt")])
+def test_lora_trains_adapters_and_saves_a_plain_model(family, data):
+    finetune(saved(family), "--lora 2 --learning-rate 1e-2 --regularizer curvature", data)
+    before, after = weights(family), weights("run/model")
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed
+    assert all(
+        name.endswith("weight") and before[name].ndim == 2 and "embed" not in name
+        for name in changed
+    )
+    merged, adapter = (
+        cg.profile(f"run/{part}", tiny.TEXTS).heads
+        for part in ("model", "checkpoints/checkpoint-4")
+    )
+    assert_frame_equal(adapter, merged, atol=1e-4)
+
+
+def test_lora_without_peft_says_how_to_install_it(bert_folder, failure, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    assert "pip install '.[lora]'" in failure(*command(bert_folder, "--lora 2"))
+
+
+@pytest.mark.parametrize(
+    ("data", "extra"), [("pets.csv", ""), ("pets.txt", ""), ("pets.csv", "--lora 2")]
+)
+def test_an_interrupted_run_resumes_to_the_same_end(bert_folder, failure, monkeypatch, data, extra):
+    flags = f"--max-steps 13 --save-steps 7 --target 0.2 --learning-rate 1e-2 {extra}"
+    whole = finetune(bert_folder, flags, data, "whole")
+
+    def interrupt(self, step, finish=cg.CurvatureTrainer._finish_step):
+        if self.state.global_step == 10:
+            raise KeyboardInterrupt
+        finish(self, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cg.CurvatureTrainer, "_finish_step", interrupt)
+        assert main(command(bert_folder, flags, data)) == 130
+    Path("run/checkpoints/checkpoint-12").mkdir()  # As if killed while saving.
+    assert "--resume" in failure(*command(bert_folder, flags, data))
+    assert "--target 0.2, not 0.3" in failure(
+        *command(bert_folder, f"{flags} --resume --target 0.3", data)
+    )
+    original = Path(data).read_text()
+    Path(data).write_text(original.replace("bridge", "mat"))
+    assert "has changed" in failure(*command(bert_folder, f"{flags} --resume", data))
+    Path(data).write_text(original)
+
+    assert finetune(bert_folder, f"{flags} --resume", data)["results"] == whole["results"]
+    assert Path("run/training.csv").read_text() == Path("whole/training.csv").read_text()
+
+
+def test_a_run_that_stopped_after_its_last_step_is_completed(bert_folder):
+    record = finetune(bert_folder)
+    shutil.rmtree("run/after")
+    results = record.pop("results")
+    Path("run/finetune.json").write_text(json.dumps(record))
+    assert finetune(bert_folder, "--resume")["results"] == results
+
+
+def test_a_missed_target_is_reported(bert_folder, capsys):
+    assert finetune(bert_folder, "--target -0.9")["results"]["target_reached"] is False
+    assert "was not reached" in capsys.readouterr().out
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(bert_folder, failure):
+    assert "lower the learning rate" in failure(*command(bert_folder, "--learning-rate 1e30"))
+    assert not Path("run/model").exists()
+
+
+def test_two_processes_give_the_run_of_one(torchrun):
+    model = saved("bert", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    flags = "--target 0.2 --learning-rate 1e-3 --eval-share 0.11"
+    alone = finetune(model, flags, out="alone")["results"]
+    printed = torchrun("-m", "curvgraph_cli", *command(model, f"{flags} --batch-size 8"))
+    assert printed.count("Saved in run") == 1
+    assert json.loads(Path("run/finetune.json").read_text())["results"] == pytest.approx(
+        alone, abs=1e-3
+    )
+    assert_frame_equal(
+        pd.read_csv("run/training.csv"), pd.read_csv("alone/training.csv"), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--task causal-lm", "it can do text-classification or masked-lm"),
+        ("--task image-classification", "does not take text"),
+        ("--task text-classification --data pets.txt", "needs labels"),
+        ("--label-column text", "holds the inputs"),
+        ("--eval-data birds.csv", "the label 'bird'"),
+        ("--eval-data pets.txt", "same columns"),
+        ("--eval-share 1", "between 0 and 1"),
+        ("--learning-rate 0", "above 0"),
+        ("--direction raise", "needs a regularizer"),
+        ("--regularizer variance --layers 9", "no layer 9"),
+        ("--resume", "no run to resume"),
+    ],
+)
+def test_a_bad_job_gets_one_line_and_writes_nothing(bert_folder, failure, flags, message):
+    Path("birds.csv").write_text("text,label\na cat,bird\n")
+    assert message in failure(*command(bert_folder, flags))
+    assert not Path("run").exists()
+
+
+def test_no_run_is_overwritten_unasked(bert_folder, failure):
+    finetune(bert_folder)
+    assert "holds a finished run" in failure(*command(bert_folder, ""))
+    assert "would delete the model" in failure(*command("run/model", "--overwrite"))
+    assert "not a fine-tuning run" in failure(*command(bert_folder, "--overwrite", out="."))
+    assert "no layer 9" in failure(*command(bert_folder, "--overwrite --layers 9"))
+    assert Path("run/model/config.json").exists()

@@ -1,0 +1,228 @@
+import copy
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.testing import assert_close
+
+import curvgraph as cg
+import tiny
+
+KINDS = ["variance", "curvature", "curvature-variance"]
+EVERYTHING = {"edges": "all", "head_share": 1}
+
+
+def penalty(model, batch, kind="variance", **options):
+    with cg.Regularizer(model, kind, **options) as regularizer:
+        model(**batch)
+        return regularizer.loss()
+
+
+def gradients(model, batch, kind, **options):
+    model.zero_grad()
+    torch.manual_seed(0)
+    with cg.Regularizer(model, kind, **options) as regularizer:
+        model(**batch)
+        regularizer.loss().backward()
+    return {
+        name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None
+    }
+
+
+def maps_alone(family):
+    """Each text's maps from plain transformers, as (layers × heads, n, n)."""
+    model = tiny.model(family, attention="eager")
+    outputs = [model(**tiny.batch(family, [text]), output_attentions=True) for text in tiny.TEXTS]
+    return [torch.cat(output.attentions, 1)[0].detach().double().numpy() for output in outputs]
+
+
+def naive_variance(attention, causal, axis):
+    n = len(attention)
+    allowed = np.tri(n, dtype=bool) if causal else np.ones((n, n), bool)
+    excess = np.ma.array(attention - 1 / allowed.sum(1, keepdims=True), mask=~allowed)
+    return ((excess - (excess.mean(0) if axis == "queries" else 0)) ** 2).sum() / n
+
+
+@pytest.mark.parametrize("axis", ["queries", "total"])
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_the_variance_penalty_is_its_formula(family, axis):
+    value = np.mean(
+        [naive_variance(m, family == "gpt2", axis) for maps in maps_alone(family) for m in maps]
+    )
+    for options, expected in [
+        ({}, math.log(value + 1)),
+        ({"direction": "raise"}, math.exp(-value)),
+        ({"a": 3, "b": 0.5, "strength": 2}, 2 * math.log(3 * value + 0.5)),
+        ({"a": 3, "b": -1, "direction": "raise"}, math.exp(-3 * value - 1)),
+    ]:
+        found = penalty(tiny.model(family), tiny.batch(family), axis=axis, **options)
+        assert found.item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_curvature_penalties_are_their_formulas():
+    upper = [
+        k[np.triu_indices(len(k), 1)]
+        for maps in maps_alone("bert")
+        for k in cg.ollivier_ricci(maps)
+    ]
+    mean, spread = np.mean([k.mean() for k in upper]), np.mean([k.var(ddof=1) for k in upper])
+    for kind, direction, expected in [
+        ("curvature", "lower", mean),
+        ("curvature", "raise", -mean),
+        ("curvature-variance", "lower", math.log(spread + 1)),
+        ("curvature-variance", "raise", math.exp(-spread)),
+    ]:
+        found = penalty(
+            tiny.model("bert"), tiny.batch("bert"), kind, direction=direction, **EVERYTHING
+        )
+        assert found.item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_drawn_heads_and_edges_estimate_the_mean_without_bias():
+    model, batch = tiny.model("bert"), tiny.batch("bert")
+    with cg.Regularizer(model, "curvature", threads=1) as regularizer:
+        draws = [(model(**batch), regularizer.loss().item())[1] for _ in range(150)]
+    exact = penalty(model, batch, "curvature", **EVERYTHING).item()
+    assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / math.sqrt(len(draws))
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "modernbert"])
+@pytest.mark.parametrize("axis", ["queries", "total"])
+def test_uniform_attention_has_no_variance_with_dropout_padding_or_a_mask(family, axis):
+    model = tiny.model(family).train()
+    for weight in model.parameters():
+        weight.data.zero_()
+    assert penalty(model, tiny.batch(family), axis=axis).item() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_gradients_match_finite_differences_in_the_weights(family, kind):
+    model, batch = tiny.model(family).double(), tiny.batch(family)
+    found = gradients(model, batch, kind)
+    directions = {name: torch.randn_like(gradient) for name, gradient in found.items()}
+    ends = []
+    for sign in (1, -1):
+        moved = copy.deepcopy(model)
+        for name, direction in directions.items():
+            moved.get_parameter(name).data += sign * 1e-7 * direction
+        ends.append(penalty(moved, batch, kind).item())
+    slope = sum((found[name] * direction).sum() for name, direction in directions.items())
+    assert slope.item() == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["variance", "curvature"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_every_family_gets_finite_gradients(family, kind):
+    found = gradients(tiny.model(family).train(), tiny.batch(family), kind).values()
+    assert all(gradient.isfinite().all() for gradient in found)
+    assert any(gradient.any() for gradient in found)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("sharpness", [1, 6, 40])
+def test_sharp_heads_in_mixed_precision_stay_finite(kind, dtype, sharpness):
+    model = tiny.model("bert").train()
+    for layer in model.encoder.layer:
+        layer.attention.self.query.weight.data *= sharpness
+    with cg.Regularizer(model, kind, **EVERYTHING) as regularizer:
+        with torch.autocast("cpu", dtype):
+            model(**tiny.batch("bert"))
+        regularizer.loss().backward()
+    assert all(w.grad.isfinite().all() for w in model.parameters() if w.grad is not None)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_the_chosen_layers_and_heads_are_penalised(kind):
+    found = gradients(tiny.model("bert"), tiny.batch("bert"), kind, layers=[0], heads=[1])
+    first, second = found["encoder.layer.0.attention.self.query.weight"].chunk(2)
+    assert second.any()
+    assert not first.any()
+    assert not any("layer.1" in name for name in found)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_checkpointing_gives_the_same_gradient_or_a_clear_error(family, kind, frozen):
+    model, batch = tiny.model(family).train(), tiny.batch(family)
+    getattr(model, "embeddings", model.get_input_embeddings()).requires_grad_(not frozen)
+    expected = gradients(model, batch, kind)
+    model.activation_checkpointing_enable({"use_reentrant": False})
+    assert_close(gradients(model, batch, kind), expected)
+    with pytest.raises(cg.CurvgraphError, match="backward"):
+        penalty(model, batch, kind).backward()
+    model.activation_checkpointing_enable({"use_reentrant": True})
+    with pytest.raises(cg.CurvgraphError, match="use_reentrant=False"):
+        gradients(model, batch, kind)
+
+
+@pytest.mark.parametrize("kind", ["variance", "curvature"])
+@pytest.mark.parametrize("target", [0.3, 0.85])
+def test_feedback_reaches_a_target(kind, target):
+    model, batch = tiny.model("bert", initializer_range=0.25), tiny.batch("bert")
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
+    with cg.Regularizer(
+        model, kind, target=target, edges=16, head_share=1, threads=1
+    ) as regularizer:
+        for _ in range(120):
+            model(**batch)
+            regularizer.loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+    reached = cg.profile(model, edges="all", **tiny.data("bert")).heads["mean"].mean()
+    assert reached == pytest.approx(target, abs=0.05)
+
+
+def test_the_state_carries_on_where_it_stopped():
+    model, batch = tiny.model("bert"), tiny.batch("bert")
+
+    def steps(regularizer, count):
+        with regularizer:
+            return [(model(**batch), regularizer.loss().item())[1] for _ in range(count)]
+
+    first, second = (cg.Regularizer(model, "curvature", target=0.1) for _ in range(2))
+    steps(first, 3)
+    with first, torch.no_grad():  # Evaluation moves nothing.
+        model(**batch)
+        first.loss()
+    assert first.state_dict()["step"] == 3
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert steps(second, 3) == steps(first, 3)
+    assert first.measured["strength"] > 0
+
+
+def test_a_penalty_that_could_do_nothing_is_refused():
+    model, batch = tiny.model("bert"), tiny.batch("bert")
+    with pytest.raises(cg.CurvgraphError, match="no forward pass"):
+        cg.Regularizer(model).loss()
+    with pytest.raises(cg.CurvgraphError, match="no layer 5"):
+        penalty(model, batch, layers=[0, 5])
+    with pytest.raises(cg.CurvgraphError, match="no trainable weight"):
+        penalty(model.requires_grad_(False), batch)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "entropy"}, "choose from"),
+        ({"direction": "up"}, "raise, lower"),
+        ({"strength": -1}, "negative"),
+        ({"strength": math.nan}, "finite"),
+        ({"target": 1.5}, "at most 1"),
+        ({"target": 0.5, "direction": "raise"}, "leave them out"),
+        ({"kind": "curvature-variance", "target": 0.5}, "mean curvature"),
+        ({"kind": "none", "strength": 1}, "needs a regularizer"),
+        ({"b": 0}, "logarithm"),
+        ({"spec": cg.GraphSpec(drop_special=True)}, "drop_special"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(cg.CurvgraphError, match=message):
+        cg.Regularizer(tiny.model("bert", transformers.AutoModel), **options)
