@@ -38,7 +38,12 @@ def finetune(
         option("Regularizer", "Of the regularized quantity.", show_default="lower"),
     ] = None,
     strength: Annotated[
-        float | None, option("Regularizer", "The penalty's weight.", show_default="1")
+        float | None,
+        option(
+            "Regularizer",
+            "The penalty's weight.",
+            show_default="variance 0.3, curvature 0.1, curvature-variance 1",
+        ),
     ] = None,
     target: Annotated[
         float | None, option("Regularizer", "A mean curvature to reach by feedback.")

@@ -8,6 +8,8 @@ from curvgraph.inputs.files import TABLE_SUFFIXES, read_table
 from curvgraph.inputs.images import image_files, looks_like_image
 from curvgraph.inputs.table import Table, streamed_table
 
+_OTHER_SPLITS = ("test", "val", "valid", "validation")
+
 
 @dataclass(frozen=True)
 class DataOptions:
@@ -42,6 +44,12 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
     if options.split is not None and (folder / options.split).is_dir():
         return _image_folder(folder / options.split, DataOptions())
     metadata = [folder / f"metadata{suffix}" for suffix in (".csv", ".jsonl")]
+    # A folder called train that stands alone among classes holds pictures of trains.
+    has_splits = (folder / "train").is_dir() and any((folder / n).is_dir() for n in _OTHER_SPLITS)
+    if has_splits and options.split is None and not any(map(Path.is_file, metadata)):
+        if table := _image_folder(folder / "train", DataOptions()):
+            table.notes.append(f"The split train of {folder} is read; --split chooses another.")
+        return table
     files = image_files(folder)
     if not files or any(folder.glob("*.parquet")) or any(folder.glob("data/*.parquet")):
         return None
@@ -60,7 +68,7 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
     rows = [{"image": file.relative_to(folder).as_posix()} for file in files]
     if any(file.parent != folder for file in files):
         for row, file in zip(rows, files, strict=True):
-            row["label"] = "" if file.parent == folder else file.parent.name
+            row["label"] = "" if file.parent == folder else file.relative_to(folder).parts[0]
     return streamed_table(str(folder), lambda: rows, folder=folder)
 
 

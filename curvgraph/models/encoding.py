@@ -154,6 +154,7 @@ def decoder_padding(model: Any, arguments: Mapping[str, Any]) -> Arguments:
     The decoder is causal, so masking that padding changes no output that has a label.
     """
     labels = arguments.get("labels")
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's wrapper
     if (
         not isinstance(labels, torch.Tensor)
         or labels.ndim != 2

@@ -22,8 +22,10 @@ from curvgraph.models.attention_map import AttentionMap
 from curvgraph.models.capturing import capture, in_backward_pass
 from curvgraph.models.encoding import decoder_padding
 from curvgraph.models.selection import Selection
+from curvgraph.models.state import evaluating
 
 CURVATURES = {"curvature", "curvature-variance"}
+WITHOUT_DROPOUT = "curvature-without-dropout"
 
 
 @dataclass
@@ -59,21 +61,45 @@ class Gauge:
     tallies: dict[str, Tally] = field(default_factory=dict)
     head_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     needs_gradient: bool = False
+    is_attached: bool = False
     _identities: list[int] = field(default_factory=list)
+    _call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
+        if self.is_attached:
+            raise CurvgraphError("This regularizer is already in use: enter it once.")
         with ExitStack() as undo:
             undo.enter_context(capture(self.model, self._on_map))
             for module in self.model.modules():
-                if isinstance(module, PreTrainedModel):
+                if isinstance(module, PreTrainedModel) or module is self.model:
                     hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
                     undo.enter_context(hook)
-            undo.callback(self.clear)
-            yield
+            self.is_attached = True
+            try:
+                yield
+            finally:
+                self.is_attached, self._call = False, None
+                self.clear()
 
     def clear(self) -> None:
         self.tallies, self.head_counts = {}, {}
+
+    def repeat_without_dropout(self) -> None:
+        """Measure the latest pass's curvature again in eval mode, on the same edges."""
+        if self._call is None or not self.model.training:
+            return
+        (args, kwargs), kept = (
+            self._call,
+            (self.tallies, self.head_counts, self.wanted, self.needs_gradient),
+        )
+        self.tallies, self.head_counts, self.wanted = {}, {}, {"curvature"}
+        try:
+            with evaluating(self.model), torch.no_grad():
+                self.model(*args, **kwargs)
+            kept[0][WITHOUT_DROPOUT] = self._tally("curvature")
+        finally:
+            self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
 
     @property
     def is_checkpointing(self) -> bool:
@@ -86,8 +112,11 @@ class Gauge:
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         if not self.wanted or in_backward_pass():
             return None
-        self.needs_gradient = torch.is_grad_enabled()
+        if module is self.model or self._call is None:  # A frozen part may run under no_grad.
+            self.needs_gradient = torch.is_grad_enabled()
         self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
+        if module is self.model:
+            self._call = args, kwargs
         return args, kwargs | decoder_padding(module, kwargs)
 
     def _on_map(self, attention: AttentionMap) -> None:

@@ -8,8 +8,7 @@ import torch
 
 from curvgraph.errors import CurvgraphError
 
-KINDS = ("none", "variance", "curvature", "curvature-variance")
-DEFAULT_STRENGTH = 1.0
+DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Penalty:
 
     def __post_init__(self) -> None:
         choices = {
-            "kind": KINDS,
+            "kind": tuple(DEFAULT_STRENGTHS),
             "direction": (None, "raise", "lower"),
             "axis": ("queries", "total"),
         }
@@ -66,9 +65,7 @@ class Penalty:
         """Positive to lower the regularized quantity. A controller passes its weight."""
         if against_curvature is not None:
             return against_curvature if self.kind == "curvature" else -against_curvature
-        if self.kind == "none":
-            return 0.0
-        strength = DEFAULT_STRENGTH if self.strength is None else float(self.strength)
+        strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
         return -strength if self.direction == "raise" else strength
 
     def of(self, value: torch.Tensor, weight: float) -> torch.Tensor:

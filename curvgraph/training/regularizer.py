@@ -12,11 +12,11 @@ from curvgraph.errors import CurvgraphError, require_integer
 from curvgraph.geometry.parallel import thread_count
 from curvgraph.geometry.sampling import EdgeChoice, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
-from curvgraph.models.loading import pretrained_part
 from curvgraph.models.selection import Numbers, Selection
 from curvgraph.models.stacks import find_sites
 from curvgraph.training.controller import Controller
-from curvgraph.training.gauge import Gauge
+from curvgraph.training.gauge import WITHOUT_DROPOUT, Gauge
+from curvgraph.training.objective import Objective
 from curvgraph.training.penalty import Penalty
 
 
@@ -30,7 +30,7 @@ class Regularizer:
         model: The model, which runs eager attention inside the block and is otherwise unchanged.
         kind: `"variance"`, `"curvature"`, `"curvature-variance"`, or `"none"` to measure only.
         direction: `"lower"` (the default) or `"raise"` that quantity.
-        strength: The penalty's weight, 1 by default.
+        strength: The penalty's weight. By default 0.3, 0.1 and 1 for the three kinds.
         target: A mean curvature to hold by feedback, in place of `direction` and `strength`.
         axis: The attention variance across `"queries"`, or in `"total"`.
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
@@ -63,7 +63,7 @@ class Regularizer:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self._penalty = Penalty(kind, direction, strength, target, axis, a, b)
+        penalty = Penalty(kind, direction, strength, target, axis, a, b)
         if spec.drop_special:
             raise CurvgraphError(
                 "A regularizer does not know the special tokens: leave out drop_special."
@@ -75,9 +75,8 @@ class Regularizer:
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
         find_sites(model)
-        self._controller = None if target is None else Controller(float(target))
-        is_active = target is not None or self._penalty.weight(None) != 0
-        self._gauge = Gauge(
+        is_active = target is not None or penalty.weight(None) != 0
+        gauge = Gauge(
             model,
             kind if is_active else None,
             axis,
@@ -88,102 +87,55 @@ class Regularizer:
             require_integer("seed", seed, 0),
             thread_count(threads),
         )
-        # What every pass must measure.
-        self._needed = {"variance" if kind == "none" else kind} | (
-            {"curvature"} if self._controller else set()
-        )
-        self._attachment: ExitStack | None = None
-        self._checked = False
+        self._objective = Objective(gauge, penalty)
+        self._attachment = ExitStack()
         self._measured: dict[str, float] = {}
 
     def __enter__(self) -> Self:
-        if self._attachment is not None:
-            raise CurvgraphError("This regularizer is already in use: enter it once.")
-        attachment = ExitStack()
-        attachment.enter_context(self._gauge.attached())
-        self._attachment, self._gauge.wanted = attachment, self._needed
+        self._attachment.enter_context(self._objective.gauge.attached())
         return self
 
     def __exit__(self, *_: object) -> None:
-        attachment, self._attachment = self._attachment, None
-        if attachment is not None:
-            attachment.close()
+        self._attachment.close()
 
     def loss(self) -> torch.Tensor:
         """The penalty of the latest forward pass, with its strength applied. Call it once a pass.
 
         After a pass with gradients, this also moves the draws and the controller on by a step.
         """
-        value, weight = self._value(), self._weight
-        penalty = self._penalty.of(value, weight)
-        self._measured = {"strength": weight} | {
-            name: float(torch.as_tensor(tally.total).detach()) / tally.measured
-            if tally.measured
-            else math.nan
-            for name, tally in self._gauge.tallies.items()
+        objective, gauge = self._objective, self._objective.gauge
+        penalty = objective.penalty.of(objective.value(), objective.weight)
+        self._measured = {"strength": objective.weight} | {
+            name: tally.total.item() / tally.measured if tally.measured else math.nan
+            for name, tally in gauge.tallies.items()
         }
-        if self._gauge.needs_gradient:
-            self._advance(self._measured.get("curvature", math.nan))
-        if penalty.requires_grad and self._gauge.is_checkpointing:
+        if gauge.needs_gradient:
+            objective.advance(self._measured)
+        if penalty.requires_grad and gauge.is_checkpointing:
             penalty.register_hook(self._require_attached)
-        self._gauge.clear()
+        gauge.clear()
         return penalty
 
     @property
     def measured(self) -> dict[str, float]:
         """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
-        return dict(self._measured)
+        return {name: value for name, value in self._measured.items() if name != WITHOUT_DROPOUT}
 
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers, to store with a checkpoint."""
-        controller = self._controller and asdict(self._controller)
-        return {"step": self._gauge.step, "controller": controller}
+        controller = self._objective.controller
+        return {"step": self._objective.gauge.step, "controller": controller and asdict(controller)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a checkpoint. The target stays this regularizer's own."""
-        self._gauge.step = state["step"]
-        if self._controller is not None and state["controller"] is not None:
-            self._controller = Controller(
-                **state["controller"] | {"target": self._controller.target}
-            )
-
-    # The rest is shared with CurvatureTrainer, whose steps span several passes and processes.
-
-    @property
-    def _weight(self) -> float:
-        return self._penalty.weight(self._controller.weight if self._controller else None)
-
-    def _value(self) -> torch.Tensor:
-        """The regularized quantity of the latest pass."""
-        gauge = self._gauge
-        if not gauge.head_counts:
-            raise CurvgraphError(
-                "There is no forward pass to penalise: run the model inside `with regularizer:`, "
-                "and call loss() once after each pass."
-            )
-        if not self._checked:  # Once only: a later pass may drop layers.
-            gauge.selection.require_present(gauge.head_counts)
-            self._checked = True
-        tally = gauge.tallies.get(gauge.penalised or "")
-        if tally is None:
-            return torch.zeros((), device=pretrained_part(gauge.model).device)
-        if gauge.needs_gradient and not tally.total.requires_grad:
-            raise CurvgraphError(
-                "The penalty reaches no trainable weight: unfreeze the regularized layers, "
-                "or choose layers that train."
-            )
-        value: torch.Tensor = (tally.total / tally.maps).to(
-            torch.promote_types(pretrained_part(gauge.model).dtype, torch.float32)
-        )
-        return value
-
-    def _advance(self, curvature: float) -> None:
-        self._gauge.step += 1
-        if self._controller is not None and math.isfinite(curvature):
-            self._controller.observe(curvature)
+        objective = self._objective
+        objective.gauge.step = state["step"]
+        if objective.controller is not None and state["controller"] is not None:
+            own = {"target": objective.controller.target}
+            objective.controller = Controller(**state["controller"] | own)
 
     def _require_attached(self, _: torch.Tensor) -> None:
-        if self._attachment is None:
+        if not self._objective.gauge.is_attached:
             raise CurvgraphError(
                 "Gradient checkpointing repeats the forward pass: call backward() inside "
                 "`with regularizer:`."

@@ -71,6 +71,7 @@ def finetune(
                 _mean_curvature(before, job)  # Refuses absent layers before anything is replaced.
                 folder.start(record)
                 before.save(folder.before)
+            announce(f"If this is interrupted, run it again with --out {out} --resume")
         trainer.accelerator.wait_for_everyone()
 
         _train(trainer, folder)

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.training.regularizer import Regularizer
+from curvgraph.training.gauge import WITHOUT_DROPOUT
+from curvgraph.training.objective import Objective
 
 Batch = Mapping[str, Any]
 LOGGED = ("task_loss", "penalty", "strength", "variance", "curvature")
@@ -36,11 +37,11 @@ class Step:
     def __init__(
         self,
         batches: Sequence[Batch],
-        regularizer: Regularizer | None,
+        objective: Objective | None,
         shifted: bool,
         sum_processes: Callable[[list[float]], list[float]],
     ) -> None:
-        self.regularizer, self.shifted, self.sum_processes = regularizer, shifted, sum_processes
+        self.objective, self.shifted, self.sum_processes = objective, shifted, sum_processes
         self.remaining = len(batches)
         self.inputs, self.targets = sum_processes(
             [sum(map(count_inputs, batches)), sum(count_targets(b, shifted) for b in batches)]
@@ -51,18 +52,16 @@ class Step:
     @property
     def needs_whole_value(self) -> bool:
         """The slope of a curved penalty depends on the quantity's mean over the whole step."""
-        regularizer = self.regularizer
-        return bool(
-            regularizer and regularizer._gauge.penalised and not regularizer._penalty.is_linear
-        )
+        objective = self.objective
+        return bool(objective and objective.gauge.penalised and not objective.penalty.is_linear)
 
     def preview(self, passes: Iterable[Batch]) -> None:
         """Learn that mean. `passes` runs each micro-batch without gradients, and yields it."""
-        assert self.regularizer is not None
+        assert self.objective is not None
         total = 0.0
         for batch in passes:
-            total += float(self.regularizer._value()) * count_inputs(batch) / self.inputs
-            self.regularizer._gauge.clear()
+            total += float(self.objective.value()) * count_inputs(batch) / self.inputs
+            self.objective.gauge.clear()
         (self.whole_value,) = self.sum_processes([total])
 
     def task_share(self, batch: Batch) -> float:
@@ -74,31 +73,25 @@ class Step:
 
     def penalty(self, inputs: int) -> torch.Tensor | float:
         """The latest pass's share of the step's penalty."""
-        if self.regularizer is None:
+        if self.objective is None:
             return 0.0
-        value, share = self.regularizer._value(), inputs / self.inputs
+        value, share = self.objective.value(), inputs / self.inputs
         if self.needs_whole_value:
             if self.whole_value is None:
                 (self.whole_value,) = self.sum_processes([value.item() * share])
             value = value - value.detach() + self.whole_value
-        penalty = share * self.regularizer._penalty.of(value, self.regularizer._weight)
+        penalty = share * self.objective.penalty.of(value, self.objective.weight)
         self.sums["penalty"] += penalty.item()
-        for name, tally in self.regularizer._gauge.tallies.items():
+        for name, tally in self.objective.gauge.tallies.items():
             self.sums[name] += tally.total.item()
             self.sums[f"{name} count"] += tally.measured
-        self.regularizer._gauge.clear()
+        self.objective.gauge.clear()
         return penalty
 
     def finish(self, number: int) -> dict[str, float]:
         """What the step measured, the same on every process. Raises if its loss is not finite."""
-        names = [
-            "task_loss",
-            "penalty",
-            "variance",
-            "variance count",
-            "curvature",
-            "curvature count",
-        ]
+        quantities = ("variance", "curvature", WITHOUT_DROPOUT)
+        names = ["task_loss", "penalty", *quantities, *(f"{name} count" for name in quantities)]
         sums = dict(
             zip(names, self.sum_processes([self.sums[name] for name in names]), strict=True)
         )
@@ -108,12 +101,12 @@ class Step:
                     f"The {name.replace('_', ' ')} is {sums[name]} at step {number}"
                 )
         record = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
-        for name in ("variance", "curvature"):
+        for name in quantities:
             if count := sums[f"{name} count"]:
                 record[name] = sums[name] / count
-        if self.regularizer is not None:
-            record["strength"] = self.regularizer._weight
-            self.regularizer._advance(record.get("curvature", math.nan))
+        if self.objective is not None:
+            record["strength"] = self.objective.weight
+            self.objective.advance(record)
         return record
 
 

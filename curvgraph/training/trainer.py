@@ -1,7 +1,7 @@
 """transformers' Trainer with a regularizer."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.models.heads import predicts_next_token
 from curvgraph.models.loading import pretrained_part
 from curvgraph.training.checkpoints import latest_checkpoint
+from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
 
@@ -39,8 +40,8 @@ class CurvatureTrainer(Trainer):
         self._in_training_step = False
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        if self.regularizer is not None:
-            own = pretrained_part(self.regularizer._gauge.model)
+        if self._objective is not None:
+            own = pretrained_part(self._objective.gauge.model)
             if self.model_init is not None or own not in self.model.modules():
                 raise CurvgraphError(
                     "The regularizer is for another model: make it from the Trainer's."
@@ -52,9 +53,10 @@ class CurvatureTrainer(Trainer):
             )
         self._step = None
         with ExitStack() as undo:
-            if self.regularizer is not None and self.regularizer._attachment is None:
-                undo.enter_context(self.regularizer)
-            self._measure(None)
+            if self._objective is not None:
+                if not self._objective.gauge.is_attached:
+                    undo.enter_context(self._objective.gauge.attached())
+                undo.enter_context(self._objective.measuring(set()))  # Nothing, in evaluation.
             result = super().train(*args, **kwargs)
         self._require_finite_weights()
         return result
@@ -69,13 +71,12 @@ class CurvatureTrainer(Trainer):
         if self._step is None:
             self._step = self._begin_step(self._batches or [inputs])
         step, remaining = self._step, self._step.remaining
-        self._measure(self._is_logged_in_full())
         self._in_training_step = True
         try:
-            loss = super().training_step(model, inputs, num_items_in_batch)
+            with self._measuring(self._is_logged_in_full()):
+                loss = super().training_step(model, inputs, num_items_in_batch)
         finally:
             self._in_training_step = False
-            self._measure(None)
         if step.remaining != remaining - 1:
             raise CurvgraphError(
                 "compute_loss was overridden, and the penalty is lost: "
@@ -115,6 +116,10 @@ class CurvatureTrainer(Trainer):
         super()._save_checkpoint(*args, **kwargs)
 
     @property
+    def _objective(self) -> Objective | None:
+        return None if self.regularizer is None else self.regularizer._objective
+
+    @property
     def _saved(self) -> dict[str, Any]:
         """Kept in the Trainer's own state, so that it is checkpointed and resumed with it."""
         state: Any = self.state.stateful_callbacks
@@ -124,9 +129,10 @@ class CurvatureTrainer(Trainer):
         if self.regularizer is not None and self._saved["regularizer"] is not None:
             self.regularizer.load_state_dict(self._saved["regularizer"])
         shifted = predicts_next_token(pretrained_part(self.model))  # type: ignore[arg-type]
-        step = Step(batches, self.regularizer, shifted, self._sum_processes)
+        step = Step(batches, self._objective, shifted, self._sum_processes)
         if len(batches) > 1 and step.needs_whole_value:
-            step.preview(self._passes_without_gradients(batches))
+            with self._measuring(in_full=False):
+                step.preview(self._passes_without_gradients(batches))
         return step
 
     def _passes_without_gradients(self, batches: list[Batch]) -> Iterator[Batch]:
@@ -134,12 +140,14 @@ class CurvatureTrainer(Trainer):
         model: Any = self.model
         device = self.args.device
         devices = [] if device.type == "cpu" else [device]
-        self._measure(False)
         model.train()
         with torch.random.fork_rng(devices, device_type=device.type), torch.no_grad():
             for batch in batches:
+                inputs = self._prepare_inputs(dict(batch))
+                if self.compute_loss_func is not None or self.label_smoother is not None:
+                    inputs.pop("labels", None)  # As in the real pass.
                 with self.accelerator.autocast():
-                    model(**self._prepare_inputs(dict(batch)))
+                    model(**inputs)
                 yield batch
 
     def _finish_step(self, step: Step) -> None:
@@ -154,20 +162,16 @@ class CurvatureTrainer(Trainer):
 
     def _is_logged_in_full(self) -> bool:
         """Both variance and curvature are measured on the steps that end in a log entry."""
-        number, every = (
-            self.state.global_step + 1,
-            self.state.logging_steps or _MOST_STEPS_UNMEASURED,
-        )
+        number = self.state.global_step + 1
+        every = self.state.logging_steps or _MOST_STEPS_UNMEASURED
         ends = (1, self.state.max_steps)
         return number in ends or number % every == 0 or number % _MOST_STEPS_UNMEASURED == 0
 
-    def _measure(self, in_full: bool | None) -> None:
-        """With None nothing is measured, as in evaluation."""
-        if self.regularizer is not None:
-            extra = {"variance", "curvature"} if in_full else set()
-            self.regularizer._gauge.wanted = (
-                set() if in_full is None else self.regularizer._needed | extra
-            )
+    def _measuring(self, in_full: bool) -> AbstractContextManager[None]:
+        if self._objective is None:
+            return nullcontext()
+        extra = {"variance", "curvature"} if in_full else set()
+        return self._objective.measuring(self._objective.needed | extra)
 
     def _sum_processes(self, numbers: list[float]) -> list[float]:
         if self.args.world_size == 1:

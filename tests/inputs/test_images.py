@@ -36,6 +36,13 @@ def test_a_file_a_folder_and_class_folders(folder):
     assert_array_equal(read(folder, split="dogs"), IMAGES[2:])
 
 
+def test_a_folder_of_splits_gives_its_training_images(folder):
+    (folder / "cats").rename(folder / "train")
+    assert len(read(folder)) == 3
+    (folder / "dogs").rename(folder / "test")
+    assert_array_equal(read(folder), IMAGES[:2])
+
+
 def test_metadata_says_which_images_and_in_what_order(folder):
     (folder / "metadata.csv").write_text("label;file_name\n1;dogs\\a.bmp\n0;cats/a.PNG\n")
     assert_array_equal(read(folder), [IMAGES[2], IMAGES[0]])

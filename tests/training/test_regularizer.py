@@ -16,7 +16,7 @@ EVERYTHING = {"edges": "all", "head_share": 1}
 
 
 def penalty(model, batch, kind="variance", **options):
-    with cg.Regularizer(model, kind, **options) as regularizer:
+    with cg.Regularizer(model, kind, **{"strength": 1} | options) as regularizer:
         model(**batch)
         return regularizer.loss()
 
@@ -24,7 +24,7 @@ def penalty(model, batch, kind="variance", **options):
 def gradients(model, batch, kind, **options):
     model.zero_grad()
     torch.manual_seed(0)
-    with cg.Regularizer(model, kind, **options) as regularizer:
+    with cg.Regularizer(model, kind, strength=1, **options) as regularizer:
         model(**batch)
         regularizer.loss().backward()
     return {
@@ -83,7 +83,7 @@ def test_the_curvature_penalties_are_their_formulas():
 
 def test_drawn_heads_and_edges_estimate_the_mean_without_bias():
     model, batch = tiny.model("bert"), tiny.batch("bert")
-    with cg.Regularizer(model, "curvature", threads=1) as regularizer:
+    with cg.Regularizer(model, "curvature", strength=1, threads=1) as regularizer:
         draws = [(model(**batch), regularizer.loss().item())[1] for _ in range(150)]
     exact = penalty(model, batch, "curvature", **EVERYTHING).item()
     assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / math.sqrt(len(draws))
@@ -162,7 +162,7 @@ def test_checkpointing_gives_the_same_gradient_or_a_clear_error(family, kind, fr
 
 
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
-@pytest.mark.parametrize("target", [0.3, 0.85])
+@pytest.mark.parametrize("target", [0.45, 0.85])
 def test_feedback_reaches_a_target(kind, target):
     model, batch = tiny.model("bert", initializer_range=0.25), tiny.batch("bert")
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
@@ -178,6 +178,18 @@ def test_feedback_reaches_a_target(kind, target):
             schedule.step()
     reached = cg.profile(model, edges="all", **tiny.data("bert")).heads["mean"].mean()
     assert reached == pytest.approx(target, abs=0.05)
+
+
+def test_a_target_means_the_curvature_without_dropout():
+    model, batch = tiny.model("bert", hidden_dropout_prob=0.5), tiny.batch("bert")
+    in_evaluation = penalty(model, batch, "curvature", **EVERYTHING).item()
+    with cg.Regularizer(model.train(), "curvature", target=0.5, **EVERYTHING) as regularizer:
+        model(**batch)
+        regularizer.loss().backward()
+    shift = in_evaluation - regularizer.measured["curvature"]
+    assert abs(shift) > 0.01
+    assert regularizer.state_dict()["controller"]["shift"] == pytest.approx(shift / 4, abs=1e-5)
+    assert model.training
 
 
 def test_the_state_carries_on_where_it_stopped():

@@ -78,7 +78,9 @@ def test_strength_zero_gives_the_weights_of_plain_training(tmp_path, kind):
 def test_the_preview_of_an_accumulated_step_sees_the_same_dropout(tmp_path):
     split = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
     model = make_model(CLASSIFIER, dropout=True)
-    trainer = make_trainer(CLASSIFIER, {"kind": "variance"}, tmp_path, model, **split)
+    trainer = make_trainer(
+        CLASSIFIER, {"kind": "variance", "strength": 1}, tmp_path, model, **split
+    )
     trainer.train()
     entry = trainer.state.log_history[0]
     assert entry["penalty"] == pytest.approx(
