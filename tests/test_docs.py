@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from curvgraph.reporting.schema import COLUMNS
+from curvgraph.reporting.schema import COLUMNS, TRAINING_COLUMNS
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = [
@@ -22,3 +22,5 @@ def test_examples_run(code, tmp_path, monkeypatch):
 def test_every_column_is_explained():
     page = (ROOT / "docs/curvature.md").read_text("utf-8")
     assert [name for names in COLUMNS.values() for name in names if f"`{name}`" not in page] == []
+    page = (ROOT / "docs/formats.md").read_text("utf-8")
+    assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []

@@ -9,6 +9,8 @@ import torch
 from curvgraph.errors import CurvgraphError
 
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
+# Variance moves curvature the other way, and takes about three times the weight to move it as far.
+_VARIANCE_GAIN = -3.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Penalty:
     def weight(self, against_curvature: float | None) -> float:
         """Positive to lower the regularized quantity. A controller passes its weight."""
         if against_curvature is not None:
-            return against_curvature if self.kind == "curvature" else -against_curvature
+            return against_curvature * (1.0 if self.kind == "curvature" else _VARIANCE_GAIN)
         strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
         return -strength if self.direction == "raise" else strength
 
