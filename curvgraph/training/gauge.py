@@ -89,17 +89,16 @@ class Gauge:
         """Measure the latest pass's curvature again in eval mode, on the same edges."""
         if self._call is None or not self.model.training:
             return
-        (args, kwargs), kept = (
-            self._call,
-            (self.tallies, self.head_counts, self.wanted, self.needs_gradient),
-        )
+        args, kwargs = self._call
+        kept = self.tallies, self.head_counts, self.wanted, self.needs_gradient
         self.tallies, self.head_counts, self.wanted = {}, {}, {"curvature"}
         try:
             with evaluating(self.model), torch.no_grad():
                 self.model(*args, **kwargs)
-            kept[0][WITHOUT_DROPOUT] = self._tally("curvature")
+            repeated = self._tally("curvature")
         finally:
             self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
+        self.tallies[WITHOUT_DROPOUT] = repeated
 
     @property
     def is_checkpointing(self) -> bool:
