@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from curvgraph.geometry.spec import GraphSpec
     from curvgraph.models.attention_map import AttentionMap
     from curvgraph.models.capturing import capture
+    from curvgraph.profiling.comparing import compare
+    from curvgraph.profiling.over_steps import profile_checkpoints
     from curvgraph.profiling.run import profile
+    from curvgraph.reporting.comparison import Comparison
+    from curvgraph.reporting.history import History
     from curvgraph.reporting.report import Report
     from curvgraph.training.regularizer import Regularizer
     from curvgraph.training.trainer import CurvatureTrainer
@@ -23,29 +27,37 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AttentionMap",
+    "Comparison",
     "CurvatureTrainer",
     "CurvgraphError",
     "GraphSpec",
+    "History",
     "Regularizer",
     "Report",
     "attention_graph",
     "capture",
+    "compare",
     "graph_curvature",
     "ollivier_ricci",
     "profile",
+    "profile_checkpoints",
 ]
 
 _MODULES = {
     "AttentionMap": "models.attention_map",
+    "Comparison": "reporting.comparison",
     "CurvatureTrainer": "training.trainer",
     "GraphSpec": "geometry.spec",
+    "History": "reporting.history",
     "Regularizer": "training.regularizer",
     "Report": "reporting.report",
     "attention_graph": "geometry.networks",
     "capture": "models.capturing",
+    "compare": "profiling.comparing",
     "graph_curvature": "geometry.networks",
     "ollivier_ricci": "geometry.curvature",
     "profile": "profiling.run",
+    "profile_checkpoints": "profiling.over_steps",
 }
 
 

@@ -1,10 +1,7 @@
 """curvgraph finetune"""
 
-import os
-from pathlib import Path
 from typing import Annotated, Literal
 
-from curvgraph import CurvgraphError
 from curvgraph_cli import options
 from curvgraph_cli.options import option, parse_numbers
 
@@ -99,6 +96,10 @@ def finetune(
             show_default="a tenth of the run, at most 500",
         ),
     ] = None,
+    keep_checkpoints: Annotated[
+        int, option("Output", "How many of the latest checkpoints to keep.", min=1)
+    ] = 2,
+    figures: options.Figures = "png",
     profile_inputs: Annotated[
         int, option("Output", "Held-out inputs to profile before and after.", min=1)
     ] = 64,
@@ -111,22 +112,17 @@ def finetune(
     given = dict(locals())
     from dataclasses import fields
 
-    from curvgraph.reporting.folders import default_folder
     from curvgraph.training import run
     from curvgraph.training.job import Job
     from curvgraph_cli.summary import print_finetuning
 
-    if out is None and (resume or int(os.environ.get("WORLD_SIZE", 1)) > 1):
-        raise CurvgraphError(
-            "Resuming, and training on several processes, need a folder: give --out."
-        )
+    folder = options.run_folder(out, model, resume)
     given |= {
         "regularizer": regularizer or ("none" if target is None else "curvature"),
         "layers": parse_numbers("--layers", layers),
         "heads": parse_numbers("--heads", heads),
     }
     job = Job(**{field.name: given[field.name] for field in fields(Job)})
-    folder = Path(out or default_folder(model)).expanduser()
     record = run.finetune(
         job,
         folder,

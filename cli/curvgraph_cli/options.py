@@ -1,5 +1,6 @@
 """Options that several commands share, and their parsing."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ def option(panel: str, help: str, *names: str, **details: Any) -> Any:
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A hub name, a folder or a Trainer checkpoint.")
 ]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Processor = Annotated[
     str | None, option("Model", "Take the tokenizer or image processor from this model.")
 ]
@@ -55,7 +57,20 @@ DropSpecial = Annotated[
 ]
 
 Out = Annotated[Path | None, option("Output", "The run folder.", show_default="reports/MODEL-TIME")]
+Figures = Annotated[
+    str, option("Output", "Any of png, svg and pdf, as in png,pdf; none also leaves out the page.")
+]
 Overwrite = Annotated[bool, option("Output", "Replace what is there.", "--overwrite")]
+
+
+def run_folder(out: Path | None, name: str, resume: bool) -> Path:
+    from curvgraph.reporting.folders import default_folder
+
+    if out is None and (resume or int(os.environ.get("WORLD_SIZE", 1)) > 1):
+        raise CurvgraphError(
+            "Resuming, and running on several processes, need a folder: give --out."
+        )
+    return (out or default_folder(name)).expanduser()
 
 
 def parse_numbers(flag: str, text: str | None) -> list[int] | None:

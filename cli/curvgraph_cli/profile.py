@@ -1,7 +1,13 @@
 """curvgraph profile"""
 
+import os
+import shlex
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
+
+import typer
 
 import curvgraph as cg
 from curvgraph_cli import options
@@ -9,7 +15,14 @@ from curvgraph_cli.options import option, parse_numbers
 
 
 def profile(
-    model: options.Model,
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...",
+            help="A hub name or a folder. A training run's folder, or several of its checkpoints, "
+            "give curvature over steps.",
+        ),
+    ],
     data: Annotated[
         Path | None,
         option(
@@ -49,11 +62,19 @@ def profile(
     threads: options.Threads = None,
     out: options.Out = None,
     save_edges: Annotated[bool, option("Output", "Also write edges.csv.", "--save-edges")] = False,
+    examples: Annotated[
+        int, option("Output", "Inputs to show with the curvature on their tokens.", min=0)
+    ] = 3,
+    figures: options.Figures = "png",
+    resume: Annotated[
+        bool, option("Output", "Keep the work in --out, and do what is left.", "--resume")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Measure the curvature of every attention head, and write CSV reports."""
-    from curvgraph.reporting.folders import default_folder, require_free_folder
-    from curvgraph_cli.summary import print_summary
+    """Measure the curvature of every attention head, and write tables, figures and a page."""
+    from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
+    from curvgraph.reporting.folders import UNFINISHED
+    from curvgraph_cli.summary import print_history, print_profile
 
     if data is not None and text:
         raise cg.CurvgraphError("Both --data and --text are given: keep one.")
@@ -67,10 +88,16 @@ def profile(
     )
     chosen_layers, chosen_heads = parse_numbers("--layers", layers), parse_numbers("--heads", heads)
     edge_choice: Any = int(edges) if edges.isdecimal() else edges
-    require_free_folder(out.expanduser() if out else default_folder(model), overwrite)
-    report = cg.profile(
-        model,
-        text or data,
+    first = Path(models[0]).expanduser()
+    folder = options.run_folder(out, str(first.parent) if models[1:] else models[0], resume)
+    keywords: dict[str, Any] = dict(
+        data=text or data,
+        out=folder,
+        figures=figures,
+        examples=examples,
+        resume=resume,
+        overwrite=overwrite,
+        distributed=True,
         spec=spec,
         edges=edge_choice,
         graph=graph,
@@ -92,4 +119,17 @@ def profile(
         threads=threads,
         progress=True,
     )
-    print_summary(report, report.save(out or default_folder(model), overwrite=overwrite))
+    is_first_process = os.environ.get("RANK", "0") == "0"
+    try:
+        if models[1:] or (not is_model_folder(first) and checkpoints_in(first)):
+            history = cg.profile_checkpoints(models if models[1:] else first, **keywords)
+            summarise = partial(print_history, history)
+        else:
+            summarise = partial(print_profile, cg.profile(models[0], **keywords))
+    except KeyboardInterrupt:
+        if is_first_process and ((folder / UNFINISHED).exists() or any(folder.glob("step-*"))):
+            where = shlex.quote(str(folder))
+            print(f"Interrupted. To go on, repeat it with --out {where} --resume", file=sys.stderr)
+        raise
+    if is_first_process:
+        summarise(folder)

@@ -1,6 +1,7 @@
 """The short account that is printed at the end of a run."""
 
 import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +10,87 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from curvgraph import Report
+from curvgraph import Comparison, History, Report
+from curvgraph.reporting.comparison import largest, verdict
+from curvgraph.reporting.finetuning import curvature_change, held_out_scores
+from curvgraph.reporting.history import over_steps
+from curvgraph.reporting.page import PAGE_FILE
+from curvgraph.reporting.phrases import counted
 
 _HEADS_SHOWN = 3
+_PLACE = ("step", "stack", "layer", "layer_a", "layer_b", "head")
+_CURVATURE = {
+    "mean": ("mean", ".3f"),
+    "ci_low": ("95% interval", ".3f"),
+    "frac_negative": ("negative", ".1%"),
+    "entropy": ("entropy", ".2f"),
+    "sink_mass": ("sink mass", ".2f"),
+}
+_DIFFERENCE = {
+    "difference": ("B - A", "+.3f"),
+    "ci_low": ("95% interval", "+.3f"),
+    "p_adjusted": ("adjusted p", ".4f"),
+    "wasserstein": ("W1", ".3f"),
+}
 
 
-def plain_console() -> Console:
-    """Names and texts come from users, so nothing in them is read as markup."""
-    return Console(markup=False, emoji=False, highlight=False)
-
-
-def print_summary(report: Report, folder: Path) -> None:
-    console = plain_console()
-    run, count = report.run, len(report.inputs)
-    inputs = f"{count} input{'s' * (count != 1)}"
-    console.print(f"{run['model']['name']} on {run['data']['name']}: {inputs}", soft_wrap=True)
-    console.print(_table("Layers", report.layers))
+def print_profile(report: Report, folder: Path) -> None:
+    tables = [_table("Layers", report.layers, _CURVATURE)]
     ranked = report.heads.dropna(subset="mean").sort_values("mean", ascending=False, kind="stable")
     if len(ranked) > 2 * _HEADS_SHOWN:
-        console.print(_table("Most curved heads", ranked.head(_HEADS_SHOWN)))
-        console.print(_table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1]))
+        tables.append(_table("Most curved heads", ranked.head(_HEADS_SHOWN), _CURVATURE))
+        tables.append(_table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1], _CURVATURE))
     elif len(ranked):
-        console.print(_table("Heads, from most to least curved", ranked))
-    for note in run["notes"]:
-        console.print(f"Note: {note}", soft_wrap=True)
-    console.print(f"Saved in {folder}", soft_wrap=True)
+        tables.append(_table("Heads, from most to least curved", ranked, _CURVATURE))
+    _print(_headline(report.run["model"]["name"], report.run), tables, report.run["notes"], folder)
+
+
+def print_history(history: History, folder: Path) -> None:
+    table = _table("Mean over heads", over_steps(history), _CURVATURE)
+    _print(_headline(history.run["name"], history.run), [table], history.run["notes"], folder)
+
+
+def print_comparison(comparison: Comparison, folder: Path) -> None:
+    tables = [_table("Layers", comparison.layers, _DIFFERENCE)]
+    if len(heads := largest(comparison.heads, 2 * _HEADS_SHOWN).query("difference != 0")):
+        tables.append(_table("Heads with the largest differences", heads, _DIFFERENCE))
+    run = comparison.run
+    headline = f"A is {run['a']['name']} and B is {run['b']['name']}: {verdict(comparison)}"
+    _print(headline, tables, run["notes"], folder)
 
 
 def print_finetuning(record: dict[str, Any], folder: Path, tolerance: float) -> None:
     results, target = record["results"], record["job"]["target"]
-    scores = [
-        f"{name} {results[f'eval_{name}']:.3f}"
-        for name in ("loss", "accuracy", "perplexity")
-        if results[f"eval_{name}"] is not None
-    ]
-    before, after = (results[f"curvature_{when}"] for when in ("before", "after"))
-    print(f"Held-out {', '.join(scores)}")
-    print(f"Held-out mean curvature {_number(before, '.3f')} before, {_number(after, '.3f')} after")
+    print(f"Held-out {held_out_scores(results)}")
+    print(f"Held-out mean curvature {curvature_change(results)}")
     if results["target_reached"]:
         print(f"The target {target} was reached, within {tolerance}.")
     elif target is not None:
         print(f"Warning: the target {target} was not reached: train longer, or at a higher rate.")
-    print(f"Saved in {folder}")
+    print(_saved(folder))
 
 
-def _table(title: str, rows: pd.DataFrame) -> Table:
-    keys = [key for key in ("stack", "layer", "head") if key in rows]
+def _headline(name: str, run: Mapping[str, Any]) -> str:
+    return f"{name} on {run['data']['name']}: {counted(run['inputs']['profiled'], 'input')}"
+
+
+def _print(headline: str, tables: Iterable[Table], notes: Iterable[str], folder: Path) -> None:
+    # Names and texts come from users, so nothing in them is read as markup.
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(headline, soft_wrap=True)
+    for table in tables:
+        console.print(table)
+    for line in (*(f"Note: {note}" for note in notes), _saved(folder)):
+        console.print(line, soft_wrap=True)
+
+
+def _saved(folder: Path) -> str:
+    return f"Saved in {folder}" + f"; open {folder / PAGE_FILE}" * (folder / PAGE_FILE).exists()
+
+
+def _table(title: str, rows: pd.DataFrame, numbers: Mapping[str, tuple[str, str]]) -> Table:
+    keys = [key for key in _PLACE if key in rows]
+    numbers = {column: shown for column, shown in numbers.items() if column in rows}
     table = Table(
         title=f"\n{title}",
         title_justify="left",
@@ -62,22 +98,16 @@ def _table(title: str, rows: pd.DataFrame) -> Table:
         show_edge=False,
         collapse_padding=True,
     )
-    for name in (*keys, "mean", "95% interval", "negative", "entropy", "sink mass"):
+    for name in (*keys, *(name for name, _ in numbers.values())):
         table.add_column(name, justify="left" if name == "stack" else "right")
     for row in rows.to_dict("records"):
-        interval = (
-            "-" if math.isnan(row["ci_low"]) else f"{row['ci_low']:.3f} to {row['ci_high']:.3f}"
-        )
-        table.add_row(
-            *(str(row[key]) for key in keys),
-            _number(row["mean"], ".3f"),
-            interval,
-            _number(row["frac_negative"], ".1%"),
-            _number(row["entropy"], ".2f"),
-            _number(row["sink_mass"], ".2f"),
-        )
+        cells = (_number(row, column, style) for column, (_, style) in numbers.items())
+        table.add_row(*(str(row[key]) for key in keys), *cells)
     return table
 
 
-def _number(value: float | None, style: str) -> str:
-    return "-" if value is None or math.isnan(value) else format(value, style)
+def _number(row: Mapping[str, Any], column: str, style: str) -> str:
+    if math.isnan(row[column]):
+        return "-"
+    upper = f" to {row['ci_high']:{style}}" if column == "ci_low" else ""
+    return format(row[column], style) + upper

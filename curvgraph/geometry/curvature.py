@@ -42,8 +42,14 @@ def map_curvature(
     graph = build_graph(rows, spec)
     network, geodesic = geodesic_network(graph)
     pairs = choose_pairs(np.triu(geodesic if edges == "geodesic" else graph.is_edge), edges, key)
+    return pair_curvatures(graph, network, pairs, threads)
+
+
+def pair_curvatures(
+    graph: TokenGraph, network: Network, pairs: np.ndarray, threads: int = 1
+) -> EdgeCurvatures:
     order = np.arange(len(pairs))
-    if len(pairs) > _PAIRS_WORTH_ORDERING * len(rows):
+    if len(pairs) > _PAIRS_WORTH_ORDERING * len(network):
         rank = similar_order(graph.measures, graph.lengths)
         order = np.lexsort((rank[pairs[:, 1]], pairs[:, 0]))
     measures = sparse_rows(graph.measures, graph.measures > 0)

@@ -25,7 +25,7 @@ def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
     weights = (rows + rows.T) / 2
     is_edge = _select_edges(weights, spec)
     lengths = np.full(rows.shape, np.inf)
-    lengths[is_edge] = _length_of(weights[is_edge], spec.length)
+    lengths[is_edge] = length_of(weights[is_edge], spec.length)
 
     measures = normalise_rows(supported_mass(rows, weights, is_edge, spec))
     if spec.laziness:
@@ -52,7 +52,7 @@ def _select_edges(weights: np.ndarray, spec: GraphSpec) -> np.ndarray:
     return np.asarray(is_edge)
 
 
-def _length_of(weights: np.ndarray, length: Length) -> np.ndarray:
+def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
     if length == "inverse":
         return np.asarray(1 / weights.clip(1e-300))  # An overflow would read as "no edge".
     return 1 - np.log(weights) if length == "log" else np.ones_like(weights)

@@ -1,6 +1,7 @@
 """Opening text files in the encodings that people save them in."""
 
 import codecs
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -14,6 +15,8 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _CHUNK = 1 << 20
+MAX_RECORD_BYTES = 16_000_000
+RECORD_LIMIT = "16 MB a record"
 
 
 def detect_encoding(path: Path) -> str:
@@ -41,6 +44,26 @@ def encoding_notes(path: Path, encoding: str) -> list[str]:
 def open_text(path: Path, encoding: str) -> TextIO:
     """Every kind of line ending reads as a newline."""
     return path.open(encoding=encoding)
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    with open_text(path, encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES + 2), ""), 1):
+            if is_too_long(line.removesuffix("\n")):
+                raise record_too_long(f"Line {number} of {path}")
+            yield line
+
+
+def is_too_long(text: str) -> bool:
+    return (
+        4 * len(text) > MAX_RECORD_BYTES and len(text.encode(errors="replace")) > MAX_RECORD_BYTES
+    )
+
+
+def record_too_long(which: str) -> CurvgraphError:
+    return CurvgraphError(
+        f"{which} is longer than the limit of {RECORD_LIMIT}: split it into shorter texts."
+    )
 
 
 def _decodes(path: Path, encoding: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.columns import LABEL_NAMES, TEXT_NAMES, is_number, is_prose, plain
-from curvgraph.inputs.decoding import detect_encoding, encoding_notes, open_text
+from curvgraph.inputs.decoding import detect_encoding, encoding_notes, read_lines
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.records import Record, split_records
 from curvgraph.inputs.table import Row, Table, streamed_table
@@ -17,6 +17,7 @@ from curvgraph.inputs.table import Row, Table, streamed_table
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
 _SNIFFED_LINES = 400
+_SNIFFED_LENGTH = 100_000
 _TITLE_ROWS = 12
 
 
@@ -32,25 +33,23 @@ class _Layout:
 def read_delimited(path: Path, wanted: Iterable[str] = ()) -> Table:
     """`wanted` are names that the user gave for columns, which help to find the header."""
     encoding = detect_encoding(path)
-    with open_text(path, encoding) as file:
-        start = list(islice(file, _SNIFFED_LINES))
+    start = [line[:_SNIFFED_LENGTH] for line in islice(read_lines(path, encoding), _SNIFFED_LINES)]
     layout = _find_layout(path, start, {plain(name) for name in wanted if not name.isdecimal()})
     width = len(layout.columns)
 
     def rows() -> Iterator[Row]:
-        with open_text(path, encoding) as file:
-            lines = islice(enumerate(file, 1), layout.first_line - 1, None)
-            for line, fields in split_records(lines, layout.delimiter, width):
-                if any(extra.strip() for extra in fields[width:]):
-                    raise CurvgraphError(
-                        f"Line {line} of {path} has {len(fields)} fields where {width} are "
-                        f"expected: put double quotes around texts that hold {layout.delimiter!r}."
-                    )
-                if layout.spaced:
-                    fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
-                # Files that were joined end to end repeat their header.
-                if width == 1 or list(map(plain, fields)) != list(map(plain, layout.columns)):
-                    yield dict(zip(layout.columns, fields, strict=False))
+        lines = islice(enumerate(read_lines(path, encoding), 1), layout.first_line - 1, None)
+        for line, fields in split_records(lines, layout.delimiter, width):
+            if any(extra.strip() for extra in fields[width:]):
+                raise CurvgraphError(
+                    f"Line {line} of {path} has {len(fields)} fields where {width} are "
+                    f"expected: put double quotes around texts that hold {layout.delimiter!r}."
+                )
+            if layout.spaced:
+                fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
+            # Files that were joined end to end repeat their header.
+            if width == 1 or list(map(plain, fields)) != list(map(plain, layout.columns)):
+                yield dict(zip(layout.columns, fields, strict=False))
 
     notes = encoding_notes(path, encoding) + ([layout.note] if layout.note else [])
     return streamed_table(str(path), rows, notes, path.parent)

@@ -26,6 +26,7 @@ IMAGE_SUFFIXES = (
     ".avif",
 )
 MAX_PIXELS = 100_000_000
+_TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
 
 def looks_like_image(value: object) -> bool:
@@ -67,6 +68,8 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
                 return _to_rgb(image)
     except CurvgraphError:
         raise
+    except Image.DecompressionBombError:
+        raise CurvgraphError(_TOO_LARGE) from None
     except FileNotFoundError:
         raise CurvgraphError("the file is missing") from None
     except Exception as error:  # Pillow's decoders raise all sorts.
@@ -84,7 +87,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
-        raise CurvgraphError(f"it has more than {MAX_PIXELS:,} pixels")
+        raise CurvgraphError(_TOO_LARGE)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, not scale them.
         pixels = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)

@@ -8,8 +8,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-_LINES_IN_A_FIELD = 2000
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.decoding import MAX_RECORD_BYTES, RECORD_LIMIT
+
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
+_INSIDE_QUOTES = re.compile(r'(?:[^"]|"")*+')
 _OPENED = re.compile(r' *"(?:[^"]|"")*+')
 
 Record = tuple[int, list[str]]  # its first line's number, and its fields
@@ -30,14 +33,18 @@ def split_records(
     while current := (ahead.popleft() if ahead else next(source, None)):
         number, text = current
         fields, unclosed, _ = _split(text, delimiter)
-        parts = [text]
-        while unclosed and len(parts) <= _LINES_IN_A_FIELD:
+        parts, length = [text], len(text)
+        while unclosed:
+            if length > MAX_RECORD_BYTES:
+                _require_stray_quote(number, parts, delimiter, width)
+                break
             if len(ahead) < len(parts):
                 if (following := next(source, None)) is None:
                     break
                 ahead.append(following)
             parts.append(ahead[len(parts) - 1][1])
-            if '"' not in parts[-1]:
+            length += len(parts[-1]) + 1
+            if '"' not in parts[-1] or _INSIDE_QUOTES.fullmatch(parts[-1]):
                 continue
             joined, unclosed, broken = _split("\n".join(parts), delimiter)
             if not (unclosed or broken or _are_whole_rows(parts, delimiter, width)):
@@ -46,6 +53,15 @@ def split_records(
                     ahead.popleft()
         if any(field.strip() for field in fields):
             yield number, fields
+
+
+def _require_stray_quote(number: int, lines: list[str], delimiter: str, width: int) -> None:
+    """A quote that stays open this long is stray if the lines after it have all their fields."""
+    if width == 1 or any(line.count(delimiter) < width - 1 for line in lines if line.strip()):
+        raise CurvgraphError(
+            f"The quote that opens in line {number} is not closed within the limit of "
+            f"{RECORD_LIMIT}: close it, or split the text."
+        )
 
 
 def _split(text: str, delimiter: str) -> _Split:

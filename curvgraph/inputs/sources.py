@@ -15,6 +15,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.maps import is_tensor
 from curvgraph.geometry.sampling import draw
 from curvgraph.inputs.columns import TEXT_NAMES, image_column, named_column, plain, text_column
+from curvgraph.inputs.decoding import RECORD_LIMIT, is_too_long
 from curvgraph.inputs.files import TABLE_SUFFIXES
 from curvgraph.inputs.images import looks_like_image, open_image
 from curvgraph.inputs.paths import DataOptions, read_path, refuse_split
@@ -34,9 +35,11 @@ class Source:
     table: Table
     column: str
     positions: Sequence[int]
+    stream: Iterator[Any] | None = None  # what follows the table, and can be read only once
 
     def rows(self) -> Iterator[tuple[int, Row]]:
-        return zip(self.positions, self.table.rows_at(self.positions), strict=True)
+        yield from zip(self.positions, self.table.rows_at(self.positions), strict=True)
+        yield from enumerate(map(_as_row, self.stream or ()), self.table.size)
 
     def content(self, row: Row) -> Any:
         """The text or the decoded image. Raises with the reason if there is none."""
@@ -49,6 +52,8 @@ class Source:
             raise CurvgraphError(f"it is a {type(value).__name__}, not a text")
         if not isinstance(value, str) or not value.strip():
             raise CurvgraphError("the text is empty")
+        if is_too_long(value):
+            raise CurvgraphError(f"it is longer than the limit of {RECORD_LIMIT}")
         return value.encode(errors="replace").decode()
 
     def name(self, row: Row) -> str:
@@ -58,7 +63,7 @@ class Source:
             value = value.get("path")
         if isinstance(value, Path):
             value = value.name
-        name = " ".join(value.split()) if isinstance(value, str) else ""
+        name = " ".join(value[: 100 * _NAME_LENGTH].split()) if isinstance(value, str) else ""
         return name[:_NAME_LENGTH].encode(errors="replace").decode()
 
     def skip(self, position: int, row: Row, reason: CurvgraphError) -> dict[str, Any]:
@@ -95,13 +100,17 @@ def open_data(
         return data
     if _is_ready_batch(data):
         return ReadyBatches([data])
+    stream = None
     if _is_collection(data):
         items = iter(data)
         first = list(islice(items, 1))
         if first and _is_ready_batch(first[0]):
             return ReadyBatches(chain(first, items))
-        # A stream may have no end, so there the limit takes its start.
-        data = list(islice(chain(first, items), None if isinstance(data, Sized) else options.limit))
+        if isinstance(data, Sized):
+            data = [*first, *items]
+        else:  # A stream may have no end, so there the limit takes its start.
+            stream = islice(chain(first, items), options.limit)
+            data = list(islice(stream, _SAMPLED_ROWS))
     if not kinds:
         raise CurvgraphError(
             f"{model_name} reads neither text nor images: from Python, pass ready batches, "
@@ -119,7 +128,7 @@ def open_data(
     positions: Sequence[int] = range(table.size)
     if options.limit is not None and options.limit < table.size:
         positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
-    return Source(kind, table, column, positions)
+    return Source(kind, table, column, positions, stream)
 
 
 def _choose_column(
@@ -179,10 +188,11 @@ def _as_table(data: Any, options: DataOptions) -> Table:
             f"Data of type {type(data).__name__} cannot be read: give a path, a list of texts or "
             "images, a datasets.Dataset, or dictionaries of tensors such as {'pixel_values': ...}."
         )
-    return streamed_table(
-        "the data",
-        lambda: (item if isinstance(item, Mapping) else {"input": item} for item in data),
-    )
+    return streamed_table("the data", lambda: map(_as_row, data))
+
+
+def _as_row(item: Any) -> Row:
+    return item if isinstance(item, Mapping) else {"input": item}
 
 
 def _is_sentence(text: str) -> bool:

@@ -1,5 +1,7 @@
 """Choosing where, and in what precision, a model runs."""
 
+import os
+
 import torch
 
 from curvgraph.errors import CurvgraphError, first_line
@@ -19,6 +21,15 @@ def choose_device(name: str | torch.device | None) -> torch.device:
             f"The device {name} cannot be used ({first_line(error)[:120]}): give auto or cpu."
         ) from error
     return probe.device
+
+
+def own_device(name: str | torch.device | None) -> torch.device:
+    """For one of several processes: its own accelerator, unless a numbered one is named."""
+    device = choose_device(name)
+    if device.type == "cpu" or ":" in str(name):
+        return device
+    number = int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count()
+    return torch.device(device.type, number)
 
 
 def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:

@@ -13,6 +13,8 @@ from curvgraph.errors import CurvgraphError, first_line
 
 Arguments = dict[str, Any]
 
+_SPARE_TOKENS = 256
+_CHARACTERS_PER_TOKEN = 32
 _ALONG_TOKENS = (
     "input_ids",
     "inputs_embeds",
@@ -46,6 +48,7 @@ class TextEncoder:
 
     def encode(self, text: str) -> tuple[Arguments, bool]:
         """One text's unpadded arguments, and whether it was truncated."""
+        text = self._enough_of(text)
         encoded = self._tokenize(text, self.limit + 1)
         truncated = len(encoded["input_ids"]) > self.limit
         if truncated:
@@ -86,6 +89,14 @@ class TextEncoder:
             )
         return batch
 
+    def _enough_of(self, text: str) -> str:
+        """A start that still overflows the limit by far. Tokenizing a whole book takes seconds."""
+        wanted = self.limit + _SPARE_TOKENS
+        start = text[: wanted * _CHARACTERS_PER_TOKEN]
+        if start == text or self.tokenizer.truncation_side != "right":
+            return text
+        return start if len(self._tokenize(start, wanted)["input_ids"]) == wanted else text
+
     def _tokenize(self, text: str, length: int, **options: Any) -> Any:
         return self.tokenizer(
             text,
@@ -118,6 +129,18 @@ class ImageEncoder:
 
     def collate(self, items: Sequence[Arguments]) -> Arguments:
         return {name: torch.stack([item[name] for item in items]) for name in items[0]}
+
+
+def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
+    """The image as the model got it, resized and cropped. None if it is not one plain image."""
+    if pixels.ndim != 3 or len(pixels) not in (1, 3):
+        return None
+    values = pixels.detach().cpu().float().nan_to_num().permute(1, 2, 0).numpy()
+    if getattr(processor, "do_normalize", False):
+        values = values * np.array(processor.image_std) + np.array(processor.image_mean)
+    low, high = min(values.min(), 0), max(values.max(), 1)
+    levels = np.rint((values - low) / (high - low) * 255).astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
 
 
 Encoder = TextEncoder | ImageEncoder

@@ -1,5 +1,6 @@
 """Opening a hub name, a folder or a live model."""
 
+import hashlib
 import inspect
 import os
 from collections.abc import Iterator
@@ -73,6 +74,21 @@ def body_of(model: Any) -> Any:
     """The model without its task head. In DINOv3, `base_model` lacks the embeddings too."""
     takes_input = model.main_input_name in inspect.signature(model.base_model.forward).parameters
     return model.base_model if takes_input else model
+
+
+def fingerprint(model: nn.Module, processor: Any) -> str:
+    """Of a spread of every parameter's values, which any training changes, and of the processor."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        if not parameter.is_meta:
+            values = parameter.detach().flatten()
+            digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
+    if isinstance(processor, transformers.PreTrainedTokenizerBase):
+        sample = processor("A Tokenizer's café, 123.\n")["input_ids"]
+        digest.update(repr((len(processor), sample)).encode())
+    elif processor is not None:
+        digest.update(processor.to_json_string().encode())
+    return digest.hexdigest()[:16]
 
 
 def open_checkpoint(

@@ -1,10 +1,12 @@
 """What the positions of an attention map stand for."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from curvgraph.geometry.maps import require_token_limit
 from curvgraph.models.encoding import Arguments
 
 _LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
@@ -24,7 +26,9 @@ class Tokens:
 
 class TokenReader:
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.config = model.config
+        config = model.config
+        self.vision = getattr(config, "vision_config", getattr(config, "encoder", config))
+        self.has_windows = hasattr(self.vision, "window_size")
         self.tokenizer = tokenizer
         self.special_ids = [] if tokenizer is None else _special_ids(tokenizer)
         self.has_learned_tokens = any(
@@ -50,6 +54,35 @@ class TokenReader:
             special = np.array(given[item].tolist(), bool)
         return Tokens(_labels([f"position {k}" for k in range(n)]), special)
 
+    def require_token_limit(self, arguments: Arguments) -> None:
+        """Refuse before the model spends its time and memory on a map that is too large."""
+        for name in ("input_ids", "decoder_input_ids", "inputs_embeds"):
+            if (given := arguments.get(name)) is not None:
+                require_token_limit(given.shape[1])
+        pixels = arguments.get("pixel_values")
+        if pixels is not None and not self.has_windows and (grid := self._grid(pixels.shape[-2:])):
+            require_token_limit(math.prod(grid))
+
+    def places(
+        self, arguments: Arguments, tokens: Tokens, allowed: np.ndarray
+    ) -> tuple[tuple[int, int] | None, np.ndarray | None]:
+        """An image's grid of patches, and the cell of each window's tokens in it, or -1."""
+        windows, n, _ = allowed.shape
+        if tokens.grid is not None and windows == 1 and n == len(tokens.labels):
+            return tokens.grid, np.arange(math.prod(tokens.grid) - n, math.prod(tokens.grid)).clip(
+                -1
+            )[None]
+        pixels = arguments.get("pixel_values")
+        patches = pixels is not None and self.has_windows and self._grid(pixels.shape[-2:])
+        return _window_places(patches, allowed) if patches else (None, None)
+
+    def _grid(self, size: tuple[int, int]) -> tuple[int, int] | None:
+        patch = getattr(self.vision, "patch_size", None)
+        if patch is None or np.size(patch) > 2:
+            return None
+        rows, columns = np.array(size) // np.array(patch)
+        return int(rows), int(columns)
+
     def _words(self, ids: list[int], given_special: Any) -> Tokens:
         special = None if given_special is None else np.array(given_special.tolist(), bool)
         if self.tokenizer is None:
@@ -61,18 +94,41 @@ class TokenReader:
         )
 
     def _patches(self, size: tuple[int, int], n: int) -> Tokens | None:
-        config = getattr(self.config, "vision_config", getattr(self.config, "encoder", self.config))
-        patch = getattr(config, "patch_size", None)
-        if patch is None or hasattr(config, "window_size"):
+        if self.has_windows or not (grid := self._grid(size)):
             return None
-        rows, columns = (int(count) for count in np.array(size) // np.array(patch))
+        rows, columns = grid
         leading = n - rows * columns
         if not 0 <= leading <= _MOST_LEADING_TOKENS:
             return None
-        other = "REG" if getattr(config, "num_register_tokens", 0) else "SPECIAL"
+        other = "REG" if getattr(self.vision, "num_register_tokens", 0) else "SPECIAL"
         labels = [f"[{other}{k}]" if k else "[CLS]" for k in range(leading)]
-        labels += [f"r{row}c{column}" for row in range(rows) for column in range(columns)]
+        labels += [patch_name(row, column) for row in range(rows) for column in range(columns)]
         return Tokens(_labels(labels), np.arange(n) < leading, (rows, columns))
+
+
+def patch_name(row: int, column: int) -> str:
+    return f"r{row}c{column}"
+
+
+def _window_places(
+    patches: tuple[int, int], allowed: np.ndarray
+) -> tuple[tuple[int, int] | None, np.ndarray | None]:
+    """Swin's square windows tile a grid that has been halved some times, unless it was padded."""
+    windows, n, _ = allowed.shape
+    side, merged = math.isqrt(n), max(math.isqrt(math.prod(patches) // (windows * n)), 1)
+    rows, columns = (count // merged for count in patches)
+    if (
+        side**2 != n
+        or math.prod(patches) != merged**2 * windows * n
+        or rows % side
+        or columns % side
+    ):
+        return None, None
+    cells = np.arange(rows * columns).reshape(rows, columns)
+    if not allowed.all():  # Only shifted windows are masked.
+        cells = np.roll(cells, -(side // 2), axis=(0, 1))
+    tiles = cells.reshape(rows // side, side, columns // side, side).swapaxes(1, 2)
+    return (rows, columns), tiles.reshape(windows, n)
 
 
 def _labels(labels: list[str]) -> np.ndarray:

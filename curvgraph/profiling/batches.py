@@ -1,10 +1,13 @@
-"""Grouping inputs into batches, and keeping count of those that are skipped."""
+"""Grouping inputs into batches, and sharing the batches out among processes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.sources import ReadyBatches, Source
@@ -15,67 +18,135 @@ class Input(NamedTuple):
     """A row of inputs.csv."""
 
     input: int  # its position in the data
-    name: str = ""
-    truncated: bool = False
+    name: str
+    truncated: bool
+    checksum: str
 
 
 @dataclass(frozen=True)
 class Batch:
     inputs: list[Input]
     arguments: Arguments
+    first: int  # how many of this process's usable inputs came before
+
+
+@dataclass
+class Share:
+    """One process's part of the data, and its count of what it found there.
+
+    Processes take whole batches in turn. So neither their number nor a resumption changes an
+    input's batch, and with that the rounding of its maps.
+    """
+
+    rank: int
+    processes: int
+    done: Mapping[int, str]  # the checksums of inputs that an earlier start finished
+    usable: int = 0
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+
+    def owns(self, batch: int) -> bool:
+        return batch % self.processes == self.rank
+
+    def is_done(self, position: int, checksum: str) -> bool:
+        if self.done.get(position, checksum) != checksum:
+            raise data_changed(f"input {position} is another")
+        return position in self.done
+
+
+def data_changed(how: str) -> CurvgraphError:
+    return CurvgraphError(
+        f"The data has changed since the run began ({how}): put it back, or pass --overwrite."
+    )
 
 
 def encoded_batches(
-    source: Source,
-    encoder: Encoder,
-    batch_size: int,
-    skipped: list[dict[str, Any]],
+    source: Source, encoder: Encoder, batch_size: int, share: Share
 ) -> Iterator[Batch]:
-    """Inputs that cannot be used are appended to `skipped`, with the reason."""
-    inputs: list[Input] = []
-    items: list[Arguments] = []
-    for position, row in source.rows():
-        try:
-            item, truncated = encoder.encode(source.content(row))
-        except CurvgraphError as reason:
-            skipped.append(source.skip(position, row, reason))
+    for number, group in groupby(enumerate(source.rows()), lambda row: row[0] // batch_size):
+        if not share.owns(number):
             continue
-        if items and (len(items) == batch_size or not _same_image_size(item, items[0])):
-            yield Batch(inputs, encoder.collate(items))
-            inputs, items = [], []
-        inputs.append(Input(position, source.name(row), truncated))
-        items.append(item)
-    if items:
-        yield Batch(inputs, encoder.collate(items))
+        encoded = []
+        for _, (position, row) in group:
+            try:
+                content = source.content(row)
+                checksum = _checksum(content)
+                if position not in share.done:
+                    item, truncated = encoder.encode(content)
+                    entry = Input(position, source.name(row), truncated, checksum)
+                    encoded.append((entry, item, share.usable))
+            except CurvgraphError as reason:
+                share.skipped.append(source.skip(position, row, reason))
+                continue
+            share.is_done(position, checksum)
+            share.usable += 1
+        for _, alike in groupby(encoded, lambda found: _image_size(found[1])):
+            inputs, items, counts = zip(*alike, strict=True)
+            yield Batch(list(inputs), encoder.collate(items), counts[0])
 
 
-def _same_image_size(item: Arguments, other: Arguments) -> bool:
-    return "pixel_values" not in item or item["pixel_values"].shape == other["pixel_values"].shape
+def _image_size(item: Arguments) -> Any:
+    return item["pixel_values"].shape if "pixel_values" in item else None
 
 
-def ready_batches(source: ReadyBatches, limit: int | None) -> Iterator[Batch]:
+def ready_batches(source: ReadyBatches, limit: int | None, share: Share) -> Iterator[Batch]:
     position = 0
-    for given in source.batches:
+    for number, given in enumerate(source.batches):
         arguments = ready_arguments(given)
-        tensors = {
-            name: value
-            for name, value in arguments.items()
-            if isinstance(value, torch.Tensor)
-            and value.ndim
-            and (value.ndim > 1 or name == "input_ids")
-        }
-        sizes = {len(value) for value in tensors.values()}
-        if len(sizes) != 1 or any(value.ndim < 2 for value in tensors.values()):
-            shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())
-            raise CurvgraphError(
-                f"A batch's tensors do not share a first axis of inputs ({shapes}): "
-                "give each the shape (inputs, ...)."
-            )
-        size = sizes.pop()
-        if limit is not None and position + size > limit:
-            size = limit - position
-            arguments |= {name: value[:size] for name, value in tensors.items()}
-        yield Batch([Input(position + k) for k in range(size)], arguments)
-        position += size
+        tensors, size = _input_tensors(arguments)
+        count = size if limit is None else min(size, limit - position)
+        if share.owns(number):
+            inputs = {
+                k: Input(position + k, "", False, _row_checksum(tensors, k)) for k in range(count)
+            }
+            left = [
+                k for k, entry in inputs.items() if not share.is_done(entry.input, entry.checksum)
+            ]
+            if len(left) < size:
+                arguments |= {name: value[left] for name, value in tensors.items()}
+            if left:
+                yield Batch([inputs[k] for k in left], arguments, share.usable + left[0])
+            share.usable += count
+        position += count
         if position == limit:
             return
+
+
+def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:
+    """The tensors that have a row for each input, and the number of inputs."""
+    tensors = {
+        name: value
+        for name, value in arguments.items()
+        if isinstance(value, torch.Tensor)
+        and value.ndim
+        and (value.ndim > 1 or name == "input_ids")
+    }
+    sizes = {len(value) for value in tensors.values()}
+    if len(sizes) != 1 or any(value.ndim < 2 for value in tensors.values()):
+        shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())
+        raise CurvgraphError(
+            f"A batch's tensors do not share a first axis of inputs ({shapes}): "
+            "give each the shape (inputs, ...)."
+        )
+    return tensors, sizes.pop()
+
+
+def _row_checksum(tensors: Mapping[str, torch.Tensor], row: int) -> str:
+    """Without padding, which depends on the rest of the batch."""
+    parts = []
+    for name, tensor in sorted(tensors.items()):
+        values = tensor[row].detach().cpu()
+        mask = tensors.get("decoder_" * name.startswith("decoder_") + "attention_mask")
+        if name == "labels":
+            values = values[values != -100]
+        elif mask is not None and mask.ndim == 2 and mask.shape[1] == len(values):
+            values = values[mask[row].bool().cpu()]
+        parts.append(values.double().numpy().tobytes())
+    return _checksum(b"".join(parts))
+
+
+def _checksum(content: str | bytes | Image.Image) -> str:
+    if isinstance(content, Image.Image):
+        content = str(content.size).encode() + content.tobytes()
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
+        :16
+    ]

@@ -1,8 +1,8 @@
 """Measuring one layer's attention while the model waits."""
 
+import time
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,21 +17,12 @@ from curvgraph.geometry.maps import normalise_rows, require_token_limit
 from curvgraph.models.attention_map import AttentionMap
 from curvgraph.models.tokens import TokenReader
 from curvgraph.profiling.batches import Batch
-from curvgraph.profiling.results import HeadResult
+from curvgraph.profiling.examples import Example
+from curvgraph.profiling.results import HeadResult, Nodes
 from curvgraph.profiling.settings import Settings
 
 # Long inputs are taken a few heads at a time, to bound the float64 copies.
 _ENTRIES_AT_ONCE = 1 << 23
-
-
-@dataclass(frozen=True)
-class _Nodes:
-    """The tokens of one input that become a graph's nodes."""
-
-    columns: np.ndarray  # in the padded map
-    positions: np.ndarray  # among the real tokens
-    labels: np.ndarray
-    allowed: np.ndarray  # (windows, nodes, nodes)
 
 
 class Measurer:
@@ -39,9 +30,14 @@ class Measurer:
         self.settings, self.reader = settings, reader
         # For each stack, what its first graph looked like.
         self.layouts: dict[str, dict[str, Any]] = {}
+        self.seconds_on_examples = 0.0
 
     def measure(
-        self, attention: AttentionMap, batch: Batch, on_progress: Callable[[float], None]
+        self,
+        attention: AttentionMap,
+        batch: Batch,
+        examples: Sequence[Example],
+        on_progress: Callable[[float], None],
     ) -> Iterator[HeadResult]:
         """`on_progress` gets the share of this layer that was just finished."""
         rows, head_count, n, _ = attention.probabilities.shape
@@ -75,23 +71,28 @@ class Measurer:
                     for window in range(windows)
                 ]
                 share = 1 / (rows * len(heads))
-                found = self._curvatures(
-                    [m for head in maps for m in head], keys, partial(on_progress, share)
-                )
+                each_map = [window for head in maps for window in head]
+                found = self._curvatures(each_map, keys, partial(on_progress, share))
                 concentration = _concentration(maps, nodes.allowed)
-                for k, head in enumerate(chosen):
-                    yield HeadResult(
+                results = [
+                    HeadResult(
                         entry.input,
                         attention.stack,
                         attention.layer,
                         head,
-                        nodes.positions,
-                        nodes.labels,
+                        nodes,
                         found[k * windows : (k + 1) * windows],
                         {name: float(values[k].mean()) for name, values in concentration.items()},
                     )
+                    for k, head in enumerate(chosen)
+                ]
+                if item < len(examples):
+                    started = time.monotonic()
+                    examples[item].add(results, each_map)
+                    self.seconds_on_examples += time.monotonic() - started
+                yield from results
 
-    def _nodes(self, attention: AttentionMap, batch: Batch, item: int, own: slice) -> _Nodes:
+    def _nodes(self, attention: AttentionMap, batch: Batch, item: int, own: slice) -> Nodes:
         is_real = attention.token_mask[own].any(0).cpu().numpy()
         tokens = self.reader.read(batch.arguments, attention.stack, item, len(is_real))
         real = np.flatnonzero(is_real & tokens.unpadded)
@@ -116,7 +117,16 @@ class Measurer:
                     "tokenizer as processor, or batches with a special_tokens_mask."
                 )
             kept = kept[~special]
-        return _Nodes(real[kept], kept, tokens.labels[real[kept]], allowed[:, kept][:, :, kept])
+        columns = real[kept]
+        grid, cells = self.reader.places(batch.arguments, tokens, allowed)
+        return Nodes(
+            columns,
+            kept,
+            tokens.labels[columns],
+            allowed[:, kept][:, :, kept],
+            grid,
+            None if cells is None else cells[:, kept],
+        )
 
     def _curvatures(
         self, maps: list[np.ndarray], keys: list[Any], on_solved: Callable[[], None]
@@ -132,7 +142,7 @@ class Measurer:
 
 
 def _node_rows(
-    attention: AttentionMap, own: slice, heads: list[int], nodes: _Nodes, position: int
+    attention: AttentionMap, own: slice, heads: list[int], nodes: Nodes, position: int
 ) -> np.ndarray:
     """Shape (heads, windows, nodes, nodes), in float64, with rows that sum to 1."""
     maps = attention.probabilities[own, heads].transpose(0, 1)

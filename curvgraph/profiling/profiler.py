@@ -2,54 +2,81 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.attention_map import AttentionMap
 from curvgraph.models.capturing import LeftOut, capture
+from curvgraph.models.encoding import seen_picture
 from curvgraph.models.running import Runner
 from curvgraph.models.stacks import find_sites
 from curvgraph.models.state import evaluating, torch_threads
 from curvgraph.models.tokens import TokenReader
-from curvgraph.profiling.batches import Batch, Input
+from curvgraph.profiling.batches import Batch
+from curvgraph.profiling.examples import Example
+from curvgraph.profiling.forecast import Forecast
+from curvgraph.profiling.journal import Writer
 from curvgraph.profiling.measuring import Measurer
-from curvgraph.profiling.results import Results
 from curvgraph.profiling.settings import Settings
 
 
 class Profiler:
-    def __init__(self, model: nn.Module, kind: str, tokenizer: Any, settings: Settings) -> None:
-        self.model, self.settings = model, settings
-        self.runner = Runner(model, kind)
-        self.measurer = Measurer(settings, TokenReader(self.runner.model, tokenizer))
-        self.results = Results(settings.seed, settings.save_edges)
-        self.inputs: list[Input] = []
-        self.left_out = LeftOut()
-        self._batch = Batch([], {})
+    def __init__(
+        self,
+        model: nn.Module,
+        kind: str,
+        processor: Any,
+        settings: Settings,
+        journal: Writer,
+        forecast: Forecast,
+        show_progress: Callable[[float], None],
+    ) -> None:
+        self._model, self._processor, self._settings = model, processor, settings
+        self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
+        self._runner = Runner(model, kind)
+        self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
+        self._measurer = Measurer(settings, self._reader)
+        self._batch = Batch([], {}, 0)
+        self._examples: list[Example] = []  # of this batch's first inputs
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
         self._layers_expected = len(settings.selection.layers or find_sites(model))
+        self._inputs_done = 0
         self._layers_done = 0.0
         self._progress_lock = threading.Lock()
-        self._show_progress: Callable[[float], None] = lambda done: None
 
-    def run(self, batches: Iterable[Batch], show_progress: Callable[[float], None]) -> None:
-        self._show_progress = show_progress
+    def run(self, batches: Iterable[Batch]) -> None:
         with (
-            torch_threads(self.settings.threads),
-            evaluating(self.model),
-            capture(self.runner.model, self._on_map) as self.left_out,
+            torch_threads(self._settings.threads),
+            evaluating(self._model),
+            capture(self._runner.model, self._on_map) as left_out,
         ):
             for batch in batches:
-                self._batch = replace(batch, arguments=self.runner.prepare(batch.arguments))
+                self._reader.require_token_limit(batch.arguments)
+                self._batch = replace(batch, arguments=self._runner.prepare(batch.arguments))
                 self._head_counts, self._layers_done = {}, 0.0
-                self.runner.run(self._batch.arguments)
+                self._examples = self._start_examples(batch)
+                self._runner.run(self._batch.arguments)
                 self._check_selection()
+                records = [example.record for example in self._examples]
+                self._journal.finish_batch(batch.inputs, records, self._facts(left_out))
                 self._layers_expected = max(round(self._layers_done), 1)
-                self.inputs += batch.inputs
-                show_progress(len(self.inputs))
+                self._inputs_done += len(batch.inputs)
+
+    def _start_examples(self, batch: Batch) -> list[Example]:
+        pixels = batch.arguments.get("pixel_values")
+        return [
+            Example(
+                entry,
+                None if pixels is None else seen_picture(pixels[k], self._processor),
+                self._settings,
+            )
+            for k, entry in enumerate(batch.inputs)
+            if batch.first + k < self._settings.examples
+        ]
 
     def _on_map(self, attention: AttentionMap) -> None:
         if (attention.stack, attention.layer) in self._head_counts:
@@ -57,20 +84,43 @@ class Profiler:
                 f"{attention.module} ran twice on one batch, so its maps cannot be told apart: "
                 "use capture and ollivier_ricci on this model."
             )
-        self._head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
-        for result in self.measurer.measure(attention, self._batch, self._advance):
-            self.results.add(result)
+        rows, head_count = attention.probabilities.shape[:2]
+        self._head_counts[attention.stack, attention.layer] = head_count
+        heads = self._settings.selection.heads_of(attention.layer, head_count)
+        if heads and not (self._inputs_done or self._layers_done):
+            maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
+            self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
+        for result in self._measurer.measure(attention, self._batch, self._examples, self._advance):
+            self._journal.add(result, len(self._head_counts))
 
     def _advance(self, share_of_layer: float) -> None:
         with self._progress_lock:
             self._layers_done += share_of_layer
             share = min(self._layers_done / self._layers_expected, 1.0)
-            self._show_progress(len(self.inputs) + share * len(self._batch.inputs))
+            done = self._inputs_done + share * len(self._batch.inputs)
+            self._forecast.advance(done, self._measurer.seconds_on_examples)
+            self._show_progress(done)
 
     def _check_selection(self) -> None:
         if not self._head_counts:
             raise CurvgraphError(
-                f"{type(self.runner.model).__name__} computed no self-attention map: load it with "
+                f"{type(self._runner.model).__name__} computed no self-attention map: load it with "
                 "attn_implementation='eager', or use a model with softmax attention."
             )
-        self.settings.selection.require_present(self._head_counts)
+        self._settings.selection.require_present(self._head_counts)
+
+    def _facts(self, left_out: LeftOut) -> dict[str, Any]:
+        """What only a forward pass can tell."""
+        notes = sorted(self._runner.notes)
+        if left_out.cross_attention:
+            notes.append("Cross-attention is left out: it is not a graph on one set of tokens.")
+        if silent := sorted(left_out.without_softmax):
+            notes.append(f"Attention modules that form no map are left out, such as {silent[0]}.")
+        if self._runner.model.dtype in (torch.float16, torch.bfloat16):
+            notes.append("The model ran in half precision, where maps vary with the batch size.")
+        stacks = {
+            stack: layout | {"heads": [n for (s, _), n in self._head_counts.items() if s == stack]}
+            for stack, layout in self._measurer.layouts.items()
+        }
+        paths = {why: sorted(found) for why, found in asdict(left_out).items()}
+        return {"stacks": stacks, "left_out": paths, "notes": notes}

@@ -1,53 +1,40 @@
 """What run.json says about a profile."""
 
-import platform
+from collections.abc import Mapping
 from dataclasses import asdict
-from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
-import torch
-
 from curvgraph.inputs.sources import ReadyBatches, Source, skip_note
-from curvgraph.models.loading import Checkpoint
-from curvgraph.profiling.profiler import Profiler
-
-_LIBRARIES = ("curvgraph", "torch", "transformers", "numpy", "numba", "pillow")
-
-
-def library_versions(*others: str) -> dict[str, str]:
-    return {"python": platform.python_version()} | {n: version(n) for n in (*_LIBRARIES, *others)}
+from curvgraph.models.loading import Checkpoint, fingerprint, pretrained_part
+from curvgraph.profiling.journal import Reader
+from curvgraph.profiling.settings import Settings
+from curvgraph.reporting.records import library_versions, now
 
 
-def describe_run(
+def describe_plan(
     checkpoint: Checkpoint,
+    loaded: Any,
+    processor: Any,
     source: Source | ReadyBatches,
-    profiler: Profiler,
-    skipped: list[dict[str, Any]],
-    options: dict[str, Any],
+    settings: Settings,
+    options: Mapping[str, Any],
 ) -> dict[str, Any]:
-    model, settings = profiler.runner.model, profiler.settings
-    truncated = sum(entry.truncated for entry in profiler.inputs)
+    """All that is known before the first input."""
+    model = pretrained_part(loaded)
     data: dict[str, Any] = {"kind": source.kind, "name": "ready batches"}
     notes = []
     if isinstance(source, Source):
-        data |= {"name": source.table.name, "column": source.column, "size": source.table.size}
+        size = None if source.stream else source.table.size
+        data |= {"name": source.table.name, "column": source.column, "size": size}
         notes += source.table.notes
-        if len(source.positions) < source.table.size:
-            notes.append(
-                f"{len(source.positions)} of {source.table.size:,} inputs were drawn by the seed."
-            )
-    if truncated:
-        notes.append(
-            f"{truncated} of the texts had to be truncated to {options['max_length']} tokens."
-        )
-    if skipped:
-        notes.append(skip_note(skipped))
+        if size and len(source.positions) < size:
+            notes.append(f"{len(source.positions)} of {size:,} inputs were drawn by the seed.")
     return {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": now(),
         "model": {
             "name": checkpoint.name,
             "revision": checkpoint.commit(),
+            "checksum": fingerprint(loaded, processor),
             "type": model.config.model_type,
             "class": type(model).__name__,
             "dtype": str(model.dtype).removeprefix("torch."),
@@ -57,27 +44,36 @@ def describe_run(
         **{name: value for name, value in asdict(settings).items() if name != "selection"},
         **asdict(settings.selection),
         **options,
-        "inputs": {
-            "profiled": len(profiler.inputs),
-            "truncated": truncated,
-            "skipped": len(skipped),
-        },
-        "skipped": skipped,
-        "stacks": profiler.measurer.layouts,
-        "left_out": {why: sorted(paths) for why, paths in asdict(profiler.left_out).items()},
-        "notes": notes + _model_notes(profiler),
+        "notes": notes,
         "versions": library_versions(*(["GraphRicciCurvature"] if settings.graph == "grc" else [])),
     }
 
 
-def _model_notes(profiler: Profiler) -> list[str]:
-    notes = sorted(profiler.runner.notes)
-    if profiler.left_out.cross_attention:
-        notes.append("Cross-attention is left out: it is not a graph on one set of tokens.")
-    if silent := sorted(profiler.left_out.without_softmax):
-        notes.append(f"Attention modules that form no map are left out, such as {silent[0]}.")
-    if profiler.runner.model.dtype in (torch.float16, torch.bfloat16):
-        notes.append("The model ran in half precision, where maps vary with the batch size.")
-    if edgeless := sum(not row["n_edges"] for row in profiler.results.samples):
+def describe_run(
+    plan: Mapping[str, Any], journal: Reader, skipped: list[dict[str, Any]]
+) -> dict[str, Any]:
+    notes = list(plan["notes"])
+    if truncated := journal.total("inputs", "truncated"):
+        notes.append(
+            f"{truncated} of the texts had to be truncated to {plan['max_length']} tokens."
+        )
+    if skipped:
+        notes.append(skip_note(skipped))
+    stacks: dict[str, Any] = {}
+    left_out: dict[str, list[str]] = {}
+    for facts in journal.documents("facts"):
+        notes += [note for note in facts["notes"] if note not in notes]
+        stacks |= {name: layout for name, layout in facts["stacks"].items() if name not in stacks}
+        for why, paths in facts["left_out"].items():
+            left_out[why] = sorted({*paths, *left_out.get(why, ())})
+    if edgeless := journal.total("maps", "n_edges = 0"):
         notes.append(f"{edgeless} maps have no edges and take no part in the curvature statistics.")
-    return notes
+    counts = {"profiled": journal.total("inputs"), "truncated": truncated, "skipped": len(skipped)}
+    return {
+        **plan,
+        "inputs": counts,
+        "skipped": skipped,
+        "stacks": stacks,
+        "left_out": left_out,
+        "notes": notes,
+    }

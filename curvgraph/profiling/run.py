@@ -1,6 +1,11 @@
 """`profile`: from a model and data to a report."""
 
-from contextlib import suppress
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +16,8 @@ from curvgraph.geometry.parallel import thread_count
 from curvgraph.geometry.sampling import EdgeChoice, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
 from curvgraph.inputs.paths import DataOptions
-from curvgraph.inputs.sources import Source, nothing_usable, open_data
+from curvgraph.inputs.sources import Source, open_data
+from curvgraph.models.devices import own_device
 from curvgraph.models.encoding import make_encoder
 from curvgraph.models.loading import (
     Checkpoint,
@@ -24,12 +30,13 @@ from curvgraph.models.processors import load_processor
 from curvgraph.models.selection import Numbers, Selection
 from curvgraph.models.stacks import find_sites
 from curvgraph.profiling.batches import encoded_batches, ready_batches
-from curvgraph.profiling.profiler import Profiler
-from curvgraph.profiling.record import describe_run
+from curvgraph.profiling.conducting import Work, conduct
+from curvgraph.profiling.record import describe_plan
 from curvgraph.profiling.settings import Settings
-from curvgraph.reporting.progress import progress_bar
-from curvgraph.reporting.report import Report, describe_tables
-from curvgraph.reporting.schema import make_table
+from curvgraph.profiling.team import joining, own_cores
+from curvgraph.profiling.workplace import Workplace
+from curvgraph.reporting.page import figure_formats
+from curvgraph.reporting.report import Report
 
 
 def profile(
@@ -42,6 +49,7 @@ def profile(
     layers: Numbers = None,
     heads: Numbers = None,
     save_edges: bool = False,
+    examples: int = 3,
     seed: int = 0,
     limit: int | None = None,
     text_column: str | None = None,
@@ -56,6 +64,11 @@ def profile(
     dtype: str | torch.dtype | None = None,
     threads: int | None = None,
     progress: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    figures: str | Iterable[str] = "png",
+    resume: bool = False,
+    overwrite: bool = False,
+    distributed: bool = False,
 ) -> Report:
     """Measure the curvature of every attention head of a model on some data.
 
@@ -69,6 +82,7 @@ def profile(
         layers: The layers to measure, from 0. By default, all.
         heads: The heads to measure, from 0. By default, all.
         save_edges: Keep each computed edge in `Report.edges`.
+        examples: For how many inputs, the first ones, to find the curvature on each token.
         seed: Seeds the draws of inputs and edges, and the bootstrap.
         limit: How many inputs to draw from the whole of the data.
         text_column: The name, or number from 1, of the column with the texts.
@@ -83,6 +97,12 @@ def profile(
         dtype: The precision to load the model in. By default, float32.
         threads: How many cores to use. By default, all.
         progress: Show a progress bar on standard error.
+        out: A run folder to write as the work goes on, so that memory does not grow with the data.
+        figures: The formats of the figures in `out`, as in `Report.save`.
+        resume: Keep the work that `out` holds, and do what is left.
+        overwrite: Replace the run in `out`, once the new one is finished.
+        distributed: Share the inputs among the processes of torchrun or accelerate. Each must
+            make this call, with the same arguments and the whole of the data.
     """
     settings = Settings(
         spec=spec,
@@ -90,45 +110,46 @@ def profile(
         edges=require_edge_choice(edges),
         seed=require_integer("seed", seed, 0),
         selection=Selection.of(layers, heads),
-        threads=thread_count(threads),
+        threads=own_cores() if distributed and threads is None else thread_count(threads),
         save_edges=bool(save_edges),
+        examples=require_integer("examples", examples, 0),
     )
     limit = None if limit is None else require_integer("limit", limit, 1)
     batch_size = require_integer("batch_size", batch_size, 1)
     max_length = require_integer("max_length", max_length, 1)
     require_token_limit(max_length)
 
-    checkpoint = open_checkpoint(model, revision, trust_remote_code)
-    reading = DataOptions(text_column, split, subset, limit, settings.seed)
-    source = open_data(data, checkpoint.kinds, checkpoint.name, reading)
-    loaded = load_model(checkpoint, device, dtype)
-    find_sites(loaded)
+    formats = figure_formats(figures)
+    if out is None and (resume or distributed):
+        raise CurvgraphError("resume and distributed need a folder: give out.")
 
-    skipped: list[dict[str, Any]] = []
-    options: dict[str, Any] = {"limit": limit, "max_length": None, "batch_size": None}
-    total: int | None
-    if isinstance(source, Source):
-        processor = load_processor(checkpoint, source.kind, processor)
-        encoder = make_encoder(pretrained_part(loaded), source.kind, processor, max_length)
-        tokenizer = processor if source.kind == "text" else None
-        options |= {"max_length": getattr(encoder, "limit", None), "batch_size": batch_size}
-        batches, total = (
-            encoded_batches(source, encoder, batch_size, skipped),
-            len(source.positions),
-        )
-    else:
-        tokenizer = _optional_tokenizer(checkpoint, processor)
-        batches, total = ready_batches(source, limit), limit
+    with ExitStack() as scope:
+        folder = out or scope.enter_context(tempfile.TemporaryDirectory(prefix="curvgraph-"))
+        place = Workplace(Path(folder).expanduser(), resume, overwrite)
+        team = scope.enter_context(joining(distributed))
+        team.first_does(place.check)
+        checkpoint = open_checkpoint(model, revision, trust_remote_code)
+        reading = DataOptions(text_column, split, subset, limit, settings.seed)
+        source = open_data(data, checkpoint.kinds, checkpoint.name, reading)
+        if team.size > 1 and checkpoint.live is None:
+            device = own_device(device)
+        loaded = load_model(checkpoint, device, dtype)
+        find_sites(loaded)
 
-    profiler = Profiler(loaded, source.kind, tokenizer, settings)
-    with progress_bar(total, progress, "Profiling", "inputs") as show:
-        profiler.run(batches, lambda done: show(done + len(skipped)))
-    if not profiler.inputs:
-        raise nothing_usable(skipped)
-
-    tables = profiler.results.tables() | {"inputs": make_table("inputs", profiler.inputs)}
-    run = describe_tables(tables) | describe_run(checkpoint, source, profiler, skipped, options)
-    return Report(edges=tables.pop("edges", None), run=run, **tables)
+        options: dict[str, Any] = {"limit": limit, "max_length": None, "batch_size": None}
+        if isinstance(source, Source):
+            processor = load_processor(checkpoint, source.kind, processor)
+            encoder = make_encoder(pretrained_part(loaded), source.kind, processor, max_length)
+            options |= {"max_length": getattr(encoder, "limit", None), "batch_size": batch_size}
+            batches = partial(encoded_batches, source, encoder, batch_size)
+            count = limit if source.stream else len(source.positions)
+        else:
+            processor = _optional_tokenizer(checkpoint, processor)
+            batches, count = partial(ready_batches, source, limit), limit
+        options["processes"] = team.size
+        plan = describe_plan(checkpoint, loaded, processor, source, settings, options)
+        work = Work(loaded, processor, settings, plan, batches, count)
+        return conduct(work, place, team, formats if out else None, progress)
 
 
 def _optional_tokenizer(checkpoint: Checkpoint, given: Any) -> Any:

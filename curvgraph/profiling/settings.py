@@ -18,6 +18,7 @@ class Settings:
     selection: Selection
     threads: int
     save_edges: bool
+    examples: int
 
     def __post_init__(self) -> None:
         if not isinstance(self.spec, GraphSpec):

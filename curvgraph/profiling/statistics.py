@@ -8,6 +8,8 @@ from scipy.special import ndtr, stdtrit
 
 from curvgraph.reporting.schema import QUANTILES
 
+# A curvature of exactly 0 is common, and comes out as ±1e-16.
+NEGATIVE = -1e-9
 _RESAMPLES = 2000
 _DRAWS_AT_ONCE = 1 << 20
 
@@ -20,7 +22,11 @@ class Weighted(NamedTuple):
 
 
 def equally_weighted(values: np.ndarray) -> Weighted:
-    return Weighted(values, np.broadcast_to(1 / max(len(values), 1), len(values)))
+    return Weighted(values, np.full(len(values), 1 / max(len(values), 1)))
+
+
+def joined(parts: Sequence[Weighted]) -> Weighted:
+    return Weighted(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def mixture(parts: Sequence[Weighted]) -> Weighted:
@@ -28,7 +34,7 @@ def mixture(parts: Sequence[Weighted]) -> Weighted:
     parts = [part for part in parts if len(part.values)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    values, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    values, weights = joined(parts)
     return Weighted(values, weights / len(parts))
 
 
@@ -44,46 +50,42 @@ def moments(sample: Weighted) -> dict[str, float]:
         "std": np.sqrt((weights * (values - mean) ** 2).sum()),
         "min": low,
         "max": high,
-        # A curvature of exactly 0 is common, and comes out as ±1e-16.
-        "frac_negative": min(weights[values < -1e-9].sum(), 1.0),
+        "frac_negative": min(weights[values < NEGATIVE].sum(), 1.0),
     }
 
 
-def quantiles(sample: Weighted) -> dict[str, float]:
+def quantiles(ordered: Weighted) -> dict[str, float]:
     """The inverse of the distribution function, averaged where it jumps."""
-    order = np.argsort(sample.values)
-    cumulative = np.cumsum(sample.weights[order])
+    cumulative = np.cumsum(ordered.weights)
     levels = np.array(list(QUANTILES.values())) * cumulative[-1]
     below, above = (np.searchsorted(cumulative, levels + nudge) for nudge in (-1e-11, 1e-11))
-    found = (sample.values[order[below]] + sample.values[order[above]]) / 2
-    return dict(zip(QUANTILES, found, strict=True))
+    return dict(zip(QUANTILES, (ordered.values[below] + ordered.values[above]) / 2, strict=True))
 
 
-def interval(means: np.ndarray, seed: int) -> dict[str, float]:
-    """A 95% bootstrap interval for the mean over inputs.
+def interval(means: np.ndarray, seed: int, less: np.ndarray | None = None) -> dict[str, float]:
+    """A 95% bootstrap interval for the mean over inputs, `less` the mean of other inputs.
 
     With few inputs the plain percentile interval is too narrow, so its tails are moved out as far
     as Student's t would move them.
     """
-    n = len(means)
+    n = len(means) if less is None else min(len(means), len(less))
     if n < 2:
         return {}
     generator = np.random.default_rng(seed)
-    step = max(_DRAWS_AT_ONCE // n, 1)
-    resampled = [
-        means[generator.integers(n, size=(min(step, _RESAMPLES - done), n))].mean(axis=1)
-        for done in range(0, _RESAMPLES, step)
-    ]
+    resampled = _resampled_means(means, generator)
+    if less is not None:
+        resampled -= _resampled_means(less, generator)
     tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.025))
-    low, high = np.quantile(np.concatenate(resampled), [tail, 1 - tail])
+    low, high = np.quantile(resampled, [tail, 1 - tail])
     return {"ci_low": low, "ci_high": high}
 
 
-def pooled(inputs: Sequence[Weighted], seed: int) -> dict[str, float]:
-    """The curvature columns of a head or a layer, from its edges on each input."""
-    everything = mixture(inputs)
-    summary = {"n_inputs": len(inputs), **moments(everything)}
-    if not len(everything.values):
-        return summary
-    means = np.array([moments(part)["mean"] for part in inputs if len(part.values)])
-    return summary | quantiles(everything) | interval(means, seed)
+def _resampled_means(values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    n = len(values)
+    step = max(_DRAWS_AT_ONCE // n, 1)
+    return np.concatenate(
+        [
+            values[generator.integers(n, size=(min(step, _RESAMPLES - done), n))].mean(axis=1)
+            for done in range(0, _RESAMPLES, step)
+        ]
+    )

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
@@ -15,6 +16,19 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.reporting.schema import FORMAT_VERSION
 
 RUN_FILE = "run.json"
+COMPARISON_FILE = "compare.json"
+HISTORY_FILE = "history.json"
+FINETUNE_FILE = "finetune.json"
+UNFINISHED = "unfinished"
+
+_STAGE = ".writing-"
+_OTHER_KINDS = {
+    RUN_FILE: "is a single profile",
+    COMPARISON_FILE: "is a comparison",
+    HISTORY_FILE: "is a profile of checkpoints, with a profile in each step-N",
+    FINETUNE_FILE: "is a fine-tuning run, with profiles in before and after",
+    UNFINISHED: "is unfinished: repeat its command with --resume",
+}
 
 
 def default_folder(model: str) -> Path:
@@ -34,13 +48,15 @@ def is_new_folder(folder: Path) -> bool:
     return nearest != folder or all(path.name.startswith(".") for path in folder.iterdir())
 
 
-def require_free_folder(folder: Path, overwrite: bool) -> None:
-    """Refuse a folder that cannot take a profile. Call it before the work as well as after."""
+def require_free_folder(folder: Path, record_file: str, overwrite: bool) -> None:
+    """Refuse a folder that cannot take a result. Call it before the work as well as after."""
     if is_new_folder(folder):
         return
-    if not _holds_run(folder):
+    if (folder / UNFINISHED / RUN_FILE).is_file():
+        raise CurvgraphError(f"{folder} holds an unfinished profile: choose another folder.")
+    if not holds_record(folder, record_file):
         raise CurvgraphError(
-            f"{folder} holds files that are not a run: choose a new or empty folder."
+            f"{folder} holds files that are not a run of this kind: choose a new or empty folder."
         )
     if not overwrite:
         raise CurvgraphError(
@@ -49,9 +65,14 @@ def require_free_folder(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _holds_run(folder: Path) -> bool:
+def refuse_both(resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise CurvgraphError("Both --resume and --overwrite are given: keep one.")
+
+
+def holds_record(folder: Path, record_file: str) -> bool:
     try:
-        return bool(read_run_file(folder))
+        return bool(read_record(folder, record_file))
     except CurvgraphError:
         return False
 
@@ -61,7 +82,7 @@ def staging(folder: Path, destination: Path) -> Iterator[Path]:
     """A hidden folder inside `folder`, from which finished files can be moved atomically."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as path:
+        with tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder) as path:
             yield Path(path)
     except OSError as error:
         raise CurvgraphError(
@@ -70,23 +91,58 @@ def staging(folder: Path, destination: Path) -> Iterator[Path]:
         ) from error
 
 
-def read_run_file(folder: Path) -> dict[str, Any]:
-    path = folder / RUN_FILE
+def remove_stages(folder: Path) -> None:
+    """A process that was killed while it wrote leaves its stage behind."""
+    for stage in folder.glob(f"{_STAGE}*"):
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def move_into(
+    folder: Path, stage: Path, record_file: str | None = None, outdated: Iterable[str] = ()
+) -> None:
+    """Move a stage's files. The record goes first and comes last: with it, a folder is whole."""
+    files = sorted(path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
+    for file in files:
+        with (stage / file).open("rb+") as written:  # Some file systems report a full disk late.
+            os.fsync(written.fileno())
+        (folder / file).parent.mkdir(exist_ok=True)
+    for name in filter(None, (record_file, *outdated)):
+        (folder / name).unlink(missing_ok=True)
+    for file in sorted(files, key=lambda file: str(file) == record_file):
+        (stage / file).replace(folder / file)
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
     try:
-        run = json.loads(path.read_bytes())
-    except OSError as error:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        why = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else ""
         raise CurvgraphError(
-            f"{folder} is not a finished run ({RUN_FILE}: {error.strerror}): "
-            "give a folder that `curvgraph profile` wrote."
+            f"{path} {why or 'is not valid JSON'}: restore it, or run the command again."
         ) from error
-    except ValueError as error:
-        raise CurvgraphError(f"{path} is not valid JSON: restore it, or profile again.") from error
-    version = run.get("format_version") if isinstance(run, dict) else None
+
+
+def read_record(folder: Path, record_file: str) -> dict[str, Any]:
+    path = folder / record_file
+    if not os.path.isfile(path):
+        for name, description in _OTHER_KINDS.items():
+            if os.path.exists(folder / name):
+                raise CurvgraphError(f"There is no {record_file} in {folder}, which {description}.")
+        raise CurvgraphError(
+            f"{folder} is not a finished run (it has no {record_file}): "
+            "give a folder that curvgraph wrote."
+        )
+    record = read_json(path)
+    version = record.get("format_version") if isinstance(record, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise CurvgraphError(
             f"{folder} has format {version}, and this curvgraph reads up to {FORMAT_VERSION}: "
             "upgrade curvgraph."
         )
-    if not isinstance(version, int) or not isinstance(run.get("tables"), dict):
+    if not isinstance(version, int) or not isinstance(record.get("versions"), dict):
         raise CurvgraphError(f"{path} does not describe a curvgraph run: give another folder.")
-    return dict(run)
+    return dict(record)

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 @contextmanager
 def progress_bar(
-    total: int | None, shown: bool, title: str, unit: str
+    total: int | None, shown: bool, title: str, unit: str, start: int = 0
 ) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes how many units are done, fractions included."""
     console = Console(stderr=True)
@@ -31,12 +31,12 @@ def progress_bar(
         speed_estimate_period=600,
         disable=not (shown and console.is_interactive),
     )
-    task = bar.add_task("", total=total)
+    task = bar.add_task("", total=total, completed=start)
     logged = time.monotonic()
 
     def update(done: float) -> None:
         nonlocal logged
-        bar.update(task, completed=done)
+        bar.update(task, completed=min(done, total or done))
         due = time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES
         if shown and due and not console.is_interactive:  # A log file gets a line now and then.
             logged = time.monotonic()

@@ -1,8 +1,11 @@
-"""Writing and reading tables so that text stays text and numbers keep every digit."""
+"""Writing and reading tables in pieces, so that text stays text and numbers keep every digit."""
 
 import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -11,50 +14,92 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from curvgraph.errors import CurvgraphError, first_line
-from curvgraph.reporting.schema import COLUMNS, column_type
-
-FORMATS = ("csv", "parquet", "json")
+from curvgraph.reporting.schema import column_type
 
 # A spreadsheet runs a cell that starts with one of these as a formula, unless ' comes first.
 # A leading ' is escaped too, so that reading can undo it.
 _FORMULA_START = r"^([=+\-@\t\r\n'])"
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _JSON_ROWS = 50_000
+_REMEDY = "restore the file, or run the command again"
 
 
-def write_table(frame: pd.DataFrame, file: BinaryIO, format: str) -> None:
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    if format == "parquet":
-        pyarrow.parquet.write_table(table, file)
-    elif format == "json":
-        _write_json(table, file)
-    else:
-        options = pyarrow.csv.WriteOptions(quoting_header="none")
-        pyarrow.csv.write_csv(_rewrite_text(table, _FORMULA_START, r"'\1"), file, options)
+@dataclass(frozen=True)
+class LongTable:
+    """A table that need not fit in memory. It has at least one piece, perhaps empty."""
+
+    rows: int
+    pieces: Callable[[], Iterable[pd.DataFrame]]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def whole(self) -> pd.DataFrame:
+        return pd.concat(self.pieces(), ignore_index=True)
 
 
-def read_csv(path: Path, name: str, rows: int) -> pd.DataFrame:
-    """Read the run's table `name`, which must have all its columns and `rows` rows."""
-    types = {column: _ARROW_TYPES[column_type(column)] for column in COLUMNS[name]}
-    remedy = "restore the file, or profile again"
+AnyTable: TypeAlias = pd.DataFrame | LongTable
+
+
+def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
+    return table.pieces() if isinstance(table, LongTable) else [table]
+
+
+def rows_at(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
+    for column, value in place.items():
+        table = table[table[column] == value]
+    return table
+
+
+def write_table(table: AnyTable, file: BinaryIO, format: str) -> None:
+    parts = (
+        pa.Table.from_pandas(piece, preserve_index=False, nthreads=1).replace_schema_metadata()
+        for piece in pieces_of(table)
+    )
+    {"csv": _write_csv, "parquet": _write_parquet, "json": _write_json}[format](parts, file)
+
+
+def stored_table(path: Path, columns: Sequence[str], rows: int | None) -> LongTable:
+    """A CSV file that must have all the columns, and `rows` rows if that is known."""
+    stamp = _stamp(path)
+
+    def pieces() -> Iterator[pd.DataFrame]:
+        if _stamp(path) != stamp:
+            raise CurvgraphError(f"{path} has changed since it was opened: load it again.")
+        found = 0
+        for part in _read_csv(path, columns):
+            found += part.num_rows
+            yield _rewrite_text(part, "^'", "").to_pandas()
+        if rows is not None and found != rows:
+            raise CurvgraphError(f"{path} has {found} rows, but {rows} were written: {_REMEDY}.")
+
+    return LongTable(rows or 0, pieces)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
     try:
-        table = pyarrow.csv.read_csv(
+        return path.stat().st_size, path.stat().st_mtime_ns
+    except OSError as error:
+        raise CurvgraphError(f"{path} cannot be read ({error.strerror}): {_REMEDY}.") from error
+
+
+def _read_csv(path: Path, columns: Sequence[str]) -> Iterator[pa.Table]:
+    types = {column: _ARROW_TYPES[column_type(column)] for column in columns}
+    try:
+        with pyarrow.csv.open_csv(
             path,
             parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
             convert_options=pyarrow.csv.ConvertOptions(column_types=types),
-        )
+        ) as reader:
+            if missing := [column for column in types if column not in reader.schema.names]:
+                raise CurvgraphError(f"{path} lacks the column {missing[0]}: {_REMEDY}.")
+            first = next(reader, None)
+            yield pa.Table.from_batches([] if first is None else [first], reader.schema)
+            yield from (pa.Table.from_batches([batch]) for batch in reader)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise CurvgraphError(
-            f"{path} cannot be read ({first_line(error)[:160]}): {remedy}."
+            f"{path} cannot be read ({first_line(error)[:160]}): {_REMEDY}."
         ) from error
-    if missing := [column for column in types if column not in table.column_names]:
-        raise CurvgraphError(f"{path} lacks the column {missing[0]}: {remedy}.")
-    if table.num_rows != rows:
-        raise CurvgraphError(
-            f"{path} has {table.num_rows} rows, but {rows} were written: {remedy}."
-        )
-    frame: pd.DataFrame = _rewrite_text(table, "^'", "").to_pandas()
-    return frame
 
 
 def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
@@ -65,11 +110,24 @@ def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
     return table
 
 
-def _write_json(table: pa.Table, file: BinaryIO) -> None:
+def _write_csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    for number, part in enumerate(parts):
+        options = pyarrow.csv.WriteOptions(include_header=number == 0, quoting_header="none")
+        pyarrow.csv.write_csv(_rewrite_text(part, _FORMULA_START, r"'\1"), file, options)
+
+
+def _write_parquet(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    first = next(parts)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+
+
+def _write_json(parts: Iterator[pa.Table], file: BinaryIO) -> None:
     """One array of records, with null for an empty statistic. pandas would round the numbers."""
     separator = "\n"
     file.write(b"[")
-    for batch in table.to_batches(_JSON_ROWS):
+    for batch in chain.from_iterable(part.to_batches(_JSON_ROWS) for part in parts):
         for record in batch.to_pylist():
             file.write((separator + json.dumps(record, ensure_ascii=False)).encode())
             separator = ",\n"

@@ -1,6 +1,5 @@
 """The folder of a fine-tuning run."""
 
-import json
 import math
 import shutil
 from pathlib import Path
@@ -9,32 +8,47 @@ from typing import Any
 import pandas as pd
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.reporting.folders import is_new_folder, staging
-from curvgraph.reporting.schema import TRAINING_COLUMNS
+from curvgraph.reporting.finetuning import LOG_FILE, PLOTS
+from curvgraph.reporting.folders import (
+    FINETUNE_FILE,
+    holds_record,
+    is_new_folder,
+    move_into,
+    read_record,
+    refuse_both,
+    staging,
+    write_json,
+)
+from curvgraph.reporting.page import picture_files
+from curvgraph.reporting.schema import FORMAT_VERSION, TRAINING_COLUMNS
 from curvgraph.reporting.tables import write_table
 from curvgraph.training.job import INCIDENTAL
 
-FORMAT_VERSION = 1
-_RECORD = "finetune.json"
-_PARTS = ("model", "before", "after", "checkpoints")
+_PARTS = ("model", "before", "after", "change", "checkpoints")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model, self.before, self.after, self.checkpoints = (path / part for part in _PARTS)
+        self.model, self.before, self.after, self.change, self.checkpoints = (
+            path / part for part in _PARTS
+        )
 
     def check(self, job: dict[str, Any], resume: bool, overwrite: bool) -> dict[str, Any] | None:
         """Refuse a folder that the job may not use. Returns the record of the run to resume."""
-        if resume and overwrite:
-            raise CurvgraphError("Both --resume and --overwrite are given: keep one.")
+        refuse_both(resume, overwrite)
         if is_new_folder(self.path):
             if resume:
                 raise CurvgraphError(
                     f"{self.path} holds no run to resume: give its folder as --out."
                 )
             return None
-        record = self._read_record()
+        if not holds_record(self.path, FINETUNE_FILE):
+            raise CurvgraphError(
+                f"{self.path} holds files that are not a fine-tuning run of this version: "
+                "choose a new or empty folder."
+            )
+        record = read_record(self.path, FINETUNE_FILE)
         if overwrite:
             sources = [job[name] for name in ("model", "processor") if job[name]]
             if any(
@@ -59,29 +73,17 @@ class RunFolder:
                 )
         return record
 
-    def _read_record(self) -> dict[str, Any]:
-        try:
-            record = dict(json.loads((self.path / _RECORD).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            record = {}
-        if record.get("format_version") != FORMAT_VERSION:
-            raise CurvgraphError(
-                f"{self.path} holds files that are not a fine-tuning run of this version: "
-                "choose a new or empty folder."
-            )
-        return record
-
     def start(self, record: dict[str, Any]) -> None:
         self.write_record(record)
-        (self.path / "training.csv").unlink(missing_ok=True)
+        for name in (LOG_FILE, *picture_files(PLOTS)):
+            (self.path / name).unlink(missing_ok=True)
         for part in filter(Path.exists, (self.path / part for part in _PARTS)):
             shutil.rmtree(part)
 
     def write_record(self, record: dict[str, Any]) -> None:
         with staging(self.path, self.path) as stage:
-            versioned = {"format_version": FORMAT_VERSION} | record
-            (stage / _RECORD).write_text(json.dumps(versioned, indent=2) + "\n")
-            (stage / _RECORD).replace(self.path / _RECORD)
+            write_json(stage / FINETUNE_FILE, {"format_version": FORMAT_VERSION} | record)
+            move_into(self.path, stage)
 
     def write_log(self, history: list[dict[str, Any]]) -> None:
         """One row for each step of the Trainer's history, with its evaluation if it had one."""
@@ -92,9 +94,9 @@ class RunFolder:
                 rows.setdefault(entry["step"], {}).update(entry | exact)
         table = pd.DataFrame(rows.values(), columns=list(TRAINING_COLUMNS))
         with staging(self.path, self.path) as stage:
-            with (stage / "log").open("wb") as file:
+            with (stage / LOG_FILE).open("wb") as file:
                 write_table(table, file, "csv")
-            (stage / "log").replace(self.path / "training.csv")
+            move_into(self.path, stage)
 
     def save_model(self, model: Any, processor: Any) -> None:
         with staging(self.path, self.model) as stage:

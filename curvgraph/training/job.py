@@ -6,10 +6,19 @@ from dataclasses import dataclass
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.maps import require_token_limit
 from curvgraph.models.adapters import require_peft
+from curvgraph.reporting.page import figure_formats
 from curvgraph.training.penalty import Penalty
 
 # These may differ when a run is resumed.
-INCIDENTAL = ("device", "threads", "save_steps", "gradient_checkpointing", "trust_remote_code")
+INCIDENTAL = (
+    "device",
+    "threads",
+    "save_steps",
+    "gradient_checkpointing",
+    "trust_remote_code",
+    "keep_checkpoints",
+    "figures",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +63,14 @@ class Job:
 
     log_steps: int
     save_steps: int | None
+    keep_checkpoints: int
+    figures: str
     profile_inputs: int
 
     def __post_init__(self) -> None:
         Penalty(self.regularizer, self.direction, self.strength, self.target, self.axis)
         require_token_limit(self.max_length)
+        figure_formats(self.figures)
         for flag, value in (("--epochs", self.epochs), ("--learning-rate", self.rate)):
             if not 0 < value < math.inf:
                 raise CurvgraphError(f"{flag} is {value}: give a number above 0.")

@@ -59,7 +59,7 @@ def make_trainer(job: Job, prepared: Prepared, folder: RunFolder, threads: int) 
         eval_strategy="steps",
         eval_steps=job.log_steps * math.ceil(steps / _EVALUATIONS / job.log_steps),
         save_steps=job.save_steps or min(math.ceil(steps / 10), _MOST_STEPS_UNSAVED),
-        save_total_limit=2,
+        save_total_limit=job.keep_checkpoints,
         label_names=["labels"],
         remove_unused_columns=False,
         disable_tqdm=True,

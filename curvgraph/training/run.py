@@ -1,6 +1,5 @@
 """A fine-tuning run: profile, train, profile again, and say whether the target was met."""
 
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict
@@ -11,14 +10,17 @@ from typing import Any
 from transformers import TrainerCallback
 
 from curvgraph.errors import CurvgraphError, first_line
-from curvgraph.geometry.parallel import thread_count
+from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.selection import Selection
 from curvgraph.models.state import torch_threads
-from curvgraph.profiling.record import library_versions
+from curvgraph.profiling.comparing import compare
 from curvgraph.profiling.run import profile
+from curvgraph.profiling.team import own_cores
+from curvgraph.reporting.finetuning import finetuning_page
+from curvgraph.reporting.page import add_pictures, figure_formats
 from curvgraph.reporting.progress import progress_bar
+from curvgraph.reporting.records import library_versions
 from curvgraph.reporting.report import Report
-from curvgraph.training.checkpoints import latest_checkpoint
 from curvgraph.training.folder import RunFolder
 from curvgraph.training.job import Job
 from curvgraph.training.preparation import Prepared, prepare
@@ -48,9 +50,7 @@ def finetune(
     """Returns the run's record, or None on all processes but the first."""
     folder = RunFolder(out)
     earlier = folder.check(asdict(job), resume, overwrite)
-    threads = job.threads or max(
-        thread_count(None) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1
-    )
+    threads = job.threads or own_cores()
     with torch_threads(threads):
         prepared = prepare(job)
         trainer = make_trainer(job, prepared, folder, threads)
@@ -70,7 +70,7 @@ def finetune(
                 before = measure(prepared.model)
                 _mean_curvature(before, job)  # Refuses absent layers before anything is replaced.
                 folder.start(record)
-                before.save(folder.before)
+                before.save(folder.before, figures=job.figures)
             announce(f"If this is interrupted, run it again with --out {out} --resume")
         trainer.accelerator.wait_for_everyone()
 
@@ -81,8 +81,13 @@ def finetune(
         folder.save_model(model, prepared.processor)
         model.name_or_path = str(folder.model)
         after = measure(model)
-    after.save(folder.after, overwrite=True)
+    after.save(folder.after, overwrite=True, figures=job.figures)
+    change = compare(folder.before, folder.after, seed=job.seed)
+    change.run["a"]["name"], change.run["b"]["name"] = "before", "after"
+    change.save(folder.change, overwrite=True, figures="none")
     record["results"] = _results(job, trainer, Report.load(folder.before), after)
+    if formats := figure_formats(job.figures):
+        add_pictures(finetuning_page(out, record), out, formats)
     folder.write_record(record)
     return record
 

@@ -10,9 +10,9 @@ import torch
 from transformers import Trainer
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.heads import predicts_next_token
 from curvgraph.models.loading import pretrained_part
-from curvgraph.training.checkpoints import latest_checkpoint
 from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs

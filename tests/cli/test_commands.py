@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
+from curvgraph.reporting.schema import COLUMNS
 from curvgraph_cli.main import main
 
 
@@ -26,7 +27,7 @@ def test_help_imports_nothing_heavy(arguments):
 
 def test_built_in_samples(bert_folder, vit_folder, capsys):
     for model in (bert_folder, vit_folder, vit_folder):
-        assert main(["profile", model, "--edges", "4"]) == 0
+        assert main(["profile", model, "--edges", "4", "--figures", "none"]) == 0
     assert sorted(len(cg.Report.load(run).inputs) for run in Path("reports").iterdir()) == [
         3,
         3,
@@ -77,6 +78,8 @@ def test_text_is_always_text(bert_folder, capsys):
         ("--max-length 2", "special tokens"),
         ("--max-length 5000", "limit of 4,096"),
         ("--device abacus", "give auto or cpu"),
+        ("--figures gif", "any of png, svg and pdf"),
+        ("--resume", "give --out"),
         ("--dtype int8", "choose from float32"),
         ("--no-such-flag", "--no-such-flag"),
     ],
@@ -104,10 +107,10 @@ def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, fail
     assert main(["profile", bert_folder, *command, "--overwrite"]) == 0
 
 
-@pytest.mark.parametrize("table", ["heads", "layers", "samples", "inputs", "edges"])
+@pytest.mark.parametrize("table", COLUMNS)
 def test_export(bert_folder, failure, table):
     report = cg.profile(bert_folder, ["= NA 007"], save_edges=True)
-    report.save("run")
+    report.save("run", figures="none")
     for format in ("csv", "parquet", "json"):
         assert main(["export", "run", "--table", table, "--format", format]) == 0
     expected = getattr(report, table)
@@ -118,8 +121,26 @@ def test_export(bert_folder, failure, table):
     assert "exists" in failure("export", "run", "--table", table)
 
 
+def test_compare(bert_folder, failure, capsys):
+    for name, length in (("a", "inverse"), ("b", "hop")):
+        cg.profile(bert_folder, spec=cg.GraphSpec(length=length), out=name, figures="none")
+    assert main(["compare", "a", "a", "--out", "same", "--figures", "none"]) == 0
+    assert "0 of 4 heads and 0 of 2 layers differ" in capsys.readouterr().out
+    assert main(["export", "same", "--table", "layers"]) == 0
+    assert pd.read_csv("same-layers.csv").difference.tolist() == [0, 0]
+    assert "length inverse against hop" in failure("compare", "a", "b")
+    assert "which is a comparison" in failure("compare", "a", "same")
+    assert "already holds a run" in failure("compare", "a", "a", "--out", "same")
+    assert "not a run of this kind" in failure("compare", "a", "a", "--out", "b", "--overwrite")
+
+
 def test_export_of_what_is_not_there(bert_folder, failure):
-    cg.profile(bert_folder, ["a cat"]).save("run")
+    cg.profile(bert_folder, ["a cat"]).save("run", figures="none")
     assert "--save-edges" in failure("export", "run", "--table", "edges")
+    assert "--save-edges" in failure(
+        "export", "run", "--out", "a.graphml", "--layer", 0, "--head", 0
+    )
+    assert "give --layer and --head" in failure("export", "run", "--format", "graphml")
+    assert "exported whole" in failure("export", "run", "--layer", 0)
     assert "not a finished run" in failure("export", "elsewhere")
     assert "does not suit" in failure("export", "run", "--out", "a.csv", "--format", "json")

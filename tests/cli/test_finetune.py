@@ -26,6 +26,7 @@ ROWS = pd.DataFrame(
     columns=["text", "label"],
 )
 QUICK = ["--max-steps", "4", "--profile-inputs", "3", "--log-steps", "2", "--device", "cpu"]
+QUICK += ["--figures", "none"]
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +52,23 @@ def saved(family, auto=transformers.AutoModel, tokenizer=None, **changes):
 
 def weights(folder):
     return transformers.AutoModel.from_pretrained(folder).state_dict()
+
+
+def test_a_run_draws_its_curves_and_its_checkpoints_can_be_profiled(bert_folder):
+    finetune(bert_folder, "--target 0.5 --figures svg --keep-checkpoints 3")
+    assert {path.name for path in Path("run/figures").iterdir()} == {
+        "training.svg",
+        "depth.svg",
+        "heads.svg",
+    }
+    assert "Target" in Path("run/figures/training.svg").read_text()
+    assert 'href="after/report.html"' in Path("run/report.html").read_text()
+    change, after = cg.Comparison.load("run/change"), cg.Report.load("run/after")
+    assert change.run["paired"]
+    assert change.heads.mean_b.tolist() == pytest.approx(after.heads["mean"])
+    assert main(["plot", "run", "--figures", "pdf"]) == 0
+    assert Path("run/figures/training.pdf").exists()
+    assert cg.profile_checkpoints("run", ["a cat"]).heads.step.unique().tolist() == [2, 3, 4]
 
 
 def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):

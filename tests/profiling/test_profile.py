@@ -98,6 +98,7 @@ def test_dinov2_with_registers():
         "special": 5,
         "grid": [16, 16],
         "windows": 1,
+        "heads": [2, 2],
     }
     assert report.samples.n_tokens.eq(261).all()
     assert cg.profile(model, spec=DROP, **options).samples.n_tokens.eq(256).all()

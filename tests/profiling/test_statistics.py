@@ -7,13 +7,18 @@ from numpy.testing import assert_allclose
 import curvgraph as cg
 import tiny
 from curvgraph.geometry.concentration import entropy, sink_mass, variance
-from curvgraph.profiling.statistics import equally_weighted, interval, pooled
+from curvgraph.profiling import pooling
+from curvgraph.profiling.statistics import equally_weighted, interval
+
+
+def pooled(parts):
+    return pooling.pooled(lambda: map(equally_weighted, parts), seed=0)
 
 
 @given(st.lists(st.lists(st.integers(-20, 10), max_size=4), min_size=1, max_size=5).filter(any))
 def test_every_input_weighs_the_same(inputs):
     parts = [np.array(values) / 10 for values in inputs]
-    found = pooled([equally_weighted(part) for part in parts], seed=0)
+    found, _ = pooled(parts)
     # Repeating each input's edges up to a common count gives plain statistics the same weights.
     even = np.concatenate([np.repeat(part, 12 // len(part)) for part in parts if len(part)])
     levels = np.quantile(even, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
@@ -21,6 +26,17 @@ def test_every_input_weighs_the_same(inputs):
     expected |= {"mean": even.mean(), "std": even.std(), "min": even.min(), "max": even.max()}
     expected |= {"frac_negative": (even < 0).mean(), "n_edges": sum(map(len, parts))}
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("spread", [1e-12, 1e-4, 1, 1e3])
+def test_quantiles_are_exact_when_many_edges_share_a_bin(spread, monkeypatch):
+    monkeypatch.setattr(pooling, "_EDGES_AT_ONCE", 3000)
+    edges = 1 - spread * np.random.default_rng(0).gamma(2, size=(100, 400))
+    found, slices = pooled(edges)
+    levels = np.quantile(edges, [0.05, 0.25, 0.5, 0.75, 0.95], method="averaged_inverted_cdf")
+    assert_allclose([found[name] for name in ("q05", "q25", "median", "q75", "q95")], levels, 1e-15)
+    assert_allclose(1 - slices, 1 - np.sort(edges, None).reshape(200, -1).mean(1), 5e-4, 1e-9)
+    assert slices.mean() == pytest.approx(found["mean"], rel=1e-9)
 
 
 @pytest.mark.parametrize("inputs", [8, 40])
@@ -31,7 +47,7 @@ def test_the_interval_covers_the_true_mean(inputs):
 
 
 def test_one_input_has_no_interval_however_many_edges():
-    assert "ci_low" not in pooled([equally_weighted(np.linspace(0, 1, 500))], seed=0)
+    assert "ci_low" not in pooled([np.linspace(0, 1, 500)])[0]
 
 
 def test_concentration_of_a_sink_and_of_the_identity():

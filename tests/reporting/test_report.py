@@ -1,7 +1,7 @@
 import csv
 import errno
 import json
-from dataclasses import replace
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,29 +10,32 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
-import tiny
 from curvgraph.reporting.schema import COLUMNS, make_table
-
-
-@pytest.fixture(scope="module")
-def report():
-    texts = ["= - ' <script> $ NA 007", "the cat"]
-    return cg.profile(tiny.model("bert"), texts, processor=tiny.tokenizer(), save_edges=True)
+from curvgraph_cli.main import main
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def saved(report, folder, **options):
+    return report.save(folder, figures="none", **options)
+
+
+def changed(report, **tables):
+    tables = {name: getattr(report, name) for name in COLUMNS if name != "edges"} | tables
+    return cg.Report(report.run, tables, {"examples": []})
 
 
 def test_a_report_comes_back_unchanged(report, tmp_path):
-    loaded = cg.Report.load(report.save(tmp_path / "new" / "run"))
+    loaded = cg.Report.load(saved(report, tmp_path / "new" / "run"))
     assert loaded.run == report.run
     for name in COLUMNS:
         assert_frame_equal(getattr(loaded, name), getattr(report, name), check_exact=True)
 
 
 def test_the_columns_of_heads_csv(report, tmp_path):
-    header = (report.save(tmp_path) / "heads.csv").read_text().splitlines()[0]
+    header = (saved(report, tmp_path) / "heads.csv").read_text().splitlines()[0]
     assert header == (
         "stack,layer,head,n_inputs,n_edges,mean,ci_low,ci_high,std,min,q05,q25,median,q75,q95,max,"
         "frac_negative,entropy,variance_total,variance_queries,sink_mass"
@@ -41,8 +44,10 @@ def test_the_columns_of_heads_csv(report, tmp_path):
 
 @given(st.lists(st.text() | st.text("=+-@'\"\r\n\t, NA07"), min_size=1, max_size=5))
 def test_any_text_stays_text(report, tmp_path_factory, names):
-    inputs = make_table("inputs", [(k, name, False) for k, name in enumerate(names)])
-    folder = replace(report, inputs=inputs, edges=None).save(tmp_path_factory.mktemp("run"))
+    inputs = make_table(
+        COLUMNS["inputs"], [(k, name, False, "007") for k, name in enumerate(names)]
+    )
+    folder = saved(changed(report, inputs=inputs), tmp_path_factory.mktemp("run"))
     assert cg.Report.load(folder).inputs.name.tolist() == names
     with (folder / "inputs.csv").open(newline="", encoding="utf-8") as file:
         assert not any(row["name"].startswith(tuple("=+-@\t\r")) for row in csv.DictReader(file))
@@ -50,31 +55,31 @@ def test_any_text_stays_text(report, tmp_path_factory, names):
 
 def test_a_run_is_replaced_only_when_asked(report, tmp_path):
     report.save(tmp_path)
-    (tmp_path / "notes.md").write_text("mine")
+    (tmp_path / "figures/notes.md").write_text("mine")
     with pytest.raises(cg.CurvgraphError, match="already holds a run"):
-        report.save(tmp_path)
-    replace(report, edges=None).save(tmp_path, overwrite=True)
+        saved(report, tmp_path)
+    saved(changed(report), tmp_path, overwrite=True)
     assert cg.Report.load(tmp_path).edges is None
-    assert "edges.csv" not in contents(tmp_path)
-    assert (tmp_path / "notes.md").read_text() == "mine"
+    assert not {"edges.csv", "report.html", "heads.png"} & set(contents(tmp_path))
+    assert (tmp_path / "figures/notes.md").read_text() == "mine"
 
 
 def test_a_folder_of_other_files_is_never_written_to(report, tmp_path):
     (tmp_path / "heads.csv").write_text("mine")
     with pytest.raises(cg.CurvgraphError, match="not a run"):
-        report.save(tmp_path, overwrite=True)
+        saved(report, tmp_path, overwrite=True)
     assert contents(tmp_path) == {"heads.csv": b"mine"}
 
 
 def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
-    before = contents(report.save(tmp_path))
+    before = contents(saved(report, tmp_path))
 
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("curvgraph.reporting.report.write_table", fail)
+    monkeypatch.setattr("curvgraph.reporting.result.write_table", fail)
     with pytest.raises(cg.CurvgraphError, match="No space left"):
-        report.save(tmp_path, overwrite=True)
+        saved(report, tmp_path, overwrite=True)
     assert contents(tmp_path) == before
 
 
@@ -90,15 +95,26 @@ def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
     ],
 )
 def test_a_damaged_run_is_refused(report, tmp_path, name, damage, message):
-    path = report.save(tmp_path) / name
+    path = saved(report, tmp_path) / name
     path.write_text(damage(path.read_text()))
     with pytest.raises(cg.CurvgraphError, match=message):
         cg.Report.load(tmp_path)
 
 
+def test_a_long_table_is_read_on_first_use_and_never_from_another_run(
+    report, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("curvgraph.reporting.result._BYTES_READ_AT_ONCE", 0)
+    loaded = cg.Report.load(saved(report, tmp_path))
+    assert_frame_equal(loaded.edges, report.edges, check_exact=True)
+    saved(changed(report, samples=report.samples[:1]), tmp_path, overwrite=True)
+    with pytest.raises(cg.CurvgraphError, match="has changed"):
+        _ = loaded.samples
+
+
 def test_a_stored_run_of_format_1_opens_whole():
-    """The folder was written by the first release. Never regenerate it."""
-    stored = cg.Report.load(Path(__file__).with_name("format-1"))
+    """The folders were written by the first release. Never regenerate them."""
+    stored = cg.Report.load(Path(__file__).with_name("format-1") / "profile")
     assert {name: len(getattr(stored, name)) for name in stored.run["tables"]} == stored.run[
         "tables"
     ]
@@ -107,3 +123,12 @@ def test_a_stored_run_of_format_1_opens_whole():
     assert stored.heads["mean"][0] == pytest.approx(
         stored.edges.groupby("input").curvature.mean().mean()
     )
+    assert stored.plot_tokens(0, 0).axes[0].texts[1].get_text() == "="
+    assert cg.compare(stored, stored).run["paired"]
+
+
+@pytest.mark.parametrize("kind", ["profile", "comparison", "history", "finetuning"])
+def test_every_stored_kind_of_format_1_is_drawn(kind, tmp_path):
+    shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
+    assert main(["plot", str(tmp_path / kind)]) == 0
+    assert "data:image/png" in (tmp_path / kind / "report.html").read_text("utf-8")

@@ -1,0 +1,32 @@
+"""A curvature for each token, from its strongest edges."""
+
+import numpy as np
+
+from curvgraph.geometry.curvature import EdgeCurvatures, geodesic_network, pair_curvatures
+from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.spec import GraphSpec
+
+# The mean over all of a token's edges would cost a hundred times a sampled profile.
+_EDGES_PER_NODE = 2
+
+
+def node_curvature(
+    rows: np.ndarray, spec: GraphSpec, count: int
+) -> tuple[np.ndarray, EdgeCurvatures]:
+    """For the first `count` nodes, the mean curvature of their strongest edges; and those edges."""
+    graph = build_graph(rows, spec)
+    strongest = np.argsort(-(graph.weights * graph.is_edge)[:count], axis=1, kind="stable")
+    is_own = np.zeros(rows.shape, bool)
+    np.put_along_axis(is_own[:count], strongest[:, :_EDGES_PER_NODE], True, axis=1)
+    is_own &= graph.is_edge
+    pairs = np.argwhere(np.triu(is_own | is_own.T))
+    found = pair_curvatures(graph, geodesic_network(graph)[0], pairs)
+    return mean_at_nodes(found, len(rows), is_own[pairs, pairs[:, ::-1]])[:count], found
+
+
+def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:
+    """`counts` tells for which of its two ends an edge counts. A node without any gets NaN."""
+    shares = np.broadcast_to(counts, edges.pairs.shape)
+    totals = np.bincount(edges.pairs.ravel(), (shares * edges.curvature[:, None]).ravel(), n)
+    sizes = np.bincount(edges.pairs.ravel(), shares.ravel(), n)
+    return np.asarray(totals / np.where(sizes > 0, sizes, np.nan))

@@ -1,0 +1,147 @@
+"""JSON and JSON Lines, told apart by their content. Lists and lines are read as a stream."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.decoding import MAX_RECORD_BYTES, open_text, read_lines, record_too_long
+from curvgraph.inputs.table import Row
+
+_MAX_OBJECT_BYTES = 200_000_000
+_READ_AT_ONCE = 1 << 16
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def json_rows(path: Path, encoding: str) -> Iterator[Row]:
+    try:
+        for record in _records(path, encoding):
+            yield record if isinstance(record, dict) else {"text": record}
+    except RecursionError as error:
+        raise CurvgraphError(f"{path} is nested too deeply: save a list of records.") from error
+
+
+def _records(path: Path, encoding: str) -> Iterator[Any]:
+    with open_text(path, encoding) as file:
+        is_list = file.read(_READ_AT_ONCE).lstrip().startswith("[")
+        file.seek(0)
+        if is_list:
+            yield from _ListReader(path, file).items()
+            return
+    if path.suffix.lower() != ".json" or _has_lines(path, encoding):
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            if line.strip():
+                yield _parsed(line, path, number)
+    elif path.stat().st_size > _MAX_OBJECT_BYTES:
+        raise CurvgraphError(
+            f"{path} is one JSON object, and larger than the limit of "
+            f"{_MAX_OBJECT_BYTES // 10**6} MB for those: save it as a list or as JSON Lines."
+        )
+    else:
+        yield from _json_records(path, _parsed(path.read_text(encoding), path, 1))
+
+
+def _has_lines(path: Path, encoding: str) -> bool:
+    """pandas and datasets write JSON Lines to files that end in .json."""
+    with suppress(ValueError):
+        first, _ = islice(filter(str.strip, read_lines(path, encoding)), 2)
+        json.loads(first)
+        return True
+    return False
+
+
+class _ListReader:
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self.path, self.file = path, file
+        self.text, self.place, self.first_line = "", 0, 1
+
+    def items(self) -> Iterator[Any]:
+        self._take("[")
+        is_closed = self._take("]")
+        while not is_closed:
+            yield self._item()
+            is_closed = self._take("]")
+            if not (is_closed or self._take(",")):
+                raise self._invalid("Expecting ',' or ']'", self.place)
+        if self._next_character():
+            raise self._invalid("Extra data", self.place)
+
+    def _item(self) -> Any:
+        self._next_character()
+        while True:
+            try:
+                item, end = _DECODER.raw_decode(self.text, self.place)
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or len(self.text) - error.pos < 16
+                if not (is_cut and self._read_more()):
+                    raise self._invalid(error.msg, error.pos) from error
+                continue
+            # A number that ends with what was read may go on.
+            if len(self.text) - end > 2 or not self._read_more():
+                self.place = end
+                return item
+
+    def _take(self, character: str) -> bool:
+        found = self._next_character() == character
+        self.place += found
+        return found
+
+    def _next_character(self) -> str:
+        while True:
+            space = _SPACE.match(self.text, self.place)
+            self.place = space.end() if space else self.place
+            if self.place < len(self.text) or not self._read_more():
+                return self.text[self.place : self.place + 1]
+
+    def _read_more(self) -> bool:
+        held = len(self.text) - self.place
+        if held > MAX_RECORD_BYTES:
+            raise record_too_long(f"The record in line {self._line(self.place)} of {self.path}")
+        if more := self.file.read(max(held, _READ_AT_ONCE)):
+            self.first_line = self._line(self.place)
+            self.text, self.place = self.text[self.place :] + more, 0
+        return bool(more)
+
+    def _line(self, place: int) -> int:
+        return self.first_line + self.text.count("\n", 0, place)
+
+    def _invalid(self, why: str, place: int) -> CurvgraphError:
+        return _invalid_json(self.path, self._line(place), why)
+
+
+def _parsed(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        raise _invalid_json(path, first_line + error.lineno - 1, error.msg) from error
+
+
+def _json_records(path: Path, document: Any) -> Iterable[Any]:
+    """A list of records under one key, or an object of columns."""
+    if not isinstance(document, dict):
+        return [document]
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    nested = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
+    if len(nested) == 1:
+        return lists[nested[0]]
+    if not nested and len({len(column) for column in lists.values()}) == 1:
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+    if lists:
+        raise CurvgraphError(
+            f"{path} holds several lists ({', '.join(lists)}): save one list of texts or records."
+        )
+    if document and all(isinstance(column, dict) for column in document.values()):
+        index = next(iter(document.values()))  # What DataFrame.to_json writes by default.
+        if all(key.isdecimal() for key in index):
+            return ({name: column.get(key) for name, column in document.items()} for key in index)
+        return document.values()
+    return [document]
+
+
+def _invalid_json(path: Path, line: int, why: str) -> CurvgraphError:
+    return CurvgraphError(f"Line {line} of {path} is not valid JSON ({why}): correct it.")

@@ -1,0 +1,75 @@
+"""Saying early on that a profile will take long, or much of the disk."""
+
+import logging
+import shutil
+import time
+from pathlib import Path
+
+from curvgraph.profiling.settings import Settings
+
+_LOG = logging.getLogger("curvgraph")
+_SECONDS_TO_JUDGE = 10
+_LONG_SECONDS = 600
+_MANY_BYTES = 1e9
+# In the journal and in the tables together, since both exist at the end.
+_BYTES_PER_MAP = 500
+_BYTES_PER_EDGE = 11
+_BYTES_PER_SAVED_EDGE = 110
+_GEODESIC_EDGES_PER_TOKEN = 4
+
+
+class Forecast:
+    def __init__(
+        self, settings: Settings, folder: Path, inputs: int | None, processes: int, remedy: str
+    ) -> None:
+        """`inputs` are those left for all processes to do. Without it nothing is said."""
+        self._settings, self._folder, self._remedy = settings, folder, remedy
+        self._inputs, self._processes = inputs, processes
+        self._start: tuple[float, float] | None = None
+        self._has_judged_time = False
+
+    def expect(self, tokens: float, maps_per_input: int) -> None:
+        """Judge the size from the first layer, before anything is solved."""
+        if self._inputs is None:
+            return
+        settings, pairs = self._settings, tokens * (tokens - 1) / 2
+        if isinstance(settings.edges, int):
+            pairs = min(pairs, settings.edges)
+        elif settings.edges == "geodesic" and settings.spec.length == "inverse":
+            pairs = min(pairs, _GEODESIC_EDGES_PER_TOKEN * tokens)
+        per_edge = _BYTES_PER_SAVED_EDGE if settings.save_edges else _BYTES_PER_EDGE
+        size = self._inputs * maps_per_input * (_BYTES_PER_MAP + pairs * per_edge)
+        free = shutil.disk_usage(self._folder).free
+        if size > min(_MANY_BYTES, free):
+            _LOG.warning(
+                "Warning: this profile needs roughly %s of disk, and %s%s is free. "
+                "Fewer --edges, a --limit or no --save-edges would need less.",
+                _bytes(size),
+                "only " * (size > free),
+                _bytes(free),
+            )
+
+    def advance(self, done: float, seconds_aside: float) -> None:
+        """`done` counts this process's inputs. The clock starts after the solver compiled."""
+        now = time.monotonic() - seconds_aside
+        self._start = self._start or (now, done)
+        elapsed, gained = now - self._start[0], done - self._start[1]
+        if (
+            self._has_judged_time
+            or self._inputs is None
+            or elapsed < _SECONDS_TO_JUDGE
+            or not gained
+        ):
+            return
+        self._has_judged_time = True
+        if (seconds := (self._inputs / self._processes - done) * elapsed / gained) > _LONG_SECONDS:
+            _LOG.warning(
+                "Note: at this rate the profile takes roughly %s. Fewer --edges or a --limit "
+                "would shorten it. %s",
+                f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours",
+                self._remedy,
+            )
+
+
+def _bytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -1,0 +1,104 @@
+"""The statistics of a head or a layer over any number of inputs, in two passes and little memory.
+
+The first pass counts the edges into narrow bins. That tells which bins hold the quantiles, and the
+second pass keeps the edges of those bins alone, so the quantiles are exact.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from curvgraph.profiling.statistics import NEGATIVE, Weighted, interval, joined, quantiles
+from curvgraph.reporting.schema import QUANTILES, SLICES
+
+_EDGES_AT_ONCE = 1 << 18
+# A bin is the exponent and 11 more bits of 1 - κ: narrowest near 1, where sinks crowd the edges.
+_DROPPED_BITS = 41
+_NEAREST, _FARTHEST = 2.0**-32, 2.0**32
+_FIRST_BIN, _LAST_BIN = np.array([_NEAREST, _FARTHEST]).view(np.int64) >> _DROPPED_BITS
+_BINS = int(_LAST_BIN - _FIRST_BIN) + 1
+
+
+def pooled(
+    read: Callable[[], Iterable[Weighted]], seed: int
+) -> tuple[dict[str, float], np.ndarray]:
+    """The curvature columns and the slice means. Each call of `read` gives every input's edges."""
+    counts = {"n_inputs": 0, "n_edges": 0}
+    means = []
+
+    def counted() -> Iterator[Weighted]:
+        for part in read():
+            counts["n_inputs"] += 1
+            counts["n_edges"] += len(part.values)
+            if len(part.values):
+                means.append((part.values * part.weights).sum())
+            yield part
+
+    mass, sums = np.zeros(_BINS), np.zeros(_BINS)
+    low, high, negative = np.inf, -np.inf, 0.0
+    for values, weights in _in_runs(counted()):
+        bins = _bin_of(values)
+        mass += np.bincount(bins, weights, _BINS)
+        sums += np.bincount(bins, weights * values, _BINS)
+        low, high = min(low, values.min()), max(high, values.max())
+        negative += weights[values < NEGATIVE].sum()
+    if not means:
+        return dict(counts), np.empty(0)
+
+    mean = min(max(float(np.mean(means)), low), high)  # Rounding must not carry it past 1.
+    is_exact, squares, atoms = _holds_quantile(mass), 0.0, []
+    for values, weights in _in_runs(read()):
+        squares += (weights * (values - mean) ** 2).sum()
+        kept = is_exact[_bin_of(values)]
+        distinct, index = np.unique(values[kept], return_inverse=True)
+        atoms.append(Weighted(distinct, np.bincount(index, weights[kept])))
+    coarse = (mass > 0) & ~is_exact
+    values, weights = joined([*atoms, Weighted(sums[coarse] / mass[coarse], mass[coarse])])
+    order = np.argsort(values, kind="stable")
+    ordered = Weighted(values[order], weights[order] / len(means))
+    summary = {
+        **counts,
+        "mean": mean,
+        "std": np.sqrt(squares / len(means)),
+        "min": low,
+        "max": high,
+        "frac_negative": min(negative / len(means), 1.0),
+    }
+    summary |= quantiles(ordered) | interval(np.array(means), seed)
+    return summary, np.maximum.accumulate(_slice_means(ordered).clip(low, high))
+
+
+def _in_runs(parts: Iterable[Weighted]) -> Iterator[Weighted]:
+    run: list[Weighted] = []
+    size = 0
+    for part in parts:
+        run.append(part)
+        size += len(part.values)
+        if size >= _EDGES_AT_ONCE:
+            yield joined(run)
+            run, size = [], 0
+    if size:
+        yield joined(run)
+
+
+def _bin_of(curvature: np.ndarray) -> np.ndarray:
+    bits = (1 - curvature).clip(_NEAREST, _FARTHEST).view(np.int64)
+    return np.asarray(_LAST_BIN - (bits >> _DROPPED_BITS))
+
+
+def _holds_quantile(mass: np.ndarray) -> np.ndarray:
+    cumulative = np.cumsum(mass)
+    is_exact = np.zeros(len(mass), bool)
+    for level in QUANTILES.values():
+        first, last = np.searchsorted(
+            cumulative, cumulative[-1] * (level + np.array([-1e-9, 1e-9]))
+        )
+        is_exact[first : last + 1] = True
+    return is_exact
+
+
+def _slice_means(ordered: Weighted) -> np.ndarray:
+    values, weights = ordered
+    weight, total = np.cumsum(np.r_[0, weights]), np.cumsum(np.r_[0, weights * values])
+    bounds = np.linspace(0, weight[-1], SLICES + 1)
+    return np.asarray(np.diff(np.interp(bounds, weight, total)) / np.diff(bounds))

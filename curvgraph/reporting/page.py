@@ -1,0 +1,103 @@
+"""A result's figures as files, and as one page that needs no network."""
+
+import base64
+import html
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+import pandas as pd
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.reporting.folders import move_into, staging
+
+if TYPE_CHECKING:
+    from curvgraph.reporting.plots.canvas import Sheet
+
+FIGURE_FORMATS = ("png", "svg", "pdf")
+PAGE_FILE = "report.html"
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    draw: Callable[[], "Sheet"]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    facts: Mapping[str, str]
+    notes: Sequence[str]
+    plots: Mapping[str, Plot]
+    tables: Mapping[str, pd.DataFrame]
+    links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
+    explorer: Callable[[], Mapping[str, Any]] | None = None
+
+    def render(self, pngs: Mapping[str, bytes]) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("curvgraph.reporting"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["cell"] = _cell
+        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+        pictures = {name: base64.b64encode(png).decode() for name, png in pngs.items()}
+        page = environment.get_template("page.html").render(
+            page=self, pictures=pictures, explorer=self.explorer and self.explorer()
+        )
+        return page.encode(errors="replace").decode()  # A file name that is not valid UTF-8.
+
+    def in_frame(self) -> str:
+        """For a notebook, whose styles and scripts must not mix with the page's."""
+        page = self.render({name: plot.draw().encoded("png") for name, plot in self.plots.items()})
+        return (
+            '<iframe sandbox="allow-scripts" style="width:100%;height:760px;border:0" '
+            f'srcdoc="{html.escape(page)}"></iframe>'
+        )
+
+
+def figure_formats(figures: str | Iterable[str]) -> list[str]:
+    names = figures.split(",") if isinstance(figures, str) else figures
+    formats = [str(name).strip().lower() for name in names] if isinstance(names, Iterable) else [""]
+    if formats == ["none"]:
+        return []
+    if not set(formats) <= set(FIGURE_FORMATS):
+        raise CurvgraphError(f"figures is {figures!r}: give any of png, svg and pdf, or none.")
+    return list(dict.fromkeys(formats))
+
+
+def picture_files(plots: Iterable[str]) -> list[str]:
+    return [PAGE_FILE, *(f"figures/{name}.{format}" for name in plots for format in FIGURE_FORMATS)]
+
+
+def write_pictures(page: Page, stage: Path, formats: Sequence[str]) -> None:
+    (stage / "figures").mkdir()
+    pngs = {}
+    for name, plot in page.plots.items():
+        sheet = plot.draw()
+        pngs[name] = sheet.encoded("png")
+        for format in formats:
+            content = pngs[name] if format == "png" else sheet.encoded(format)
+            (stage / "figures" / f"{name}.{format}").write_bytes(content)
+    (stage / PAGE_FILE).write_text(page.render(pngs), "utf-8")
+
+
+def add_pictures(page: Page, folder: Path, formats: Sequence[str]) -> None:
+    if formats:
+        with staging(folder, folder) as stage:
+            write_pictures(page, stage, formats)
+            move_into(folder, stage)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.3f}"
+    return str(value)

@@ -1,0 +1,28 @@
+"""Short descriptions of a run, for pages and terminals."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from curvgraph.geometry.spec import DEFAULT_SPEC
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def head_name(row: Mapping[str, Any]) -> str:
+    return f"{row['stack']} layer {row['layer']}, head {row['head']}"
+
+
+def describe_inputs(run: Mapping[str, Any]) -> str:
+    return f"{counted(run['inputs']['profiled'], 'input')} from {run['data']['name']}"
+
+
+def describe_graph(run: Mapping[str, Any]) -> str:
+    defaults = asdict(DEFAULT_SPEC)
+    changed = [f"{name} {value}" for name, value in run["spec"].items() if value != defaults[name]]
+    if run["graph"] == "grc":
+        changed.insert(0, "GraphRicciCurvature's")
+    edges = f"{run['edges']} edges" + " drawn from each map" * isinstance(run["edges"], int)
+    return f"{', '.join(changed) or 'default'}; {edges}"

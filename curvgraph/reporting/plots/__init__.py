@@ -1,0 +1,1 @@
+"""Figures. Import these only when one is drawn: seaborn takes a second to load."""

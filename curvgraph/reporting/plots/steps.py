@@ -1,0 +1,82 @@
+"""Figures over training steps."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.cm import ScalarMappable
+from matplotlib.ticker import MaxNLocator
+
+from curvgraph.reporting.plots.canvas import (
+    BLUE,
+    COLOURS,
+    MEAN_CURVATURE,
+    MISSING,
+    ORANGE,
+    SCALE,
+    Sheet,
+    by_stack,
+    layer_colours,
+    sheet,
+    whole_ticks,
+)
+
+
+def layers(table: pd.DataFrame) -> Sheet:
+    stacks = by_stack(table)
+    colours, scale = layer_colours(table.layer)
+    with sheet(1, len(stacks), (6.5, 3.8), sharey=True) as (figure, axes):
+        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
+            for layer, own in rows.groupby("layer"):
+                colour = colours(scale(layer))
+                axis.plot(own.step, own["mean"], "o-", color=colour, markersize=3)
+                axis.fill_between(own.step, own.ci_low, own.ci_high, color=colour, alpha=0.2, lw=0)
+            axis.set(xlabel="Step", ylabel=MEAN_CURVATURE, title=stack)
+            whole_ticks(axis)
+        ticks = MaxNLocator(integer=True)
+        figure.colorbar(ScalarMappable(scale, colours), ax=axes, label="Layer", ticks=ticks)
+    return figure
+
+
+def heads(table: pd.DataFrame) -> Sheet:
+    stacks = by_stack(table)
+    height = float(np.clip(0.04 * len(table) / table.step.nunique() / len(stacks) + 1.5, 3, 10))
+    with sheet(1, len(stacks), (6.5, height)) as (figure, axes):
+        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
+            grid = rows.pivot(index=["layer", "head"], columns="step", values="mean")
+            axis.set_facecolor(MISSING)
+            bar = {"label": MEAN_CURVATURE}
+            sns.heatmap(grid, ax=axis, cmap=COLOURS, vmin=SCALE.vmin, vmax=SCALE.vmax, cbar_kws=bar)
+            sizes = grid.groupby("layer").size()
+            axis.hlines(sizes.cumsum().iloc[:-1], 0, grid.shape[1], color="white", linewidth=1)
+            axis.set_yticks(sizes.cumsum() - sizes / 2, map(str, sizes.index), rotation=0)
+            axis.set(xlabel="Step", ylabel="Layer", title=stack)
+    return figure
+
+
+def training(log: pd.DataFrame, target: float | None) -> Sheet:
+    metric = "perplexity" if log.eval_perplexity.notna().any() else "accuracy"
+    panels = {
+        "Task loss": {"task_loss": "Training", "eval_loss": "Held out"},
+        f"Held-out {metric}": {f"eval_{metric}": "Held out"},
+        MEAN_CURVATURE: {"curvature": "Training"},
+        "Attention variance σ²": {"variance": "Training"},
+    }
+    if log.strength.fillna(0).any():
+        panels |= {"Penalty": {"penalty": "Training"}, "Strength": {"strength": "Training"}}
+    with sheet(2, math.ceil(len(panels) / 2), (3.6, 2.7), sharex=True) as (figure, axes):
+        for axis, (title, lines) in zip(axes.T.flat, panels.items(), strict=True):
+            for column, name in lines.items():
+                rows = log.dropna(subset=column)
+                colour, style = (BLUE, ".-") if name == "Training" else (ORANGE, "o-")
+                axis.plot(rows.step, rows[column], style, color=colour, markersize=3, label=name)
+            if title == MEAN_CURVATURE and target is not None:
+                axis.axhline(target, color="0.3", linestyle="--", linewidth=0.8, label="Target")
+            if len(axis.lines) > 1:
+                axis.legend()
+            axis.set_ylabel(title)
+            whole_ticks(axis)
+        for axis in axes[-1]:
+            axis.set_xlabel("Step")
+    return figure

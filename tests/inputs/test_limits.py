@@ -1,0 +1,111 @@
+import json
+import struct
+import zlib
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import curvgraph as cg
+import tiny
+from curvgraph.inputs.files import read_table
+from curvgraph.inputs.images import open_image
+from curvgraph.models.encoding import TextEncoder
+
+HUGE = "é" * 8_100_000
+
+
+def rows(path):
+    table = read_table(path)
+    return list(table.rows_at(range(table.size)))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", lambda: f"short\n{HUGE}\n"),
+        ("a.csv", lambda: f"text,label\n{HUGE},a\n"),
+        ("lines.csv", lambda: 'text,label\n"' + ("e" * 9999 + "\n") * 1700 + '",a\n'),
+        ("a.jsonl", lambda: f'{{"text": "a"}}\n{{"text": "{HUGE}"}}\n'),
+        ("a.json", lambda: f'["a",\n"{HUGE * 5}"]'),
+    ],
+)
+def test_a_record_past_the_limit_is_refused(tmp_path, name, content):
+    (tmp_path / name).write_text(content(), "utf-8")
+    with pytest.raises(cg.CurvgraphError, match=r"[Ll]ine 2 .*limit of 16 MB a record"):
+        rows(tmp_path / name)
+
+
+def test_a_text_past_the_limit_from_python_is_skipped(bert_folder):
+    assert "16 MB" in cg.profile(bert_folder, [HUGE, "a cat"]).run["skipped"][0]["reason"]
+
+
+def test_a_book_in_one_field_is_one_text(tmp_path):
+    book = 'She said "no".\n' * 5000
+    (tmp_path / "a.csv").write_text('text\n"' + book.replace('"', '""') + '"\nand another\n')
+    assert rows(tmp_path / "a.csv") == [{"text": book}, {"text": "and another"}]
+
+
+def test_a_stray_quote_in_a_large_file_loses_no_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("curvgraph.inputs.records.MAX_RECORD_BYTES", 100)
+    (tmp_path / "a.csv").write_text('text,label\n"stray,a\n' + "plain,b\n" * 50)
+    assert len(rows(tmp_path / "a.csv")) == 51
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats(allow_nan=False) | st.integers() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.lists(JSON, max_size=5), st.sampled_from([None, 2]), st.integers(1, 9))
+def test_a_json_list_is_the_same_wherever_its_pieces_end(tmp_path_factory, items, indent, piece):
+    path = tmp_path_factory.mktemp("json") / "a.json"
+    path.write_text(json.dumps(items, indent=indent))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("curvgraph.inputs.json_files._READ_AT_ONCE", piece)
+        assert rows(path) == [item if isinstance(item, dict) else {"text": item} for item in items]
+
+
+@pytest.mark.parametrize("content", ['["a"\n"b"]', '["a",\n]', '["a"]\n["b"]', '["a",\n"b'])
+def test_a_broken_json_list_names_its_line(tmp_path, content):
+    (tmp_path / "a.json").write_text(content)
+    with pytest.raises(cg.CurvgraphError, match=r"Line 2 .* not valid JSON"):
+        rows(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("side", [11_000, 60_000])
+def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
+    with pytest.raises(cg.CurvgraphError, match="more than 100,000,000 pixels"):
+        open_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(
+    ("family", "batch"),
+    [
+        ("llama", {"input_ids": torch.ones(1, 4097, dtype=int)}),
+        ("dinov2", {"pixel_values": torch.zeros(1, 3, 520, 520)}),
+    ],
+)
+def test_too_many_tokens_are_refused_before_the_model_runs(family, batch):
+    model = tiny.model(family)
+    model.register_forward_pre_hook(lambda *_: pytest.fail("The model ran."))
+    with pytest.raises(cg.CurvgraphError, match="limit of 4,096"):
+        cg.profile(model, batch)
+
+
+@pytest.mark.parametrize("gap", [1, 500])
+def test_the_start_of_a_long_text_is_tokenized_as_the_whole_is(gap):
+    text, tokenizer = (" " * gap).join(tiny.WORDS.split() * 200), tiny.tokenizer()
+    found, truncated = TextEncoder(tiny.model("bert"), tokenizer, 32).encode(text)
+    assert truncated
+    assert found["input_ids"].tolist() == tokenizer(text, truncation=True, max_length=32).input_ids
