@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from curvgraph.reporting.schema import COLUMNS, TRAINING_COLUMNS
+from curvgraph.reporting.schema import COLUMNS, COMPARISON_COLUMNS, TRAINING_COLUMNS
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{k}", marks=[pytest.mark.checkpoints] * ("google/" in code))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     for k, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
 
@@ -24,3 +25,20 @@ def test_every_column_is_explained():
     assert [name for names in COLUMNS.values() for name in names if f"`{name}`" not in page] == []
     page = (ROOT / "docs/formats.md").read_text("utf-8")
     assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []
+    page = (ROOT / "docs/comparing.md").read_text("utf-8")
+    assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                anchors = [
+                    re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
+                ]
+                assert anchor in anchors, (page.name, file, anchor)

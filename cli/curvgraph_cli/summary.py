@@ -66,7 +66,14 @@ def print_finetuning(record: dict[str, Any], folder: Path, tolerance: float) -> 
     if results["target_reached"]:
         print(f"The target {target} was reached, within {tolerance}.")
     elif target is not None:
-        print(f"Warning: the target {target} was not reached: train longer, or at a higher rate.")
+        before, after = results["curvature_before"], results["curvature_after"]
+        is_past = None not in (before, after) and (before - target) * (after - target) < 0
+        remedy = (
+            "it ended past it. Train longer, or on more data"
+            if is_past
+            else "train longer, or at a higher rate"
+        )
+        print(f"Warning: the target {target} was not reached: {remedy}.")
     print(_saved(folder))
 
 

@@ -95,9 +95,11 @@ def add_pictures(page: Page, folder: Path, formats: Sequence[str]) -> None:
             move_into(folder, stage)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, column: str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.3f}"
+        return (
+            "" if math.isnan(value) else format(value, ".4f" if column.startswith("p_") else ".3f")
+        )
     return str(value)

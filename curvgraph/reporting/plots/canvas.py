@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 CURVATURE = "Curvature κ"
@@ -21,7 +22,7 @@ MEAN_CURVATURE = "Mean curvature κ"
 MISSING = "#c8c8c8"
 BLUE, ORANGE = "#0173b2", "#de8f05"
 # Red is negative and blue positive, on the same scale in every figure.
-COLOURS = mpl.colormaps["RdBu"].with_extremes(bad=MISSING)
+COLOURS = mpl.colormaps["RdBu"]
 SCALE = Normalize(-1, 1)
 
 _STYLE: Any = {
@@ -29,6 +30,8 @@ _STYLE: Any = {
     **sns.plotting_context("paper", font_scale=1.1),
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.05,
     "legend.frameon": False,
     "font.sans-serif": ["DejaVu Sans"],
     # Labels hold users' text, in which $ is not mathematics.
@@ -86,7 +89,9 @@ def label(text: str, length: int = 48) -> str:
 
 
 def whole_ticks(axis: Axes) -> None:
-    axis.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axis.xaxis.set_major_locator(
+        MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    )
 
 
 def layer_colours(layers: pd.Series) -> tuple[Colormap, Normalize]:
@@ -101,14 +106,13 @@ def heatmap_size(heads: pd.DataFrame) -> tuple[float, float]:
 def head_heatmap(
     axis: Axes,
     heads: pd.DataFrame,
-    column: str,
+    value: str,
     title: str,
     colours: Any = COLOURS,
     scale: Normalize = SCALE,
 ) -> pd.DataFrame:
     """Draw a column as layers by heads, and return that grid."""
-    grid = heads.pivot(index="layer", columns="head", values=column)
-    axis.set_facecolor(MISSING)
+    grid = heads.pivot(index="layer", columns="head", values=value)
     sns.heatmap(
         grid,
         ax=axis,
@@ -124,6 +128,13 @@ def head_heatmap(
             "extend": "min" if (grid < scale.vmin).any(axis=None) else "neither",
         },
     )
+    # A head without edges is grey, and one that the layer lacks is blank.
+    for row, column in zip(*cells_of(grid, heads[heads[value].isna()]), strict=True):
+        axis.add_patch(Rectangle((column, row), 1, 1, facecolor=MISSING, edgecolor="white"))
     axis.set(xlabel="Head", ylabel="Layer")
     axis.tick_params(length=0, labelrotation=0)
     return grid
+
+
+def cells_of(grid: pd.DataFrame, heads: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    return grid.index.get_indexer(heads.layer), grid.columns.get_indexer(heads["head"])

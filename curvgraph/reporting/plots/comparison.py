@@ -12,6 +12,7 @@ from curvgraph.reporting.plots.canvas import (
     ORANGE,
     Sheet,
     by_stack,
+    cells_of,
     head_heatmap,
     heatmap_size,
     label,
@@ -67,8 +68,7 @@ def heads(table: pd.DataFrame, names: Sequence[str]) -> Sheet:
             grid = head_heatmap(
                 change, rows, "difference", "B − A", "PuOr", Normalize(-reach, reach)
             )
-            marked = rows[rows.significant]
-            x, y = grid.columns.get_indexer(marked["head"]), grid.index.get_indexer(marked.layer)
+            y, x = cells_of(grid, rows[rows.significant])
             change.scatter(x + 0.87, y + 0.18, s=9, color="black", edgecolor="white", linewidth=0.4)
             change.set_title(f"{stack}: difference in mean")
             head_heatmap(distance, rows, "wasserstein", "W₁", "Greys", Normalize(0, farthest))

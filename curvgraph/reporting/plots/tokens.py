@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from PIL import Image
 
 from curvgraph.reporting.phrases import head_name
-from curvgraph.reporting.plots.canvas import COLOURS, SCALE, Sheet, label, sheet
+from curvgraph.reporting.plots.canvas import COLOURS, MISSING, SCALE, Sheet, label, sheet
 
 _LINE_LENGTH = 84  # in characters of a monospaced font
 _LINE_INCHES = 0.27
@@ -22,7 +22,7 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     layout = example["layouts"][view["layout"]]
     values = np.array(view["curvature"], float)
     is_picture = bool(example["image"] and layout["grid"])
-    lines = [] if is_picture else _wrapped([label(word, 24) for word in layout["tokens"]])
+    lines = [] if is_picture else _wrapped([_word(word, 24) for word in layout["tokens"]])
     size = (5.2, 5.8) if is_picture else (7.0, 1.5 + _LINE_INCHES * len(lines))
     with sheet(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
@@ -31,7 +31,7 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
         else:
             _words(axis, lines, values)
         lowest = "; ".join(
-            f"{label(first, 12)} ↔ {label(second, 12)} {curvature:.2f}"
+            f"{_word(first, 12)} ↔ {_word(second, 12)} {curvature:.2f}"
             for _, _, first, second, curvature in view["lowest"][:_EDGES_LISTED]
         )
         figure.suptitle(f"{head_name(view)}, input {example['input']}")
@@ -47,6 +47,11 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
             label="Token curvature",
         )
     return figure
+
+
+def _word(token: str, length: int) -> str:
+    """Without the mark that many tokenizers put for a leading space."""
+    return label(token[1:] if token[1:] and token[0] in "Ġ▁" else token, length)
 
 
 def _wrapped(words: Sequence[str]) -> list[list[tuple[int, str]]]:
@@ -73,7 +78,11 @@ def _words(axis: Axes, lines: list[list[tuple[int, str]]], values: np.ndarray) -
             size=9,
             va="center",
             color="white" if abs(value) > 0.6 else "black",
-            bbox={"facecolor": COLOURS(SCALE(value)), "pad": 2, "linewidth": 0},
+            bbox={
+                "facecolor": MISSING if np.isnan(value) else COLOURS(SCALE(value)),
+                "pad": 2,
+                "linewidth": 0,
+            },
             in_layout=False,
         )
     axis.set(xlim=(-0.5, _LINE_LENGTH + 0.5), ylim=(len(lines) - 0.5, -0.5))
