@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from curvgraph.geometry.spec import GraphSpec
     from curvgraph.models.attention_map import AttentionMap
     from curvgraph.models.capturing import capture
+    from curvgraph.models.variants.applying import vary_attention
+    from curvgraph.models.variants.variant import AttentionCall, Variant
     from curvgraph.profiling.comparing import compare
     from curvgraph.profiling.over_steps import profile_checkpoints
     from curvgraph.profiling.run import profile
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AttentionCall",
     "AttentionMap",
     "Comparison",
     "CurvatureTrainer",
@@ -34,6 +37,7 @@ __all__ = [
     "History",
     "Regularizer",
     "Report",
+    "Variant",
     "attention_graph",
     "capture",
     "compare",
@@ -41,9 +45,11 @@ __all__ = [
     "ollivier_ricci",
     "profile",
     "profile_checkpoints",
+    "vary_attention",
 ]
 
 _MODULES = {
+    "AttentionCall": "models.variants.variant",
     "AttentionMap": "models.attention_map",
     "Comparison": "reporting.comparison",
     "CurvatureTrainer": "training.trainer",
@@ -51,6 +57,7 @@ _MODULES = {
     "History": "reporting.history",
     "Regularizer": "training.regularizer",
     "Report": "reporting.report",
+    "Variant": "models.variants.variant",
     "attention_graph": "geometry.networks",
     "capture": "models.capturing",
     "compare": "profiling.comparing",
@@ -58,6 +65,7 @@ _MODULES = {
     "ollivier_ricci": "geometry.curvature",
     "profile": "profiling.run",
     "profile_checkpoints": "profiling.over_steps",
+    "vary_attention": "models.variants.applying",
 }
 
 

@@ -80,6 +80,9 @@ def finetune(
             "Training", "Start from random weights; MODEL may be a config.json.", "--from-scratch"
         ),
     ] = False,
+    attention: options.Attention = None,
+    attention_option: options.AttentionOption = None,
+    attention_layers: options.AttentionLayers = None,
     processor: options.Processor = None,
     revision: options.Revision = None,
     trust_remote_code: options.TrustRemoteCode = False,
@@ -121,6 +124,8 @@ def finetune(
         "regularizer": regularizer or ("none" if target is None else "curvature"),
         "layers": parse_numbers("--layers", layers),
         "heads": parse_numbers("--heads", heads),
+        "attention_option": options.parse_settings("--attention-option", attention_option),
+        "attention_layers": parse_numbers("--attention-layers", attention_layers),
     }
     job = Job(**{field.name: given[field.name] for field in fields(Job)})
     record = run.finetune(

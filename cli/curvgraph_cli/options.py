@@ -56,6 +56,23 @@ DropSpecial = Annotated[
     bool, option("Curvature", "Remove CLS, SEP, BOS and registers first.", "--drop-special")
 ]
 
+Attention = Annotated[
+    str | None,
+    option(
+        "Attention",
+        "twicing, neutreno, featscale, temperature, rkde-huber, rkde-hampel, spkde, mom, none, "
+        "or your own FILE.py:NAME.",
+        show_default="as the model was saved",
+    ),
+]
+AttentionOption = Annotated[
+    list[str] | None,
+    option("Attention", "As in strength=0.5. May be repeated.", metavar="NAME=VALUE"),
+]
+AttentionLayers = Annotated[
+    str | None, option("Attention", "The layers to change, as in 9-11.", show_default="all")
+]
+
 Out = Annotated[Path | None, option("Output", "The run folder.", show_default="reports/MODEL-TIME")]
 Figures = Annotated[
     str, option("Output", "Any of png, svg and pdf, as in png,pdf; none also leaves out the page.")
@@ -71,6 +88,19 @@ def run_folder(out: Path | None, name: str, resume: bool) -> Path:
             "Resuming, and running on several processes, need a folder: give --out."
         )
     return (out or default_folder(name)).expanduser()
+
+
+def parse_settings(flag: str, words: list[str] | None) -> dict[str, str]:
+    if wrong := [word for word in words or [] if "=" not in word]:
+        raise CurvgraphError(f"{flag} is {wrong[0]!r}: write it as NAME=VALUE.")
+    return dict(word.split("=", 1) for word in words or [])
+
+
+def parse_attention(name: str | None, settings: list[str] | None, layers: str | None) -> Any:
+    from curvgraph.models.variants.choosing import Request
+
+    options = parse_settings("--attention-option", settings)
+    return Request(name, options, parse_numbers("--attention-layers", layers))
 
 
 def parse_numbers(flag: str, text: str | None) -> list[int] | None:

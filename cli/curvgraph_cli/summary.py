@@ -15,7 +15,7 @@ from curvgraph.reporting.comparison import largest, verdict
 from curvgraph.reporting.finetuning import curvature_change, held_out_scores
 from curvgraph.reporting.history import over_steps
 from curvgraph.reporting.page import PAGE_FILE
-from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.phrases import counted, model_name
 
 _HEADS_SHOWN = 3
 _PLACE = ("step", "stack", "layer", "layer_a", "layer_b", "head")
@@ -42,7 +42,7 @@ def print_profile(report: Report, folder: Path) -> None:
         tables.append(_table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1], _CURVATURE))
     elif len(ranked):
         tables.append(_table("Heads, from most to least curved", ranked, _CURVATURE))
-    _print(_headline(report.run["model"]["name"], report.run), tables, report.run["notes"], folder)
+    _print(_headline(model_name(report.run), report.run), tables, report.run["notes"], folder)
 
 
 def print_history(history: History, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """From whatever a user gives as data to a numbered series of texts, images or ready batches."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.maps import is_tensor
@@ -66,6 +68,14 @@ class Source:
         name = " ".join(value[: 100 * _NAME_LENGTH].split()) if isinstance(value, str) else ""
         return name[:_NAME_LENGTH].encode(errors="replace").decode()
 
+    def describe(self) -> dict[str, Any]:
+        size = None if self.stream else self.table.size
+        return {"kind": self.kind, "name": self.table.name, "column": self.column, "size": size}
+
+    def notes(self) -> list[str]:
+        drawn = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
+        return self.table.notes + [drawn] * (len(self.positions) < self.table.size)
+
     def skip(self, position: int, row: Row, reason: CurvgraphError) -> dict[str, Any]:
         """How a run records an input that it cannot use."""
         return {"input": position, "name": self.name(row), "reason": str(reason)}
@@ -90,6 +100,20 @@ class ReadyBatches:
 
     batches: Iterable[Mapping[str, Any]]
     kind: str = field(default="batch", init=False)
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.kind, "name": "ready batches"}
+
+    def notes(self) -> list[str]:
+        return []
+
+
+def checksum(content: str | bytes | Image.Image) -> str:
+    if isinstance(content, Image.Image):
+        content = str(content.size).encode() + content.tobytes()
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
+        :16
+    ]
 
 
 def open_data(

@@ -1,6 +1,5 @@
 """Opening a hub name, a folder or a live model."""
 
-import hashlib
 import inspect
 import os
 from collections.abc import Iterator
@@ -74,21 +73,6 @@ def body_of(model: Any) -> Any:
     """The model without its task head. In DINOv3, `base_model` lacks the embeddings too."""
     takes_input = model.main_input_name in inspect.signature(model.base_model.forward).parameters
     return model.base_model if takes_input else model
-
-
-def fingerprint(model: nn.Module, processor: Any) -> str:
-    """Of a spread of every parameter's values, which any training changes, and of the processor."""
-    digest = hashlib.sha256()
-    for parameter in model.parameters():
-        if not parameter.is_meta:
-            values = parameter.detach().flatten()
-            digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
-    if isinstance(processor, transformers.PreTrainedTokenizerBase):
-        sample = processor("A Tokenizer's café, 123.\n")["input_ids"]
-        digest.update(repr((len(processor), sample)).encode())
-    elif processor is not None:
-        digest.update(processor.to_json_string().encode())
-    return digest.hexdigest()[:16]
 
 
 def open_checkpoint(
@@ -171,19 +155,24 @@ def explained(checkpoint: Checkpoint, part: str, remedy: str) -> Iterator[None]:
 
 
 def load_model(
-    checkpoint: Checkpoint, device: str | torch.device | None, dtype: str | torch.dtype | None
+    checkpoint: Checkpoint,
+    device: str | torch.device | None,
+    dtype: str | torch.dtype | None,
+    needs_head: bool = False,
 ) -> nn.Module:
     if checkpoint.live is not None:
         return _unmoved(checkpoint.live, device, dtype)
     target = choose_device(device)
-    model = load_weights(checkpoint, checkpoint.model_class, dtype=choose_dtype(dtype))
+    model = load_weights(checkpoint, checkpoint.model_class, needs_head, dtype=choose_dtype(dtype))
     with explained(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
         moved: nn.Module = model.to(target)
     return moved
 
 
-def load_weights(checkpoint: Checkpoint, model_class: Any, **options: Any) -> Any:
-    """Only a task head may be new: any other missing weight is an error."""
+def load_weights(
+    checkpoint: Checkpoint, model_class: Any, needs_head: bool = False, **options: Any
+) -> Any:
+    """A missing weight is an error, except in a task head that is not needed."""
     with explained(checkpoint, "weights", "check that the checkpoint is complete"):
         model, info = model_class.from_pretrained(
             checkpoint.adapter_base or checkpoint.name,
@@ -194,7 +183,10 @@ def load_weights(checkpoint: Checkpoint, model_class: Any, **options: Any) -> An
             **options,
         )
         random = [*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])]
-        _refuse_random_weights(checkpoint.name, model, random)
+        # An adapter brings its own head.
+        _refuse_random_weights(
+            checkpoint.name, model, random, needs_head and not checkpoint.adapter_base
+        )
         return merge_adapter(model, checkpoint.name) if checkpoint.adapter_base else model
 
 
@@ -212,9 +204,11 @@ def _unmoved(
     return model
 
 
-def _refuse_random_weights(name: str, model: Any, missing: Any) -> None:
+def _refuse_random_weights(name: str, model: Any, missing: Any, in_head_too: bool) -> None:
     prefix = "" if body_of(model) is model else f"{model.base_model_prefix}."
-    lacking = sorted(key for key in missing if key.startswith(prefix) and "pooler" not in key)
+    lacking = sorted(
+        key for key in missing if in_head_too or (key.startswith(prefix) and "pooler" not in key)
+    )
     if lacking:
         raise CurvgraphError(
             f"{name} lacks {len(lacking)} of the model's weights, such as {lacking[0]}, which "

@@ -1,7 +1,9 @@
 """Finding a model's attention modules, and naming the stacks they belong to."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 from transformers.models.auto import modeling_auto
@@ -9,6 +11,9 @@ from transformers.models.auto import modeling_auto
 from curvgraph.errors import CurvgraphError
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
+_CROSS_PATH = re.compile(r"cross|encoder_attn|EncDec", re.IGNORECASE)
+_HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "num_attn_heads")
+_HEAD_SIZES = ("v_head_dim", "attention_head_size", "head_dim", "key_value_proj_dim", "head_size")
 _TOWERS = {"text": "text", "language": "text", "vision": "vision", "visual": "vision"}
 _REFUSED = {
     "wavlm": "computes attention in a fused call that yields no maps",
@@ -63,6 +68,41 @@ def find_sites(model: nn.Module) -> list[Site]:
             "use a transformer, such as google/vit-base-patch16-224 or openai-community/gpt2."
         )
     return sites
+
+
+def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site]:
+    """The self-attention of each stack and layer, as a forward pass would number them."""
+    if hasattr(model.config, "num_hidden_groups"):  # ALBERT's layers share their modules.
+        return {(sites[0].stack, k): sites[0] for k in range(model.config.num_hidden_layers)}
+    found: dict[tuple[str, int], Site] = {}
+    following: dict[str, int] = {}
+    for site in sites:
+        if not _CROSS_PATH.search(site.path):
+            layer = max(site.block, following.get(site.stack, 0))
+            found[site.stack, layer], following[site.stack] = site, layer + 1
+    return found
+
+
+def head_shape(site: Site) -> tuple[int, int]:
+    """The number of heads and their size, before any forward pass."""
+    heads, size = (
+        next(
+            (
+                value
+                for owner in (site.module, getattr(site.module, "config", None))
+                for name in names
+                if isinstance(value := getattr(owner, name, None), int)
+            ),
+            None,
+        )
+        for names in (_HEAD_COUNTS, _HEAD_SIZES)
+    )
+    if heads is None or size is None:
+        raise CurvgraphError(
+            f"The heads of {type(site.module).__name__} cannot be told from its attributes: "
+            "choose a variant that learns nothing."
+        )
+    return heads, size
 
 
 def _is_attention(module: nn.Module) -> bool:

@@ -1,16 +1,14 @@
 """Grouping inputs into batches, and sharing the batches out among processes."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.sources import ReadyBatches, Source
+from curvgraph.inputs.sources import ReadyBatches, Source, checksum
 from curvgraph.models.encoding import Arguments, Encoder, ready_arguments
 
 
@@ -47,8 +45,8 @@ class Share:
     def owns(self, batch: int) -> bool:
         return batch % self.processes == self.rank
 
-    def is_done(self, position: int, checksum: str) -> bool:
-        if self.done.get(position, checksum) != checksum:
+    def is_done(self, position: int, digest: str) -> bool:
+        if self.done.get(position, digest) != digest:
             raise data_changed(f"input {position} is another")
         return position in self.done
 
@@ -69,15 +67,15 @@ def encoded_batches(
         for _, (position, row) in group:
             try:
                 content = source.content(row)
-                checksum = _checksum(content)
+                digest = checksum(content)
                 if position not in share.done:
                     item, truncated = encoder.encode(content)
-                    entry = Input(position, source.name(row), truncated, checksum)
+                    entry = Input(position, source.name(row), truncated, digest)
                     encoded.append((entry, item, share.usable))
             except CurvgraphError as reason:
                 share.skipped.append(source.skip(position, row, reason))
                 continue
-            share.is_done(position, checksum)
+            share.is_done(position, digest)
             share.usable += 1
         for _, alike in groupby(encoded, lambda found: _image_size(found[1])):
             inputs, items, counts = zip(*alike, strict=True)
@@ -141,12 +139,4 @@ def _row_checksum(tensors: Mapping[str, torch.Tensor], row: int) -> str:
         elif mask is not None and mask.ndim == 2 and mask.shape[1] == len(values):
             values = values[mask[row].bool().cpu()]
         parts.append(values.double().numpy().tobytes())
-    return _checksum(b"".join(parts))
-
-
-def _checksum(content: str | bytes | Image.Image) -> str:
-    if isinstance(content, Image.Image):
-        content = str(content.size).encode() + content.tobytes()
-    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
-        :16
-    ]
+    return checksum(b"".join(parts))

@@ -21,7 +21,7 @@ def option_differences(first: Record, second: Record) -> list[str]:
     return (
         graph_differences(first, second)
         + _differences(first, second, _OPTIONS)
-        + _differences(first["model"], second["model"], ["dtype"])
+        + _differences(first["model"], second["model"], ["dtype", "attention"])
         + _differences(first["data"], second["data"], ["kind", "column", "size"], "the data's ")
     )
 

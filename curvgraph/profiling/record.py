@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from curvgraph.inputs.sources import ReadyBatches, Source, skip_note
-from curvgraph.models.loading import Checkpoint, fingerprint, pretrained_part
+from curvgraph.models.describing import describe_model
+from curvgraph.models.loading import Checkpoint
 from curvgraph.profiling.journal import Reader
 from curvgraph.profiling.settings import Settings
 from curvgraph.reporting.records import library_versions, now
@@ -20,31 +21,14 @@ def describe_plan(
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
     """All that is known before the first input."""
-    model = pretrained_part(loaded)
-    data: dict[str, Any] = {"kind": source.kind, "name": "ready batches"}
-    notes = []
-    if isinstance(source, Source):
-        size = None if source.stream else source.table.size
-        data |= {"name": source.table.name, "column": source.column, "size": size}
-        notes += source.table.notes
-        if size and len(source.positions) < size:
-            notes.append(f"{len(source.positions)} of {size:,} inputs were drawn by the seed.")
     return {
         "created": now(),
-        "model": {
-            "name": checkpoint.name,
-            "revision": checkpoint.commit(),
-            "checksum": fingerprint(loaded, processor),
-            "type": model.config.model_type,
-            "class": type(model).__name__,
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "device": str(model.device),
-        },
-        "data": data,
+        "model": describe_model(checkpoint, loaded, processor),
+        "data": source.describe(),
         **{name: value for name, value in asdict(settings).items() if name != "selection"},
         **asdict(settings.selection),
         **options,
-        "notes": notes,
+        "notes": source.notes(),
         "versions": library_versions(*(["GraphRicciCurvature"] if settings.graph == "grc" else [])),
     }
 

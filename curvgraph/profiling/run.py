@@ -29,6 +29,7 @@ from curvgraph.models.loading import (
 from curvgraph.models.processors import load_processor
 from curvgraph.models.selection import Numbers, Selection
 from curvgraph.models.stacks import find_sites
+from curvgraph.models.variants.choosing import Attention, choose_variant, running
 from curvgraph.profiling.batches import encoded_batches, ready_batches
 from curvgraph.profiling.conducting import Work, conduct
 from curvgraph.profiling.record import describe_plan
@@ -48,6 +49,7 @@ def profile(
     graph: str = "attention",
     layers: Numbers = None,
     heads: Numbers = None,
+    attention: Attention = None,
     save_edges: bool = False,
     examples: int = 3,
     seed: int = 0,
@@ -81,6 +83,8 @@ def profile(
         graph: `"grc"` runs GraphRicciCurvature on the raw directed attention instead.
         layers: The layers to measure, from 0. By default, all.
         heads: The heads to measure, from 0. By default, all.
+        attention: A variant, or its name. By default, the one that the model was saved with;
+            `"none"` is plain attention.
         save_edges: Keep each computed edge in `Report.edges`.
         examples: For how many inputs, the first ones, to find the curvature on each token.
         seed: Seeds the draws of inputs and edges, and the bootstrap.
@@ -129,12 +133,14 @@ def profile(
         team = scope.enter_context(joining(distributed))
         team.first_does(place.check)
         checkpoint = open_checkpoint(model, revision, trust_remote_code)
+        variant, notes = choose_variant(checkpoint, attention)
         reading = DataOptions(text_column, split, subset, limit, settings.seed)
         source = open_data(data, checkpoint.kinds, checkpoint.name, reading)
         if team.size > 1 and checkpoint.live is None:
             device = own_device(device)
         loaded = load_model(checkpoint, device, dtype)
         find_sites(loaded)
+        scope.enter_context(running(loaded, variant))
 
         options: dict[str, Any] = {"limit": limit, "max_length": None, "batch_size": None}
         if isinstance(source, Source):
@@ -148,6 +154,7 @@ def profile(
             batches, count = partial(ready_batches, source, limit), limit
         options["processes"] = team.size
         plan = describe_plan(checkpoint, loaded, processor, source, settings, options)
+        plan["notes"] += notes
         work = Work(loaded, processor, settings, plan, batches, count)
         return conduct(work, place, team, formats if out else None, progress)
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from curvgraph.reporting.folders import COMPARISON_FILE
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs
+from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs, model_name
 from curvgraph.reporting.result import Result
 from curvgraph.reporting.schema import COMPARISON_COLUMNS
 
@@ -49,7 +49,7 @@ class Comparison(Result):
 
         run, names = self.run, (self.run["a"]["name"], self.run["b"]["name"])
         facts = {
-            side.upper(): f"{run[side]['model']['name']} on {describe_inputs(run[side])}"
+            side.upper(): f"{model_name(run[side])} on {describe_inputs(run[side])}"
             for side in "ab"
         }
         plots = {

@@ -37,6 +37,7 @@ def finetuning_page(folder: Path, record: Mapping[str, Any]) -> Page:
         facts={
             "Task": f"{record['task']} on {job['data']}, {record['steps']:,} steps",
             "Regularizer": ", ".join([job["regularizer"], *options]),
+            **({"Attention": job["attention"]} if job.get("attention") else {}),
             "Held-out scores": held_out_scores(results),
             "Held-out mean curvature": curvature_change(results),
             "Before and after": change.facts["Result"],

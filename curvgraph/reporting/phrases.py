@@ -15,6 +15,15 @@ def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 
 
+def model_name(run: Mapping[str, Any]) -> str:
+    model = run["model"]
+    if not (variant := model.get("attention")):
+        return str(model["name"])
+    details = [f"{name} {value}" for name, value in variant["options"].items()]
+    details += [f"layers {variant['layers']}"] if variant["layers"] else []
+    return f"{model['name']} with {variant['name']}" + f" ({', '.join(details)})" * bool(details)
+
+
 def describe_inputs(run: Mapping[str, Any]) -> str:
     return f"{counted(run['inputs']['profiled'], 'input')} from {run['data']['name']}"
 

@@ -7,7 +7,7 @@ import pandas as pd
 from curvgraph.errors import CurvgraphError
 from curvgraph.reporting.folders import RUN_FILE
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import describe_graph, describe_inputs, head_name
+from curvgraph.reporting.phrases import describe_graph, describe_inputs, head_name, model_name
 from curvgraph.reporting.result import Result, table_of
 from curvgraph.reporting.schema import COLUMNS, HEAD
 from curvgraph.reporting.tables import rows_at
@@ -141,7 +141,7 @@ class Report(Result):
         for name, end in (("Least curved", 0), ("Most curved", -1)) if len(ranked) else ():
             facts[name] = f"{head_name(ranked.iloc[end])}, mean {ranked['mean'].iloc[end]:.3f}"
         return Page(
-            title=f"Attention curvature of {run['model']['name']}",
+            title=f"Attention curvature of {model_name(run)}",
             facts=facts,
             notes=run["notes"],
             plots={

@@ -19,8 +19,9 @@ from curvgraph.geometry.curvature import curvature_matrices
 from curvgraph.geometry.sampling import EdgeChoice, draw
 from curvgraph.geometry.spec import GraphSpec
 from curvgraph.models.attention_map import AttentionMap
-from curvgraph.models.capturing import capture, in_backward_pass
+from curvgraph.models.capturing import capture
 from curvgraph.models.encoding import decoder_padding
+from curvgraph.models.hooks import in_backward_pass, is_checkpointing
 from curvgraph.models.selection import Selection
 from curvgraph.models.state import evaluating
 
@@ -100,12 +101,6 @@ class Gauge:
             self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
         self.tallies[WITHOUT_DROPOUT] = repeated
 
-    @property
-    def is_checkpointing(self) -> bool:
-        return any(
-            getattr(m, "gradient_checkpointing", False) and m.training for m in self.model.modules()
-        )
-
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -133,7 +128,7 @@ class Gauge:
             self.penalised
             and self.needs_gradient
             and not torch.is_grad_enabled()
-            and self.is_checkpointing
+            and is_checkpointing(self.model)
         ):
             raise CurvgraphError(
                 "Reentrant gradient checkpointing gives the penalty no gradient: "

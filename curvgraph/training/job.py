@@ -29,6 +29,9 @@ class Job:
     trust_remote_code: bool
     from_scratch: bool
     lora: int | None
+    attention: str | None
+    attention_option: dict[str, str]
+    attention_layers: list[int] | None
 
     data: str
     eval_data: str | None

@@ -17,6 +17,9 @@ from curvgraph.models.encoding import make_encoder
 from curvgraph.models.heads import head_modules, load_for_task, trained_classes
 from curvgraph.models.loading import Checkpoint, open_checkpoint
 from curvgraph.models.processors import load_processor, processor_for_new_model
+from curvgraph.models.variants.choosing import Request, choose_variant
+from curvgraph.models.variants.storing import CONFIG_KEY
+from curvgraph.models.variants.variant import Variant
 from curvgraph.training.examples import Examples, TaskDataset, read_examples
 from curvgraph.training.job import Job
 from curvgraph.training.tasks import choose_task
@@ -32,10 +35,15 @@ class Prepared:
     held_out: TaskDataset
     classes: list[str] | None
     notes: list[str]
+    variant: Variant | None
 
 
 def prepare(job: Job) -> Prepared:
     checkpoint = open_checkpoint(job.model, job.revision, job.trust_remote_code)
+    request = Request(job.attention, job.attention_option, job.attention_layers)
+    variant, variant_notes = choose_variant(checkpoint, request)
+    if variant is not None and job.from_scratch:
+        variant.learned.clear()
     options = DataOptions(
         job.text_column, job.split, job.subset, job.limit, job.seed, job.label_column
     )
@@ -69,7 +77,7 @@ def prepare(job: Job) -> Prepared:
         held_out = read_examples(other, other_labels, encoder)
         known = set() if labels is None else _all_labels(source, labels)
 
-    notes = [*source.table.notes, *_data_notes(train, held_out)]
+    notes = [*variant_notes, *source.table.notes, *_data_notes(train, held_out)]
     classes = None
     numbers: dict[str, int] = {}
     if labels is not None:
@@ -81,13 +89,16 @@ def prepare(job: Job) -> Prepared:
 
     transformers.set_seed(job.seed)
     model = load_for_task(checkpoint, task, classes, job.from_scratch)
+    vars(model.config).pop(
+        CONFIG_KEY, None
+    )  # It is saved with the variant that it now trains with.
     if task == "text-classification":
         _agree_on_padding(model, processor)
     if job.lora:
         model = add_lora(model, job.lora, head_modules(model) if classes else [])
     datasets = (TaskDataset(part, task, encoder, numbers, job.seed) for part in (train, held_out))
     return Prepared(
-        checkpoint, task, model, processor, next(datasets), next(datasets), classes, notes
+        checkpoint, task, model, processor, next(datasets), next(datasets), classes, notes, variant
     )
 
 

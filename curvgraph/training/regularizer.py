@@ -12,6 +12,7 @@ from curvgraph.errors import CurvgraphError, require_integer
 from curvgraph.geometry.parallel import thread_count
 from curvgraph.geometry.sampling import EdgeChoice, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
+from curvgraph.models.hooks import is_checkpointing
 from curvgraph.models.selection import Numbers, Selection
 from curvgraph.models.stacks import find_sites
 from curvgraph.training.controller import Controller
@@ -111,7 +112,7 @@ class Regularizer:
         }
         if gauge.needs_gradient:
             objective.advance(self._measured)
-        if penalty.requires_grad and gauge.is_checkpointing:
+        if penalty.requires_grad and is_checkpointing(gauge.model):
             penalty.register_hook(self._require_attached)
         gauge.clear()
         return penalty

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.selection import Selection
 from curvgraph.models.state import torch_threads
+from curvgraph.models.variants.choosing import running
 from curvgraph.profiling.comparing import compare
 from curvgraph.profiling.run import profile
 from curvgraph.profiling.team import own_cores
@@ -51,8 +53,9 @@ def finetune(
     folder = RunFolder(out)
     earlier = folder.check(asdict(job), resume, overwrite)
     threads = job.threads or own_cores()
-    with torch_threads(threads):
+    with torch_threads(threads), ExitStack() as scope:
         prepared = prepare(job)
+        scope.enter_context(running(prepared.model, prepared.variant))
         trainer = make_trainer(job, prepared, folder, threads)
         trainer.accelerator.wait_for_everyone()  # Each has seen the folder as it was.
         is_first = trainer.is_world_process_zero()

@@ -13,6 +13,8 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.heads import predicts_next_token
 from curvgraph.models.loading import pretrained_part
+from curvgraph.models.variants.applying import variant_in
+from curvgraph.models.variants.storing import restore_learned
 from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
@@ -114,6 +116,12 @@ class CurvatureTrainer(Trainer):
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         self._require_finite_weights()
         super()._save_checkpoint(*args, **kwargs)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        # An adapter's checkpoint does not hold a variant's parameters among its weights.
+        if (variant := variant_in(self.model)) is not None:  # type: ignore[arg-type]
+            restore_learned(variant, resume_from_checkpoint)
 
     @property
     def _objective(self) -> Objective | None:

@@ -271,3 +271,62 @@ def test_no_run_is_overwritten_unasked(bert_folder, failure):
     assert "not a fine-tuning run" in failure(*command(bert_folder, "--overwrite", out="."))
     assert "no layer 9" in failure(*command(bert_folder, "--overwrite --layers 9"))
     assert Path("run/model/config.json").exists()
+
+
+LEARNED = "--attention featscale --attention-layers 1 --learning-rate 1e-2 --target 0.5"
+
+
+@pytest.mark.parametrize("flags", ["", "--lora 2"])
+def test_a_variant_is_learned_saved_and_restored(bert_folder, flags):
+    finetune(bert_folder, f"{LEARNED} {flags}")
+    after = cg.Report.load("run/after")
+    assert after.run["model"]["attention"] == {"name": "featscale", "options": {}, "layers": [1]}
+    variant = cg.Variant.load("run/model")
+    assert len(variant.learned) == 2
+    assert all(parameter.any() for parameter in variant.learned.values())
+    for folder in ("run/model", "run/checkpoints/checkpoint-4"):
+        restored = cg.profile(folder, ["a cat"]).run
+        assert restored["model"]["attention"] == after.run["model"]["attention"]
+        assert_close(cg.Variant.load(folder).learned.state_dict(), variant.learned.state_dict())
+
+    shutil.rmtree("run/checkpoints/checkpoint-4")
+    record = json.loads(Path("run/finetune.json").read_text())
+    del record["results"]
+    Path("run/finetune.json").write_text(json.dumps(record))
+    finetune(bert_folder, f"{LEARNED} {flags} --resume")
+    assert_close(cg.Variant.load("run/model").learned.state_dict(), variant.learned.state_dict())
+
+
+def test_a_saved_variant_is_kept_changed_or_left(bert_folder, failure):
+    finetune(bert_folder, "--attention temperature --attention-option tau=1/2")
+    plain = transformers.AutoModel.from_pretrained("run/model")
+    del plain.config.curvgraph_attention
+    with cg.vary_attention(plain, "temperature", tau=0.5):
+        expected = cg.profile(plain, tiny.TEXTS).heads
+    assert_frame_equal(cg.profile("run/model", tiny.TEXTS).heads, expected)
+    without = cg.profile("run/model", tiny.TEXTS, attention="none")
+    assert_frame_equal(without.heads, cg.profile(plain, tiny.TEXTS).heads)
+    assert "which is not used" in without.run["notes"][0]
+
+    finetune("run/model", "", out="kept")
+    assert cg.Variant.load("kept/model").tau == 0.5
+    finetune("run/model", "--attention none", out="left")
+    assert cg.Variant.load("left/model") is None
+    Path("run/model/attention.json").unlink()
+    assert "--attention none" in failure("profile", "run/model")
+
+
+def test_a_users_own_variant_runs_only_when_the_user_names_its_file(
+    bert_folder, failure, monkeypatch
+):
+    Path("own.py").write_text(
+        "import curvgraph as cg\n"
+        "class Halve(cg.Variant, name='halve'):\n"
+        "    factor: float = 0.5\n"
+        "    def output(self, call, weights): return self.factor * weights @ call.values\n"
+    )
+    finetune(bert_folder, "--attention own.py:halve --attention-option factor=0.25")
+    monkeypatch.delitem(sys.modules["curvgraph.models.variants.variant"]._KINDS, "halve")
+    assert "FILE.py:NAME" in failure("profile", "run/model")
+    assert main("profile run/model --attention own.py:halve --out own --figures none".split()) == 0
+    assert cg.Report.load("own").run["model"]["attention"]["options"] == {"factor": 0.25}

@@ -1,0 +1,40 @@
+"""What a run records about its model."""
+
+import hashlib
+from typing import Any
+
+import transformers
+from torch import nn
+
+from curvgraph.models.loading import Checkpoint, pretrained_part
+from curvgraph.models.variants.applying import variant_in
+from curvgraph.models.variants.variant import describe_variant
+
+
+def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) -> dict[str, Any]:
+    model = pretrained_part(loaded)
+    return {
+        "name": checkpoint.name,
+        "revision": checkpoint.commit(),
+        "checksum": _fingerprint(loaded, processor),
+        "type": model.config.model_type,
+        "class": type(model).__name__,
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "device": str(model.device),
+        "attention": describe_variant(variant_in(model)),
+    }
+
+
+def _fingerprint(model: nn.Module, processor: Any) -> str:
+    """Of a spread of every parameter's values, which any training changes, and of the processor."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        if not parameter.is_meta:
+            values = parameter.detach().flatten()
+            digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
+    if isinstance(processor, transformers.PreTrainedTokenizerBase):
+        sample = processor("A Tokenizer's café, 123.\n")["input_ids"]
+        digest.update(repr((len(processor), sample)).encode())
+    elif processor is not None:
+        digest.update(processor.to_json_string().encode())
+    return digest.hexdigest()[:16]

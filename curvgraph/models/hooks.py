@@ -1,0 +1,106 @@
+"""Hooks around a model's innermost attention modules, which know the layer that is running."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.stacks import Site
+from curvgraph.models.state import eager_attention
+
+_SOFTMAX = (nn.functional.softmax, torch.softmax, torch.Tensor.softmax)
+_OTHER_SEQUENCE = ("key_value_states", "encoder_hidden_states", "cross_attention_states", "context")
+
+
+def in_backward_pass() -> bool:
+    """Whether a forward pass is being repeated for gradient checkpointing."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_checkpointing(model: nn.Module) -> bool:
+    return any(getattr(m, "gradient_checkpointing", False) and m.training for m in model.modules())
+
+
+def softmax_logits(
+    site: Site, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_first: bool
+) -> torch.Tensor | None:
+    """The logits, if this call inside an attention module is its softmax."""
+    if func is nn.functional.scaled_dot_product_attention:
+        raise CurvgraphError(
+            f"{site.path} runs a fused kernel that yields no map: "
+            "load the model with attn_implementation='eager'."
+        )
+    if func not in _SOFTMAX:
+        return None
+    logits: torch.Tensor = args[0] if args else kwargs["input"]
+    dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
+    if not is_first or dim not in (-1, logits.ndim - 1):
+        raise CurvgraphError(
+            f"{site.path} does not compute one softmax over its keys: "
+            "use a model with plain softmax self-attention."
+        )
+    return logits
+
+
+def is_cross_attention(module: nn.Module, arguments: dict[str, Any]) -> bool:
+    return "Cross" in type(module).__name__ or any(
+        arguments.get(name) is not None for name in _OTHER_SEQUENCE
+    )
+
+
+class SiteHooks(ABC):
+    def __init__(self) -> None:
+        self._next_layer: dict[str, int] = {}
+        self._last_layer: dict[str, int] = {}
+
+    @abstractmethod
+    def enter(self, site: Site, arguments: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def leave(self, has_returned: bool) -> None: ...
+
+    def start_stack(self, stack: str) -> None:
+        self._next_layer[stack] = 0
+
+    def count_layer(self, site: Site) -> int:
+        """Counting calls also numbers the layers of a model that reuses one module."""
+        if not (in_backward_pass() and site.path in self._last_layer):
+            self._last_layer[site.path] = max(site.block, self._next_layer.get(site.stack, 0))
+            self._next_layer[site.stack] = self._last_layer[site.path] + 1
+        return self._last_layer[site.path]
+
+    @contextmanager
+    def attached(
+        self, model: nn.Module, sites: Sequence[Site], first: bool = False
+    ) -> Iterator[None]:
+        """With `first`, these hooks run before any others."""
+
+        def start(stack: str, *_: object) -> None:
+            self.start_stack(stack)
+
+        def enter(site: Site, names: list[str], _: nn.Module, args: Any, kwargs: Any) -> None:
+            self.leave(has_returned=False)
+            self.enter(site, dict(zip(names, args, strict=False)) | kwargs)
+
+        def leave(_: nn.Module, args: Any, output: Any) -> None:
+            self.leave(has_returned=output is not None)
+
+        with ExitStack() as undo:
+            undo.enter_context(eager_attention(model))
+            undo.callback(self.leave, has_returned=False)  # Ctrl-C skips the leaving hook.
+            for stack, container in {site.stack: site.container for site in sites}.items():
+                undo.enter_context(container.register_forward_pre_hook(partial(start, stack)))
+            for site in sites:
+                module = site.module
+                before = partial(enter, site, list(inspect.signature(module.forward).parameters))
+                undo.enter_context(
+                    module.register_forward_pre_hook(before, with_kwargs=True, prepend=first)
+                )
+                undo.enter_context(module.register_forward_hook(leave, always_call=True))
+            yield

@@ -1,0 +1,1 @@
+"""Other ways to attend, put into a model without changing its code."""

@@ -1,0 +1,91 @@
+"""The file that records a saved model's variant."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from torch import nn
+
+from curvgraph.errors import CurvgraphError, first_line
+from curvgraph.models.loading import Checkpoint, open_checkpoint
+from curvgraph.models.variants.variant import Variant, describe_variant
+
+# In config.json. It tells a model that needs the file from one that never had it.
+CONFIG_KEY = "curvgraph_attention"
+_FILE = "attention.json"
+_FORMAT_VERSION = 1
+
+
+def write_variant(variant: Variant, folder: Path) -> None:
+    learned = {key: value.tolist() for key, value in variant.learned.items()}
+    record = {"format_version": _FORMAT_VERSION, **(describe_variant(variant) or {})}
+    try:
+        text = json.dumps(record | {"learned": learned})
+    except TypeError as error:
+        raise CurvgraphError(
+            f"The options of {variant.name} cannot be saved ({error}): use numbers and text."
+        ) from error
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _FILE).write_text(text + "\n")
+
+
+def saved_variant(model: Any) -> Variant | None:
+    checkpoint = model if isinstance(model, Checkpoint) else open_checkpoint(model)
+    return _read(checkpoint.name, checkpoint.revision) if saved_name(checkpoint) else None
+
+
+def saved_name(checkpoint: Checkpoint) -> str | None:
+    """An adapter's folder has no config.json of its own."""
+    if checkpoint.adapter_base and os.path.isfile(path := Path(checkpoint.name, _FILE)):
+        return str(_record(path)["name"])
+    return getattr(checkpoint.config, CONFIG_KEY, None)
+
+
+def restore_learned(variant: Variant, folder: str) -> None:
+    """In place, since an optimizer may already hold the parameters."""
+    if len(variant.learned):
+        variant.learned.load_state_dict(_learned(_record(Path(folder, _FILE))).state_dict())
+
+
+def _read(name: str, revision: str | None) -> Variant:
+    path = Path(name, _FILE)
+    if not os.path.isdir(name):
+        try:
+            path = Path(hf_hub_download(name, _FILE, revision=revision))
+        except Exception as error:  # The hub raises all sorts.
+            raise _unreadable(path, error) from error
+    record = _record(path)
+    variant = Variant.named(record["name"], layers=record["layers"], **record["options"])
+    variant.learned = _learned(record)
+    return variant
+
+
+def _record(path: Path) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(path.read_bytes()))
+        if record["format_version"] > _FORMAT_VERSION:
+            raise ValueError("it is from a later curvgraph")
+        return {
+            "name": str(record["name"]),
+            "layers": record["layers"],
+            "options": dict(record["options"]),
+            "learned": {
+                k: torch.tensor(v, dtype=torch.float32) for k, v in record["learned"].items()
+            },
+        }
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise _unreadable(path, error) from error
+
+
+def _learned(record: dict[str, Any]) -> nn.ParameterDict:
+    return nn.ParameterDict({key: nn.Parameter(value) for key, value in record["learned"].items()})
+
+
+def _unreadable(path: Path, error: Exception) -> CurvgraphError:
+    return CurvgraphError(
+        f"The model was saved with an attention variant, but {path} cannot be read "
+        f"({first_line(error)[:120]}): restore it, or pass --attention none for plain attention."
+    )

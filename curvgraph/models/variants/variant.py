@@ -1,0 +1,145 @@
+"""What a variant is, and what it is told about a layer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any, ClassVar, dataclass_transform
+
+import torch
+from torch import nn
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.selection import Numbers, Selection
+from curvgraph.options import configure, options_of
+
+_KINDS: dict[str, type["Variant"]] = {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AttentionCall:
+    """One layer's self-attention, at the moment that it would multiply its map and its values.
+
+    Attributes:
+        stack: As in `AttentionMap`.
+        layer: As in `AttentionMap`.
+        logits: The model's own masked logits, (batch, heads, n, n).
+        probabilities: Their softmax.
+        keys: (batch, heads, n, d), or None if the model does not form them apart.
+        values: (batch, heads, n, d).
+        first_values: Those of the stack's first layer, if the variant `needs_first_values`.
+        allowed: Booleans of shape (batch, 1, n, n): the keys that each real query may see.
+        parameters: This layer's learned parameters, as `new_parameters` named them.
+        training: Whether the layer is in training mode.
+    """
+
+    stack: str
+    layer: int
+    logits: torch.Tensor
+    probabilities: torch.Tensor
+    keys: torch.Tensor | None
+    values: torch.Tensor
+    first_values: torch.Tensor | None
+    allowed: torch.Tensor
+    parameters: Mapping[str, torch.Tensor]
+    training: bool
+
+    @cached_property
+    def token_mask(self) -> torch.Tensor:
+        """Booleans of shape (batch, 1, 1, n), false for padding."""
+        return self.allowed.diagonal(dim1=-2, dim2=-1)[..., None, :]
+
+    @cached_property
+    def is_causal(self) -> bool:
+        """Whether some token may see another that may not see it."""
+        return not torch.equal(self.allowed, self.allowed.mT)
+
+    @property
+    def context(self) -> torch.Tensor:
+        """The tokens that may influence each query: `allowed` if causal, else `token_mask`."""
+        return self.allowed if self.is_causal else self.token_mask
+
+
+@dataclass_transform(kw_only_default=True)
+@dataclass(kw_only=True, eq=False)
+class Variant:
+    """A way to attend. A subclass declares its options as fields, and overrides one or two steps:
+
+        class Sharpen(Variant, name="sharpen"):
+            power: float = 2.0
+
+            def weights(self, call):
+                return torch.nn.functional.normalize(call.probabilities**self.power, p=1, dim=-1)
+
+    Attributes:
+        layers: The layers to change, from 0, or None for all.
+        learned: The learned parameters of all layers, once the variant has been in a model.
+    """
+
+    name: ClassVar[str] = "none"
+    needs_first_values: ClassVar[bool] = False
+    works_when_causal: ClassVar[bool] = True
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        dataclass(kw_only=True, eq=False)(cls)
+        if name is None and not _is_built_in(cls):
+            name = cls.__name__
+        if name is not None:
+            if not _is_built_in(cls) and (name == "none" or _is_built_in(_kinds().get(name, cls))):
+                raise CurvgraphError(f"A built-in variant is called {name}: choose another name.")
+            cls.name, _KINDS[name] = name, cls
+
+    def __post_init__(self) -> None:
+        self.layers: list[int] | None = None
+        self.learned = nn.ParameterDict()
+
+    @staticmethod
+    def named(name: str, *, layers: Numbers = None, **options: Any) -> "Variant":
+        """A built-in variant, or one that has been defined, with its options checked."""
+        if name not in _kinds():
+            raise CurvgraphError(
+                f"There is no attention variant {name!r}: choose from {', '.join(_KINDS)}, "
+                "or give your own as FILE.py:NAME."
+            )
+        variant = configure(_KINDS[name], name, options)
+        variant.layers = Selection.of(layers, None).layers
+        return variant
+
+    @staticmethod
+    def load(model: Any) -> "Variant | None":
+        """The variant that a folder or a hub model was saved with, if any."""
+        from curvgraph.models.variants.storing import saved_variant
+
+        return saved_variant(model)
+
+    def new_parameters(self, heads: int, head_size: int) -> dict[str, torch.Tensor]:
+        """The starting values of what one layer learns."""
+        return {}
+
+    def keys(self, keys: torch.Tensor) -> torch.Tensor:
+        """The keys to compute the logits from."""
+        return keys
+
+    def weights(self, call: AttentionCall) -> torch.Tensor:
+        """The attention map. Curvature is taken on it, with its rows renormalised."""
+        return call.probabilities
+
+    def output(self, call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
+        """The heads' output, shaped like `call.values`, from the map after dropout."""
+        return weights @ call.values
+
+
+def describe_variant(variant: Variant | None) -> dict[str, Any] | None:
+    if variant is None:
+        return None
+    return {"name": variant.name, "options": options_of(variant), "layers": variant.layers}
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith(f"{__package__}.")
+
+
+def _kinds() -> dict[str, type[Variant]]:
+    for module in ("simple", "robust"):
+        import_module(f"{__package__}.{module}")
+    return _KINDS
