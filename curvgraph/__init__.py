@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from curvgraph.errors import CurvgraphError
 
 if TYPE_CHECKING:
+    from curvgraph import probes
+    from curvgraph.comparisons import compare
     from curvgraph.geometry.curvature import ollivier_ricci
     from curvgraph.geometry.networks import attention_graph, graph_curvature
     from curvgraph.geometry.spec import GraphSpec
@@ -16,11 +18,12 @@ if TYPE_CHECKING:
     from curvgraph.models.capturing import capture
     from curvgraph.models.variants.applying import vary_attention
     from curvgraph.models.variants.variant import AttentionCall, Variant
-    from curvgraph.profiling.comparing import compare
+    from curvgraph.probes.run import probe
     from curvgraph.profiling.over_steps import profile_checkpoints
     from curvgraph.profiling.run import profile
     from curvgraph.reporting.comparison import Comparison
     from curvgraph.reporting.history import History
+    from curvgraph.reporting.probe_report import ProbeComparison, ProbeReport
     from curvgraph.reporting.report import Report
     from curvgraph.training.regularizer import Regularizer
     from curvgraph.training.trainer import CurvatureTrainer
@@ -35,6 +38,8 @@ __all__ = [
     "CurvgraphError",
     "GraphSpec",
     "History",
+    "ProbeComparison",
+    "ProbeReport",
     "Regularizer",
     "Report",
     "Variant",
@@ -43,6 +48,8 @@ __all__ = [
     "compare",
     "graph_curvature",
     "ollivier_ricci",
+    "probe",
+    "probes",
     "profile",
     "profile_checkpoints",
     "vary_attention",
@@ -55,14 +62,17 @@ _MODULES = {
     "CurvatureTrainer": "training.trainer",
     "GraphSpec": "geometry.spec",
     "History": "reporting.history",
+    "ProbeComparison": "reporting.probe_report",
+    "ProbeReport": "reporting.probe_report",
     "Regularizer": "training.regularizer",
     "Report": "reporting.report",
     "Variant": "models.variants.variant",
     "attention_graph": "geometry.networks",
     "capture": "models.capturing",
-    "compare": "profiling.comparing",
+    "compare": "comparisons",
     "graph_curvature": "geometry.networks",
     "ollivier_ricci": "geometry.curvature",
+    "probe": "probes.run",
     "profile": "profiling.run",
     "profile_checkpoints": "profiling.over_steps",
     "vary_attention": "models.variants.applying",
@@ -70,6 +80,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "probes":
+        return import_module("curvgraph.probes")
     if name not in _MODULES:
         raise AttributeError(f"module 'curvgraph' has no attribute {name!r}")
     return getattr(import_module(f"curvgraph.{_MODULES[name]}"), name)

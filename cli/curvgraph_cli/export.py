@@ -14,12 +14,14 @@ from curvgraph_cli import options
 from curvgraph_cli.options import option
 
 Format = Literal["csv", "parquet", "json", "graphml"]
-Table = Literal["heads", "layers", "samples", "distributions", "inputs", "edges"]
+Table = Literal["heads", "layers", "samples", "distributions", "inputs", "edges", "summary"]
 
 
 def export(
     run: options.Run,
-    table: Annotated[Table | None, typer.Option(help="Which table.", show_default="heads")] = None,
+    table: Annotated[
+        Table | None, typer.Option(help="Which table.", show_default="heads, or summary")
+    ] = None,
     format: Annotated[
         Format | None, typer.Option(help="The file's format.", show_default="that of --out, or csv")
     ] = None,
@@ -50,11 +52,11 @@ def export(
     if chosen != "graphml":
         if window or {layer, head, stack, input} != {None}:
             raise CurvgraphError("A table is exported whole: choose a head with --format graphml.")
-        rows = table_of(open_result(run), table or "heads")
+        result = open_result(run)
+        table = table or next(iter(result.run["tables"]))
+        rows = table_of(result, table)
         write = partial(write_table, rows, format=chosen)
-        _deliver(
-            write, f"{len(rows):,} rows", f"{stem}-{table or 'heads'}.{chosen}", out, overwrite
-        )
+        _deliver(write, f"{len(rows):,} rows", f"{stem}-{table}.{chosen}", out, overwrite)
         return
     if layer is None or head is None or table not in (None, "edges"):
         raise CurvgraphError("GraphML holds one head's edges: give --layer and --head, no --table.")

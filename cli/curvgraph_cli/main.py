@@ -13,11 +13,13 @@ from curvgraph_cli.compare import compare
 from curvgraph_cli.export import export
 from curvgraph_cli.finetune import finetune
 from curvgraph_cli.plot import plot
+from curvgraph_cli.probe import probe
 from curvgraph_cli.profile import profile
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(profile)
 app.command()(finetune)
+app.command()(probe)
 app.command()(compare)
 app.command()(plot)
 app.command()(export)

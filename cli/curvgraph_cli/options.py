@@ -30,6 +30,17 @@ Device = Annotated[
 ]
 Threads = Annotated[int | None, option("Model", "Cores to use.", min=1, show_default="all")]
 
+Dtype = Annotated[str, option("Model", "float32, float64, bfloat16 or float16.")]
+BatchSize = Annotated[int, option("Model", "Inputs per forward pass.", min=1)]
+
+Data = Annotated[
+    Path | None,
+    option(
+        "Data",
+        "A text or table file, images, or a dataset's name or folder.",
+        show_default="built-in samples",
+    ),
+]
 TextColumn = Annotated[
     str | None, option("Data", "The column with the texts: a name, or a number from 1.")
 ]
@@ -80,10 +91,20 @@ Figures = Annotated[
 Overwrite = Annotated[bool, option("Output", "Replace what is there.", "--overwrite")]
 
 
+def model_and_data(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags that `profile` and `probe` both pass on as they are."""
+    names = "seed limit text_column split subset max_length batch_size processor revision"
+    return {name: given[name] for name in f"{names} trust_remote_code device dtype threads".split()}
+
+
+def is_launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 def run_folder(out: Path | None, name: str, resume: bool) -> Path:
     from curvgraph.reporting.folders import default_folder
 
-    if out is None and (resume or int(os.environ.get("WORLD_SIZE", 1)) > 1):
+    if out is None and (resume or is_launched()):
         raise CurvgraphError(
             "Resuming, and running on several processes, need a folder: give --out."
         )

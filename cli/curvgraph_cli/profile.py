@@ -23,14 +23,7 @@ def profile(
             "give curvature over steps.",
         ),
     ],
-    data: Annotated[
-        Path | None,
-        option(
-            "Data",
-            "A text or table file, images, or a dataset's name or folder.",
-            show_default="built-in samples",
-        ),
-    ] = None,
+    data: options.Data = None,
     text: Annotated[list[str] | None, option("Data", "A text to profile. May be repeated.")] = None,
     text_column: options.TextColumn = None,
     split: options.Split = None,
@@ -60,8 +53,8 @@ def profile(
     revision: options.Revision = None,
     trust_remote_code: options.TrustRemoteCode = False,
     device: options.Device = "auto",
-    dtype: Annotated[str, option("Model", "float32, float64, bfloat16 or float16.")] = "float32",
-    batch_size: Annotated[int, option("Model", "Inputs per forward pass.", min=1)] = 8,
+    dtype: options.Dtype = "float32",
+    batch_size: options.BatchSize = 8,
     threads: options.Threads = None,
     out: options.Out = None,
     save_edges: Annotated[bool, option("Output", "Also write edges.csv.", "--save-edges")] = False,
@@ -75,6 +68,7 @@ def profile(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure the curvature of every attention head, and write tables, figures and a page."""
+    given = dict(locals())
     from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
     from curvgraph.reporting.folders import UNFINISHED
     from curvgraph_cli.summary import print_history, print_profile
@@ -108,20 +102,8 @@ def profile(
         layers=chosen_layers,
         heads=chosen_heads,
         save_edges=save_edges,
-        seed=seed,
-        limit=limit,
-        text_column="1" if text else text_column,
-        split=split,
-        subset=subset,
-        max_length=max_length,
-        batch_size=batch_size,
-        processor=processor,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        device=device,
-        dtype=dtype,
-        threads=threads,
         progress=True,
+        **options.model_and_data(given | {"text_column": "1" if text else text_column}),
     )
     is_first_process = os.environ.get("RANK", "0") == "0"
     try:

@@ -10,15 +10,28 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from curvgraph import Comparison, History, Report
+from curvgraph import Comparison, History, ProbeComparison, ProbeReport, Report
 from curvgraph.reporting.comparison import largest, verdict
 from curvgraph.reporting.finetuning import curvature_change, held_out_scores
 from curvgraph.reporting.history import over_steps
 from curvgraph.reporting.page import PAGE_FILE
 from curvgraph.reporting.phrases import counted, model_name
+from curvgraph.reporting.probe_report import headlines
 
 _HEADS_SHOWN = 3
-_PLACE = ("step", "stack", "layer", "layer_a", "layer_b", "head")
+_TEXTS = ("probe", "condition", "metric", "stack")
+_PLACE = (
+    "probe",
+    "condition",
+    "level",
+    "metric",
+    "step",
+    "stack",
+    "layer",
+    "layer_a",
+    "layer_b",
+    "head",
+)
 _CURVATURE = {
     "mean": ("mean", ".3f"),
     "ci_low": ("95% interval", ".3f"),
@@ -50,13 +63,30 @@ def print_history(history: History, folder: Path) -> None:
     _print(_headline(history.run["name"], history.run), [table], history.run["notes"], folder)
 
 
-def print_comparison(comparison: Comparison, folder: Path) -> None:
+def print_probes(report: ProbeReport, folder: Path) -> None:
+    numbers = {"value": ("value", ".4g"), "ci_low": ("95% interval", ".3g")}
+    run = report.run
+    headline = f"{model_name(run)} on {run['data']['name']}: {counted(len(report.inputs), 'input')}"
+    _print(headline, [_table("Probes", headlines(report.summary), numbers)], run["notes"], folder)
+
+
+def print_comparison(comparison: Comparison | ProbeComparison, folder: Path) -> None:
+    run = comparison.run
+    names = f"A is {run['a']['name']} and B is {run['b']['name']}"
+    if isinstance(comparison, ProbeComparison):
+        numbers = {
+            "value_a": ("A", ".3g"),
+            "value_b": ("B", ".3g"),
+            "ci_low": ("B - A, 95%", "+.2g"),
+        }
+        _print(
+            names, [_table("Probes", headlines(comparison.summary), numbers)], run["notes"], folder
+        )
+        return
     tables = [_table("Layers", comparison.layers, _DIFFERENCE)]
     if len(heads := largest(comparison.heads, 2 * _HEADS_SHOWN).query("difference != 0")):
         tables.append(_table("Heads with the largest differences", heads, _DIFFERENCE))
-    run = comparison.run
-    headline = f"A is {run['a']['name']} and B is {run['b']['name']}: {verdict(comparison)}"
-    _print(headline, tables, run["notes"], folder)
+    _print(f"{names}: {verdict(comparison)}", tables, run["notes"], folder)
 
 
 def print_finetuning(record: dict[str, Any], folder: Path, tolerance: float) -> None:
@@ -106,11 +136,15 @@ def _table(title: str, rows: pd.DataFrame, numbers: Mapping[str, tuple[str, str]
         collapse_padding=True,
     )
     for name in (*keys, *(name for name, _ in numbers.values())):
-        table.add_column(name, justify="left" if name == "stack" else "right")
+        table.add_column(name, overflow="fold", justify="left" if name in _TEXTS else "right")
     for row in rows.to_dict("records"):
         cells = (_number(row, column, style) for column, (_, style) in numbers.items())
-        table.add_row(*(str(row[key]) for key in keys), *cells)
+        table.add_row(*(_place(row[key]) for key in keys), *cells)
     return table
+
+
+def _place(value: Any) -> str:
+    return ("" if math.isnan(value) else f"{value:.3g}") if isinstance(value, float) else str(value)
 
 
 def _number(row: Mapping[str, Any], column: str, style: str) -> str:

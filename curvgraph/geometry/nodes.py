@@ -14,14 +14,21 @@ def node_curvature(
     rows: np.ndarray, spec: GraphSpec, count: int
 ) -> tuple[np.ndarray, EdgeCurvatures]:
     """For the first `count` nodes, the mean curvature of their strongest edges; and those edges."""
+    edges, is_own = strongest_curvatures(rows, spec, _EDGES_PER_NODE, count)
+    return mean_at_nodes(edges, len(rows), is_own)[:count], edges
+
+
+def strongest_curvatures(
+    rows: np.ndarray, spec: GraphSpec, per_node: int, count: int | None = None
+) -> tuple[EdgeCurvatures, np.ndarray]:
+    """The strongest edges of the first `count` nodes, and which of its ends chose each."""
     graph = build_graph(rows, spec)
     strongest = np.argsort(-(graph.weights * graph.is_edge)[:count], axis=1, kind="stable")
     is_own = np.zeros(rows.shape, bool)
-    np.put_along_axis(is_own[:count], strongest[:, :_EDGES_PER_NODE], True, axis=1)
+    np.put_along_axis(is_own[:count], strongest[:, :per_node], True, axis=1)
     is_own &= graph.is_edge
     pairs = np.argwhere(np.triu(is_own | is_own.T))
-    found = pair_curvatures(graph, geodesic_network(graph)[0], pairs)
-    return mean_at_nodes(found, len(rows), is_own[pairs, pairs[:, ::-1]])[:count], found
+    return pair_curvatures(graph, geodesic_network(graph)[0], pairs), is_own[pairs, pairs[:, ::-1]]
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:

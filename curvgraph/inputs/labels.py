@@ -5,17 +5,22 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.columns import LABEL_NAMES, listed, named_column, plain
 from curvgraph.inputs.sources import Source
 from curvgraph.inputs.table import Row
 
 _SAMPLED_ROWS = 1000
+_FEWEST_TO_JUDGE = 8
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")
 _FRACTION = re.compile(r"-?\d*\.\d+")
 
 
-def label_column(source: Source, wanted: str | None) -> str | None:
+def label_column(
+    source: Source, wanted: str | None, otherwise: str = "--task for language modelling"
+) -> str | None:
     """None if the table has nothing but its inputs and their identifiers."""
     table = source.table
     if wanted is not None:
@@ -33,7 +38,7 @@ def label_column(source: Source, wanted: str | None) -> str | None:
     if len(candidates) > 1:
         raise CurvgraphError(
             f"It is not clear which column of {table.name} holds the labels: give --label-column "
-            f"one of {listed(candidates)}, or --task for language modelling."
+            f"one of {listed(candidates)}, or {otherwise}."
         )
     return next(iter(candidates), None)
 
@@ -82,3 +87,51 @@ def number_classes(
             if len(classes) == len(trained) or not consecutive:
                 return list(trained), {label: int(label) for label in labels}
     return classes, {label: number for number, label in enumerate(classes)}
+
+
+def match_classes(labels: Collection[str], classes: Sequence[str]) -> tuple[dict[str, int], bool]:
+    """Each label's number among a trained model's classes, and whether the labels were ids."""
+    by_name: dict[str, set[int]] = {}
+    for number, name in enumerate(classes):  # ImageNet's names list synonyms, with commas.
+        for synonym in name.split(","):
+            by_name.setdefault(_loosely(synonym), set()).add(number)
+    for spelling in (_loosely, str):  # A whole name goes before a synonym, an exact one before all.
+        whole: dict[str, set[int]] = {}
+        for number, name in enumerate(classes):
+            whole.setdefault(spelling(name), set()).add(number)
+        by_name |= whole
+    found = {label: by_name.get(label) or by_name.get(_loosely(label), set()) for label in labels}
+    if all(len(numbers) == 1 for numbers in found.values()):
+        return {label: min(numbers) for label, numbers in found.items()}, False
+    # If the classes are themselves named by numbers, a number is not an id.
+    has_ids = all(label.isdecimal() for label in labels) and not all(map(str.isdecimal, classes))
+    if has_ids and max(map(int, labels)) < len(classes):
+        return {label: int(label) for label in labels}, True
+    wrong = max(labels, key=int) if has_ids else min(k for k in labels if len(found[k]) != 1)
+    raise CurvgraphError(
+        f"The label {wrong!r} is {'several' if len(found[wrong]) > 1 else 'none'} of the model's "
+        f"classes ({listed(classes[:6])}{', ...' * (len(classes) > 6)}): give their names or their "
+        f"ids from 0 to {len(classes) - 1}, or pass --label-column none."
+    )
+
+
+def require_plausible_ids(labels: np.ndarray, predicted: np.ndarray) -> None:
+    """Numbers from another task, or counted from 1, are valid ids that mean something else."""
+    right = (labels == predicted).mean()
+    if len(labels) < _FEWEST_TO_JUDGE:
+        return
+    for shift in (1, -1):
+        if (labels - shift == predicted).mean() > right + 0.5:
+            raise CurvgraphError(
+                f"The labels seem to be the model's ids {'plus' if shift > 0 else 'minus'} one: "
+                "correct them, or give the classes' names."
+            )
+    if not right:
+        raise CurvgraphError(
+            "No prediction equals its label, so these numbers are hardly the model's ids: "
+            "give the classes' names, or pass --label-column none."
+        )
+
+
+def _loosely(name: str) -> str:
+    return " ".join(re.split(r"[\s_-]+", plain(name)))

@@ -85,6 +85,10 @@ def skip_note(skipped: Sequence[dict[str, Any]]) -> str:
     return f"Skipped {len(skipped)} of the inputs, first {_describe_skip(skipped[0])}."
 
 
+def truncation_note(count: int, limit: int) -> str:
+    return f"{count} of the texts had to be truncated to {limit} tokens."
+
+
 def nothing_usable(skipped: Sequence[dict[str, Any]]) -> CurvgraphError:
     why = f" ({_describe_skip(skipped[0])})" if skipped else ""
     return CurvgraphError(f"None of the inputs can be used{why}: check the data.")
@@ -117,9 +121,12 @@ def checksum(content: str | bytes | Image.Image) -> str:
 
 
 def open_data(
-    data: Any, kinds: Sequence[str], model_name: str, options: DataOptions
+    data: Any, kinds: Sequence[str], model_name: str, options: DataOptions, streams: bool = True
 ) -> Source | ReadyBatches:
-    """`kinds` are those that the model reads, the preferred one first."""
+    """`kinds` are those that the model reads, the preferred one first.
+
+    Without `streams` a stream is kept in memory, so that it can be read again.
+    """
     if isinstance(data, Source):
         return data
     if _is_ready_batch(data):
@@ -134,7 +141,7 @@ def open_data(
             data = [*first, *items]
         else:  # A stream may have no end, so there the limit takes its start.
             stream = islice(chain(first, items), options.limit)
-            data = list(islice(stream, _SAMPLED_ROWS))
+            data = list(islice(stream, _SAMPLED_ROWS if streams else None))
     if not kinds:
         raise CurvgraphError(
             f"{model_name} reads neither text nor images: from Python, pass ready batches, "
@@ -152,7 +159,7 @@ def open_data(
     positions: Sequence[int] = range(table.size)
     if options.limit is not None and options.limit < table.size:
         positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
-    return Source(kind, table, column, positions, stream)
+    return Source(kind, table, column, positions, stream if streams else None)
 
 
 def _choose_column(

@@ -131,6 +131,11 @@ class ImageEncoder:
         return {name: torch.stack([item[name] for item in items]) for name in items[0]}
 
 
+def image_size(item: Arguments) -> torch.Size | None:
+    """Images of different sizes cannot share a batch."""
+    return item["pixel_values"].shape if "pixel_values" in item else None
+
+
 def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
     """The image as the model got it, resized and cropped. None if it is not one plain image."""
     if pixels.ndim != 3 or len(pixels) not in (1, 3):

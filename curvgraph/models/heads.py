@@ -84,11 +84,15 @@ def head_modules(model: Any) -> list[str]:
     ]
 
 
+def output_layer(model: Any, head: str, class_count: int) -> nn.Linear | None:
+    linear = [m for m in model.get_submodule(head).modules() if isinstance(m, nn.Linear)]
+    return linear[-1] if linear and linear[-1].out_features == class_count else None
+
+
 def _reset_output_layers(model: Any, class_count: int) -> None:
     """A head for as many other classes has the right shape, and would be loaded."""
-    for name in head_modules(model):
-        linear = [m for m in model.get_submodule(name).modules() if isinstance(m, nn.Linear)]
-        if linear and linear[-1].out_features == class_count:
-            nn.init.normal_(linear[-1].weight, std=0.02)
-            if linear[-1].bias is not None:
-                nn.init.zeros_(linear[-1].bias)
+    for head in head_modules(model):
+        if (last := output_layer(model, head, class_count)) is not None:
+            nn.init.normal_(last.weight, std=0.02)
+            if last.bias is not None:
+                nn.init.zeros_(last.bias)

@@ -20,6 +20,7 @@ from curvgraph.models.devices import choose_device, choose_dtype
 from curvgraph.models.stacks import refuse_unsupported
 
 _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
+CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
 TOWER_OF_KIND = {"image": "vision_model", "text": "text_model"}
 _REMOTE_CODE = "needs code from its repository: read that code, then pass --trust-remote-code."
 
@@ -45,6 +46,13 @@ class Checkpoint:
             return tuple(TOWER_OF_KIND)
         main_input = getattr(self.model_class, "main_input_name", "input_ids")
         return (_KIND_OF_INPUT[main_input],) if main_input in _KIND_OF_INPUT else ()
+
+    @property
+    def predicts(self) -> bool:
+        """Whether its head is that of a classifier or a causal language model."""
+        return bool(
+            self.model_class.__name__.endswith((*CLASSIFIERS, "ForCausalLM", "LMHeadModel"))
+        )
 
     def commit(self) -> str | None:
         """The hub commit that was loaded. A folder or a live model has none that we can know."""

@@ -1,6 +1,8 @@
 """One forward pass that is run for its attention maps alone."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -56,16 +58,8 @@ class Runner:
                 getattr(self.model.config, keeps_tensors, False) and "kwargs" in accepted
             ):
                 arguments[keeps_tensors] = False
-        try:
-            with torch.no_grad():
-                part(**arguments)
-        except CurvgraphError:
-            raise
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
-            raise CurvgraphError(
-                f"{type(self.model).__name__} failed on a batch ({first_line(error)[:200]}): check "
-                "that the inputs suit the model, and lower --batch-size if memory ran out."
-            ) from error
+        with failing_clearly(self.model), torch.no_grad():
+            part(**arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
         # T5EncoderModel's config says encoder-decoder although it has no decoder.
@@ -87,6 +81,19 @@ class Runner:
         if not isinstance(value, torch.Tensor):
             return value
         return value.to(self.model.device, self.model.dtype if value.is_floating_point() else None)
+
+
+@contextmanager
+def failing_clearly(model: nn.Module) -> Iterator[None]:
+    try:
+        yield
+    except CurvgraphError:
+        raise
+    except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
+        raise CurvgraphError(
+            f"{type(model).__name__} failed on a batch ({first_line(error)[:200]}): check "
+            "that the inputs suit the model, and lower --batch-size if memory ran out."
+        ) from error
 
 
 def _is_plain_wrapper(model: nn.Module, inner: nn.Module) -> bool:

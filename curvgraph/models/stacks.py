@@ -105,6 +105,10 @@ def head_shape(site: Site) -> tuple[int, int]:
     return heads, size
 
 
+def has_attention(model: nn.Module) -> bool:
+    return any(map(_is_attention, model.modules()))
+
+
 def _is_attention(module: nn.Module) -> bool:
     return bool(_ATTENTION_CLASS.search(type(module).__name__))
 

@@ -9,7 +9,7 @@ import torch
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.sources import ReadyBatches, Source, checksum
-from curvgraph.models.encoding import Arguments, Encoder, ready_arguments
+from curvgraph.models.encoding import Arguments, Encoder, image_size, ready_arguments
 
 
 class Input(NamedTuple):
@@ -77,13 +77,9 @@ def encoded_batches(
                 continue
             share.is_done(position, digest)
             share.usable += 1
-        for _, alike in groupby(encoded, lambda found: _image_size(found[1])):
+        for _, alike in groupby(encoded, lambda found: image_size(found[1])):
             inputs, items, counts = zip(*alike, strict=True)
             yield Batch(list(inputs), encoder.collate(items), counts[0])
-
-
-def _image_size(item: Arguments) -> Any:
-    return item["pixel_values"].shape if "pixel_values" in item else None
 
 
 def ready_batches(source: ReadyBatches, limit: int | None, share: Share) -> Iterator[Batch]:

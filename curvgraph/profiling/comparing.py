@@ -1,6 +1,5 @@
-"""`compare`: where two profiles differ, and whether by more than their inputs do."""
+"""Where two profiles differ, and whether by more than their inputs do."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import wasserstein_distance
 
-from curvgraph.errors import CurvgraphError, require_integer
+from curvgraph.errors import CurvgraphError
 from curvgraph.profiling.identity import graph_differences
 from curvgraph.profiling.significance import p_values
 from curvgraph.profiling.statistics import interval
@@ -19,7 +18,6 @@ from curvgraph.reporting.result import table_of
 from curvgraph.reporting.schema import COMPARISON_COLUMNS, HEAD, make_table
 from curvgraph.reporting.tables import pieces_of
 
-RunLike = Report | str | os.PathLike[str]
 Head = tuple[str, int, int]
 # The leading columns of a row, and the heads of A and of B that it compares.
 Match = tuple[dict[str, Any], list[Head], list[Head]]
@@ -35,12 +33,8 @@ _DESCRIBED = ("model", "data", "inputs", "spec", "graph", "edges", "max_length",
 class _Side:
     """One run, as each input's mean for each head."""
 
-    def __init__(self, run: RunLike) -> None:
-        if not isinstance(run, Report | str | os.PathLike):
-            raise CurvgraphError(f"A run is a {type(run).__name__}: give a Report or its folder.")
-        report = run if isinstance(run, Report) else Report.load(run)
-        self.run = report.run
-        self.name = self.run["model"]["name"] if isinstance(run, Report) else os.fspath(run)
+    def __init__(self, report: Report, name: str) -> None:
+        self.run, self.name = report.run, name
         heads = pd.MultiIndex.from_frame(report.heads[HEAD])
         self.columns: dict[Head, int] = {head: k for k, head in enumerate(heads)}
         self.slices = dict(iter(report.distributions.groupby(HEAD).curvature))
@@ -70,16 +64,10 @@ class _Side:
         return np.concatenate([self.slices.get(head, []) for head in heads])
 
 
-def compare(a: RunLike, b: RunLike, *, seed: int = 0) -> Comparison:
-    """Compare two profiles head by head and layer by layer. Differences are B less A.
-
-    Args:
-        a: A `Report`, or a run folder.
-        b: Another, measured with the same spec.
-        seed: Seeds the bootstrap and the permutation test.
-    """
-    seed = require_integer("seed", seed, 0)
-    first, second = _Side(a), _Side(b)
+def compare_profiles(
+    reports: tuple[Report, Report], names: tuple[str, str], seed: int
+) -> Comparison:
+    first, second = map(_Side, reports, names)
     _require_same_graph(first.run, second.run)
     paired = first.checksums == second.checksums
     heads, layers = _matches(first, second)

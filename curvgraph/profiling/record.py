@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from curvgraph.inputs.sources import ReadyBatches, Source, skip_note
+from curvgraph.inputs.sources import ReadyBatches, Source, skip_note, truncation_note
 from curvgraph.models.describing import describe_model
 from curvgraph.models.loading import Checkpoint
 from curvgraph.profiling.journal import Reader
@@ -38,9 +38,7 @@ def describe_run(
 ) -> dict[str, Any]:
     notes = list(plan["notes"])
     if truncated := journal.total("inputs", "truncated"):
-        notes.append(
-            f"{truncated} of the texts had to be truncated to {plan['max_length']} tokens."
-        )
+        notes.append(truncation_note(truncated, plan["max_length"]))
     if skipped:
         notes.append(skip_note(skipped))
     stacks: dict[str, Any] = {}

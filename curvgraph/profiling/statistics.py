@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
+from curvgraph.reporting.intervals import RESAMPLES, widened_interval
 from curvgraph.reporting.schema import QUANTILES
 
 # A curvature of exactly 0 is common, and comes out as ±1e-16.
 NEGATIVE = -1e-9
-_RESAMPLES = 2000
 _DRAWS_AT_ONCE = 1 << 20
 
 
@@ -63,11 +62,7 @@ def quantiles(ordered: Weighted) -> dict[str, float]:
 
 
 def interval(means: np.ndarray, seed: int, less: np.ndarray | None = None) -> dict[str, float]:
-    """A 95% bootstrap interval for the mean over inputs, `less` the mean of other inputs.
-
-    With few inputs the plain percentile interval is too narrow, so its tails are moved out as far
-    as Student's t would move them.
-    """
+    """A 95% bootstrap interval for the mean over inputs, `less` the mean of other inputs."""
     n = len(means) if less is None else min(len(means), len(less))
     if n < 2:
         return {}
@@ -75,9 +70,7 @@ def interval(means: np.ndarray, seed: int, less: np.ndarray | None = None) -> di
     resampled = _resampled_means(means, generator)
     if less is not None:
         resampled -= _resampled_means(less, generator)
-    tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.025))
-    low, high = np.quantile(resampled, [tail, 1 - tail])
-    return {"ci_low": low, "ci_high": high}
+    return widened_interval(resampled, n)
 
 
 def _resampled_means(values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -85,7 +78,7 @@ def _resampled_means(values: np.ndarray, generator: np.random.Generator) -> np.n
     step = max(_DRAWS_AT_ONCE // n, 1)
     return np.concatenate(
         [
-            values[generator.integers(n, size=(min(step, _RESAMPLES - done), n))].mean(axis=1)
-            for done in range(0, _RESAMPLES, step)
+            values[generator.integers(n, size=(min(step, RESAMPLES - done), n))].mean(axis=1)
+            for done in range(0, RESAMPLES, step)
         ]
     )

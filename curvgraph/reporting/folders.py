@@ -19,6 +19,8 @@ RUN_FILE = "run.json"
 COMPARISON_FILE = "compare.json"
 HISTORY_FILE = "history.json"
 FINETUNE_FILE = "finetune.json"
+PROBE_FILE = "probe.json"
+PROBE_COMPARISON_FILE = "compare-probes.json"
 UNFINISHED = "unfinished"
 
 _STAGE = ".writing-"
@@ -27,6 +29,8 @@ _OTHER_KINDS = {
     COMPARISON_FILE: "is a comparison",
     HISTORY_FILE: "is a profile of checkpoints, with a profile in each step-N",
     FINETUNE_FILE: "is a fine-tuning run, with profiles in before and after",
+    PROBE_FILE: "is a probe run",
+    PROBE_COMPARISON_FILE: "is a comparison of probe runs",
     UNFINISHED: "is unfinished: repeat its command with --resume",
 }
 

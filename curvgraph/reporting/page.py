@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 FIGURE_FORMATS = ("png", "svg", "pdf")
 PAGE_FILE = "report.html"
 
+_DIGITS = {"p_value": ".4f", "p_adjusted": ".4f", "level": ".3g"}
+
 
 class Plot(NamedTuple):
     title: str
@@ -35,6 +37,7 @@ class Page:
     plots: Mapping[str, Plot]
     tables: Mapping[str, pd.DataFrame]
     links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
+    explains_curvature: bool = True
     explorer: Callable[[], Mapping[str, Any]] | None = None
 
     def render(self, pngs: Mapping[str, bytes]) -> str:
@@ -99,7 +102,5 @@ def _cell(value: Any, column: str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return (
-            "" if math.isnan(value) else format(value, ".4f" if column.startswith("p_") else ".3f")
-        )
+        return "" if math.isnan(value) else format(value, _DIGITS.get(column, ".3f"))
     return str(value)

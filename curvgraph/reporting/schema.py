@@ -1,4 +1,4 @@
-"""The columns of each table. docs/curvature.md and docs/comparing.md define them."""
+"""The columns of each table. The docs define them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,12 +40,28 @@ COMPARISON_COLUMNS = {
     "layers": ("stack", "depth", "layer_a", "layer_b", *_DIFFERENCE),
 }
 
+PROBE_KEY = ["probe", "condition", "level", "metric"]
+_ESTIMATE = ("value", "ci_low", "ci_high", "n_inputs")
+PROBE_COLUMNS = {
+    "summary": (*PROBE_KEY, *_ESTIMATE),
+    "samples": ("input", *PROBE_KEY, "value"),
+    "inputs": (*COLUMNS["inputs"], "label", "prediction"),
+}
+PROBE_COMPARISON_COLUMNS = {
+    "summary": (
+        *PROBE_KEY,
+        *(f"{column}_{side}" for side in "ab" for column in _ESTIMATE),
+        *("difference", "ci_low", "ci_high"),
+    )
+}
+
 TRAINING_COLUMNS = (
     *("step", "epoch", "learning_rate", "task_loss", "penalty", "strength"),
     *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
 )
 
 _TEXT = {"stack", "name", "checksum", "source_token", "target_token"}
+_TEXT |= {"probe", "condition", "metric", "label", "prediction"}
 _INTEGER = {"input", "head", "window", "source", "target", "slice", "step"}
 
 

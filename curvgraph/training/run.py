@@ -15,7 +15,7 @@ from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.selection import Selection
 from curvgraph.models.state import torch_threads
 from curvgraph.models.variants.choosing import running
-from curvgraph.profiling.comparing import compare
+from curvgraph.profiling.comparing import compare_profiles
 from curvgraph.profiling.run import profile
 from curvgraph.profiling.team import own_cores
 from curvgraph.reporting.finetuning import finetuning_page
@@ -85,10 +85,10 @@ def finetune(
         model.name_or_path = str(folder.model)
         after = measure(model)
     after.save(folder.after, overwrite=True, figures=job.figures)
-    change = compare(folder.before, folder.after, seed=job.seed)
-    change.run["a"]["name"], change.run["b"]["name"] = "before", "after"
+    before = Report.load(folder.before)
+    change = compare_profiles((before, after), ("before", "after"), job.seed)
     change.save(folder.change, overwrite=True, figures="none")
-    record["results"] = _results(job, trainer, Report.load(folder.before), after)
+    record["results"] = _results(job, trainer, before, after)
     if formats := figure_formats(job.figures):
         add_pictures(finetuning_page(out, record), out, formats)
     folder.write_record(record)

@@ -1,0 +1,139 @@
+"""Attacks within an L∞ budget, on pixels from 0 to 1."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from curvgraph.options import bounded
+from curvgraph.probes.base import (
+    IMAGE_CLASSIFIER,
+    Batch,
+    Measurement,
+    Probe,
+    random_signs,
+    stacked_like,
+)
+
+Classify = Callable[[torch.Tensor], torch.Tensor]
+
+_PAIRS_AT_ONCE = 8
+
+
+class Fgsm(Probe):
+    """Accuracy after one step of size `epsilon` along the sign of the loss's gradient."""
+
+    name = "fgsm"
+    needs = (IMAGE_CLASSIFIER,)
+    is_quick = True
+    epsilon: float = bounded(4 / 255, 0, 1)
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        found = ascend(batch.classify, batch.pixels, batch.classes, self.epsilon, self.epsilon, 1)
+        return batch.scored({"pixel_values": found}, level=self.epsilon)
+
+
+class Pgd(Probe):
+    """Accuracy after `steps` projected steps of `step_size` times `epsilon`.
+
+    Without `random_start` it is I-FGSM.
+    """
+
+    name = "pgd"
+    needs = (IMAGE_CLASSIFIER,)
+    epsilon: float = bounded(4 / 255, 0, 1)
+    steps: int = bounded(20, 1)
+    step_size: float = bounded(0.15, 0)
+    random_start: bool = True
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        pixels, reach = batch.pixels, self.epsilon * self.random_start
+        offsets = [g.uniform(-reach, reach, pixels.shape[1:]) for g in batch.generators(self.name)]
+        start, step = pixels + stacked_like(pixels, offsets), self.step_size * self.epsilon
+        found = ascend(batch.classify, pixels, batch.classes, self.epsilon, step, self.steps, start)
+        return batch.scored({"pixel_values": found}, level=self.epsilon)
+
+
+class Spsa(Probe):
+    """Accuracy under an attack that sees no gradient, and so is not fooled by a masked one.
+
+    Each of `iterations` estimates the gradient from `pairs` random moves of ± `delta`, and takes an
+    Adam step of `step_size` times `epsilon`.
+    """
+
+    name = "spsa"
+    needs = (IMAGE_CLASSIFIER,)
+    epsilon: float = bounded(1 / 255, 0, 1)
+    iterations: int = bounded(40, 1)
+    pairs: int = bounded(32, 1)
+    delta: float = bounded(0.01, 1e-6, 1)
+    step_size: float = bounded(0.25, 0)
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        inputs = zip(batch.pixels, batch.classes, batch.generators(self.name), strict=True)
+        found = torch.cat([self.attack(batch.classify, x[None], y[None], g) for x, y, g in inputs])
+        return batch.scored({"pixel_values": found}, level=self.epsilon)
+
+    def attack(
+        self,
+        classify: Classify,
+        clean: torch.Tensor,
+        label: torch.Tensor,
+        generator: np.random.Generator,
+    ) -> torch.Tensor:
+        """One input, until it is misclassified."""
+        pixels = clean.clone()
+        adam = torch.optim.Adam([pixels], self.step_size * self.epsilon, maximize=True)
+        for _ in range(self.iterations):
+            if classify(pixels).argmax(-1) != label:
+                break
+            pixels.grad = torch.zeros_like(pixels)
+            for done in range(0, self.pairs, _PAIRS_AT_ONCE):
+                signs = random_signs(pixels, [generator] * min(_PAIRS_AT_ONCE, self.pairs - done))
+                above, below = (
+                    _rivals(classify((pixels + move * signs).clamp(0, 1)), label).amax(-1)
+                    for move in (self.delta, -self.delta)
+                )
+                slopes = ((above - below) / (2 * self.delta * self.pairs)).to(signs.dtype)
+                pixels.grad += torch.tensordot(slopes, signs, 1)
+            adam.step()
+            pixels.copy_(project(pixels, clean, self.epsilon))
+        return pixels
+
+
+def ascend(
+    classify: Classify,
+    clean: torch.Tensor,
+    labels: torch.Tensor,
+    epsilon: float,
+    step: float,
+    steps: int,
+    start: torch.Tensor | None = None,
+) -> torch.Tensor:
+    pixels = clean if start is None else project(start, clean, epsilon)
+    for _ in range(steps):
+        pixels = project(pixels + step * uphill(classify, pixels, labels), clean, epsilon)
+    return pixels
+
+
+def uphill(classify: Classify, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """The sign of the cross-entropy's gradient.
+
+    It is taken of the log-odds against the label, which rise with the cross-entropy but do not
+    round to a constant when the model is sure.
+    """
+    with torch.enable_grad():
+        pixels = pixels.detach().requires_grad_()
+        odds = _rivals(classify(pixels), labels).logsumexp(-1).sum()
+        return torch.autograd.grad(odds, pixels)[0].sign()
+
+
+def project(pixels: torch.Tensor, clean: torch.Tensor, epsilon: float) -> torch.Tensor:
+    return pixels.clamp(clean - epsilon, clean + epsilon).clamp(0, 1)
+
+
+def _rivals(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """By how much each other class beats the label."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    own = labels.to(logits.device).expand(len(logits))[:, None]
+    return (logits - logits.gather(1, own)).scatter(1, own, -torch.inf)

@@ -1,0 +1,132 @@
+"""What a probe is, and what it is given."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from curvgraph.models.encoding import Arguments, Encoder
+from curvgraph.models.predicting import Predictor
+
+# What a probe may need, in words that end "it needs ...".
+IMAGE_CLASSIFIER = "an image classifier"
+CLASSIFIER = "a classifier"
+LABELS = "data with labels"
+ATTENTION = "a model with attention"
+TEXT_PREDICTOR = "a text classifier or a causal language model"
+
+
+class Measurement(NamedTuple):
+    """One number for each input of a batch."""
+
+    metric: str
+    values: Any
+    condition: str = ""
+    level: float = np.nan
+
+
+@dataclass(frozen=True)
+class Batch:
+    predictor: Predictor
+    encoder: Encoder
+    positions: Sequence[int]
+    contents: Sequence[Any]  # the texts or images
+    arguments: Arguments
+    labels: torch.Tensor | None  # of a classifier: the data's, or else its own clean predictions
+    has_labels: bool
+    seed: int
+
+    @property
+    def pixels(self) -> torch.Tensor:
+        pixels: torch.Tensor = self.arguments["pixel_values"]
+        return pixels
+
+    @property
+    def classes(self) -> torch.Tensor:
+        assert self.labels is not None
+        return self.labels
+
+    def only(self, k: int) -> "Batch":
+        """One of its inputs, without padding."""
+        own, mask = slice(k, k + 1), self.arguments.get("attention_mask")
+        end = None if mask is None else int(mask[k].sum())
+        return replace(
+            self,
+            positions=self.positions[own],
+            contents=self.contents[own],
+            arguments={name: value[own, :end] for name, value in self.arguments.items()},
+            labels=None if self.labels is None else self.labels[own],
+        )
+
+    def classify(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.predictor.logits({"pixel_values": pixels}).to(pixels.device)
+
+    def generators(self, purpose: str) -> list[np.random.Generator]:
+        """One for each input, so that its draws do not depend on its batch."""
+        salt = zlib.crc32(purpose.encode())
+        return [np.random.default_rng((self.seed, salt, position)) for position in self.positions]
+
+    @cached_property
+    def states(self) -> list[list[torch.Tensor]]:
+        return self.predictor.states(self.arguments)
+
+    @cached_property
+    def clean(self) -> list[Measurement]:
+        return self._scores(self.arguments)
+
+    def scored(
+        self, arguments: Arguments, condition: str = "", level: float = np.nan
+    ) -> Iterator[Measurement]:
+        """How well the model does on changed inputs, and for a classifier how much worse."""
+        scores = self._scores(arguments)
+        if self.labels is not None:
+            scores.append(Measurement("drop", self.clean[0].values - scores[0].values))
+        return (score._replace(condition=condition, level=level) for score in scores)
+
+    def _scores(self, arguments: Arguments) -> list[Measurement]:
+        logits = self.predictor.logits(arguments)
+        if self.labels is not None:
+            is_right = logits.argmax(-1).cpu() == self.labels.cpu()
+            return [Measurement("accuracy" if self.has_labels else "agreement", is_right.double())]
+        lengths, ids = arguments["attention_mask"].sum(1), arguments["input_ids"].to(logits.device)
+        losses = [
+            cross_entropy(own[: end - 1].float(), tokens[1:end]).item()
+            for own, tokens, end in zip(logits, ids, lengths.tolist(), strict=True)
+        ]
+        return [Measurement("loss", losses), Measurement("tokens", lengths - 1)]
+
+
+@dataclass_transform(kw_only_default=True)
+@dataclass(kw_only=True)
+class Probe(ABC):
+    """A subclass declares its options as fields."""
+
+    name: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]] = ()
+    is_quick: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(kw_only=True)(cls)
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Iterator[Measurement]: ...
+
+    def conclude(self) -> list[dict[str, Any]]:
+        """Rows of the summary that are of all inputs together, and of none alone."""
+        return []
+
+
+def stacked_like(pixels: torch.Tensor, draws: Sequence[np.ndarray]) -> torch.Tensor:
+    return torch.as_tensor(np.stack(draws), dtype=pixels.dtype).to(pixels.device)
+
+
+def random_signs(pixels: torch.Tensor, generators: Sequence[np.random.Generator]) -> torch.Tensor:
+    return stacked_like(
+        pixels, [g.integers(2, size=pixels.shape[1:], dtype=np.int8) * 2 - 1 for g in generators]
+    )

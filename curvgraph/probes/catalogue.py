@@ -1,0 +1,76 @@
+"""The probes by name, and which of them suit a model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.predicting import Predictor
+from curvgraph.options import configure
+from curvgraph.probes import base
+from curvgraph.probes.attacks import Fgsm, Pgd, Spsa
+from curvgraph.probes.base import Probe
+from curvgraph.probes.clean import Calibration, Clean, Oversmoothing
+from curvgraph.probes.corrupting import Corruptions
+from curvgraph.probes.dropping import EdgeDropout
+from curvgraph.probes.paths import Boundary, Trajectory
+from curvgraph.probes.topology import TopoLip
+from curvgraph.probes.words import WordSwap
+
+_ALL: tuple[type[Probe], ...] = (
+    *(Fgsm, Pgd, Spsa, Corruptions, WordSwap, EdgeDropout),
+    *(Oversmoothing, Calibration, Trajectory, Boundary, TopoLip),
+)
+PROBES = {kind.name: kind for kind in _ALL}
+
+
+def make_probes(
+    names: str | Iterable[str] | None, options: Mapping[str, Mapping[str, Any]]
+) -> list[Probe]:
+    """Without names, the quick ones."""
+    if names is None:
+        names = [name for name, kind in PROBES.items() if kind.is_quick]
+    chosen = [_spelled(name) for name in (names.split(",") if isinstance(names, str) else names)]
+    given = {_spelled(name): own for name, own in options.items()}
+    if not chosen:
+        raise CurvgraphError("No probe is chosen: name at least one, or leave the option out.")
+    if unused := sorted(set(given) - set(chosen)):
+        raise CurvgraphError(
+            f"There are options for {unused[0]}, which is not run: add it to --probes."
+        )
+    return [
+        configure(kind, name, given.get(name, {}))
+        for name, kind in PROBES.items()
+        if name in chosen
+    ]
+
+
+def suitable(
+    probes: Sequence[Probe], predictor: Predictor, has_labels: bool, required: Iterable[str]
+) -> list[Probe]:
+    """One of the `required` that does not suit is an error. Any other is left out."""
+    is_classifier = predictor.classes is not None
+    predicts = is_classifier or predictor.is_language_model
+    is_met = {
+        base.IMAGE_CLASSIFIER: is_classifier and predictor.kind == "image",
+        base.CLASSIFIER: is_classifier,
+        base.LABELS: has_labels,
+        base.ATTENTION: predictor.has_attention,
+        base.TEXT_PREDICTOR: predicts and predictor.kind == "text",
+    }
+    lacking = {
+        name: [need for need in kind.needs if not is_met[need]] for name, kind in PROBES.items()
+    }
+    for name in map(_spelled, required):
+        if lacking[name]:
+            possible = ", ".join(other for other in PROBES if not lacking[other])
+            raise CurvgraphError(
+                f"{name} needs {lacking[name][0]}: for {type(predictor.model).__name__} on this "
+                f"data, choose from {possible}."
+            )
+    return [Clean()] * predicts + [probe for probe in probes if not lacking[probe.name]]
+
+
+def _spelled(given: str) -> str:
+    if (name := str(given).strip().lower().replace("_", "-")) not in PROBES:
+        raise CurvgraphError(f"There is no probe {given!r}: choose from {', '.join(PROBES)}.")
+    return name

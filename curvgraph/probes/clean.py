@@ -1,0 +1,51 @@
+"""What can be told from the inputs as they are."""
+
+from collections.abc import Iterator
+
+import torch
+
+from curvgraph.probes.base import CLASSIFIER, LABELS, Batch, Measurement, Probe
+
+
+class Clean(Probe):
+    """The score that the others are read against."""
+
+    name = "clean"
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        return iter(batch.clean)
+
+
+class Calibration(Probe):
+    """The expected calibration error over ten bins of confidence, and its signed form, which is
+    positive for an underconfident model.
+    """
+
+    name = "calibration"
+    needs = (CLASSIFIER, LABELS)
+    is_quick = True
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        logits = batch.predictor.logits(batch.arguments).cpu().double()
+        confidence, predicted = logits.softmax(-1).max(-1)
+        yield Measurement("confidence", confidence)
+        yield Measurement("accuracy", predicted == batch.classes.cpu())
+
+
+class Oversmoothing(Probe):
+    """For each hidden state, the mean cosine similarity of distinct real tokens."""
+
+    name = "oversmoothing"
+    is_quick = True
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        for layer, inputs in enumerate(batch.states):
+            yield Measurement("similarity", list(map(token_similarity, inputs)), level=layer)
+
+
+def token_similarity(tokens: torch.Tensor) -> float:
+    """NaN for fewer than two tokens. One that is all zeros has no direction, and is left out."""
+    tokens = tokens.cpu().double()
+    tokens = tokens[tokens.any(-1)]
+    total, n = (tokens / tokens.norm(dim=-1, keepdim=True)).sum(0), len(tokens)
+    return ((total @ total).item() - n) / (n * (n - 1)) if n > 1 else torch.nan

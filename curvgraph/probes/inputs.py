@@ -1,0 +1,90 @@
+"""A probe run's inputs: read, labelled, classified once, and handed out in batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.labels import label_of, match_classes, require_plausible_ids
+from curvgraph.inputs.sources import Source, checksum, nothing_usable
+from curvgraph.models.encoding import Encoder, image_size
+from curvgraph.models.predicting import Predictor
+from curvgraph.probes.base import Batch
+
+
+@dataclass
+class Inputs:
+    source: Source
+    label_column: str | None
+    predictor: Predictor
+    encoder: Encoder
+    batch_size: int
+    seed: int
+    rows: dict[int, dict[str, Any]] = field(default_factory=dict)  # of inputs.csv, by position
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    _classes: dict[int, int] = field(default_factory=dict)
+
+    def survey(self) -> None:
+        """Find what is wrong with the data or its labels before any long work."""
+        labels = {}
+        for position, row in self.source.rows():
+            try:
+                if self.label_column is not None:
+                    labels[position] = label_of(self.source, self.label_column, row)
+                content = self.source.content(row)
+                truncated = self.encoder.encode(content)[1]
+            except CurvgraphError as reason:
+                self.skipped.append(self.source.skip(position, row, reason))
+                continue
+            self.rows[position] = {"input": position, "name": self.source.name(row)}
+            self.rows[position] |= {"truncated": truncated, "checksum": checksum(content)}
+            self.rows[position] |= {"label": "", "prediction": ""}
+        if not self.rows:
+            raise nothing_usable(self.skipped)
+        self.source = replace(self.source, positions=list(self.rows))
+        if self.predictor.classes is not None:
+            self._classify({k: labels[k] for k in self.rows if k in labels}, self.predictor.classes)
+
+    def _classify(self, labels: dict[int, str], classes: list[str]) -> None:
+        numbers, is_by_id = match_classes(set(labels.values()), classes)
+        predicted = np.concatenate(
+            [self.predictor.logits(batch.arguments).argmax(-1).cpu() for batch in self.batches()]
+        )
+        truth = np.array([numbers[label] for label in labels.values()]) if labels else predicted
+        if is_by_id:
+            require_plausible_ids(truth, predicted)
+        self._classes = dict(zip(self.rows, truth.tolist(), strict=True))
+        for row, own, guess in zip(self.rows.values(), truth, predicted, strict=True):
+            row |= {"label": classes[own] if labels else "", "prediction": classes[guess]}
+
+    def batches(self) -> Iterator[Batch]:
+        contents = ((position, self.source.content(row)) for position, row in self.source.rows())
+        encoded = ((position, x, self.encoder.encode(x)[0]) for position, x in contents)
+        for _, group in groupby(
+            enumerate(encoded), lambda entry: (entry[0] // self.batch_size, image_size(entry[1][2]))
+        ):
+            positions, own, items = zip(*(entry for _, entry in group), strict=True)
+            arguments, device = self.encoder.collate(items), self.predictor.model.device
+            if "pixel_values" in arguments:
+                pixels = self.predictor.unnormalised(arguments["pixel_values"])
+                arguments = {"pixel_values": pixels.to(device)}
+            labels = (
+                torch.tensor([self._classes[k] for k in positions], device=device)
+                if self._classes
+                else None
+            )
+            has_labels = self.label_column is not None
+            yield Batch(
+                self.predictor,
+                self.encoder,
+                positions,
+                own,
+                arguments,
+                labels,
+                has_labels,
+                self.seed,
+            )

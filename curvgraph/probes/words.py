@@ -1,0 +1,86 @@
+"""Replacing and swapping the words of a text."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.encoding import TextEncoder
+from curvgraph.options import bounded
+from curvgraph.probes.base import TEXT_PREDICTOR, Batch, Measurement, Probe
+
+_FILLER = "AAA"
+
+
+class WordSwap(Probe):
+    """Accuracy or perplexity with a share of the words replaced by "AAA" (`replace`), or swapped
+    with one another (`swap`).
+    """
+
+    name = "word-swap"
+    needs = (TEXT_PREDICTOR,)
+    is_quick = True
+    replace: float = bounded(0.04, 0, 1)
+    swap: float = bounded(0.4, 0, 1)
+
+    def measure(self, batch: Batch) -> Iterator[Measurement]:
+        encoder = batch.encoder
+        assert isinstance(encoder, TextEncoder)
+        texts = [_part_that_is_read(text, encoder) for text in batch.contents]
+        for name, change, share in (
+            ("replace", replaced, self.replace),
+            ("swap", swapped, self.swap),
+        ):
+            inputs = zip(texts, batch.generators(name), strict=True)
+            items = [
+                encoder.encode(change(text, share, generator))[0] for text, generator in inputs
+            ]
+            yield from batch.scored(encoder.collate(items), name, share)
+
+
+def replaced(text: str, share: float, generator: np.random.Generator) -> str:
+    parts = _split(text)
+    for place in _draw(parts, share, 1, generator):
+        parts[place] = _FILLER
+    return "".join(parts)
+
+
+def swapped(text: str, share: float, generator: np.random.Generator) -> str:
+    """The drawn words move round one cycle, so that none stays in its place."""
+    parts = _split(text)
+    places = _draw(parts, share, 2, generator)
+    for place, word in zip(places, [parts[k] for k in np.roll(places, 1)], strict=True):
+        parts[place] = word
+    return "".join(parts)
+
+
+def _split(text: str) -> list[str]:
+    """The words are at the odd places, between their spaces."""
+    return re.split(r"(\S+)", text)
+
+
+def _draw(
+    parts: list[str], share: float, fewest: int, generator: np.random.Generator
+) -> np.ndarray:
+    """The count is rounded by chance, so that short texts get their share on average."""
+    words = len(parts) // 2
+    unit = fewest if share * words < fewest else 1
+    count = unit * int(share * words / unit + generator.random())
+    return 2 * generator.permutation(words)[:count] + 1
+
+
+def _part_that_is_read(text: str, encoder: TextEncoder) -> str:
+    """A swap must not bring in words from beyond the truncation."""
+    if not encoder.encode(text)[1]:
+        return text
+
+    def overflows(end: int) -> bool:
+        try:
+            return encoder.encode(text[:end])[1]
+        except CurvgraphError:  # Its start has no tokens.
+            return False
+
+    ends = [word.end() for word in re.finditer(r"\S+", text)]
+    return text[: ends[bisect_left(ends, True, key=overflows)]]

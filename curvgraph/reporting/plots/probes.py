@@ -1,0 +1,117 @@
+"""The figures of probes. Rows have the columns of a summary, and the name of their `run`."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from curvgraph.reporting.plots.canvas import Sheet, label, sheet, whole_ticks
+
+_COLOURS = sns.color_palette("colorblind")
+_RUN_STYLES = ("o-", "s--")
+_SCORES = ["accuracy", "agreement", "perplexity"]
+_LABELS = {
+    "drop": "Drop from the clean inputs",
+    "attention_removed": "Share of attention removed",
+    "similarity": "Token similarity",
+    "angle": "Angle (radians)",
+    "distance": "Distance (L∞)",
+    "crossed": "Share that crossed",
+    "wasserstein": "Wasserstein distance to the next",
+    "topolip": "TopoLip",
+    "ece": "Calibration error",
+}
+
+
+def section(name: str, summary: pd.DataFrame) -> Sheet:
+    panels = _panels(name, summary)
+    with sheet(1, len(panels), (4.8, 3.5)) as (figure, axes):
+        for axis, (draw, rows, across) in zip(axes[0], panels, strict=True):
+            draw(axis, rows)
+            metric = rows.metric.iloc[0]
+            axis.set(xlabel=across, ylabel=_LABELS.get(metric, metric.capitalize()))
+        handles, names = axes[0, 0].get_legend_handles_labels()
+        if len(names) > 1:
+            figure.legend(handles, names, loc="outside lower center", ncols=2 * len(panels))
+    return figure
+
+
+def _panels(
+    name: str, summary: pd.DataFrame
+) -> list[tuple[Callable[[Axes, pd.DataFrame], None], pd.DataFrame, str]]:
+    own = summary[summary.probe == name]
+
+    def metric(*names: str) -> pd.DataFrame:
+        return own[own.metric.isin(names)]
+
+    scores = summary[summary.metric.isin(_SCORES)]
+    if name == "attacks":
+        rows = scores[scores.probe.isin(["clean", "fgsm", "pgd", "spsa"])]
+        budgets = rows.level.map(lambda e: "" if np.isnan(e) else f"\nε = {255 * e:.3g}/255")
+        found = [(_points, rows.assign(condition=rows.probe + budgets), "")]
+    elif name == "word-swap":
+        rows = scores[scores.probe.isin(["clean", name])]
+        shares = rows.level.map(lambda share: "clean" if np.isnan(share) else f" {share:.0%}")
+        found = [(_points, rows.assign(condition=rows.condition + shares), "")]
+    elif name == "corruptions":
+        is_flip = metric("drop").condition.str.startswith("flip")
+        found = [
+            (_lines, metric("drop")[~is_flip], "Severity"),
+            (_points, metric("drop")[is_flip], ""),
+        ]
+    elif name == "edge-dropout":
+        across = "Share of edges removed"
+        found = [(_lines, metric(*_SCORES), across), (_lines, metric("attention_removed"), across)]
+    elif name == "calibration":
+        errors = metric("ece", "signed_ece")
+        bins = own[own.condition == "bin"].sort_values("metric", kind="stable")
+        found = [
+            (_reliability, bins, "Confidence"),
+            (_points, errors.assign(condition=errors.metric), ""),
+        ]
+    else:
+        found = [
+            (_lines, metric("similarity", "wasserstein"), "Hidden state"),
+            (_lines, metric("angle"), "Step"),
+            *((_points, metric(one), "") for one in ("distance", "crossed", "topolip")),
+        ]
+    return [panel for panel in found if len(panel[1])]
+
+
+def _bars(
+    axis: Axes, x: np.ndarray, rows: pd.DataFrame, style: str, name: str, colour: int
+) -> None:
+    axis.plot(x, rows.value, style, color=_COLOURS[colour], markersize=4, label=name)
+    axis.vlines(x, rows.ci_low, rows.ci_high, color=_COLOURS[colour], linewidth=1, alpha=0.6)
+
+
+def _points(axis: Axes, rows: pd.DataFrame) -> None:
+    conditions, runs = pd.Index(rows.condition.unique()), rows.groupby("run", sort=False)
+    for k, (run, own) in enumerate(runs):
+        x = conditions.get_indexer(own.condition) + 0.16 * (k - (runs.ngroups - 1) / 2)
+        _bars(axis, x, own, _RUN_STYLES[k][0], label(run), k)
+    axis.set_xticks(range(len(conditions)), conditions)
+    axis.set_xlim(-0.5, len(conditions) - 0.5)
+    axis.axhline(0, color="0.7", linewidth=0.6, zorder=0)
+
+
+def _lines(axis: Axes, rows: pd.DataFrame) -> None:
+    has_conditions = rows.condition.nunique() > 1
+    gap = 0.04 * rows.level.drop_duplicates().sort_values().diff().fillna(0).max()
+    for k, (run, of_run) in enumerate(rows.groupby("run", sort=False)):
+        for c, (condition, own) in enumerate(of_run.groupby("condition", sort=False)):
+            name = ", ".join(filter(None, (label(run, 24), condition)))
+            # A little apart, so that the bars do not hide one another.
+            x = own.level.to_numpy() + gap * (c + k / 2)
+            _bars(axis, x, own, _RUN_STYLES[k], name, c if has_conditions else k)
+    if (rows.level % 1 == 0).all():
+        whole_ticks(axis)
+
+
+def _reliability(axis: Axes, rows: pd.DataFrame) -> None:
+    axis.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
+    for k, (run, own) in enumerate(rows.groupby("run", sort=False)):
+        confidence, accuracy = (own[own.metric == name] for name in ("confidence", "accuracy"))
+        _bars(axis, confidence.value.to_numpy(), accuracy, _RUN_STYLES[k], label(run), k)
