@@ -1,4 +1,5 @@
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,17 @@ def test_every_column_is_explained():
     assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []
     page = (ROOT / "docs/comparing.md").read_text("utf-8")
     assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
+
+
+def test_every_probe_and_variant_is_explained_with_its_options():
+    from curvgraph.models.variants.variant import _is_built_in, _kinds
+    from curvgraph.probes.catalogue import PROBES
+
+    variants = {name: kind for name, kind in _kinds().items() if _is_built_in(kind)}
+    for file, kinds in (("probes", PROBES), ("variants", variants)):
+        page = (ROOT / f"docs/{file}.md").read_text("utf-8")
+        names = [*kinds, *(option.name for kind in kinds.values() for option in fields(kind))]
+        assert [name for name in names if not re.search(f"`{name}[`=]", page)] == []
 
 
 def test_links_lead_somewhere():
