@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from curvgraph import probes
     from curvgraph.comparisons import compare
     from curvgraph.geometry.curvature import ollivier_ricci
-    from curvgraph.geometry.networks import attention_graph, graph_curvature
+    from curvgraph.geometry.nx_graphs import attention_graph, graph_curvature
     from curvgraph.geometry.spec import GraphSpec
     from curvgraph.models.attention_map import AttentionMap
     from curvgraph.models.capturing import capture
@@ -67,10 +67,10 @@ _MODULES = {
     "Regularizer": "training.regularizer",
     "Report": "reporting.report",
     "Variant": "models.variants.variant",
-    "attention_graph": "geometry.networks",
+    "attention_graph": "geometry.nx_graphs",
     "capture": "models.capturing",
     "compare": "comparisons",
-    "graph_curvature": "geometry.networks",
+    "graph_curvature": "geometry.nx_graphs",
     "ollivier_ricci": "geometry.curvature",
     "probe": "probes.run",
     "profile": "profiling.run",

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from curvgraph.errors import require_integer
-from curvgraph.geometry.distances import geodesic_edges
+from curvgraph.geometry.network import Network, build_network
 from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.maps import as_maps, is_tensor, node_mask, normalise_rows
 from curvgraph.geometry.parallel import map_threads, thread_count
 from curvgraph.geometry.sampling import EdgeChoice, choose_pairs, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
-from curvgraph.geometry.transport import Network, similar_order, solve, sparse_rows
+from curvgraph.geometry.transport import similar_order, solve, split_between_sources
 
 # Maps with more edges to solve than this are each shared among the threads.
 _MANY_EDGES = 2048
+# So many entries of such maps are made ready at once.
+_ENTRIES_AT_ONCE = 1 << 20
 # Ordering the pairs pays for itself from about this many per node.
 _PAIRS_WORTH_ORDERING = 16
 
@@ -29,34 +32,23 @@ class EdgeCurvatures(NamedTuple):
     weight: np.ndarray
 
 
-def geodesic_network(graph: TokenGraph) -> tuple[Network, np.ndarray]:
-    """The network that carries the graph's transport, and the mask of its edges."""
-    geodesic = geodesic_edges(graph.lengths)
-    return Network.from_adjacency(sparse_rows(graph.lengths, geodesic)), geodesic
-
-
-def map_curvature(
-    rows: np.ndarray, spec: GraphSpec, edges: EdgeChoice, key: tuple[int, ...], threads: int = 1
-) -> EdgeCurvatures:
-    """The curvature of one map whose rows sum to 1. `key` seeds the draw of edges."""
-    graph = build_graph(rows, spec)
-    network, geodesic = geodesic_network(graph)
-    pairs = choose_pairs(np.triu(geodesic if edges == "geodesic" else graph.is_edge), edges, key)
-    return pair_curvatures(graph, network, pairs, threads)
-
-
-def pair_curvatures(
-    graph: TokenGraph, network: Network, pairs: np.ndarray, threads: int = 1
-) -> EdgeCurvatures:
-    order = np.arange(len(pairs))
-    if len(pairs) > _PAIRS_WORTH_ORDERING * len(network):
+def curvature_tasks(
+    graph: TokenGraph, network: Network, pairs: np.ndarray
+) -> tuple[EdgeCurvatures, list[Callable[[], None]]]:
+    """The result, and tasks that fill in its curvatures in any order and on any threads."""
+    found = EdgeCurvatures(pairs, np.empty(len(pairs)), graph.weights[pairs[:, 0], pairs[:, 1]])
+    order, n = np.arange(len(pairs)), len(graph.weights)
+    if len(pairs) > _PAIRS_WORTH_ORDERING * n:
+        # Each node's partners are those that follow it on the tour.
         rank = similar_order(graph.measures, graph.lengths)
-        order = np.lexsort((rank[pairs[:, 1]], pairs[:, 0]))
-    measures = sparse_rows(graph.measures, graph.measures > 0)
-    solutions = solve(network, measures, pairs[order], threads=threads)
-    curvature = np.empty(len(pairs))
-    curvature[order] = 1 - solutions.cost / solutions.distance
-    return EdgeCurvatures(pairs, curvature, graph.weights[pairs[:, 0], pairs[:, 1]])
+        pairs = np.where(rank[pairs[:, :1]] < rank[pairs[:, 1:]], pairs, pairs[:, ::-1])
+        order = np.argsort(rank[pairs[:, 0]] * n + rank[pairs[:, 1]])
+
+    def run(rows: np.ndarray) -> None:
+        solutions = solve(network, graph.measures, pairs[rows])
+        found.curvature[rows] = 1 - solutions.cost / solutions.distance
+
+    return found, [partial(run, order[part]) for part in split_between_sources(pairs[order, 0])]
 
 
 def many_curvatures(
@@ -65,22 +57,40 @@ def many_curvatures(
     spec: GraphSpec,
     edges: EdgeChoice,
     threads: int,
-    on_solved: Callable[[], None] = lambda: None,
+    on_solved: Callable[[float], None] = lambda share: None,
 ) -> list[EdgeCurvatures]:
-    """`map_curvature` of each map, on all the threads whether the maps are large or many."""
-    n = max((len(rows) for rows in maps), default=0)
-    all_edges = n * (n - 1) // 2
-    per_map = n if edges == "geodesic" else all_edges if edges == "all" else min(edges, all_edges)
-    share_each_map = per_map > _MANY_EDGES or len(maps) == 1
+    """The curvature of maps whose rows sum to 1, on all threads whether they are large or many.
 
-    def run(index: int) -> EdgeCurvatures:
-        found = map_curvature(
-            maps[index], spec, edges, keys[index], threads if share_each_map else 1
-        )
-        on_solved()
+    `keys` seed the draws of edges. `on_solved` is told each share of a map that is done.
+    """
+
+    def prepare(index: int) -> tuple[EdgeCurvatures, list[tuple[Callable[[], None], float]]]:
+        graph = build_graph(maps[index], spec)
+        network = build_network(graph.lengths)
+        candidates = network.is_geodesic if edges == "geodesic" else graph.is_edge
+        found, tasks = curvature_tasks(graph, network, choose_pairs(np.triu(candidates), edges, keys[index]))
+        return found, [(task, 1 / len(tasks)) for task in tasks]
+
+    def run(entry: tuple[Callable[[], None], float]) -> None:
+        entry[0]()
+        on_solved(entry[1])
+
+    def run_whole(index: int) -> EdgeCurvatures:
+        found, tasks = prepare(index)
+        map_threads(run, tasks, 1)
         return found
 
-    return map_threads(run, range(len(maps)), 1 if share_each_map else threads)
+    n = max((len(rows) for rows in maps), default=0)
+    all_edges = n * (n - 1) // 2
+    per_map = 4 * n if edges == "geodesic" else all_edges if edges == "all" else edges
+    if min(per_map, all_edges) <= _MANY_EDGES:
+        return map_threads(run_whole, range(len(maps)), threads)
+    results, group = [], max(_ENTRIES_AT_ONCE // n**2, 1)
+    for start in range(0, len(maps), group):
+        prepared = map_threads(prepare, range(start, min(start + group, len(maps))), threads)
+        map_threads(run, [task for _, tasks in prepared for task in tasks], threads)
+        results += [found for found, _ in prepared]
+    return results
 
 
 def ollivier_ricci(

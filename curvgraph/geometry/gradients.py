@@ -6,12 +6,11 @@ it. The set of edges is held fixed. Where the optimum is not unique this is a su
 
 import numpy as np
 
-from curvgraph.geometry.curvature import geodesic_network
+from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import TokenGraph, build_graph, supported_mass
 from curvgraph.geometry.maps import normalise_rows
-from curvgraph.geometry.simplex import Solutions
 from curvgraph.geometry.spec import GraphSpec
-from curvgraph.geometry.transport import solve, sparse_rows
+from curvgraph.geometry.transport import Solutions, solve
 
 _PLANS_AT_ONCE = 1024
 
@@ -44,15 +43,13 @@ def attention_gradient(
 def _geometry_gradients(
     graph: TokenGraph, pairs: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    network, _ = geodesic_network(graph)
-    measures = sparse_rows(graph.measures, graph.measures > 0)
+    network = build_network(graph.lengths)
     # The plan between two point masses is the shortest path, which gives the distance's gradient.
-    identity = np.eye(len(network))
-    points = sparse_rows(identity, identity > 0)
-    by_measure, by_length = np.zeros_like(identity), np.zeros_like(identity)
+    points = np.eye(len(graph.lengths))
+    by_measure, by_length = np.zeros_like(points), np.zeros_like(points)
     for start in range(0, len(pairs), _PLANS_AT_ONCE):
         part = slice(start, start + _PLANS_AT_ONCE)
-        plans = solve(network, measures, pairs[part], plans=True)
+        plans = solve(network, graph.measures, pairs[part], plans=True)
         by_cost = -upstream[part] / plans.distance
         np.add.at(by_measure, pairs[part, 0], by_cost[:, None] * plans.potential)
         np.add.at(by_measure, pairs[part, 1], -by_cost[:, None] * plans.potential)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from curvgraph.geometry.curvature import EdgeCurvatures, geodesic_network, pair_curvatures
+from curvgraph.geometry.curvature import EdgeCurvatures, curvature_tasks
+from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.spec import GraphSpec
 
@@ -28,7 +29,10 @@ def strongest_curvatures(
     np.put_along_axis(is_own[:count], strongest[:, :per_node], True, axis=1)
     is_own &= graph.is_edge
     pairs = np.argwhere(np.triu(is_own | is_own.T))
-    return pair_curvatures(graph, geodesic_network(graph)[0], pairs), is_own[pairs, pairs[:, ::-1]]
+    edges, tasks = curvature_tasks(graph, build_network(graph.lengths), pairs)
+    for task in tasks:
+        task()
+    return edges, is_own[pairs, pairs[:, ::-1]]
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:

@@ -1,139 +1,148 @@
-"""Exact W1 distances between the measures of a graph's nodes."""
+"""Exact W1 distances between the measures of a dense graph's nodes."""
 
 import warnings
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial.distance import cdist
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry import simplex
-from curvgraph.geometry.parallel import map_threads
-from curvgraph.geometry.simplex import INDEX, Edges, Solutions, SparseRows
+from curvgraph.geometry.basis import INDEX, Tree, new_tree, put_in_order
+from curvgraph.geometry.jit import kernel, step
+from curvgraph.geometry.lanes import WIDTH, load, padded, splat, summed
+from curvgraph.geometry.network import Network
+from curvgraph.geometry.simplex import optimise
 
-# Past this ratio of lengths, float64 potentials no longer resolve the short edges.
-MAX_LENGTH_RATIO = 1e12
 PIVOTS_PER_NODE = 200
-_PAIRS_PER_TASK = 256
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_PAIRS_PER_TASK = 1024
 
 
-def sparse_rows(values: np.ndarray, present: np.ndarray) -> SparseRows:
-    starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
-    return SparseRows(starts.astype(INDEX), np.nonzero(present)[1].astype(INDEX), values[present])
+class Solutions(NamedTuple):
+    """One row per pair. The last three have no rows when only costs are wanted."""
+
+    cost: np.ndarray
+    distance: np.ndarray
+    potential: np.ndarray
+    parent: np.ndarray
+    flow: np.ndarray
 
 
-@dataclass(frozen=True)
-class Network:
-    """A graph to move mass over. Edges that lie on no shortest path may be left out."""
-
-    adjacency: SparseRows
-    edges: Edges
-
-    @classmethod
-    def from_adjacency(cls, adjacency: SparseRows) -> "Network":
-        starts, heads, lengths = adjacency
-        if len(lengths) and lengths.max() > MAX_LENGTH_RATIO * lengths.min():
-            raise CurvgraphError(
-                f"Edge lengths from {lengths.min():.3g} to {lengths.max():.3g} are too far apart "
-                "for an exact result: drop the longest edges (for attention, raise min_weight "
-                "to 1e-12 or more)."
-            )
-        tails = np.repeat(np.arange(len(starts) - 1, dtype=INDEX), np.diff(starts))
-        once = np.flatnonzero(tails < heads)
-        # Shuffled, so that each pricing block holds edges from all over the graph.
-        once = once[np.argsort(np.arange(len(once)) * _GOLDEN_RATIO % 1)]
-        return cls(adjacency, Edges(tails[once], heads[once], lengths[once]))
-
-    def __len__(self) -> int:
-        return len(self.adjacency.starts) - 1
-
-
-def solve(
-    network: Network,
-    measures: SparseRows,
-    pairs: np.ndarray,
-    *,
-    threads: int = 1,
-    plans: bool = False,
-) -> Solutions:
+def solve(network: Network, measures: np.ndarray, pairs: np.ndarray, plans: bool = False) -> Solutions:
     """Move the measure of each pair's first node to that of its second, which it must reach.
 
     Neighbouring pairs with the same first node are warm-started. With `plans`, a row of the
     result also holds the optimal potential of each node, and the optimal flow as a tree: the mass
     that each node sends to its parent, which is -1 for the root and for other components.
     """
-    n, count = len(network), len(pairs)
+    n, count = len(measures), len(pairs)
     shape = (count if plans else 0, n)
-    solutions = Solutions(
-        np.empty(count), np.empty(count), np.zeros(shape), np.full(shape, -1), np.zeros(shape)
-    )
-    pairs = np.ascontiguousarray(pairs, INDEX)
-
-    def run(task: slice) -> None:
-        part = Solutions(*(array[task] for array in solutions))
-        simplex.solve_pairs(
-            network.adjacency,
-            network.edges,
-            measures,
-            pairs[task],
-            *simplex.workspace(n),
-            part,
-            PIVOTS_PER_NODE * n,
-        )
-
-    map_threads(run, _split_between_sources(pairs[:, 0]), threads)
+    distance = network.distances[pairs[:, 0], pairs[:, 1]]
+    solutions = Solutions(np.empty(count), distance, np.zeros(shape), np.full(shape, -1), np.zeros(shape))
+    measures, pairs = np.ascontiguousarray(measures), np.ascontiguousarray(pairs, INDEX)
+    _solve_pairs(network, measures, pairs, new_tree(n), solutions, PIVOTS_PER_NODE * n)
     for row in np.flatnonzero(np.isnan(solutions.cost)):
         if plans:
-            raise _unfinished(*pairs[row])
-        solutions.cost[row] = _solve_with_pot(network, measures, *pairs[row])
+            raise _unfinished()
+        supply, demand = measures[pairs[row]]
+        costs = network.distances[np.ix_(supply > 0, demand > 0)]
+        solutions.cost[row] = solve_with_pot(supply[supply > 0], demand[demand > 0], costs)
     return solutions
+
+
+@step
+def _plant_shortest_paths(network: Network, tree: Tree, root: int) -> bool:
+    """A first basis. Returns whether it spans the root's component, as only rounding can prevent."""
+    strays = 0
+    for node in range(len(network.hops)):
+        parent = network.hops[node, root]
+        tree.parent[node] = parent
+        tree.rise[node] = network.lengths[node, parent] if parent != node else 0.0
+        strays += (parent == node) & (network.distances[root, node] < np.inf)
+    return strays == 1
+
+
+@kernel
+def _solve_pairs(
+    network: Network,
+    measures: np.ndarray,
+    pairs: np.ndarray,
+    tree: Tree,
+    solutions: Solutions,
+    budget: int,
+) -> None:
+    """The source is the root. Potentials are then small, and so precise, where the mass is large."""
+    n, size, is_spanning = len(measures), 0, False
+    for row in range(len(pairs)):
+        source, target = pairs[row, 0], pairs[row, 1]
+        if row == 0 or source != pairs[row - 1, 0]:
+            is_spanning = _plant_shortest_paths(network, tree, source)
+            size = put_in_order(tree, n)
+        for node in range(n):
+            tree.supply[node] = measures[source, node] - measures[target, node]
+        count, scale = len(network.blocks.node), solutions.distance[row]
+        cost = optimise(network.blocks, count, tree, n, size, scale, budget)
+        solutions.cost[row] = cost if is_spanning else np.nan
+        for rank in range(size if len(solutions.flow) else 0):
+            node = tree.order[rank]
+            solutions.potential[row, node] = tree.potential[node]
+            solutions.parent[row, node] = tree.parent[node]
+            solutions.flow[row, node] = tree.flow[node]
 
 
 def similar_order(measures: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Rank the nodes along a greedy tour of their measures, so that warm starts are close."""
     nearest = lengths.min(axis=1)
-    points = np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))
-    gaps = cdist(points, points, "sqeuclidean")
-    rank, node = np.zeros(len(measures), int), 0
-    for step in range(1, len(measures)):
-        gaps[:, node] = np.inf
-        node = int(gaps[node].argmin())
-        rank[node] = step
+    points = np.zeros((len(measures), padded(len(measures))))
+    points[:, : len(measures)] = np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))
+    rank = np.zeros(len(measures), np.int64)
+    _tour(points, rank)
     return rank
 
 
-def _split_between_sources(sources: np.ndarray) -> list[slice]:
+@kernel
+def _tour(points: np.ndarray, rank: np.ndarray) -> None:
+    """It uses no BLAS, whose threads would change the rounding, and with it the tour."""
+    n, node = len(points), 0
+    for place in range(1, n):
+        best, least = 0, np.inf
+        for other in range(1, n):
+            if not rank[other]:
+                gap = _squared_gap(points, node, other)
+                if gap < least or not best:
+                    best, least = other, gap
+        node, rank[best] = best, place
+
+
+@step
+def _squared_gap(points: np.ndarray, first: int, second: int) -> float:
+    width, total = points.shape[1], splat(0.0)
+    for start in range(0, width, WIDTH):
+        gap = load(points, first * width + start) - load(points, second * width + start)
+        total = total + gap * gap
+    return float(summed(total))
+
+
+def split_between_sources(sources: np.ndarray) -> list[slice]:
     """No warm start crosses these cuts, so the number of threads cannot change a single bit."""
     if len(sources) <= _PAIRS_PER_TASK:
-        return [slice(None)] if len(sources) else []
+        return [slice(None)]
     changes = np.flatnonzero(sources[1:] != sources[:-1]) + 1
     cuts = changes[np.diff(changes // _PAIRS_PER_TASK, prepend=0) > 0]
     return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sources)])]
 
 
-def _solve_with_pot(network: Network, measures: SparseRows, source: int, target: int) -> float:
+def solve_with_pot(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray) -> float:
     import ot  # Slow to import, and almost never needed.
 
-    starts, columns, lengths = network.adjacency
-    graph = csr_array((lengths, columns.astype(np.int32), starts.astype(np.int32)))
-    supply, demand = (slice(*measures.starts[node : node + 2]) for node in (source, target))
-    costs = dijkstra(graph, indices=measures.columns[supply])[:, measures.columns[demand]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cost, log = ot.emd2(
-            measures.values[supply], measures.values[demand], costs, numItermax=10**8, log=True
-        )
+        cost, log = ot.emd2(supply, demand, np.ascontiguousarray(costs), numItermax=10**8, log=True)
     if log["warning"] is not None:
-        raise _unfinished(source, target)
+        raise _unfinished()
     return float(cost)
 
 
-def _unfinished(source: int, target: int) -> CurvgraphError:
+def _unfinished() -> CurvgraphError:
     return CurvgraphError(
-        f"The transport between nodes {source} and {target} did not converge: "
-        "raise min_weight, and please report the map as a bug."
+        "A transport problem did not converge: raise min_weight, and please report the map as a bug."
     )

@@ -51,6 +51,10 @@ class Measurer:
         heads = self.settings.selection.heads_of(attention.layer, head_count)
         if not heads:
             return
+
+        def on_solved(maps: float) -> None:
+            on_progress(maps / (rows * len(heads)))
+
         step = max(_ENTRIES_AT_ONCE // (windows * n * n), 1)
         for item, entry in enumerate(batch.inputs):
             own = slice(item * windows, (item + 1) * windows)
@@ -70,9 +74,8 @@ class Measurer:
                     for head in chosen
                     for window in range(windows)
                 ]
-                share = 1 / (rows * len(heads))
                 each_map = [window for head in maps for window in head]
-                found = self._curvatures(each_map, keys, partial(on_progress, share))
+                found = self._curvatures(each_map, keys, on_solved)
                 concentration = _concentration(maps, nodes.allowed)
                 results = [
                     HeadResult(
@@ -129,7 +132,7 @@ class Measurer:
         )
 
     def _curvatures(
-        self, maps: list[np.ndarray], keys: list[Any], on_solved: Callable[[], None]
+        self, maps: list[np.ndarray], keys: list[Any], on_solved: Callable[[float], None]
     ) -> list[EdgeCurvatures]:
         spec, edges, threads = self.settings.spec, self.settings.edges, self.settings.threads
         if self.settings.graph == "attention":
@@ -137,7 +140,7 @@ class Measurer:
         found = []
         for rows, key in zip(maps, keys, strict=True):
             found.append(grc_curvature(rows, edges, key, threads))
-            on_solved()
+            on_solved(1)
         return found
 
 

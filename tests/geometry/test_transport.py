@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import curvgraph as cg
 from curvgraph.geometry import transport
-from curvgraph.geometry.curvature import geodesic_network
+from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.maps import normalise_rows
 from maps import hard_maps, plain_maps, random_map, specs
@@ -18,8 +18,7 @@ from maps import hard_maps, plain_maps, random_map, specs
 def solve_all(attention, spec, **options):
     graph = build_graph(normalise_rows(attention.astype(float)), spec)
     pairs = np.argwhere(np.triu(graph.is_edge))
-    measures = transport.sparse_rows(graph.measures, graph.measures > 0)
-    return graph, pairs, transport.solve(geodesic_network(graph)[0], measures, pairs, **options)
+    return graph, pairs, transport.solve(build_network(graph.lengths), graph.measures, pairs, **options)
 
 
 @given(plain_maps() | hard_maps(), specs)

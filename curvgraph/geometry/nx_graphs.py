@@ -9,17 +9,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.curvature import map_curvature
-from curvgraph.geometry.distances import geodesic_edges
-from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.curvature import many_curvatures
+from curvgraph.geometry.graph import length_of
 from curvgraph.geometry.maps import as_maps, node_mask, normalise_rows
+from curvgraph.geometry.neighbourhoods import solve_edges
+from curvgraph.geometry.network import require_resolvable
 from curvgraph.geometry.parallel import thread_count
-from curvgraph.geometry.simplex import INDEX, SparseRows
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
-from curvgraph.geometry.transport import Network, solve, sparse_rows
-
-# With fewer edges per node than this, looking for the geodesic ones costs more than it saves.
-_DENSE_DEGREE = 24
 
 
 def attention_graph(
@@ -43,16 +39,16 @@ def attention_graph(
         )
     nodes = np.flatnonzero(node_mask(matrix.shape, spec, special)).tolist()
     rows = normalise_rows(matrix[np.ix_(nodes, nodes)])
-    lengths = build_graph(rows, spec).lengths
-    found = map_curvature(rows, spec, "all", (0,), thread_count(None))
+    [found] = many_curvatures([rows], [(0,)], spec, "all", thread_count(None))
+    columns = (*found, length_of(found.weight, spec.length))
 
     graph = nx.Graph()
     graph.add_nodes_from(
         (node, {} if tokens is None else {"token": tokens[node]}) for node in nodes
     )
-    for (i, j), curvature, weight in zip(*(array.tolist() for array in found), strict=True):
+    for (i, j), curvature, weight, length in zip(*(array.tolist() for array in columns), strict=True):
         graph.add_edge(
-            nodes[i], nodes[j], weight=weight, length=float(lengths[i, j]), curvature=curvature
+            nodes[i], nodes[j], weight=weight, length=length, curvature=curvature
         )
     return graph
 
@@ -87,10 +83,11 @@ def graph_curvature(
     both_ways = (np.concatenate(pairs.T), np.concatenate(pairs.T[::-1]))
     adjacency = csr_array((np.tile(lengths, 2), both_ways), shape=(len(number),) * 2)
 
-    solutions = solve(
-        _network(adjacency), _measures(adjacency, alpha), pairs, threads=thread_count(threads)
-    )
-    curvature = 1 - solutions.cost / solutions.distance
+    # Curvature does not depend on the unit of the distances, and the solver wants one near 1.
+    scaled = csr_array(adjacency / lengths.min())
+    cost, distance = solve_edges(scaled, _measures(adjacency, alpha), pairs, thread_count(threads))
+    require_resolvable(distance * lengths.min())
+    curvature = 1 - cost / distance
     for (_, _, attributes), value in zip(result.edges(data=True), curvature.tolist(), strict=True):
         attributes["ricciCurvature"] = value
     for node, total in result.degree(weight="ricciCurvature"):
@@ -113,20 +110,7 @@ def _edge_lengths(graph: nx.Graph, weight: str | None) -> list[float]:
     return lengths
 
 
-def _as_rows(matrix: csr_array) -> SparseRows:
-    return SparseRows(matrix.indptr.astype(INDEX), matrix.indices.astype(INDEX), matrix.data)
-
-
-def _network(adjacency: csr_array) -> Network:
-    n = adjacency.shape[0]
-    if adjacency.nnz < max(_DENSE_DEGREE, n / _DENSE_DEGREE) * n:
-        return Network.from_adjacency(_as_rows(adjacency))
-    lengths = adjacency.toarray()
-    lengths[lengths == 0] = np.inf
-    return Network.from_adjacency(sparse_rows(lengths, geodesic_edges(lengths)))
-
-
-def _measures(adjacency: csr_array, alpha: float) -> SparseRows:
+def _measures(adjacency: csr_array, alpha: float) -> csr_array:
     n = adjacency.shape[0]
     nodes = np.arange(n)
     owner, lengths = np.repeat(nodes, np.diff(adjacency.indptr)), adjacency.data
@@ -136,4 +120,4 @@ def _measures(adjacency: csr_array, alpha: float) -> SparseRows:
     mass = np.exp((shortest[owner] - lengths) * (shortest[owner] + lengths))
     mass *= (1 - alpha) / np.bincount(owner, mass)[owner]
     entries = (np.concatenate([owner, nodes]), np.concatenate([adjacency.indices, nodes]))
-    return _as_rows(csr_array((np.concatenate([mass, np.full(n, alpha)]), entries), shape=(n, n)))
+    return csr_array((np.concatenate([mass, np.full(n, alpha)]), entries), shape=(n, n))
