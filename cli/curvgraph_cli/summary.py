@@ -77,7 +77,7 @@ def print_comparison(comparison: Comparison | ProbeComparison, folder: Path) -> 
         numbers = {
             "value_a": ("A", ".3g"),
             "value_b": ("B", ".3g"),
-            "ci_low": ("B - A, 95%", "+.2g"),
+            "ci_low": ("B - A, 95%", ".2g"),
         }
         _print(
             names, [_table("Probes", headlines(comparison.summary), numbers)], run["notes"], folder
@@ -114,6 +114,8 @@ def _headline(name: str, run: Mapping[str, Any]) -> str:
 def _print(headline: str, tables: Iterable[Table], notes: Iterable[str], folder: Path) -> None:
     # Names and texts come from users, so nothing in them is read as markup.
     console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:  # A log file has no edge to wrap at.
+        console.width = 200
     console.print(headline, soft_wrap=True)
     for table in tables:
         console.print(table)
@@ -136,7 +138,12 @@ def _table(title: str, rows: pd.DataFrame, numbers: Mapping[str, tuple[str, str]
         collapse_padding=True,
     )
     for name in (*keys, *(name for name, _ in numbers.values())):
-        table.add_column(name, overflow="fold", justify="left" if name in _TEXTS else "right")
+        table.add_column(
+            name,
+            no_wrap=name in keys,
+            overflow="fold",
+            justify="left" if name in _TEXTS else "right",
+        )
     for row in rows.to_dict("records"):
         cells = (_number(row, column, style) for column, (_, style) in numbers.items())
         table.add_row(*(_place(row[key]) for key in keys), *cells)

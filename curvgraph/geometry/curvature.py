@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from curvgraph.errors import require_integer
-from curvgraph.geometry.network import Network, build_network
 from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.maps import as_maps, is_tensor, node_mask, normalise_rows
+from curvgraph.geometry.network import build_network
+from curvgraph.geometry.ordering import along_a_tour, split_between_sources, unlikeness
 from curvgraph.geometry.parallel import map_threads, thread_count
 from curvgraph.geometry.sampling import EdgeChoice, choose_pairs, require_edge_choice
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
-from curvgraph.geometry.transport import similar_order, solve, split_between_sources
+from curvgraph.geometry.transport import solve
 
 # Maps with more edges to solve than this are each shared among the threads.
 _MANY_EDGES = 2048
@@ -33,19 +34,18 @@ class EdgeCurvatures(NamedTuple):
 
 
 def curvature_tasks(
-    graph: TokenGraph, network: Network, pairs: np.ndarray
+    graph: TokenGraph, pairs: np.ndarray
 ) -> tuple[EdgeCurvatures, list[Callable[[], None]]]:
     """The result, and tasks that fill in its curvatures in any order and on any threads."""
     found = EdgeCurvatures(pairs, np.empty(len(pairs)), graph.weights[pairs[:, 0], pairs[:, 1]])
-    order, n = np.arange(len(pairs)), len(graph.weights)
-    if len(pairs) > _PAIRS_WORTH_ORDERING * n:
-        # Each node's partners are those that follow it on the tour.
-        rank = similar_order(graph.measures, graph.lengths)
-        pairs = np.where(rank[pairs[:, :1]] < rank[pairs[:, 1:]], pairs, pairs[:, ::-1])
-        order = np.argsort(rank[pairs[:, 0]] * n + rank[pairs[:, 1]])
+    network, order, gaps = build_network(graph), np.arange(len(pairs)), None
+    n = len(graph.weights)
+    if len(pairs) > _PAIRS_WORTH_ORDERING * n and len(network.blocks.node) > n // 2:
+        gaps = unlikeness(graph.measures, graph.lengths)
+        pairs, order = along_a_tour(pairs, gaps)
 
     def run(rows: np.ndarray) -> None:
-        solutions = solve(network, graph.measures, pairs[rows])
+        solutions = solve(graph, network, pairs[rows], gaps)
         found.curvature[rows] = 1 - solutions.cost / solutions.distance
 
     return found, [partial(run, order[part]) for part in split_between_sources(pairs[order, 0])]
@@ -66,9 +66,8 @@ def many_curvatures(
 
     def prepare(index: int) -> tuple[EdgeCurvatures, list[tuple[Callable[[], None], float]]]:
         graph = build_graph(maps[index], spec)
-        network = build_network(graph.lengths)
-        candidates = network.is_geodesic if edges == "geodesic" else graph.is_edge
-        found, tasks = curvature_tasks(graph, network, choose_pairs(np.triu(candidates), edges, keys[index]))
+        candidates = graph.is_geodesic if edges == "geodesic" else graph.is_edge
+        found, tasks = curvature_tasks(graph, choose_pairs(np.triu(candidates), edges, keys[index]))
         return found, [(task, 1 / len(tasks)) for task in tasks]
 
     def run(entry: tuple[Callable[[], None], float]) -> None:

@@ -3,7 +3,17 @@
 import numpy as np
 
 from curvgraph.geometry.jit import kernel, step
-from curvgraph.geometry.lanes import WIDTH, aligned, larger, largest, load, padded, smaller, splat, store
+from curvgraph.geometry.lanes import (
+    WIDTH,
+    aligned,
+    larger,
+    largest,
+    load,
+    padded,
+    smaller,
+    splat,
+    store,
+)
 
 # A path that ties with an edge may come out shorter by a rounding error.
 _TIE = 1e-13
@@ -52,14 +62,16 @@ def shortest_distances(lengths: np.ndarray) -> np.ndarray:
     distances[:, :n] = lengths
     np.fill_diagonal(distances, 0.0)
     if n:
-        _bellman_ford(np.ascontiguousarray(lengths), lengths.argmin(1), distances, np.zeros((2, n), np.int64))
+        _bellman_ford(
+            np.ascontiguousarray(lengths), lengths.argmin(1), distances, np.zeros((2, n), np.int64)
+        )
     return np.ascontiguousarray(distances[:, :n])
 
 
 def geodesic_edges(lengths: np.ndarray, distances: np.ndarray) -> np.ndarray:
     """Mark the edges that are themselves a shortest path between their ends."""
     geodesic: np.ndarray = (lengths * (1 - _TIE) <= distances) & (lengths < np.inf)
-    return geodesic | geodesic.T
+    return np.asarray(geodesic | geodesic.T)
 
 
 @kernel

@@ -6,9 +6,9 @@ it. The set of edges is held fixed. Where the optimum is not unique this is a su
 
 import numpy as np
 
-from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import TokenGraph, build_graph, supported_mass
 from curvgraph.geometry.maps import normalise_rows
+from curvgraph.geometry.network import build_network
 from curvgraph.geometry.spec import GraphSpec
 from curvgraph.geometry.transport import Solutions, solve
 
@@ -43,18 +43,18 @@ def attention_gradient(
 def _geometry_gradients(
     graph: TokenGraph, pairs: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    network = build_network(graph.lengths)
+    network = build_network(graph, whole=True)
     # The plan between two point masses is the shortest path, which gives the distance's gradient.
-    points = np.eye(len(graph.lengths))
-    by_measure, by_length = np.zeros_like(points), np.zeros_like(points)
+    points = network._replace(masses=np.eye(*network.masses.shape))
+    by_measure, by_length = np.zeros((2, *graph.lengths.shape))
     for start in range(0, len(pairs), _PLANS_AT_ONCE):
         part = slice(start, start + _PLANS_AT_ONCE)
-        plans = solve(network, graph.measures, pairs[part], plans=True)
+        plans = solve(graph, network, pairs[part], plans=True)
         by_cost = -upstream[part] / plans.distance
         np.add.at(by_measure, pairs[part, 0], by_cost[:, None] * plans.potential)
         np.add.at(by_measure, pairs[part, 1], -by_cost[:, None] * plans.potential)
         _add_flows(by_length, plans, by_cost)
-        paths = solve(network, points, pairs[part], plans=True)
+        paths = solve(graph, points, pairs[part], plans=True)
         _add_flows(by_length, paths, -by_cost * plans.cost / plans.distance)
     return by_measure, by_length
 

@@ -1,36 +1,39 @@
 """From one attention map to edge lengths and measures."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from curvgraph.geometry.distances import geodesic_edges, shortest_distances
 from curvgraph.geometry.maps import normalise_rows
 from curvgraph.geometry.spec import GraphSpec, Length
 
 
-class TokenGraph(NamedTuple):
+@dataclass(frozen=True)
+class TokenGraph:
     """Dense (n, n) arrays. A length is infinite where there is no edge."""
 
     weights: np.ndarray
     lengths: np.ndarray
     measures: np.ndarray
-
-    @property
-    def is_edge(self) -> np.ndarray:
-        return self.lengths < np.inf
+    distances: np.ndarray
+    is_edge: np.ndarray
+    is_geodesic: np.ndarray
 
 
 def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
     """`rows` is an attention map whose rows sum to 1."""
-    weights = (rows + rows.T) / 2
+    weights = np.add(rows, rows.T, order="C") / 2
     is_edge = _select_edges(weights, spec)
-    lengths = np.full(rows.shape, np.inf)
-    lengths[is_edge] = length_of(weights[is_edge], spec.length)
+    lengths = np.where(is_edge, length_of(weights, spec.length), np.inf)
+    distances = shortest_distances(lengths)
 
     measures = normalise_rows(supported_mass(rows, weights, is_edge, spec))
     if spec.laziness:
         measures = spec.laziness * np.eye(len(rows)) + (1 - spec.laziness) * measures
-    return TokenGraph(weights, lengths, measures)
+    return TokenGraph(
+        weights, lengths, measures, distances, is_edge, geodesic_edges(lengths, distances)
+    )
 
 
 def supported_mass(
@@ -54,5 +57,6 @@ def _select_edges(weights: np.ndarray, spec: GraphSpec) -> np.ndarray:
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
     if length == "inverse":
-        return np.asarray(1 / weights.clip(1e-300))  # An overflow would read as "no edge".
-    return 1 - np.log(weights) if length == "log" else np.ones_like(weights)
+        return np.asarray(1 / np.maximum(weights, 1e-300))  # An overflow would read as "no edge".
+    with np.errstate(divide="ignore"):
+        return 1 - np.log(weights) if length == "log" else np.ones_like(weights)

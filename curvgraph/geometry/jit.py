@@ -27,5 +27,9 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """A part of a kernel. It cannot be called from Python, which spares compiling a wrapper."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    options: dict[str, Any] = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "forceinline": True,
+    }
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))

@@ -31,7 +31,7 @@ class _LanesType(types.Type):
 _LANES = _LanesType("lanes")
 
 
-@register_model(_LanesType)  # type: ignore[untyped-decorator]
+@register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _FLOATS)
@@ -46,7 +46,7 @@ def aligned(count: int, fill: float | None = 0, dtype: Any = np.float64) -> np.n
     size = count * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    array = raw[start : start + size].view(dtype)
+    array: np.ndarray = raw[start : start + size].view(dtype)
     if fill is not None:
         array.fill(fill)
     return array
@@ -68,7 +68,9 @@ def _operation(result: Any, arguments: int) -> Callable[[Callable[..., Any]], An
             )
 
         def typed(*kinds: Any) -> Any:
-            return result(*(types.int64 if k in types.integer_domain else k for k in kinds)), generate
+            return result(
+                *(types.int64 if k in types.integer_domain else k for k in kinds)
+            ), generate
 
         # numba reads the number of arguments from the signature.
         by_count = {
@@ -128,16 +130,30 @@ def magnitude(builder: Any, lanes: Any) -> Any:
 @_operation(_LANES, 3)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """Lane k is from `chosen` if bit k is set."""
-    mask = builder.bitcast(builder.trunc(bits, ir.IntType(WIDTH)), ir.VectorType(ir.IntType(1), WIDTH))
+    mask = builder.bitcast(
+        builder.trunc(bits, ir.IntType(WIDTH)), ir.VectorType(ir.IntType(1), WIDTH)
+    )
     return builder.select(mask, chosen, other)
 
 
+@_operation(_LANES, 1)
+def first_tags(builder: Any, start: Any) -> Any:
+    return builder.bitcast(
+        builder.add(_splat(builder, start), _INTEGERS(list(range(WIDTH)))), _FLOATS
+    )
+
+
+@_operation(_LANES, 1)
+def next_tags(builder: Any, tags: Any) -> Any:
+    following = builder.add(builder.bitcast(tags, _INTEGERS), _INTEGERS([WIDTH] * WIDTH))
+    return builder.bitcast(following, _FLOATS)
+
+
 @_operation(_LANES, 2)
-def tagged(builder: Any, lanes: Any, first_tag: Any) -> Any:
-    """Write each lane's number into its lowest bits, so that the largest tells where it was."""
-    tags = builder.or_(_splat(builder, first_tag), _INTEGERS(list(range(WIDTH))))
+def tagged(builder: Any, lanes: Any, tags: Any) -> Any:
+    """Write a count into each lane's lowest bits, so that the largest tells where it was."""
     kept = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([-TAGS] * WIDTH))
-    return builder.bitcast(builder.or_(kept, tags), _FLOATS)
+    return builder.bitcast(builder.or_(kept, builder.bitcast(tags, _INTEGERS)), _FLOATS)
 
 
 def _reduced(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:

@@ -9,9 +9,18 @@ from scipy.sparse import csr_array
 from curvgraph.geometry import transport
 from curvgraph.geometry.basis import INDEX, Tree, new_tree, put_in_order
 from curvgraph.geometry.jit import kernel, step
-from curvgraph.geometry.lanes import WIDTH, aligned, larger, largest, load, padded, smaller, splat, store
+from curvgraph.geometry.lanes import (
+    WIDTH,
+    aligned,
+    largest,
+    load,
+    padded,
+    smaller,
+    splat,
+    store,
+)
 from curvgraph.geometry.parallel import map_threads
-from curvgraph.geometry.simplex import Blocks, optimise
+from curvgraph.geometry.simplex import SLACK, Blocks, optimise
 
 _DISTANCES_AT_ONCE = 1 << 25
 _TASKS_PER_THREAD = 8
@@ -84,13 +93,19 @@ def _portions(masses: csr_array, firsts: np.ndarray) -> Iterator[tuple[slice, np
         if len(sources) >= most:
             yield slice(start, place), np.array(list(sources))
             start, sources = place, {}
-        sources |= dict.fromkeys(masses.indices[masses.indptr[node] : masses.indptr[node + 1]].tolist())
+        sources |= dict.fromkeys(
+            masses.indices[masses.indptr[node] : masses.indptr[node + 1]].tolist()
+        )
     yield slice(start, None), np.array(list(sources))
 
 
-def _distances(graph: SparseRows, sources: np.ndarray, reach: np.ndarray, threads: int) -> Distances:
+def _distances(
+    graph: SparseRows, sources: np.ndarray, reach: np.ndarray, threads: int
+) -> Distances:
     n, groups = len(reach), padded(len(sources)) // WIDTH
-    found = Distances(np.zeros(n, np.int64), aligned(groups * n * WIDTH, None).reshape(groups, n, WIDTH))
+    found = Distances(
+        np.zeros(n, np.int64), aligned(groups * n * WIDTH, None).reshape(groups, n, WIDTH)
+    )
     found.slot[sources] = np.arange(len(sources))
 
     def run(own: np.ndarray) -> None:
@@ -140,12 +155,21 @@ def _solve_some(
     blocks = Blocks(np.zeros(count, INDEX), np.zeros(count, INDEX), aligned(count * WIDTH))
     room = Room(new_tree(n), blocks, np.zeros(len(distances.slot)), np.zeros(n, INDEX))
     results = np.empty((len(pairs), 2))
-    _solve_each(measures, distances, np.ascontiguousarray(pairs, INDEX), room, results, transport.PIVOTS_PER_NODE)
+    _solve_each(
+        measures,
+        distances,
+        np.ascontiguousarray(pairs, INDEX),
+        room,
+        results,
+        transport.PIVOTS_PER_NODE,
+    )
     for row in np.flatnonzero(np.isnan(results[:, 0])):
         supply, demand = (slice(*measures.starts[node : node + 2]) for node in pairs[row])
         group, lane = np.divmod(distances.slot[measures.columns[supply], None], WIDTH)
         costs = distances.values[group, measures.columns[demand], lane]
-        results[row, 0] = transport.solve_with_pot(measures.values[supply], measures.values[demand], costs)
+        results[row, 0] = transport.solve_with_pot(
+            measures.values[supply], measures.values[demand], costs
+        )
     return results
 
 
@@ -191,7 +215,7 @@ def _connect(distances: Distances, room: Room, givers: int, n: int) -> int:
                     length = _between(distances, room.nodes[giver], room.nodes[taker])
                     if giver == root:
                         tree.parent[taker], tree.rise[taker] = root, length
-                blocks.lengths[count * WIDTH + taker - first] = length
+                blocks.limits[count * WIDTH + taker - first] = SLACK * length
                 if length < tree.rise[giver]:
                     tree.parent[giver], tree.rise[giver] = taker, length
             count += 1

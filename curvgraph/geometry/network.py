@@ -6,10 +6,12 @@ import numpy as np
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.basis import INDEX
-from curvgraph.geometry.distances import geodesic_edges, next_hops, shortest_distances
+from curvgraph.geometry.distances import next_hops
+from curvgraph.geometry.folding import fold, unfolded
+from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.jit import kernel
 from curvgraph.geometry.lanes import WIDTH, aligned, padded
-from curvgraph.geometry.simplex import Blocks
+from curvgraph.geometry.simplex import SLACK, Blocks
 
 # Past this ratio of lengths, float64 potentials no longer resolve the short edges.
 MAX_LENGTH_RATIO = 1e12
@@ -17,21 +19,29 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Network(NamedTuple):
+    """The core of a graph with its measures. The fields are those of `Folded`, and of the core."""
+
+    anchor: np.ndarray
+    masses: np.ndarray
+    twigs: np.ndarray
     lengths: np.ndarray
     distances: np.ndarray
-    is_geodesic: np.ndarray
     hops: np.ndarray
     blocks: Blocks
 
 
-def build_network(lengths: np.ndarray) -> Network:
-    lengths = np.ascontiguousarray(lengths)
-    distances = shortest_distances(lengths)
-    is_geodesic = geodesic_edges(lengths, distances)
+def build_network(graph: TokenGraph, whole: bool = False) -> Network:
+    """With `whole` the core is the whole graph, as optimal plans need."""
+    lengths, distances, is_geodesic = graph.lengths, graph.distances, graph.is_geodesic
     require_resolvable(lengths[is_geodesic])
-    return Network(
-        lengths, distances, is_geodesic, next_hops(lengths, distances), _blocks(lengths, is_geodesic)
-    )
+    folded = unfolded(graph.measures) if whole else fold(lengths, is_geodesic, graph.measures)
+    if len(folded.core) < len(lengths):
+        lengths, distances, is_geodesic = (
+            matrix.take(folded.core, 0).take(folded.core, 1)
+            for matrix in (lengths, distances, is_geodesic)
+        )
+    hops = next_hops(lengths, distances)
+    return Network(*folded[1:], lengths, distances, hops, _blocks(lengths, is_geodesic))
 
 
 def require_resolvable(lengths: np.ndarray) -> None:
@@ -44,16 +54,17 @@ def require_resolvable(lengths: np.ndarray) -> None:
 
 
 def _blocks(lengths: np.ndarray, is_geodesic: np.ndarray) -> Blocks:
-    """The edge of a leaf is in every tree, and needs no price."""
     n, groups = len(lengths), padded(len(lengths)) // WIDTH
-    is_inner = is_geodesic.sum(1) > 1
-    is_priced = is_geodesic & is_inner & is_inner[:, None]
-    chosen = np.empty(n * groups, np.int64)
-    chosen = chosen[: _cover(is_priced.copy(), np.zeros((n, groups), np.int8), chosen)]
+    room = np.empty(n * groups, np.int64)
+    chosen = room[: _cover(is_geodesic.copy(), np.zeros((n, groups), np.int8), room)]
     # Shuffled, so that each stretch of blocks holds edges from all over the graph.
-    nodes, group = np.divmod(chosen[np.argsort(np.arange(len(chosen)) * _GOLDEN_RATIO % 1)], max(groups, 1))
-    blocks = Blocks(nodes.astype(INDEX), (group * WIDTH).astype(INDEX), aligned(len(chosen) * WIDTH, np.inf))
-    _fill(blocks, lengths, is_priced)
+    nodes, group = np.divmod(
+        chosen[np.argsort(np.arange(len(chosen)) * _GOLDEN_RATIO % 1)], max(groups, 1)
+    )
+    blocks = Blocks(
+        nodes.astype(INDEX), (group * WIDTH).astype(INDEX), aligned(len(chosen) * WIDTH, np.inf)
+    )
+    _fill(blocks, lengths, is_geodesic)
     return blocks
 
 
@@ -79,9 +90,9 @@ def _cover(is_open: np.ndarray, counts: np.ndarray, chosen: np.ndarray) -> int:
 
 
 @kernel
-def _fill(blocks: Blocks, lengths: np.ndarray, is_priced: np.ndarray) -> None:
+def _fill(blocks: Blocks, lengths: np.ndarray, is_geodesic: np.ndarray) -> None:
     for block in range(len(blocks.node)):
         node, first = blocks.node[block], blocks.first[block]
         for lane in range(min(WIDTH, len(lengths) - first)):
-            if is_priced[node, first + lane]:
-                blocks.lengths[block * WIDTH + lane] = lengths[node, first + lane]
+            if is_geodesic[node, first + lane]:
+                blocks.limits[block * WIDTH + lane] = SLACK * lengths[node, first + lane]

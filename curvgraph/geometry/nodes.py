@@ -3,7 +3,6 @@
 import numpy as np
 
 from curvgraph.geometry.curvature import EdgeCurvatures, curvature_tasks
-from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.spec import GraphSpec
 
@@ -29,7 +28,7 @@ def strongest_curvatures(
     np.put_along_axis(is_own[:count], strongest[:, :per_node], True, axis=1)
     is_own &= graph.is_edge
     pairs = np.argwhere(np.triu(is_own | is_own.T))
-    edges, tasks = curvature_tasks(graph, build_network(graph.lengths), pairs)
+    edges, tasks = curvature_tasks(graph, pairs)
     for task in tasks:
         task()
     return edges, is_own[pairs, pairs[:, ::-1]]

@@ -46,10 +46,10 @@ def attention_graph(
     graph.add_nodes_from(
         (node, {} if tokens is None else {"token": tokens[node]}) for node in nodes
     )
-    for (i, j), curvature, weight, length in zip(*(array.tolist() for array in columns), strict=True):
-        graph.add_edge(
-            nodes[i], nodes[j], weight=weight, length=length, curvature=curvature
-        )
+    for (i, j), curvature, weight, length in zip(
+        *(array.tolist() for array in columns), strict=True
+    ):
+        graph.add_edge(nodes[i], nodes[j], weight=weight, length=length, curvature=curvature)
     return graph
 
 

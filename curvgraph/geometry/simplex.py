@@ -21,16 +21,18 @@ from curvgraph.geometry.lanes import (
     TAGS,
     WIDTH,
     bits_of,
+    first_tags,
     larger,
     largest,
     load,
     magnitude,
+    next_tags,
     splat,
     tagged,
 )
 
 # Lengths span many orders of magnitude, so every tolerance is relative.
-LENGTH_TOLERANCE = 1e-11
+SLACK = 1 + 1e-11
 POTENTIAL_TOLERANCE = 1e-14
 GAP_TOLERANCE = 1e-10
 
@@ -43,26 +45,38 @@ class Blocks(NamedTuple):
 
     node: np.ndarray
     first: np.ndarray  # of the others, a multiple of WIDTH
-    lengths: np.ndarray  # WIDTH for each block, and infinite where there is no edge
+    limits: np.ndarray  # SLACK times each length, or infinite where there is no edge
+
+
+@step
+def _largest_gain(
+    blocks: Blocks, potential: np.ndarray, start: int, stop: int, noise: float
+) -> float:
+    """The most that an edge's ends differ in potential beyond its length, tagged with the edge."""
+    best, tags = splat(0.0), first_tags(0)
+    for block in range(np.uint64(start), np.uint64(stop)):
+        own, limits = potential[blocks.node[block]], load(blocks.limits, np.int64(block) * WIDTH)
+        if noise:
+            limits = limits + splat(noise * abs(own))
+        gain = magnitude(load(potential, blocks.first[block]) - splat(own)) - limits
+        best, tags = larger(tagged(gain, tags), best), next_tags(tags)
+    return float(largest(best))
 
 
 @step
 def _most_profitable(blocks: Blocks, potential: np.ndarray, start: int, stop: int) -> int:
-    """The edge of some blocks whose ends differ most in potential beyond its length, or -1."""
-    best = splat(0.0)
-    for block in range(np.uint64(start), np.uint64(stop)):
-        own, place = potential[blocks.node[block]], np.int64(block) * WIDTH
-        gap = magnitude(load(potential, blocks.first[block]) - splat(own))
-        least = load(blocks.lengths, place) + splat(POTENTIAL_TOLERANCE * abs(own))
-        gain = gap * splat(1 - LENGTH_TOLERANCE) - least
-        best = larger(tagged(gain, place - start * WIDTH), best)
-    most = largest(best)
-    return start * WIDTH + int(bits_of(most) & (TAGS - 1)) if most > _NO_GAIN else -1
+    """The best edge of some blocks, or -1. A wary search follows only if that one is noise."""
+    gain = _largest_gain(blocks, potential, start, stop, 0.0)
+    if gain > _NO_GAIN:
+        node = blocks.node[np.uint64(start + (bits_of(gain) & (TAGS - 1)) // WIDTH)]
+        if gain <= POTENTIAL_TOLERANCE * abs(potential[node]):
+            gain = _largest_gain(blocks, potential, start, stop, POTENTIAL_TOLERANCE)
+    return start * WIDTH + int(bits_of(gain) & (TAGS - 1)) if gain > _NO_GAIN else -1
 
 
 @step
 def _urgency(tree: Tree, node: int, is_opposed: bool, place: int) -> int:
-    """Least for the opposed edge that empties first. Its lowest bits hold its place on the cycle."""
+    """Least for the opposed edge that empties first. The lowest bits hold its place."""
     key = bits_of(abs(tree.flow[node])) & -len(tree.cycle) | place
     return int(key | (_UNOPPOSED * (not is_opposed)))
 
@@ -171,7 +185,7 @@ def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: 
         is_high = tree.potential[one] > tree.potential[other]
         high, low = (one, other) if is_high else (other, one)
         budget, unprofitable = budget - 1, 0
-        if not _pivot(tree, n, high, low, blocks.lengths[np.uint64(edge)]):
+        if not _pivot(tree, n, high, low, blocks.limits[np.uint64(edge)] / SLACK):
             break
     return budget
 

@@ -1,20 +1,19 @@
 """Exact W1 distances between the measures of a dense graph's nodes."""
 
 import warnings
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.basis import INDEX, Tree, new_tree, put_in_order
+from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.jit import kernel, step
-from curvgraph.geometry.lanes import WIDTH, load, padded, splat, summed
+from curvgraph.geometry.lanes import WIDTH, load, magnitude, splat, store, summed
 from curvgraph.geometry.network import Network
 from curvgraph.geometry.simplex import optimise
 
 PIVOTS_PER_NODE = 200
-_PAIRS_PER_TASK = 1024
 
 
 class Solutions(NamedTuple):
@@ -27,61 +26,77 @@ class Solutions(NamedTuple):
     flow: np.ndarray
 
 
-def solve(network: Network, measures: np.ndarray, pairs: np.ndarray, plans: bool = False) -> Solutions:
+class _Memory(NamedTuple):
+    """The optimal tree of the latest pair with each target, and which pairs are alike."""
+
+    gaps: np.ndarray  # it has no rows if nothing is to be remembered
+    source: np.ndarray
+    parent: np.ndarray
+
+
+def solve(
+    graph: TokenGraph,
+    network: Network,
+    pairs: np.ndarray,
+    gaps: np.ndarray | None = None,
+    plans: bool = False,
+) -> Solutions:
     """Move the measure of each pair's first node to that of its second, which it must reach.
 
-    Neighbouring pairs with the same first node are warm-started. With `plans`, a row of the
-    result also holds the optimal potential of each node, and the optimal flow as a tree: the mass
-    that each node sends to its parent, which is -1 for the root and for other components.
+    A pair starts from the tree of the one before if both have the same first node. Given the `gaps`
+    between measures, it may start from an earlier pair with the same second node.
+
+    With `plans`, for which the network must be whole, a row of the result also holds the optimal
+    potential of each node, and the optimal flow as a tree: the mass that each node sends to its
+    parent, which is -1 for the root and for other components.
     """
-    n, count = len(measures), len(pairs)
+    n, count = len(network.hops), len(pairs)
     shape = (count if plans else 0, n)
-    distance = network.distances[pairs[:, 0], pairs[:, 1]]
-    solutions = Solutions(np.empty(count), distance, np.zeros(shape), np.full(shape, -1), np.zeros(shape))
-    measures, pairs = np.ascontiguousarray(measures), np.ascontiguousarray(pairs, INDEX)
-    _solve_pairs(network, measures, pairs, new_tree(n), solutions, PIVOTS_PER_NODE * n)
+    distance = graph.distances[pairs[:, 0], pairs[:, 1]]
+    solutions = Solutions(
+        np.empty(count), distance, np.zeros(shape), np.full(shape, -1), np.zeros(shape)
+    )
+    gaps = np.empty((0, 0)) if gaps is None else gaps
+    memory = _Memory(gaps, np.full(len(gaps), -1), np.empty((len(gaps), n), INDEX))
+    ends = np.ascontiguousarray(pairs, INDEX)
+    _solve_pairs(network, ends, memory, new_tree(n), solutions, PIVOTS_PER_NODE * n)
     for row in np.flatnonzero(np.isnan(solutions.cost)):
         if plans:
             raise _unfinished()
-        supply, demand = measures[pairs[row]]
-        costs = network.distances[np.ix_(supply > 0, demand > 0)]
+        supply, demand = graph.measures[pairs[row]]
+        costs = graph.distances[np.ix_(supply > 0, demand > 0)]
         solutions.cost[row] = solve_with_pot(supply[supply > 0], demand[demand > 0], costs)
     return solutions
-
-
-@step
-def _plant_shortest_paths(network: Network, tree: Tree, root: int) -> bool:
-    """A first basis. Returns whether it spans the root's component, as only rounding can prevent."""
-    strays = 0
-    for node in range(len(network.hops)):
-        parent = network.hops[node, root]
-        tree.parent[node] = parent
-        tree.rise[node] = network.lengths[node, parent] if parent != node else 0.0
-        strays += (parent == node) & (network.distances[root, node] < np.inf)
-    return strays == 1
 
 
 @kernel
 def _solve_pairs(
     network: Network,
-    measures: np.ndarray,
     pairs: np.ndarray,
+    memory: _Memory,
     tree: Tree,
     solutions: Solutions,
     budget: int,
 ) -> None:
-    """The source is the root. Potentials are then small, and so precise, where the mass is large."""
-    n, size, is_spanning = len(measures), 0, False
+    """The source is the root. Potentials are then small, and so precise, where mass is large."""
+    n, count, size, is_spanning = len(network.hops), len(network.blocks.node), 0, False
     for row in range(len(pairs)):
         source, target = pairs[row, 0], pairs[row, 1]
-        if row == 0 or source != pairs[row - 1, 0]:
-            is_spanning = _plant_shortest_paths(network, tree, source)
-            size = put_in_order(tree, n)
-        for node in range(n):
-            tree.supply[node] = measures[source, node] - measures[target, node]
-        count, scale = len(network.blocks.node), solutions.distance[row]
-        cost = optimise(network.blocks, count, tree, n, size, scale, budget)
-        solutions.cost[row] = cost if is_spanning else np.nan
+        root, is_first = network.anchor[source], row == 0 or source != pairs[row - 1, 0]
+        if is_first:
+            is_spanning = _plant_shortest_paths(network, tree, root)
+        is_recalled = not is_first and _recall(
+            network, memory, tree, source, target, pairs[row - 1, 1]
+        )
+        if is_first or is_recalled:
+            size = _hang_from(network, tree, root)
+        twigs = _set_supply(network, tree, source, target)
+        cost = optimise(network.blocks, count, tree, n, size, solutions.distance[row], budget)
+        solutions.cost[row] = twigs + cost if is_spanning else np.nan
+        if len(memory.gaps) and is_spanning:
+            memory.source[target] = source
+            for node in range(n):
+                memory.parent[target, node] = tree.parent[node]
         for rank in range(size if len(solutions.flow) else 0):
             node = tree.order[rank]
             solutions.potential[row, node] = tree.potential[node]
@@ -89,46 +104,55 @@ def _solve_pairs(
             solutions.flow[row, node] = tree.flow[node]
 
 
-def similar_order(measures: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Rank the nodes along a greedy tour of their measures, so that warm starts are close."""
-    nearest = lengths.min(axis=1)
-    points = np.zeros((len(measures), padded(len(measures))))
-    points[:, : len(measures)] = np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))
-    rank = np.zeros(len(measures), np.int64)
-    _tour(points, rank)
-    return rank
-
-
-@kernel
-def _tour(points: np.ndarray, rank: np.ndarray) -> None:
-    """It uses no BLAS, whose threads would change the rounding, and with it the tour."""
-    n, node = len(points), 0
-    for place in range(1, n):
-        best, least = 0, np.inf
-        for other in range(1, n):
-            if not rank[other]:
-                gap = _squared_gap(points, node, other)
-                if gap < least or not best:
-                    best, least = other, gap
-        node, rank[best] = best, place
+@step
+def _plant_shortest_paths(network: Network, tree: Tree, root: int) -> bool:
+    """Returns whether the tree spans the root's component, as only rounding can prevent."""
+    strays = 0
+    for node in range(len(network.hops)):
+        tree.parent[node] = network.hops[node, root]
+        strays += (tree.parent[node] == node) & (network.distances[root, node] < np.inf)
+    return strays == 1
 
 
 @step
-def _squared_gap(points: np.ndarray, first: int, second: int) -> float:
-    width, total = points.shape[1], splat(0.0)
-    for start in range(0, width, WIDTH):
-        gap = load(points, first * width + start) - load(points, second * width + start)
-        total = total + gap * gap
+def _recall(
+    network: Network, memory: _Memory, tree: Tree, source: int, target: int, last_target: int
+) -> bool:
+    """Take the target's last tree, if its source is more like this one than the last target is."""
+    if not len(memory.gaps) or memory.source[target] < 0:
+        return False
+    if memory.gaps[source, memory.source[target]] >= memory.gaps[target, last_target]:
+        return False
+    for node in range(len(network.hops)):
+        tree.parent[node] = memory.parent[target, node]
+    return True
+
+
+@step
+def _hang_from(network: Network, tree: Tree, root: int) -> int:
+    """Turn the path to the old root round, look the lengths up, and put the tree in order."""
+    below = node = INDEX(root)
+    while tree.parent[node] != node:
+        above = tree.parent[node]
+        tree.parent[node], below, node = below, node, above
+    tree.parent[node] = below
+    for other in range(len(network.hops)):
+        parent = tree.parent[other]
+        tree.rise[other] = network.lengths[other, parent] if parent != other else 0.0
+    return put_in_order(tree, len(network.hops))
+
+
+@step
+def _set_supply(network: Network, tree: Tree, source: int, target: int) -> float:
+    """Returns the cost on the twigs."""
+    masses, twigs, total = network.masses, network.twigs, splat(0.0)
+    width = masses.shape[1]
+    for k in range(0, width, WIDTH):
+        store(tree.supply, k, load(masses, source * width + k) - load(masses, target * width + k))
+    width = twigs.shape[1]
+    for k in range(0, width, WIDTH):
+        total = total + magnitude(load(twigs, source * width + k) - load(twigs, target * width + k))
     return float(summed(total))
-
-
-def split_between_sources(sources: np.ndarray) -> list[slice]:
-    """No warm start crosses these cuts, so the number of threads cannot change a single bit."""
-    if len(sources) <= _PAIRS_PER_TASK:
-        return [slice(None)]
-    changes = np.flatnonzero(sources[1:] != sources[:-1]) + 1
-    cuts = changes[np.diff(changes // _PAIRS_PER_TASK, prepend=0) > 0]
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sources)])]
 
 
 def solve_with_pot(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray) -> float:
@@ -144,5 +168,5 @@ def solve_with_pot(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray) ->
 
 def _unfinished() -> CurvgraphError:
     return CurvgraphError(
-        "A transport problem did not converge: raise min_weight, and please report the map as a bug."
+        "A transport problem did not converge: raise min_weight, and please report it as a bug."
     )

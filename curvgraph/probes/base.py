@@ -78,19 +78,22 @@ class Batch:
 
     @cached_property
     def clean(self) -> list[Measurement]:
-        return self._scores(self.arguments)
+        return self._scores(self.arguments, self.logits)
+
+    @cached_property
+    def logits(self) -> torch.Tensor:
+        return self.predictor.logits(self.arguments)
 
     def scored(
         self, arguments: Arguments, condition: str = "", level: float = np.nan
     ) -> Iterator[Measurement]:
         """How well the model does on changed inputs, and for a classifier how much worse."""
-        scores = self._scores(arguments)
+        scores = self._scores(arguments, self.predictor.logits(arguments))
         if self.labels is not None:
             scores.append(Measurement("drop", self.clean[0].values - scores[0].values))
         return (score._replace(condition=condition, level=level) for score in scores)
 
-    def _scores(self, arguments: Arguments) -> list[Measurement]:
-        logits = self.predictor.logits(arguments)
+    def _scores(self, arguments: Arguments, logits: torch.Tensor) -> list[Measurement]:
         if self.labels is not None:
             is_right = logits.argmax(-1).cpu() == self.labels.cpu()
             return [Measurement("accuracy" if self.has_labels else "agreement", is_right.double())]

@@ -26,8 +26,7 @@ class Calibration(Probe):
     is_quick = True
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
-        logits = batch.predictor.logits(batch.arguments).cpu().double()
-        confidence, predicted = logits.softmax(-1).max(-1)
+        confidence, predicted = batch.logits.cpu().double().softmax(-1).max(-1)
         yield Measurement("confidence", confidence)
         yield Measurement("accuracy", predicted == batch.classes.cpu())
 

@@ -13,6 +13,7 @@ from curvgraph.inputs.labels import label_of, match_classes, require_plausible_i
 from curvgraph.inputs.sources import Source, checksum, nothing_usable
 from curvgraph.models.encoding import Encoder, image_size
 from curvgraph.models.predicting import Predictor
+from curvgraph.models.variants.applying import plain_attention, variant_in
 from curvgraph.probes.base import Batch
 
 
@@ -51,15 +52,25 @@ class Inputs:
 
     def _classify(self, labels: dict[int, str], classes: list[str]) -> None:
         numbers, is_by_id = match_classes(set(labels.values()), classes)
-        predicted = np.concatenate(
-            [self.predictor.logits(batch.arguments).argmax(-1).cpu() for batch in self.batches()]
-        )
+        predicted = self._predict()
         truth = np.array([numbers[label] for label in labels.values()]) if labels else predicted
         if is_by_id:
-            require_plausible_ids(truth, predicted)
+            self._require_plausible(truth, predicted)
         self._classes = dict(zip(self.rows, truth.tolist(), strict=True))
         for row, own, guess in zip(self.rows.values(), truth, predicted, strict=True):
             row |= {"label": classes[own] if labels else "", "prediction": classes[guess]}
+
+    def _predict(self) -> np.ndarray:
+        return np.concatenate([batch.logits.argmax(-1).cpu() for batch in self.batches()])
+
+    def _require_plausible(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+        try:
+            require_plausible_ids(truth, predicted)
+        except CurvgraphError:
+            if variant_in(self.predictor.model) is None:
+                raise
+            with plain_attention(self.predictor.model):  # A variant may have ruined the model.
+                require_plausible_ids(truth, self._predict())
 
     def batches(self) -> Iterator[Batch]:
         contents = ((position, self.source.content(row)) for position, row in self.source.rows())

@@ -19,7 +19,10 @@ def model_name(run: Mapping[str, Any]) -> str:
     model = run["model"]
     if not (variant := model.get("attention")):
         return str(model["name"])
-    details = [f"{name} {value}" for name, value in variant["options"].items()]
+    details = [
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in variant["options"].items()
+    ]
     details += [f"layers {variant['layers']}"] if variant["layers"] else []
     return f"{model['name']} with {variant['name']}" + f" ({', '.join(details)})" * bool(details)
 

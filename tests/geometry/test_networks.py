@@ -3,9 +3,12 @@ import sys
 import networkx as nx
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import curvgraph as cg
 import tiny
+from curvgraph.geometry import neighbourhoods, transport
 from maps import random_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -122,3 +125,33 @@ def test_grc_without_the_package_says_how_to_install_it(monkeypatch):
 def test_grc_refuses_options_that_it_would_ignore():
     with pytest.raises(cg.CurvgraphError, match="builds its own graph"):
         cg.profile("any/model", graph="grc", spec=cg.GraphSpec(length="log"))
+
+
+@given(
+    st.integers(2, 25),
+    st.floats(0.05, 1),
+    st.sampled_from([0, 1, 6]),
+    st.sampled_from([0, 0.5, 1]),
+    st.integers(0, 999),
+)
+def test_any_graph_against_pot(n, density, spread, alpha, seed):
+    graph, rng = nx.gnp_random_graph(n, density, seed), np.random.default_rng(seed)
+    nx.set_edge_attributes(
+        graph, {e: 10 ** (-spread * rng.random()) for e in graph.edges}, "weight"
+    )
+    distances = nx.floyd_warshall_numpy(graph)
+    masses = np.exp(-(nx.to_numpy_array(graph, nonedge=np.inf) ** 2))
+    masses = alpha * np.eye(n) + (1 - alpha) * masses / masses.sum(1, keepdims=True).clip(1e-300)
+    for u, v, found in cg.graph_curvature(graph, alpha=alpha).edges(data="ricciCurvature"):
+        cost = transport.solve_with_pot(masses[u], masses[v], distances.clip(0, 100))
+        assert found == pytest.approx(1 - cost / distances[u, v], abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [(neighbourhoods, "_DISTANCES_AT_ONCE"), (transport, "PIVOTS_PER_NODE")]
+)
+def test_little_memory_or_unfinished_solves_change_nothing(module, name, monkeypatch):
+    graph = weighted(nx.barabasi_albert_graph(60, 3, seed=0))
+    expected = curvatures(cg.graph_curvature(graph, threads=1))
+    monkeypatch.setattr(module, name, 0)
+    assert curvatures(cg.graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)

@@ -6,19 +6,20 @@ import pytest
 import torch
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
 from curvgraph.geometry import transport
-from curvgraph.geometry.network import build_network
 from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.maps import normalise_rows
+from curvgraph.geometry.network import build_network
 from maps import hard_maps, plain_maps, random_map, specs
 
 
 def solve_all(attention, spec, **options):
     graph = build_graph(normalise_rows(attention.astype(float)), spec)
     pairs = np.argwhere(np.triu(graph.is_edge))
-    return graph, pairs, transport.solve(build_network(graph.lengths), graph.measures, pairs, **options)
+    return graph, pairs, transport.solve(graph, build_network(graph, whole=True), pairs, **options)
 
 
 @given(plain_maps() | hard_maps(), specs)
@@ -92,3 +93,28 @@ def test_gradients_are_finite_on_sharp_heads(attention):
     tensor = torch.tensor(attention, requires_grad=True)
     cg.ollivier_ricci(tensor).nansum().backward()
     assert tensor.grad.isfinite().all()
+
+
+@given(plain_maps() | hard_maps(), specs)
+def test_distances_are_those_of_scipy(attention, spec):
+    graph = build_graph(normalise_rows(attention.astype(float)), spec)
+    assert_allclose(graph.distances, shortest_path(graph.lengths), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("n", "spec", "sharpness"),
+    [
+        (70, cg.GraphSpec(), 2),
+        (70, cg.GraphSpec(length="log"), 2),
+        (70, cg.GraphSpec(length="hop", min_weight=0.004), 2),
+        (90, cg.GraphSpec(), 8),
+        (300, cg.GraphSpec(top_k=20), 3),
+    ],
+)
+def test_larger_maps_with_every_kind_of_warm_start(n, spec, sharpness):
+    attention = random_map(n, sharpness=sharpness)
+    graph, found = build_graph(normalise_rows(attention), spec), cg.ollivier_ricci(attention, spec)
+    distances = shortest_path(graph.lengths)
+    for i, j in np.random.default_rng(0).permutation(np.argwhere(graph.is_edge))[:60]:
+        cost = transport.solve_with_pot(graph.measures[i], graph.measures[j], distances)
+        assert found[i, j] == pytest.approx(1 - cost / distances[i, j], abs=1e-7)

@@ -203,6 +203,19 @@ def test_labels_that_are_not_the_models_are_an_error(labels, message):
         on_images(model, labels(predictions(model)))
 
 
+def test_a_variant_that_ruins_the_model_is_no_fault_of_the_labels():
+    class Ruin(cg.Variant):
+        def output(self, call, weights):
+            return torch.zeros_like(call.values)
+
+    model = classifier("vit")
+    ruined = on_images(model, None, "oversmoothing", attention=Ruin()).inputs.prediction[0]
+    data = pd.DataFrame({"image": IMAGES, "label": predictions(model)})
+    data = pd.concat([data[data.label.map(CLASSES["id2label"]) != ruined]] * 8)
+    report = cg.probes.calibration(model, data, processor=tiny.image_processor(), attention=Ruin())
+    assert value(report, "clean", "accuracy").item() == 0
+
+
 def test_ids_counted_from_one_are_noticed():
     model = classifier("vit")
     model.classifier.bias.data[3] = -100

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,11 @@ def editing_maps(model: nn.Module, edit: Edit) -> Iterator[None]:
             undo.enter_context(vary_attention(model, Variant()))
         undo.enter_context(_setting(_ACTIVE[pretrained_part(model)], "edit", edit))
         yield
+
+
+def plain_attention(model: nn.Module) -> AbstractContextManager[None]:
+    """Set the model's variant aside for a moment."""
+    return _setting(_ACTIVE[pretrained_part(model)], "variant", Variant())
 
 
 def _chosen_sites(

@@ -97,12 +97,12 @@ class Hampel(_Rkde, name="rkde-hampel"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.a <= (self.b or 2 * self.a) < (self.c or 3 * self.a):
+        self.b, self.c = self.b or 2 * self.a, self.c or 3 * self.a
+        if not self.a <= self.b < self.c:
             raise CurvgraphError("rkde-hampel needs a ≤ b < c, by default 2a and 3a: change them.")
 
     def influence(self, distances: torch.Tensor) -> torch.Tensor:
-        b, c = self.b or 2 * self.a, self.c or 3 * self.a
-        fading = ((c - distances) / (c - b)).clamp(max=1)
+        fading = ((self.c - distances) / (self.c - self.b)).clamp(max=1)
         return ((self.a / distances).clamp(max=1) * fading).clamp(min=_NEARLY_ZERO)
 
 
