@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
 
 
 def entropy(rows: np.ndarray) -> np.ndarray:
     """The mean entropy of the rows of (..., n, n), in nats."""
-    return np.asarray(entr(rows).sum(-1).mean(-1))
+    return np.asarray(0 - (rows * np.log(np.maximum(rows, 1e-300))).sum(-1).mean(-1))
 
 
 def sink_mass(rows: np.ndarray) -> np.ndarray:

@@ -33,26 +33,27 @@ def _relax(distances: np.ndarray, node: int, via: int, length: float) -> bool:
 
 @kernel
 def _bellman_ford(
-    lengths: np.ndarray, nearest: np.ndarray, distances: np.ndarray, clocks: np.ndarray
+    lengths: np.ndarray, neighbours: np.ndarray, distances: np.ndarray, counters: np.ndarray
 ) -> None:
     """Sweep to and fro over the rows until none changes.
 
-    An edge that is longer than some path is passed over, and the nearest neighbour shows most to
-    be. So a sweep costs n for each geodesic edge, where Floyd and Warshall pay n for every pair.
+    An edge that is longer than some path is dropped, and the nearest neighbour shows most to be.
+    So a sweep costs n for each geodesic edge, where Floyd and Warshall pay n for every pair.
     """
-    n, changed_at, visited_at = len(lengths), clocks[0], clocks[1]
+    n, degree, changed_at, visited_at = len(lengths), counters[0], counters[1], counters[2]
     clock, last_change = 0, 0
     while clock - last_change < 2 * n:
         turn = clock % (2 * n)
-        node = turn if turn < n else 2 * n - 1 - turn
-        clock += 1
-        for k in range(-1, n):
-            via = nearest[node] if k < 0 else k
+        node, kept = turn if turn < n else 2 * n - 1 - turn, 0
+        own, clock = neighbours[node], clock + 1
+        for k in range(degree[node]):
+            via = own[k]
             length = lengths[node, via]
-            is_useful = (length <= distances[node, via]) & (changed_at[via] >= visited_at[node])
-            if is_useful and length < np.inf and _relax(distances, node, via, length):
-                changed_at[node] = last_change = clock
-        visited_at[node] = clock
+            if length <= distances[node, via] and length < np.inf:
+                own[kept], kept = via, kept + 1
+                if changed_at[via] >= visited_at[node] and _relax(distances, node, via, length):
+                    changed_at[node] = last_change = clock
+        degree[node], visited_at[node] = kept, clock
 
 
 def shortest_distances(lengths: np.ndarray) -> np.ndarray:
@@ -62,9 +63,10 @@ def shortest_distances(lengths: np.ndarray) -> np.ndarray:
     distances[:, :n] = lengths
     np.fill_diagonal(distances, 0.0)
     if n:
-        _bellman_ford(
-            np.ascontiguousarray(lengths), lengths.argmin(1), distances, np.zeros((2, n), np.int64)
-        )
+        neighbours, nearest = np.tile(np.arange(n, dtype=np.uint16), (n, 1)), lengths.argmin(1)
+        neighbours[:, 0], neighbours[np.arange(n), nearest] = nearest, 0
+        counters = np.repeat([[n], [0], [0]], n, axis=1)
+        _bellman_ford(np.ascontiguousarray(lengths), neighbours, distances, counters)
     return np.ascontiguousarray(distances[:, :n])
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from curvgraph.geometry.jit import kernel
 from curvgraph.geometry.lanes import padded
 
+_WORTH_FOLDING = 0.1  # as a share of the nodes
+
 
 class Folded(NamedTuple):
     """Rows are those of the measures. The twigs' part of W1 is the L1 distance between rows."""
@@ -21,7 +23,7 @@ def fold(lengths: np.ndarray, is_edge: np.ndarray, measures: np.ndarray) -> Fold
     n = len(lengths)
     stem, room = np.arange(n), np.empty(n, np.int64)
     order = room[: _peel(is_edge, is_edge.sum(1), stem, room)]
-    if not len(order):
+    if len(order) < max(_WORTH_FOLDING * n, 1):
         return unfolded(measures)
     masses, anchor = measures.T.copy(), np.arange(n)
     _gather(stem, order, masses, anchor)

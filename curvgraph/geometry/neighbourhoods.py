@@ -51,6 +51,7 @@ class Room(NamedTuple):
 
     tree: Tree
     blocks: Blocks
+    limits: np.ndarray  # those of the blocks again, in one row for each giver
     net: np.ndarray  # each node's supply, over the whole graph
     nodes: np.ndarray
 
@@ -153,7 +154,13 @@ def _solve_some(
     n = int(sizes.sum(1).max())
     count = int((sizes[:, 0] * (sizes[:, 1] // WIDTH + 2)).max())
     blocks = Blocks(np.zeros(count, INDEX), np.zeros(count, INDEX), aligned(count * WIDTH))
-    room = Room(new_tree(n), blocks, np.zeros(len(distances.slot)), np.zeros(n, INDEX))
+    room = Room(
+        new_tree(n),
+        blocks,
+        aligned(count * WIDTH),
+        np.zeros(len(distances.slot)),
+        np.zeros(n, INDEX),
+    )
     results = np.empty((len(pairs), 2))
     _solve_each(
         measures,
@@ -200,27 +207,65 @@ def _list_supplies(measures: SparseRows, room: Room, source: int, target: int) -
 def _connect(distances: Distances, room: Room, givers: int, n: int) -> int:
     """Join every giver to every taker, and return the number of blocks.
 
-    The first tree hangs the takers from the largest giver, and the other givers from their nearest.
+    Blocks go diagonally, so that each stretch of them holds many givers and many takers.
     """
-    tree, blocks, count, root = room.tree, room.blocks, 0, 0
+    first, blocks = givers // WIDTH * WIDTH, room.blocks
+    groups = (n - first + WIDTH - 1) // WIDTH
     for giver in range(givers):
-        root = giver if tree.supply[giver] > tree.supply[root] else root
-        tree.rise[giver] = np.inf
-    for first in range(givers // WIDTH * WIDTH, n, WIDTH):
-        for giver in range(givers):
-            blocks.node[count], blocks.first[count] = giver, first
-            for taker in range(first, first + WIDTH):
-                length = np.inf
-                if givers <= taker < n:
-                    length = _between(distances, room.nodes[giver], room.nodes[taker])
-                    if giver == root:
-                        tree.parent[taker], tree.rise[taker] = root, length
-                blocks.limits[count * WIDTH + taker - first] = SLACK * length
-                if length < tree.rise[giver]:
-                    tree.parent[giver], tree.rise[giver] = taker, length
-            count += 1
+        row = room.limits[giver * groups * WIDTH : (giver + 1) * groups * WIDTH]
+        for place in range(len(row)):
+            row[place] = np.inf
+        for taker in range(np.uint64(givers), np.uint64(n)):
+            length = _between(distances, room.nodes[giver], room.nodes[taker])
+            row[np.uint64(np.int64(taker) - first)] = SLACK * length
+        group = giver % groups
+        for block in range(giver, givers * groups, givers):
+            blocks.node[block], blocks.first[block] = giver, first + group * WIDTH
+            store(blocks.limits, block * WIDTH, load(row, group * WIDTH))
+            group = group + 1 if group + 1 < groups else 0
+    return givers * groups
+
+
+@step
+def _nearest_taker(
+    limits: np.ndarray, row: int, is_full: np.ndarray, givers: int, n: int
+) -> tuple[int, float]:
+    nearest, least = givers, np.inf
+    for taker in range(givers, n):
+        limit = limits[np.uint64(row + taker)] + is_full[np.uint64(taker)]
+        nearest, least = taker if limit < least else nearest, min(limit, least)
+    return nearest, least
+
+
+@step
+def _plant_greedily(room: Room, givers: int, n: int, count: int) -> None:
+    """Each giver fills its nearest takers. Whichever of the two is then done hangs from the other.
+
+    The largest giver comes last and is the root: it has enough for all that are left.
+    """
+    tree, limits, width = room.tree, room.limits, count // givers * WIDTH
+    left, is_full, first = tree.flow, tree.potential, givers // WIDTH * WIDTH  # Both are free yet.
+    root, open_takers = 0, n - givers
+    for node in range(n):
+        left[node], is_full[node] = abs(tree.supply[node]), 0.0
+        root = node if tree.supply[node] > tree.supply[root] else root
+    for giver in range(givers):
+        while giver != root:
+            taker, limit = _nearest_taker(limits, giver * width - first, is_full, givers, n)
+            length = limit / SLACK
+            if left[giver] <= left[taker] or open_takers == 1:
+                left[taker] -= left[giver]
+                tree.parent[giver], tree.rise[giver] = taker, length
+                break
+            left[giver], is_full[taker] = left[giver] - left[taker], np.inf
+            tree.parent[taker], tree.rise[taker], open_takers = giver, length, open_takers - 1
     tree.parent[root], tree.rise[root] = root, 0.0
-    return count
+    for taker in range(givers, n):
+        if not is_full[taker]:
+            tree.parent[taker], tree.rise[taker] = (
+                root,
+                limits[root * width + taker - first] / SLACK,
+            )
 
 
 @kernel
@@ -239,6 +284,7 @@ def _solve_each(
         results[row, 0], results[row, 1] = 0.0, distance
         if 0 < givers < n:
             count = _connect(distances, room, givers, n)
+            _plant_greedily(room, givers, n, count)
             size = put_in_order(room.tree, n)
             budget = pivots_per_node * n
             results[row, 0] = optimise(room.blocks, count, room.tree, n, size, distance, budget)

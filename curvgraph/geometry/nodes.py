@@ -23,9 +23,11 @@ def strongest_curvatures(
 ) -> tuple[EdgeCurvatures, np.ndarray]:
     """The strongest edges of the first `count` nodes, and which of its ends chose each."""
     graph = build_graph(rows, spec)
-    strongest = np.argsort(-(graph.weights * graph.is_edge)[:count], axis=1, kind="stable")
-    is_own = np.zeros(rows.shape, bool)
-    np.put_along_axis(is_own[:count], strongest[:, :per_node], True, axis=1)
+    is_own = np.full(rows.shape, per_node >= len(rows))
+    left = (graph.weights * graph.is_edge)[:count]
+    for _ in range(per_node if per_node < len(rows) else 0):  # Of equals, the first is taken.
+        strongest = np.arange(len(left)), left.argmax(1)
+        is_own[strongest], left[strongest] = True, -1
     is_own &= graph.is_edge
     pairs = np.argwhere(np.triu(is_own | is_own.T))
     edges, tasks = curvature_tasks(graph, pairs)

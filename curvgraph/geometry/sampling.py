@@ -36,13 +36,14 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
     """The sorted indices of `count` items, drawn uniformly without replacement."""
     if count >= len(identities):
         return np.arange(len(identities))
-    return np.sort(np.argpartition(priorities(identities, key), count)[:count])
+    lots = priorities(identities, key)
+    return np.flatnonzero(lots < np.partition(lots, count)[count])  # The hash has no collisions.
 
 
 def choose_pairs(candidates: np.ndarray, edges: EdgeChoice, key: tuple[int, ...]) -> np.ndarray:
     """List the true entries of a mask as (k, 2) pairs: all, or as many as `edges` says."""
-    first, second = np.nonzero(candidates)
+    places = np.arange(len(candidates), dtype=np.int64)
+    identities = ((places[:, None] << 32) + places)[candidates]
     if isinstance(edges, int):
-        drawn = draw((first << 32) + second, edges, key)
-        first, second = first[drawn], second[drawn]
-    return np.stack([first, second], axis=1)
+        identities = identities[draw(identities, edges, key)]
+    return np.stack([identities >> 32, identities & (2**32 - 1)], axis=1)

@@ -30,9 +30,16 @@ def compare_probes(
         report.summary.merge(own, on=PROBE_KEY, how="left")
         for report, own in zip(reports, values, strict=True)
     ]
-    both = sides[0].merge(sides[1], on=PROBE_KEY, suffixes=("_a", "_b"))
-    if both.empty:
-        raise CurvgraphError("The runs have no measurement in common: run the same probes on both.")
+    # A deeper model keeps its further layers, and a run its own bins.
+    keys = pd.concat([side[PROBE_KEY] for side in sides]).drop_duplicates()
+    shared = [name for name in first.run["probes"] if name in second.run["probes"]]
+    if not shared:
+        raise CurvgraphError("The runs have no probe in common: run the same ones on both.")
+    both = pd.concat([keys[keys.probe == name] for name in shared]).merge(
+        sides[0], "left", PROBE_KEY
+    )
+    both = both.merge(sides[1], "left", PROBE_KEY, suffixes=("_a", "_b"))
+    both = both.fillna({"n_inputs_a": 0, "n_inputs_b": 0})
     rows = []
     for row in both.to_dict("records"):
         row["difference"] = row["value_b"] - row["value_a"]

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from PIL import Image
 
 from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.geometry.nodes import mean_at_nodes, node_curvature
-from curvgraph.geometry.parallel import map_threads
 from curvgraph.profiling.batches import Input
 from curvgraph.profiling.results import HeadResult, Nodes
 from curvgraph.profiling.settings import Settings
@@ -22,10 +20,9 @@ _PICTURE_SIDE = 448
 
 
 class Example:
-    """An entry of examples.json, filled in layer by layer."""
+    """An entry of examples.json, filled in head by head."""
 
-    def __init__(self, entry: Input, picture: Image.Image | None, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, entry: Input, picture: Image.Image | None) -> None:
         self.record: dict[str, Any] = {
             "input": entry.input,
             "name": entry.name,
@@ -33,41 +30,40 @@ class Example:
             "layouts": [],
             "heads": [],
         }
+        self._nodes: Nodes | None = None
+        self._layout = 0
 
-    def add(self, results: Sequence[HeadResult], maps: Sequence[np.ndarray]) -> None:
-        """Heads of one layer, with their maps: one for each head and window."""
-        nodes, windows = results[0].nodes, len(results[0].windows)
-        n = len(nodes.labels)
-        count = n if nodes.cells is not None else min(n, _MOST_WORDS // windows)
-        layout = _layout(nodes, windows, count)
-        if layout not in self.record["layouts"]:
-            self.record["layouts"].append(layout)
-        computed = [edges for result in results for edges in result.windows]
-        if self.settings.graph == "grc":
-            found = [(mean_at_nodes(edges, n)[:count], edges) for edges in computed]
-        else:
-            found = map_threads(
-                lambda rows: node_curvature(rows, self.settings.spec, count),
-                maps,
-                self.settings.threads,
-            )
-        for k, result in enumerate(results):
-            own = found[k * windows : (k + 1) * windows]
-            curvature = np.concatenate([values for values, _ in own]).round(3).tolist()
-            edges = [
-                (window, part)
-                for window, (_, strongest) in enumerate(own)
-                for part in (strongest, result.windows[window])
-            ]
-            self.record["heads"].append(
-                {"stack": result.stack, "layer": result.layer, "head": result.head}
-                | {"layout": self.record["layouts"].index(layout)}
-                | {"curvature": [None if math.isnan(value) else value for value in curvature]}
-                | _lowest(edges, nodes, count)
-            )
+    def add(self, result: HeadResult) -> None:
+        if result.nodes is not self._nodes:
+            self._nodes, layouts = result.nodes, self.record["layouts"]
+            if (layout := _layout(result.nodes)) not in layouts:
+                layouts.append(layout)
+            self._layout = layouts.index(layout)
+        place = {"stack": result.stack, "layer": result.layer, "head": result.head}
+        self.record["heads"].append(place | {"layout": self._layout} | (result.on_tokens or {}))
 
 
-def _layout(nodes: Nodes, windows: int, count: int) -> dict[str, Any]:
+def token_view(result: HeadResult, maps: np.ndarray, settings: Settings) -> dict[str, Any]:
+    """From a head's map in each window, the curvature of each token and the lowest edges."""
+    nodes, count = result.nodes, _shown(result.nodes)
+    if settings.graph == "grc":
+        found = [(mean_at_nodes(own, len(nodes.labels))[:count], own) for own in result.windows]
+    else:
+        found = [node_curvature(rows, settings.spec, count) for rows in maps]
+    curvature = np.concatenate([values for values, _ in found]).round(3).tolist()
+    edges = [*enumerate(strongest for _, strongest in found), *enumerate(result.windows)]
+    values = [None if math.isnan(value) else value for value in curvature]
+    return {"curvature": values} | _lowest(edges, nodes, count)
+
+
+def _shown(nodes: Nodes) -> int:
+    """How many tokens of each window."""
+    n = len(nodes.labels)
+    return n if nodes.cells is not None else min(n, _MOST_WORDS // len(nodes.allowed))
+
+
+def _layout(nodes: Nodes) -> dict[str, Any]:
+    windows, count = len(nodes.allowed), _shown(nodes)
     return {
         "tokens": [nodes.name(window, k) for window in range(windows) for k in range(count)],
         "n_tokens": windows * len(nodes.labels),

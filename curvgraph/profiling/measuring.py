@@ -2,8 +2,11 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,15 +16,24 @@ from curvgraph.geometry.concentration import entropy, sink_mass, variance
 from curvgraph.geometry.curvature import EdgeCurvatures, many_curvatures
 from curvgraph.geometry.grc import grc_curvature
 from curvgraph.geometry.maps import normalise_rows, require_token_limit
+from curvgraph.geometry.parallel import map_threads
 from curvgraph.models.attention_map import AttentionMap
 from curvgraph.models.tokens import TokenReader
 from curvgraph.profiling.batches import Batch
-from curvgraph.profiling.examples import Example
+from curvgraph.profiling.examples import token_view
 from curvgraph.profiling.results import HeadResult, Nodes
 from curvgraph.profiling.settings import Settings
 
-# Long inputs are taken a few heads at a time, to bound the float64 copies.
-_ENTRIES_AT_ONCE = 1 << 23
+# A task is enough heads of one input to outweigh its cost in Python.
+_ENTRIES_PER_TASK = 1 << 15
+# A round is as many tasks as may be in memory together.
+_ENTRIES_PER_ROUND = 1 << 23
+
+
+class _Task(NamedTuple):
+    item: int  # in the batch
+    nodes: Nodes
+    heads: list[int]
 
 
 class Measurer:
@@ -35,10 +47,13 @@ class Measurer:
         self,
         attention: AttentionMap,
         batch: Batch,
-        examples: Sequence[Example],
+        examples: int,
         on_progress: Callable[[float], None],
     ) -> Iterator[HeadResult]:
-        """`on_progress` gets the share of this layer that was just finished."""
+        """So many of the batch's first inputs are `examples`, which get a curvature on each token.
+
+        `on_progress` gets the share of this layer that was just finished.
+        """
         rows, head_count, n, _ = attention.probabilities.shape
         require_token_limit(n)
         windows, remainder = divmod(rows, len(batch.inputs))
@@ -50,49 +65,61 @@ class Measurer:
         heads = self.settings.selection.heads_of(attention.layer, head_count)
         if not heads:
             return
+        per_task = min(max(_ENTRIES_PER_TASK // (windows * n * n), 1), len(heads))
+        tasks = (
+            _Task(item, nodes, heads[start : start + per_task])
+            for item in range(len(batch.inputs))
+            for nodes in [
+                self._nodes(attention, batch, item, slice(item * windows, (item + 1) * windows))
+            ]
+            for start in range(0, len(heads), per_task)
+        )
+        threads = self.settings.threads
+        per_round = max(_ENTRIES_PER_ROUND // (per_task * windows * n * n), 1)
 
         def on_solved(maps: float) -> None:
             on_progress(maps / (rows * len(heads)))
 
-        step = max(_ENTRIES_AT_ONCE // (windows * n * n), 1)
-        for item, entry in enumerate(batch.inputs):
-            own = slice(item * windows, (item + 1) * windows)
-            nodes = self._nodes(attention, batch, item, own)
-            for start in range(0, len(heads), step):
-                chosen = heads[start : start + step]
-                maps = _node_rows(attention, own, chosen, nodes, entry.input)
-                keys = [
-                    (
-                        self.settings.seed,
-                        entry.input,
-                        zlib.crc32(attention.stack.encode()),
-                        attention.layer,
-                        head,
-                        window,
-                    )
-                    for head in chosen
-                    for window in range(windows)
-                ]
-                each_map = [window for head in maps for window in head]
-                found = self._curvatures(each_map, keys, on_solved)
-                concentration = _concentration(maps, nodes.allowed)
-                results = [
-                    HeadResult(
-                        entry.input,
-                        attention.stack,
-                        attention.layer,
-                        head,
-                        nodes,
-                        found[k * windows : (k + 1) * windows],
-                        {name: float(values[k].mean()) for name, values in concentration.items()},
-                    )
-                    for k, head in enumerate(chosen)
-                ]
-                if item < len(examples):
-                    started = time.monotonic()
-                    examples[item].add(results, each_map)
-                    self.seconds_on_examples += time.monotonic() - started
-                yield from results
+        while round_ := list(islice(tasks, per_round)):
+            # GraphRicciCurvature forks, and must be called from one thread.
+            workers = 1 if self.settings.graph == "grc" else min(threads, len(round_))
+            run = partial(self._run, attention, batch, examples, workers, on_solved)
+            yield from chain.from_iterable(map_threads(run, round_, workers))
+
+    def _run(
+        self,
+        attention: AttentionMap,
+        batch: Batch,
+        examples: int,
+        workers: int,
+        on_solved: Callable[[float], None],
+        task: _Task,
+    ) -> list[HeadResult]:
+        position, windows = batch.inputs[task.item].input, len(task.nodes.allowed)
+        own = slice(task.item * windows, (task.item + 1) * windows)
+        maps = _node_rows(attention, own, task.heads, task.nodes, position)
+        place = (
+            self.settings.seed,
+            position,
+            zlib.crc32(attention.stack.encode()),
+            attention.layer,
+        )
+        keys = [(*place, head, window) for head in task.heads for window in range(windows)]
+        each_map = [window for head in maps for window in head]
+        found = self._curvatures(each_map, keys, self.settings.threads // workers, on_solved)
+        concentration, results = _concentration(maps, task.nodes.allowed), []
+        for k, head in enumerate(task.heads):
+            means = {name: float(values[k].mean()) for name, values in concentration.items()}
+            edges = found[k * windows : (k + 1) * windows]
+            result = HeadResult(
+                position, attention.stack, attention.layer, head, task.nodes, edges, means
+            )
+            if task.item < examples:
+                started = time.monotonic()
+                result = replace(result, on_tokens=token_view(result, maps[k], self.settings))
+                self.seconds_on_examples += (time.monotonic() - started) / workers
+            results.append(result)
+        return results
 
     def _nodes(self, attention: AttentionMap, batch: Batch, item: int, own: slice) -> Nodes:
         is_real = attention.token_mask[own].any(0).cpu().numpy()
@@ -131,9 +158,13 @@ class Measurer:
         )
 
     def _curvatures(
-        self, maps: list[np.ndarray], keys: list[Any], on_solved: Callable[[float], None]
+        self,
+        maps: list[np.ndarray],
+        keys: list[Any],
+        threads: int,
+        on_solved: Callable[[float], None],
     ) -> list[EdgeCurvatures]:
-        spec, edges, threads = self.settings.spec, self.settings.edges, self.settings.threads
+        spec, edges = self.settings.spec, self.settings.edges
         if self.settings.graph == "attention":
             return many_curvatures(maps, keys, spec, edges, threads, on_solved)
         found = []
@@ -147,11 +178,10 @@ def _node_rows(
     attention: AttentionMap, own: slice, heads: list[int], nodes: Nodes, position: int
 ) -> np.ndarray:
     """Shape (heads, windows, nodes, nodes), in float64, with rows that sum to 1."""
-    maps = attention.probabilities[own, heads].transpose(0, 1)
-    if len(nodes.columns) < maps.shape[-1]:
-        columns = torch.as_tensor(nodes.columns, device=maps.device)
-        maps = maps[:, :, columns][..., columns]
-    rows = maps.cpu().double().numpy()
+    # In numpy, since torch would start threads of its own beside the solver's.
+    rows = np.array([_on_cpu(attention.probabilities[own, head]) for head in heads], np.float64)
+    if len(nodes.columns) < rows.shape[-1]:
+        rows = rows.take(nodes.columns, -2).take(nodes.columns, -1)
     if not np.isfinite(rows).all():
         raise CurvgraphError(
             f"The attention of {attention.module} is NaN on input {position}: "
@@ -159,6 +189,10 @@ def _node_rows(
         )
     # Swin's mask leaves weights of 1e-44 where there should be none.
     return normalise_rows(rows * nodes.allowed)
+
+
+def _on_cpu(maps: torch.Tensor) -> np.ndarray:
+    return (maps.float() if maps.dtype == torch.bfloat16 else maps).detach().cpu().numpy()
 
 
 def _concentration(maps: np.ndarray, allowed: np.ndarray) -> dict[str, np.ndarray]:

@@ -41,7 +41,7 @@ class Profiler:
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
         self._measurer = Measurer(settings, self._reader)
         self._batch = Batch([], {}, 0)
-        self._examples: list[Example] = []  # of this batch's first inputs
+        self._examples: dict[int, Example] = {}  # of this batch's first inputs
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
         self._layers_expected = len(settings.selection.layers or find_sites(model))
         self._inputs_done = 0
@@ -61,22 +61,20 @@ class Profiler:
                 self._examples = self._start_examples(batch)
                 self._runner.run(self._batch.arguments)
                 self._check_selection()
-                records = [example.record for example in self._examples]
+                records = [example.record for example in self._examples.values()]
                 self._journal.finish_batch(batch.inputs, records, self._facts(left_out))
                 self._layers_expected = max(round(self._layers_done), 1)
                 self._inputs_done += len(batch.inputs)
 
-    def _start_examples(self, batch: Batch) -> list[Example]:
+    def _start_examples(self, batch: Batch) -> dict[int, Example]:
         pixels = batch.arguments.get("pixel_values")
-        return [
-            Example(
-                entry,
-                None if pixels is None else seen_picture(pixels[k], self._processor),
-                self._settings,
+        return {
+            entry.input: Example(
+                entry, None if pixels is None else seen_picture(pixels[k], self._processor)
             )
             for k, entry in enumerate(batch.inputs)
             if batch.first + k < self._settings.examples
-        ]
+        }
 
     def _on_map(self, attention: AttentionMap) -> None:
         if (attention.stack, attention.layer) in self._head_counts:
@@ -90,7 +88,11 @@ class Profiler:
         if heads and not (self._inputs_done or self._layers_done):
             maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
             self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
-        for result in self._measurer.measure(attention, self._batch, self._examples, self._advance):
+        for result in self._measurer.measure(
+            attention, self._batch, len(self._examples), self._advance
+        ):
+            if result.input in self._examples:
+                self._examples[result.input].add(result)
             self._journal.add(result, len(self._head_counts))
 
     def _advance(self, share_of_layer: float) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,3 +36,4 @@ class HeadResult:
     nodes: Nodes
     windows: Sequence[EdgeCurvatures]
     concentration: dict[str, float]
+    on_tokens: dict[str, Any] | None = None  # for an example

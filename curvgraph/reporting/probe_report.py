@@ -88,7 +88,7 @@ class ProbeComparison(Result):
 
     @property
     def summary(self) -> pd.DataFrame:
-        """The rows that both runs have, with B less A and its interval."""
+        """The rows of the probes that both runs have, with B less A and its interval."""
         return self._frame("summary")
 
     def __repr__(self) -> str:

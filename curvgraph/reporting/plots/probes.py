@@ -66,7 +66,7 @@ def _panels(
         found = [(_lines, metric(*_SCORES), across), (_lines, metric("attention_removed"), across)]
     elif name == "calibration":
         errors = metric("ece", "signed_ece")
-        bins = own[own.condition == "bin"].sort_values("metric", kind="stable")
+        bins = own[own.condition == "bin"].sort_values(["metric", "run"])
         found = [
             (_reliability, bins, "Confidence"),
             (_points, errors.assign(condition=errors.metric), ""),
@@ -113,5 +113,6 @@ def _lines(axis: Axes, rows: pd.DataFrame) -> None:
 def _reliability(axis: Axes, rows: pd.DataFrame) -> None:
     axis.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
     for k, (run, own) in enumerate(rows.groupby("run", sort=False)):
+        own = own.dropna(subset="value").sort_values("level")
         confidence, accuracy = (own[own.metric == name] for name in ("confidence", "accuracy"))
         _bars(axis, confidence.value.to_numpy(), accuracy, _RUN_STYLES[k], label(run), k)
