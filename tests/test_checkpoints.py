@@ -61,3 +61,15 @@ def test_edges_match_the_oracle_on_plain_transformers(name):
     pairs = edges[["source", "target"]].to_numpy()[:16]
     expected = pot_curvature(attention[0, 1], pairs=pairs)[tuple(np.transpose(pairs))]
     assert_allclose(edges.curvature[:16], expected, atol=1e-7, rtol=0)
+
+
+def test_an_attack_fools_resnet_and_twicing_changes_a_language_model():
+    attacked = cg.probes.pgd("microsoft/resnet-50", steps=5).summary.set_index(["probe", "metric"])
+    assert attacked.value["pgd", "agreement"] == 0
+    plain, twiced = (
+        cg.probes.word_swap("distilbert/distilgpt2", limit=4, attention=attention).summary.query("metric == 'perplexity'").value.tolist()
+        for attention in (None, "twicing")
+    )
+    assert 10 < plain[0] < 1000
+    assert plain[0] < plain[2]
+    assert twiced[0] != plain[0]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from curvgraph.geometry.maps import normalise_rows
+from curvgraph.geometry.maps import normalise_rows, require_token_limit
 from curvgraph.geometry.nodes import strongest_curvatures
 from curvgraph.geometry.parallel import map_threads
 from curvgraph.geometry.spec import DEFAULT_SPEC
@@ -66,7 +66,7 @@ class EdgeDropout(Probe):
 
     def plan(self, weights: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
         """For each order and each entry of maps (..., n, n), the step at which it goes."""
-        n = weights.shape[-1]
+        require_token_limit(n := weights.shape[-1])
         maps = normalise_rows(weights.cpu().double().numpy().reshape(-1, n, n))
         solve = partial(strongest_curvatures, spec=DEFAULT_SPEC, per_node=self.edges_per_token or n)
         found = map_threads(solve, list(maps), torch.get_num_threads())

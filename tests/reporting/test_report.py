@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
+import tiny
 from curvgraph.reporting.schema import COLUMNS, make_table
 from curvgraph_cli.main import main
 
@@ -127,8 +128,15 @@ def test_a_stored_run_of_format_1_opens_whole():
     assert cg.compare(stored, stored).run["paired"]
 
 
-@pytest.mark.parametrize("kind", ["profile", "comparison", "history", "finetuning"])
+@pytest.mark.parametrize("kind", ["profile", "comparison", "history", "finetuning", "probes", "probe-comparison"])
 def test_every_stored_kind_of_format_1_is_drawn(kind, tmp_path):
     shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
     assert main(["plot", str(tmp_path / kind)]) == 0
     assert "data:image/png" in (tmp_path / kind / "report.html").read_text("utf-8")
+
+
+def test_a_stored_variant_of_format_1_is_restored():
+    variant = cg.Variant.load(Path(__file__).with_name("format-1") / "variant")
+    assert (variant.name, variant.layers, variant.learn) == ("temperature", [1], True)
+    with cg.vary_attention(tiny.model("bert"), variant):
+        assert variant.learned["encoder-1-log_tau"].flatten().tolist() == [0.25, -0.5]
