@@ -67,7 +67,9 @@ def test_an_attack_fools_resnet_and_twicing_changes_a_language_model():
     attacked = cg.probes.pgd("microsoft/resnet-50", steps=5).summary.set_index(["probe", "metric"])
     assert attacked.value["pgd", "agreement"] == 0
     plain, twiced = (
-        cg.probes.word_swap("distilbert/distilgpt2", limit=4, attention=attention).summary.query("metric == 'perplexity'").value.tolist()
+        cg.probes.word_swap("distilbert/distilgpt2", limit=4, attention=attention)
+        .summary.query("metric == 'perplexity'")
+        .value.tolist()
         for attention in (None, "twicing")
     )
     assert 10 < plain[0] < 1000

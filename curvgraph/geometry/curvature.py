@@ -58,14 +58,16 @@ def many_curvatures(
     edges: EdgeChoice,
     threads: int,
     on_solved: Callable[[float], None] = lambda share: None,
+    graphs: Sequence[TokenGraph] = (),
 ) -> list[EdgeCurvatures]:
     """The curvature of maps whose rows sum to 1, on all threads whether they are large or many.
 
     `keys` seed the draws of edges. `on_solved` is told each share of a map that is done.
+    `graphs` are those of the maps, if the caller has already built them.
     """
 
     def prepare(index: int) -> tuple[EdgeCurvatures, list[tuple[Callable[[], None], float]]]:
-        graph = build_graph(maps[index], spec)
+        graph = graphs[index] if graphs else build_graph(maps[index], spec)
         candidates = graph.is_geodesic if edges == "geodesic" else graph.is_edge
         found, tasks = curvature_tasks(graph, choose_pairs(np.triu(candidates), edges, keys[index]))
         return found, [(task, 1 / len(tasks)) for task in tasks]

@@ -3,29 +3,27 @@
 import numpy as np
 
 from curvgraph.geometry.curvature import EdgeCurvatures, curvature_tasks
-from curvgraph.geometry.graph import build_graph
-from curvgraph.geometry.spec import GraphSpec
+from curvgraph.geometry.graph import TokenGraph
 
 # The mean over all of a token's edges would cost a hundred times a sampled profile.
 _EDGES_PER_NODE = 2
 
 
-def node_curvature(
-    rows: np.ndarray, spec: GraphSpec, count: int
-) -> tuple[np.ndarray, EdgeCurvatures]:
+def node_curvature(graph: TokenGraph, count: int) -> tuple[np.ndarray, EdgeCurvatures]:
     """For the first `count` nodes, the mean curvature of their strongest edges; and those edges."""
-    edges, is_own = strongest_curvatures(rows, spec, _EDGES_PER_NODE, count)
-    return mean_at_nodes(edges, len(rows), is_own)[:count], edges
+    edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, count)
+    return mean_at_nodes(edges, len(graph.weights), is_own)[:count], edges
 
 
 def strongest_curvatures(
-    rows: np.ndarray, spec: GraphSpec, per_node: int, count: int | None = None
+    graph: TokenGraph, per_node: int, count: int | None = None
 ) -> tuple[EdgeCurvatures, np.ndarray]:
     """The strongest edges of the first `count` nodes, and which of its ends chose each."""
-    graph = build_graph(rows, spec)
-    is_own = np.full(rows.shape, per_node >= len(rows))
+    is_own = np.full(graph.weights.shape, per_node >= len(graph.weights))
     left = (graph.weights * graph.is_edge)[:count]
-    for _ in range(per_node if per_node < len(rows) else 0):  # Of equals, the first is taken.
+    for _ in range(
+        per_node if per_node < len(graph.weights) else 0
+    ):  # Of equals, the first is taken.
         strongest = np.arange(len(left)), left.argmax(1)
         is_own[strongest], left[strongest] = True, -1
     is_own &= graph.is_edge

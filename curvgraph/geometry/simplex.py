@@ -28,7 +28,9 @@ from curvgraph.geometry.lanes import (
     magnitude,
     next_tags,
     splat,
+    summed,
     tagged,
+    where,
 )
 
 # Lengths span many orders of magnitude, so every tolerance is relative.
@@ -193,12 +195,12 @@ def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: 
 @step
 def _cost_and_gap(tree: Tree, n: int) -> tuple[float, float]:
     """The gap to the potentials' bound comes from edges whose flow runs against their rise."""
-    cost = gap = 0.0
-    for node in range(n):
-        work = tree.flow[node] * tree.rise[node]
-        cost += abs(work)
-        gap += abs(work) - work
-    return cost, gap
+    cost = gap = splat(0.0)
+    for start in range(0, n, WIDTH):
+        is_node = (1 << min(n - start, WIDTH)) - 1
+        work = where(is_node, load(tree.flow, start) * load(tree.rise, start), splat(0.0))
+        cost, gap = cost + magnitude(work), gap + (magnitude(work) - work)
+    return summed(cost), summed(gap)
 
 
 @kernel

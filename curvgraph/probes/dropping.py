@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.maps import normalise_rows, require_token_limit
 from curvgraph.geometry.nodes import strongest_curvatures
 from curvgraph.geometry.parallel import map_threads
@@ -68,8 +69,13 @@ class EdgeDropout(Probe):
         """For each order and each entry of maps (..., n, n), the step at which it goes."""
         require_token_limit(n := weights.shape[-1])
         maps = normalise_rows(weights.cpu().double().numpy().reshape(-1, n, n))
-        solve = partial(strongest_curvatures, spec=DEFAULT_SPEC, per_node=self.edges_per_token or n)
-        found = map_threads(solve, list(maps), torch.get_num_threads())
+        found = map_threads(
+            lambda rows: strongest_curvatures(
+                build_graph(rows, DEFAULT_SPEC), self.edges_per_token or n
+            ),
+            list(maps),
+            torch.get_num_threads(),
+        )
         steps = np.full((len(ORDERS), *maps.shape), _NEVER, np.uint8)
         for k, (edges, _) in enumerate(found):
             count = len(edges.pairs)

@@ -3,16 +3,17 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from curvgraph.geometry.curvature import EdgeCurvatures
+from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.nodes import mean_at_nodes, node_curvature
 from curvgraph.profiling.batches import Input
 from curvgraph.profiling.results import HeadResult, Nodes
-from curvgraph.profiling.settings import Settings
 
 _MOST_WORDS = 256
 _EDGES_LISTED = 5
@@ -43,13 +44,13 @@ class Example:
         self.record["heads"].append(place | {"layout": self._layout} | (result.on_tokens or {}))
 
 
-def token_view(result: HeadResult, maps: np.ndarray, settings: Settings) -> dict[str, Any]:
-    """From a head's map in each window, the curvature of each token and the lowest edges."""
+def token_view(result: HeadResult, graphs: Sequence[TokenGraph]) -> dict[str, Any]:
+    """The curvature of each token, and the lowest edges. Without graphs, from the computed ones."""
     nodes, count = result.nodes, _shown(result.nodes)
-    if settings.graph == "grc":
+    if not graphs:
         found = [(mean_at_nodes(own, len(nodes.labels))[:count], own) for own in result.windows]
     else:
-        found = [node_curvature(rows, settings.spec, count) for rows in maps]
+        found = [node_curvature(graph, count) for graph in graphs]
     curvature = np.concatenate([values for values, _ in found]).round(3).tolist()
     edges = [*enumerate(strongest for _, strongest in found), *enumerate(result.windows)]
     values = [None if math.isnan(value) else value for value in curvature]

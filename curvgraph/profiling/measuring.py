@@ -14,6 +14,7 @@ import torch
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.concentration import entropy, sink_mass, variance
 from curvgraph.geometry.curvature import EdgeCurvatures, many_curvatures
+from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.grc import grc_curvature
 from curvgraph.geometry.maps import normalise_rows, require_token_limit
 from curvgraph.geometry.parallel import map_threads
@@ -106,7 +107,11 @@ class Measurer:
         )
         keys = [(*place, head, window) for head in task.heads for window in range(windows)]
         each_map = [window for head in maps for window in head]
-        found = self._curvatures(each_map, keys, self.settings.threads // workers, on_solved)
+        is_shared = task.item < examples and self.settings.graph == "attention"
+        graphs = [build_graph(rows, self.settings.spec) for rows in each_map] if is_shared else []
+        found = self._curvatures(
+            each_map, graphs, keys, self.settings.threads // workers, on_solved
+        )
         concentration, results = _concentration(maps, task.nodes.allowed), []
         for k, head in enumerate(task.heads):
             means = {name: float(values[k].mean()) for name, values in concentration.items()}
@@ -116,7 +121,9 @@ class Measurer:
             )
             if task.item < examples:
                 started = time.monotonic()
-                result = replace(result, on_tokens=token_view(result, maps[k], self.settings))
+                result = replace(
+                    result, on_tokens=token_view(result, graphs[k * windows : (k + 1) * windows])
+                )
                 self.seconds_on_examples += (time.monotonic() - started) / workers
             results.append(result)
         return results
@@ -160,13 +167,14 @@ class Measurer:
     def _curvatures(
         self,
         maps: list[np.ndarray],
+        graphs: list[TokenGraph],
         keys: list[Any],
         threads: int,
         on_solved: Callable[[float], None],
     ) -> list[EdgeCurvatures]:
         spec, edges = self.settings.spec, self.settings.edges
         if self.settings.graph == "attention":
-            return many_curvatures(maps, keys, spec, edges, threads, on_solved)
+            return many_curvatures(maps, keys, spec, edges, threads, on_solved, graphs)
         found = []
         for rows, key in zip(maps, keys, strict=True):
             found.append(grc_curvature(rows, edges, key, threads))

@@ -128,7 +128,9 @@ def test_a_stored_run_of_format_1_opens_whole():
     assert cg.compare(stored, stored).run["paired"]
 
 
-@pytest.mark.parametrize("kind", ["profile", "comparison", "history", "finetuning", "probes", "probe-comparison"])
+@pytest.mark.parametrize(
+    "kind", ["profile", "comparison", "history", "finetuning", "probes", "probe-comparison"]
+)
 def test_every_stored_kind_of_format_1_is_drawn(kind, tmp_path):
     shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
     assert main(["plot", str(tmp_path / kind)]) == 0
