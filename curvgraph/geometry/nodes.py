@@ -19,11 +19,10 @@ def strongest_curvatures(
     graph: TokenGraph, per_node: int, count: int | None = None
 ) -> tuple[EdgeCurvatures, np.ndarray]:
     """The strongest edges of the first `count` nodes, and which of its ends chose each."""
-    is_own = np.full(graph.weights.shape, per_node >= len(graph.weights))
+    takes_all = per_node >= len(graph.weights)
+    is_own = np.full(graph.weights.shape, takes_all)
     left = (graph.weights * graph.is_edge)[:count]
-    for _ in range(
-        per_node if per_node < len(graph.weights) else 0
-    ):  # Of equals, the first is taken.
+    for _ in range(0 if takes_all else per_node):  # Of equals, the first is taken.
         strongest = np.arange(len(left)), left.argmax(1)
         is_own[strongest], left[strongest] = True, -1
     is_own &= graph.is_edge

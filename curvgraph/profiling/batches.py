@@ -45,10 +45,9 @@ class Share:
     def owns(self, batch: int) -> bool:
         return batch % self.processes == self.rank
 
-    def is_done(self, position: int, digest: str) -> bool:
+    def require_unchanged(self, position: int, digest: str) -> None:
         if self.done.get(position, digest) != digest:
             raise data_changed(f"input {position} is another")
-        return position in self.done
 
 
 def data_changed(how: str) -> CurvgraphError:
@@ -75,7 +74,7 @@ def encoded_batches(
             except CurvgraphError as reason:
                 share.skipped.append(source.skip(position, row, reason))
                 continue
-            share.is_done(position, digest)
+            share.require_unchanged(position, digest)
             share.usable += 1
         for _, alike in groupby(encoded, lambda found: image_size(found[1])):
             inputs, items, counts = zip(*alike, strict=True)
@@ -89,12 +88,12 @@ def ready_batches(source: ReadyBatches, limit: int | None, share: Share) -> Iter
         tensors, size = _input_tensors(arguments)
         count = size if limit is None else min(size, limit - position)
         if share.owns(number):
-            inputs = {
-                k: Input(position + k, "", False, _row_checksum(tensors, k)) for k in range(count)
-            }
-            left = [
-                k for k, entry in inputs.items() if not share.is_done(entry.input, entry.checksum)
+            inputs = [
+                Input(position + k, "", False, _row_checksum(tensors, k)) for k in range(count)
             ]
+            for entry in inputs:
+                share.require_unchanged(entry.input, entry.checksum)
+            left = [k for k in range(count) if position + k not in share.done]
             if len(left) < size:
                 arguments |= {name: value[left] for name, value in tensors.items()}
             if left:

@@ -33,6 +33,7 @@ _ENTRIES_PER_ROUND = 1 << 23
 
 class _Task(NamedTuple):
     item: int  # in the batch
+    rows: slice  # its windows in the layer's maps
     nodes: Nodes
     heads: list[int]
 
@@ -67,14 +68,8 @@ class Measurer:
         if not heads:
             return
         per_task = min(max(_ENTRIES_PER_TASK // (windows * n * n), 1), len(heads))
-        tasks = (
-            _Task(item, nodes, heads[start : start + per_task])
-            for item in range(len(batch.inputs))
-            for nodes in [
-                self._nodes(attention, batch, item, slice(item * windows, (item + 1) * windows))
-            ]
-            for start in range(0, len(heads), per_task)
-        )
+        groups = [heads[start : start + per_task] for start in range(0, len(heads), per_task)]
+        tasks = self._tasks(attention, batch, windows, groups)
         threads = self.settings.threads
         per_round = max(_ENTRIES_PER_ROUND // (per_task * windows * n * n), 1)
 
@@ -87,6 +82,14 @@ class Measurer:
             run = partial(self._run, attention, batch, examples, workers, on_solved)
             yield from chain.from_iterable(map_threads(run, round_, workers))
 
+    def _tasks(
+        self, attention: AttentionMap, batch: Batch, windows: int, groups: list[list[int]]
+    ) -> Iterator[_Task]:
+        for item in range(len(batch.inputs)):
+            own = slice(item * windows, (item + 1) * windows)
+            nodes = self._nodes(attention, batch, item, own)
+            yield from (_Task(item, own, nodes, heads) for heads in groups)
+
     def _run(
         self,
         attention: AttentionMap,
@@ -97,8 +100,7 @@ class Measurer:
         task: _Task,
     ) -> list[HeadResult]:
         position, windows = batch.inputs[task.item].input, len(task.nodes.allowed)
-        own = slice(task.item * windows, (task.item + 1) * windows)
-        maps = _node_rows(attention, own, task.heads, task.nodes, position)
+        maps = _node_rows(attention, task.rows, task.heads, task.nodes, position)
         place = (
             self.settings.seed,
             position,

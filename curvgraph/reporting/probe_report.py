@@ -10,9 +10,8 @@ from curvgraph.reporting.folders import PROBE_COMPARISON_FILE, PROBE_FILE
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import counted, model_name
 from curvgraph.reporting.result import Result
-from curvgraph.reporting.schema import PROBE_COLUMNS, PROBE_COMPARISON_COLUMNS, PROBE_KEY
+from curvgraph.reporting.schema import ATTACKS, PROBE_COLUMNS, PROBE_COMPARISON_COLUMNS, PROBE_KEY
 
-_ATTACKS = ("clean", "fgsm", "pgd", "spsa")
 _SECTIONS = {
     "attacks": ("Attacks", "Within an L∞ budget, on pixels from 0 to 1."),
     "corruptions": ("Corruptions", "The drop from the clean inputs. A flip has one severity."),
@@ -129,7 +128,7 @@ def _data(run: Mapping[str, Any]) -> str:
 def _plots(rows: pd.DataFrame) -> dict[str, Plot]:
     from curvgraph.reporting.plots.probes import section
 
-    present = {"attacks" if name in _ATTACKS[1:] else name for name in rows.probe}
+    present = {"attacks" if name in ATTACKS else name for name in rows.probe}
     return {
         name: Plot(title, f"{caption} Bars are 95% intervals.", partial(section, name, rows))
         for name, (title, caption) in _SECTIONS.items()

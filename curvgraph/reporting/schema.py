@@ -40,6 +40,7 @@ COMPARISON_COLUMNS = {
     "layers": ("stack", "depth", "layer_a", "layer_b", *_DIFFERENCE),
 }
 
+ATTACKS = ("fgsm", "pgd", "spsa")
 PROBE_KEY = ["probe", "condition", "level", "metric"]
 _ESTIMATE = ("value", "ci_low", "ci_high", "n_inputs")
 PROBE_COLUMNS = {

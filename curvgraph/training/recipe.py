@@ -9,6 +9,7 @@ from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.devices import choose_device
+from curvgraph.profiling.team import launched_processes
 from curvgraph.training.examples import TaskDataset
 from curvgraph.training.folder import RunFolder
 from curvgraph.training.job import Job
@@ -32,7 +33,7 @@ class _EpochKeeper(TrainerCallback):
 
 
 def make_trainer(job: Job, prepared: Prepared, folder: RunFolder, threads: int) -> CurvatureTrainer:
-    processes = int(os.environ.get("WORLD_SIZE", 1))
+    processes = launched_processes()
     batches = math.ceil(len(prepared.train) / (job.batch_size * processes))
     steps = job.max_steps or math.ceil(job.epochs * math.ceil(batches / job.accumulate))
     device = choose_device(job.device)

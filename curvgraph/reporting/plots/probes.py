@@ -8,6 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from curvgraph.reporting.plots.canvas import Sheet, label, sheet, whole_ticks
+from curvgraph.reporting.schema import ATTACKS
 
 _COLOURS = sns.color_palette("colorblind")
 _RUN_STYLES = ("o-", "s--")
@@ -48,7 +49,7 @@ def _panels(
 
     scores = summary[summary.metric.isin(_SCORES)]
     if name == "attacks":
-        rows = scores[scores.probe.isin(["clean", "fgsm", "pgd", "spsa"])]
+        rows = scores[scores.probe.isin(["clean", *ATTACKS])]
         budgets = rows.level.map(lambda e: "" if np.isnan(e) else f"\nε = {255 * e:.3g}/255")
         found = [(_points, rows.assign(condition=rows.probe + budgets), "")]
     elif name == "word-swap":
