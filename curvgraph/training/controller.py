@@ -8,7 +8,13 @@ MAX_WEIGHT = 20.0
 _PROPORTIONAL = 4.0
 _INTEGRAL = 0.02
 _SMOOTHING = 0.5
+# A model that is slow to respond would wind up a weight that later carries it far past the target.
+_MOST_ERROR_INTEGRATED = 0.2
 _SHIFT_SMOOTHING = 0.25
+# Moving curvature takes far more weight than holding it, so a lasting overshoot lets the weight go.
+_TREND_SMOOTHING = 0.1
+_OVERSHOOT = 0.05
+_RELEASE = 0.03
 
 
 @dataclass
@@ -19,6 +25,7 @@ class Controller:
     integral: float = 0.0
     error: float = 0.0
     shift: float = 0.0  # how much higher curvature is without dropout, which the target means
+    trend: float = 0.0  # the error over about ten steps
 
     @property
     def weight(self) -> float:
@@ -30,8 +37,12 @@ class Controller:
             self.shift += _SHIFT_SMOOTHING * (_clamp(without_dropout - curvature, 0.5) - self.shift)
         error = _clamp(curvature + self.shift - self.target, 1.0)
         self.error += _SMOOTHING * (error - self.error)
+        self.trend += _TREND_SMOOTHING * (error - self.trend)
+        if abs(self.trend) > _OVERSHOOT and self.trend * self.integral < 0:
+            self.integral *= 1 - _RELEASE
         # Steps grow with the weight: what a task needs spans orders of magnitude.
-        self.integral = _clamp(self.integral + _INTEGRAL * error * (1 + abs(self.integral)))
+        step = _INTEGRAL * _clamp(self.error, _MOST_ERROR_INTEGRATED) * (1 + abs(self.integral))
+        self.integral = _clamp(self.integral + step)
 
 
 def _clamp(value: float, limit: float = MAX_WEIGHT) -> float:
