@@ -21,7 +21,7 @@ MODELS = {
 PENALTIES = {
     "none": None,
     "variance": {"kind": "variance", "a": 20},
-    "curvature": {"kind": "curvature"},
+    "curvature": {"kind": "curvature", "strength": 0.3},
     "curvature-variance": {"kind": "curvature-variance", "direction": "raise", "a": 5},
 }
 CASES = list(product(MODELS, PENALTIES))

@@ -16,7 +16,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.autograd import attach_gradient
 from curvgraph.geometry.concentration import variance
 from curvgraph.geometry.curvature import curvature_matrices
-from curvgraph.geometry.sampling import EdgeChoice, draw
+from curvgraph.geometry.sampling import EdgeChoice, draw, priorities
 from curvgraph.geometry.spec import GraphSpec
 from curvgraph.models.attention_map import AttentionMap
 from curvgraph.models.capturing import capture
@@ -37,9 +37,10 @@ class Tally:
     maps: float = 0.0
     measured: float = 0.0
 
-    def add(self, values: torch.Tensor, weight: float, maps: int) -> None:
+    def add(self, values: torch.Tensor, weight: float, maps: float) -> None:
+        """Each value stands for `weight` maps, and all together were drawn from `maps`."""
         self.total = self.total + weight * values.sum()
-        self.maps += weight * maps
+        self.maps += maps
         self.measured += weight * values.numel()
 
 
@@ -51,6 +52,7 @@ class Gauge:
     penalised: str | None  # the quantity that carries gradients
     axis: str
     selection: Selection
+    depth: int  # how many layers are measured
     spec: GraphSpec
     edges: EdgeChoice
     head_share: float
@@ -140,7 +142,7 @@ class Gauge:
             if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
                 values = self._variance(attention, heads)
                 if not repeated:
-                    self._tally("variance").add(values, 1 / windows, values.numel())
+                    self._tally("variance").add(values, 1 / windows, values.numel() / windows)
             if self.wanted & CURVATURES and not repeated:
                 # The few drawn maps are kept out of checkpointing, so that none is solved twice.
                 with torch.autograd.graph.saved_tensors_hooks(
@@ -164,11 +166,21 @@ class Gauge:
         return values
 
     def _add_curvature(self, attention: AttentionMap, heads: list[int], windows: int) -> None:
-        count = math.ceil(self.head_share * len(heads))
+        count, inputs = (
+            math.ceil(self.head_share * len(heads)),
+            len(attention.probabilities) // windows,
+        )
+        identities = self._identities or list(range(inputs))
+        # Where the share is less than one head, an input's layers take turns.
+        period = min(max(int(1 / (self.head_share * len(heads))), 1), self.depth)
+        turn = sum(
+            bool(self.selection.heads_of(layer, n)) for (_, layer), n in self.head_counts.items()
+        )
+        lots = priorities(np.array(identities), (self.seed, self.step)) % period
         rows, chosen, keys = [], [], []
         stack = zlib.crc32(attention.stack.encode())
-        for item in range(len(attention.probabilities) // windows):
-            identity = self._identities[item] if self._identities else item
+        for item in np.flatnonzero(lots == turn % period).tolist():
+            identity = identities[item]
             key = (self.seed, self.step, identity, stack, attention.layer)
             for number in draw(np.arange(windows * len(heads)), count, key).tolist():
                 rows.append(item * windows + number // len(heads))
@@ -184,14 +196,14 @@ class Gauge:
         is_edge = ~curvature.isnan()
         entries = is_edge.sum((1, 2))  # two for each edge
         means = curvature.nan_to_num().sum((1, 2)) / entries.clamp(min=1)
-        weight = len(heads) / count
-        self._tally("curvature").add(means[entries > 0], weight, len(rows))
+        weight, population = period * len(heads) / count, inputs * len(heads)
+        self._tally("curvature").add(means[entries > 0], weight, population)
         if "curvature-variance" in self.wanted:
             squares = (
                 ((curvature.nan_to_num() - means[:, None, None]) * is_edge).square().sum((1, 2))
             )
             spread = squares / (entries - 2).clamp(min=1)
-            self._tally("curvature-variance").add(spread[entries > 2], weight, len(rows))
+            self._tally("curvature-variance").add(spread[entries > 2], weight, population)
 
     def _curvature(
         self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any]

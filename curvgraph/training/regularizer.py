@@ -40,7 +40,8 @@ class Regularizer:
         heads: The heads to regularize, from 0. By default, all.
         spec: The graph whose curvature is meant.
         edges: How many edges to draw from a map, or `"all"`.
-        head_share: The share of a layer's heads that is drawn for each input's curvature.
+        head_share: The share of a layer's heads that is drawn for each input's curvature. Where
+            that is less than one head, the layers take turns.
         seed: Seeds those draws.
         threads: How many cores the solver uses. By default, all.
     """
@@ -75,13 +76,14 @@ class Regularizer:
             raise CurvgraphError("head_share is 0: give a share above 0.")
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
-        find_sites(model)
+        sites, selection = find_sites(model), Selection.of(layers, heads)
         is_active = target is not None or penalty.weight(None) != 0
         gauge = Gauge(
             model,
             kind if is_active else None,
             axis,
-            Selection.of(layers, heads),
+            selection,
+            len(selection.layers or sites),
             spec,
             require_edge_choice(edges),
             head_share,

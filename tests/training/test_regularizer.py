@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
+from curvgraph.training import gauge
 
 KINDS = ["variance", "curvature", "curvature-variance"]
 EVERYTHING = {"edges": "all", "head_share": 1}
@@ -81,12 +82,33 @@ def test_the_curvature_penalties_are_their_formulas():
         assert found.item() == pytest.approx(expected, abs=1e-4)
 
 
-def test_drawn_heads_and_edges_estimate_the_mean_without_bias():
+@pytest.mark.parametrize("chosen", [{}, {"heads": 0}, {"heads": 0, "layers": 1}])
+def test_drawn_heads_and_edges_estimate_the_mean_without_bias(chosen):
     model, batch = tiny.model("bert"), tiny.batch("bert")
-    with cg.Regularizer(model, "curvature", strength=1, threads=1) as regularizer:
+    with cg.Regularizer(model, "curvature", strength=1, threads=1, **chosen) as regularizer:
         draws = [(model(**batch), regularizer.loss().item())[1] for _ in range(150)]
-    exact = penalty(model, batch, "curvature", **EVERYTHING).item()
+    exact = penalty(model, batch, "curvature", **EVERYTHING, **chosen).item()
     assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / math.sqrt(len(draws))
+
+
+@pytest.mark.parametrize("family", ["bert", "vit"])
+def test_layers_take_turns_where_the_share_is_less_than_a_head(family, monkeypatch):
+    solved = []
+
+    def counting(maps, *others, solve=gauge.curvature_matrices):
+        solved.append(len(maps))
+        return solve(maps, *others)
+
+    monkeypatch.setattr(gauge, "curvature_matrices", counting)
+    model, batch = tiny.model(family), tiny.batch(family)
+    inputs = len(next(iter(batch.values())))
+    with cg.Regularizer(model, "curvature", heads=0, head_share=0.5) as regularizer:
+        for _ in range(12):  # In some steps, one layer draws nothing.
+            solved.clear()
+            model(**batch)
+            regularizer.loss().backward()
+            assert (len(solved), sum(solved)) == (2, inputs)
+            assert -1 < regularizer.measured["curvature"] <= 1
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "modernbert"])
