@@ -107,7 +107,8 @@ def finetune(
         int, option("Output", "Held-out inputs to profile before and after.", min=1)
     ] = 64,
     resume: Annotated[
-        bool, option("Output", "Continue the interrupted run in --out.", "--resume")
+        bool,
+        option("Output", "Continue the run in --out, or start it if there is none.", "--resume"),
     ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:

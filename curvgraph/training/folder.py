@@ -38,10 +38,6 @@ class RunFolder:
         """Refuse a folder that the job may not use. Returns the record of the run to resume."""
         refuse_both(resume, overwrite)
         if is_new_folder(self.path):
-            if resume:
-                raise CurvgraphError(
-                    f"{self.path} holds no run to resume: give its folder as --out."
-                )
             return None
         if not holds_record(self.path, FINETUNE_FILE):
             raise CurvgraphError(
@@ -58,7 +54,7 @@ class RunFolder:
                     f"--overwrite would delete the model in {self.path}: change --out."
                 )
             return None
-        if not resume or "results" in record:
+        if not resume:
             state, how = (
                 ("a finished", "") if "results" in record else ("an unfinished", "--resume or ")
             )

@@ -65,6 +65,8 @@ def finetune(
                 "The data or the number of processes has changed since the run began: "
                 "put it back, or start a new run."
             )
+        if earlier is not None and "results" in earlier:
+            return earlier if is_first else None
         measure = partial(_profile, job, prepared, threads)
         if is_first:
             for line in _plan(job, prepared, trainer):

@@ -218,6 +218,14 @@ def test_a_run_that_stopped_after_its_last_step_is_completed(bert_folder):
     assert finetune(bert_folder, "--resume")["results"] == results
 
 
+def test_resume_starts_a_run_and_leaves_a_finished_one_as_it_is(bert_folder, failure):
+    record = finetune(bert_folder, "--resume")
+    written = {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")}
+    assert finetune(bert_folder, "--resume") == record
+    assert "same options" in failure(*command(bert_folder, "--resume --seed 5"))
+    assert {path: path.stat().st_mtime_ns for path in Path("run").rglob("*")} == written
+
+
 def test_a_missed_target_is_reported(bert_folder, capsys):
     assert finetune(bert_folder, "--target -0.9")["results"]["target_reached"] is False
     assert "was not reached" in capsys.readouterr().out
@@ -255,7 +263,6 @@ def test_two_processes_give_the_run_of_one(torchrun):
         ("--learning-rate 0", "above 0"),
         ("--direction raise", "needs a regularizer"),
         ("--regularizer variance --layers 9", "no layer 9"),
-        ("--resume", "no run to resume"),
     ],
 )
 def test_a_bad_job_gets_one_line_and_writes_nothing(bert_folder, failure, flags, message):
