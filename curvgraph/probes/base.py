@@ -41,6 +41,7 @@ class Batch:
     labels: torch.Tensor | None  # of a classifier: the data's, or else its own clean predictions
     has_labels: bool
     seed: int
+    known_logits: torch.Tensor | None = None
 
     @property
     def pixels(self) -> torch.Tensor:
@@ -62,6 +63,7 @@ class Batch:
             contents=self.contents[own],
             arguments={name: value[own, :end] for name, value in self.arguments.items()},
             labels=None if self.labels is None else self.labels[own],
+            known_logits=None if self.known_logits is None else self.known_logits[own],
         )
 
     def classify(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -82,6 +84,8 @@ class Batch:
 
     @cached_property
     def logits(self) -> torch.Tensor:
+        if self.known_logits is not None:
+            return self.known_logits
         return self.predictor.logits(self.arguments)
 
     def scored(

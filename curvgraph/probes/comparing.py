@@ -12,6 +12,9 @@ from curvgraph.reporting.probe_report import ProbeComparison, ProbeReport
 from curvgraph.reporting.records import library_versions, now
 from curvgraph.reporting.schema import PROBE_COMPARISON_COLUMNS, PROBE_KEY, make_table
 
+# These choose what is read, and `every` is there to match models of different depths.
+_MAY_DIFFER = ("kinds", "every")
+
 
 def compare_probes(
     reports: tuple[ProbeReport, ProbeReport], names: tuple[str, str], seed: int
@@ -79,7 +82,7 @@ def _require_same_options(first: ProbeReport, second: ProbeReport) -> None:
         for probe, options in first.run["probes"].items()
         if (other := second.run["probes"].get(probe))
         for name, value in options.items()
-        if other.get(name, value) != value and name != "kinds"
+        if other.get(name, value) != value and name not in _MAY_DIFFER
     ]
     if found:
         raise CurvgraphError(

@@ -28,6 +28,7 @@ class Inputs:
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)  # of inputs.csv, by position
     skipped: list[dict[str, Any]] = field(default_factory=list)
     _classes: dict[int, int] = field(default_factory=dict)
+    _logits: dict[int, torch.Tensor] = field(default_factory=dict)
 
     def survey(self) -> None:
         """Find what is wrong with the data or its labels before any long work."""
@@ -52,16 +53,18 @@ class Inputs:
 
     def _classify(self, labels: dict[int, str], classes: list[str]) -> None:
         numbers, is_by_id = match_classes(set(labels.values()), classes)
-        predicted = self._predict()
+        logits = self._predict()
+        predicted = logits.argmax(-1).numpy()
         truth = np.array([numbers[label] for label in labels.values()]) if labels else predicted
         if is_by_id:
             self._require_plausible(truth, predicted)
         self._classes = dict(zip(self.rows, truth.tolist(), strict=True))
+        self._logits = dict(zip(self.rows, logits, strict=True))
         for row, own, guess in zip(self.rows.values(), truth, predicted, strict=True):
             row |= {"label": classes[own] if labels else "", "prediction": classes[guess]}
 
-    def _predict(self) -> np.ndarray:
-        return np.concatenate([batch.logits.argmax(-1).cpu() for batch in self.batches()])
+    def _predict(self) -> torch.Tensor:
+        return torch.cat([batch.logits.cpu() for batch in self.batches()])
 
     def _require_plausible(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         try:
@@ -70,7 +73,7 @@ class Inputs:
             if variant_in(self.predictor.model) is None:
                 raise
             with plain_attention(self.predictor.model):  # A variant may have ruined the model.
-                require_plausible_ids(truth, self._predict())
+                require_plausible_ids(truth, self._predict().argmax(-1).numpy())
 
     def batches(self) -> Iterator[Batch]:
         contents = ((position, self.source.content(row)) for position, row in self.source.rows())
@@ -83,11 +86,10 @@ class Inputs:
             if "pixel_values" in arguments:
                 pixels = self.predictor.unnormalised(arguments["pixel_values"])
                 arguments = {"pixel_values": pixels.to(device)}
-            labels = (
-                torch.tensor([self._classes[k] for k in positions], device=device)
-                if self._classes
-                else None
-            )
+            labels = logits = None
+            if self._classes:
+                labels = torch.tensor([self._classes[k] for k in positions], device=device)
+                logits = torch.stack([self._logits[k] for k in positions]).to(device)
             has_labels = self.label_column is not None
             yield Batch(
                 self.predictor,
@@ -98,4 +100,5 @@ class Inputs:
                 labels,
                 has_labels,
                 self.seed,
+                logits,
             )

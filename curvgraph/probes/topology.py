@@ -22,12 +22,14 @@ _JACKKNIFE_GROUPS = 10
 
 class TopoLip(Probe):
     """The largest relative jump between the Wasserstein distances of successive layers'
-    persistence diagrams, over at most so many `inputs`. Smaller is smoother.
+    persistence diagrams, over at most so many `inputs`. Smaller is smoother. With `every`, one
+    hidden state in so many is read, to match a model that reports fewer.
     """
 
     name = "topolip"
     is_quick = True
     inputs: int = bounded(128, 3, 2000)
+    every: int = bounded(1, 1)
 
     def __post_init__(self) -> None:
         self._points: list[tuple[float, list[torch.Tensor]]] = []
@@ -37,7 +39,8 @@ class TopoLip(Probe):
         for k, generator in enumerate(batch.generators(self.name)):
             # Texts differ in length, so a text is the mean of its tokens.
             point = [
-                (state[k] if is_image else state[k].mean(0)).flatten() for state in batch.states
+                (state[k] if is_image else state[k].mean(0)).flatten()
+                for state in batch.states[:: self.every]
             ]
             self._points.append(
                 (generator.random(), [x.to("cpu", torch.float32, copy=True) for x in point])
@@ -63,7 +66,10 @@ class TopoLip(Probe):
         partial = [statistics(everyone[everyone % groups != group]) for group in range(groups)]
         margins = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * np.var(partial, axis=0))
         return [
-            {"metric": "wasserstein" if k else "topolip", "level": k - 1 if k else np.nan}
+            {
+                "metric": "wasserstein" if k else "topolip",
+                "level": (k - 1) * self.every if k else np.nan,
+            }
             | {"value": value, "ci_low": np.maximum(value - margin, 0), "ci_high": value + margin}
             | {"n_inputs": count}
             for k, (value, margin) in enumerate(zip(values, margins, strict=True))

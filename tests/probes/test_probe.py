@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 import curvgraph as cg
 import tiny
 from curvgraph.probes.catalogue import PROBES
+from curvgraph.probes.topology import topolip
 from curvgraph_cli.main import main
 
 CLASSES = {
@@ -279,3 +280,23 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
         cg.compare("a", "c")
     with pytest.raises(cg.CurvgraphError, match="two of a kind"):
         cg.compare("a", cg.profile("model", tiny.TEXTS))
+
+
+def test_topolip_can_read_one_hidden_state_in_so_many():
+    model = tiny.model("vit", num_hidden_layers=4)
+    report = cg.probes.topolip(model, IMAGES, processor=tiny.image_processor(), every=2)
+    pixels = tiny.image_processor()(IMAGES, return_tensors="pt")
+    states = model(**pixels, output_hidden_states=True).hidden_states
+    points = [states[k].detach().flatten(1).double() for k in (0, 2, 4)]
+    changes, expected = topolip([torch.cdist(own, own).fill_diagonal_(0).numpy() for own in points])
+    assert value(report, "topolip", "topolip").item() == pytest.approx(expected, rel=1e-3)
+    assert value(report, "topolip", "wasserstein").tolist() == pytest.approx(changes, rel=1e-3)
+    assert report.summary.level.dropna().tolist() == [0, 2]
+
+
+def test_the_clean_inputs_are_classified_once():
+    model, passes = classifier("vit"), []
+    labels = predictions(model)
+    model.register_forward_hook(lambda _, __, output: passes.append(len(output.logits)))
+    on_images(model, labels, "calibration")
+    assert sum(passes) == len(IMAGES)
