@@ -1,0 +1,1 @@
+"""Tests of published claims about attention geometry, run through curvgraph's commands."""
