@@ -1,0 +1,104 @@
+"""On a GPU, everything comes out as it does on the CPU."""
+
+import copy
+import json
+
+import pandas as pd
+import pytest
+import torch
+import transformers
+from pandas.testing import assert_frame_equal
+from torch.testing import assert_close
+
+import curvgraph as cg
+import tiny
+from curvgraph.probes.catalogue import PROBES
+from curvgraph_cli.main import main
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+VARIANTS = "twicing neutreno featscale temperature rkde-huber rkde-hampel spkde mom".split()
+SHORT = {"pgd": {"steps": 2}, "spsa": {"iterations": 2, "pairs": 2}, "trajectory": {"steps": 3}}
+
+
+def on_both(model):
+    """In float64, so that the devices' rounding cannot hide a mistake."""
+    return model.double(), copy.deepcopy(model).double().cuda()
+
+
+def test_a_tensor_stays_on_its_device_with_its_gradient():
+    logits = torch.randn(2, 6, 6, generator=torch.Generator().manual_seed(0)).double()
+    results = []
+    for device in ("cpu", "cuda"):
+        leaf = logits.to(device, copy=True).requires_grad_()
+        curvature = cg.ollivier_ricci(leaf.softmax(-1))
+        curvature.nansum().backward()
+        assert curvature.device.type == device
+        results.append((curvature.cpu(), leaf.grad.cpu()))
+    assert_close(*results, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "attention"),
+    [(family, None) for family in tiny.FAMILIES]
+    + [(family, name) for family in ("bert", "vit") for name in VARIANTS]
+    + [("llama", name) for name in VARIANTS if name != "spkde"],
+)
+def test_a_profile_is_the_same(family, attention):
+    model = tiny.model(family)
+    cpu, gpu = (
+        cg.profile(own, **tiny.data(family), attention=attention)
+        for own in (model, copy.deepcopy(model).cuda())
+    )
+    assert gpu.run["model"]["device"].startswith("cuda")
+    assert_frame_equal(cpu.heads, gpu.heads, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["vit", "bert"])
+def test_probes_are_the_same(family):
+    if family == "vit":
+        auto, options = transformers.AutoModelForImageClassification, SHORT
+        names = [name for name in PROBES if name not in ("word-swap", "calibration")]
+    else:
+        auto, options = transformers.AutoModelForSequenceClassification, {}
+        names = ["word-swap", "edge-dropout", "oversmoothing", "topolip"]
+    cpu, gpu = (
+        cg.probe(model, probes=names, options=options, **tiny.data(family))
+        for model in on_both(tiny.model(family, auto))
+    )
+    assert_frame_equal(cpu.summary, gpu.summary, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["variance", "curvature", "curvature-variance"])
+@pytest.mark.parametrize("family", ["bert", "gpt2", "swin"])
+def test_a_penalty_has_the_same_gradient(family, kind):
+    gradients = []
+    for model in on_both(tiny.model(family)):
+        batch = {name: value.to(model.device) for name, value in tiny.batch(family).items()}
+        with cg.Regularizer(model, kind, strength=1) as regularizer:
+            model(**batch)
+            regularizer.loss().backward()
+        gradients.append([w.grad.cpu() for w in model.parameters() if w.grad is not None])
+    assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--regularizer curvature --strength 1",
+        "--regularizer variance --direction raise --strength 3 --accumulate 2",
+        "--target -0.5 --gradient-checkpointing --attention temperature",
+        "--target -0.5 --lora 2 --attention rkde-huber",
+    ],
+)
+def test_finetuning_lowers_curvature(bert_folder, tmp_path, precision, flags):
+    data, out = tmp_path / "pets.csv", tmp_path / "run"
+    rows = [(f"{pet} {text}", pet) for pet in ("cat", "dog") for text in tiny.TEXTS] * 8
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv(data, index=False)
+    flags += f" --precision {precision} --max-steps 40 --learning-rate 1e-2 --figures none"
+    arguments = ["finetune", bert_folder, "--data", str(data), "--out", str(out), *flags.split()]
+    assert main(arguments) == 0
+    results = json.loads((out / "finetune.json").read_text())["results"]
+    assert results["curvature_after"] < results["curvature_before"] - 0.05
+    assert cg.Report.load(out / "after").run["model"]["device"].startswith("cuda")
