@@ -31,10 +31,10 @@ def test_every_column_is_explained():
 
 
 def test_every_probe_and_variant_is_explained_with_its_options():
-    from curvgraph.models.variants.variant import _is_built_in, _kinds
+    from curvgraph.models.variants.variant import _KINDS, _is_built_in
     from curvgraph.probes.catalogue import PROBES
 
-    variants = {name: kind for name, kind in _kinds().items() if _is_built_in(kind)}
+    variants = {name: kind for name, kind in _KINDS.items() if _is_built_in(kind)}
     for file, kinds in (("probes", PROBES), ("variants", variants)):
         page = (ROOT / f"docs/{file}.md").read_text("utf-8")
         names = [*kinds, *(option.name for kind in kinds.values() for option in fields(kind))]

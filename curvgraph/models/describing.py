@@ -13,6 +13,7 @@ from curvgraph.models.variants.variant import describe_variant
 
 def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) -> dict[str, Any]:
     model = pretrained_part(loaded)
+    variant = variant_in(model)
     return {
         "name": checkpoint.name,
         "revision": checkpoint.commit(),
@@ -21,7 +22,7 @@ def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) ->
         "class": type(model).__name__,
         "dtype": str(model.dtype).removeprefix("torch."),
         "device": str(model.device),
-        "attention": describe_variant(variant_in(model)),
+        "attention": None if variant is None else describe_variant(variant),
     }
 
 

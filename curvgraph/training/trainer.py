@@ -121,7 +121,7 @@ class CurvatureTrainer(Trainer):
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         # An adapter's checkpoint does not hold a variant's parameters among its weights.
         if (variant := variant_in(self.model)) is not None:  # type: ignore[arg-type]
-            restore_learned(variant, resume_from_checkpoint)
+            restore_learned(variant.learned, resume_from_checkpoint)
 
     @property
     def _objective(self) -> Objective | None:

@@ -1,1 +1,4 @@
 """Other ways to attend, put into a model without changing its code."""
+
+# Defining a variant registers it.
+from curvgraph.models.variants import robust, simple  # noqa: F401

@@ -22,7 +22,7 @@ from curvgraph.models.variants.intercepting import (
     parameter_prefix,
 )
 from curvgraph.models.variants.storing import CONFIG_KEY, write_variant
-from curvgraph.models.variants.variant import Variant
+from curvgraph.models.variants.variant import Variant, describe_variant
 
 _MODULE_NAME = "attention_variant"
 _ABSENT = object()
@@ -138,7 +138,8 @@ def _recording(model: Any, variant: Variant) -> Any:
     @wraps(save)
     def save_pretrained(save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("is_main_process", True):
-            write_variant(variant, Path(save_directory))  # First: a checkpoint never lacks it.
+            # First, so that a checkpoint never lacks it.
+            write_variant(describe_variant(variant), variant.learned, Path(save_directory))
         return save(save_directory, *args, **kwargs)
 
     return save_pretrained

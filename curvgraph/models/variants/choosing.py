@@ -12,7 +12,7 @@ from torch import nn
 from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.loading import Checkpoint
 from curvgraph.models.variants.applying import variant_in, vary_attention
-from curvgraph.models.variants.storing import saved_name, saved_variant
+from curvgraph.models.variants.storing import saved_name
 from curvgraph.models.variants.variant import Variant
 from curvgraph.options import options_of
 
@@ -46,7 +46,7 @@ def choose_variant(checkpoint: Checkpoint, given: Attention) -> tuple[Variant | 
         if name in (None, "none"):
             return None, notes
         return _named(str(name), request.layers, request.options), notes
-    saved = saved_variant(checkpoint)
+    saved = Variant.load(checkpoint)
     assert saved is not None
     variant = _named(own, request.layers or saved.layers, {**options_of(saved), **request.options})
     variant.learned = saved.learned

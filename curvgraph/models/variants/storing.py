@@ -11,7 +11,6 @@ from torch import nn
 
 from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.loading import Checkpoint, open_checkpoint
-from curvgraph.models.variants.variant import Variant, describe_variant
 
 # In config.json. It tells a model that needs the file from one that never had it.
 CONFIG_KEY = "curvgraph_attention"
@@ -19,20 +18,19 @@ _FILE = "attention.json"
 _FORMAT_VERSION = 1
 
 
-def write_variant(variant: Variant, folder: Path) -> None:
-    learned = {key: value.tolist() for key, value in variant.learned.items()}
-    record = {"format_version": _FORMAT_VERSION, **(describe_variant(variant) or {})}
+def write_variant(description: dict[str, Any], learned: nn.ParameterDict, folder: Path) -> None:
+    values = {key: value.tolist() for key, value in learned.items()}
     try:
-        text = json.dumps(record | {"learned": learned})
+        text = json.dumps({"format_version": _FORMAT_VERSION, **description, "learned": values})
     except TypeError as error:
         raise CurvgraphError(
-            f"The options of {variant.name} cannot be saved ({error}): use numbers and text."
+            f"The options of {description['name']} cannot be saved ({error}): use numbers and text."
         ) from error
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _FILE).write_text(text + "\n")
 
 
-def saved_variant(model: Any) -> Variant | None:
+def saved_record(model: Any) -> dict[str, Any] | None:
     checkpoint = model if isinstance(model, Checkpoint) else open_checkpoint(model)
     return _read(checkpoint.name, checkpoint.revision) if saved_name(checkpoint) else None
 
@@ -44,23 +42,20 @@ def saved_name(checkpoint: Checkpoint) -> str | None:
     return getattr(checkpoint.config, CONFIG_KEY, None)
 
 
-def restore_learned(variant: Variant, folder: str) -> None:
+def restore_learned(learned: nn.ParameterDict, folder: str) -> None:
     """In place, since an optimizer may already hold the parameters."""
-    if len(variant.learned):
-        variant.learned.load_state_dict(_learned(_record(Path(folder, _FILE))).state_dict())
+    if len(learned):
+        learned.load_state_dict(_record(Path(folder, _FILE))["learned"].state_dict())
 
 
-def _read(name: str, revision: str | None) -> Variant:
+def _read(name: str, revision: str | None) -> dict[str, Any]:
     path = Path(name, _FILE)
     if not os.path.isdir(name):
         try:
             path = Path(hf_hub_download(name, _FILE, revision=revision))
         except Exception as error:  # The hub raises all sorts.
             raise _unreadable(path, error) from error
-    record = _record(path)
-    variant = Variant.named(record["name"], layers=record["layers"], **record["options"])
-    variant.learned = _learned(record)
-    return variant
+    return _record(path)
 
 
 def _record(path: Path) -> dict[str, Any]:
@@ -72,16 +67,12 @@ def _record(path: Path) -> dict[str, Any]:
             "name": str(record["name"]),
             "layers": record["layers"],
             "options": dict(record["options"]),
-            "learned": {
-                k: torch.tensor(v, dtype=torch.float32) for k, v in record["learned"].items()
-            },
+            "learned": nn.ParameterDict(
+                {k: torch.tensor(v, dtype=torch.float32) for k, v in record["learned"].items()}
+            ),
         }
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise _unreadable(path, error) from error
-
-
-def _learned(record: dict[str, Any]) -> nn.ParameterDict:
-    return nn.ParameterDict({key: nn.Parameter(value) for key, value in record["learned"].items()})
 
 
 def _unreadable(path: Path, error: Exception) -> CurvgraphError:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import Any, ClassVar, dataclass_transform
 
 import torch
@@ -11,6 +10,7 @@ from torch import nn
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.selection import Numbers, Selection
+from curvgraph.models.variants.storing import saved_record
 from curvgraph.options import configure, options_of
 
 _KINDS: dict[str, type["Variant"]] = {}
@@ -85,7 +85,7 @@ class Variant:
         if name is None and not _is_built_in(cls):
             name = cls.__name__
         if name is not None:
-            if not _is_built_in(cls) and (name == "none" or _is_built_in(_kinds().get(name, cls))):
+            if not _is_built_in(cls) and (name == "none" or _is_built_in(_KINDS.get(name, cls))):
                 raise CurvgraphError(f"A built-in variant is called {name}: choose another name.")
             cls.name, _KINDS[name] = name, cls
 
@@ -96,7 +96,7 @@ class Variant:
     @staticmethod
     def named(name: str, *, layers: Numbers = None, **options: Any) -> "Variant":
         """A built-in variant, or one that has been defined, with its options checked."""
-        if name not in _kinds():
+        if name not in _KINDS:
             raise CurvgraphError(
                 f"There is no attention variant {name!r}: choose from {', '.join(_KINDS)}, "
                 "or give your own as FILE.py:NAME."
@@ -108,9 +108,11 @@ class Variant:
     @staticmethod
     def load(model: Any) -> "Variant | None":
         """The variant that a folder or a hub model was saved with, if any."""
-        from curvgraph.models.variants.storing import saved_variant
-
-        return saved_variant(model)
+        if (record := saved_record(model)) is None:
+            return None
+        variant = Variant.named(record["name"], layers=record["layers"], **record["options"])
+        variant.learned = record["learned"]
+        return variant
 
     def new_parameters(self, heads: int, head_size: int) -> dict[str, torch.Tensor]:
         """The starting values of what one layer learns."""
@@ -129,17 +131,9 @@ class Variant:
         return weights @ call.values
 
 
-def describe_variant(variant: Variant | None) -> dict[str, Any] | None:
-    if variant is None:
-        return None
+def describe_variant(variant: Variant) -> dict[str, Any]:
     return {"name": variant.name, "options": options_of(variant), "layers": variant.layers}
 
 
 def _is_built_in(kind: type) -> bool:
     return kind.__module__.startswith(f"{__package__}.")
-
-
-def _kinds() -> dict[str, type[Variant]]:
-    for module in ("simple", "robust"):
-        import_module(f"{__package__}.{module}")
-    return _KINDS
