@@ -35,8 +35,7 @@ class Command:
         held_out = [] if self.eval_data is None else ["--eval-data", str(self.eval_data)]
         return [
             *(self.verb, self.model, "--data", str(self.data), *held_out, *self.flags.split()),
-            *("--threads", "1", "--figures", "none", "--out", str(self.out)),
-            "--overwrite" if self.verb == "probe" else "--resume",
+            *("--threads", "1", "--figures", "none", "--out", str(self.out), "--resume"),
         ]
 
 
@@ -57,12 +56,8 @@ def run_all(chains: Sequence[Chain], runs: Path, jobs: int) -> None:
 def _run(command: Command, runs: Path) -> None:
     done, log = (runs / f"{command.out}.{ending}" for ending in ("done", "log"))
     line = shlex.join(["curvgraph", *command.arguments])
-    if done.exists():
-        if done.read_text() != line:
-            raise StudyError(
-                f"{runs / command.out} was made by another command, which is in {done}: "
-                "give the same paths as then, or another --runs."
-            )
+    # This only saves time: --resume accepts a finished run, and refuses a changed one.
+    if done.exists() and done.read_text() == line and (runs / command.out).exists():
         return
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
@@ -71,10 +66,8 @@ def _run(command: Command, runs: Path) -> None:
     process.join()
     if process.exitcode:
         last = (log.read_text().splitlines() or ["no output"])[-1]
-        raise StudyError(f"{command.out} failed ({last}): see {log}, and run the study again.")
-    unfinished = done.with_suffix(".unfinished")
-    unfinished.write_text(line)
-    unfinished.replace(done)
+        raise StudyError(f"{command.out} failed, as {log} shows: {last.removeprefix('error: ')}")
+    done.write_text(line)
     print(f"{command.out}: {time.monotonic() - started:.0f} s", flush=True)
 
 

@@ -106,10 +106,7 @@ def finetune(
     profile_inputs: Annotated[
         int, option("Output", "Held-out inputs to profile before and after.", min=1)
     ] = 64,
-    resume: Annotated[
-        bool,
-        option("Output", "Continue the run in --out, or start it if there is none.", "--resume"),
-    ] = False,
+    resume: options.Resume = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fine-tune a model while steering the curvature of its attention."""

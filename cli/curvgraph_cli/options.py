@@ -2,6 +2,10 @@
 
 import os
 import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -88,17 +92,26 @@ Out = Annotated[Path | None, option("Output", "The run folder.", show_default="r
 Figures = Annotated[
     str, option("Output", "Any of png, svg and pdf, as in png,pdf; none also leaves out the page.")
 ]
+Resume = Annotated[
+    bool,
+    option("Output", "Keep the work in --out, if there is any, and do what is left.", "--resume"),
+]
 Overwrite = Annotated[bool, option("Output", "Replace what is there.", "--overwrite")]
 
 
-def model_and_data(given: dict[str, Any]) -> dict[str, Any]:
+def shared_keywords(given: dict[str, Any]) -> dict[str, Any]:
     """The flags that `profile` and `probe` both pass on as they are."""
     names = "seed limit text_column split subset max_length batch_size processor revision"
-    return {name: given[name] for name in f"{names} trust_remote_code device dtype threads".split()}
+    names += " trust_remote_code device dtype threads figures resume overwrite"
+    return {name: given[name] for name in names.split()}
 
 
 def is_launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def run_folder(out: Path | None, name: str, resume: bool) -> Path:
@@ -109,6 +122,19 @@ def run_folder(out: Path | None, name: str, resume: bool) -> Path:
             "Resuming, and running on several processes, need a folder: give --out."
         )
     return (out or default_folder(name)).expanduser()
+
+
+@contextmanager
+def telling_how_to_resume(folder: Path) -> Iterator[None]:
+    from curvgraph.reporting.folders import UNFINISHED
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        if is_first_process() and ((folder / UNFINISHED).exists() or any(folder.glob("step-*"))):
+            where = shlex.quote(str(folder))
+            print(f"Interrupted. To go on, repeat it with --out {where} --resume", file=sys.stderr)
+        raise
 
 
 def parse_settings(flag: str, words: list[str] | None) -> dict[str, str]:

@@ -44,31 +44,29 @@ def probe(
     threads: options.Threads = None,
     out: options.Out = None,
     figures: options.Figures = "png",
+    resume: options.Resume = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure robustness, calibration and the geometry of the representations."""
     given = dict(locals())
-    from curvgraph.reporting.folders import PROBE_FILE, default_folder, require_free_folder
-    from curvgraph.reporting.page import figure_formats
     from curvgraph_cli.summary import print_probes
 
     if options.is_launched():
         raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
-    formats, folder = figure_formats(figures), (out or default_folder(model)).expanduser()
-    require_free_folder(folder, PROBE_FILE, overwrite)
-    report = cg.probe(
-        model,
-        data,
-        probes,
-        options=_by_probe(options.parse_settings("--probe-option", probe_option)),
-        attention=options.parse_attention(attention, attention_option, attention_layers),
-        label_column=label_column,
-        progress=True,
-        **options.model_and_data(given),
-    )
-    # Another run may have taken a default name in the meantime.
-    folder = (out or default_folder(model)).expanduser()
-    print_probes(report, report.save(folder, overwrite=overwrite, figures=formats))
+    folder = options.run_folder(out, model, resume)
+    with options.telling_how_to_resume(folder):
+        report = cg.probe(
+            model,
+            data,
+            probes,
+            options=_by_probe(options.parse_settings("--probe-option", probe_option)),
+            attention=options.parse_attention(attention, attention_option, attention_layers),
+            label_column=label_column,
+            progress=True,
+            out=folder,
+            **options.shared_keywords(given),
+        )
+    print_probes(report, folder)
 
 
 def _by_probe(settings: dict[str, str]) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,5 @@
 """curvgraph profile"""
 
-import os
-import shlex
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -62,15 +59,12 @@ def profile(
         int, option("Output", "Inputs to show with the curvature on their tokens.", min=0)
     ] = 3,
     figures: options.Figures = "png",
-    resume: Annotated[
-        bool, option("Output", "Keep the work in --out, and do what is left.", "--resume")
-    ] = False,
+    resume: options.Resume = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure the curvature of every attention head, and write tables, figures and a page."""
     given = dict(locals())
     from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
-    from curvgraph.reporting.folders import UNFINISHED
     from curvgraph_cli.summary import print_history, print_profile
 
     if data is not None and text:
@@ -90,10 +84,7 @@ def profile(
     keywords: dict[str, Any] = dict(
         data=text or data,
         out=folder,
-        figures=figures,
         examples=examples,
-        resume=resume,
-        overwrite=overwrite,
         distributed=True,
         spec=spec,
         attention=options.parse_attention(attention, attention_option, attention_layers),
@@ -103,19 +94,13 @@ def profile(
         heads=chosen_heads,
         save_edges=save_edges,
         progress=True,
-        **options.model_and_data(given | {"text_column": "1" if text else text_column}),
+        **options.shared_keywords(given | {"text_column": "1" if text else text_column}),
     )
-    is_first_process = os.environ.get("RANK", "0") == "0"
-    try:
+    with options.telling_how_to_resume(folder):
         if models[1:] or (not is_model_folder(first) and checkpoints_in(first)):
             history = cg.profile_checkpoints(models if models[1:] else first, **keywords)
             summarise = partial(print_history, history)
         else:
             summarise = partial(print_profile, cg.profile(models[0], **keywords))
-    except KeyboardInterrupt:
-        if is_first_process and ((folder / UNFINISHED).exists() or any(folder.glob("step-*"))):
-            where = shlex.quote(str(folder))
-            print(f"Interrupted. To go on, repeat it with --out {where} --resume", file=sys.stderr)
-        raise
-    if is_first_process:
+    if options.is_first_process():
         summarise(folder)

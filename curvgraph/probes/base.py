@@ -117,6 +117,7 @@ class Probe(ABC):
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
     is_quick: ClassVar[bool] = False
+    keeps_inputs: ClassVar[bool] = False  # for `conclude`, so a resumed run shows it all again
 
     def __init_subclass__(cls) -> None:
         dataclass(kw_only=True)(cls)

@@ -27,7 +27,8 @@ class Inputs:
     seed: int
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)  # of inputs.csv, by position
     skipped: list[dict[str, Any]] = field(default_factory=list)
-    _classes: dict[int, int] = field(default_factory=dict)
+    _labels: dict[int, int] = field(default_factory=dict)
+    _is_by_id: bool = False
     _logits: dict[int, torch.Tensor] = field(default_factory=dict)
 
     def survey(self) -> None:
@@ -48,20 +49,24 @@ class Inputs:
         if not self.rows:
             raise nothing_usable(self.skipped)
         self.source = replace(self.source, positions=list(self.rows))
-        if self.predictor.classes is not None:
-            self._classify({k: labels[k] for k in self.rows if k in labels}, self.predictor.classes)
+        if labels and (classes := self.predictor.classes) is not None:
+            numbers, self._is_by_id = match_classes({labels[k] for k in self.rows}, classes)
+            self._labels = {k: numbers[labels[k]] for k in self.rows}
+            for position, number in self._labels.items():
+                self.rows[position]["label"] = classes[number]
 
-    def _classify(self, labels: dict[int, str], classes: list[str]) -> None:
-        numbers, is_by_id = match_classes(set(labels.values()), classes)
+    def classify(self) -> None:
+        """Without labels, the predictions stand for them."""
+        if (classes := self.predictor.classes) is None:
+            return
         logits = self._predict()
         predicted = logits.argmax(-1).numpy()
-        truth = np.array([numbers[label] for label in labels.values()]) if labels else predicted
-        if is_by_id:
-            self._require_plausible(truth, predicted)
-        self._classes = dict(zip(self.rows, truth.tolist(), strict=True))
+        if self._is_by_id:
+            self._require_plausible(np.array(list(self._labels.values())), predicted)
+        self._labels = self._labels or dict(zip(self.rows, predicted.tolist(), strict=True))
         self._logits = dict(zip(self.rows, logits, strict=True))
-        for row, own, guess in zip(self.rows.values(), truth, predicted, strict=True):
-            row |= {"label": classes[own] if labels else "", "prediction": classes[guess]}
+        for row, guess in zip(self.rows.values(), predicted, strict=True):
+            row["prediction"] = classes[guess]
 
     def _predict(self) -> torch.Tensor:
         return torch.cat([batch.logits.cpu() for batch in self.batches()])
@@ -87,8 +92,8 @@ class Inputs:
                 pixels = self.predictor.unnormalised(arguments["pixel_values"])
                 arguments = {"pixel_values": pixels.to(device)}
             labels = logits = None
-            if self._classes:
-                labels = torch.tensor([self._classes[k] for k in positions], device=device)
+            if self._logits:
+                labels = torch.tensor([self._labels[k] for k in positions], device=device)
                 logits = torch.stack([self._logits[k] for k in positions]).to(device)
             has_labels = self.label_column is not None
             yield Batch(

@@ -1,6 +1,8 @@
 """`probe`: from a model and data to robustness and representation measurements."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
@@ -23,10 +25,21 @@ from curvgraph.probes.base import Probe
 from curvgraph.probes.catalogue import make_probes, suitable
 from curvgraph.probes.estimates import summarise
 from curvgraph.probes.inputs import Inputs
+from curvgraph.probes.journal import IDENTITY
+from curvgraph.probes.measuring import measure, require_unchanged
+from curvgraph.reporting.folders import PROBE_FILE
+from curvgraph.reporting.page import figure_formats
 from curvgraph.reporting.probe_report import ProbeReport
-from curvgraph.reporting.progress import progress_bar
-from curvgraph.reporting.records import library_versions, now
+from curvgraph.reporting.records import (
+    Record,
+    differences,
+    input_differences,
+    library_versions,
+    now,
+)
+from curvgraph.reporting.result import write_result
 from curvgraph.reporting.schema import PROBE_COLUMNS, make_table
+from curvgraph.reporting.workplace import Workplace, data_changed, working_folder
 
 
 def probe(
@@ -51,6 +64,10 @@ def probe(
     dtype: str | torch.dtype | None = None,
     threads: int | None = None,
     progress: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    figures: str | Iterable[str] = "png",
+    resume: bool = False,
+    overwrite: bool = False,
 ) -> ProbeReport:
     """Measure a model's robustness and the geometry of its representations.
 
@@ -70,65 +87,93 @@ def probe(
     limit = None if limit is None else require_integer("limit", limit, 1)
     batch_size = require_integer("batch_size", batch_size, 1)
     max_length = require_integer("max_length", max_length, 1)
-    checkpoint = open_checkpoint(model, revision, trust_remote_code)
-    variant, notes = choose_variant(checkpoint, attention)
-    reading = DataOptions(text_column, split, subset, limit, seed, label_column)
-    source = open_data(data, checkpoint.kinds, checkpoint.name, reading, streams=False)
-    if not isinstance(source, Source):
-        raise CurvgraphError("A probe changes its inputs: give texts or images, not ready batches.")
-    loaded = load_model(checkpoint, device, dtype, needs_head=checkpoint.predicts)
-    processor = load_processor(checkpoint, source.kind, processor)
-    predictor = Predictor(loaded, source.kind, processor)
-    encoder = make_encoder(predictor.model, source.kind, processor, max_length)
-    is_labelled = predictor.classes is not None and label_column != "none"
-    labels = find_labels(source, label_column, "--label-column none") if is_labelled else None
-    chosen = suitable(chosen, predictor, labels is not None, required)
+    formats = figure_formats(figures)
 
-    inputs = Inputs(source, labels, predictor, encoder, batch_size, seed)
-    with torch_threads(cores), evaluating(loaded), running(loaded, variant), torch.no_grad():
+    with ExitStack() as scope:
+        folder = scope.enter_context(working_folder(out, resume))
+        place = Workplace(folder, PROBE_FILE, resume, overwrite)
+        place.check()
+        checkpoint = open_checkpoint(model, revision, trust_remote_code)
+        variant, notes = choose_variant(checkpoint, attention)
+        reading = DataOptions(text_column, split, subset, limit, seed, label_column)
+        source = open_data(data, checkpoint.kinds, checkpoint.name, reading, streams=False)
+        if not isinstance(source, Source):
+            raise CurvgraphError(
+                "A probe changes its inputs: give texts or images, not ready batches."
+            )
+        loaded = load_model(checkpoint, device, dtype, needs_head=checkpoint.predicts)
+        processor = load_processor(checkpoint, source.kind, processor)
+        predictor = Predictor(loaded, source.kind, processor)
+        encoder = make_encoder(predictor.model, source.kind, processor, max_length)
+        is_labelled = predictor.classes is not None and label_column != "none"
+        labels = find_labels(source, label_column, "--label-column none") if is_labelled else None
+        chosen = suitable(chosen, predictor, labels is not None, required)
+        inputs = Inputs(source, labels, predictor, encoder, batch_size, seed)
         inputs.survey()
-        samples = _measure(chosen, inputs, progress)
-        summary = summarise(samples, list(inputs.rows), seed)
-        summary += [
-            {"probe": own.name, "condition": ""} | row for own in chosen for row in own.conclude()
-        ]
-        record = {
-            "created": now(),
-            "model": describe_model(checkpoint, loaded, processor),
-            "data": source.describe() | {"labels": labels},
-            "probes": {own.name: options_of(own) for own in chosen},
-            "seed": seed,
-            "limit": limit,
-            "max_length": encoder.limit if isinstance(encoder, TextEncoder) else None,
-            "batch_size": batch_size,
-        }
+
+        with torch_threads(cores), evaluating(loaded), running(loaded, variant), torch.no_grad():
+            plan = {
+                "created": now(),
+                "model": describe_model(checkpoint, loaded, processor),
+                "data": source.describe() | {"labels": labels},
+                "probes": {own.name: options_of(own) for own in chosen},
+                "seed": seed,
+                "limit": limit,
+                "max_length": encoder.limit if isinstance(encoder, TextEncoder) else None,
+                "batch_size": batch_size,
+                "notes": [*source.notes(), *notes],
+                "versions": library_versions("ripser"),
+            }
+            place.begin(plan, _option_differences)
+            if place.is_finished:
+                return _finished(place, inputs)
+            try:
+                samples = measure(chosen, inputs, place, progress)
+            except BaseException:
+                place.remove_if_empty()
+                raise
+            report = _report(plan, chosen, inputs, samples)
+        if out:
+            write_result(report, folder, formats)
+            place.remove_journal()
+    return report
+
+
+def _option_differences(first: Record, second: Record) -> list[str]:
+    found = input_differences(first, second)
+    before, after = first["probes"], second["probes"]
+    if list(before) != list(after):
+        return [*found, f"the probes {','.join(before)} against {','.join(after)}"]
+    for name, own in before.items():
+        found += differences(own, after[name], own, f"{name}.")
+    return found
+
+
+def _finished(place: Workplace, inputs: Inputs) -> ProbeReport:
+    report = ProbeReport.load(place.folder)
+    require_unchanged(report.inputs[IDENTITY].itertuples(index=False), inputs)
+    if len(report.inputs) != len(inputs.rows):
+        raise data_changed("other inputs are usable")
+    return report
+
+
+def _report(
+    plan: Record, probes: Sequence[Probe], inputs: Inputs, samples: pd.DataFrame
+) -> ProbeReport:
+    summary = summarise(samples, list(inputs.rows), inputs.seed)
+    summary += [
+        {"probe": own.name, "condition": ""} | row for own in probes for row in own.conclude()
+    ]
+    table = _by_probe(make_table(PROBE_COLUMNS["summary"], summary), probes)
     rows = make_table(PROBE_COLUMNS["inputs"], inputs.rows.values())
     counts = {
         "probed": len(rows),
         "truncated": int(rows.truncated.sum()),
         "skipped": len(inputs.skipped),
     }
-    record |= {"inputs": counts, "skipped": inputs.skipped, "versions": library_versions("ripser")}
-    table = _by_probe(make_table(PROBE_COLUMNS["summary"], summary), chosen)
-    record["notes"] = [*source.notes(), *notes, *_notes(record, predictor, table)]
+    record = {**plan, "inputs": counts, "skipped": inputs.skipped}
+    record["notes"] = [*plan["notes"], *_notes(record, inputs.predictor, table)]
     return ProbeReport(record, {"summary": table, "samples": samples, "inputs": rows})
-
-
-def _measure(probes: Sequence[Probe], inputs: Inputs, progress: bool) -> pd.DataFrame:
-    parts, done = [make_table(PROBE_COLUMNS["samples"], [])], 0.0
-    with progress_bar(len(inputs.rows), progress, "Probing", "inputs") as show:
-        for batch in inputs.batches():
-            rows = []
-            for own in probes:
-                for metric, values, condition, level in own.measure(batch):
-                    numbers = values.tolist() if hasattr(values, "tolist") else values
-                    rows += [
-                        (position, own.name, condition, level, metric, float(value))
-                        for position, value in zip(batch.positions, numbers, strict=True)
-                    ]
-                show(done := done + len(batch.positions) / len(probes))
-            parts.append(make_table(PROBE_COLUMNS["samples"], rows))
-    return pd.concat(parts).sort_values("input", kind="stable", ignore_index=True)
 
 
 def _by_probe(summary: pd.DataFrame, probes: Sequence[Probe]) -> pd.DataFrame:

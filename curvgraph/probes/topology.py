@@ -28,6 +28,7 @@ class TopoLip(Probe):
 
     name = "topolip"
     is_quick = True
+    keeps_inputs = True
     inputs: int = bounded(128, 3, 2000)
     every: int = bounded(1, 1)
 

@@ -10,6 +10,7 @@ import torch
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.sources import ReadyBatches, Source, checksum
 from curvgraph.models.encoding import Arguments, Encoder, image_size, ready_arguments
+from curvgraph.reporting.workplace import data_changed
 
 
 class Input(NamedTuple):
@@ -48,12 +49,6 @@ class Share:
     def require_unchanged(self, position: int, digest: str) -> None:
         if self.done.get(position, digest) != digest:
             raise data_changed(f"input {position} is another")
-
-
-def data_changed(how: str) -> CurvgraphError:
-    return CurvgraphError(
-        f"The data has changed since the run began ({how}): put it back, or pass --overwrite."
-    )
 
 
 def encoded_batches(

@@ -12,18 +12,19 @@ from torch import nn
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.sources import nothing_usable
 from curvgraph.profiling import journal
-from curvgraph.profiling.batches import Batch, Share, data_changed
+from curvgraph.profiling.batches import Batch, Share
 from curvgraph.profiling.forecast import Forecast
+from curvgraph.profiling.identity import option_differences
 from curvgraph.profiling.profiler import Profiler
 from curvgraph.profiling.record import describe_run
 from curvgraph.profiling.settings import Settings
 from curvgraph.profiling.tabulating import tabulate
 from curvgraph.profiling.team import Team
-from curvgraph.profiling.workplace import Workplace
 from curvgraph.reporting.progress import progress_bar
 from curvgraph.reporting.report import Report
 from curvgraph.reporting.result import write_result
 from curvgraph.reporting.tables import LongTable
+from curvgraph.reporting.workplace import Workplace, data_changed
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def conduct(
     work: Work, place: Workplace, team: Team, formats: Sequence[str] | None, progress: bool
 ) -> Report:
     """Without `formats` the place is temporary, and the report is returned in memory."""
-    share = Share(team.rank, team.size, team.first_does(partial(place.begin, work.plan)))
+    share = Share(team.rank, team.size, team.first_does(partial(_begin, work, place)))
     if place.is_finished:
         has_more = any(work.batches(share))
         if any(team.gather(has_more)) or sum(team.gather(share.usable)) != len(share.done):
@@ -59,6 +60,16 @@ def conduct(
         raise
     report = team.first_does(partial(_finish, work, place, usable, skips, formats))
     return report or Report.load(place.folder)
+
+
+def _begin(work: Work, place: Workplace) -> dict[int, str]:
+    """Returns the checksums of the inputs that are already done."""
+    place.begin(work.plan, option_differences)
+    if place.is_finished:
+        inputs = Report.load(place.folder).inputs
+        return dict(zip(inputs.input, inputs.checksum, strict=True))
+    with journal.reading(place.unfinished) as earlier:
+        return dict(earlier.rows("inputs", ["checksum"]))
 
 
 def _measure(

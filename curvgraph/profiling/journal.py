@@ -1,24 +1,20 @@
-"""A profile's measurements on disk while it runs.
-
-Each process writes a SQLite file of its own and commits after each batch. So memory stays flat,
-and a process that is killed loses one batch at most.
-"""
+"""A profile's measurements on disk while it runs."""
 
 import heapq
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError
 from curvgraph.profiling.batches import Input
 from curvgraph.profiling.results import HeadResult
 from curvgraph.profiling.statistics import Weighted, equally_weighted, mixture, moments
+from curvgraph.reporting.journals import all_parts, own_part
 from curvgraph.reporting.schema import COLUMNS
 
 _MAP_COLUMNS = (*COLUMNS["samples"], "turn", "sizes", "curvature", "pairs", "weight", "nodes")
@@ -31,26 +27,7 @@ CREATE INDEX IF NOT EXISTS by_input ON maps (input);
 CREATE INDEX IF NOT EXISTS by_layer ON maps (stack, layer, input);
 CREATE INDEX IF NOT EXISTS by_head ON maps (stack, layer, head, input);
 """
-_PARTS = "part-*.sqlite"
-_IN_USE = "is in use by a profile that is still running: wait for it, or stop it"
 NODE_TYPE = np.uint16
-
-
-@contextmanager
-def _connected(path: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect(path, timeout=2)) as connection:
-            connection.executescript(_SCHEMA)
-            yield connection
-    except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorname", "")
-        if code.startswith("SQLITE_BUSY"):
-            problem = _IN_USE
-        elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            problem = "is damaged: start again with --overwrite"
-        else:
-            problem = f"cannot be written ({error}): free some space, then pass --resume"
-        raise CurvgraphError(f"{path.parent} {problem}.") from error
 
 
 class Writer:
@@ -121,28 +98,14 @@ class Reader:
 
 @contextmanager
 def writing(folder: Path, process: int, save_edges: bool) -> Iterator[Writer]:
-    with _connected(folder / _PARTS.replace("*", str(process))) as connection:
-        # The lock is held to the end, so that a second command cannot join in.
-        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+    with own_part(folder, process, _SCHEMA) as connection:
         yield Writer(connection, save_edges)
 
 
 @contextmanager
 def reading(folder: Path) -> Iterator[Reader]:
-    with ExitStack() as files:
-        yield Reader(
-            [files.enter_context(_connected(path)) for path in sorted(folder.glob(_PARTS))]
-        )
-
-
-def require_idle(folder: Path) -> None:
-    """Raises if a profile is still writing there. A damaged journal passes."""
-    try:
-        with reading(folder):
-            pass
-    except CurvgraphError as error:
-        if _IN_USE in str(error):
-            raise
+    with all_parts(folder, _SCHEMA) as connections:
+        yield Reader(connections)
 
 
 def _weighted(curvature: np.ndarray, sizes: np.ndarray) -> Weighted:

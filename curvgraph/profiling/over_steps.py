@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -32,6 +31,7 @@ from curvgraph.reporting.records import now
 from curvgraph.reporting.report import Report
 from curvgraph.reporting.result import write_result
 from curvgraph.reporting.schema import HEAD, HISTORY_COLUMNS, make_table
+from curvgraph.reporting.workplace import working_folder
 
 PathLike = str | os.PathLike[str]
 
@@ -62,13 +62,11 @@ def profile_checkpoints(
         options: The other keywords of `profile`.
     """
     steps, formats = _find(checkpoints), figure_formats(figures)
-    if out is None and (resume or distributed):
-        raise CurvgraphError("resume and distributed need a folder: give out.")
     if isinstance(data, Iterator):  # Every step must read it.
         data = list(islice(data, options.get("limit")))
     with ExitStack() as scope:
-        given = out or scope.enter_context(tempfile.TemporaryDirectory(prefix="curvgraph-"))
-        folder, formats = Path(given).expanduser(), formats if out else []
+        folder = scope.enter_context(working_folder(out, resume or distributed))
+        formats = formats if out else []
         team = scope.enter_context(joining(distributed))
         team.first_does(partial(_check_folder, folder, resume, overwrite))
         for number, (step, checkpoint) in enumerate(steps.items()):

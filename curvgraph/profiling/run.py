@@ -1,11 +1,9 @@
 """`profile`: from a model and data to a report."""
 
 import os
-import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,9 +33,10 @@ from curvgraph.profiling.conducting import Work, conduct
 from curvgraph.profiling.record import describe_plan
 from curvgraph.profiling.settings import Settings
 from curvgraph.profiling.team import joining, own_cores
-from curvgraph.profiling.workplace import Workplace
+from curvgraph.reporting.folders import RUN_FILE
 from curvgraph.reporting.page import figure_formats
 from curvgraph.reporting.report import Report
+from curvgraph.reporting.workplace import Workplace, working_folder
 
 
 def profile(
@@ -124,12 +123,9 @@ def profile(
     require_token_limit(max_length)
 
     formats = figure_formats(figures)
-    if out is None and (resume or distributed):
-        raise CurvgraphError("resume and distributed need a folder: give out.")
-
     with ExitStack() as scope:
-        folder = out or scope.enter_context(tempfile.TemporaryDirectory(prefix="curvgraph-"))
-        place = Workplace(Path(folder).expanduser(), resume, overwrite)
+        folder = scope.enter_context(working_folder(out, resume or distributed))
+        place = Workplace(folder, RUN_FILE, resume, overwrite)
         team = scope.enter_context(joining(distributed))
         team.first_does(place.check)
         checkpoint = open_checkpoint(model, revision, trust_remote_code)

@@ -56,8 +56,9 @@ def require_free_folder(folder: Path, record_file: str, overwrite: bool) -> None
     """Refuse a folder that cannot take a result. Call it before the work as well as after."""
     if is_new_folder(folder):
         return
-    if (folder / UNFINISHED / RUN_FILE).is_file():
-        raise CurvgraphError(f"{folder} holds an unfinished profile: choose another folder.")
+    for file, kind in ((RUN_FILE, "profile"), (PROBE_FILE, "probe run")):
+        if (folder / UNFINISHED / file).is_file():
+            raise CurvgraphError(f"{folder} holds an unfinished {kind}: choose another folder.")
     if not holds_record(folder, record_file):
         raise CurvgraphError(
             f"{folder} holds files that are not a run of this kind: choose a new or empty folder."
