@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
+from scipy.stats import rankdata, spearmanr
 
 import curvgraph as cg
 from study import plan
@@ -61,11 +62,16 @@ def findings(runs: Path) -> Iterator[Finding]:
 
 
 def explained(curvature: np.ndarray, *simpler: np.ndarray) -> float:
-    """The R² of a linear fit over heads, each head predicted by the fit to the others."""
-    design = np.column_stack([np.ones_like(curvature), *simpler])
+    """The R² of a quadratic fit to the heads' ranks, each head predicted from the others.
+
+    The relations bend and a few heads lie far out, so a straight line would flatter curvature.
+    """
+    ranks, *terms = (rankdata(values) / len(values) for values in (curvature, *simpler))
+    pairs = combinations_with_replacement([np.ones_like(ranks), *terms], 2)
+    design = np.column_stack([first * second for first, second in pairs])
     hat = design @ np.linalg.pinv(design)
-    errors = (curvature - hat @ curvature) / (1 - np.diag(hat))
-    return float(1 - np.mean(errors**2) / np.var(curvature))
+    errors = (ranks - hat @ ranks) / (1 - np.diag(hat))
+    return float(1 - np.mean(errors**2) / np.var(ranks))
 
 
 def _ranked_alike(first: np.ndarray, second: np.ndarray) -> float:

@@ -13,11 +13,11 @@ def conclude(runs: Path, parts: Sequence[str], seeds: int, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     found: list[Finding] = []
     if models := [model for model in plan.TARGETS if model in parts]:
-        table = trained.read_runs(runs, models, seeds)
+        table = _written(trained.read_runs(runs, models, seeds), out / "runs.csv")
         found += trained.findings(table)
         for draw in (figures.variance, figures.targets, figures.variants):
             figures.save(draw(table), out / f"{draw.__name__}.png")
-        print(*tables.of_runs(_written(table, out / "runs.csv")), "", sep="\n\n")
+        print(*tables.of_runs(table), "", sep="\n\n")
     if "classifiers" in parts:
         found += classifiers.findings(runs)
         angles = figures.trajectories(classifiers.comparison(runs, "trajectory"))

@@ -1,10 +1,14 @@
 import re
+import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import typer
 
 from curvgraph.reporting.schema import COLUMNS, COMPARISON_COLUMNS, TRAINING_COLUMNS
+from curvgraph_cli.main import app, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,6 +23,36 @@ EXAMPLES = [
 def test_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
+
+
+def commands_in(block):
+    """The arguments of each line that calls curvgraph."""
+    lines = re.findall(r"^(?:curvgraph|.* -m curvgraph_cli) (.*)", block.replace("\\\n", ""), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+BLOCKS = {
+    f"{page.stem}-{k}": commands
+    for page in PAGES
+    for k, block in enumerate(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S))
+    if (commands := commands_in(block))
+}
+COMPLETE = [name for name, commands in BLOCKS.items() if not re.search("[A-Z]{3}", str(commands))]
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_commands_have_only_flags_that_exist(name):
+    for verb, *arguments in BLOCKS[name]:
+        typer.main.get_command(app).commands[verb].make_context(verb, arguments)
+
+
+@pytest.mark.checkpoints
+@pytest.mark.parametrize("name", COMPLETE)
+def test_commands_run(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data", "data")
+    assert [main(arguments) for arguments in BLOCKS[name]] == [0] * len(BLOCKS[name])
+    assert "Warning" not in capsys.readouterr().out
 
 
 def test_every_column_is_explained():
