@@ -25,13 +25,12 @@ for kind in ("variance", "curvature"):
 
 
 def finetune(model: str, flags: list[str], folder: Path, name: str, seed: int) -> dict:
-    record = folder / "finetune.json"
-    if not record.exists() or "results" not in json.loads(record.read_text()):
-        command = [sys.executable, "-m", "curvgraph_cli", "finetune", model, *flags]
-        command += [*RUNS[name].split(), "--seed", str(seed), "--out", str(folder)]
-        subprocess.run(command + ["--resume"] * record.exists(), check=True, stdout=sys.stderr)
+    command = [sys.executable, "-m", "curvgraph_cli", "finetune", model, *flags]
+    command += [*RUNS[name].split(), "--seed", str(seed), "--out", str(folder), "--resume"]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    results = json.loads((folder / "finetune.json").read_text())["results"]
     spread = pd.read_csv(folder / "after" / "samples.csv")["std"].mean()
-    return {"run": name, "spread": spread} | json.loads(record.read_text())["results"]
+    return {"run": name, "spread": spread} | results
 
 
 def main() -> None:
