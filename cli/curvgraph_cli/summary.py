@@ -48,13 +48,16 @@ _DIFFERENCE = {
 
 
 def print_profile(report: Report, folder: Path) -> None:
-    tables = [_table("Layers", report.layers, _CURVATURE)]
+    shown = _CURVATURE
+    if report.run["graph"] == "grc":  # A few edges can carry its mean off by hundreds.
+        shown = {"median": ("median", ".3f")} | shown
+    tables = [_table("Layers", report.layers, shown)]
     ranked = report.heads.dropna(subset="mean").sort_values("mean", ascending=False, kind="stable")
     if len(ranked) > 2 * _HEADS_SHOWN:
-        tables.append(_table("Most curved heads", ranked.head(_HEADS_SHOWN), _CURVATURE))
-        tables.append(_table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1], _CURVATURE))
+        tables.append(_table("Most curved heads", ranked.head(_HEADS_SHOWN), shown))
+        tables.append(_table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1], shown))
     elif len(ranked):
-        tables.append(_table("Heads, from most to least curved", ranked, _CURVATURE))
+        tables.append(_table("Heads, from most to least curved", ranked, shown))
     _print(_headline(model_name(report.run), report.run), tables, report.run["notes"], folder)
 
 

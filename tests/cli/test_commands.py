@@ -36,6 +36,14 @@ def test_built_in_samples(bert_folder, vit_folder, capsys):
     assert "Saved in reports" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_grc_summary_has_the_median(bert_folder, capsys):
+    pytest.importorskip("GraphRicciCurvature")
+    flags = "--graph grc --limit 1 --layers 0 --heads 0 --figures none --out run"
+    assert main(["profile", bert_folder, *flags.split()]) == 0
+    assert f" {cg.Report.load('run').heads['median'].item():.3f} " in capsys.readouterr().out
+
+
 def test_flags_reach_the_profile(bert_folder):
     flags = (
         "--edges geodesic --layers 1 --heads 0-1 --drop-special --length log --measure symmetric"
