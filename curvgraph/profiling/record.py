@@ -11,6 +11,9 @@ from curvgraph.profiling.journal import Reader
 from curvgraph.profiling.settings import Settings
 from curvgraph.reporting.records import library_versions, now
 
+# True of most maps of BERT, GPT-2 and SmolLM2, and of fewer in ViT and DINOv2.
+_HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
+
 
 def describe_plan(
     checkpoint: Checkpoint,
@@ -50,6 +53,11 @@ def describe_run(
             left_out[why] = sorted({*paths, *left_out.get(why, ())})
     if edgeless := journal.total("maps", "n_edges = 0"):
         notes.append(f"{edgeless} maps have no edges and take no part in the curvature statistics.")
+    if _has_sinks(plan, journal, stacks):
+        notes.append(
+            "In most maps one token draws much of the attention, which raises curvature. "
+            "--drop-special shows the heads without the special tokens."
+        )
     counts = {"profiled": journal.total("inputs"), "truncated": truncated, "skipped": len(skipped)}
     return {
         **plan,
@@ -59,3 +67,10 @@ def describe_run(
         "left_out": left_out,
         "notes": notes,
     }
+
+
+def _has_sinks(plan: Mapping[str, Any], journal: Reader, stacks: Mapping[str, Any]) -> bool:
+    if plan["spec"]["drop_special"] or not any(layout["special"] for layout in stacks.values()):
+        return False
+    sinks = journal.total("maps", _HAS_SINK)
+    return plan["graph"] == "attention" and sinks > journal.total("maps") / 2

@@ -172,6 +172,19 @@ def test_a_decoder_reads_its_labels_without_their_padding():
     assert any("Cross-attention is left out" in note for note in report.run["notes"])
 
 
+def test_attention_sinks_are_pointed_out():
+    def is_noted(model, **options):
+        return any("--drop-special" in note for note in run("bert", model, **options).run["notes"])
+
+    model = tiny.model("bert")
+    for bias, expected in ((0.0, False), (1e3, True)):
+        for layer in model.encoder.layer:  # All queries are alike.
+            torch.nn.init.zeros_(layer.attention.self.query.weight)
+            torch.nn.init.constant_(layer.attention.self.query.bias, bias)
+        assert is_noted(model) == expected
+    assert not is_noted(model, spec=DROP)
+
+
 def test_choosing_layers_heads_or_inputs_changes_none_of_their_numbers():
     everything = run("bert", edges=5).samples.set_index(["input", "layer", "head"])
     some = run("bert", edges=5, layers=[1], heads=[1], limit=2).samples.set_index(
