@@ -28,6 +28,9 @@ def variance(runs: pd.DataFrame) -> Figure:
     for axes, (model, own) in zip(rows, runs.groupby("model", sort=False), strict=True):
         for axis, (x, y) in zip(axes, panels, strict=True):
             _scatter(axis, own[own.arm.isin(palette)], x, y, palette, LABELS[model])
+        if own.grc_median.min() < -1:
+            axes[-1].set_yscale("symlog", linthresh=1)
+            axes[-1].set_ylim(top=1)
     return _with_one_legend(figure)
 
 

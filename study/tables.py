@@ -42,7 +42,7 @@ def of_runs(runs: pd.DataFrame) -> Iterator[str]:
     """For each model, its arms' means over the seeds."""
     for model, own in runs.groupby("model", sort=False):
         means = own.groupby("arm", sort=False)[[*_LEVELS, *DROPS[model]]].mean()
-        yield _markdown(means.map("{:.3f}".format), LABELS[model])
+        yield _markdown(means.map(_number, digits=3), LABELS[model])
 
 
 def of_findings(findings: pd.DataFrame) -> Iterator[str]:
@@ -60,11 +60,12 @@ def of_findings(findings: pd.DataFrame) -> Iterator[str]:
                 yield _markdown(_wide(own, *axes), LABELS[model])
 
 
+def _number(value: float, digits: int) -> str:
+    return f"{value:z.{digits if abs(value) < 10 else 0}f}".replace("-", "−")
+
+
 def _cell(row: pd.Series, digits: int) -> str:
-    value, low, high = (
-        f"{row[name]:z.{digits if abs(row[name]) < 10 else 0}f}".replace("-", "−")
-        for name in ("value", "ci_low", "ci_high")
-    )
+    value, low, high = (_number(row[name], digits) for name in ("value", "ci_low", "ci_high"))
     verdict = row.verdict if row.verdict in ("", "undecided") else f"**{row.verdict}**"
     return f"{value} ({low}, {high}) {verdict}".rstrip()
 
