@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(flag, type=existing, required=True, metavar="PATH", help=meaning)
     parser.add_argument("--runs", type=Path, default=Path("reports/study-runs"), help="for runs")
     parser.add_argument("--out", type=Path, help="for tables and figures; by default RUNS/findings")
-    parser.add_argument("--seeds", type=int, default=5, help="runs of each kind, at least 3")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each kind, at least 3")
     parser.add_argument("--jobs", type=int, default=2, help="commands at a time, on a core each")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
