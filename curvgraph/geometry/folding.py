@@ -8,6 +8,9 @@ from curvgraph.geometry.jit import kernel
 from curvgraph.geometry.lanes import padded
 
 _WORTH_FOLDING = 0.1  # as a share of the nodes
+# Two tokens on one twig both have nearly all their mass beyond its stalk. The stalk's length
+# multiplies the rounding of that mass, so it may only be this many times their distance.
+_MAX_STALK_RATIO = 1e4
 
 
 class Folded(NamedTuple):
@@ -22,7 +25,7 @@ class Folded(NamedTuple):
 def fold(lengths: np.ndarray, is_edge: np.ndarray, measures: np.ndarray) -> Folded:
     n = len(lengths)
     stem, room = np.arange(n), np.empty(n, np.int64)
-    order = room[: _peel(is_edge, is_edge.sum(1), stem, room)]
+    order = room[: _peel(lengths, is_edge, is_edge.sum(1), np.full(n, np.inf), stem, room)]
     if len(order) < max(_WORTH_FOLDING * n, 1):
         return unfolded(measures)
     masses, anchor = measures.T.copy(), np.arange(n)
@@ -48,8 +51,18 @@ def in_lanes(rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _peel(is_edge: np.ndarray, degree: np.ndarray, stem: np.ndarray, order: np.ndarray) -> int:
-    """Remove leaves until there are none, noting their order and what each hung from."""
+def _peel(
+    lengths: np.ndarray,
+    is_edge: np.ndarray,
+    degree: np.ndarray,
+    shortest: np.ndarray,
+    stem: np.ndarray,
+    order: np.ndarray,
+) -> int:
+    """Remove leaves while that is safe, noting their order and what each hung from.
+
+    `shortest` follows the shortest edge among all that hangs from each node.
+    """
     size = 0
     for start in range(len(degree)):
         leaf = start
@@ -57,6 +70,9 @@ def _peel(is_edge: np.ndarray, degree: np.ndarray, stem: np.ndarray, order: np.n
             above = 0
             while not (is_edge[leaf, above] and degree[above]):
                 above += 1
+            if lengths[leaf, above] > _MAX_STALK_RATIO * shortest[leaf]:
+                break
+            shortest[above] = min(shortest[above], shortest[leaf], lengths[leaf, above])
             stem[leaf], order[size], degree[leaf] = above, leaf, 0
             degree[above] -= 1
             leaf, size = above, size + 1

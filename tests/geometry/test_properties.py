@@ -24,6 +24,16 @@ def test_hard_maps_agree_with_integer_arithmetic(attention, spec):
     assert not (result > 1).any()
 
 
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 3e-9, 1e-11]), st.integers(1, 4))
+def test_a_close_pair_that_hangs_from_a_long_edge_keeps_its_precision(seed, leak, others):
+    attention = np.full((2 + others, 2 + others), leak)
+    attention[:2, :2], attention[2:, 2:] = random_map(2, seed, 0.5), random_map(others, seed, 0.5)
+    attention *= np.random.default_rng(seed).uniform(1, 2, attention.shape)
+    spec = cg.GraphSpec(min_weight=1e-12)
+    result = cg.ollivier_ricci(attention, spec)
+    assert_allclose(result, integer_curvature(attention, spec), atol=1e-10, rtol=1e-10)
+
+
 def test_long_runs_of_warm_starts_agree_with_pot():
     places = np.arange(70)
     attention = random_map(70) * softmax(-abs(places[:, None] - places) / 3, axis=1)
