@@ -79,6 +79,8 @@ def pretrained_part(model: nn.Module) -> Any:
 
 def body_of(model: Any) -> Any:
     """The model without its task head. In DINOv3, `base_model` lacks the embeddings too."""
+    if model.base_model is model and hasattr(model, "classifier"):  # CLIP's image classifier
+        return getattr(model, "vision_model", model)
     takes_input = model.main_input_name in inspect.signature(model.base_model.forward).parameters
     return model.base_model if takes_input else model
 
@@ -213,7 +215,8 @@ def _unmoved(
 
 
 def _refuse_random_weights(name: str, model: Any, missing: Any, in_head_too: bool) -> None:
-    prefix = "" if body_of(model) is model else f"{model.base_model_prefix}."
+    body = body_of(model)
+    prefix = next((f"{name}." for name, child in model.named_children() if child is body), "")
     lacking = sorted(
         key for key in missing if in_head_too or (key.startswith(prefix) and "pooler" not in key)
     )

@@ -13,8 +13,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.models.checkpoints import latest_checkpoint
 from curvgraph.models.heads import predicts_next_token
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.variants.applying import variant_in
-from curvgraph.models.variants.storing import restore_learned
+from curvgraph.models.restoring import loading_every_weight
 from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
@@ -117,11 +116,29 @@ class CurvatureTrainer(Trainer):
         self._require_finite_weights()
         super()._save_checkpoint(*args, **kwargs)
 
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        # The trainer state comes next and marks the checkpoint as whole, for every rank.
+        self.accelerator.wait_for_everyone()
+
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-        # An adapter's checkpoint does not hold a variant's parameters among its weights.
-        if (variant := variant_in(self.model)) is not None:  # type: ignore[arg-type]
-            restore_learned(variant.learned, resume_from_checkpoint)
+        with self._loading_every_weight(resume_from_checkpoint):
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        with self._loading_every_weight(str(self.state.best_model_checkpoint)):
+            super()._load_best_model()
+
+    def _loading_every_weight(self, checkpoint: str) -> AbstractContextManager[None]:
+        is_sharded = (
+            self.is_fsdp_enabled or self.is_deepspeed_enabled
+        )  # They load in their own way.
+        return nullcontext() if is_sharded else loading_every_weight(self.model, checkpoint)
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from its last step, the Trainer would take one more.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
 
     @property
     def _objective(self) -> Objective | None:
