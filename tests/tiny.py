@@ -106,3 +106,13 @@ def data(family):
     if family in IMAGE_FAMILIES:
         return {"data": images(), "processor": image_processor()}
     return {"data": [batch(family)] if family == "whisper" else TEXTS, "processor": tokenizer()}
+
+
+def save_fixed(folder, family, auto=transformers.AutoModel, seed=0, **changes):
+    """Saves a model whose weights do not depend on how torch or transformers draw their own."""
+    made, rng = model(family, auto, **changes), np.random.RandomState(seed)
+    for _, weight in sorted(made.named_parameters()):
+        weight.data = torch.tensor(rng.normal(0, 0.4, weight.shape), dtype=torch.float32)
+    made.save_pretrained(folder)
+    (image_processor() if family in IMAGE_FAMILIES else tokenizer()).save_pretrained(folder)
+    return folder

@@ -42,7 +42,7 @@ def command(family, flags=""):
 
 
 def run_and_stop_a_copy(arguments, monkeypatch, step):
-    """Trains in `whole`. `stopped` is that folder as a kill after this step's checkpoint left it."""
+    """Trains in `whole`, and keeps in `stopped` what a kill after this step would leave."""
 
     def save(self, *given, own=cg.CurvatureTrainer._save_checkpoint):
         own(self, *given)

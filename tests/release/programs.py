@@ -1,0 +1,78 @@
+"""What was run at commit 32b953c to write the files in this folder. They are never regenerated."""
+
+import inspect
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import transformers
+import typer
+
+import curvgraph as cg
+import tiny
+from curvgraph_cli.main import app
+
+WORDS = tiny.WORDS.split()
+TEXTS = [" ".join(WORDS[k : k + 9 + k % 4]) for k in range(6)]
+QUICK = "--data texts.csv --batch-size 2 --figures none --threads 1 --device cpu"
+COMMANDS = {
+    "profile": f"profile bert --edges 32 --examples 1 {QUICK}",
+    "history": f"profile steps --edges 32 --examples 0 --layers 1 --heads 0 {QUICK}",
+    "probes": f"probe bert {QUICK}",
+    "finetuning": "finetune bert --max-steps 5 --save-steps 2 --log-steps 1 --learning-rate 1e-2 "
+    f"--target 0.5 --profile-inputs 1 {QUICK}",
+}
+
+
+def write_inputs():
+    """The models and the data of `COMMANDS`, in the current folder."""
+    rows = (f"{text},{'ab'[k % 2]}\n" for k, text in enumerate(TEXTS))
+    Path("texts.csv").write_text("text,label\n" + "".join(rows))
+    classifier = transformers.AutoModelForSequenceClassification
+    tiny.save_fixed("bert", "bert", classifier, id2label={0: "a", 1: "b"})
+    for step in (1, 2):
+        tiny.save_fixed(f"steps/checkpoint-{step}", "bert", seed=step)
+        Path(f"steps/checkpoint-{step}/trainer_state.json").write_text(
+            json.dumps({"global_step": step})
+        )
+
+
+def seeded_heads(family):
+    data = tiny.images() if family in tiny.IMAGE_FAMILIES else TEXTS
+    return cg.profile(tiny.save_fixed(family, family), data, edges=32, seed=3, device="cpu").heads
+
+
+def arguments_of(function):
+    """Each argument's position, if it has one, and its default."""
+    return {
+        name: [k if own.kind is own.POSITIONAL_OR_KEYWORD else None, repr(own.default)]
+        for k, (name, own) in enumerate(inspect.signature(function).parameters.items())
+        if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)
+    }
+
+
+def python_interface():
+    found = {}
+    exported = {name: getattr(cg, name) for name in cg.__all__ if name != "probes"}
+    exported |= {f"probes.{name}": getattr(cg.probes, name) for name in cg.probes.__all__}
+    for name, value in exported.items():
+        found[name] = {} if value is cg.CurvgraphError else arguments_of(value)
+        if not isinstance(value, type):
+            continue
+        own = [base for base in value.__mro__ if base.__module__.startswith("curvgraph")]
+        members = {key for base in own for key in vars(base) if not key.startswith("_")}
+        for key in members | {field.name for field in (fields(value) if is_dataclass(value) else ())}:
+            member = getattr(value, key, None)
+            is_method = inspect.isfunction(member) or inspect.ismethod(member)
+            found[f"{name}.{key}"] = arguments_of(member) if is_method else {}
+    return found
+
+
+def flags():
+    return {
+        f"{verb} {flag}": own
+        for verb, command in typer.main.get_command(app).commands.items()
+        for own in command.params
+        for flag in own.opts
+        if flag.startswith("-")
+    }
