@@ -16,7 +16,7 @@ demo: $(READY)
 	$(BIN)/curvgraph profile distilbert/distilbert-base-uncased
 
 test: $(READY)
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
 
 test-checkpoints: $(READY)
 	$(BIN)/pytest -q -m checkpoints

@@ -1,19 +1,59 @@
-"""The one exception that curvgraph raises for input it cannot work with."""
+"""The exceptions that curvgraph raises for input it cannot work with."""
 
-from numbers import Integral
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class CurvgraphError(ValueError):
-    """Bad input, or a result that cannot be trusted. The message gives cause and remedy."""
+    """Bad input, or a result that cannot be trusted. The message gives the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     cg.GraphSpec(laziness=2)
+        ... except cg.CurvgraphError as error:
+        ...     print(error)
+        laziness is 2: give a number from 0 to 1.
+    """
+
+
+class OptionError(CurvgraphError):
+    """A bad value of one option. The command line shows the option's name as a flag."""
+
+    def __init__(self, name: str, value: object, remedy: str) -> None:
+        super().__init__(name, value, remedy)
+        self.name, self.problem = name, f"is {value!r}: {remedy}."
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.problem}"
 
 
 def first_line(error: BaseException) -> str:
     """Shorten another library's error so that it fits inside one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0].rstrip(". ") if lines else type(error).__name__
+    return lines[0].rstrip(". ")[:200] if lines else type(error).__name__
 
 
-def require_integer(name: str, value: object, minimum: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise CurvgraphError(f"{name} is {value!r}: give a whole number, {minimum} or more.")
-    return int(value)
+@contextmanager
+def explained(problem: str, remedy: str, errors: Any = Exception) -> Iterator[None]:
+    """Turn another library's error, or one in a user's code, into one line of ours."""
+    try:
+        yield
+    except CurvgraphError:
+        raise
+    except errors as error:
+        raise CurvgraphError(f"{problem} ({first_line(error)}): {remedy}.") from error
+
+
+def import_extra(module: str, purpose: str, extra: str, where: str = "") -> Any:
+    """Import a package that only an extra installs."""
+    remedy = f"in the curvgraph checkout, run pip install '.[{extra}]'{where}"
+    with explained(f"{purpose} needs the {module.split('.')[0]} package", remedy, ImportError):
+        return import_module(module)
+
+
+def data_changed(what: str) -> CurvgraphError:
+    return CurvgraphError(
+        f"The data has changed since the run began ({what}): put it back, or pass --overwrite."
+    )

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 from curvgraph.inputs.images import open_image
-from curvgraph.inputs.samples import sample_table
+from curvgraph.inputs.paths import sample_table
 from oracle import pot_curvature
 
 pytestmark = pytest.mark.checkpoints

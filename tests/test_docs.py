@@ -1,13 +1,21 @@
+import doctest
+import inspect
 import re
 import shlex
 import shutil
 from dataclasses import fields
 from pathlib import Path
 
+import networkx as nx
+import numpy as np
 import pytest
+import torch
+import transformers
 import typer
 
-from curvgraph.reporting.schema import COLUMNS, COMPARISON_COLUMNS, TRAINING_COLUMNS
+import curvgraph as cg
+from curvgraph.measures import MEASURES
+from curvgraph.storage.schema import COLUMNS, COMPARED, COMPARISON_COLUMNS, TRAINING_COLUMNS
 from curvgraph_cli.main import app, main
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +31,34 @@ EXAMPLES = [
 def test_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
+
+
+EXPORTED = {name: getattr(cg, name) for name in cg.__all__ if name != "probes"}
+FUNCTIONS = {name: own for name, own in EXPORTED.items() if not isinstance(own, type)}
+FUNCTIONS |= {name: getattr(cg.probes, name) for name in cg.probes.__all__}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_docstring_gives_the_arguments_the_result_and_an_example(name):
+    text, signature = inspect.getdoc(FUNCTIONS[name]), inspect.signature(FUNCTIONS[name])
+    assert [own for own in signature.parameters if not re.search(rf"\n +{own}: \S", text)] == []
+    assert "Returns:" in text or signature.return_annotation is None
+    assert "Example:" in text
+
+
+@pytest.mark.checkpoints
+@pytest.mark.parametrize("exported", EXPORTED)
+def test_the_example_of_a_docstring_runs(exported, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data", "data")
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    model = transformers.AutoModel.from_pretrained(name)
+    batch = transformers.AutoTokenizer.from_pretrained(name)(["It rained."], return_tensors="pt")
+    names = {"name": name, "model": model, "batch": batch, "cg": cg, "np": np, "nx": nx}
+    names |= {"torch": torch, "transformers": transformers, "__name__": __name__}
+    text = inspect.getdoc(EXPORTED[exported])
+    found = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, "", "", 0))
+    assert (found.failed, found.attempted > 0) == (0, True)
 
 
 def commands_in(block):
@@ -57,15 +93,17 @@ def test_commands_run(name, tmp_path, monkeypatch, capsys):
 
 def test_every_column_is_explained():
     page = (ROOT / "docs/curvature.md").read_text("utf-8")
+    assert [name for name in MEASURES if f"`{name}`" not in page] == []
     assert [name for names in COLUMNS.values() for name in names if f"`{name}`" not in page] == []
     page = (ROOT / "docs/formats.md").read_text("utf-8")
     assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []
     page = (ROOT / "docs/comparing.md").read_text("utf-8")
     assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
+    assert [ending for ending in COMPARED if f"`NAME{ending}`" not in page] == []
 
 
 def test_every_probe_and_variant_is_explained_with_its_options():
-    from curvgraph.models.variants.variant import _KINDS, _is_built_in
+    from curvgraph.models.variants.base import _KINDS, _is_built_in
     from curvgraph.probes.catalogue import PROBES
 
     variants = {name: kind for name, kind in _KINDS.items() if _is_built_in(kind)}

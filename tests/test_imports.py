@@ -7,8 +7,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LEVELS = [
     ["errors"],
-    ["options", "geometry"],
-    ["models", "inputs", "reporting"],
+    ["options", "stats"],
+    ["parallel"],
+    ["geometry"],
+    ["config"],
+    ["storage", "models", "inputs"],
+    ["measures", "reporting"],
+    ["results"],
     ["profiling", "probes"],
     ["training", "comparisons"],
 ]
@@ -49,6 +54,11 @@ def test_a_part_imports_only_lower_ones():
             assert [part for part in theirs if part != own and level[part] >= level[own]] == [], (
                 name
             )
+
+
+def test_the_solver_imports_none_of_the_geometry_that_uses_it():
+    for name, others in own_imports(modules("curvgraph/geometry/solver")).items():
+        assert all(".solver" in other for other in others if ".geometry" in other), name
 
 
 def test_no_module_is_in_a_cycle():

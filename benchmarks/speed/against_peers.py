@@ -13,8 +13,7 @@ from ot.lp.emd_wrap import emd_c
 from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
-from curvgraph.geometry.graph import build_graph
-from curvgraph.geometry.maps import normalise_rows
+from curvgraph.geometry.graph import build_graph, normalise_rows
 
 Row = tuple[str, ...]
 CORES = len(os.sched_getaffinity(0))

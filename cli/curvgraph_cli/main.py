@@ -4,25 +4,44 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import curvgraph
-from curvgraph_cli.compare import compare
-from curvgraph_cli.export import export
-from curvgraph_cli.finetune import finetune
-from curvgraph_cli.plot import plot
-from curvgraph_cli.probe import probe
-from curvgraph_cli.profile import profile
+from curvgraph.errors import OptionError
+from curvgraph_cli.runs import finetune, probe, profile
+from curvgraph_cli.stored import compare, export, plot
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(profile)
-app.command()(finetune)
-app.command()(probe)
-app.command()(compare)
-app.command()(plot)
-app.command()(export)
+
+class _PlainSwitches:
+    """typer would show a switch in the help as if it took a value of type <bool>."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for own in parameters:
+            own.metavar = "" if getattr(own, "is_flag", False) else own.metavar
+        return parameters
+
+
+class _Group(_PlainSwitches, TyperGroup): ...
+
+
+class _Command(_PlainSwitches, TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except OptionError as error:
+            flags = {own.name: own.opts[0] for own in self.params}
+            return _fail(f"{flags.get(error.name, error.name)} {error.problem}", 2)
+
+
+app = typer.Typer(
+    cls=_Group, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _command in (profile, finetune, probe, compare, plot, export):
+    app.command(cls=_Command)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -41,7 +60,7 @@ def _root(
 
 
 def _quiet_libraries() -> None:
-    """Their load reports would bury our one line. Setting the variables brings them back."""
+    """Their loading messages would hide ours. Setting these variables brings them back."""
     for library in ("TRANSFORMERS", "DATASETS", "HF_HUB"):
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
     if not sys.stderr.isatty():

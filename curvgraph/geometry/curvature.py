@@ -1,4 +1,4 @@
-"""Ollivier-Ricci curvature of attention maps."""
+"""Ollivier-Ricci curvature of attention maps: of their edges, and of their tokens."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,22 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.errors import require_integer
-from curvgraph.geometry.graph import TokenGraph, build_graph
-from curvgraph.geometry.maps import as_maps, is_tensor, node_mask, normalise_rows
-from curvgraph.geometry.network import build_network
-from curvgraph.geometry.ordering import along_a_tour, split_between_sources, unlikeness
-from curvgraph.geometry.parallel import map_threads, thread_count
-from curvgraph.geometry.sampling import EdgeChoice, choose_pairs, require_edge_choice
-from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
-from curvgraph.geometry.transport import solve
+from curvgraph.geometry.graph import as_maps, build_graph, is_tensor, node_mask, normalise_rows
+from curvgraph.geometry.sampling import choose_pairs
+from curvgraph.geometry.solver.network import TokenGraph, build_network
+from curvgraph.geometry.solver.ordering import (
+    along_a_tour,
+    measure_distances,
+    split_between_sources,
+)
+from curvgraph.geometry.solver.transport import solve
+from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
+from curvgraph.options import checked
+from curvgraph.parallel import map_threads, thread_count
 
 # Maps with more edges to solve than this are each shared among the threads.
 _MANY_EDGES = 2048
-# So many entries of such maps are made ready at once.
+# The graphs of such maps are built in groups of at most this many entries.
 _ENTRIES_AT_ONCE = 1 << 20
 # Ordering the pairs pays for itself from about this many per node.
 _PAIRS_WORTH_ORDERING = 16
+# The mean over all of a token's edges would cost a hundred times a sampled profile.
+_EDGES_PER_NODE = 2
 
 
 class EdgeCurvatures(NamedTuple):
@@ -41,7 +46,7 @@ def curvature_tasks(
     network, order, gaps = build_network(graph), np.arange(len(pairs)), None
     n = len(graph.weights)
     if len(pairs) > _PAIRS_WORTH_ORDERING * n and len(network.blocks.node) > n // 2:
-        gaps = unlikeness(graph.measures, graph.lengths)
+        gaps = measure_distances(graph.measures, graph.lengths)
         pairs, order = along_a_tour(pairs, gaps)
 
     def run(rows: np.ndarray) -> None:
@@ -116,8 +121,13 @@ def ollivier_ricci(
     Returns:
         The same kind and shape in float64: symmetric, and NaN where no edge was computed.
         A tensor stays on its device and carries gradients.
+
+    Example:
+        >>> causal = np.tri(3) / [[1], [2], [3]]
+        >>> print(cg.ollivier_ricci(causal)[0, 2].round(3))
+        0.444
     """
-    edges, seed = require_edge_choice(edges), require_integer("seed", seed, 0)
+    edges, seed = read_edges("edges", edges), checked("seed", seed, int, 0)
     maps = as_maps(attention)
     keys = [(seed, number) for number in range(math.prod(maps.shape[:-2]))]
     is_node, threads = node_mask(maps.shape, spec, special), thread_count(threads)
@@ -125,7 +135,7 @@ def ollivier_ricci(
     if not is_tensor(attention):
         return curvature
 
-    from curvgraph.geometry.autograd import attach_gradient
+    from curvgraph.geometry.gradients import attach_gradient
 
     return attach_gradient(attention, curvature, is_node, spec, threads)
 
@@ -141,18 +151,44 @@ def curvature_matrices(
     """The curvature among the nodes of maps (..., n, n), in an array of the same shape."""
     indices = list(np.ndindex(maps.shape[:-2]))
     nodes = [np.flatnonzero(is_node[index]) for index in indices]
-    found = many_curvatures(
-        [
-            normalise_rows(maps[i][np.ix_(kept, kept)])
-            for i, kept in zip(indices, nodes, strict=True)
-        ],
-        keys,
-        spec,
-        edges,
-        threads,
-    )
+    rows = [
+        normalise_rows(maps[i][np.ix_(own, own)]) for i, own in zip(indices, nodes, strict=True)
+    ]
+    found = many_curvatures(rows, keys, spec, edges, threads)
     curvature = np.full(maps.shape, np.nan)
     for index, kept, (pairs, values, _) in zip(indices, nodes, found, strict=True):
         first, second = kept[pairs.T]
         curvature[index][first, second] = curvature[index][second, first] = values
     return curvature
+
+
+def node_curvature(graph: TokenGraph, count: int) -> tuple[np.ndarray, EdgeCurvatures]:
+    """For the first `count` nodes, the mean curvature of their strongest edges; and those edges."""
+    edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, count)
+    return mean_at_nodes(edges, len(graph.weights), is_own)[:count], edges
+
+
+def strongest_curvatures(
+    graph: TokenGraph, per_node: int, count: int | None = None
+) -> tuple[EdgeCurvatures, np.ndarray]:
+    """The strongest edges of the first `count` nodes, and which of its ends chose each."""
+    takes_all = per_node >= len(graph.weights)
+    is_own = np.full(graph.weights.shape, takes_all)
+    left = (graph.weights * graph.is_edge)[:count]
+    for _ in range(0 if takes_all else per_node):  # Of equals, the first is taken.
+        strongest = np.arange(len(left)), left.argmax(1)
+        is_own[strongest], left[strongest] = True, -1
+    is_own &= graph.is_edge
+    pairs = np.argwhere(np.triu(is_own | is_own.T))
+    edges, tasks = curvature_tasks(graph, pairs)
+    for task in tasks:
+        task()
+    return edges, is_own[pairs, pairs[:, ::-1]]
+
+
+def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:
+    """`counts` tells for which of its two ends an edge counts. A node without any gets NaN."""
+    shares = np.broadcast_to(counts, edges.pairs.shape)
+    totals = np.bincount(edges.pairs.ravel(), (shares * edges.curvature[:, None]).ravel(), n)
+    sizes = np.bincount(edges.pairs.ravel(), shares.ravel(), n)
+    return np.asarray(totals / np.where(sizes > 0, sizes, np.nan))

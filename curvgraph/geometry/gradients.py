@@ -1,18 +1,74 @@
-"""The gradient of curvature with respect to attention, from optimal potentials and flows.
+"""The gradient of curvature with respect to attention, and its autograd function for torch.
 
-W1 changes with a measure by the potential, and with an edge's length by the mass that crosses
-it. The set of edges is held fixed. Where the optimum is not unique this is a subgradient.
+W1 changes with a measure by the optimal potential, and with an edge's length by the mass that
+crosses it. The set of edges is held fixed. Where the optimum is not unique this is a subgradient.
 """
 
-import numpy as np
+from typing import Any
 
-from curvgraph.geometry.graph import TokenGraph, build_graph, supported_mass
-from curvgraph.geometry.maps import normalise_rows
-from curvgraph.geometry.network import build_network
+import numpy as np
+import torch
+
+from curvgraph.geometry.graph import LENGTHS, build_graph, normalise_rows, supported_mass
+from curvgraph.geometry.solver.network import TokenGraph, build_network
+from curvgraph.geometry.solver.transport import Solutions, solve
 from curvgraph.geometry.spec import GraphSpec
-from curvgraph.geometry.transport import Solutions, solve
+from curvgraph.parallel import map_threads
 
 _PLANS_AT_ONCE = 1024
+
+
+class _Curvature(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        attention: torch.Tensor,
+        curvature: np.ndarray,
+        is_node: np.ndarray,
+        spec: GraphSpec,
+        threads: int,
+    ) -> torch.Tensor:
+        ctx.save_for_backward(attention)
+        ctx.problem = (~np.isnan(curvature), is_node, spec, threads)
+        dtype = torch.float32 if attention.device.type == "mps" else torch.float64
+        return torch.from_numpy(curvature).to(dtype).to(attention.device)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None, None, None]:
+        # Plans are solved again here: keeping them would take n³ numbers a map.
+        (attention,) = ctx.saved_tensors
+        computed, is_node, spec, threads = ctx.problem
+        maps = attention.detach().cpu().double().numpy()
+        by_curvature = np.where(computed, upstream.cpu().double().numpy(), 0.0)
+        gradient = np.zeros_like(maps)
+
+        def differentiate(index: tuple[int, ...]) -> None:
+            nodes = np.ix_(is_node[index], is_node[index])
+            by_edge = by_curvature[index][nodes]
+            by_edge = np.triu(by_edge + by_edge.T)
+            pairs = np.argwhere(by_edge)
+            if len(pairs):
+                gradient[index][nodes] = attention_gradient(
+                    maps[index][nodes], spec, pairs, by_edge[pairs[:, 0], pairs[:, 1]]
+                )
+
+        map_threads(differentiate, list(np.ndindex(maps.shape[:-2])), threads)
+        # A weight near 0 has a huge gradient, which must not overflow in half precision.
+        largest = torch.finfo(attention.dtype).max / 4
+        result = torch.from_numpy(gradient.clip(-largest, largest)).to(attention.dtype)
+        return result.to(attention.device), None, None, None, None
+
+
+def attach_gradient(
+    attention: torch.Tensor,
+    curvature: np.ndarray,
+    is_node: np.ndarray,
+    spec: GraphSpec,
+    threads: int,
+) -> torch.Tensor:
+    result: torch.Tensor = _Curvature.apply(attention, curvature, is_node, spec, threads)
+    return result
 
 
 def attention_gradient(
@@ -24,9 +80,8 @@ def attention_gradient(
     by_measure, by_length = _geometry_gradients(graph, pairs, upstream)
 
     by_weight = np.zeros_like(rows)
-    if spec.length != "hop":
+    if (power := LENGTHS[spec.length][1]) is not None:
         used = by_length != 0
-        power = 2 if spec.length == "inverse" else 1
         by_weight[used] = -by_length[used] / graph.weights[used] ** power
 
     mass = supported_mass(rows, graph.weights, graph.is_edge, spec)

@@ -1,24 +1,79 @@
-"""From one attention map to edge lengths and measures."""
+"""From an attention map to a graph: checking it, and finding edges, lengths and measures."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from curvgraph.geometry.distances import geodesic_edges, shortest_distances
-from curvgraph.geometry.maps import normalise_rows
-from curvgraph.geometry.spec import GraphSpec, Length
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.geometry.solver.distances import geodesic_edges, shortest_distances
+from curvgraph.geometry.solver.network import TokenGraph
+from curvgraph.geometry.spec import GraphSpec, Length, require_token_limit
+
+# For each `Length`: an edge's length from its weight W, and the power p in its derivative -1/Wᵖ.
+LENGTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int | None]] = {
+    "inverse": (lambda w: 1 / np.maximum(w, 1e-300), 2),  # An overflow would read as "no edge".
+    "log": (lambda w: 1 - np.log(w), 1),
+    "hop": (np.ones_like, None),
+}
 
 
-@dataclass(frozen=True)
-class TokenGraph:
-    """Dense (n, n) arrays. A length is infinite where there is no edge."""
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")  # Nobody holds a tensor without having imported torch.
+    return torch is not None and isinstance(value, torch.Tensor)
 
-    weights: np.ndarray
-    lengths: np.ndarray
-    measures: np.ndarray
-    distances: np.ndarray
-    is_edge: np.ndarray
-    is_geodesic: np.ndarray
+
+def as_maps(attention: Any) -> np.ndarray:
+    """Return a checked float64 array of shape (..., n, n)."""
+    if is_tensor(attention):
+        attention = attention.detach().cpu().double().numpy()
+    remedy = "give one array or tensor of shape (..., n, n)"
+    with explained("The attention is not an array of numbers", remedy):
+        maps = np.asarray(attention, dtype=np.float64)
+    if maps.ndim < 2 or maps.shape[-1] != maps.shape[-2]:
+        raise CurvgraphError(
+            f"The attention has shape {maps.shape}, which is not square: "
+            "give self-attention of shape (..., n, n)."
+        )
+    require_token_limit(maps.shape[-1])
+    _refuse(np.isnan(maps), "NaN", "check the model's output, or run it in float32")
+    _refuse(np.isinf(maps), "an infinite entry", "give probabilities, not logits")
+    _refuse(maps < 0, "a negative entry", "give probabilities, not logits")
+    _refuse(maps.sum(axis=-1) == 0, "a row of zeros", "remove the rows and columns of padding")
+    return maps
+
+
+def _refuse(faults: np.ndarray, what: str, remedy: str) -> None:
+    if faults.any():
+        where = [int(index) for index in np.unravel_index(faults.argmax(), faults.shape)]
+        raise CurvgraphError(f"The attention has {what} at {where}: {remedy}.")
+
+
+def node_mask(shape: tuple[int, ...], spec: GraphSpec, special: Any) -> np.ndarray:
+    """Which tokens of maps with this shape are nodes, as booleans of shape (..., n)."""
+    if not spec.drop_special:
+        return np.ones(shape[:-1], bool)
+    remedy = f"pass special=, {shape[-1]} booleans that are true for the special tokens"
+    if special is None:
+        raise CurvgraphError(f"A bare map does not say which tokens drop_special drops: {remedy}.")
+    mask = np.asarray(special.cpu() if is_tensor(special) else special)
+    if mask.shape[-1:] != shape[-1:] or not np.isin(mask, (0, 1)).all():
+        raise CurvgraphError(f"special is not a mask over the tokens: {remedy}.")
+    try:
+        return ~np.broadcast_to(mask.astype(bool), shape[:-1])
+    except ValueError:
+        raise CurvgraphError(
+            f"special has shape {mask.shape}: give one that broadcasts to {shape[:-1]}."
+        ) from None
+
+
+def normalise_rows(mass: np.ndarray) -> np.ndarray:
+    """Scale each row of (..., n, n) to sum to 1. An empty row gets all its mass on the diagonal."""
+    totals = mass.sum(axis=-1, keepdims=True)
+    empty = totals == 0
+    rows: np.ndarray = mass / np.where(empty, 1.0, totals)
+    return rows + np.eye(mass.shape[-1]) * empty if empty.any() else rows
 
 
 def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
@@ -56,7 +111,5 @@ def _select_edges(weights: np.ndarray, spec: GraphSpec) -> np.ndarray:
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
-    if length == "inverse":
-        return np.asarray(1 / np.maximum(weights, 1e-300))  # An overflow would read as "no edge".
     with np.errstate(divide="ignore"):
-        return 1 - np.log(weights) if length == "log" else np.ones_like(weights)
+        return LENGTHS[length][0](weights)

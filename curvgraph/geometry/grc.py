@@ -7,25 +7,20 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, import_extra
 from curvgraph.geometry.curvature import EdgeCurvatures
-from curvgraph.geometry.sampling import EdgeChoice, choose_pairs
+from curvgraph.geometry.sampling import choose_pairs
+from curvgraph.geometry.spec import EdgeChoice
 
 # The package keeps the current graph in module-level variables.
 _ONE_AT_A_TIME = threading.Lock()
-# It prices a missing path at the largest float, and returns what comes of that.
+# It gives a missing path the largest float as its length, and returns the resulting curvature.
 _UNREACHABLE = 1e30
 
 
 def require_grc() -> Any:
-    try:
-        from GraphRicciCurvature.OllivierRicci import OllivierRicci
-    except ImportError as error:
-        raise CurvgraphError(
-            "--graph grc needs the GraphRicciCurvature package: in the curvgraph checkout, run "
-            "pip install '.[grc]' (Python 3.11 or 3.12)."
-        ) from error
-    return OllivierRicci
+    module = "GraphRicciCurvature.OllivierRicci"
+    return import_extra(module, "--graph grc", "grc", " on Python 3.11 or 3.12").OllivierRicci
 
 
 def grc_curvature(

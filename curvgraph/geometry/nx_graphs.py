@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.curvature import many_curvatures
-from curvgraph.geometry.graph import length_of
-from curvgraph.geometry.maps import as_maps, node_mask, normalise_rows
-from curvgraph.geometry.neighbourhoods import solve_edges
-from curvgraph.geometry.network import require_resolvable
-from curvgraph.geometry.parallel import thread_count
-from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
+from curvgraph.geometry.graph import as_maps, length_of, node_mask, normalise_rows
+from curvgraph.geometry.solver.neighbourhoods import solve_edges
+from curvgraph.geometry.solver.network import require_resolvable
+from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
+from curvgraph.options import checked
+from curvgraph.parallel import thread_count
 
 
 def attention_graph(
@@ -25,10 +25,21 @@ def attention_graph(
     tokens: Sequence[str] | None = None,
     special: Any = None,
 ) -> nx.Graph:
-    """Return one (n, n) attention map as a graph with `weight`, `length` and `curvature` on edges.
+    """Turn one attention map into a networkx graph with the curvature of every edge.
 
-    Nodes are token positions, with the attribute `token` if `tokens` is given. `special` is as in
-    `ollivier_ricci`.
+    Args:
+        attention: An array or tensor of shape (n, n), without padding.
+        spec: How the map becomes a graph.
+        tokens: A name for each position, kept as the node attribute `token`.
+        special: For `drop_special`, a mask of length n that is true for special tokens.
+
+    Returns:
+        A graph of token positions, whose edges have `weight`, `length` and `curvature`.
+
+    Example:
+        >>> graph = cg.attention_graph(np.tri(3) / [[1], [2], [3]], tokens=["a", "b", "c"])
+        >>> round(graph[0][2]["curvature"], 3)
+        0.444
     """
     matrix = as_maps(attention)
     if matrix.ndim != 2:
@@ -60,14 +71,24 @@ def graph_curvature(
     weight: str | None = "weight",
     threads: int | None = None,
 ) -> nx.Graph:
-    """Return a copy of an undirected graph with `ricciCurvature` on its edges and nodes.
+    """Compute the Ollivier-Ricci curvature of any graph, with GraphRicciCurvature's conventions.
 
-    The conventions are GraphRicciCurvature's. The attribute `weight` is a length (1 if no edge has
-    it, or with `weight=None`). A node keeps the share `alpha` of its mass and gives the rest to its
-    neighbours in proportion to exp(-length²). A node's curvature is the mean over its edges.
-    Self-loops are removed.
+    Args:
+        graph: A simple undirected networkx graph. Self-loops are removed.
+        alpha: The share of its mass that a node keeps. It gives the rest to its neighbours in
+            proportion to exp(-length²).
+        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        threads: How many cores to use. By default, all.
+
+    Returns:
+        A copy with `ricciCurvature` on its edges, and on each node the mean over its edges.
+
+    Example:
+        >>> graph = cg.graph_curvature(nx.karate_club_graph(), weight=None)
+        >>> round(graph[0][1]["ricciCurvature"], 3)
+        0.111
     """
-    alpha = require_fraction("alpha", alpha)
+    alpha = checked("alpha", alpha, float, 0, 1)
     if not isinstance(graph, nx.Graph) or graph.is_directed() or graph.is_multigraph():
         raise CurvgraphError(
             f"The graph is a {type(graph).__name__}, not a simple undirected graph: "

@@ -1,26 +1,12 @@
-"""Seeded draws in which each item's luck is its own.
+"""Seeded sampling in which an item's chance does not depend on the other items.
 
-Items get a hashed priority and the lowest are drawn. When rounding moves one pair across
+Each item gets a hashed priority, and the lowest are drawn. When rounding moves one pair across
 `min_weight`, at most one drawn edge changes, where a random generator would change them all.
 """
 
-from typing import Literal
-
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, require_integer
-
-EdgeChoice = Literal["all", "geodesic"] | int
-
-
-def require_edge_choice(edges: object) -> EdgeChoice:
-    if not isinstance(edges, str):
-        return require_integer("edges", edges, 1)
-    if edges == "all":
-        return "all"
-    if edges == "geodesic":
-        return "geodesic"
-    raise CurvgraphError(f"edges is {edges!r}: give all, geodesic, or how many to draw per map.")
+from curvgraph.geometry.spec import EdgeChoice
 
 
 def priorities(identities: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
@@ -36,8 +22,10 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
     """The sorted indices of `count` items, drawn uniformly without replacement."""
     if count >= len(identities):
         return np.arange(len(identities))
-    lots = priorities(identities, key)
-    return np.flatnonzero(lots < np.partition(lots, count)[count])  # The hash has no collisions.
+    hashes = priorities(identities, key)
+    return np.flatnonzero(
+        hashes < np.partition(hashes, count)[count]
+    )  # The hash has no collisions.
 
 
 def choose_pairs(candidates: np.ndarray, edges: EdgeChoice, key: tuple[int, ...]) -> np.ndarray:

@@ -1,51 +1,63 @@
-"""The choices that turn an attention map into a graph."""
+"""The choices that turn an attention map into a graph. This imports no numpy, for `--help`."""
 
 from dataclasses import dataclass
-from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal
 
-from curvgraph.errors import CurvgraphError, require_integer
+from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.options import Options, checked, documented, option
 
 Length = Literal["inverse", "log", "hop"]
-Measure = Literal["rows", "symmetric"]
+EdgeChoice = Literal["all", "geodesic"] | int
+
+MAX_TOKENS = 4096
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
-class GraphSpec:
+class GraphSpec(Options):
     """How an attention map A becomes a graph with weights W = (A + Aᵀ)/2.
 
-    Attributes:
-        length: An edge's length: 1/W (`"inverse"`), 1 - ln W (`"log"`) or 1 (`"hop"`).
-        measure: A token's mass follows its row of A (`"rows"`) or of W (`"symmetric"`).
-        laziness: The share of a token's mass that stays on it, besides its self-attention.
-        min_weight: Pairs with a weight above this are edges.
-        top_k: Keep only edges among the k heaviest of either end. Ties are all kept.
-        drop_special: Remove the special tokens and renormalise the rows.
+    Args:
+        {options}
+
+    Example:
+        >>> spec = cg.GraphSpec(length="hop", laziness=0.5)
+        >>> kappa = cg.ollivier_ricci(np.full((3, 3), 1 / 3), spec)
     """
 
-    length: Length = "inverse"
-    measure: Measure = "rows"
-    laziness: float = 0.0
-    min_weight: float = 1e-9
-    top_k: int | None = None
-    drop_special: bool = False
-
-    def __post_init__(self) -> None:
-        for name, choices in (("length", get_args(Length)), ("measure", get_args(Measure))):
-            if (value := getattr(self, name)) not in choices:
-                raise CurvgraphError(f"{name} is {value!r}: choose from {', '.join(choices)}.")
-        # Stored as plain Python numbers, so that a spec can always be written as JSON.
-        for name in ("laziness", "min_weight"):
-            object.__setattr__(self, name, require_fraction(name, getattr(self, name)))
-        if self.top_k is not None:
-            object.__setattr__(self, "top_k", require_integer("top_k", self.top_k, 1))
-        object.__setattr__(self, "drop_special", bool(self.drop_special))
-
-
-def require_fraction(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise CurvgraphError(f"{name} is {value!r}: give a number from 0 to 1.")
-    return float(value)
+    length: Length = option("inverse", "An edge's length: 1/W, 1 - ln W, or 1.", "Curvature")
+    measure: Literal["rows", "symmetric"] = option(
+        "rows", "A token's mass follows its row of A, or its row of W.", "Curvature"
+    )
+    laziness: float = option(
+        0.0, "The share of mass that stays on its token.", "Curvature", low=0, high=1
+    )
+    min_weight: float = option(
+        1e-9, "Pairs with a weight above this are edges.", "Curvature", low=0, high=1
+    )
+    top_k: int | None = option(
+        None, "Keep only each token's k heaviest edges, and any ties.", "Curvature", low=1
+    )
+    drop_special: bool = option(
+        False, "Remove CLS, SEP, BOS and registers, and renormalise the rows.", "Curvature"
+    )
 
 
 DEFAULT_SPEC = GraphSpec()
+
+
+def read_edges(name: str, edges: Any) -> Any:
+    """Check an `EdgeChoice`."""
+    if not isinstance(edges, str) or edges.isdecimal():
+        return checked(name, edges, int, 1)
+    if edges not in ("all", "geodesic"):
+        raise OptionError(name, edges, "give all, geodesic, or how many to draw per map")
+    return edges
+
+
+def require_token_limit(n: int) -> None:
+    if n > MAX_TOKENS:
+        raise CurvgraphError(
+            f"A graph of {n:,} tokens is past the limit of {MAX_TOKENS:,}: "
+            "use shorter texts (--max-length) or smaller images."
+        )

@@ -12,19 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from curvgraph.errors import CurvgraphError, first_line
 
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".avif",
-)
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif".split())
 MAX_PIXELS = 100_000_000
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
@@ -73,10 +61,8 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
     except FileNotFoundError:
         raise CurvgraphError("the file is missing") from None
     except Exception as error:  # Pillow's decoders raise all sorts.
-        reason = (
-            "unknown format" if isinstance(error, UnidentifiedImageError) else first_line(error)
-        )
-        raise CurvgraphError(f"not a readable image ({reason})") from error
+        why = "unknown format" if isinstance(error, UnidentifiedImageError) else first_line(error)
+        raise CurvgraphError(f"not a readable image ({why})") from error
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

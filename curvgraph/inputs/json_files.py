@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.decoding import MAX_RECORD_BYTES, open_text, read_lines, record_too_long
 from curvgraph.inputs.table import Row
+from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile, record_too_long
 
 _MAX_OBJECT_BYTES = 200_000_000
 _READ_AT_ONCE = 1 << 16
@@ -18,23 +18,24 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
 
-def json_rows(path: Path, encoding: str) -> Iterator[Row]:
+def json_rows(file: TextFile) -> Iterator[Row]:
     try:
-        for record in _records(path, encoding):
+        for record in _records(file):
             yield record if isinstance(record, dict) else {"text": record}
     except RecursionError as error:
-        raise CurvgraphError(f"{path} is nested too deeply: save a list of records.") from error
+        raise CurvgraphError(
+            f"{file.path} is nested too deeply: save a list of records."
+        ) from error
 
 
-def _records(path: Path, encoding: str) -> Iterator[Any]:
-    with open_text(path, encoding) as file:
-        is_list = file.read(_READ_AT_ONCE).lstrip().startswith("[")
-        file.seek(0)
-        if is_list:
-            yield from _ListReader(path, file).items()
+def _records(file: TextFile) -> Iterator[Any]:
+    path = file.path
+    with file.open() as stream:
+        if (reader := _ListReader(path, stream)).take("["):
+            yield from reader.items()
             return
-    if path.suffix.lower() != ".json" or _has_lines(path, encoding):
-        for number, line in enumerate(read_lines(path, encoding), 1):
+    if path.suffix.lower() != ".json" or _has_lines(file):
+        for number, line in enumerate(file.lines(), 1):
             if line.strip():
                 yield _parsed(line, path, number)
     elif path.stat().st_size > _MAX_OBJECT_BYTES:
@@ -43,13 +44,14 @@ def _records(path: Path, encoding: str) -> Iterator[Any]:
             f"{_MAX_OBJECT_BYTES // 10**6} MB for those: save it as a list or as JSON Lines."
         )
     else:
-        yield from _json_records(path, _parsed(path.read_text(encoding), path, 1))
+        with file.open() as stream:
+            yield from _json_records(path, _parsed(stream.read(), path, 1))
 
 
-def _has_lines(path: Path, encoding: str) -> bool:
+def _has_lines(file: TextFile) -> bool:
     """pandas and datasets write JSON Lines to files that end in .json."""
     with suppress(ValueError):
-        first, _ = islice(filter(str.strip, read_lines(path, encoding)), 2)
+        first, _ = islice(filter(str.strip, file.lines()), 2)
         json.loads(first)
         return True
     return False
@@ -61,12 +63,11 @@ class _ListReader:
         self.text, self.place, self.first_line = "", 0, 1
 
     def items(self) -> Iterator[Any]:
-        self._take("[")
-        is_closed = self._take("]")
+        is_closed = self.take("]")
         while not is_closed:
             yield self._item()
-            is_closed = self._take("]")
-            if not (is_closed or self._take(",")):
+            is_closed = self.take("]")
+            if not (is_closed or self.take(",")):
                 raise self._invalid("Expecting ',' or ']'", self.place)
         if self._next_character():
             raise self._invalid("Extra data", self.place)
@@ -86,7 +87,7 @@ class _ListReader:
                 self.place = end
                 return item
 
-    def _take(self, character: str) -> bool:
+    def take(self, character: str) -> bool:
         found = self._next_character() == character
         self.place += found
         return found

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.columns import LABEL_NAMES, listed, named_column, plain
 from curvgraph.inputs.sources import Source
-from curvgraph.inputs.table import Row
+from curvgraph.inputs.table import LABEL_NAMES, Row, listed, named_column, plain
 
 _SAMPLED_ROWS = 1000
 _FEWEST_TO_JUDGE = 8
@@ -24,12 +23,9 @@ def label_column(
     """None if the table has nothing but its inputs and their identifiers."""
     table = source.table
     if wanted is not None:
-        if (
-            column := named_column(table.name, table.columns, wanted, "--label-column")
-        ) == source.column:
-            raise CurvgraphError(
-                f"{column!r} holds the inputs: give --label-column another column."
-            )
+        column = named_column(table.name, table.columns, wanted, "--label-column")
+        if column == source.column:
+            raise CurvgraphError(f"{column!r} holds the inputs: give --label-column another.")
         return column
     others = [column for column in table.columns if column != source.column and plain(column)]
     exact = [column for column in others if plain(column) in ("label", "labels")]

@@ -1,33 +1,29 @@
-"""Telling what a path or a dataset's name points to, and reading it as a table."""
+"""Finding the data that a path or a dataset's name points to, or else the built-in samples."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
+from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.files import TABLE_SUFFIXES, read_table
 from curvgraph.inputs.images import image_files, looks_like_image
 from curvgraph.inputs.table import Table, streamed_table
 
 _OTHER_SPLITS = ("test", "val", "valid", "validation")
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    text_column: str | None = None
-    split: str | None = None
-    subset: str | None = None
-    limit: int | None = None
-    seed: int = 0
-    label_column: str | None = None
+_PHOTOS = (
+    ("sklearn", "datasets/images/china.jpg"),
+    ("sklearn", "datasets/images/flower.jpg"),
+    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"),
+)
 
 
 def read_path(path: Path, options: DataOptions) -> Table:
-    wanted = [name for name in (options.text_column, options.label_column) if name]
     if path.is_file():
         refuse_split(str(path), options)
         if looks_like_image(path):
             return streamed_table(str(path), lambda: [{"image": path.name}], folder=path.parent)
-        return read_table(path, wanted)
+        return read_table(path, options)
     could_be_hub_name = len(path.parts) <= 2 and not path.is_absolute() and ".." not in path.parts
     like_a_file = path.suffix.lower() in TABLE_SUFFIXES or looks_like_image(path)
     if not path.is_dir() and (like_a_file or not could_be_hub_name):
@@ -35,19 +31,20 @@ def read_path(path: Path, options: DataOptions) -> Table:
     if path.is_dir() and (table := _image_folder(path, options)):
         return table
 
-    from curvgraph.inputs.hub import read_dataset
+    from curvgraph.inputs.hf_datasets import read_dataset
 
-    return read_dataset(path, options.split, options.subset, wanted)
+    return read_dataset(path, options)
 
 
 def _image_folder(folder: Path, options: DataOptions) -> Table | None:
+    in_split = replace(options, split=None, subset=None)
     if options.split is not None and (folder / options.split).is_dir():
-        return _image_folder(folder / options.split, DataOptions())
+        return _image_folder(folder / options.split, in_split)
     metadata = [folder / f"metadata{suffix}" for suffix in (".csv", ".jsonl")]
     # A folder called train that stands alone among classes holds pictures of trains.
     has_splits = (folder / "train").is_dir() and any((folder / n).is_dir() for n in _OTHER_SPLITS)
     if has_splits and options.split is None and not any(map(Path.is_file, metadata)):
-        if table := _image_folder(folder / "train", DataOptions()):
+        if table := _image_folder(folder / "train", in_split):
             table.notes.append(f"The split train of {folder} is read; --split chooses another.")
         return table
     files = image_files(folder)
@@ -55,7 +52,7 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
         return None
     refuse_split(str(folder), options)
     for listing in filter(Path.is_file, metadata):
-        table = read_table(listing)
+        table = read_table(listing, options)
         if not any(
             looks_like_image(v) for row in table.rows_at(range(table.size)) for v in row.values()
         ):
@@ -75,3 +72,19 @@ def _image_folder(folder: Path, options: DataOptions) -> Table | None:
 def refuse_split(name: str, options: DataOptions) -> None:
     if options.split is not None or options.subset is not None:
         raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")
+
+
+def sample_table(kind: str) -> Table:
+    if kind == "text":
+        sentences = read_table(Path(__file__).with_name("sentences.txt"), DataOptions())
+        return Table("built-in sentences", sentences.columns, sentences.size, sentences.rows_at)
+    photos = [{"image": _shipped_file(package, file)} for package, file in _PHOTOS]
+    return streamed_table("built-in photos", lambda: photos)
+
+
+def _shipped_file(package: str, file: str) -> Path:
+    spec = find_spec(package)
+    path = Path((spec and spec.origin) or "").parent / file
+    if not path.is_file():
+        raise CurvgraphError(f"The sample photo {file} of {package} is not installed: give --data.")
+    return path

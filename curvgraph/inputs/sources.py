@@ -13,16 +13,24 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.maps import is_tensor
+from curvgraph.geometry.graph import is_tensor
 from curvgraph.geometry.sampling import draw
-from curvgraph.inputs.columns import TEXT_NAMES, image_column, named_column, plain, text_column
-from curvgraph.inputs.decoding import RECORD_LIMIT, is_too_long
 from curvgraph.inputs.files import TABLE_SUFFIXES
 from curvgraph.inputs.images import looks_like_image, open_image
-from curvgraph.inputs.paths import DataOptions, read_path, refuse_split
-from curvgraph.inputs.samples import sample_table
-from curvgraph.inputs.table import Row, Table, streamed_table
+from curvgraph.inputs.paths import read_path, refuse_split, sample_table
+from curvgraph.inputs.table import (
+    TEXT_NAMES,
+    Row,
+    Table,
+    image_column,
+    named_column,
+    plain,
+    streamed_table,
+    text_column,
+)
+from curvgraph.inputs.text_files import RECORD_LIMIT, is_too_long
 
 _SAMPLED_ROWS = 100
 _NAME_LENGTH = 120
@@ -76,27 +84,6 @@ class Source:
         drawn = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
         return self.table.notes + [drawn] * (len(self.positions) < self.table.size)
 
-    def skip(self, position: int, row: Row, reason: CurvgraphError) -> dict[str, Any]:
-        """How a run records an input that it cannot use."""
-        return {"input": position, "name": self.name(row), "reason": str(reason)}
-
-
-def skip_note(skipped: Sequence[dict[str, Any]]) -> str:
-    return f"Skipped {len(skipped)} of the inputs, first {_describe_skip(skipped[0])}."
-
-
-def truncation_note(count: int, limit: int) -> str:
-    return f"{count} of the texts had to be truncated to {limit} tokens."
-
-
-def nothing_usable(skipped: Sequence[dict[str, Any]]) -> CurvgraphError:
-    why = f" ({_describe_skip(skipped[0])})" if skipped else ""
-    return CurvgraphError(f"None of the inputs can be used{why}: check the data.")
-
-
-def _describe_skip(skip: dict[str, Any]) -> str:
-    return f"{skip['name'] or 'input ' + str(skip['input'])}: {skip['reason']}"
-
 
 @dataclass(frozen=True)
 class ReadyBatches:
@@ -115,17 +102,16 @@ class ReadyBatches:
 def checksum(content: str | bytes | Image.Image) -> str:
     if isinstance(content, Image.Image):
         content = str(content.size).encode() + content.tobytes()
-    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
-        :16
-    ]
+    digest = hashlib.sha256(content.encode() if isinstance(content, str) else content)
+    return digest.hexdigest()[:16]
 
 
 def open_data(
     data: Any, kinds: Sequence[str], model_name: str, options: DataOptions, streams: bool = True
 ) -> Source | ReadyBatches:
-    """`kinds` are those that the model reads, the preferred one first.
+    """Open the data for a model that reads these `kinds` of input, the preferred one first.
 
-    Without `streams` a stream is kept in memory, so that it can be read again.
+    Without `streams`, an iterator is kept in memory so that it can be read again.
     """
     if isinstance(data, Source):
         return data
@@ -206,7 +192,7 @@ def _as_table(data: Any, options: DataOptions) -> Table:
     if isinstance(data, os.PathLike) or (isinstance(data, str) and not _is_sentence(data)):
         return read_path(Path(data).expanduser(), options)
     if _is_dataset(data):
-        from curvgraph.inputs.hub import dataset_table
+        from curvgraph.inputs.hf_datasets import dataset_table
 
         return dataset_table(data, "the dataset", options.split)
     refuse_split("the data", options)

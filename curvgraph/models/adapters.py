@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, import_extra
 
 _CLASSES_OF_TASK = {
     "SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
@@ -22,13 +22,7 @@ _CLASSES_OF_TASK = {
 
 
 def require_peft() -> Any:
-    try:
-        import peft
-    except ImportError as error:
-        raise CurvgraphError(
-            "LoRA needs the peft package: in the curvgraph checkout, run pip install '.[lora]'."
-        ) from error
-    return peft
+    return import_extra("peft", "LoRA", "lora")
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,16 @@ from curvgraph.errors import CurvgraphError
 _MODEL_FILES = ("config.json", "adapter_config.json")
 
 
-def _whole_checkpoints(folder: Path) -> dict[int, Path]:
-    """By step. The Trainer writes its state last, so one that was cut short is passed over."""
+def whole_checkpoints(folder: Path) -> list[Path]:
+    """By step. The Trainer writes its state last, so one that was cut short is left out."""
     found = {_saved_step(path): path for path in folder.glob("checkpoint-*")}
-    return dict(sorted((step, path) for step, path in found.items() if step is not None))
-
-
-def latest_checkpoint(folder: Path) -> Path | None:
-    return next(reversed(_whole_checkpoints(folder).values()), None)
+    return [found[step] for step in sorted(step for step in found if step is not None)]
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """Of a Trainer's folder or a fine-tuning run."""
+    """The checkpoints in the folder of a Trainer or of a fine-tuning run."""
     for place in filter(os.path.isdir, (folder, folder / "checkpoints")):
-        if found := list(_whole_checkpoints(place).values()):
+        if found := whole_checkpoints(place):
             return found
         if found := [path for path in place.glob("checkpoint-*") if is_model_folder(path)]:
             return found

@@ -11,9 +11,10 @@ import torch
 from torch import nn
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.stacks import Site
-from curvgraph.models.state import eager_attention
+from curvgraph.models.layers import Site
+from curvgraph.models.runtime import eager_attention
 
+PRODUCTS = (torch.matmul, torch.bmm, torch.Tensor.matmul, torch.Tensor.__matmul__, torch.Tensor.bmm)
 _SOFTMAX = (nn.functional.softmax, torch.softmax, torch.Tensor.softmax)
 _OTHER_SEQUENCE = ("key_value_states", "encoder_hidden_states", "cross_attention_states", "context")
 

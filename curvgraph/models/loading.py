@@ -14,10 +14,10 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 from transformers import PreTrainedModel
 
-from curvgraph.errors import CurvgraphError, first_line
+from curvgraph.errors import CurvgraphError, explained, first_line
 from curvgraph.models.adapters import merge_adapter, read_adapter
-from curvgraph.models.devices import choose_device, choose_dtype
-from curvgraph.models.stacks import refuse_unsupported
+from curvgraph.models.layers import refuse_unsupported
+from curvgraph.models.runtime import choose_device, choose_dtype
 
 _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
@@ -50,9 +50,7 @@ class Checkpoint:
     @property
     def predicts(self) -> bool:
         """Whether its head is that of a classifier or a causal language model."""
-        return bool(
-            self.model_class.__name__.endswith((*CLASSIFIERS, "ForCausalLM", "LMHeadModel"))
-        )
+        return str(self.model_class.__name__).endswith((*CLASSIFIERS, "ForCausalLM", "LMHeadModel"))
 
     def commit(self) -> str | None:
         """The hub commit that was loaded. A folder or a live model has none that we can know."""
@@ -109,11 +107,9 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
     path = Path(name)
     if path.exists() and path.suffix != ".json" and not (path / "config.json").is_file():
         inside = sorted(path.glob("*/config.json"), key=lambda found: (len(str(found)), found))
-        remedy = (
-            f"name one of the models inside, such as {inside[-1].parent}"
-            if inside
-            else "give a folder written by save_pretrained"
-        )
+        remedy = "give a folder written by save_pretrained"
+        if inside:
+            remedy = f"name one of the models inside, such as {inside[-1].parent}"
         raise CurvgraphError(f"{name} is not a folder with a config.json: {remedy}.")
     try:
         return transformers.AutoConfig.from_pretrained(
@@ -124,7 +120,7 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
             raise CurvgraphError(f"{name} {_REMOTE_CODE}") from error
         if path.exists() or "model_type" in str(error) or "model type" in str(error):
             raise CurvgraphError(
-                f"The config of {name} cannot be read ({first_line(error)[:200]}): "
+                f"The config of {name} cannot be read ({first_line(error)}): "
                 "check the file, or upgrade transformers."
             ) from error
         at = f" at revision {revision}" if revision else ""
@@ -150,18 +146,15 @@ def _model_class(config: Any) -> Any:
 
 
 @contextmanager
-def explained(checkpoint: Checkpoint, part: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except CurvgraphError:
-        raise
-    except Exception as error:
-        if "trust_remote_code" in str(error):
-            raise CurvgraphError(f"{checkpoint.name} {_REMOTE_CODE}") from error
-        raise CurvgraphError(
-            f"The {part} of {checkpoint.name} cannot be loaded "
-            f"({first_line(error)[:200]}): {remedy}."
-        ) from error
+def loading(checkpoint: Checkpoint, part: str, remedy: str) -> Iterator[None]:
+    """Explain a failure to load a part of the checkpoint."""
+    with explained(f"The {part} of {checkpoint.name} cannot be loaded", remedy):
+        try:
+            yield
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise CurvgraphError(f"{checkpoint.name} {_REMOTE_CODE}") from error
+            raise
 
 
 def load_model(
@@ -174,7 +167,7 @@ def load_model(
         return _unmoved(checkpoint.live, device, dtype)
     target = choose_device(device)
     model = load_weights(checkpoint, checkpoint.model_class, needs_head, dtype=choose_dtype(dtype))
-    with explained(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
+    with loading(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
         moved: nn.Module = model.to(target)
     return moved
 
@@ -183,7 +176,7 @@ def load_weights(
     checkpoint: Checkpoint, model_class: Any, needs_head: bool = False, **options: Any
 ) -> Any:
     """A missing weight is an error, except in a task head that is not needed."""
-    with explained(checkpoint, "weights", "check that the checkpoint is complete"):
+    with loading(checkpoint, "weights", "check that the checkpoint is complete"):
         model, info = model_class.from_pretrained(
             checkpoint.adapter_base or checkpoint.name,
             attn_implementation="eager",

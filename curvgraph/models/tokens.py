@@ -1,4 +1,4 @@
-"""What the positions of an attention map stand for."""
+"""Naming the positions of an attention map: words, patches and special tokens."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.geometry.maps import require_token_limit
-from curvgraph.models.encoding import Arguments
+from curvgraph.geometry.spec import require_token_limit
+from curvgraph.models.preprocessing import Arguments
 
 _LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
 # More tokens than this beside the patches are not a class token and its registers.
@@ -69,12 +69,11 @@ class TokenReader:
         """An image's grid of patches, and the cell of each window's tokens in it, or -1."""
         windows, n, _ = allowed.shape
         if tokens.grid is not None and windows == 1 and n == len(tokens.labels):
-            return tokens.grid, np.arange(math.prod(tokens.grid) - n, math.prod(tokens.grid)).clip(
-                -1
-            )[None]
+            patches = math.prod(tokens.grid)
+            return tokens.grid, np.arange(patches - n, patches).clip(-1)[None]
         pixels = arguments.get("pixel_values")
-        patches = pixels is not None and self.has_windows and self._grid(pixels.shape[-2:])
-        return _window_places(patches, allowed) if patches else (None, None)
+        grid = pixels is not None and self.has_windows and self._grid(pixels.shape[-2:])
+        return _window_places(grid, allowed) if grid else (None, None)
 
     def _grid(self, size: tuple[int, int]) -> tuple[int, int] | None:
         patch = getattr(self.vision, "patch_size", None)
@@ -117,12 +116,8 @@ def _window_places(
     windows, n, _ = allowed.shape
     side, merged = math.isqrt(n), max(math.isqrt(math.prod(patches) // (windows * n)), 1)
     rows, columns = (count // merged for count in patches)
-    if (
-        side**2 != n
-        or math.prod(patches) != merged**2 * windows * n
-        or rows % side
-        or columns % side
-    ):
+    tiles_evenly = side**2 == n and math.prod(patches) == merged**2 * windows * n
+    if not tiles_evenly or rows % side or columns % side:
         return None, None
     cells = np.arange(rows * columns).reshape(rows, columns)
     if not allowed.all():  # Only shifted windows are masked.

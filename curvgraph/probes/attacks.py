@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from curvgraph.options import bounded
+from curvgraph.options import option
 from curvgraph.probes.base import (
     IMAGE_CLASSIFIER,
     Batch,
@@ -26,7 +26,7 @@ class Fgsm(Probe):
     name = "fgsm"
     needs = (IMAGE_CLASSIFIER,)
     is_quick = True
-    epsilon: float = bounded(4 / 255, 0, 1)
+    epsilon: float = option(4 / 255, low=0, high=1)
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         found = ascend(batch.classify, batch.pixels, batch.classes, self.epsilon, self.epsilon, 1)
@@ -41,9 +41,9 @@ class Pgd(Probe):
 
     name = "pgd"
     needs = (IMAGE_CLASSIFIER,)
-    epsilon: float = bounded(4 / 255, 0, 1)
-    steps: int = bounded(20, 1)
-    step_size: float = bounded(0.15, 0)
+    epsilon: float = option(4 / 255, low=0, high=1)
+    steps: int = option(20, low=1)
+    step_size: float = option(0.15, low=0)
     random_start: bool = True
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
@@ -63,11 +63,11 @@ class Spsa(Probe):
 
     name = "spsa"
     needs = (IMAGE_CLASSIFIER,)
-    epsilon: float = bounded(1 / 255, 0, 1)
-    iterations: int = bounded(40, 1)
-    pairs: int = bounded(32, 1)
-    delta: float = bounded(0.01, 1e-6, 1)
-    step_size: float = bounded(0.25, 0)
+    epsilon: float = option(1 / 255, low=0, high=1)
+    iterations: int = option(40, low=1)
+    pairs: int = option(32, low=1)
+    delta: float = option(0.01, low=1e-6, high=1)
+    step_size: float = option(0.25, low=0)
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         inputs = zip(batch.pixels, batch.classes, batch.generators(self.name), strict=True)

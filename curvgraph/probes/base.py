@@ -1,4 +1,4 @@
-"""What a probe is, and what it is given."""
+"""The base class of probes, and the labelled batches that they are given."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -11,8 +11,12 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from curvgraph.models.encoding import Arguments, Encoder
-from curvgraph.models.predicting import Predictor
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.labels import match_classes, require_plausible_ids
+from curvgraph.inputs.loader import Arguments, Encoder, Loader
+from curvgraph.models.predictor import Predictor
+from curvgraph.models.variants.context import plain_attention, variant_in
+from curvgraph.storage.schema import PROBE_COLUMNS
 
 # What a probe may need, in words that end "it needs ...".
 IMAGE_CLASSIFIER = "an image classifier"
@@ -117,7 +121,9 @@ class Probe(ABC):
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
     is_quick: ClassVar[bool] = False
-    keeps_inputs: ClassVar[bool] = False  # for `conclude`, so a resumed run shows it all again
+    keeps_inputs: ClassVar[bool] = (
+        False  # for `conclude`, so a resumed run gives it every batch again
+    )
 
     def __init_subclass__(cls) -> None:
         dataclass(kw_only=True)(cls)
@@ -126,7 +132,7 @@ class Probe(ABC):
     def measure(self, batch: Batch) -> Iterator[Measurement]: ...
 
     def conclude(self) -> list[dict[str, Any]]:
-        """Rows of the summary that are of all inputs together, and of none alone."""
+        """Further rows of the summary, for statistics of the inputs as a whole."""
         return []
 
 
@@ -138,3 +144,74 @@ def random_signs(pixels: torch.Tensor, generators: Sequence[np.random.Generator]
     return stacked_like(
         pixels, [g.integers(2, size=pixels.shape[1:], dtype=np.int8) * 2 - 1 for g in generators]
     )
+
+
+class Inputs:
+    def __init__(self, loader: Loader, predictor: Predictor, seed: int) -> None:
+        """Reads the data once, to find what is wrong with it or its labels before any long work."""
+        self.predictor, self.seed = predictor, seed
+        self.rows: dict[int, dict[str, Any]] = {}  # of inputs.csv, by position
+        labels = {}
+        for own in loader.inputs():
+            cells = (*own[:4], "", "")
+            self.rows[own.position] = dict(zip(PROBE_COLUMNS["inputs"], cells, strict=True))
+            if own.label is not None:
+                labels[own.position] = own.label
+        self.skipped, self._has_labels = loader.skipped, bool(labels)
+        self._loader = replace(loader, source=replace(loader.source, positions=list(self.rows)))
+        self._labels: dict[int, int] = {}
+        self._logits: dict[int, torch.Tensor] = {}
+        self._is_by_id = False
+        if labels and (classes := predictor.classes) is not None:
+            numbers, self._is_by_id = match_classes(set(labels.values()), classes)
+            self._labels = {position: numbers[label] for position, label in labels.items()}
+            for position, number in self._labels.items():
+                self.rows[position]["label"] = classes[number]
+
+    def classify(self) -> None:
+        """Predict each clean input once. Without labels, these predictions take their place."""
+        if (classes := self.predictor.classes) is None:
+            return
+        logits = self._predict()
+        predicted = logits.argmax(-1).numpy()
+        if self._is_by_id:
+            self._require_plausible(np.array(list(self._labels.values())), predicted)
+        self._labels = self._labels or dict(zip(self.rows, predicted.tolist(), strict=True))
+        self._logits = dict(zip(self.rows, logits, strict=True))
+        for row, guess in zip(self.rows.values(), predicted, strict=True):
+            row["prediction"] = classes[guess]
+
+    def _predict(self) -> torch.Tensor:
+        return torch.cat([batch.logits.cpu() for batch in self.batches()])
+
+    def _require_plausible(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+        try:
+            require_plausible_ids(truth, predicted)
+        except CurvgraphError:
+            if variant_in(self.predictor.model) is None:
+                raise
+            with plain_attention(self.predictor.model):  # A variant may have ruined the model.
+                require_plausible_ids(truth, self._predict().argmax(-1).numpy())
+
+    def batches(self) -> Iterator[Batch]:
+        device = self.predictor.model.device
+        for inputs, arguments in self._loader.batches():
+            positions = [own.position for own in inputs]
+            if "pixel_values" in arguments:
+                pixels = self.predictor.unnormalised(arguments["pixel_values"])
+                arguments = {"pixel_values": pixels.to(device)}
+            labels = logits = None
+            if self._logits:
+                labels = torch.tensor([self._labels[k] for k in positions], device=device)
+                logits = torch.stack([self._logits[k] for k in positions]).to(device)
+            yield Batch(
+                predictor=self.predictor,
+                encoder=self._loader.encoder,
+                positions=positions,
+                contents=[own.content for own in inputs],
+                arguments=arguments,
+                labels=labels,
+                has_labels=self._has_labels,
+                seed=self.seed,
+                known_logits=logits,
+            )

@@ -1,32 +1,27 @@
 """The probes by name, and which of them suit a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
+from curvgraph import config
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.predicting import Predictor
+from curvgraph.models.predictor import Predictor
 from curvgraph.options import configure
 from curvgraph.probes import base
-from curvgraph.probes.attacks import Fgsm, Pgd, Spsa
 from curvgraph.probes.base import Probe
-from curvgraph.probes.clean import Calibration, Clean, Oversmoothing
-from curvgraph.probes.corrupting import Corruptions
-from curvgraph.probes.dropping import EdgeDropout
-from curvgraph.probes.paths import Boundary, Trajectory
-from curvgraph.probes.topology import TopoLip
-from curvgraph.probes.words import WordSwap
+from curvgraph.probes.clean import Clean
 
-_ALL: tuple[type[Probe], ...] = (
-    *(Fgsm, Pgd, Spsa, Corruptions, WordSwap, EdgeDropout),
-    *(Oversmoothing, Calibration, Trajectory, Boundary, TopoLip),
-)
-PROBES = {kind.name: kind for kind in _ALL}
+PROBES: dict[str, type[Probe]] = {
+    name: resolve_name(f"curvgraph.probes.{path}") for name, path in config.PROBES.items()
+}
 
 
 def make_probes(
     names: str | Iterable[str] | None, options: Mapping[str, Mapping[str, Any]]
-) -> list[Probe]:
-    """Without names, the quick ones."""
+) -> tuple[list[Probe], list[str]]:
+    """The named probes, or else the quick ones; and the names of those that the user asked for."""
+    are_named = names is not None
     if names is None:
         names = [name for name, kind in PROBES.items() if kind.is_quick]
     chosen = [_spelled(name) for name in (names.split(",") if isinstance(names, str) else names)]
@@ -37,17 +32,14 @@ def make_probes(
         raise CurvgraphError(
             f"There are options for {unused[0]}, which is not run: add it to --probes."
         )
-    return [
-        configure(kind, name, given.get(name, {}))
-        for name, kind in PROBES.items()
-        if name in chosen
-    ]
+    made = [configure(PROBES[name], name, given.get(name, {})) for name in PROBES if name in chosen]
+    return made, chosen if are_named else list(given)
 
 
 def suitable(
     probes: Sequence[Probe], predictor: Predictor, has_labels: bool, required: Iterable[str]
 ) -> list[Probe]:
-    """One of the `required` that does not suit is an error. Any other is left out."""
+    """The probes that suit the model and the data. It is an error if a `required` one does not."""
     is_classifier = predictor.classes is not None
     predicts = is_classifier or predictor.is_language_model
     is_met = {
@@ -60,7 +52,7 @@ def suitable(
     lacking = {
         name: [need for need in kind.needs if not is_met[need]] for name, kind in PROBES.items()
     }
-    for name in map(_spelled, required):
+    for name in required:
         if lacking[name]:
             possible = ", ".join(other for other in PROBES if not lacking[other])
             raise CurvgraphError(

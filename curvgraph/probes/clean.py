@@ -1,4 +1,4 @@
-"""What can be told from the inputs as they are."""
+"""Probes that leave the inputs unchanged."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from curvgraph.probes.base import CLASSIFIER, LABELS, Batch, Measurement, Probe
 
 
 class Clean(Probe):
-    """The score that the others are read against."""
+    """The score on the unchanged inputs, which is the baseline of the other probes."""
 
     name = "clean"
 

@@ -1,6 +1,6 @@
 """From the rows per input to a summary. Each statistic can be taken again on resampled inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from curvgraph.reporting.intervals import RESAMPLES, widened_interval
-from curvgraph.reporting.schema import PROBE_KEY
-
-# Takes how often each input counts, (resamples, inputs), and gives one value per resample.
-Statistic = Callable[[np.ndarray], np.ndarray]
+from curvgraph.stats import RESAMPLES, Statistic, widened_interval
+from curvgraph.storage.schema import PROBE_KEY
 
 _BINS = 10
 _SHARES = ("accuracy", "agreement", "crossed")
@@ -21,7 +18,7 @@ _COUNTS_AT_ONCE = 1 << 22
 
 class Estimate(NamedTuple):
     key: tuple[Any, ...]  # probe, condition, level, metric
-    statistic: Statistic
+    statistic: Statistic  # from how often each input is drawn, (resamples, inputs), to its values
     is_counted: np.ndarray  # which inputs take part
 
 

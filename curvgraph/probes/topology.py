@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import stdtrit
 
-from curvgraph.options import bounded
+from curvgraph.options import option
 from curvgraph.probes.base import Batch, Measurement, Probe
 
 Diagram = Sequence[np.ndarray]  # the births and deaths of H0 and of H1
@@ -22,15 +22,15 @@ _JACKKNIFE_GROUPS = 10
 
 class TopoLip(Probe):
     """The largest relative jump between the Wasserstein distances of successive layers'
-    persistence diagrams, over at most so many `inputs`. Smaller is smoother. With `every`, one
-    hidden state in so many is read, to match a model that reports fewer.
+    persistence diagrams, on a sample of at most `inputs`. Smaller is smoother. `every=3` reads
+    one hidden state in three, to match a model that reports fewer.
     """
 
     name = "topolip"
     is_quick = True
     keeps_inputs = True
-    inputs: int = bounded(128, 3, 2000)
-    every: int = bounded(1, 1)
+    inputs: int = option(128, low=3, high=2000)
+    every: int = option(1, low=1)
 
     def __post_init__(self) -> None:
         self._points: list[tuple[float, list[torch.Tensor]]] = []
@@ -46,7 +46,7 @@ class TopoLip(Probe):
             self._points.append(
                 (generator.random(), [x.to("cpu", torch.float32, copy=True) for x in point])
             )
-        # The lowest lots are a fair draw from all inputs, in a bounded memory.
+        # Keeping the lowest random priorities samples all inputs uniformly, in bounded memory.
         self._points = sorted(self._points, key=lambda entry: entry[0])[: self.inputs]
         return iter(())
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.encoding import TextEncoder
-from curvgraph.options import bounded
+from curvgraph.models.preprocessing import TextEncoder
+from curvgraph.options import option
 from curvgraph.probes.base import TEXT_PREDICTOR, Batch, Measurement, Probe
 
 _FILLER = "AAA"
@@ -22,8 +22,8 @@ class WordSwap(Probe):
     name = "word-swap"
     needs = (TEXT_PREDICTOR,)
     is_quick = True
-    replace: float = bounded(0.04, 0, 1)
-    swap: float = bounded(0.4, 0, 1)
+    replace: float = option(0.04, low=0, high=1)
+    swap: float = option(0.4, low=0, high=1)
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         encoder = batch.encoder
@@ -64,7 +64,7 @@ def _split(text: str) -> list[str]:
 def _draw(
     parts: list[str], share: float, fewest: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """The count is rounded by chance, so that short texts get their share on average."""
+    """The count is rounded at random, so that short texts get their share on average."""
     words = len(parts) // 2
     unit = fewest if share * words < fewest else 1
     count = unit * int(share * words / unit + generator.random())

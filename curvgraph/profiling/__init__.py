@@ -1,1 +1,1 @@
-"""A profile: the run and its statistics."""
+"""Profiles: measuring a model's attention on some data, and comparing the results."""

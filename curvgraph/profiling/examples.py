@@ -1,4 +1,4 @@
-"""For a few inputs, each head's curvature on the tokens themselves."""
+"""Per-token curvature for the few inputs that a report shows as examples."""
 
 import base64
 import io
@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from curvgraph.geometry.curvature import EdgeCurvatures
-from curvgraph.geometry.graph import TokenGraph
-from curvgraph.geometry.nodes import mean_at_nodes, node_curvature
-from curvgraph.profiling.batches import Input
-from curvgraph.profiling.results import HeadResult, Nodes
+from curvgraph.geometry.curvature import EdgeCurvatures, mean_at_nodes, node_curvature
+from curvgraph.geometry.solver.network import TokenGraph
+from curvgraph.inputs.loader import Input
+from curvgraph.profiling.journal import HeadResult, Nodes
 
 _MOST_WORDS = 256
 _EDGES_LISTED = 5
@@ -25,7 +24,7 @@ class Example:
 
     def __init__(self, entry: Input, picture: Image.Image | None) -> None:
         self.record: dict[str, Any] = {
-            "input": entry.input,
+            "input": entry.position,
             "name": entry.name,
             "image": picture and _encoded(picture),
             "layouts": [],
@@ -45,7 +44,7 @@ class Example:
 
 
 def token_view(result: HeadResult, graphs: Sequence[TokenGraph]) -> dict[str, Any]:
-    """The curvature of each token, and the lowest edges. Without graphs, from the computed ones."""
+    """Each token's curvature, and the lowest edges. Without `graphs`, from the computed edges."""
     nodes, count = result.nodes, _shown(result.nodes)
     if not graphs:
         found = [(mean_at_nodes(own, len(nodes.labels))[:count], own) for own in result.windows]
@@ -58,7 +57,7 @@ def token_view(result: HeadResult, graphs: Sequence[TokenGraph]) -> dict[str, An
 
 
 def _shown(nodes: Nodes) -> int:
-    """How many tokens of each window."""
+    """How many tokens of each window are shown."""
     n = len(nodes.labels)
     return n if nodes.cells is not None else min(n, _MOST_WORDS // len(nodes.allowed))
 

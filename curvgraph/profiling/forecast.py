@@ -1,11 +1,11 @@
-"""Saying early on that a profile will take long, or much of the disk."""
+"""Warning early that a profile will take long, or need much disk space."""
 
 import logging
 import shutil
 import time
 from pathlib import Path
 
-from curvgraph.profiling.settings import Settings
+from curvgraph.config import ProfileOptions
 
 _LOG = logging.getLogger("curvgraph")
 _SECONDS_TO_JUDGE = 10
@@ -20,24 +20,24 @@ _GEODESIC_EDGES_PER_TOKEN = 4
 
 class Forecast:
     def __init__(
-        self, settings: Settings, folder: Path, inputs: int | None, processes: int, remedy: str
+        self, options: ProfileOptions, folder: Path, inputs: int | None, processes: int
     ) -> None:
-        """`inputs` are those left for all processes to do. Without it nothing is said."""
-        self._settings, self._folder, self._remedy = settings, folder, remedy
+        """`inputs` counts those left for all processes. If it is unknown, there is no warning."""
+        self._options, self._folder = options, folder
         self._inputs, self._processes = inputs, processes
         self._start: tuple[float, float] | None = None
-        self._has_judged_time = False
+        self._has_estimated_time = False
 
     def expect(self, tokens: float, maps_per_input: int) -> None:
-        """Judge the size from the first layer, before anything is solved."""
+        """Estimate the size from the first layer, before anything is solved."""
         if self._inputs is None:
             return
-        settings, pairs = self._settings, tokens * (tokens - 1) / 2
-        if isinstance(settings.edges, int):
-            pairs = min(pairs, settings.edges)
-        elif settings.edges == "geodesic" and settings.spec.length == "inverse":
+        options, pairs = self._options, tokens * (tokens - 1) / 2
+        if isinstance(options.edges, int):
+            pairs = min(pairs, options.edges)
+        elif options.edges == "geodesic" and options.spec.length == "inverse":
             pairs = min(pairs, _GEODESIC_EDGES_PER_TOKEN * tokens)
-        per_edge = _BYTES_PER_SAVED_EDGE if settings.save_edges else _BYTES_PER_EDGE
+        per_edge = _BYTES_PER_SAVED_EDGE if options.save_edges else _BYTES_PER_EDGE
         size = self._inputs * maps_per_input * (_BYTES_PER_MAP + pairs * per_edge)
         free = shutil.disk_usage(self._folder).free
         if size > min(_MANY_BYTES, free):
@@ -54,20 +54,18 @@ class Forecast:
         now = time.monotonic() - seconds_aside
         self._start = self._start or (now, done)
         elapsed, gained = now - self._start[0], done - self._start[1]
-        if (
-            self._has_judged_time
-            or self._inputs is None
-            or elapsed < _SECONDS_TO_JUDGE
-            or not gained
-        ):
+        is_due = elapsed >= _SECONDS_TO_JUDGE and gained and not self._has_estimated_time
+        if self._inputs is None or not is_due:
             return
-        self._has_judged_time = True
+        self._has_estimated_time = True
         if (seconds := (self._inputs / self._processes - done) * elapsed / gained) > _LONG_SECONDS:
             _LOG.warning(
                 "Note: at this rate the profile takes roughly %s. Fewer --edges or a --limit "
                 "would shorten it. %s",
                 f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours",
-                self._remedy,
+                "If it is interrupted, --resume continues it."
+                if self._options.out
+                else "Pass out= to keep its work if it is interrupted.",
             )
 
 

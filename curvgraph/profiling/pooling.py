@@ -1,22 +1,73 @@
-"""The statistics of a head or a layer over any number of inputs, in two passes and little memory.
+"""The distribution of a head's or a layer's edge curvatures, with every input weighted equally.
 
-The first pass counts the edges into narrow bins. That tells which bins hold the quantiles, and the
-second pass keeps the edges of those bins alone, so the quantiles are exact.
+It takes two passes and little memory. The first counts the edges into narrow bins. That tells which
+bins hold the quantiles, and the second keeps the edges of those bins alone, so quantiles are exact.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.profiling.statistics import NEGATIVE, Weighted, interval, joined, quantiles
-from curvgraph.reporting.schema import QUANTILES, SLICES
+from curvgraph.stats import interval
+from curvgraph.storage.schema import QUANTILES, SLICES
 
+# A curvature of exactly 0 is common, and comes out as ±1e-16.
+NEGATIVE = -1e-9
 _EDGES_AT_ONCE = 1 << 18
 # A bin is the exponent and 11 more bits of 1 - κ: narrowest near 1, where sinks crowd the edges.
 _DROPPED_BITS = 41
 _NEAREST, _FARTHEST = 2.0**-32, 2.0**32
 _FIRST_BIN, _LAST_BIN = np.array([_NEAREST, _FARTHEST]).view(np.int64) >> _DROPPED_BITS
 _BINS = int(_LAST_BIN - _FIRST_BIN) + 1
+
+
+class Weighted(NamedTuple):
+    """Curvatures with weights that sum to 1, unless there are none."""
+
+    values: np.ndarray
+    weights: np.ndarray
+
+
+def equally_weighted(values: np.ndarray) -> Weighted:
+    return Weighted(values, np.full(len(values), 1 / max(len(values), 1)))
+
+
+def joined(parts: Sequence[Weighted]) -> Weighted:
+    return Weighted(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def mixture(parts: Sequence[Weighted]) -> Weighted:
+    """Pool the parts that have edges, each with the same total weight."""
+    parts = [part for part in parts if len(part.values)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    values, weights = joined(parts)
+    return Weighted(values, weights / len(parts))
+
+
+def moments(sample: Weighted) -> dict[str, float]:
+    values, weights = sample
+    if not len(values):
+        return {"n_edges": 0}
+    low, high = values.min(), values.max()
+    mean = min(max((values * weights).sum(), low), high)  # Rounding must not carry it past 1.
+    return {
+        "n_edges": len(values),
+        "mean": mean,
+        "std": np.sqrt((weights * (values - mean) ** 2).sum()),
+        "min": low,
+        "max": high,
+        "frac_negative": min(weights[values < NEGATIVE].sum(), 1.0),
+    }
+
+
+def quantiles(ordered: Weighted) -> dict[str, float]:
+    """The inverse of the distribution function, averaged where it jumps."""
+    cumulative = np.cumsum(ordered.weights)
+    levels = np.array(list(QUANTILES.values())) * cumulative[-1]
+    below, above = (np.searchsorted(cumulative, levels + nudge) for nudge in (-1e-11, 1e-11))
+    return dict(zip(QUANTILES, (ordered.values[below] + ordered.values[above]) / 2, strict=True))
 
 
 def pooled(
@@ -36,7 +87,7 @@ def pooled(
 
     mass, sums = np.zeros(_BINS), np.zeros(_BINS)
     low, high, negative = np.inf, -np.inf, 0.0
-    for values, weights in _in_runs(counted()):
+    for values, weights in _in_chunks(counted()):
         bins = _bin_of(values)
         mass += np.bincount(bins, weights, _BINS)
         sums += np.bincount(bins, weights * values, _BINS)
@@ -47,7 +98,7 @@ def pooled(
 
     mean = min(max(float(np.mean(means)), low), high)  # Rounding must not carry it past 1.
     is_exact, squares, atoms = _holds_quantile(mass), 0.0, []
-    for values, weights in _in_runs(read()):
+    for values, weights in _in_chunks(read()):
         squares += (weights * (values - mean) ** 2).sum()
         kept = is_exact[_bin_of(values)]
         distinct, index = np.unique(values[kept], return_inverse=True)
@@ -68,7 +119,7 @@ def pooled(
     return summary, np.maximum.accumulate(_slice_means(ordered).clip(low, high))
 
 
-def _in_runs(parts: Iterable[Weighted]) -> Iterator[Weighted]:
+def _in_chunks(parts: Iterable[Weighted]) -> Iterator[Weighted]:
     run: list[Weighted] = []
     size = 0
     for part in parts:
@@ -90,9 +141,8 @@ def _holds_quantile(mass: np.ndarray) -> np.ndarray:
     cumulative = np.cumsum(mass)
     is_exact = np.zeros(len(mass), bool)
     for level in QUANTILES.values():
-        first, last = np.searchsorted(
-            cumulative, cumulative[-1] * (level + np.array([-1e-9, 1e-9]))
-        )
+        nearby = cumulative[-1] * (level + np.array([-1e-9, 1e-9]))
+        first, last = np.searchsorted(cumulative, nearby)
         is_exact[first : last + 1] = True
     return is_exact
 

@@ -1,27 +1,27 @@
 """Running batches through a model and measuring each layer as it comes."""
 
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import nn
 
+from curvgraph.config import ProfileOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.attention_map import AttentionMap
-from curvgraph.models.capturing import LeftOut, capture
-from curvgraph.models.encoding import seen_picture
-from curvgraph.models.running import Runner
-from curvgraph.models.stacks import find_sites
-from curvgraph.models.state import evaluating, torch_threads
+from curvgraph.inputs.loader import InputBatch
+from curvgraph.measures import Measure
+from curvgraph.models.capture import AttentionMap, LeftOut, capture
+from curvgraph.models.layers import find_sites
+from curvgraph.models.preprocessing import seen_picture
+from curvgraph.models.runner import Runner
+from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.tokens import TokenReader
-from curvgraph.profiling.batches import Batch
 from curvgraph.profiling.examples import Example
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.journal import Writer
-from curvgraph.profiling.measuring import Measurer
-from curvgraph.profiling.settings import Settings
+from curvgraph.profiling.layer_measurer import LayerMeasurer
 
 
 class Profiler:
@@ -30,50 +30,55 @@ class Profiler:
         model: nn.Module,
         kind: str,
         processor: Any,
-        settings: Settings,
-        journal: Writer,
-        forecast: Forecast,
-        show_progress: Callable[[float], None],
+        options: ProfileOptions,
+        measures: Sequence[Measure],
     ) -> None:
-        self._model, self._processor, self._settings = model, processor, settings
-        self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
-        self._runner = Runner(model, kind)
+        self._model, self._processor, self._runner = model, processor, Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
-        self._measurer = Measurer(settings, self._reader)
-        self._batch = Batch([], {}, 0)
+        self._measurer = LayerMeasurer(options, measures, self._reader)
+        self._selection = self._measurer.selection
+        self._batch = InputBatch([], {})
         self._examples: dict[int, Example] = {}  # of this batch's first inputs
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
-        self._layers_expected = len(settings.selection.layers or find_sites(model))
+        self._layers_expected = len(self._selection.layers or find_sites(model))
         self._inputs_done = 0
         self._layers_done = 0.0
         self._progress_lock = threading.Lock()
 
-    def run(self, batches: Iterable[Batch]) -> None:
+    def run(
+        self,
+        batches: Iterable[InputBatch],
+        journal: Writer,
+        forecast: Forecast,
+        show_progress: Callable[[float], object],
+    ) -> None:
+        self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
+        needs_values = any("values" in measure.needs for measure in self._measurer.measures)
         with (
-            torch_threads(self._settings.threads),
+            torch_threads(self._measurer.threads),
             evaluating(self._model),
-            capture(self._runner.model, self._on_map) as left_out,
+            capture(self._runner.model, self._on_map, values=needs_values) as left_out,
         ):
             for batch in batches:
                 self._reader.require_token_limit(batch.arguments)
-                self._batch = replace(batch, arguments=self._runner.prepare(batch.arguments))
+                self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
                 self._head_counts, self._layers_done = {}, 0.0
                 self._examples = self._start_examples(batch)
                 self._runner.run(self._batch.arguments)
                 self._check_selection()
                 records = [example.record for example in self._examples.values()]
-                self._journal.finish_batch(batch.inputs, records, self._facts(left_out))
+                journal.finish_batch(batch.inputs, records, self._facts(left_out))
                 self._layers_expected = max(round(self._layers_done), 1)
                 self._inputs_done += len(batch.inputs)
 
-    def _start_examples(self, batch: Batch) -> dict[int, Example]:
+    def _start_examples(self, batch: InputBatch) -> dict[int, Example]:
         pixels = batch.arguments.get("pixel_values")
         return {
-            entry.input: Example(
-                entry, None if pixels is None else seen_picture(pixels[k], self._processor)
+            own.position: Example(
+                own, None if pixels is None else seen_picture(pixels[k], self._processor)
             )
-            for k, entry in enumerate(batch.inputs)
-            if batch.first + k < self._settings.examples
+            for k, own in enumerate(batch.inputs)
+            if own.order < self._measurer.options.examples
         }
 
     def _on_map(self, attention: AttentionMap) -> None:
@@ -84,7 +89,7 @@ class Profiler:
             )
         rows, head_count = attention.probabilities.shape[:2]
         self._head_counts[attention.stack, attention.layer] = head_count
-        heads = self._settings.selection.heads_of(attention.layer, head_count)
+        heads = self._selection.heads_of(attention.layer, head_count)
         if heads and not (self._inputs_done or self._layers_done):
             maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
             self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
@@ -109,10 +114,10 @@ class Profiler:
                 f"{type(self._runner.model).__name__} computed no self-attention map: load it with "
                 "attn_implementation='eager', or use a model with softmax attention."
             )
-        self._settings.selection.require_present(self._head_counts)
+        self._selection.require_present(self._head_counts)
 
     def _facts(self, left_out: LeftOut) -> dict[str, Any]:
-        """What only a forward pass can tell."""
+        """What the record can learn only from a forward pass."""
         notes = sorted(self._runner.notes)
         if left_out.cross_attention:
             notes.append("Cross-attention is left out: it is not a graph on one set of tokens.")

@@ -1,1 +1,1 @@
-"""Reports and the files that hold them."""
+"""What a user sees: figures, pages, terminal summaries and progress. It stores nothing."""

@@ -3,21 +3,18 @@
 import base64
 import html
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import pandas as pd
 
-from curvgraph.errors import CurvgraphError
-from curvgraph.reporting.folders import move_into, staging
+from curvgraph.config import FIGURE_FORMATS
 
 if TYPE_CHECKING:
     from curvgraph.reporting.plots.canvas import Sheet
 
-FIGURE_FORMATS = ("png", "svg", "pdf")
 PAGE_FILE = "report.html"
 
 _DIGITS = {"p_value": ".4f", "p_adjusted": ".4f", "level": ".3g"}
@@ -56,6 +53,17 @@ class Page:
         )
         return page.encode(errors="replace").decode()  # A file name that is not valid UTF-8.
 
+    def files(self, formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """The name and content of each figure's files, and of the page."""
+        pngs = {}
+        for name, plot in self.plots.items():
+            sheet = plot.draw()
+            pngs[name] = sheet.encoded("png")
+            for format in formats:
+                content = pngs[name] if format == "png" else sheet.encoded(format)
+                yield f"figures/{name}.{format}", content
+        yield PAGE_FILE, self.render(pngs).encode()
+
     def in_frame(self) -> str:
         """For a notebook, whose styles and scripts must not mix with the page's."""
         page = self.render({name: plot.draw().encoded("png") for name, plot in self.plots.items()})
@@ -65,37 +73,8 @@ class Page:
         )
 
 
-def figure_formats(figures: str | Iterable[str]) -> list[str]:
-    names = figures.split(",") if isinstance(figures, str) else figures
-    formats = [str(name).strip().lower() for name in names] if isinstance(names, Iterable) else [""]
-    if formats == ["none"]:
-        return []
-    if not set(formats) <= set(FIGURE_FORMATS):
-        raise CurvgraphError(f"figures is {figures!r}: give any of png, svg and pdf, or none.")
-    return list(dict.fromkeys(formats))
-
-
 def picture_files(plots: Iterable[str]) -> list[str]:
     return [PAGE_FILE, *(f"figures/{name}.{format}" for name in plots for format in FIGURE_FORMATS)]
-
-
-def write_pictures(page: Page, stage: Path, formats: Sequence[str]) -> None:
-    (stage / "figures").mkdir()
-    pngs = {}
-    for name, plot in page.plots.items():
-        sheet = plot.draw()
-        pngs[name] = sheet.encoded("png")
-        for format in formats:
-            content = pngs[name] if format == "png" else sheet.encoded(format)
-            (stage / "figures" / f"{name}.{format}").write_bytes(content)
-    (stage / PAGE_FILE).write_text(page.render(pngs), "utf-8")
-
-
-def add_pictures(page: Page, folder: Path, formats: Sequence[str]) -> None:
-    if formats:
-        with staging(folder, folder) as stage:
-            write_pictures(page, stage, formats)
-            move_into(folder, stage)
 
 
 def _cell(value: Any, column: str) -> str:

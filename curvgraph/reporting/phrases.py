@@ -27,8 +27,8 @@ def model_name(run: Mapping[str, Any]) -> str:
     return f"{model['name']} with {variant['name']}" + f" ({', '.join(details)})" * bool(details)
 
 
-def describe_inputs(run: Mapping[str, Any]) -> str:
-    return f"{counted(run['inputs']['profiled'], 'input')} from {run['data']['name']}"
+def describe_inputs(run: Mapping[str, Any], count: str = "profiled") -> str:
+    return f"{counted(run['inputs'][count], 'input')} from {run['data']['name']}"
 
 
 def describe_graph(run: Mapping[str, Any]) -> str:
@@ -38,3 +38,7 @@ def describe_graph(run: Mapping[str, Any]) -> str:
         changed.insert(0, "GraphRicciCurvature's")
     edges = f"{run['edges']} edges" + " drawn from each map" * isinstance(run["edges"], int)
     return f"{', '.join(changed) or 'default'}; {edges}"
+
+
+def headline(name: str, run: Mapping[str, Any], count: str = "profiled") -> str:
+    return f"{name} on {run['data']['name']}: {counted(run['inputs'][count], 'input')}"

@@ -11,7 +11,8 @@ _SMOOTHING = 0.5
 # A model that is slow to respond would wind up a weight that later carries it far past the target.
 _MOST_ERROR_INTEGRATED = 0.2
 _SHIFT_SMOOTHING = 0.25
-# Moving curvature takes far more weight than holding it, so a lasting overshoot lets the weight go.
+# Moving curvature takes far more weight than holding it. So if curvature stays past the target,
+# the controller lowers the weight.
 _TREND_SMOOTHING = 0.1
 _OVERSHOOT = 0.05
 _RELEASE = 0.03
@@ -24,7 +25,7 @@ class Controller:
     target: float
     integral: float = 0.0
     error: float = 0.0
-    shift: float = 0.0  # how much higher curvature is without dropout, which the target means
+    shift: float = 0.0  # what curvature gains without dropout, since the target is meant without
     trend: float = 0.0  # the error over about ten steps
 
     @property
@@ -32,7 +33,7 @@ class Controller:
         return _clamp(self.integral + _PROPORTIONAL * self.error)
 
     def observe(self, curvature: float, without_dropout: float = math.nan) -> None:
-        # Curvature has no lower bound, and one wild edge must not swing the weight.
+        # Curvature has no lower bound, and one extreme edge must not swing the weight.
         if math.isfinite(without_dropout):
             self.shift += _SHIFT_SMOOTHING * (_clamp(without_dropout - curvature, 0.5) - self.shift)
         error = _clamp(curvature + self.shift - self.target, 1.0)

@@ -1,4 +1,4 @@
-"""A gauge, a penalty and a controller, working together.
+"""The form of a penalty, and the state of a regularizer that applies it.
 
 `Regularizer` drives this one pass at a time. `CurvatureTrainer` drives it over steps that span
 several passes and processes.
@@ -7,27 +7,63 @@ several passes and processes.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 
+from curvgraph.config import DEFAULT_STRENGTHS, PenaltyOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
 from curvgraph.training.controller import Controller
-from curvgraph.training.gauge import WITHOUT_DROPOUT, Gauge
-from curvgraph.training.penalty import Penalty
+from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
 
+# Variance moves curvature the other way, and takes about three times the weight to move it as far.
+_VARIANCE_GAIN = -3.0
 _STEPS_PER_CALIBRATION = 10
 
 
+@dataclass(frozen=True, kw_only=True)
+class Penalty(PenaltyOptions):
+    a: float = 1.0
+    b: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.a <= 0 or (self.b is not None and self.b <= 0 and self.direction != "raise"):
+            raise CurvgraphError("The penalty's logarithm needs a > 0 and b > 0: change them.")
+
+    @property
+    def kind(self) -> str:
+        return str(self.regularizer)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind == "curvature"
+
+    def weight(self, against_curvature: float | None) -> float:
+        """Positive to lower the regularized quantity. A controller passes its weight."""
+        if against_curvature is not None:
+            return against_curvature * (1.0 if self.kind == "curvature" else _VARIANCE_GAIN)
+        strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
+        return -strength if self.direction == "raise" else strength
+
+    def of(self, value: torch.Tensor, weight: float) -> torch.Tensor:
+        if self.is_linear:
+            return weight * value
+        if weight < 0:
+            return -weight * torch.exp(-self.a * value + (self.b or 0.0))
+        return weight * torch.log(self.a * value + (1.0 if not self.b or self.b < 0 else self.b))
+
+
 class Objective:
-    def __init__(self, gauge: Gauge, penalty: Penalty) -> None:
-        self.gauge, self.penalty = gauge, penalty
+    def __init__(self, meter: Meter, penalty: Penalty) -> None:
+        self.meter, self.penalty = meter, penalty
         self.controller = None if penalty.target is None else Controller(float(penalty.target))
         # What every training pass must measure.
         self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
         if self.controller is not None:
             self.needed.add("curvature")
-        gauge.wanted = self.needed
+        meter.wanted = self.needed
         self._selection_is_checked = False
 
     @property
@@ -36,29 +72,29 @@ class Objective:
 
     @contextmanager
     def measuring(self, quantities: set[str]) -> Iterator[None]:
-        before, self.gauge.wanted = self.gauge.wanted, quantities
+        before, self.meter.wanted = self.meter.wanted, quantities
         try:
             yield
         finally:
-            self.gauge.wanted = before
+            self.meter.wanted = before
 
     def value(self) -> torch.Tensor:
         """The regularized quantity of the latest pass."""
-        gauge, model = self.gauge, pretrained_part(self.gauge.model)
-        if not gauge.head_counts:
+        meter, model = self.meter, pretrained_part(self.meter.model)
+        if not meter.head_counts:
             raise CurvgraphError(
                 "There is no forward pass to penalise: run the model inside `with regularizer:`, "
                 "and call loss() once after each pass."
             )
         if not self._selection_is_checked:  # Once only: a later pass may drop layers.
-            gauge.selection.require_present(gauge.head_counts)
+            meter.selection.require_present(meter.head_counts)
             self._selection_is_checked = True
-        if self.controller and gauge.needs_gradient and gauge.step % _STEPS_PER_CALIBRATION == 0:
-            gauge.repeat_without_dropout()
-        tally = gauge.tallies.get(gauge.penalised or "")
+        if self.controller and meter.needs_gradient and meter.step % _STEPS_PER_CALIBRATION == 0:
+            meter.repeat_without_dropout()
+        tally = meter.tallies.get(meter.penalised or "")
         if tally is None:
             return torch.zeros((), device=model.device)
-        if gauge.needs_gradient and not tally.total.requires_grad:
+        if meter.needs_gradient and not tally.total.requires_grad:
             raise CurvgraphError(
                 "The penalty reaches no trainable weight: unfreeze the regularized layers, "
                 "or choose layers that train."
@@ -67,6 +103,6 @@ class Objective:
         return mean.to(torch.promote_types(model.dtype, torch.float32))
 
     def advance(self, measured: dict[str, float]) -> None:
-        self.gauge.step += 1
+        self.meter.step += 1
         if self.controller is not None and math.isfinite(measured.get("curvature", math.nan)):
             self.controller.observe(measured["curvature"], measured.get(WITHOUT_DROPOUT, math.nan))

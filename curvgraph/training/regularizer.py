@@ -8,24 +8,20 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from curvgraph.errors import CurvgraphError, require_integer
-from curvgraph.geometry.parallel import thread_count
-from curvgraph.geometry.sampling import EdgeChoice, require_edge_choice
-from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec, require_fraction
+from curvgraph.config import Numbers
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
 from curvgraph.models.hooks import is_checkpointing
-from curvgraph.models.selection import Numbers, Selection
-from curvgraph.models.stacks import find_sites
+from curvgraph.models.layers import Selection, find_sites
+from curvgraph.options import checked
+from curvgraph.parallel import thread_count
 from curvgraph.training.controller import Controller
-from curvgraph.training.gauge import WITHOUT_DROPOUT, Gauge
-from curvgraph.training.objective import Objective
-from curvgraph.training.penalty import Penalty
+from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
+from curvgraph.training.objective import Objective, Penalty
 
 
 class Regularizer:
-    """Penalises a model's attention. Run both the forward and the backward pass inside it:
-
-        with Regularizer(model, kind="curvature", target=0.5) as regularizer:
-            (model(**batch).loss + regularizer.loss()).backward()
+    """A penalty on a model's attention. Run both the forward and the backward pass inside it.
 
     Args:
         model: The model, which runs eager attention inside the block and is otherwise unchanged.
@@ -44,6 +40,11 @@ class Regularizer:
             that is less than one head, the layers take turns.
         seed: Seeds those draws.
         threads: How many cores the solver uses. By default, all.
+
+    Example:
+        >>> with cg.Regularizer(model, kind="curvature", target=0.5) as regularizer:
+        ...     task_loss = model(**batch).pooler_output.square().mean()
+        ...     (task_loss + regularizer.loss()).backward()
     """
 
     def __init__(
@@ -54,8 +55,8 @@ class Regularizer:
         direction: str | None = None,
         strength: float | None = None,
         target: float | None = None,
-        axis: str = "queries",
-        a: float = 1.0,
+        axis: str = Penalty.axis,
+        a: float = Penalty.a,
         b: float | None = None,
         layers: Numbers = None,
         heads: Numbers = None,
@@ -65,37 +66,38 @@ class Regularizer:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        penalty = Penalty(kind, direction, strength, target, axis, a, b)
+        form: Any = {"direction": direction, "strength": strength, "target": target, "axis": axis}
+        penalty = Penalty(regularizer=kind, a=a, b=b, **form)
         if spec.drop_special:
             raise CurvgraphError(
                 "A regularizer does not know the special tokens: leave out drop_special."
             )
         if kind == "curvature-variance" and edges == 1:
             raise CurvgraphError("One edge a map has no variance: give edges=2 or more.")
-        if not require_fraction("head_share", head_share):
+        if not checked("head_share", head_share, float, 0, 1):
             raise CurvgraphError("head_share is 0: give a share above 0.")
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
         sites, selection = find_sites(model), Selection.of(layers, heads)
         is_active = target is not None or penalty.weight(None) != 0
-        gauge = Gauge(
+        meter = Meter(
             model,
             kind if is_active else None,
             axis,
             selection,
             len(selection.layers or sites),
             spec,
-            require_edge_choice(edges),
+            read_edges("edges", edges),
             head_share,
-            require_integer("seed", seed, 0),
+            checked("seed", seed, int, 0),
             thread_count(threads),
         )
-        self._objective = Objective(gauge, penalty)
+        self._objective = Objective(meter, penalty)
         self._attachment = ExitStack()
         self._measured: dict[str, float] = {}
 
     def __enter__(self) -> Self:
-        self._attachment.enter_context(self._objective.gauge.attached())
+        self._attachment.enter_context(self._objective.meter.attached())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -104,19 +106,19 @@ class Regularizer:
     def loss(self) -> torch.Tensor:
         """The penalty of the latest forward pass, with its strength applied. Call it once a pass.
 
-        After a pass with gradients, this also moves the draws and the controller on by a step.
+        After a pass with gradients, this also advances the sampling and the controller by a step.
         """
-        objective, gauge = self._objective, self._objective.gauge
+        objective, meter = self._objective, self._objective.meter
         penalty = objective.penalty.of(objective.value(), objective.weight)
         self._measured = {"strength": objective.weight} | {
             name: tally.total.item() / tally.measured if tally.measured else math.nan
-            for name, tally in gauge.tallies.items()
+            for name, tally in meter.tallies.items()
         }
-        if gauge.needs_gradient:
+        if meter.needs_gradient:
             objective.advance(self._measured)
-        if penalty.requires_grad and is_checkpointing(gauge.model):
+        if penalty.requires_grad and is_checkpointing(meter.model):
             penalty.register_hook(self._require_attached)
-        gauge.clear()
+        meter.clear()
         return penalty
 
     @property
@@ -125,20 +127,20 @@ class Regularizer:
         return {name: value for name, value in self._measured.items() if name != WITHOUT_DROPOUT}
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers, to store with a checkpoint."""
+        """Return the step and the controller's state as plain numbers, for a checkpoint."""
         controller = self._objective.controller
-        return {"step": self._objective.gauge.step, "controller": controller and asdict(controller)}
+        return {"step": self._objective.meter.step, "controller": controller and asdict(controller)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Continue from a checkpoint. The target stays this regularizer's own."""
+        """Continue from the `state` of a checkpoint. This regularizer keeps its own target."""
         objective = self._objective
-        objective.gauge.step = state["step"]
+        objective.meter.step = state["step"]
         if objective.controller is not None and state["controller"] is not None:
             own = {"target": objective.controller.target}
             objective.controller = Controller(**state["controller"] | own)
 
     def _require_attached(self, _: torch.Tensor) -> None:
-        if not self._objective.gauge.is_attached:
+        if not self._objective.meter.is_attached:
             raise CurvgraphError(
                 "Gradient checkpointing repeats the forward pass: call backward() inside "
                 "`with regularizer:`."

@@ -1,4 +1,4 @@
-"""One optimizer step, made to come out the same however its inputs are split.
+"""One optimizer step, with the same result however its inputs are split.
 
 A step may span several micro-batches on several processes. Models return the mean loss of their own
 micro-batch, so each is weighted here by its share of the whole step.
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.training.gauge import WITHOUT_DROPOUT
+from curvgraph.training.meter import WITHOUT_DROPOUT
 from curvgraph.training.objective import Objective
 
 Batch = Mapping[str, Any]
@@ -53,7 +53,7 @@ class Step:
     def needs_whole_value(self) -> bool:
         """The slope of a curved penalty depends on the quantity's mean over the whole step."""
         objective = self.objective
-        return bool(objective and objective.gauge.penalised and not objective.penalty.is_linear)
+        return bool(objective and objective.meter.penalised and not objective.penalty.is_linear)
 
     def preview(self, passes: Iterable[Batch]) -> None:
         """Learn that mean. `passes` runs each micro-batch without gradients, and yields it."""
@@ -61,7 +61,7 @@ class Step:
         total = 0.0
         for batch in passes:
             total += float(self.objective.value()) * count_inputs(batch) / self.inputs
-            self.objective.gauge.clear()
+            self.objective.meter.clear()
         (self.whole_value,) = self.sum_processes([total])
 
     def task_share(self, batch: Batch) -> float:
@@ -82,23 +82,22 @@ class Step:
             value = value - value.detach() + self.whole_value
         penalty = share * self.objective.penalty.of(value, self.objective.weight)
         self.sums["penalty"] += penalty.item()
-        for name, tally in self.objective.gauge.tallies.items():
+        for name, tally in self.objective.meter.tallies.items():
             self.sums[name] += tally.total.item()
             self.sums[f"{name} count"] += tally.measured
-        self.objective.gauge.clear()
+        self.objective.meter.clear()
         return penalty
 
     def finish(self, number: int) -> dict[str, float]:
         """What the step measured, the same on every process. Raises if its loss is not finite."""
         quantities = ("variance", "curvature", WITHOUT_DROPOUT)
         names = ["task_loss", "penalty", *quantities, *(f"{name} count" for name in quantities)]
-        sums = dict(
-            zip(names, self.sum_processes([self.sums[name] for name in names]), strict=True)
-        )
+        totals = self.sum_processes([self.sums[name] for name in names])
+        sums = dict(zip(names, totals, strict=True))
         for name in ("task_loss", "penalty"):
             if not math.isfinite(sums[name]):
                 raise DivergedError(
-                    f"The {name.replace('_', ' ')} is {sums[name]} at step {number}"
+                    f"The {name} is {sums[name]} at step {number}".replace("_", " ")
                 )
         record = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
         for name in quantities:

@@ -10,10 +10,10 @@ import torch
 from transformers import Trainer
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.checkpoints import latest_checkpoint
-from curvgraph.models.heads import predicts_next_token
+from curvgraph.models.checkpoint_weights import loading_every_weight
+from curvgraph.models.checkpoints import whole_checkpoints
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.restoring import loading_every_weight
+from curvgraph.models.task_heads import predicts_next_token
 from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
@@ -28,7 +28,21 @@ class CurvatureTrainer(Trainer):
     An update is the same whether its inputs come as one batch, accumulated, or on several
     processes. Logs gain `task_loss`, `penalty`, `strength`, `variance` and `curvature`; evaluation
     leaves the penalty out. Checkpoints hold the regularizer's state. A loss that is not finite
-    raises `CurvgraphError`.
+    raises `CurvgraphError`, and so does a checkpoint that lacks a weight.
+
+    Args:
+        args: Those of `transformers.Trainer`.
+        regularizer: One that was made for the same model. Without it, there is no penalty.
+        kwargs: Those of `transformers.Trainer`.
+
+    Example:
+        >>> classifier = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+        >>> trainer = cg.CurvatureTrainer(
+        ...     classifier,
+        ...     transformers.TrainingArguments("trained", max_steps=3),
+        ...     train_dataset=[{"input_ids": [101, 2009, 28270, 102], "labels": 0}],
+        ...     regularizer=cg.Regularizer(classifier, "variance", direction="raise"),
+        ... )
     """
 
     def __init__(self, *args: Any, regularizer: Regularizer | None = None, **kwargs: Any) -> None:
@@ -42,7 +56,7 @@ class CurvatureTrainer(Trainer):
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         if self._objective is not None:
-            own = pretrained_part(self._objective.gauge.model)
+            own = pretrained_part(self._objective.meter.model)
             if self.model_init is not None or own not in self.model.modules():
                 raise CurvgraphError(
                     "The regularizer is for another model: make it from the Trainer's."
@@ -55,8 +69,8 @@ class CurvatureTrainer(Trainer):
         self._step = None
         with ExitStack() as undo:
             if self._objective is not None:
-                if not self._objective.gauge.is_attached:
-                    undo.enter_context(self._objective.gauge.attached())
+                if not self._objective.meter.is_attached:
+                    undo.enter_context(self._objective.meter.attached())
                 undo.enter_context(self._objective.measuring(set()))  # Nothing, in evaluation.
             result = super().train(*args, **kwargs)
         self._require_finite_weights()
@@ -130,9 +144,7 @@ class CurvatureTrainer(Trainer):
             super()._load_best_model()
 
     def _loading_every_weight(self, checkpoint: str) -> AbstractContextManager[None]:
-        is_sharded = (
-            self.is_fsdp_enabled or self.is_deepspeed_enabled
-        )  # They load in their own way.
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled  # Those load differently.
         return nullcontext() if is_sharded else loading_every_weight(self.model, checkpoint)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
@@ -186,7 +198,7 @@ class CurvatureTrainer(Trainer):
         self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
 
     def _is_logged_in_full(self) -> bool:
-        """Both variance and curvature are measured on the steps that end in a log entry."""
+        """Whether this step ends in a log entry, for which variance and curvature are measured."""
         number = self.state.global_step + 1
         every = self.state.logging_steps or _MOST_STEPS_UNMEASURED
         ends = (1, self.state.max_steps)
@@ -206,16 +218,10 @@ class CurvatureTrainer(Trainer):
 
     def _require_finite_weights(self) -> None:
         model: Any = self.model
-        if not all(
-            weight.isfinite().all() for weight in model.parameters() if weight.requires_grad
-        ):
+        if not all(own.isfinite().all() for own in model.parameters() if own.requires_grad):
             raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
 
     def _diverged(self, cause: str) -> DivergedError:
-        checkpoint = latest_checkpoint(Path(self.args.output_dir or ""))
-        kept = (
-            f"the last good checkpoint is {checkpoint}"
-            if checkpoint
-            else "there is no checkpoint yet"
-        )
+        found = whole_checkpoints(Path(self.args.output_dir or ""))
+        kept = f"the last good checkpoint is {found[-1]}" if found else "there is no checkpoint yet"
         return DivergedError(f"{cause}, and {kept}: lower the learning rate or the strength.")

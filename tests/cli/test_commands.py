@@ -9,12 +9,14 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.reporting.schema import COLUMNS
+from curvgraph.storage.schema import COLUMNS
 from curvgraph_cli.main import main
+
+VERBS = ["profile", "finetune", "probe", "compare", "plot", "export"]
 
 
 @pytest.mark.parametrize(
-    "arguments", [[], ["--help"], ["profile", "--help"], ["finetune", "--help"], ["--version"]]
+    "arguments", [[], ["--help"], ["--version"], *([verb, "--help"] for verb in VERBS)]
 )
 def test_help_imports_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "curvgraph_cli", *arguments]
@@ -23,6 +25,7 @@ def test_help_imports_nothing_heavy(arguments):
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "numba", "pandas", "numpy"}
     assert "curvgraph" in result.stdout
+    assert "bool" not in result.stdout
 
 
 def test_built_in_samples(bert_folder, vit_folder, capsys):
@@ -89,6 +92,9 @@ def test_text_is_always_text(bert_folder, capsys):
         ("--figures gif", "any of png, svg and pdf"),
         ("--resume", "give --out"),
         ("--dtype int8", "choose from float32"),
+        ("--encoding klingon", "--encoding is 'klingon'"),
+        ("--laziness 2", "--laziness is 2.0: give a number from 0 to 1"),
+        ("--measures absent.py", "absent.py cannot be run"),
         ("--no-such-flag", "--no-such-flag"),
     ],
 )

@@ -60,6 +60,7 @@ def test_a_run_draws_its_curves_and_its_checkpoints_can_be_profiled(bert_folder)
         "training.svg",
         "depth.svg",
         "heads.svg",
+        "measures.svg",
     }
     assert "Target" in Path("run/figures/training.svg").read_text()
     assert 'href="after/report.html"' in Path("run/report.html").read_text()
@@ -198,7 +199,7 @@ def test_an_interrupted_run_resumes_to_the_same_end(bert_folder, failure, monkey
         assert main(command(bert_folder, flags, data)) == 130
     Path("run/checkpoints/checkpoint-12").mkdir()  # As if killed while saving.
     assert "--resume" in failure(*command(bert_folder, flags, data))
-    assert "--target 0.2, not 0.3" in failure(
+    assert "target 0.2 against 0.3" in failure(
         *command(bert_folder, f"{flags} --resume --target 0.3", data)
     )
     original = Path(data).read_text()
@@ -273,9 +274,9 @@ def test_a_bad_job_gets_one_line_and_writes_nothing(bert_folder, failure, flags,
 
 def test_no_run_is_overwritten_unasked(bert_folder, failure):
     finetune(bert_folder)
-    assert "holds a finished run" in failure(*command(bert_folder, ""))
+    assert "already holds a run" in failure(*command(bert_folder, ""))
     assert "would delete the model" in failure(*command("run/model", "--overwrite"))
-    assert "not a fine-tuning run" in failure(*command(bert_folder, "--overwrite", out="."))
+    assert "not a run of this kind" in failure(*command(bert_folder, "--overwrite", out="."))
     assert "no layer 9" in failure(*command(bert_folder, "--overwrite --layers 9"))
     assert Path("run/model/config.json").exists()
 
@@ -333,7 +334,7 @@ def test_a_users_own_variant_runs_only_when_the_user_names_its_file(
         "    def output(self, call, weights): return self.factor * weights @ call.values\n"
     )
     finetune(bert_folder, "--attention own.py:halve --attention-option factor=0.25")
-    monkeypatch.delitem(sys.modules["curvgraph.models.variants.variant"]._KINDS, "halve")
+    monkeypatch.delitem(sys.modules["curvgraph.models.variants.base"]._KINDS, "halve")
     assert "FILE.py:NAME" in failure("profile", "run/model")
     assert main("profile run/model --attention own.py:halve --out own --figures none".split()) == 0
     assert cg.Report.load("own").run["model"]["attention"]["options"] == {"factor": 0.25}

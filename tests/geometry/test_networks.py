@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import curvgraph as cg
 import tiny
-from curvgraph.geometry import neighbourhoods, transport
+from curvgraph.geometry.solver import neighbourhoods, transport
 from maps import random_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

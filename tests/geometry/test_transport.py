@@ -9,10 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
-from curvgraph.geometry import transport
-from curvgraph.geometry.graph import build_graph
-from curvgraph.geometry.maps import normalise_rows
-from curvgraph.geometry.network import build_network
+from curvgraph.geometry.graph import build_graph, normalise_rows
+from curvgraph.geometry.solver import transport
+from curvgraph.geometry.solver.network import build_network
 from maps import hard_maps, plain_maps, random_map, specs
 
 

@@ -6,8 +6,8 @@ from PIL import Image
 
 import curvgraph as cg
 import tiny
+from curvgraph.config import DataOptions
 from curvgraph.inputs.images import open_image
-from curvgraph.inputs.paths import DataOptions
 from curvgraph.inputs.sources import open_data
 
 IMAGES = tiny.images(3, size=8)

@@ -2,8 +2,8 @@ import datasets
 import pytest
 
 from curvgraph import CurvgraphError
+from curvgraph.config import DataOptions
 from curvgraph.inputs.labels import label_column, label_of, number_classes
-from curvgraph.inputs.paths import DataOptions
 from curvgraph.inputs.sources import open_data
 
 

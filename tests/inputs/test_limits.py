@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 
 import curvgraph as cg
 import tiny
+from curvgraph.config import DataOptions
 from curvgraph.inputs.files import read_table
 from curvgraph.inputs.images import open_image
-from curvgraph.models.encoding import TextEncoder
+from curvgraph.models.preprocessing import TextEncoder
 
 HUGE = "é" * 8_100_000
 
 
 def rows(path):
-    table = read_table(path)
+    table = read_table(path, DataOptions())
     return list(table.rows_at(range(table.size)))
 
 
@@ -48,7 +49,7 @@ def test_a_book_in_one_field_is_one_text(tmp_path):
 
 
 def test_a_stray_quote_in_a_large_file_loses_no_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("curvgraph.inputs.records.MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr("curvgraph.inputs.csv_files.MAX_RECORD_BYTES", 100)
     (tmp_path / "a.csv").write_text('text,label\n"stray,a\n' + "plain,b\n" * 50)
     assert len(rows(tmp_path / "a.csv")) == 51
 

@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from curvgraph import CurvgraphError
-from curvgraph.inputs.paths import DataOptions
+from curvgraph.config import DataOptions
 from curvgraph.inputs.sources import open_data
 
 TEXTS = [
@@ -72,6 +72,47 @@ def test_every_form_of_a_file_gives_the_same_texts(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
 def test_encodings(tmp_path, name, encoding):
     assert read(written(tmp_path, name, FILES[name], encoding)) == TEXTS
+
+
+SCRIPTS = {
+    "cp1251": "Сегодня утром паром ушёл раньше обычного.",
+    "gbk": "今天天气很好，我们一起去公园散步。",  # noqa: RUF001
+    "big5": "今天天氣很好，我們一起去公園散步。",  # noqa: RUF001
+    "euc-kr": "오늘은 날씨가 좋아서 공원에 갑니다.",
+    "shift-jis": "今日は天気がいいので公園へ行きます。",
+    "utf-32": "Ça coûte 5 €.",
+}
+
+
+@pytest.mark.parametrize("encoding", SCRIPTS)
+def test_other_scripts_are_detected(tmp_path, encoding):
+    path = written(tmp_path, "a.csv", f"id,text\n1,{SCRIPTS[encoding]}\n", encoding)
+    assert read(path) == [SCRIPTS[encoding]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("text", ["naïve", "It costs £5.", "½ price ©2020", "¿Qué tal?", "a…b"])
+@pytest.mark.parametrize("lines_before", [0, 50_000])
+def test_one_accent_is_read_right_wherever_it_is(tmp_path, text, encoding, lines_before):
+    path = written(tmp_path, "a.txt", "a plain line\n" * lines_before + text + "\n", encoding)
+    assert read(path)[-1] == text
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "records.json", "columns.json"])
+def test_a_named_encoding_overrules_the_detected_one(tmp_path, name):
+    content = FILES[name].replace("café", "żółć").replace("caf\\u00e9", "żółć")
+    expected = [text.replace("café", "żółć") for text in TEXTS]
+    assert read(written(tmp_path, name, content, "cp1250"), encoding="cp1250") == expected
+    with pytest.raises(CurvgraphError, match=r"not text in utf-8: .* --encoding"):
+        read(tmp_path / name, encoding="utf-8")
+    assert read(written(tmp_path, name, content, "utf-8-sig"), encoding="utf-8") == expected
+
+
+def test_a_guessed_encoding_gets_a_note(tmp_path):
+    for encoding, count in (("cp1252", 1), ("utf-8", 0)):
+        path = written(tmp_path, "a.txt", FILES["a.txt"], encoding)
+        notes = open_data(path, ["text"], "model", DataOptions()).notes()
+        assert sum("read as cp1252; --encoding" in note for note in notes) == count
 
 
 @given(
@@ -169,7 +210,9 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
         ("a.csv", "", "empty"),
         ("a.csv", "text,label\n", "no inputs"),
         ("a.txt", "\n\n", "no inputs"),
-        ("a.txt", b"\x89PNG\x00\x81\x90 and more bytes", "not text"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81\x90 and more bytes", "not text"),
+        ("a.txt", b"a line of plain words, which has a \0 in the middle of it", "not text"),
+        ("a.txt", "déjà vu\n".encode() * 9 + b"caf\xe9 au lait\n", "not text .* --encoding"),
         ("a.txt", "déjà vu".encode() + b"\xe9", "not text"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "Line 2"),
         ("a.json", '["a", ', "not valid JSON"),

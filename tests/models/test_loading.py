@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.models.devices import choose_device
+from curvgraph.models.runtime import choose_device
 
 
 def test_a_folder_gives_the_profile_of_the_live_model(bert_folder):

@@ -17,10 +17,10 @@ from torch.testing import assert_close
 from curvgraph.probes import topology
 from curvgraph.probes.attacks import Spsa, ascend, uphill
 from curvgraph.probes.clean import token_similarity
-from curvgraph.probes.corrupting import CORRUPTIONS, corrupt
-from curvgraph.probes.dropping import EdgeDropout, without
+from curvgraph.probes.edge_removal import EdgeDropout, without
 from curvgraph.probes.estimates import summarise
-from curvgraph.probes.paths import Boundary, Trajectory
+from curvgraph.probes.gradient_paths import Boundary, Trajectory
+from curvgraph.probes.image_corruptions import CORRUPTIONS, corrupt
 from curvgraph.probes.words import replaced, swapped
 
 SEEDS = st.integers(0, 10**6)
@@ -223,7 +223,7 @@ def test_topolip_ignores_isometries_a_common_scale_and_idle_layers():
 @pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_a_corruption_grows_with_its_severity_and_stays_in_range(kind, channels):
     from curvgraph.inputs.images import open_image
-    from curvgraph.inputs.samples import sample_table
+    from curvgraph.inputs.paths import sample_table
 
     [row] = sample_table("image").rows_at([0])
     photo = np.array(open_image(row["image"]).resize((96, 64))).transpose(2, 0, 1)

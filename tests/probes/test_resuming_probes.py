@@ -9,8 +9,8 @@ import transformers
 
 import curvgraph as cg
 import tiny
-from curvgraph.probes import journal
 from curvgraph.probes.words import WordSwap
+from curvgraph.storage.journal import open_journal
 from curvgraph_cli.main import main
 
 WORDS = tiny.WORDS.split()
@@ -103,8 +103,8 @@ def test_a_killed_run_is_resumed(model, data, unbroken, tmp_path):
     )
     command = [*map(str, ("probe", model, "--data", data, "--out", tmp_path)), *FLAGS]
     assert subprocess.run([sys.executable, "-c", script, *command]).returncode == -signal.SIGKILL
-    with journal.opened(tmp_path / "unfinished") as kept:
-        assert [row[0] for row in kept.inputs()] == [0, 2, 3, 4]
+    with open_journal(tmp_path / "unfinished", "", has_locks=True) as kept:
+        assert [row[0] for row in kept.rows("inputs", ["label"])] == [0, 2, 3, 4]
     assert main([*command, "--resume"]) == 0
     assert tables(tmp_path) == tables(unbroken)
 
@@ -119,9 +119,9 @@ def test_a_killed_run_is_resumed(model, data, unbroken, tmp_path):
         ({"options": {"word-swap": {"swap": 1}}}, r"word-swap\.swap 0\.4 against 1"),
         ({"attention": "twicing"}, "attention None against"),
         ({"label_column": "none"}, "labels label against None"),
-        ({"rows": [("a cat", "a"), *ROWS[1:]]}, "input 0 or its label is another"),
-        ({"rows": [(ROWS[0][0], "b"), *ROWS[1:]]}, "input 0 or its label is another"),
-        ({"rows": [("", "a"), *ROWS[1:]]}, "input 0 or its label is another"),
+        ({"rows": [("a cat", "a"), *ROWS[1:]]}, "input 0 or its label has changed"),
+        ({"rows": [(ROWS[0][0], "b"), *ROWS[1:]]}, "input 0 or its label has changed"),
+        ({"rows": [("", "a"), *ROWS[1:]]}, "input 0 or its label has changed"),
     ],
 )
 def test_a_changed_run_is_refused_and_nothing_is_lost(
@@ -141,7 +141,7 @@ def test_an_overwritten_run_stays_whole_until_the_end(unbroken, interrupt, tmp_p
 
 
 def test_a_running_probe_is_not_joined_or_replaced(model, data, interrupt):
-    with journal.opened((run := interrupt()) / "unfinished"):
+    with open_journal((run := interrupt()) / "unfinished", "", has_locks=True, rank=0):
         for flag in ("resume", "overwrite"):
             with pytest.raises(cg.CurvgraphError, match="still running"):
                 cg.probe(model, data, out=run, **OPTIONS | {flag: True})

@@ -6,8 +6,7 @@ from scipy import stats
 
 import curvgraph as cg
 import tiny
-from curvgraph.profiling.significance import p_values
-from curvgraph.profiling.statistics import interval
+from curvgraph.stats import interval, p_values
 
 TEXTS = [
     " ".join(np.random.default_rng(k).choice(tiny.WORDS.split(), 8).tolist()) for k in range(24)
@@ -140,7 +139,7 @@ def test_p_values_are_those_of_scipys_permutation_test(paired):
 
 @pytest.mark.parametrize("paired", [True, False])
 def test_the_correction_holds_the_chance_of_any_false_finding(paired, monkeypatch):
-    monkeypatch.setattr("curvgraph.profiling.significance._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.stats._RELABELLINGS", 199)
     rng = np.random.default_rng(0)
     trials = [p_values(*rng.exponential(size=(2, 10, 40)), paired, seed) for seed in range(1500)]
     plain, adjusted = (np.array(trials).min(2) <= 0.05).mean(0)

@@ -42,7 +42,11 @@ def test_the_command_takes_a_folder_or_its_checkpoints(training, tmp_path):
     assert main(["profile", *both, *flags, str(tmp_path / "b")]) == 0
     assert_frame_equal(*(cg.History.load(tmp_path / name).heads for name in "ab"))
     assert main(["plot", str(tmp_path / "a")]) == 0
-    assert {path.name for path in tmp_path.glob("a/figures/*")} == {"layers.png", "heads.png"}
+    assert {path.name for path in tmp_path.glob("a/figures/*")} == {
+        "layers.png",
+        "heads.png",
+        "measures.png",
+    }
 
 
 def test_resuming_adds_new_steps_and_overwriting_drops_old_ones(training, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 
 import curvgraph as cg
 import tiny
-from curvgraph.profiling import journal
 from curvgraph.profiling.profiler import Profiler
-from curvgraph.reporting.schema import COLUMNS
+from curvgraph.storage.journal import open_journal
+from curvgraph.storage.schema import COLUMNS
 
 WORDS = tiny.WORDS.split()
 TEXTS = [" ".join(WORDS[k : k + 3 + k % 5]) if k != 1 else "" for k in range(11)]
@@ -88,7 +88,7 @@ def test_a_killed_profile_is_resumed(bert_folder, data, unbroken, tmp_path):
     )
     command = ["profile", bert_folder, "--data", data, "--out", tmp_path, *FLAGS]
     assert subprocess.run([sys.executable, "-c", script, *command]).returncode == -signal.SIGKILL
-    with journal.reading(tmp_path / "unfinished") as kept:
+    with open_journal(tmp_path / "unfinished", "", has_locks=True) as kept:
         assert {row[0] for row in kept.rows("maps", ["head"])} == {0, 2, 3, 4, 5}
     cg.profile(bert_folder, data, out=tmp_path, resume=True, **OPTIONS)
     assert tables(tmp_path) == unbroken
@@ -130,7 +130,7 @@ def test_a_full_disk_leaves_no_run_and_loses_nothing(bert_folder, tmp_path, free
         ({"edges": 6}, "edges 5 against 6"),
         ({"spec": cg.GraphSpec(length="log")}, "length inverse against log"),
         ({"data": TEXTS[:-1]}, "size 11 against 10"),
-        ({"data": ["the dog", *TEXTS[1:]]}, "input 0 is another"),
+        ({"data": ["the dog", *TEXTS[1:]]}, "input 0 has changed"),
         ({"data": ["", *TEXTS[1:]]}, "is gone"),
         ({"model": tiny.model("bert", initializer_range=0.2)}, "weights"),
     ],
@@ -164,7 +164,7 @@ def test_an_overwritten_run_stays_whole_until_the_new_one_is(bert_folder, interr
 def test_a_running_profile_is_left_alone(bert_folder, interrupt, tmp_path, flag):
     interrupt(TEXTS)
     with (
-        journal.writing(tmp_path / "unfinished", 0, True),
+        open_journal(tmp_path / "unfinished", "", has_locks=True, rank=1),
         pytest.raises(cg.CurvgraphError, match="still running"),
     ):
         cg.profile(bert_folder, TEXTS, out=tmp_path, **OPTIONS | {flag: True})

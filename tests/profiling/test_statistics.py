@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.geometry.concentration import entropy, sink_mass, variance
+from curvgraph.measures import entropy, sink_mass, variance
 from curvgraph.profiling import pooling
-from curvgraph.profiling.statistics import equally_weighted, interval
+from curvgraph.profiling.pooling import equally_weighted
+from curvgraph.stats import interval
 
 
 def pooled(parts):

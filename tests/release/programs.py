@@ -1,4 +1,4 @@
-"""What was run at commit 32b953c to write the files in this folder. They are never regenerated."""
+"""What was run at commit 32b953c to write the data in this folder. Never regenerate that data."""
 
 import inspect
 import json
@@ -24,12 +24,16 @@ COMMANDS = {
 }
 
 
+def save_classifier(seed=0):
+    classifier = transformers.AutoModelForSequenceClassification
+    tiny.save_fixed("bert", "bert", classifier, seed, id2label={0: "a", 1: "b"})
+
+
 def write_inputs():
     """The models and the data of `COMMANDS`, in the current folder."""
     rows = (f"{text},{'ab'[k % 2]}\n" for k, text in enumerate(TEXTS))
     Path("texts.csv").write_text("text,label\n" + "".join(rows))
-    classifier = transformers.AutoModelForSequenceClassification
-    tiny.save_fixed("bert", "bert", classifier, id2label={0: "a", 1: "b"})
+    save_classifier()
     for step in (1, 2):
         tiny.save_fixed(f"steps/checkpoint-{step}", "bert", seed=step)
         Path(f"steps/checkpoint-{step}/trainer_state.json").write_text(
@@ -61,7 +65,9 @@ def python_interface():
             continue
         own = [base for base in value.__mro__ if base.__module__.startswith("curvgraph")]
         members = {key for base in own for key in vars(base) if not key.startswith("_")}
-        for key in members | {field.name for field in (fields(value) if is_dataclass(value) else ())}:
+        for key in members | {
+            field.name for field in (fields(value) if is_dataclass(value) else ())
+        }:
             member = getattr(value, key, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             found[f"{name}.{key}"] = arguments_of(member) if is_method else {}

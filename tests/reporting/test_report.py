@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.reporting.schema import COLUMNS, make_table
+from curvgraph.storage.schema import COLUMNS, make_table
 from curvgraph_cli.main import main
 
 
@@ -78,7 +78,7 @@ def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("curvgraph.reporting.result.write_table", fail)
+    monkeypatch.setattr("curvgraph.results.result.write_table", fail)
     with pytest.raises(cg.CurvgraphError, match="No space left"):
         saved(report, tmp_path, overwrite=True)
     assert contents(tmp_path) == before
@@ -105,7 +105,7 @@ def test_a_damaged_run_is_refused(report, tmp_path, name, damage, message):
 def test_a_long_table_is_read_on_first_use_and_never_from_another_run(
     report, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("curvgraph.reporting.result._BYTES_READ_AT_ONCE", 0)
+    monkeypatch.setattr("curvgraph.results.result._BYTES_READ_AT_ONCE", 0)
     loaded = cg.Report.load(saved(report, tmp_path))
     assert_frame_equal(loaded.edges, report.edges, check_exact=True)
     saved(changed(report, samples=report.samples[:1]), tmp_path, overwrite=True)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
-from curvgraph.training import gauge
+from curvgraph.training import meter
 
 KINDS = ["variance", "curvature", "curvature-variance"]
 EVERYTHING = {"edges": "all", "head_share": 1}
@@ -95,11 +95,11 @@ def test_drawn_heads_and_edges_estimate_the_mean_without_bias(chosen):
 def test_layers_take_turns_where_the_share_is_less_than_a_head(family, monkeypatch):
     solved = []
 
-    def counting(maps, *others, solve=gauge.curvature_matrices):
+    def counting(maps, *others, solve=meter.curvature_matrices):
         solved.append(len(maps))
         return solve(maps, *others)
 
-    monkeypatch.setattr(gauge, "curvature_matrices", counting)
+    monkeypatch.setattr(meter, "curvature_matrices", counting)
     model, batch = tiny.model(family), tiny.batch(family)
     inputs = len(next(iter(batch.values())))
     with cg.Regularizer(model, "curvature", heads=0, head_share=0.5) as regularizer:

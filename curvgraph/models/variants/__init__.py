@@ -1,4 +1,4 @@
-"""Other ways to attend, put into a model without changing its code."""
+"""Attention variants, which are put into a model without changing its code."""
 
 # Defining a variant registers it.
 from curvgraph.models.variants import robust, simple  # noqa: F401

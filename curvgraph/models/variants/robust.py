@@ -8,10 +8,10 @@ import torch
 from torch.nn.functional import normalize
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.models.variants.base import AttentionCall, Variant
 from curvgraph.models.variants.simple import masked_softmax, precise
 from curvgraph.models.variants.simplex_program import minimise_on_simplex
-from curvgraph.models.variants.variant import AttentionCall, Variant
-from curvgraph.options import bounded
+from curvgraph.options import option
 
 # Hampel's weight past its last threshold. If every point is that far, they weigh the same.
 _NEARLY_ZERO = 1e-6
@@ -38,9 +38,7 @@ class _Reweighted(_UnitKeys):
         # A padded query is fitted on itself alone.
         context = call.context
         if call.is_causal:
-            context = context | torch.eye(
-                context.shape[-1], device=context.device, dtype=torch.bool
-            )
+            context = context | torch.eye(context.shape[-1], device=context.device).bool()
         with torch.no_grad(), torch.autocast(call.values.device.type, enabled=False):
             keys, values = precise(call.keys), precise(call.values)
             marginal, joint = (
@@ -69,8 +67,8 @@ def _gram(points: torch.Tensor, head_size: int) -> torch.Tensor:
 
 
 class _Rkde(_Reweighted):
-    a: float = bounded(0.2, 1e-6)
-    iterations: int = bounded(1, 0)
+    a: float = option(0.2, low=1e-6)
+    iterations: int = option(1, low=0)
 
     @abstractmethod
     def influence(self, distances: torch.Tensor) -> torch.Tensor: ...
@@ -92,8 +90,8 @@ class Huber(_Rkde, name="rkde-huber"):
 
 
 class Hampel(_Rkde, name="rkde-hampel"):
-    b: float = bounded(0.0, 0)  # 0 stands for 2a
-    c: float = bounded(0.0, 0)  # 0 stands for 3a
+    b: float = option(0.0, low=0)  # 0 stands for 2a
+    c: float = option(0.0, low=0)  # 0 stands for 3a
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +106,7 @@ class Hampel(_Rkde, name="rkde-hampel"):
 
 class Spkde(_Reweighted, name="spkde"):
     works_when_causal = False
-    beta: float = bounded(1.4, 1)
+    beta: float = option(1.4, low=1)
 
     def fit(self, gram: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
         exact, is_real = gram.double(), context[..., 0, :].expand(gram.shape[:-1])
@@ -117,9 +115,9 @@ class Spkde(_Reweighted, name="spkde"):
 
 
 class MedianOfMeans(_UnitKeys, name="mom"):
-    subsets: int = bounded(5, 1)
-    share: float = bounded(0.8, 0.01, 1)
-    seed: int = bounded(0, 0)
+    subsets: int = option(5, low=1)
+    share: float = option(0.8, low=0.01, high=1)
+    seed: int = option(0, low=0)
 
     def weights(self, call: AttentionCall) -> torch.Tensor:
         with torch.no_grad():
@@ -132,9 +130,9 @@ class MedianOfMeans(_UnitKeys, name="mom"):
         return masked_softmax(precise(call.logits), chosen)
 
     def draw(self, call: AttentionCall) -> torch.Tensor:
-        """Booleans (batch, subsets, n, n): for each query, the keys that are first in a lottery.
+        """Booleans (batch, subsets, n, n): for each query, a random subset of its keys.
 
-        Outside training a key's lot depends on its place among the real tokens alone.
+        Outside training a key's priority depends on its position among the real tokens alone.
         """
         batch, _, n, _ = call.allowed.shape
         device = call.allowed.device

@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from curvgraph.models.variants.variant import AttentionCall, Variant
-from curvgraph.options import bounded
+from curvgraph.models.variants.base import AttentionCall, Variant
+from curvgraph.options import option
 
 
 class Twicing(Variant, name="twicing"):
@@ -37,7 +37,7 @@ class FeatScale(Variant, name="featscale"):
 
 
 class Temperature(Variant, name="temperature"):
-    tau: float = bounded(1.0, 1e-3, 1e3)
+    tau: float = option(1.0, low=1e-3, high=1e3)
     learn: bool = False
 
     def new_parameters(self, heads: int, head_size: int) -> dict[str, torch.Tensor]:

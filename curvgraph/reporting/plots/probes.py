@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from curvgraph.reporting.plots.canvas import Sheet, label, sheet, whole_ticks
-from curvgraph.reporting.schema import ATTACKS
+from curvgraph.storage.schema import ATTACKS
 
 _COLOURS = sns.color_palette("colorblind")
 _RUN_STYLES = ("o-", "s--")
@@ -78,6 +78,11 @@ def _panels(
             (_lines, metric("angle"), "Step"),
             *((_points, metric(one), "") for one in ("distance", "crossed", "topolip")),
         ]
+        if not any(len(rows) for _, rows, _ in found):  # A probe without a layout of its own.
+            found = [
+                (_lines, rows, "Level") if rows.level.notna().all() else (_points, rows, "")
+                for _, rows in own.groupby("metric", sort=False)
+            ]
     return [panel for panel in found if len(panel[1])]
 
 

@@ -1,35 +1,28 @@
 """The figures of a profile."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.cm import ScalarMappable
+from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from curvgraph.reporting.phrases import head_name
-from curvgraph.reporting.plots.canvas import (
-    BLUE,
-    CURVATURE,
-    MEAN_CURVATURE,
-    ORANGE,
-    Sheet,
-    by_stack,
-    head_heatmap,
-    heatmap_size,
-    layer_colours,
-    sheet,
-    whole_ticks,
-)
+from curvgraph.reporting.plots import canvas
+from curvgraph.reporting.plots.canvas import BLUE, CURVATURE, MEAN_CURVATURE, Sheet, by_stack, sheet
+from curvgraph.storage.schema import HEAD
 
 _BINS = 32
-_CONCENTRATION = {"entropy": "Entropy (nats)", "sink_mass": "Sink mass"}
 
 
 def heads(table: pd.DataFrame) -> Sheet:
     stacks = by_stack(table)
-    with sheet(1, len(stacks), heatmap_size(table)) as (figure, axes):
+    with sheet(1, len(stacks), canvas.heatmap_size(table)) as (figure, axes):
         for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
-            head_heatmap(axis, rows, "mean", MEAN_CURVATURE)
+            canvas.head_heatmap(axis, rows, "mean", MEAN_CURVATURE)
             axis.set_title(stack)
     return figure
 
@@ -77,17 +70,17 @@ def depth(layers: pd.DataFrame, heads: pd.DataFrame) -> Sheet:
             if rows.ci_low.notna().any():
                 axis.fill_between(*band, color=BLUE, alpha=0.25, lw=0, label="95% interval")
             axis.set(xlabel="Layer", ylabel=MEAN_CURVATURE, title=stack)
-            whole_ticks(axis)
+            canvas.whole_ticks(axis)
         figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def concentration(table: pd.DataFrame) -> Sheet:
+def concentration(table: pd.DataFrame, measures: Mapping[str, str]) -> Sheet:
     stacks = by_stack(table)
-    colours, scale = layer_colours(table.layer)
-    with sheet(len(stacks), 2, (4.2, 3.4), sharey=True) as (figure, axes):
+    colours, scale = canvas.layer_colours(table.layer)
+    with sheet(len(stacks), max(len(measures), 1), (4.2, 3.4), sharey=True) as (figure, axes):
         for row, (stack, rows) in zip(axes, stacks, strict=True):
-            for axis, (column, name) in zip(row, _CONCENTRATION.items(), strict=True):
+            for axis, (column, name) in zip(row, measures.items(), strict=False):
                 points = rows.dropna(subset=[column, "mean"])
                 shades = colours(scale(points.layer.to_numpy()))
                 axis.scatter(points[column], points["mean"], s=20, c=shades, ec="white", lw=0.4)
@@ -95,7 +88,7 @@ def concentration(table: pd.DataFrame) -> Sheet:
                 if len(points) > 2 and points[[column, "mean"]].nunique().min() > 1:
                     correlation = points[column].corr(points["mean"], method="spearman")
                     title += f": rank correlation {correlation:+.2f}"
-                axis.set(xlabel=name, ylabel=MEAN_CURVATURE, title=title)
+                axis.set(xlabel=canvas.label(name), ylabel=MEAN_CURVATURE, title=title)
         ticks = MaxNLocator(integer=True)
         figure.colorbar(ScalarMappable(scale, colours), ax=axes, label="Layer", ticks=ticks)
     return figure
@@ -115,13 +108,25 @@ def head_distribution(head: pd.Series, slices: pd.Series) -> Sheet:
         if len(slices):
             shares, bounds = histogram(slices.to_numpy())
             axis.stairs(shares, bounds, fill=True, color=BLUE)
-            axis.axvline(head["mean"], color=ORANGE, label=f"Mean {head['mean']:.3f}")
+            axis.axvline(head["mean"], color=canvas.ORANGE, label=f"Mean {head['mean']:.3f}")
             axis.legend()
             title += _tail_note((slices < bounds[0]).mean(), bounds[0])
         axis.yaxis.set_major_formatter(PercentFormatter(1))
         axis.set(xlabel=CURVATURE, ylabel="Share of edges")
         axis.set_title(title if len(slices) else f"{title}: no edges")
     return figure
+
+
+def explorer(heads: pd.DataFrame, slices: pd.DataFrame, examples: Sequence[Any]) -> dict[str, Any]:
+    """What the page's script needs to show a head when it is clicked."""
+    by_head = dict(iter(slices.groupby(HEAD).curvature))
+    records = heads.round(4).astype(object).where(heads.notna(), None).to_dict("records")
+    for record in records:
+        if (values := by_head.get(tuple(record[key] for key in HEAD))) is not None:
+            shares, bounds = histogram(values.to_numpy())
+            record["histogram"] = {"shares": shares.tolist(), "low": bounds[0], "high": bounds[-1]}
+    colours = [to_hex(colour) for colour in canvas.COLOURS(np.linspace(0, 1, 101))]
+    return {"heads": records, "examples": examples, "colours": colours, "missing": canvas.MISSING}
 
 
 def _tail_note(share: float, floor: float) -> str:

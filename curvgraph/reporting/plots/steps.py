@@ -1,6 +1,7 @@
 """Figures over training steps."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,46 +9,42 @@ import seaborn as sns
 from matplotlib.cm import ScalarMappable
 from matplotlib.ticker import MaxNLocator
 
-from curvgraph.reporting.plots.canvas import (
-    BLUE,
-    COLOURS,
-    MEAN_CURVATURE,
-    MISSING,
-    ORANGE,
-    SCALE,
-    Sheet,
-    by_stack,
-    layer_colours,
-    sheet,
-    whole_ticks,
-)
+from curvgraph.reporting.plots import canvas
+from curvgraph.reporting.plots.canvas import BLUE, MEAN_CURVATURE, ORANGE, SCALE, Sheet, sheet
 
 
-def layers(table: pd.DataFrame) -> Sheet:
-    stacks = by_stack(table)
-    colours, scale = layer_colours(table.layer)
-    with sheet(1, len(stacks), (6.5, 3.8), sharey=True) as (figure, axes):
-        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
-            for layer, own in rows.groupby("layer"):
-                colour = colours(scale(layer))
-                axis.plot(own.step, own["mean"], "o-", color=colour, markersize=3)
-                axis.fill_between(own.step, own.ci_low, own.ci_high, color=colour, alpha=0.2, lw=0)
-            axis.set(xlabel="Step", ylabel=MEAN_CURVATURE, title=stack)
-            whole_ticks(axis)
+def layers(table: pd.DataFrame, columns: Mapping[str, str]) -> Sheet:
+    """A row of panels for each column, which is given with its label."""
+    stacks = canvas.by_stack(table)
+    colours, scale = canvas.layer_colours(table.layer)
+    height = 3.8 if len(columns) == 1 else 2.6
+    with sheet(len(columns), len(stacks), (6.5, height), sharey="row") as (figure, axes):
+        for panels, (column, name) in zip(axes, columns.items(), strict=True):
+            for axis, (stack, rows) in zip(panels, stacks, strict=True):
+                for layer, own in rows.groupby("layer"):
+                    colour = colours(scale(layer))
+                    axis.plot(own.step, own[column], "o-", color=colour, markersize=3)
+                    if column == "mean":
+                        band = own.step, own.ci_low, own.ci_high
+                        axis.fill_between(*band, color=colour, alpha=0.2, lw=0)
+                axis.set(xlabel="Step", ylabel=canvas.label(name), title=stack)
+                canvas.whole_ticks(axis)
         ticks = MaxNLocator(integer=True)
         figure.colorbar(ScalarMappable(scale, colours), ax=axes, label="Layer", ticks=ticks)
     return figure
 
 
 def heads(table: pd.DataFrame) -> Sheet:
-    stacks = by_stack(table)
+    stacks = canvas.by_stack(table)
     height = float(np.clip(0.04 * len(table) / table.step.nunique() / len(stacks) + 1.5, 3, 10))
     with sheet(1, len(stacks), (6.5, height)) as (figure, axes):
         for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
             grid = rows.pivot(index=["layer", "head"], columns="step", values="mean")
-            axis.set_facecolor(MISSING)
+            axis.set_facecolor(canvas.MISSING)
             bar = {"label": MEAN_CURVATURE}
-            sns.heatmap(grid, ax=axis, cmap=COLOURS, vmin=SCALE.vmin, vmax=SCALE.vmax, cbar_kws=bar)
+            sns.heatmap(
+                grid, ax=axis, cmap=canvas.COLOURS, vmin=SCALE.vmin, vmax=SCALE.vmax, cbar_kws=bar
+            )
             sizes = grid.groupby("layer").size()
             axis.hlines(sizes.cumsum().iloc[:-1], 0, grid.shape[1], color="white", linewidth=1)
             axis.set_yticks(sizes.cumsum() - sizes / 2, map(str, sizes.index), rotation=0)
@@ -76,7 +73,7 @@ def training(log: pd.DataFrame, target: float | None) -> Sheet:
             if len(axis.lines) > 1:
                 axis.legend()
             axis.set_ylabel(title)
-            whole_ticks(axis)
+            canvas.whole_ticks(axis)
         for axis in axes[-1]:
             axis.set_xlabel("Step")
     return figure

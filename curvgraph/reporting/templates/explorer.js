@@ -119,8 +119,7 @@ function summary(head) {
     Quartiles: [head.q25, head.median, head.q75].map((value) => number(value)).join(", "),
     Range: `${number(head.min)} to ${number(head.max)}`,
     Negative: `${number(100 * head.frac_negative, 1)}% of ${head.n_edges.toLocaleString("en")} edges`,
-    Entropy: `${number(head.entropy, 2)} nats`,
-    "Sink mass": number(head.sink_mass, 2),
+    ...Object.fromEntries(Object.entries(data.measures).map(([name, label]) => [label, number(head[name])])),
   };
   const entry = ([name, value]) => [html("dt", {}, [name]), html("dd", {}, [value])];
   return html("dl", {}, Object.entries(facts).flatMap(entry));

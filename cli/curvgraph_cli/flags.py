@@ -1,0 +1,46 @@
+"""Making a command's flags from the options that the library declares."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from curvgraph.options import declared, plain_type
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_PANELS = ["Data", "Probes", "Curvature", "Regularizer", "Training", "Attention", "Model", "Output"]
+
+
+def with_flags(*groups: Any, only: str = "") -> Callable[[Command], Command]:
+    """Give a command a flag for each option of the groups, or for `only` some, as `**options`."""
+    chosen = [own for group in groups for own in fields(group) if declared(own).panel]
+    chosen = [own for own in chosen if not only or own.name in only.split()]
+    chosen.sort(key=lambda own: (_PANELS.index(str(declared(own).panel)), own.name != "data"))
+
+    def decorate(command: Command) -> Command:
+        *explicit, keywords = inspect.signature(command).parameters.values()
+        del command.__annotations__[keywords.name]  # typer would take it for a flag of that name.
+        vars(command)["__signature__"] = inspect.Signature([*explicit, *map(_parameter, chosen)])
+        return command
+
+    return decorate
+
+
+def _parameter(own: Field[Any]) -> inspect.Parameter:
+    details = declared(own)
+    flag = typer.Option(
+        details.flag or f"--{own.name.replace('_', '-')}",
+        help=details.help.partition(" From Python")[0],
+        rich_help_panel=details.panel,
+        show_default=details.shown or True,
+        metavar=details.metavar,
+    )
+    return inspect.Parameter(
+        own.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if own.default is MISSING else own.default,
+        annotation=Annotated[details.flag_type or plain_type(own.type) or str, flag],
+    )

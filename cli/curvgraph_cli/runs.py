@@ -1,0 +1,85 @@
+"""The commands that run a model: profile, finetune and probe."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import curvgraph as cg
+from curvgraph.config import FinetuneOptions, ProbeOptions, ProfileOptions
+from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
+from curvgraph.parallel import world_size
+from curvgraph_cli.flags import with_flags
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A hub name, a folder or a Trainer checkpoint.")
+]
+
+
+@with_flags(ProfileOptions, cg.GraphSpec)
+def profile(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...",
+            help="A hub name or a folder. A training run's folder, or several of its checkpoints, "
+            "give curvature over steps.",
+        ),
+    ],
+    text: Annotated[
+        list[str] | None,
+        typer.Option(help="A text to profile. May be repeated.", rich_help_panel="Data"),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Measure the curvature of every attention head, and write tables, figures and a page."""
+    if text:
+        if options["data"] is not None:
+            raise cg.CurvgraphError("Both --data and --text are given: keep one.")
+        options |= {"data": text, "text_column": "1"}
+    spec = cg.GraphSpec(**{own.name: options.pop(own.name) for own in fields(cg.GraphSpec)})
+    options |= {"spec": spec, "distributed": True}
+    first = Path(models[0]).expanduser()
+    if models[1:]:
+        _run(partial(cg.profile_checkpoints, models), str(first.parent), options)
+    elif not is_model_folder(first) and checkpoints_in(first):
+        _run(partial(cg.profile_checkpoints, first), models[0], options)
+    else:
+        _run(partial(cg.profile, models[0]), models[0], options)
+
+
+@with_flags(FinetuneOptions)
+def finetune(model: Model, **options: Any) -> None:
+    """Fine-tune a model while steering the curvature of its attention."""
+    _run(partial(cg.finetune, model), model, options)
+
+
+@with_flags(ProbeOptions)
+def probe(model: Model, **options: Any) -> None:
+    """Measure robustness, calibration and the geometry of the representations."""
+    if world_size() > 1:
+        raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
+    _run(partial(cg.probe, model), model, options)
+
+
+def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
+    from curvgraph.storage.run_folder import output_folder
+
+    folder = output_folder(options["out"], name, options["resume"])
+    is_first = os.environ.get("RANK", "0") == "0"
+    try:
+        result = command(**options | {"out": folder, "progress": True})
+    except KeyboardInterrupt:
+        if is_first and folder.exists():
+            flags = f"--out {shlex.quote(str(folder))} --resume"
+            flags += " in place of --overwrite" * options["overwrite"]
+            print(f"Interrupted. To go on, repeat it with {flags}", file=sys.stderr)
+        raise
+    if is_first:
+        result._summary().print(folder)

@@ -1,0 +1,118 @@
+"""The commands that work on stored runs: compare, plot and export."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, Literal, get_args
+
+import typer
+
+import curvgraph as cg
+from curvgraph import CurvgraphError
+from curvgraph.config import DataOptions, OutputOptions, figure_formats
+from curvgraph_cli.flags import with_flags
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Format = Literal["csv", "parquet", "json", "graphml"]
+Table = Literal[
+    "heads", "layers", "samples", "distributions", "inputs", "edges", "summary", "training"
+]
+
+
+@with_flags(DataOptions, OutputOptions, only="seed out figures overwrite")
+def compare(
+    run_a: Annotated[
+        Path, typer.Argument(metavar="RUN_A", help="A profile's or a probe run's folder.")
+    ],
+    run_b: Annotated[Path, typer.Argument(metavar="RUN_B", help="Another of the same kind.")],
+    **options: Any,
+) -> None:
+    """Find where two profiles, or two probe runs, differ. Differences are B minus A."""
+    from curvgraph.storage.run_folder import output_folder
+
+    figure_formats(options["figures"])
+    comparison = cg.compare(run_a, run_b, seed=options.pop("seed"))
+    folder = comparison.save(output_folder(options.pop("out"), "comparison"), **options)
+    comparison._summary().print(folder)
+
+
+@with_flags(OutputOptions, only="figures")
+def plot(run: Run, **options: Any) -> None:
+    """Draw a finished run's figures and page again, for instance as SVG or PDF."""
+    from curvgraph.results import open_result
+    from curvgraph.results.result import redraw
+
+    if not figure_formats(options["figures"]):
+        raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
+    redraw(open_result(folder := run.expanduser()), folder, options["figures"])
+    print(f"Drew {folder / 'figures'} and {folder / 'report.html'}")
+
+
+def _graphml(help: str, **details: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="GraphML", **details)
+
+
+def export(
+    run: Run,
+    table: Annotated[
+        Table | None, typer.Option(help="Which table.", show_default="the first")
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="The file's format.", show_default="that of --out, or csv")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The file, or - for standard output.", show_default="RUN-TABLE.FORMAT"),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    layer: Annotated[int | None, _graphml("The head's layer.")] = None,
+    head: Annotated[int | None, _graphml("The head.")] = None,
+    stack: Annotated[str | None, _graphml("Its stack, if there are several.")] = None,
+    input: Annotated[int | None, _graphml("The input.", show_default="the first")] = None,
+    window: Annotated[int, _graphml("The window, in a model like Swin.")] = 0,
+) -> None:
+    """Write one table of a run as CSV, Parquet or JSON, or one head's graph as GraphML."""
+    from curvgraph.results import open_result
+    from curvgraph.results.graphs import write_graphml
+    from curvgraph.results.result import table_of
+    from curvgraph.storage.tables import write_table
+
+    suffix = out.suffix.lower().removeprefix(".") if out else ""
+    chosen = format or suffix or "csv"
+    if chosen not in get_args(Format) or (suffix in get_args(Format) and suffix != chosen):
+        raise CurvgraphError(
+            f"{out} does not suit the format: end it in .csv, .parquet, .json or .graphml to match."
+        )
+    run, stem = run.expanduser(), run.resolve().name
+    if chosen != "graphml":
+        if window or {layer, head, stack, input} != {None}:
+            raise CurvgraphError("A table is exported whole: choose a head with --format graphml.")
+        result = open_result(run)
+        table = table or next(iter(result.run["tables"]))
+        rows = table_of(result, table)
+        write = partial(write_table, rows, format=chosen)
+        _deliver(write, f"{len(rows):,} rows", f"{stem}-{table}.{chosen}", out, overwrite)
+        return
+    if layer is None or head is None or table not in (None, "edges"):
+        raise CurvgraphError("GraphML holds one head's edges: give --layer and --head, no --table.")
+    report = cg.Report.load(run)
+    graph = report.graph(layer, head, stack=stack, input=input, window=window)
+    what = f"{graph.number_of_edges():,} edges (of --edges {report.run['edges']})"
+    name = f"{stem}-input{graph.graph['input']}-layer{layer}-head{head}.graphml"
+    _deliver(partial(write_graphml, graph), what, name, out, overwrite)
+
+
+def _deliver(
+    write: Callable[[BinaryIO], None], what: str, name: str, out: Path | None, overwrite: bool
+) -> None:
+    from curvgraph.storage.commits import replace_file
+
+    if out == Path("-"):
+        write(sys.stdout.buffer)
+        return
+    path = out / name if out and out.is_dir() else out or Path(name)
+    if path.exists() and not overwrite:
+        raise CurvgraphError(f"{path} exists: choose another file with --out, or pass --overwrite.")
+    replace_file(path, write)
+    print(f"Wrote {what} to {path}")

@@ -1,0 +1,384 @@
+"""Every option of `profile`, `probe` and `finetune`, for Python and the command line alike.
+
+This imports neither torch nor numpy, so that `--help` answers at once.
+"""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, MISSING, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.geometry.spec import (
+    DEFAULT_SPEC,
+    EdgeChoice,
+    GraphSpec,
+    read_edges,
+    require_token_limit,
+)
+from curvgraph.options import Options, checked, option
+
+Folder = str | os.PathLike[str]
+Numbers = int | str | Iterable[int] | None
+Task = Literal["text-classification", "image-classification", "causal-lm", "masked-lm"]
+
+FIGURE_FORMATS = ("png", "svg", "pdf")
+DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
+# Each probe's class in curvgraph.probes, in the order in which they run.
+PROBES = {
+    "fgsm": "attacks.Fgsm",
+    "pgd": "attacks.Pgd",
+    "spsa": "attacks.Spsa",
+    "corruptions": "image_corruptions.Corruptions",
+    "word-swap": "words.WordSwap",
+    "edge-dropout": "edge_removal.EdgeDropout",
+    "oversmoothing": "clean.Oversmoothing",
+    "calibration": "clean.Calibration",
+    "trajectory": "gradient_paths.Trajectory",
+    "boundary": "gradient_paths.Boundary",
+    "topolip": "topology.TopoLip",
+}
+
+_MODEL = "A hub name, a folder from save_pretrained, or a live model, which is not changed."
+_DATA = (
+    "A text or table file, images, or a dataset's name or folder. From Python also a list, a "
+    "DataFrame or a datasets.Dataset."
+)
+
+
+def read_numbers(name: str, given: Any) -> list[int] | None:
+    """Layers or heads as a sorted list, from numbers or a text such as "0,3-5". None is all."""
+    if given is None or (isinstance(given, str) and given == "all"):
+        return None
+    if isinstance(given, str):
+        found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", own) for own in given.split(",")]
+        spans = [range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for m in found]
+        if not all(spans):
+            raise OptionError(name, given, "give numbers from 0 and ranges, as in 0,3-5")
+        return sorted(set().union(*spans))
+    numbers = list(given) if isinstance(given, Iterable) else [given]
+    if not numbers:
+        raise OptionError(name, given, "name at least one, or leave the option out")
+    return sorted({checked(f"One of the {name}", number, int, 0) for number in numbers})
+
+
+def figure_formats(figures: Any) -> list[str]:
+    names = figures.split(",") if isinstance(figures, str) else figures
+    formats = [str(name).strip().lower() for name in names] if isinstance(names, Iterable) else [""]
+    if formats != ["none"] and not set(formats) <= set(FIGURE_FORMATS):
+        raise OptionError("figures", figures, "give any of png, svg and pdf, or none")
+    return [name for name in dict.fromkeys(formats) if name != "none"]
+
+
+def _read_settings(name: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return dict(given)
+    words = [given] if isinstance(given, str) else list(given)
+    if wrong := [word for word in words if "=" not in word]:
+        raise OptionError(name, wrong[0], "write it as NAME=VALUE")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _read_probe_settings(name: str, given: Any) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    found: dict[str, dict[str, Any]] = {}
+    for key, value in _read_settings(name, given).items():
+        probe, dot, own = key.partition(".")
+        if not dot:
+            raise OptionError(name, key, "it names no probe, so write it as in pgd.steps=10")
+        found.setdefault(probe, {})[own] = value
+    return found
+
+
+def _read_encoding(name: str, given: Any) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(), given).encoding
+    except (LookupError, TypeError):
+        raise OptionError(name, given, "name one such as utf-8, cp1250 or gbk") from None
+
+
+def _numbers(help: str, panel: str) -> Any:
+    return option(None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all")
+
+
+@dataclass(frozen=True)
+class ModelAndData(Options):
+    model: Any = option(MISSING, _MODEL)
+    data: Any = option(None, _DATA, "Data", shown="built-in samples", flag_type=Path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Options):
+    text_column: str | None = option(
+        None, "The column with the texts: a name, or a number from 1.", "Data"
+    )
+    split: str | None = option(None, "A dataset's split.", "Data", shown="train")
+    subset: str | None = option(None, "A dataset's configuration.", "Data")
+    encoding: str | None = option(
+        None, "Of text files.", "Data", shown="detected", read=_read_encoding, may_change=True
+    )
+    limit: int | None = option(
+        None, "Draw this many inputs from the whole of the data, by the seed.", "Data", low=1
+    )
+    max_length: int = option(128, "Truncate texts to this many tokens.", "Data", low=1)
+    seed: int = option(0, "Seeds every random draw.", "Data", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    processor: Any = option(
+        None, "A tokenizer or image processor, or its model's name, if not MODEL's own.", "Model"
+    )
+    revision: str | None = option(None, "The model's branch, tag or commit on the hub.", "Model")
+    trust_remote_code: bool = option(
+        False, "Let the checkpoint's own code run.", "Model", may_change=True
+    )
+    device: Any = option(
+        None,
+        "cpu, cuda, cuda:1, mps, or auto for the best.",
+        "Model",
+        shown="auto",
+        may_change=True,
+    )
+    threads: int | None = option(
+        None, "How many cores to use.", "Model", low=1, shown="all", may_change=True
+    )
+    attention: Any = option(
+        None,
+        "An attention variant: twicing, neutreno, featscale, temperature, rkde-huber, rkde-hampel, "
+        "spkde, mom, none, or your own FILE.py:NAME. From Python also a Variant.",
+        "Attention",
+        shown="as the model was saved",
+    )
+    attention_option: Mapping[str, Any] | Iterable[str] | None = option(
+        None,
+        "The variant's options, as in strength=0.5. From Python also a dict.",
+        "Attention",
+        read=_read_settings,
+        flag_type=list[str],
+        metavar="NAME=VALUE",
+    )
+    attention_layers: Numbers = _numbers("The layers that get the variant", "Attention")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions(ModelOptions):
+    dtype: Any = option(None, "float32, float64, bfloat16 or float16.", "Model", shown="float32")
+    batch_size: int = option(8, "Inputs per forward pass.", "Model", low=1, may_change=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    out: Folder | None = option(
+        None, "The run folder.", "Output", shown="a new one in reports/", flag_type=Path
+    )
+    figures: str | Iterable[str] = option(
+        "png",
+        "Any of png, svg and pdf, as in png,pdf. none also leaves out the page.",
+        "Output",
+        read=lambda _, given: ",".join(figure_formats(given)) or "none",
+        may_change=True,
+    )
+    resume: bool = option(False, "Keep the work in the folder, and do what is left.", "Output")
+    overwrite: bool = option(False, "Replace the run in the folder, once this one ends.", "Output")
+    progress: bool = option(False, "Show a progress bar on standard error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadOptions(Options):
+    layers: Numbers = _numbers("The layers to measure or regularize", "Model")
+    heads: Numbers = _numbers("The heads to measure or regularize", "Model")
+    measures: Folder | None = option(
+        None, "A Python file that registers measures of your own.", "Output", may_change=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions):
+    spec: GraphSpec = option(DEFAULT_SPEC, "How an attention map becomes a graph.")
+    edges: EdgeChoice = option(
+        128, "How many edges to draw per map, or all, or geodesic.", "Curvature", read=read_edges
+    )
+    graph: Literal["attention", "grc"] = option(
+        "attention", "grc runs GraphRicciCurvature on the raw directed attention.", "Curvature"
+    )
+    save_edges: bool = option(False, "Also keep every computed edge, in edges.csv.", "Output")
+    examples: int = option(
+        3, "How many inputs, the first ones, to show with curvature on each token.", "Output", low=0
+    )
+    distributed: bool = option(
+        False,
+        "Share the inputs among the processes of torchrun or accelerate. Each must make this call, "
+        "with the same arguments and the whole of the data.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_token_limit(self.max_length)
+        if not isinstance(self.spec, GraphSpec):
+            raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
+        is_plain = replace(self.spec, drop_special=False) == DEFAULT_SPEC
+        if self.graph == "grc" and (not is_plain or self.edges == "geodesic"):
+            raise CurvgraphError(
+                "--graph grc builds its own graph: leave out --length, --measure, --laziness, "
+                "--min-weight, --top-k and --edges geodesic."
+            )
+
+
+@dataclass(frozen=True)
+class ProfileOptions(ProfileKeywords, ModelAndData):
+    """The arguments of `profile`."""
+
+
+@dataclass(frozen=True)
+class HistoryOptions(ProfileKeywords):
+    checkpoints: Folder | Iterable[Folder] = option(
+        MISSING, "Their folders, or the folder of a Trainer or of a fine-tuning run."
+    )
+    data: Any = option(None, _DATA, shown="built-in samples")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledDataOptions(DataOptions):
+    label_column: str | None = option(
+        None, "The column with the labels: a name or a number from 1. For a probe, or none.", "Data"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeKeywords(OutputOptions, InferenceOptions, LabelledDataOptions):
+    options: Mapping[str, Mapping[str, Any]] | Iterable[str] | None = option(
+        None,
+        "Each probe's own options, as in pgd.epsilon=8/255. From Python also a dict of dicts.",
+        "Probes",
+        read=_read_probe_settings,
+        flag="--probe-option",
+        flag_type=list[str],
+        metavar="PROBE.NAME=VALUE",
+    )
+
+
+@dataclass(frozen=True)
+class ProbeOptions(ProbeKeywords, ModelAndData):
+    probes: str | Iterable[str] | None = option(
+        None,
+        f"With commas: {', '.join(PROBES)}.",
+        "Probes",
+        shown="the quick ones that suit the model and the data",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenaltyOptions(Options):
+    regularizer: str | None = option(
+        None,
+        "What to regularize.",
+        "Regularizer",
+        shown="curvature with a target, else none",
+        read=lambda name, given: checked(name, given, Literal[*DEFAULT_STRENGTHS]),
+        flag_type=Literal[*DEFAULT_STRENGTHS],
+    )
+    direction: Literal["raise", "lower"] | None = option(
+        None, "Whether to raise or lower the regularized quantity.", "Regularizer", shown="lower"
+    )
+    strength: float | None = option(
+        None,
+        "The penalty's weight.",
+        "Regularizer",
+        shown=", ".join(f"{name} {value:g}" for name, value in DEFAULT_STRENGTHS.items() if value),
+    )
+    target: float | None = option(
+        None, "A mean curvature to reach by feedback, in place of those two.", "Regularizer"
+    )
+    axis: Literal["queries", "total"] = option(
+        "queries", "Take the attention variance across queries, or in total.", "Regularizer"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.regularizer is None:
+            object.__setattr__(self, "regularizer", "none" if self.target is None else "curvature")
+        kind, target = self.regularizer, self.target
+        by_hand = self.direction is not None or self.strength is not None
+        if kind == "none" and (by_hand or target is not None):
+            problem = "A direction, strength or target needs a regularizer: give --regularizer."
+        elif target is not None and kind == "curvature-variance":
+            problem = "A target is a mean curvature: use the regularizer variance or curvature."
+        elif target is not None and by_hand:
+            problem = "A target sets the direction and the strength itself: leave them out."
+        elif target is not None and target > 1:
+            problem = f"The target is {target}, but curvature is at most 1: give a lower one."
+        elif self.strength is not None and self.strength < 0:
+            problem = "The strength is negative: give its size, and choose the direction."
+        else:
+            return
+        raise CurvgraphError(problem)
+
+
+@dataclass(frozen=True)
+class FinetuneOptions(
+    OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, LabelledDataOptions
+):
+    model: Any = option(MISSING, _MODEL)
+    data: Any = option(MISSING, _DATA, "Data", flag_type=Path, may_change=True)
+    _: KW_ONLY
+    eval_data: Any = option(
+        None, "Held-out data.", "Data", shown="a share of the data", flag_type=Path, may_change=True
+    )
+    eval_share: float = option(
+        0.1, "The share of the data to hold out.", "Data", low=0, high=1, exclusive=True
+    )
+    eval_split: str | None = option(None, "The dataset's split to hold out.", "Data")
+    task: Task | None = option(None, "What to train for.", "Training", shown="inferred")
+    epochs: float = option(3, "Passes over the data.", "Training", low=0, exclusive=True)
+    max_steps: int | None = option(None, "Steps to train, in place of epochs.", "Training", low=1)
+    learning_rate: float | None = option(
+        None,
+        "AdamW's peak rate.",
+        "Training",
+        low=0,
+        exclusive=True,
+        shown="5e-5, or 5e-4 with LoRA or from scratch",
+    )
+    batch_size: int = option(16, "Inputs per forward pass and process.", "Training", low=1)
+    accumulate: int = option(1, "Forward passes per step.", "Training", low=1)
+    precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Mixed precision.", "Training")
+    gradient_checkpointing: bool = option(
+        False, "Recompute activations, to save memory.", "Training", may_change=True
+    )
+    lora: int | None = option(None, "Train LoRA adapters of this rank.", "Training", low=1)
+    from_scratch: bool = option(
+        False, "Start from random weights. MODEL may then be a config.json.", "Training"
+    )
+    log_steps: int = option(10, "Steps per row of training.csv.", "Output", low=1)
+    save_steps: int | None = option(
+        None,
+        "Steps between checkpoints.",
+        "Output",
+        low=1,
+        shown="a tenth of the run, at most 500",
+        may_change=True,
+    )
+    keep_checkpoints: int = option(
+        2, "How many of the latest checkpoints to keep.", "Output", low=1, may_change=True
+    )
+    profile_inputs: int = option(
+        64, "How many held-out inputs to profile before and after.", "Output", low=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_token_limit(self.max_length)
+        checked("seed", self.seed, int, 0, 2**32 - 1)  # The Trainer seeds numpy's old generator.
+        if self.lora and self.from_scratch:
+            raise CurvgraphError(
+                "LoRA would freeze random weights: leave out --lora or --from-scratch."
+            )
+
+    @property
+    def rate(self) -> float:
+        return self.learning_rate or (5e-4 if self.lora or self.from_scratch else 5e-5)

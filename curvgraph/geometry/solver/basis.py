@@ -1,0 +1,142 @@
+"""The network simplex's basis: a spanning tree with its flows and potentials.
+
+Each node also stands for the edge to its parent. A root is its own parent. In place of lists of
+children, each node has the set of its subtree as bits, so a pivot follows few pointers.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from curvgraph.geometry.solver.jit import step
+from curvgraph.geometry.solver.simd import (
+    BYTES_AT_ONCE,
+    WIDTH,
+    aligned,
+    load,
+    padded,
+    splat,
+    store,
+    where,
+    xor_bytes,
+)
+
+# Unsigned indices spare numba its check for negative ones.
+INDEX: Any = np.uint32
+
+
+class Tree(NamedTuple):
+    """Preallocated arrays for a tree. The functions below use its first n nodes."""
+
+    parent: np.ndarray
+    supply: np.ndarray
+    flow: np.ndarray  # mass sent to the parent: the net supply of the node's subtree
+    rise: np.ndarray  # the edge's length, with the sign of its flow
+    potential: np.ndarray  # the parent's potential plus the rise
+    residue: np.ndarray  # what rounding took from the potential
+    subtrees: np.ndarray  # a row of bits for each node
+    order: np.ndarray  # the nodes other than roots, children first
+    waiting: np.ndarray  # how many of a node's children are not yet in the order
+    cycle: np.ndarray  # the tree edges of a pivot; its size is a power of two
+
+
+def new_tree(n: int) -> Tree:
+    supply, flow, rise, potential, residue = aligned(5 * padded(n)).reshape(5, -1)
+    parent, order, waiting = np.zeros((3, n + 1), INDEX)
+    subtrees = aligned(n * padded(n, 8 * BYTES_AT_ONCE) // 8, 0, np.uint8)
+    cycle = np.zeros(2 << n.bit_length(), INDEX)
+    return Tree(parent, supply, flow, rise, potential, residue, subtrees, order, waiting, cycle)
+
+
+@step
+def row_bytes(n: int) -> int:
+    return (n + 8 * BYTES_AT_ONCE - 1) // (8 * BYTES_AT_ONCE) * BYTES_AT_ONCE
+
+
+@step
+def put_in_order(tree: Tree, n: int) -> int:
+    """Order the nodes with children before parents, and return how many are not roots."""
+    parent, order, waiting = tree.parent, tree.order, tree.waiting
+    for node in range(n):
+        waiting[node] = 0
+    for node in range(n):
+        waiting[parent[node]] += 1  # A root counts as its own child, so it never enters the order.
+    size = 0
+    for node in range(n):
+        order[INDEX(size)] = node
+        size += waiting[node] == 0
+    done = 0
+    while done < size:
+        above = parent[order[INDEX(done)]]
+        waiting[above] -= 1
+        order[INDEX(size)] = above
+        size += waiting[above] == 0
+        done += 1
+    return size
+
+
+@step
+def route_supply(tree: Tree, n: int, size: int) -> None:
+    """On a tree the flows are fixed by the supplies."""
+    for start in range(0, n, WIDTH):
+        store(tree.flow, start, load(tree.supply, start))
+    for rank in range(size):
+        node = tree.order[rank]
+        tree.flow[tree.parent[node]] += tree.flow[node]
+
+
+@step
+def follow_flows(tree: Tree, n: int) -> None:
+    for node in range(n):
+        length = abs(tree.rise[node])
+        tree.rise[node] = length if tree.flow[node] >= 0 else -length
+
+
+@step
+def compute_potentials(tree: Tree, n: int, size: int) -> None:
+    """Sums are compensated: a path out to a far node and back must not blur the near ones."""
+    for node in range(n):
+        tree.potential[node] = tree.residue[node] = 0.0
+    for rank in range(size):
+        node = tree.order[INDEX(size - 1 - rank)]
+        parent = tree.parent[node]
+        base, rise = tree.potential[parent], tree.rise[node]
+        total = base + rise
+        added = total - base
+        lost = (base - (total - added)) + (rise - added) + tree.residue[parent]
+        tree.potential[node] = total + lost
+        tree.residue[node] = lost - ((total + lost) - total)
+
+
+@step
+def collect_subtrees(tree: Tree, n: int, size: int) -> None:
+    width = row_bytes(n)
+    for place in range(n * width):
+        tree.subtrees[place] = 0
+    for node in range(n):
+        tree.subtrees[np.uint64(node * width + (node >> 3))] = 1 << (node & 7)
+    for rank in range(size):
+        node = tree.order[rank]
+        toggle(tree, n, tree.parent[node], tree.parent[node], node)
+
+
+@step
+def is_below(tree: Tree, n: int, node: int, top: int) -> bool:
+    return bool(tree.subtrees[np.uint64(top * row_bytes(n) + (node >> 3))] >> (node & 7) & 1)
+
+
+@step
+def toggle(tree: Tree, n: int, target: int, first: int, second: int) -> None:
+    """Set a subtree's bit set to the symmetric difference of two others."""
+    width = row_bytes(n)
+    for k in range(0, width, BYTES_AT_ONCE):
+        xor_bytes(tree.subtrees, target * width + k, first * width + k, second * width + k)
+
+
+@step
+def shift_potentials(tree: Tree, n: int, top: int, amount: float) -> None:
+    row, change = top * row_bytes(n), splat(amount)
+    for group in range((n + WIDTH - 1) // WIDTH):
+        before = load(tree.potential, group * WIDTH)
+        bits = tree.subtrees[np.uint64(row + group)]
+        store(tree.potential, group * WIDTH, where(bits, before + change, before))

@@ -1,0 +1,33 @@
+"""How the kernels are compiled."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so reference counting is off: it would cost more than a pivot does.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+# numba's cache notices edits to a kernel's own file only, so its name carries those of the others.
+_SHARED = ("jit.py", "simd.py", "basis.py", "simplex.py")
+_SHARED_CHECKSUM = zlib.crc32(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED)
+)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk."""
+    function.__qualname__ += f"_{_SHARED_CHECKSUM:08x}"
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No writable cache folder anywhere.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def step(function: Function) -> Function:
+    """A part of a kernel. It cannot be called from Python, which spares compiling a wrapper."""
+    options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**options | _OPTIONS)(function))

@@ -1,0 +1,239 @@
+"""CSV and TSV files as people save them: any delimiter, titles, no header, stray quotes.
+
+The csv module is not used: from a stray quote it reads on to the next, and loses the rows between.
+"""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.table import (
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Row,
+    Table,
+    is_number,
+    is_prose,
+    plain,
+    streamed_table,
+)
+from curvgraph.inputs.text_files import MAX_RECORD_BYTES, RECORD_LIMIT, TextFile
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\0"
+_SNIFFED_LINES = 400
+_SNIFFED_LENGTH = 100_000
+_TITLE_ROWS = 12
+_QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
+_INSIDE_QUOTES = re.compile(r'(?:[^"]|"")*+')
+_OPENED = re.compile(r' *"(?:[^"]|"")*+')
+
+Record = tuple[int, list[str]]  # its first line's number, and its fields
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    columns: list[str]
+    first_line: int  # of the data
+    note: str | None = None
+    spaced: bool = False  # the header has a space after each delimiter, so the rows have too
+
+
+def read_delimited(file: TextFile, wanted: Iterable[str] = ()) -> Table:
+    """`wanted` are names that the user gave for columns, which help to find the header."""
+    path = file.path
+    start = [line[:_SNIFFED_LENGTH] for line in islice(file.lines(), _SNIFFED_LINES)]
+    layout = _find_layout(path, start, {plain(name) for name in wanted if not name.isdecimal()})
+    width = len(layout.columns)
+
+    def rows() -> Iterator[Row]:
+        lines = islice(enumerate(file.lines(), 1), layout.first_line - 1, None)
+        for line, fields in split_records(lines, layout.delimiter, width):
+            if any(extra.strip() for extra in fields[width:]):
+                raise CurvgraphError(
+                    f"Line {line} of {path} has {len(fields)} fields where {width} are "
+                    f"expected: put double quotes around texts that hold {layout.delimiter!r}."
+                )
+            if layout.spaced:
+                fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
+            # Files that were joined end to end repeat their header.
+            if width == 1 or list(map(plain, fields)) != list(map(plain, layout.columns)):
+                yield dict(zip(layout.columns, fields, strict=False))
+
+    notes = filter(None, [*file.notes, layout.note])
+    return streamed_table(str(path), rows, notes, path.parent)
+
+
+def _find_layout(path: Path, lines: list[str], wanted: set[str]) -> _Layout:
+    numbered = list(enumerate(lines, 1))
+    delimiters = "\t" + _DELIMITERS if path.suffix.lower() != ".csv" else _DELIMITERS
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's own hint
+        delimiters, numbered = hint[1], numbered[1:]
+    readings = {delimiter: list(split_records(numbered, delimiter)) for delimiter in delimiters}
+    if not any(readings.values()):
+        raise CurvgraphError(f"{path} is empty: give a file with a header and at least one row.")
+    return _named_header(path, readings, wanted) or _guessed_header(path, readings)
+
+
+def _named_header(
+    path: Path, readings: dict[str, list[Record]], wanted: set[str]
+) -> _Layout | None:
+    """The first row that names a column we know, unless its neighbours show it to be data."""
+    known = wanted | TEXT_NAMES | LABEL_NAMES | {"file_name", "image"}
+    found = []
+    for delimiter, records in readings.items():
+        for rank, (line, fields) in enumerate(records[:_TITLE_ROWS]):
+            filled = [field for field in fields if field.strip()]
+            is_titled = all(
+                _filled(above) < max(len(filled), 2) or len(above) != len(fields)
+                for _, above in records[:rank]
+            )
+            named = set(map(plain, filled))
+            is_sure = named & (wanted | {"text", "label"})
+            is_data = any(is_prose([field]) for field in filled) and not is_sure
+            if named & known and is_titled and not is_data:
+                found.append((-len(filled), line, rank, delimiter, fields))
+    if not found:
+        return None
+    _, line, rank, delimiter, fields = min(found, key=lambda candidate: candidate[:2])
+    return _header_layout(path, delimiter, (line, fields), is_obvious=rank == 0)
+
+
+def _header_layout(path: Path, delimiter: str, header: Record, is_obvious: bool) -> _Layout:
+    line, names = header
+    return _Layout(
+        delimiter if len(names) > 1 else _NO_DELIMITER,
+        _unique(names),
+        line + 1,
+        None if is_obvious else f"Line {line} of {path.name} is read as its header.",
+        spaced=all(name.startswith(" ") for name in names[1:]),
+    )
+
+
+def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
+    """Without a known name, take the delimiter that gives the most rows of one width."""
+
+    def regularity(delimiter: str) -> tuple[float, int]:
+        records = readings[delimiter]
+        widths = Counter(len(fields) for _, fields in records if len(fields) > 1)
+        width, count = widths.most_common(1)[0] if widths else (1, 0)
+        # In running text a space follows each comma; between fields there is none.
+        tight = sum(
+            len(f) == width and not all(x.startswith(" ") for x in f[1:]) for _, f in records
+        )
+        return (count + tight) / max(2 * len(records), 1), width
+
+    delimiter = max(readings, key=lambda candidate: regularity(candidate)[0])
+    score, width = regularity(delimiter)
+    records = readings[delimiter]
+    if score <= 0.5:
+        whole_lines = [(line, [delimiter.join(fields)]) for line, fields in records]
+        return _first_row_layout(path, _NO_DELIMITER, whole_lines)
+    first = next((k for k, (_, f) in enumerate(records) if len(f) == width and _filled(f) > 1), 0)
+    return _first_row_layout(path, delimiter, records[first:])
+
+
+def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Layout:
+    line, first = records[0]
+    looks_like_data = len(records) == 1 or any(
+        is_prose([field]) or is_number(field) or looks_like_image(field) for field in first
+    )
+    if looks_like_data:
+        numbers = [str(k + 1) for k in range(len(first))]
+        note = f"{path.name} seems to have no header: its data is read from line {line}."
+        return _Layout(delimiter, numbers, line, note)
+    return _header_layout(path, delimiter, records[0], is_obvious=False)
+
+
+def _filled(fields: list[str]) -> int:
+    return sum(bool(field.strip()) for field in fields)
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Repeated names differ by trailing spaces, so that they still count as ambiguous."""
+    unique: list[str] = []
+    for name in (name.strip() for name in names):
+        while name in unique:
+            name += " "
+        unique.append(name)
+    return unique
+
+
+class _Split(NamedTuple):
+    fields: list[str]
+    unclosed: bool = False  # a quote is still open, so more lines may belong here
+    broken: bool = False  # a line break lies outside quotes
+
+
+def split_records(
+    lines: Iterable[tuple[int, str]], delimiter: str, width: int = 0
+) -> Iterator[Record]:
+    """The records that are not blank. A `width` helps to tell a stray quote from a long field."""
+    source = ((number, line.removesuffix("\n")) for number, line in lines)
+    ahead: deque[tuple[int, str]] = deque()
+    while current := (ahead.popleft() if ahead else next(source, None)):
+        number, text = current
+        fields, unclosed, _ = _split(text, delimiter)
+        parts, length = [text], len(text)
+        while unclosed:
+            if length > MAX_RECORD_BYTES:
+                _require_stray_quote(number, parts, delimiter, width)
+                break
+            if len(ahead) < len(parts):
+                if (following := next(source, None)) is None:
+                    break
+                ahead.append(following)
+            parts.append(ahead[len(parts) - 1][1])
+            length += len(parts[-1]) + 1
+            if '"' not in parts[-1] or _INSIDE_QUOTES.fullmatch(parts[-1]):
+                continue
+            joined, unclosed, broken = _split("\n".join(parts), delimiter)
+            if not (unclosed or broken or _are_whole_rows(parts, delimiter, width)):
+                fields = joined
+                for _ in parts[1:]:
+                    ahead.popleft()
+        if any(field.strip() for field in fields):
+            yield number, fields
+
+
+def _require_stray_quote(number: int, lines: list[str], delimiter: str, width: int) -> None:
+    """A quote that stays open this long is stray if the lines after it have all their fields."""
+    if width == 1 or any(line.count(delimiter) < width - 1 for line in lines if line.strip()):
+        raise CurvgraphError(
+            f"The quote that opens in line {number} is not closed within the limit of "
+            f"{RECORD_LIMIT}: close it, or split the text."
+        )
+
+
+def _split(text: str, delimiter: str) -> _Split:
+    """A quote that does not wrap a whole field is part of the text."""
+    if '"' not in text:
+        return _Split(text.split(delimiter))
+    fields, start, unclosed, broken = [], 0, False, False
+    while start <= len(text):
+        quoted = _QUOTED.match(text, start)
+        if quoted and text[quoted.end() : quoted.end() + 1] in (delimiter, ""):
+            field, end = quoted[1].replace('""', '"'), quoted.end()
+        else:
+            end = text.find(delimiter, start) % (len(text) + 1)
+            field = text[start:end]
+            unclosed = unclosed or (not broken and bool(_OPENED.fullmatch(text, start)))
+            broken = broken or "\n" in field
+        fields.append(field)
+        start = end + 1
+    return _Split(fields, unclosed, broken)
+
+
+def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """One row may start with a stray quote and a later one end with one.
+
+    Only tab-separated files are read so: those are often written without any quoting.
+    """
+    return delimiter == "\t" and all(line.count(delimiter) == width - 1 > 0 for line in lines)

@@ -1,0 +1,92 @@
+"""Batches of model arguments that the user prepared, as numbered inputs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.loader import Arguments, Input, InputBatch, Progress
+from curvgraph.inputs.sources import ReadyBatches, checksum
+
+_ALONG_TOKENS = (
+    "input_ids",
+    "inputs_embeds",
+    "token_type_ids",
+    "position_ids",
+    "special_tokens_mask",
+    "attention_mask",
+)
+
+
+@dataclass
+class ReadyLoader(Progress):
+    source: ReadyBatches
+    limit: int | None
+
+    def batches(self) -> Iterator[InputBatch]:
+        """This process's batches, without the inputs that are done."""
+        start = 0
+        for number, given in enumerate(self.source.batches):
+            arguments = _padded_on_the_right(given)
+            tensors, size = _input_tensors(arguments)
+            count = size if self.limit is None else min(size, self.limit - start)
+            left = {}
+            for row in range(count if self.owns(number) else 0):
+                order = self.count(start + row, digest := _row_checksum(tensors, row))
+                if start + row not in self.done:
+                    left[row] = Input(start + row, "", False, digest, order)
+            if left:
+                rows = {name: own[list(left)] for name, own in tensors.items() if len(left) < size}
+                yield InputBatch(list(left.values()), arguments | rows)
+            if (start := start + count) == self.limit:
+                return
+
+
+def _padded_on_the_right(batch: Mapping[str, Any]) -> Arguments:
+    """A user's batch with its padding moved to the right, where it changes no position."""
+    arguments = {
+        name: torch.as_tensor(value) if isinstance(value, np.ndarray) else value
+        for name, value in batch.items()
+    }
+    for prefix in ("", "decoder_"):
+        mask = arguments.get(f"{prefix}attention_mask")
+        has_tokens = any(prefix + name in arguments for name in ("input_ids", "inputs_embeds"))
+        if not has_tokens or not isinstance(mask, torch.Tensor) or mask.ndim != 2:
+            continue
+        order = torch.argsort((mask == 0).int(), dim=1, stable=True)
+        rows = torch.arange(len(mask), device=mask.device)[:, None]
+        for name in (prefix + name for name in _ALONG_TOKENS):
+            if (value := arguments.get(name)) is not None:
+                arguments[name] = value.expand(len(mask), *value.shape[1:])[rows, order]
+    return arguments
+
+
+def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:
+    """The tensors that have a row for each input, and the number of inputs."""
+    given = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+    tensors = {name: own for name, own in given.items() if own.ndim > (name != "input_ids")}
+    sizes = {len(value) for value in tensors.values()}
+    if len(sizes) != 1 or any(value.ndim < 2 for value in tensors.values()):
+        shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())
+        raise CurvgraphError(
+            f"A batch's tensors do not share a first axis of inputs ({shapes}): "
+            "give each the shape (inputs, ...)."
+        )
+    return tensors, sizes.pop()
+
+
+def _row_checksum(tensors: Mapping[str, torch.Tensor], row: int) -> str:
+    """Without padding, which depends on the rest of the batch."""
+    parts = []
+    for name, tensor in sorted(tensors.items()):
+        values = tensor[row].detach().cpu()
+        mask = tensors.get("decoder_" * name.startswith("decoder_") + "attention_mask")
+        if name == "labels":
+            values = values[values != -100]
+        elif mask is not None and mask.ndim == 2 and mask.shape[1] == len(values):
+            values = values[mask[row].bool().cpu()]
+        parts.append(values.double().numpy().tobytes())
+    return checksum(b"".join(parts))

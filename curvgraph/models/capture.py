@@ -1,0 +1,210 @@
+"""Capturing each attention map as a model computes it, in one form for every family of models."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.hooks import PRODUCTS, SiteHooks, is_cross_attention, softmax_logits
+from curvgraph.models.layers import Site, find_sites
+
+# The mildest additive mask in use is Swin's.
+_MASKED_BIAS = -100.0
+_MASKED_LOGIT = -1e8
+# Takes the logits, the map, and the values if they were seen.
+Listener = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
+
+# For each thread in which a variant is running. Its map is not the softmax, so it calls these.
+VARIANT_LISTENERS: dict[int, list[Listener]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionMap:
+    """The self-attention of one layer, after softmax and before dropout.
+
+    Attributes:
+        stack: `"encoder"`, `"decoder"`, or a tower such as `"text"` or `"vision"`.
+        layer: The layer's number in its stack, from 0.
+        module: The path of the attention module.
+        probabilities: Shape (batch, heads, n, n), with padding and with gradients. In a windowed
+            model the first axis holds each input's windows in turn.
+        allowed: Booleans of shape (batch, n, n): the keys that each real query may see.
+        values: Shape (batch, heads, n, d): the vectors that the map averages. None unless `capture`
+            was asked for them and could see them.
+
+    Example:
+        >>> maps = []
+        >>> with cg.capture(model, maps.append):
+        ...     output = model(**batch)
+        >>> maps[0].layer, maps[0].probabilities.ndim
+        (0, 4)
+    """
+
+    stack: str
+    layer: int
+    module: str
+    probabilities: torch.Tensor
+    allowed: torch.Tensor
+    values: torch.Tensor | None = None
+
+    @cached_property
+    def token_mask(self) -> torch.Tensor:
+        """Booleans of shape (batch, n), false for padding."""
+        return self.allowed.diagonal(dim1=-2, dim2=-1)
+
+
+def read_softmax(
+    site: Site,
+    layer: int,
+    arguments: dict[str, Any],
+    logits: torch.Tensor,
+    probabilities: torch.Tensor,
+    values: torch.Tensor | None = None,
+) -> AttentionMap:
+    """Interpret a softmax that `site` computed when it was called with `arguments`."""
+    hidden = next(value for value in arguments.values() if isinstance(value, torch.Tensor))
+    if probabilities.ndim == 3 and hidden.ndim == 3 and hidden.shape[1] == logits.shape[1]:
+        logits, probabilities = (t.unflatten(0, (len(hidden), -1)) for t in (logits, probabilities))
+    if hasattr(site.module, "sinks") and logits.shape[-1] == logits.shape[-2] + 1:
+        logits, probabilities = logits[..., :-1], probabilities[..., :-1]
+    if probabilities.ndim != 4 or logits.shape[-1] != logits.shape[-2]:
+        raise CurvgraphError(
+            f"The attention of {site.path} has shape {tuple(probabilities.shape)}, which is not a "
+            "graph on one set of tokens: run without a key-value cache (use_cache=False), "
+            "on a model with plain self-attention."
+        )
+    mask = arguments.get("attention_mask", arguments.get("mask"))
+    allowed = _allowed_keys(logits.detach(), mask, hidden.dtype)
+    values = by_head(values, probabilities.shape)
+    return AttentionMap(site.stack, layer, site.path, probabilities, allowed, values)
+
+
+def _allowed_keys(logits: torch.Tensor, mask: object, model_dtype: torch.dtype) -> torch.Tensor:
+    floor = max(_MASKED_LOGIT, *(torch.finfo(t).min / 2 for t in (logits.dtype, model_dtype)))
+    masked = logits[:, 0] <= floor
+    if isinstance(mask, torch.Tensor) and mask.is_floating_point():
+        n = logits.shape[-1]
+        if mask.ndim == 4 and mask.shape[-1] == n:
+            masked |= mask[:, 0] <= _MASKED_BIAS
+        elif mask.shape[1:] == (n, n):  # One mask for each window of an image.
+            masked |= (mask <= _MASKED_BIAS).repeat(len(logits) // len(mask), 1, 1)
+    # A padded query's row looks normal, but it may not see itself.
+    return ~masked & ~masked.diagonal(dim1=-2, dim2=-1)[..., None]
+
+
+def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
+    """As (batch, heads, n, d). Some models fold the heads into the batch, or share one."""
+    batch, heads, n, _ = shape
+    known = (batch, heads, n), (batch * heads, n), (batch, 1, n)
+    if tensor is None or tensor.shape[:-1] not in known:
+        return None
+    return tensor.unflatten(0, shape[:2]) if tensor.ndim == 3 else tensor.expand(-1, heads, -1, -1)
+
+
+@dataclass
+class LeftOut:
+    """The paths of attention modules that ran but gave no map."""
+
+    cross_attention: set[str] = field(default_factory=set)
+    without_softmax: set[str] = field(default_factory=set)
+
+
+class _SoftmaxWatch(TorchFunctionMode):
+    """Active during one call of an attention module."""
+
+    def __init__(self, site: Site, on_softmax: Listener, waits_for_values: bool) -> None:
+        super().__init__()
+        self.site, self.on_softmax, self.seen = site, on_softmax, False
+        self.waits_for_values = waits_for_values
+        self._waiting: tuple[torch.Tensor, torch.Tensor] | None = None  # the logits and the map
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in PRODUCTS:  # The first product after the softmax is that with the values.
+            self.hand_on(args[1] if args[1:] else None)
+        logits = softmax_logits(self.site, func, args, kwargs, is_first=not self.seen)
+        result = func(*args, **kwargs)
+        if logits is not None:
+            self.seen = True
+            if self.waits_for_values:  # Until then, the module may change its map in place.
+                self._waiting = logits, result.clone()
+            else:
+                self.on_softmax(logits, result, None)
+        return result
+
+    def hand_on(self, values: torch.Tensor | None) -> None:
+        waiting, self._waiting = self._waiting, None
+        if waiting is not None:
+            self.on_softmax(*waiting, values)
+
+
+class _Capture(SiteHooks):
+    def __init__(self, on_map: Callable[[AttentionMap], object], wants_values: bool) -> None:
+        super().__init__()
+        self.on_map, self.wants_values = on_map, wants_values
+        self.left_out = LeftOut()
+        self.watches: dict[int, _SoftmaxWatch] = {}  # torch's modes are per thread
+
+    def enter(self, site: Site, arguments: dict[str, Any]) -> None:
+        def deliver(logits: torch.Tensor, result: torch.Tensor, values: Any) -> None:
+            values, layer = values if self.wants_values else None, self.count_layer(site)
+            self.on_map(read_softmax(site, layer, arguments, logits, result, values))
+
+        if is_cross_attention(site.module, arguments):
+            self.left_out.cross_attention.add(site.path)
+        elif (thread := threading.get_ident()) in VARIANT_LISTENERS:
+            VARIANT_LISTENERS[thread].append(deliver)
+        else:
+            self.watches[thread] = _SoftmaxWatch(site, deliver, self.wants_values).__enter__()
+
+    def leave(self, has_returned: bool) -> None:
+        if (watch := self.watches.pop(threading.get_ident(), None)) is not None:
+            watch.__exit__(None, None, None)
+            if has_returned:
+                watch.hand_on(None)
+                if not watch.seen:
+                    self.left_out.without_softmax.add(watch.site.path)
+
+
+@contextmanager
+def capture(
+    model: nn.Module, on_map: Callable[[AttentionMap], object], *, values: bool = False
+) -> Iterator[LeftOut]:
+    """Call `on_map` with each self-attention map at the moment that `model` computes it.
+
+    Args:
+        model: A transformers model, wrapped or not. It runs eager attention inside the block, and
+            is restored afterwards.
+        on_map: Takes an `AttentionMap`. No map stays in memory unless this keeps it.
+        values: Also give each map its `values`.
+
+    Returns:
+        A context manager, whose value lists the attention modules that gave no map.
+
+    Example:
+        >>> with cg.capture(model, lambda attention: print(attention.layer)):
+        ...     output = model(**batch)
+        0
+        1
+    """
+    require_module(model, "capture")
+    hooks = _Capture(on_map, values)
+    with hooks.attached(model, find_sites(model)):
+        yield hooks.left_out
+
+
+def require_module(model: object, function: str) -> None:
+    if not isinstance(model, nn.Module):
+        raise CurvgraphError(
+            f"{function} got a {type(model).__name__}: give it a loaded model, "
+            "such as transformers.AutoModel.from_pretrained(name)."
+        )

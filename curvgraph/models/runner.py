@@ -1,0 +1,87 @@
+"""Running a forward pass only for its attention maps."""
+
+import inspect
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.models.loading import TOWER_OF_KIND, body_of, pretrained_part
+from curvgraph.models.preprocessing import Arguments
+
+
+class Runner:
+    """Runs the part of a model that the inputs reach, without its task head."""
+
+    def __init__(self, model: nn.Module, kind: str) -> None:
+        self.model = pretrained_part(model)
+        if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+            raise CurvgraphError(
+                "Prompt tuning adds tokens that are not in the input: "
+                "use capture on this model, or profile its base model."
+            )
+        body = body_of(self.model)
+        self.part: Any = body
+        if all(hasattr(body, tower) for tower in TOWER_OF_KIND.values()) and kind in TOWER_OF_KIND:
+            self.part = getattr(body, TOWER_OF_KIND[kind])
+        elif kind == "batch" and not _is_plain_wrapper(model, self.model):
+            self.part = model  # The user's own module decides what its arguments mean.
+        self.notes: set[str] = set()
+
+    def prepare(self, arguments: Arguments) -> Arguments:
+        """Complete the decoder's inputs, and move everything to the model's device."""
+        arguments = dict(arguments)
+        labels = arguments.pop("labels", None)
+        if self._lacks_decoder_inputs(arguments):
+            if isinstance(labels, torch.Tensor) and labels.ndim == 2:
+                arguments |= self._teacher_forced(labels.clamp(min=0), labels != -100)
+            elif (ids := arguments.get("input_ids")) is not None:
+                mask = arguments.get("attention_mask", torch.ones_like(ids))
+                arguments |= self._teacher_forced(ids, mask)
+                self.notes.add("The decoder reads the encoder's text, shifted right by one token.")
+        return {name: self._placed(value) for name, value in arguments.items()}
+
+    def run(self, arguments: Arguments) -> None:
+        part = self.part
+        if self._lacks_decoder_inputs(arguments) and not hasattr(self.model.config, "num_queries"):
+            part = self.model.get_encoder()
+            self.notes.add("The decoder was not run: give batches with decoder_input_ids for it.")
+        arguments = {k: v for k, v in arguments.items() if k != "special_tokens_mask"}
+        accepted = inspect.signature(part.forward).parameters
+        for keeps_tensors in ("use_cache", "output_attentions"):
+            if keeps_tensors in accepted or (
+                getattr(self.model.config, keeps_tensors, False) and "kwargs" in accepted
+            ):
+                arguments[keeps_tensors] = False
+        with failing_clearly(self.model), torch.no_grad():
+            part(**arguments)
+
+    def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
+        # T5EncoderModel's config says encoder-decoder although it has no decoder.
+        has_decoder = hasattr(body_of(self.model), "decoder")
+        is_given = {"decoder_input_ids", "decoder_inputs_embeds"} & set(arguments)
+        return bool(self.model.config.is_encoder_decoder and has_decoder and not is_given)
+
+    def _teacher_forced(self, ids: torch.Tensor, mask: torch.Tensor) -> Arguments:
+        names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
+        candidates = (getattr(self.model.config, name, None) for name in names)
+        shifted = ids.roll(1, dims=1)
+        shifted[:, 0] = next((start for start in candidates if start is not None), 0)
+        return {"decoder_input_ids": shifted, "decoder_attention_mask": mask.long()}
+
+    def _placed(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.to(self.model.device, self.model.dtype if value.is_floating_point() else None)
+
+
+def failing_clearly(model: nn.Module) -> AbstractContextManager[None]:
+    remedy = "check that the inputs suit the model, and lower --batch-size if memory ran out"
+    errors = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
+    return explained(f"{type(model).__name__} failed on a batch", remedy, errors)
+
+
+def _is_plain_wrapper(model: nn.Module, inner: nn.Module) -> bool:
+    return model is inner or type(model).__module__.startswith(("torch.", "peft."))

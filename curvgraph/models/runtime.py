@@ -1,0 +1,87 @@
+"""How a model runs: its device and precision, and temporary changes that are undone afterwards."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PreTrainedConfig
+
+from curvgraph.errors import CurvgraphError, explained
+
+_DTYPES = ("float32", "float64", "bfloat16", "float16")
+_ABSENT = object()
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """An accelerator if there is one, unless a device is named."""
+    if name is None or name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    with explained(f"The device {name} cannot be used", "give auto or cpu"):
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+    return probe.device
+
+
+def own_device(name: str | torch.device | None) -> torch.device:
+    """For one of several processes: its own accelerator, unless a numbered one is named."""
+    device = choose_device(name)
+    if device.type == "cpu" or ":" in str(name):
+        return device
+    number = int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count()
+    return torch.device(device.type, number)
+
+
+def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:
+    """float32 by default: in half precision the maps change with the batch around an input."""
+    short = str(name or "float32").removeprefix("torch.")
+    if short not in _DTYPES:
+        raise CurvgraphError(f"dtype is {short!r}: choose from {', '.join(_DTYPES)}.")
+    dtype: torch.dtype = getattr(torch, short)
+    return dtype
+
+
+@contextmanager
+def setting(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute for the length of a block."""
+    before = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if before is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
+
+
+@contextmanager
+def eager_attention(model: nn.Module) -> Iterator[None]:
+    """Fused attention kernels never form the map, so switch every part of the model to eager."""
+    with ExitStack() as undo:
+        for module in model.modules():
+            if isinstance(config := getattr(module, "config", None), PreTrainedConfig):
+                # The public setter recurses into sub-configs, so it cannot restore a mixed setting.
+                undo.enter_context(setting(config, "_attn_implementation_internal", "eager"))
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+        model.eval()
+        yield
+
+
+@contextmanager
+def torch_threads(most: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(min(most, before))
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,118 @@
+"""Loading a model with the head that a task needs."""
+
+import copy
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+from transformers.models.auto import modeling_auto
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.loading import Checkpoint, body_of, load_weights, loading, pretrained_part
+
+AUTO_CLASSES = {
+    "text-classification": "AutoModelForSequenceClassification",
+    "image-classification": "AutoModelForImageClassification",
+    "causal-lm": "AutoModelForCausalLM",
+    "masked-lm": "AutoModelForMaskedLM",
+}
+
+
+def supports(config: Any, task: str) -> bool:
+    if task.endswith("-lm") and config.is_encoder_decoder:
+        return False
+    if task == "causal-lm" and supports(config, "masked-lm"):
+        # BERT has a causal class too, but unless it is a decoder it would see the answer.
+        return bool(getattr(config, "is_decoder", False))
+    auto = AUTO_CLASSES[task]
+    remote = getattr(config, "auto_map", None) or {}
+    return auto in remote or type(config) in getattr(transformers, auto)._model_mapping
+
+
+def predicts_next_token(model: Any) -> bool:
+    """Whether the model's loss shifts its labels, so that the first one does not count."""
+    names = {cls.__name__ for cls in type(model).__mro__}
+    causal = set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
+    by_name = bool(names & causal) or any(name.endswith("ForCausalLM") for name in names)
+    return by_name and not model.config.is_encoder_decoder
+
+
+def trained_classes(checkpoint: Checkpoint) -> list[str] | None:
+    """The classes of the checkpoint's own classification head, if it has one."""
+    endings = ("ForSequenceClassification", "ForImageClassification")
+    config, is_live = checkpoint.config, checkpoint.live is not None
+    names = [checkpoint.model_class.__name__] if is_live else config.architectures or []
+    if not any(name.endswith(endings) for name in names):
+        return None
+    return [str(config.id2label[k]) for k in range(config.num_labels)]
+
+
+def load_for_task(
+    checkpoint: Checkpoint, task: str, classes: list[str] | None, from_scratch: bool
+) -> Any:
+    """A classifier keeps its head only if `classes` are the ones it was trained on."""
+    config = copy.deepcopy(checkpoint.config)
+    if classes is not None:
+        config.id2label = dict(enumerate(classes))
+        config.label2id = {name: number for number, name in enumerate(classes)}
+        config.problem_type = "single_label_classification"
+    auto = getattr(transformers, AUTO_CLASSES[task])
+    if from_scratch:
+        with loading(checkpoint, "config", "correct it"):
+            model = auto.from_config(
+                config, dtype=torch.float32, trust_remote_code=checkpoint.trust_remote_code
+            )
+    elif checkpoint.adapter_base or hasattr(checkpoint.live, "peft_config"):
+        raise CurvgraphError(
+            f"{checkpoint.name} has an adapter that is not merged: fine-tune the merged model, "
+            "which a run saves in its model folder."
+        )
+    else:
+        with _on_disk(checkpoint) as saved:
+            model = load_weights(saved, auto, config=config, dtype=torch.float32)
+        model.name_or_path = checkpoint.name
+        if classes is not None and classes != trained_classes(checkpoint):
+            _reset_output_layers(model, len(classes))
+    if task == "causal-lm":
+        model.loss_type = "ForCausalLM"  # GPT-2's class name does not tell transformers.
+    return model
+
+
+@contextmanager
+def _on_disk(checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    """A live model is saved and loaded again, which copies it and can give it another head."""
+    if checkpoint.live is None:
+        yield checkpoint
+        return
+    with tempfile.TemporaryDirectory(prefix="curvgraph-", ignore_cleanup_errors=True) as folder:
+        with loading(checkpoint, "weights", f"free some space in {tempfile.gettempdir()}"):
+            pretrained_part(checkpoint.live).save_pretrained(folder)
+        yield replace(checkpoint, name=folder, live=None)
+
+
+def head_modules(model: Any) -> list[str]:
+    body = body_of(model)
+    return [
+        name
+        for name, child in model.named_children()
+        if child is not body and next(child.parameters(), None) is not None
+    ]
+
+
+def output_layer(model: Any, head: str, class_count: int) -> nn.Linear | None:
+    linear = [m for m in model.get_submodule(head).modules() if isinstance(m, nn.Linear)]
+    return linear[-1] if linear and linear[-1].out_features == class_count else None
+
+
+def _reset_output_layers(model: Any, class_count: int) -> None:
+    """A head that was trained on as many other classes has the right shape, so it was loaded."""
+    for head in head_modules(model):
+        if (last := output_layer(model, head, class_count)) is not None:
+            nn.init.normal_(last.weight, std=0.02)
+            if last.bias is not None:
+                nn.init.zeros_(last.bias)

@@ -1,0 +1,218 @@
+"""Putting a variant in place of the product of an attention map and its values.
+
+Inside an attention module, a torch function mode notes the keys, the logits and the dropout rate
+as they pass. It follows the softmax to the product that uses it, and replaces that product.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.capture import VARIANT_LISTENERS, Listener, by_head, read_softmax
+from curvgraph.models.hooks import (
+    PRODUCTS,
+    SiteHooks,
+    is_checkpointing,
+    is_cross_attention,
+    softmax_logits,
+)
+from curvgraph.models.layers import Site
+from curvgraph.models.variants.base import AttentionCall, Variant
+
+Edit = Callable[[AttentionCall, torch.Tensor], torch.Tensor]
+
+_Tensor = torch.Tensor
+_KEEP_VALUES = (
+    *(_Tensor.to, _Tensor.type, _Tensor.type_as, _Tensor.float),
+    *(_Tensor.view, _Tensor.reshape, _Tensor.contiguous),
+)
+_PLAIN = Variant()
+
+
+def parameter_prefix(stack: str, layer: int) -> str:
+    return f"{stack.replace('.', '_')}-{layer}-"
+
+
+class VariantHooks(SiteHooks):
+    def __init__(self, model: nn.Module, variant: Variant) -> None:
+        super().__init__()
+        self.model, self.variant = model, variant
+        self.edit: Edit | None = None  # changes the map of every layer, after the variant
+        self._first_values: dict[tuple[int, str], torch.Tensor] = {}
+        self._running: dict[int, _Interception] = {}
+
+    def start_stack(self, stack: str) -> None:
+        super().start_stack(stack)
+        self._first_values.pop((threading.get_ident(), stack), None)
+        if self.variant.needs_first_values and is_checkpointing(self.model):
+            raise CurvgraphError(
+                f"{self.variant.name} carries values from layer to layer, which gradient "
+                "checkpointing cannot replay: turn that off."
+            )
+
+    def enter(self, site: Site, arguments: dict[str, Any]) -> None:
+        if is_cross_attention(site.module, arguments):
+            return
+        thread, layer = threading.get_ident(), self.count_layer(site)
+        is_chosen = self.variant.layers is None or layer in self.variant.layers
+        gives_values = (
+            self.variant.needs_first_values and (thread, site.stack) not in self._first_values
+        )
+        if is_chosen or gives_values or self.edit:
+            mode = _Interception(
+                self, self.variant if is_chosen else _PLAIN, site, layer, arguments
+            )
+            VARIANT_LISTENERS[thread] = mode.listeners
+            self._running[thread] = mode.__enter__()
+
+    def leave(self, has_returned: bool) -> None:
+        if (mode := self._running.pop(threading.get_ident(), None)) is None:
+            return
+        del VARIANT_LISTENERS[threading.get_ident()]
+        mode.__exit__(None, None, None)
+        if has_returned and not mode.is_done:
+            raise CurvgraphError(
+                f"{self.variant.name} cannot be put into {type(mode.site.module).__name__}, which "
+                "does not multiply a plain softmax by its values: use another model."
+            )
+
+    def first_values(self, stack: str, values: torch.Tensor) -> torch.Tensor | None:
+        if not self.variant.needs_first_values:
+            return None
+        first = self._first_values.setdefault((threading.get_ident(), stack), values)
+        if first.shape != values.shape:
+            raise CurvgraphError(
+                f"{self.variant.name} needs the same tokens and heads in every layer, which this "
+                "model does not have: choose another variant."
+            )
+        return first
+
+    def parameters(self, stack: str, layer: int) -> Mapping[str, torch.Tensor]:
+        prefix, learned = parameter_prefix(stack, layer), self.variant.learned
+        return {key.removeprefix(prefix): learned[key] for key in learned if key.startswith(prefix)}
+
+
+class _Interception(TorchFunctionMode):
+    """Active during one call of an attention module."""
+
+    def __init__(
+        self,
+        hooks: VariantHooks,
+        variant: Variant,
+        site: Site,
+        layer: int,
+        arguments: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        self.hooks, self.variant, self.site = hooks, variant, site
+        self.layer, self.arguments = layer, arguments
+        self.listeners: list[Listener] = []
+        self.is_done = False
+        self._keys: torch.Tensor | None = None
+        self._softmax: tuple[torch.Tensor, torch.Tensor] | None = None  # its logits and its result
+        self._map: torch.Tensor | None = None  # that result, as the module has cast or reshaped it
+        self._dropout = 0.0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if args and self._map is not None and args[0] is self._map:
+            if func is nn.functional.dropout:  # It is applied later, to the variant's map.
+                self._dropout = kwargs["p"] * kwargs["training"]
+                return args[0]
+            if func in PRODUCTS:
+                self._map, self.is_done = None, True
+                return self._attend(args[0], args[1])
+            if func in _KEEP_VALUES:
+                self._map = func(*args, **kwargs)
+                return self._map
+            if getattr(func, "__name__", "").rstrip("_") in ("mul", "__imul", "masked_fill"):
+                self._map = None  # The module changes its map, perhaps in place.
+        elif func in PRODUCTS and self._keys is None and self._softmax is None:
+            args = (args[0], self._see_keys(args[1].mT).mT)
+        logits = softmax_logits(self.site, func, args, kwargs, is_first=self._softmax is None)
+        result = func(*args, **kwargs)
+        if logits is not None:
+            self._softmax, self._map = (logits, result), result
+        return result
+
+    def _see_keys(self, keys: torch.Tensor) -> torch.Tensor:
+        self._keys = self.variant.keys(keys)
+        if self._keys is not keys and keys.ndim != 4:
+            raise self._cannot("change the keys, which it may already have scaled")
+        return self._keys
+
+    def _attend(self, own_map: torch.Tensor, own_values: torch.Tensor) -> torch.Tensor:
+        call = self._call(own_values)
+        weights = self.variant.weights(call)
+        if weights.shape != call.probabilities.shape:
+            raise self._wrong_shape("weights", weights, call.probabilities)
+        if self.hooks.edit is not None:
+            weights = self.hooks.edit(call, weights)
+        for listener in self.listeners:
+            is_plain = weights is call.probabilities
+            rows = weights if is_plain else nn.functional.normalize(weights, 1, -1, 1e-30)
+            listener(call.logits, rows, call.values)
+        dropped = nn.functional.dropout(weights.to(own_map.dtype), self._dropout)
+        output = self.variant.output(call, dropped)
+        if output.shape != call.values.shape:
+            raise self._wrong_shape("output", output, call.values)
+        return output.to(own_values.dtype).reshape(*own_map.shape[:-1], own_values.shape[-1])
+
+    def _call(self, own_values: torch.Tensor) -> AttentionCall:
+        assert self._softmax is not None
+        logits, probabilities = self._softmax
+        if logits.shape[-1] != logits.shape[-2]:
+            raise CurvgraphError(
+                f"{self.hooks.variant.name} needs the whole attention map, which a key-value cache "
+                "does not form: run the model with use_cache=False."
+            )
+        found = read_softmax(self.site, self.layer, self.arguments, logits, probabilities)
+        shape = found.probabilities.shape
+        if (values := by_head(own_values, shape)) is None:
+            raise self._cannot("tell the values of each head")
+        call = AttentionCall(
+            stack=self.site.stack,
+            layer=self.layer,
+            logits=logits.reshape(shape),
+            probabilities=found.probabilities,
+            keys=by_head(self._keys, shape),
+            values=values,
+            first_values=self.hooks.first_values(self.site.stack, values),
+            allowed=found.allowed[:, None],
+            parameters={},
+            training=self.site.module.training,
+        )
+        if self.variant is _PLAIN:
+            return call
+        if self._keys is None and self.variant.keys(values) is not values:
+            raise self._cannot("find the keys")
+        if not self.variant.works_when_causal and call.is_causal:
+            raise causal_refusal(self.variant)
+        return replace(call, parameters=self.hooks.parameters(self.site.stack, self.layer))
+
+    def _cannot(self, what: str) -> CurvgraphError:
+        return CurvgraphError(
+            f"In {type(self.site.module).__name__}, {self.hooks.variant.name} cannot {what}: "
+            "use another model or other options."
+        )
+
+    def _wrong_shape(self, method: str, found: torch.Tensor, like: torch.Tensor) -> CurvgraphError:
+        return CurvgraphError(
+            f"{method} of {self.variant.name} gave the shape {tuple(found.shape)}: "
+            f"return {tuple(like.shape)}."
+        )
+
+
+def causal_refusal(variant: Variant) -> CurvgraphError:
+    return CurvgraphError(
+        f"{variant.name} is fitted on all tokens at once, so in a causal model later tokens would "
+        "change earlier outputs: choose another variant, such as rkde-huber."
+    )

@@ -1,0 +1,106 @@
+"""Working in parallel: threads within a process, and the processes that torchrun started."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.options import checked
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+# One process may finish its part of the data long before another.
+_TIMEOUT = timedelta(days=30)
+
+
+def thread_count(threads: int | None, shared: bool = False) -> int:
+    """By default all cores, or if `shared` this process's part of them under torchrun."""
+    if threads is not None:
+        return int(checked("threads", threads, int, 1))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max((cores or 1) // (int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1), 1)
+
+
+def map_threads(
+    function: Callable[[Item], Value], items: Sequence[Item], threads: int
+) -> list[Value]:
+    if threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    # A pool for each call, so that a later fork inherits no threads.
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="curvgraph")
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, start nothing more.
+
+
+@dataclass(frozen=True)
+class Processes:
+    rank: int = 0
+    count: int = 1
+    group: Any = None
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every process's value. This is also a barrier."""
+        values = [value] * self.count
+        if self.count > 1:
+            with _torch_distributed() as dist:
+                dist.all_gather_object(values, value, self.group)
+        return values
+
+    def on_first(self, work: Callable[[], Value]) -> Value:
+        """After a barrier, rank 0 does the work. Every rank gets its result, or its error."""
+        if self.count == 1:
+            return work()
+        self.gather(None)
+        outcome: Any = None
+        try:
+            outcome = work() if self.rank == 0 else None
+        except CurvgraphError as error:
+            outcome = error
+        if isinstance(outcome := self.gather(outcome)[0], CurvgraphError):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
+
+
+ONE_PROCESS = Processes()
+
+
+def world_size() -> int:
+    dist = sys.modules.get("torch.distributed")  # There is no process group without it.
+    if dist is not None and dist.is_available() and dist.is_initialized():
+        return int(dist.get_world_size())
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def process_group(distributed: bool) -> Iterator[Processes]:
+    """Only small objects are exchanged, so the gloo backend serves on any device."""
+    if not distributed or world_size() == 1:
+        yield ONE_PROCESS
+        return
+    group = None
+    with _torch_distributed() as dist:
+        if dist.is_initialized():
+            group = dist.new_group(timeout=_TIMEOUT, backend="gloo")
+        else:
+            dist.init_process_group("gloo", timeout=_TIMEOUT)
+    try:
+        yield Processes(dist.get_rank(), dist.get_world_size(), group)
+    finally:
+        dist.destroy_process_group(group)
+
+
+@contextmanager
+def _torch_distributed() -> Iterator[Any]:
+    import torch.distributed  # Comparing and plotting do without torch.
+
+    remedy = "see their errors, and start them all with torchrun or accelerate launch"
+    with explained("The other processes cannot be reached", remedy, (RuntimeError, ValueError)):
+        yield torch.distributed

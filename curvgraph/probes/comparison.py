@@ -1,0 +1,91 @@
+"""Two probe runs side by side."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.probes.estimates import estimates, resampled
+from curvgraph.results.probe_report import ProbeComparison, ProbeReport
+from curvgraph.stats import widened_interval
+from curvgraph.storage.records import library_versions, now
+from curvgraph.storage.schema import PROBE_COMPARISON_COLUMNS, PROBE_KEY, make_table
+
+# These choose what is read, and `every` is there to match models of different depths.
+_MAY_DIFFER = ("kinds", "every")
+
+
+def compare_probes(
+    reports: tuple[ProbeReport, ProbeReport], names: tuple[str, str], seed: int
+) -> ProbeComparison:
+    first, second = reports
+    _require_same_options(first, second)
+    # In the order of their checksums, the same inputs line up.
+    inputs = [report.inputs.sort_values("checksum", kind="stable") for report in reports]
+    paired = inputs[0].checksum.tolist() == inputs[1].checksum.tolist()
+    # With one seed both runs draw the same resamples, which pairs them.
+    values = [
+        _resampled(report, own, seed + (k and not paired))
+        for k, (report, own) in enumerate(zip(reports, inputs, strict=True))
+    ]
+    sides = [
+        report.summary.merge(own, on=PROBE_KEY, how="left")
+        for report, own in zip(reports, values, strict=True)
+    ]
+    # A deeper model keeps its further layers, and a run its own bins.
+    keys = pd.concat([side[PROBE_KEY] for side in sides]).drop_duplicates()
+    shared = [name for name in first.run["probes"] if name in second.run["probes"]]
+    if not shared:
+        raise CurvgraphError("The runs have no probe in common: run the same ones on both.")
+    both = pd.concat([keys[keys.probe == name] for name in shared]).merge(
+        sides[0], "left", PROBE_KEY
+    )
+    both = both.merge(sides[1], "left", PROBE_KEY, suffixes=("_a", "_b"))
+    both = both.fillna({"n_inputs_a": 0, "n_inputs_b": 0})
+    rows = []
+    for row in both.to_dict("records"):
+        row["difference"] = row["value_b"] - row["value_a"]
+        if all(isinstance(row[f"resampled_{side}"], np.ndarray) for side in "ab"):
+            count = min(row["n_inputs_a"], row["n_inputs_b"])
+            row |= widened_interval(row["resampled_b"] - row["resampled_a"], count)
+        rows.append(row)
+    record: dict[str, Any] = {
+        side: {"name": name}
+        | {key: report.run[key] for key in ("model", "data", "inputs", "probes")}
+        for side, name, report in zip("ab", names, reports, strict=True)
+    }
+    notes = ["The inputs differ, so they are not paired."] * (not paired)
+    if alone := sorted(set(first.run["probes"]) ^ set(second.run["probes"])):
+        notes.append(f"Only one of the runs has {', '.join(alone)}.")
+    if first.run["model"]["type"] != second.run["model"]["type"]:
+        notes.append(
+            "Between kinds of model, layers are matched by number, and perplexity depends on the "
+            "tokenizer."
+        )
+    record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
+    table = make_table(PROBE_COMPARISON_COLUMNS["summary"], rows)
+    return ProbeComparison(record | {"versions": library_versions()}, {"summary": table})
+
+
+def _resampled(report: ProbeReport, inputs: pd.DataFrame, seed: int) -> pd.DataFrame:
+    found = list(estimates(report.samples, inputs.input.tolist()))
+    keys = make_table(PROBE_KEY, [estimate.key for estimate in found])
+    return keys.assign(
+        resampled=pd.Series(list(resampled(found, len(inputs), seed)[:, 1:]), dtype=object)
+    )
+
+
+def _require_same_options(first: ProbeReport, second: ProbeReport) -> None:
+    found = [
+        f"{probe}.{name} {value} against {other[name]}"
+        for probe, options in first.run["probes"].items()
+        if (other := second.run["probes"].get(probe))
+        for name, value in options.items()
+        if other.get(name, value) != value and name not in _MAY_DIFFER
+    ]
+    if found:
+        raise CurvgraphError(
+            f"The runs measure different things ({'; '.join(found)}): "
+            "probe both with the same options."
+        )

@@ -1,0 +1,210 @@
+"""`profile`: from a model and data to a report."""
+
+import logging
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+from torch import nn
+
+from curvgraph.config import ProfileKeywords, ProfileOptions
+from curvgraph.errors import CurvgraphError, data_changed
+from curvgraph.geometry.grc import require_grc
+from curvgraph.inputs.loader import Loader, nothing_usable
+from curvgraph.inputs.ready_batches import ReadyLoader
+from curvgraph.inputs.sources import Source, open_data
+from curvgraph.measures import MEASURES, Measure, measures_of
+from curvgraph.models.description import describe_model
+from curvgraph.models.layers import find_sites
+from curvgraph.models.loading import Checkpoint, load_model, open_checkpoint, pretrained_part
+from curvgraph.models.preprocessing import load_processor, make_encoder
+from curvgraph.models.runtime import own_device
+from curvgraph.models.variants.lookup import choose_variant, with_variant
+from curvgraph.options import run_user_file, takes
+from curvgraph.parallel import process_group, thread_count
+from curvgraph.profiling.forecast import Forecast
+from curvgraph.profiling.journal import Writer, profile_journal
+from curvgraph.profiling.profiler import Profiler
+from curvgraph.profiling.tables import make_report
+from curvgraph.reporting.terminal import progress_bar
+from curvgraph.results.report import Report
+from curvgraph.results.result import commit_result
+from curvgraph.storage import records
+from curvgraph.storage.records import PROFILE, Record, input_differences, option_differences
+from curvgraph.storage.run_folder import RunFolder, open_run
+
+_RECORDED = "graph edges seed layers heads threads save_edges examples limit".split()
+
+
+@dataclass(frozen=True)
+class _Setup:
+    model: nn.Module
+    processor: Any
+    loader: Loader | ReadyLoader
+    size: int | None  # how many inputs there are, if that is known
+    measures: list[Measure]
+    plan: Record
+
+
+@takes(ProfileOptions)
+def profile(options: ProfileOptions) -> Report:
+    """Measure the curvature of every attention head of a model, beside the simpler measures.
+
+    The data may also be dictionaries of tensors that are ready for the model. Without `out`,
+    nothing is written.
+
+    Args:
+        {options}
+
+    Returns:
+        A `Report`, with a table each of heads, layers, samples and inputs.
+
+    Example:
+        >>> report = cg.profile("google/bert_uncased_L-2_H-128_A-2", ["It rained."], edges="all")
+        >>> report.heads[["layer", "head", "mean", "entropy"]].shape
+        (4, 4)
+    """
+    options = replace(options, threads=thread_count(options.threads, options.distributed))
+    if options.graph == "grc":
+        require_grc()
+    if options.measures:
+        run_user_file(options.measures)
+    with (
+        process_group(options.distributed) as processes,
+        open_run(PROFILE, options, processes) as run,
+        ExitStack() as scope,
+    ):
+        setup = _set_up(options, run, scope)
+        run.begin(setup.plan, _resume_differences)
+        loader = setup.loader
+        loader.done = processes.on_first(partial(_checksums, run, setup))
+        if not run.is_finished:
+            _measure(options, run, setup)
+        elif any(processes.gather(any(loader.batches()))):
+            raise data_changed("it has more usable inputs")
+        usable = sum(processes.gather(loader.usable))
+        skips = [skip for own in processes.gather(loader.skipped) for skip in own]
+        skips.sort(key=itemgetter("input"))
+        if not usable:
+            raise nothing_usable(skips)
+        return processes.on_first(partial(_finish, run, setup, usable, skips)) or Report.load(
+            run.path
+        )
+
+
+def profile_differences(first: Record, second: Record) -> list[str]:
+    """Why two profiles' records do not describe the same measurement."""
+    return option_differences(first, second, ProfileKeywords) + input_differences(first, second)
+
+
+def _resume_differences(first: Record, second: Record) -> list[str]:
+    return profile_differences(first, second) or records.weight_differences(first, second)
+
+
+def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup:
+    """Bad data is refused before the weights are loaded."""
+    measures, processes = _choose_measures(run), run.processes
+    checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
+    variant, notes = choose_variant(checkpoint, options)
+    source = open_data(options.data, checkpoint.kinds, checkpoint.name, options)
+    is_shared = processes.count > 1 and checkpoint.live is None
+    device = own_device(options.device) if is_shared else options.device
+    model = load_model(checkpoint, device, options.dtype)
+    find_sites(model)
+    scope.enter_context(with_variant(model, variant))
+
+    loader: Loader | ReadyLoader
+    size, max_length, batch_size = options.limit, None, None
+    if isinstance(source, Source):
+        processor = load_processor(checkpoint, source.kind, options.processor)
+        encoder = make_encoder(pretrained_part(model), source.kind, processor, options.max_length)
+        max_length, batch_size = encoder.limit, options.batch_size
+        loader = Loader(source, encoder, batch_size, processes=processes)
+        size = size if source.stream else len(source.positions)
+    else:
+        processor = _optional_tokenizer(checkpoint, options.processor)
+        loader = ReadyLoader(source, options.limit, processes=processes)
+    plan = {
+        "created": records.now(),
+        "model": describe_model(checkpoint, model, processor),
+        "data": source.describe(),
+        "spec": asdict(options.spec),
+        **{name: getattr(options, name) for name in _RECORDED},
+        "max_length": max_length,
+        "batch_size": batch_size,
+        "processes": processes.count,
+        "measures": {measure.name: measure.describe() for measure in measures},
+        "notes": [*source.notes(), *notes],
+        "versions": records.library_versions(*["GraphRicciCurvature"] * (options.graph == "grc")),
+    }
+    return _Setup(model, processor, loader, size, measures, plan)
+
+
+def _choose_measures(run: RunFolder) -> list[Measure]:
+    """All that are registered. A resumed run goes on with those that it began with."""
+    names = list(MEASURES if run.earlier is None else measures_of(run.earlier))
+    if (missing := [name for name in names if name not in MEASURES]) and not run.is_finished:
+        raise CurvgraphError(
+            f"The run in {run.path} began with the measure {missing[0]}: register it again, or "
+            "give its file with --measures."
+        )
+    for name in set(MEASURES) - set(names):
+        logging.getLogger("curvgraph").warning("Note: %s began without %s.", run.path, name)
+    return [MEASURES[name] for name in names if name in MEASURES]
+
+
+def _optional_tokenizer(checkpoint: Checkpoint, given: Any) -> Any:
+    """Ready batches need a tokenizer only to name their tokens."""
+    if given is not None and "text" in checkpoint.kinds:
+        return load_processor(checkpoint, "text", given)
+    if checkpoint.kinds != ("image",):
+        with suppress(CurvgraphError):
+            return load_processor(checkpoint, "text", given)
+    return None
+
+
+def _checksums(run: RunFolder, setup: _Setup) -> dict[int, str]:
+    """Of the inputs that are already done."""
+    if run.is_finished:
+        inputs = Report.load(run.path).inputs
+        return dict(zip(inputs.input, inputs.checksum, strict=True))
+    with profile_journal(run, setup.plan) as journal:
+        return dict(journal.rows("inputs", ["checksum"]))
+
+
+def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
+    processes, loader, done = run.processes, setup.loader, len(setup.loader.done)
+    if not all(processes.gather((run.work / PROFILE.record).exists())):
+        raise CurvgraphError(
+            f"Not every process sees {run.path}: give --out on a file system that they share."
+        )
+    left = None if setup.size is None or processes.rank else setup.size - done
+    forecast = Forecast(options, run.path, left, processes.count)
+    shown = options.progress and not processes.rank
+    with (
+        profile_journal(run, setup.plan, processes.rank) as journal,
+        progress_bar(setup.size, shown, "Profiling", "inputs", done) as show,
+    ):
+
+        def show_all(own: float) -> None:  # The other processes are assumed to keep pace.
+            show(done + (own + len(loader.skipped)) * processes.count)
+
+        writer, kind = Writer(journal, setup.plan), loader.source.kind
+        profiler = Profiler(setup.model, kind, setup.processor, options, setup.measures)
+        profiler.run(loader.batches(), writer, forecast, show_all)
+
+
+def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> Report | None:
+    """Without a folder to keep, the report is returned in memory."""
+    if len(_checksums(run, setup)) != usable:
+        raise data_changed("an input that was profiled is gone")
+    if not run.is_finished:
+        with ExitStack() as files:
+            journal = files.enter_context(profile_journal(run, setup.plan))
+            report = make_report(journal, setup.plan, skipped, in_memory=not run.options.out)
+            if not run.options.out:
+                return report
+            commit_result(report, run, when_written=files.close)
+    return None

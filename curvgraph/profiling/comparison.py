@@ -1,0 +1,192 @@
+"""Comparing two profiles head by head, with intervals and tests over their inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import wasserstein_distance
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.spec import GraphSpec
+from curvgraph.measures import measures_of
+from curvgraph.results.comparison import Comparison, is_significant
+from curvgraph.results.report import Report
+from curvgraph.results.result import table_of
+from curvgraph.stats import interval, p_values
+from curvgraph.storage.records import differences, library_versions, now, option_differences
+from curvgraph.storage.schema import COMPARED, COMPARISON_COLUMNS, HEAD, make_table
+from curvgraph.storage.tables import pieces_of
+
+Head = tuple[str, int, int]
+# The leading columns of a row, and the heads of A and of B that it compares.
+Match = tuple[dict[str, Any], list[Head], list[Head]]
+
+# With fewer inputs a permutation test cannot reach 5%.
+_FEWEST_INPUTS = {True: 6, False: 4}
+_DESCRIBED = ("model", "data", "inputs", "spec", "graph", "edges", "max_length", "seed")
+
+
+class _Side:
+    """One run, as an array (inputs, heads) for the mean curvature and for each measure."""
+
+    def __init__(self, report: Report, name: str, measures: Iterable[str]) -> None:
+        self.run, self.name = report.run, name
+        heads = pd.MultiIndex.from_frame(report.heads[HEAD])
+        self.columns: dict[Head, int] = {head: k for k, head in enumerate(heads)}
+        self.slices = dict(iter(report.distributions.groupby(HEAD).curvature))
+        # In the order of their checksums, the same inputs line up.
+        inputs = report.inputs.sort_values("checksum", kind="stable")
+        self.checksums, positions = inputs.checksum.tolist(), pd.Index(inputs.input)
+        self.values = {m: np.full((len(inputs), len(heads)), np.nan) for m in ("mean", *measures)}
+        self.tokens = 0.0
+        for piece in pieces_of(samples := table_of(report, "samples")):
+            columns = heads.get_indexer(pd.MultiIndex.from_frame(piece[HEAD]))
+            for column, values in self.values.items():
+                values[positions.get_indexer(piece.input), columns] = piece[column]
+            self.tokens += piece.n_tokens.sum() / len(samples)
+
+    def shape(self, stack: str) -> list[int]:
+        """The number of heads in each layer of the model, measured or not."""
+        return list(self.run["stacks"][stack]["heads"])
+
+    def heads_of(self, stack: str, layer: int) -> list[Head]:
+        return [head for head in self.columns if head[:2] == (stack, layer)]
+
+    def mean_of(self, heads: Sequence[Head], column: str) -> np.ndarray:
+        values = self.values[column][:, [self.columns[head] for head in heads]]
+        counts = (~np.isnan(values)).sum(1)
+        return np.asarray(np.nansum(values, 1) / np.where(counts, counts, np.nan))
+
+    def edges_of(self, heads: Sequence[Head]) -> np.ndarray:
+        return np.concatenate([self.slices.get(head, []) for head in heads])
+
+
+def compare_profiles(
+    reports: tuple[Report, Report], names: tuple[str, str], seed: int
+) -> Comparison:
+    of_a, of_b = (measures_of(report.run) for report in reports)
+    measures = {name: own for name, own in of_a.items() if name in of_b}
+    first, second = map(_Side, reports, names, [measures] * 2)
+    _require_same_graph(first.run, second.run)
+    paired = first.checksums == second.checksums
+    heads, layers = _matches(first, second)
+    tables = {
+        name: _table(COMPARISON_COLUMNS[name], matches, first, second, paired, seed)
+        for name, matches in (("heads", heads), ("layers", layers))
+    }
+    record: dict[str, Any] = {
+        name: {"name": side.name} | {key: side.run[key] for key in _DESCRIBED}
+        for name, side in (("a", first), ("b", second))
+    }
+    notes = _notes(first, second, paired, bool(heads))
+    record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
+    return Comparison(record | {"measures": measures, "versions": library_versions()}, tables)
+
+
+def _require_same_graph(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
+    found = option_differences(first["spec"], second["spec"], GraphSpec)
+    found += differences(first, second, ["graph"])
+    # Drawn edges estimate all edges, but the geodesic ones are another population.
+    if (first["edges"] == "geodesic") != (second["edges"] == "geodesic"):
+        found.append(f"edges {first['edges']} against {second['edges']}")
+    if found:
+        raise CurvgraphError(
+            f"The runs measure different things ({'; '.join(found)}): "
+            "profile both with the same options."
+        )
+
+
+def _matches(first: _Side, second: _Side) -> tuple[list[Match], list[Match]]:
+    stacks_a, stacks_b = list(first.run["stacks"]), list(second.run["stacks"])
+    pairs = [(stack, stack) for stack in stacks_a if stack in stacks_b]
+    if len(stacks_a) == len(stacks_b) == 1:
+        pairs = [(stacks_a[0], stacks_b[0])]
+    heads: list[Match] = []
+    layers: list[Match] = []
+    for stack_a, stack_b in pairs:
+        shape_a, shape_b = first.shape(stack_a), second.shape(stack_b)
+        is_alike = (stack_a, shape_a) == (stack_b, shape_b)
+        stack = stack_a if stack_a == stack_b else f"{stack_a} and {stack_b}"
+        count = max(len(shape_a), len(shape_b))
+        for middle in range(1, 2 * count, 2):  # of each layer of the deeper model, doubled
+            layer_a, layer_b = (middle * len(shape) // (2 * count) for shape in (shape_a, shape_b))
+            of_a, of_b = first.heads_of(stack_a, layer_a), second.heads_of(stack_b, layer_b)
+            if is_alike:
+                of_a = of_b = [head for head in of_a if head in of_b]
+                heads += [(dict(zip(HEAD, head, strict=True)), [head], [head]) for head in of_a]
+            if of_a and of_b:
+                place = {"stack": stack, "layer_a": layer_a, "layer_b": layer_b}
+                layers.append((place | {"depth": middle / (2 * count)}, of_a, of_b))
+    if not layers:
+        raise CurvgraphError(
+            "The runs have no stack, layer and head in common: "
+            "profile both on the same kind of data, with the same --layers and --heads."
+        )
+    return heads, layers
+
+
+def _table(
+    columns: Sequence[str],
+    matches: Sequence[Match],
+    first: _Side,
+    second: _Side,
+    paired: bool,
+    seed: int,
+) -> pd.DataFrame:
+    found = {}
+    for column in first.values:
+        a = np.array([first.mean_of(heads, column) for _, heads, _ in matches]).T
+        b = np.array([second.mean_of(heads, column) for _, _, heads in matches]).T
+        found[column] = _tested(a, b, paired, seed) if matches else []
+    rows = found.pop("mean")
+    for row, (place, of_a, of_b) in zip(rows, matches, strict=True):
+        row |= place
+        if "difference" in row:
+            row["wasserstein"] = wasserstein_distance(first.edges_of(of_a), second.edges_of(of_b))
+    table = make_table(columns, rows).assign(significant=is_significant)
+    for measure, own in found.items():
+        names = {column: measure + ending for ending, column in COMPARED.items()}
+        table = table.join(make_table(list(names), own).rename(columns=names))
+    return table
+
+
+def _tested(a: np.ndarray, b: np.ndarray, paired: bool, seed: int) -> list[dict[str, Any]]:
+    """A row for each column of two arrays (inputs, matches)."""
+    if paired:  # An input counts only where it has a value in both runs.
+        a[np.isnan(b)] = b[np.isnan(a)] = np.nan
+    plain, adjusted = p_values(a, b, paired, seed)
+    rows = []
+    for k in range(a.shape[1]):
+        before, after = (values[~np.isnan(values)] for values in (a[:, k], b[:, k]))
+        row: dict[str, Any] = {"n_inputs_a": len(before), "n_inputs_b": len(after)}
+        row |= {name: x.mean() for name, x in (("mean_a", before), ("mean_b", after)) if len(x)}
+        if len(before) and len(after):
+            row["difference"] = after.mean() - before.mean()
+        if len(before) > 1 and len(after) > 1:
+            row |= interval(after - before, seed) if paired else interval(after, seed, before)
+            row |= {"p_value": plain[k], "p_adjusted": adjusted[k]}
+        rows.append(row)
+    return rows
+
+
+def _notes(first: _Side, second: _Side, paired: bool, has_heads: bool) -> list[str]:
+    notes = []
+    if not paired:
+        shared = len(set(first.checksums) & set(second.checksums))
+        notes.append(
+            f"The inputs differ ({shared:,} are in both runs), so they are not paired, and a "
+            "difference may come from the data."
+        )
+    if min(len(first.checksums), len(second.checksums)) < _FEWEST_INPUTS[paired]:
+        notes.append(f"Fewer than {_FEWEST_INPUTS[paired]} inputs are too few for significance.")
+    if not has_heads:
+        notes.append("The models differ in shape, so layers are matched by relative depth.")
+    elif first.run["model"]["type"] != second.run["model"]["type"]:
+        notes.append("Heads are matched by number, which means little between unrelated models.")
+    if abs(first.tokens - second.tokens) > 0.1 * max(first.tokens, second.tokens):
+        notes.append(
+            f"Graphs have {first.tokens:.0f} tokens on average in A and {second.tokens:.0f} in B, "
+            "and curvature depends on that."
+        )
+    return notes

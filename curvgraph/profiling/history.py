@@ -1,0 +1,123 @@
+"""`profile_checkpoints`: the same profile of each checkpoint of a training run."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from curvgraph.config import Folder, HistoryOptions
+from curvgraph.errors import CurvgraphError
+from curvgraph.measures import measures_of
+from curvgraph.models.checkpoints import by_step, checkpoints_in
+from curvgraph.options import options_of, takes
+from curvgraph.parallel import process_group
+from curvgraph.profiling.api import profile, profile_differences
+from curvgraph.results.history import History
+from curvgraph.results.report import Report
+from curvgraph.results.result import commit_result
+from curvgraph.storage.commits import complete_commit
+from curvgraph.storage.records import HISTORY, PROFILE, find_record, library_versions, now
+from curvgraph.storage.run_folder import RunFolder, open_run
+from curvgraph.storage.schema import HEAD, HISTORY_COLUMNS, make_table, with_measures
+
+_SHARED = ("data", "inputs", "spec", "graph", "edges", "seed", "max_length", "versions")
+
+
+@takes(HistoryOptions)
+def profile_checkpoints(options: HistoryOptions) -> History:
+    """Profile each checkpoint of one training run on the same inputs.
+
+    In `out`, each checkpoint's own profile is in `step-N`. `resume` adds the steps that are new.
+
+    Args:
+        {options}
+
+    Returns:
+        A `History`, whose tables of heads and layers have a column `step`.
+
+    Example:
+        >>> tuned = cg.finetune(name, "data/support-tickets.csv", max_steps=2)
+        >>> cg.profile_checkpoints(tuned.folder, ["It rained."]).layers.step.tolist()
+        [1, 1, 2, 2]
+    """
+    keywords: dict[str, Any] = options_of(options) | {"overwrite": False}
+    steps = _find(keywords.pop("checkpoints"))
+    if isinstance(options.data, Iterator):  # Every step must read it.
+        keywords["data"] = list(islice(options.data, options.limit))
+    if not options.out:
+        keywords["figures"] = "none"
+    with (
+        process_group(options.distributed) as processes,
+        open_run(HISTORY, options, processes) as run,
+    ):
+        run.begin({"versions": library_versions()}, lambda *_: [])  # Each step checks its own.
+        for number, (step, checkpoint) in enumerate(steps.items()):
+            if options.progress and not processes.rank:
+                print(f"Step {step:,}, checkpoint {number + 1} of {len(steps)}", file=sys.stderr)
+            keywords["out"] = run.work / f"step-{step}"
+            profile(checkpoint, **keywords)
+        return processes.on_first(partial(_finish, run))
+
+
+def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
+    if isinstance(checkpoints, str | os.PathLike):
+        folders = checkpoints_in(Path(checkpoints).expanduser())
+    else:
+        folders = [Path(folder).expanduser() for folder in checkpoints]
+    if not folders:
+        raise CurvgraphError(
+            f"There is no checkpoint-N in {checkpoints}: give the folder that a Trainer wrote to."
+        )
+    return by_step(folders)
+
+
+def _finish(run: RunFolder) -> History:
+    """A step stays in the result after the Trainer has deleted its checkpoint."""
+    first: Report | None = None
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in HISTORY_COLUMNS}
+    runs = {}
+    folders = {
+        int(path.name.removeprefix("step-")): path for path in HISTORY.subfolders_in(run.work)
+    }
+    for step, path in sorted(folders.items()):
+        complete_commit(path)
+        if find_record(path, PROFILE):
+            report = Report.load(path)
+            _require_alike(first := first or report, report, path)
+            runs[step] = report.run
+            for name, frames in parts.items():
+                frames.append(getattr(report, name).assign(step=step))
+    assert first is not None
+    record: dict[str, Any] = {
+        "created": now(),
+        "name": str(Path(first.run["model"]["name"]).parent),
+        "steps": [{"step": step, "model": own["model"]} for step, own in runs.items()],
+        "measures": {k: v for own in runs.values() for k, v in measures_of(own).items()},
+        "notes": list(dict.fromkeys(note for own in runs.values() for note in own["notes"])),
+    } | {key: first.run[key] for key in _SHARED}
+    tables = {
+        name: make_table(columns, pd.concat(parts[name], ignore_index=True))
+        for name, columns in with_measures(HISTORY_COLUMNS, record["measures"]).items()
+    }
+    history = History(record, tables)
+    if run.options.out:
+        commit_result(history, run)
+    return history
+
+
+def _require_alike(first: Report, other: Report, path: Path) -> None:
+    found = profile_differences(first.run, other.run)
+    if not first.heads[HEAD].equals(other.heads[HEAD]):
+        found.append("the model has another shape")
+    if not first.inputs.checksum.equals(other.inputs.checksum):
+        found.append("the inputs differ")
+    if found:
+        raise CurvgraphError(
+            f"{path} is not like the first step ({'; '.join(found)}): give the checkpoints of one "
+            "training run, and pass --overwrite."
+        )

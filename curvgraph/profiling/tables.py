@@ -1,0 +1,156 @@
+"""From a journal to a report's tables and record, without holding the journal in memory."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvgraph import measures
+from curvgraph.inputs.loader import data_notes
+from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in
+from curvgraph.profiling.pooling import Weighted, mixture, pooled
+from curvgraph.results.report import Report
+from curvgraph.storage.journal import Journal, quoted
+from curvgraph.storage.records import Record
+from curvgraph.storage.schema import COLUMNS, HEAD, LAYER, make_table, with_measures
+from curvgraph.storage.tables import LongTable
+
+_ROWS_AT_ONCE = 10_000
+_EDGES_AT_ONCE = 50_000
+# True of most maps of BERT, GPT-2 and SmolLM2, and of fewer in ViT and DINOv2.
+_HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
+
+
+def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: bool) -> Report:
+    """Unless it is `in_memory`, its long tables are read from the journal when they are used."""
+    heads, layers, slices = [], [], []
+    for layer, group in groupby(heads_in(journal), itemgetter(0, 1)):
+        places = [dict(zip(HEAD, head, strict=True)) for head in group]
+        for place in places:
+            row, means = _summarise(journal, plan, place)
+            heads.append(row)
+            slices.append(pd.DataFrame(place | {"slice": range(len(means)), "curvature": means}))
+        row, _ = _summarise(journal, plan, dict(zip(LAYER, layer, strict=True)))
+        layers.append(row | {"n_heads": len(places)})
+    columns = with_measures(COLUMNS, plan["measures"])
+    tables = {
+        "heads": make_table(columns["heads"], heads),
+        "layers": make_table(columns["layers"], layers),
+        "samples": _copied(journal, "maps", columns["samples"]),
+        "distributions": make_table(columns["distributions"], pd.concat(slices, ignore_index=True)),
+        "inputs": _copied(journal, "inputs", columns["inputs"]),
+    }
+    if plan["save_edges"]:
+        tables["edges"] = LongTable(journal.total("maps", "n_edges"), partial(_edges, journal))
+    if in_memory:
+        tables |= {name: own.whole() for name, own in tables.items() if isinstance(own, LongTable)}
+    examples = list(islice(journal.documents("examples"), plan["examples"]))
+    return Report(_describe(journal, plan, skipped), tables, {"examples": examples})
+
+
+def _summarise(
+    journal: Journal, plan: Record, place: dict[str, Any]
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The row of one head or one layer, and the slices of its distribution."""
+
+    def by_input() -> Iterator[Weighted]:
+        for _, heads in groupby(curvatures(journal, **place), itemgetter(0)):
+            yield mixture([curvature for _, curvature in heads])
+
+    summary, slices = pooled(by_input, plan["seed"])
+    rows = journal.rows("maps", names := list(plan["measures"]), **place)
+    values = np.fromiter(chain.from_iterable(rows), float).reshape(-1, 1 + len(names))
+    for name, column in zip(names, values.T[1:], strict=True):
+        summary[name] = measures.pooled(column[:, None], plan["measures"][name]["pool"])[0]
+    return place | summary, slices
+
+
+def _copied(journal: Journal, source: str, columns: Sequence[str]) -> LongTable:
+    def pieces() -> Iterator[pd.DataFrame]:
+        rows = journal.rows(source, columns[1:])
+        while piece := list(islice(rows, _ROWS_AT_ONCE)):
+            yield make_table(columns, piece)
+
+    return LongTable(journal.total(source), pieces)
+
+
+def _edges(journal: Journal) -> Iterator[pd.DataFrame]:
+    parts: list[dict[str, np.ndarray]] = []
+    size = 0
+    for row in journal.rows("maps", [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes"]):
+        if size >= _EDGES_AT_ONCE:
+            yield _edge_table(parts)
+            parts, size = [], 0
+        parts.append(_edge_columns(*row))
+        size += len(parts[-1]["curvature"])
+    yield _edge_table(parts)
+
+
+def _edge_table(parts: list[dict[str, np.ndarray]]) -> pd.DataFrame:
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in COLUMNS["edges"]}
+    return make_table(COLUMNS["edges"], columns)
+
+
+def _edge_columns(
+    position: int,
+    stack: str,
+    layer: int,
+    head: int,
+    sizes: bytes,
+    curvature: bytes,
+    pairs: bytes,
+    weight: bytes,
+    nodes: str,
+) -> dict[str, np.ndarray]:
+    counts, (positions, labels) = np.frombuffer(sizes, np.int64), json.loads(nodes)
+    constants = {"input": position, "stack": np.array(stack, object), "layer": layer, "head": head}
+    columns = {name: np.full(counts.sum(), value) for name, value in constants.items()}
+    columns["window"] = np.repeat(np.arange(len(counts)), counts)
+    ends = np.frombuffer(pairs, NODE_TYPE).reshape(-1, 2).T
+    for end, chosen in zip(("source", "target"), ends, strict=True):
+        columns[end] = np.array(positions, int)[chosen]
+        columns[f"{end}_token"] = np.array(labels, object)[chosen]
+    return columns | {"weight": np.frombuffer(weight), "curvature": np.frombuffer(curvature)}
+
+
+def _describe(journal: Journal, plan: Record, skipped: list[Any]) -> dict[str, Any]:
+    truncated = journal.total("inputs", "truncated")
+    notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped)]
+    stacks: dict[str, Any] = {}
+    left_out: dict[str, list[str]] = {}
+    for facts in journal.documents("facts"):
+        notes += [note for note in facts["notes"] if note not in notes]
+        stacks |= {name: layout for name, layout in facts["stacks"].items() if name not in stacks}
+        for why, paths in facts["left_out"].items():
+            left_out[why] = sorted({*paths, *left_out.get(why, ())})
+    if edgeless := journal.total("maps", "n_edges = 0"):
+        notes.append(f"{edgeless} maps have no edges and take no part in the curvature statistics.")
+    for name in plan["measures"]:
+        if not edgeless and not journal.total("maps", f"{quoted([name])} IS NOT NULL"):
+            notes.append(f"The measure {name} has no value for any map of this model.")
+    if _has_sinks(plan, journal, stacks):
+        notes.append(
+            "In most maps one token draws much of the attention, which raises curvature. "
+            "--drop-special shows the heads without the special tokens."
+        )
+    counts = {"profiled": journal.total("inputs"), "truncated": truncated, "skipped": len(skipped)}
+    return {
+        **plan,
+        "inputs": counts,
+        "skipped": skipped,
+        "stacks": stacks,
+        "left_out": left_out,
+        "notes": notes,
+    }
+
+
+def _has_sinks(plan: Record, journal: Journal, stacks: Record) -> bool:
+    if plan["spec"]["drop_special"] or not any(layout["special"] for layout in stacks.values()):
+        return False
+    sinks = journal.total("maps", _HAS_SINK)
+    return plan["graph"] == "attention" and sinks > journal.total("maps") / 2

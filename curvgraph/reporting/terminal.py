@@ -1,0 +1,102 @@
+"""What a terminal shows: a progress bar during a run, and a short summary at its end."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from tqdm import tqdm
+
+from curvgraph.reporting.page import PAGE_FILE
+
+Numbers = Mapping[str, tuple[str, str]]  # each column's heading and format
+
+_TEXTS = ("probe", "condition", "metric", "stack", "measure")
+_KEYS = "probe condition level metric measure step stack layer layer_a layer_b head".split()
+
+
+class Summary(NamedTuple):
+    headline: str
+    tables: Sequence[Table]
+    notes: Sequence[str]
+
+    def print(self, folder: Path) -> None:
+        # Names and texts come from users, so nothing in them is read as markup.
+        console = Console(markup=False, emoji=False, highlight=False)
+        if not console.is_terminal:  # A log file has no width to wrap at.
+            console.width = 200
+        console.print(self.headline, soft_wrap=True)
+        for own in self.tables:
+            console.print(own)
+        page = folder / PAGE_FILE
+        saved = f"Saved in {folder}" + f"; open {page}" * page.exists()
+        for line in (*(f"Note: {note}" for note in self.notes), saved):
+            console.print(line, soft_wrap=True)
+
+
+def curvature_numbers(measures: Iterable[str]) -> dict[str, tuple[str, str]]:
+    return {
+        "mean": ("mean", ".3f"),
+        "ci_low": ("95% interval", ".3f"),
+        "frac_negative": ("negative", ".1%"),
+    } | {name: (name.replace("_", " "), "#.3g") for name in measures}
+
+
+def table(title: str, rows: pd.DataFrame, numbers: Numbers) -> Table:
+    """The columns that identify a row, and then its `numbers`. `ci_low` shows the interval."""
+    keys = [key for key in _KEYS if key in rows]
+    numbers = {column: shown for column, shown in numbers.items() if column in rows}
+    made = Table(
+        title=f"\n{title}",
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        collapse_padding=True,
+    )
+    for name in (*keys, *(name for name, _ in numbers.values())):
+        justify: Any = "left" if name in _TEXTS else "right"
+        made.add_column(name, no_wrap=name in keys, overflow="fold", justify=justify)
+    for row in rows.to_dict("records"):
+        cells = (_number(row, column, style) for column, (_, style) in numbers.items())
+        made.add_row(*(_key(row[key]) for key in keys), *cells)
+    return made
+
+
+def _key(value: Any) -> str:
+    return ("" if math.isnan(value) else f"{value:.3g}") if isinstance(value, float) else str(value)
+
+
+def _number(row: Mapping[str, Any], column: str, style: str) -> str:
+    if math.isnan(row[column]):
+        return "-"
+    upper = f" to {row['ci_high']:{style}}" if column == "ci_low" else ""
+    return format(row[column], style) + upper
+
+
+@contextmanager
+def progress_bar(
+    total: int | None, shown: bool, title: str, unit: str, start: int = 0
+) -> Iterator[Callable[[float], object]]:
+    """Yields a function that takes how many units are done, fractions included."""
+    layout = "{desc}: {n:.0f} {unit}"
+    if total is not None:
+        layout = "{desc} {bar:30} {n:.0f}/{total} {unit}, {remaining} left"
+    pace: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": False}
+    if not sys.stderr.isatty():  # A log file gets a line now and then.
+        layout, pace = f"{layout}\n", pace | {"mininterval": 30, "maxinterval": 30, "delay": 30}
+    with tqdm(
+        desc=title,
+        total=total,
+        unit=unit,
+        initial=start,
+        disable=not shown,
+        bar_format=layout,
+        **pace,
+    ) as bar:
+        yield lambda done: bar.update(min(done, total or done) - bar.n)

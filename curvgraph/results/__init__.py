@@ -1,0 +1,22 @@
+"""What the commands return: tables and a record, which can be saved, loaded and drawn."""
+
+import os
+from pathlib import Path
+
+from curvgraph.config import Folder
+from curvgraph.results.comparison import Comparison
+from curvgraph.results.finetuning import FineTuning
+from curvgraph.results.history import History
+from curvgraph.results.probe_report import ProbeComparison, ProbeReport
+from curvgraph.results.report import Report
+from curvgraph.results.result import Result
+from curvgraph.storage.commits import complete_commit
+
+
+def open_result(folder: Folder) -> Result:
+    """Load a folder without knowing which command wrote it."""
+    complete_commit(path := Path(folder).expanduser())
+    kinds: list[type[Result]] = [Comparison, FineTuning, History, ProbeComparison, ProbeReport]
+    return next((own for own in kinds if os.path.exists(path / own._KIND.record)), Report).load(
+        path
+    )

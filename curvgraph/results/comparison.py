@@ -1,0 +1,136 @@
+"""The result of comparing two profiles."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from curvgraph.reporting.page import Page, Plot
+from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs, model_name
+from curvgraph.reporting.terminal import Summary, table
+from curvgraph.results.result import Result, table_property
+from curvgraph.storage.records import COMPARISON
+from curvgraph.storage.schema import COMPARED, COMPARISON_COLUMNS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 6
+_DIFFERENCE = {
+    "difference": ("B - A", "+.3f"),
+    "ci_low": ("95% interval", "+.3f"),
+    "p_adjusted": ("adjusted p", ".4f"),
+    "wasserstein": ("W1", ".3f"),
+}
+_BY_MEASURE = {
+    "mean_a": ("A", "#.3g"),
+    "mean_b": ("B", "#.3g"),
+    "difference": ("B - A", "+#.2g"),
+    "significant": ("that differ", "d"),
+}
+
+
+class Comparison(Result):
+    """Profile B minus profile A, from `compare` or `Comparison.load`.
+
+    Attributes:
+        run: What `compare.json` holds: both runs, and whether their inputs were paired.
+
+    Example:
+        >>> change = cg.compare(cg.profile(name), cg.profile(name, attention="twicing"))
+        >>> found = change.heads.query("significant")[["layer", "head", "entropy_difference"]]
+    """
+
+    _KIND = COMPARISON
+    _COLUMNS = COMPARISON_COLUMNS
+    _MEASURE_ENDINGS = tuple(COMPARED)
+    _PLOTS = ("depth", "heads", "measures")
+
+    heads: pd.DataFrame = table_property("heads", "One row per head, if the shapes agree.")
+    layers: pd.DataFrame = table_property("layers", "One row per pair of layers at the same depth.")
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self._verdict()}>"
+
+    def plot(self, kind: str = "depth") -> "Figure":
+        """Return the figure `"depth"`, `"heads"` or `"measures"`."""
+        return super().plot(kind)
+
+    def _verdict(self) -> str:
+        counts = [
+            f"{rows.significant.sum()} of {counted(len(rows), noun)}"
+            for noun, rows in (("head", self.heads), ("layer", self.layers))
+            if len(rows)
+        ]
+        inputs = "paired" if self.run["paired"] else "unpaired"
+        return f"{' and '.join(counts)} differ significantly, on {inputs} inputs"
+
+    def _largest(self, count: int) -> pd.DataFrame:
+        return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
+
+    def _by_measure(self) -> tuple[str, pd.DataFrame]:
+        """A table with a row for curvature and for each shown measure, and its title."""
+        unit, rows = ("heads", self.heads) if len(self.heads) else ("layers", self.layers)
+        parts = {"curvature": rows} | {m: _of_measure(rows, m) for m in self._shown_measures("_a")}
+        columns = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
+        found = pd.DataFrame([{"measure": name, **own.agg(columns)} for name, own in parts.items()])
+        return f"Each measure, over {len(rows)} {unit}", found.astype({"significant": int})
+
+    def _summary(self) -> Summary:
+        run, tables = self.run, [table("Layers", self.layers, _DIFFERENCE)]
+        if len(heads := self._largest(_HEADS_PRINTED).query("difference != 0")):
+            tables.append(table("Heads with the largest differences", heads, _DIFFERENCE))
+        tables.append(table(*self._by_measure(), _BY_MEASURE))
+        names = f"A is {run['a']['name']} and B is {run['b']['name']}"
+        return Summary(f"{names}: {self._verdict()}", tables, run["notes"])
+
+    def _page(self) -> Page:
+        from curvgraph.reporting.plots import comparison as draw
+        from curvgraph.reporting.plots.canvas import MEAN_CURVATURE
+
+        run, names = self.run, (self.run["a"]["name"], self.run["b"]["name"])
+        facts = {
+            side.upper(): f"{model_name(run[side])} on {describe_inputs(run[side])}"
+            for side in "ab"
+        }
+        plots = {
+            "depth": Plot(
+                "Curvature over depth",
+                "Bars are 95% intervals of single layers. A filled point is significant at 5% "
+                "after the correction for the number of layers.",
+                lambda: draw.depth({MEAN_CURVATURE: self.layers}, names),
+            )
+        }
+        tables = dict([self._by_measure()]) | {"Layers": self.layers[_shown_columns("layers")]}
+        if len(self.heads):
+            plots["heads"] = Plot(
+                "Each head",
+                "A dot marks a difference that is significant at 5% after the correction for the "
+                "number of heads.",
+                lambda: draw.heads(self.heads, names),
+            )
+            largest = self._largest(_HEADS_ON_PAGE)
+            tables["Heads with the largest differences"] = largest[_shown_columns("heads")]
+        if measures := self._shown_measures("_a"):
+            parts = {label: _of_measure(self.layers, name) for name, label in measures.items()}
+            plots["measures"] = Plot(
+                "The other measures over depth",
+                "On the same maps as the curvature. Each measure is tested on its own.",
+                lambda: draw.depth(parts, names),
+            )
+        facts |= {"Graph": describe_graph(run["a"]), "Result": self._verdict()}
+        return Page(f"{names[1]} against {names[0]}", facts, run["notes"], plots, tables)
+
+
+def _shown_columns(name: str) -> list[str]:
+    return [column for column in COMPARISON_COLUMNS[name] if not column.startswith("n_inputs")]
+
+
+def _of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The rows with one measure's numbers in the columns of curvature."""
+    own = rows.assign(**{column: rows[name + ending] for ending, column in COMPARED.items()})
+    return own.assign(significant=is_significant(own)).drop(columns="wasserstein")
+
+
+def is_significant(rows: pd.DataFrame) -> pd.Series:
+    """A smaller difference than 1e-5 can come from the model's own float32 rounding."""
+    return (rows.p_adjusted <= 0.05) & (rows.difference.abs() > 1e-5)

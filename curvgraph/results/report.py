@@ -1,0 +1,193 @@
+"""The result of a profile."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.reporting.page import Page, Plot
+from curvgraph.reporting.phrases import (
+    describe_graph,
+    describe_inputs,
+    head_name,
+    headline,
+    model_name,
+)
+from curvgraph.reporting.terminal import Summary, curvature_numbers, table
+from curvgraph.results.result import Result, table_of, table_property
+from curvgraph.storage.records import PROFILE
+from curvgraph.storage.schema import COLUMNS, HEAD
+from curvgraph.storage.tables import rows_at
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from matplotlib.figure import Figure
+
+_SHOWN = ["mean", "ci_low", "ci_high", "median", "std", "frac_negative"]
+_HEADS_SHOWN = 3
+
+
+class Report(Result):
+    """The tables and figures of a profile, from `profile` or `Report.load`.
+
+    Attributes:
+        run: What `run.json` holds: the model, the settings, and what was skipped.
+
+    Example:
+        >>> report = cg.profile(name, ["The ferry left at dawn."])
+        >>> least_curved = report.heads.nsmallest(3, "mean")
+        >>> figure = cg.Report.load(report.save("ferry")).plot_tokens(layer=1, head=0)
+    """
+
+    _KIND = PROFILE
+    _COLUMNS = COLUMNS
+    _MEASURE_ENDINGS = ("",)
+    _ATTACHMENTS = ("examples",)
+    _PLOTS = ("heads", "distributions", "depth", "concentration")
+
+    heads: pd.DataFrame = table_property("heads", "One row per head.")
+    layers: pd.DataFrame = table_property("layers", "One row per layer.")
+    samples: pd.DataFrame = table_property("samples", "One row per input and head.")
+    distributions: pd.DataFrame = table_property(
+        "distributions", "200 slices of each head's edges."
+    )
+    inputs: pd.DataFrame = table_property("inputs", "One row per input.")
+
+    @property
+    def edges(self) -> pd.DataFrame | None:
+        """One row per computed edge, or None if they were not saved."""
+        return self._frame("edges") if "edges" in self._tables else None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Report of {self.run['model']['name']}: {self.run['tables']['inputs']} inputs, "
+            f"{len(self.layers)} layers, {len(self.heads)} heads>"
+        )
+
+    def plot(self, kind: str = "heads") -> "Figure":
+        """Return the figure `"heads"`, `"distributions"`, `"depth"` or `"concentration"`."""
+        return super().plot(kind)
+
+    def plot_head(self, layer: int, head: int, *, stack: str | None = None) -> "Figure":
+        """Return a histogram of one head's edge curvatures. Give `stack` if there are several."""
+        from curvgraph.reporting.plots.profile import head_distribution
+
+        place = self._place(stack, layer, head)
+        return head_distribution(
+            rows_at(self.heads, place).iloc[0], rows_at(self.distributions, place).curvature
+        )
+
+    def plot_tokens(
+        self, layer: int, head: int, *, stack: str | None = None, input: int | None = None
+    ) -> "Figure":
+        """Return a figure of one head's curvature on the words or patches of an example.
+
+        `input` is the example's position in the data. By default it is the first.
+        """
+        from curvgraph.reporting.plots.tokens import tokens
+
+        place = self._place(stack, layer, head)
+        views = {
+            example["input"]: (example, view)
+            for example in self._attachments["examples"]
+            for view in example["heads"]
+            if all(view[key] == place[key] for key in HEAD)
+        }
+        if not views or (input is not None and input not in views):
+            choices = f"choose from {', '.join(map(str, views))}, or " if views else ""
+            raise CurvgraphError(
+                f"That input is not an example: {choices}profile again with more examples."
+            )
+        return tokens(*views[min(views) if input is None else input])
+
+    def graph(
+        self,
+        layer: int,
+        head: int,
+        *,
+        stack: str | None = None,
+        input: int | None = None,
+        window: int = 0,
+    ) -> "nx.Graph":
+        """Return the saved edges of one head as a networkx graph.
+
+        `input` is the first by default. `window` chooses the window in a model like Swin.
+        """
+        from curvgraph.results.graphs import head_graph
+
+        chosen = int(self.inputs.input.iloc[0]) if input is None else input
+        if chosen not in self.inputs.input.to_numpy():
+            raise CurvgraphError(f"The run has no input {chosen}: choose one from inputs.csv.")
+        place = self._place(stack, layer, head) | {"input": chosen, "window": window}
+        return head_graph(table_of(self, "edges"), place, self.run)
+
+    def _place(self, stack: str | None, layer: int, head: int) -> dict[str, Any]:
+        rows, place = self.heads, {"stack": stack, "layer": layer, "head": head}
+        if stack is None and rows["stack"].nunique() == 1:
+            place["stack"] = rows["stack"].iloc[0]
+        for key, value in place.items():
+            if value not in (present := rows[key].unique().tolist()):
+                cause = "several stacks" if value is None else f"no {key} {value}"
+                raise CurvgraphError(
+                    f"The run has {cause}: choose a {key} from {', '.join(map(str, present))}."
+                )
+            rows = rows[rows[key] == value]
+        return place
+
+    def _summary(self) -> Summary:
+        shown = curvature_numbers(self._shown_measures())
+        if self.run["graph"] == "grc":  # A few edges can move its mean by hundreds.
+            shown = {"median": ("median", ".3f")} | shown
+        tables = [table("Layers", self.layers, shown)]
+        ranked = self.heads.dropna(subset="mean").sort_values(
+            "mean", ascending=False, kind="stable"
+        )
+        if len(ranked) > 2 * _HEADS_SHOWN:
+            tables.append(table("Most curved heads", ranked.head(_HEADS_SHOWN), shown))
+            tables.append(table("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1], shown))
+        elif len(ranked):
+            tables.append(table("Heads, from most to least curved", ranked, shown))
+        return Summary(headline(model_name(self.run), self.run), tables, self.run["notes"])
+
+    def _page(self) -> Page:
+        from curvgraph.reporting.plots import profile as draw
+
+        run, measures = self.run, self._shown_measures()
+        ranked = self.heads.dropna(subset="mean").sort_values("mean", kind="stable")
+        facts = {"Data": describe_inputs(run), "Graph": describe_graph(run)}
+        for name, end in (("Least curved", 0), ("Most curved", -1)) if len(ranked) else ():
+            facts[name] = f"{head_name(ranked.iloc[end])}, mean {ranked['mean'].iloc[end]:.3f}"
+        return Page(
+            title=f"Attention curvature of {model_name(run)}",
+            facts=facts,
+            notes=run["notes"],
+            plots={
+                "heads": Plot(
+                    "Mean curvature of each head",
+                    "Every input weighs the same. A grey head has no edges.",
+                    lambda: draw.heads(self.heads),
+                ),
+                "distributions": Plot(
+                    "Each layer's distribution",
+                    "Edge curvatures of all the layer's heads. The bar spans the quartiles, and "
+                    "the dot is the median.",
+                    lambda: draw.distributions(self.distributions, self.layers),
+                ),
+                "depth": Plot(
+                    "Curvature over depth",
+                    "The band is a 95% interval of the layer's mean, from resampling the inputs.",
+                    lambda: draw.depth(self.layers, self.heads),
+                ),
+                "concentration": Plot(
+                    "Curvature against the other measures",
+                    "One point per head. Where the rank correlation is near ±1, curvature says "
+                    "little that the other measure does not.",
+                    lambda: draw.concentration(self.heads, measures),
+                ),
+            },
+            tables={"Layers": self.layers[["stack", "layer", *_SHOWN, *measures]]},
+            explorer=lambda: (
+                {"measures": measures}
+                | draw.explorer(self.heads, self.distributions, self._attachments["examples"])
+            ),
+        )

@@ -1,0 +1,173 @@
+"""What every result has: tables, a record, figures, a page and a summary."""
+
+import json
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pandas as pd
+
+from curvgraph.config import Folder, OutputOptions, figure_formats
+from curvgraph.errors import CurvgraphError
+from curvgraph.measures import MEASURES, measures_of
+from curvgraph.reporting.page import Page, picture_files
+from curvgraph.reporting.terminal import Summary
+from curvgraph.storage.commits import commit, complete_commit, locked
+from curvgraph.storage.records import FORMAT_VERSION, Kind, finished_record, read_json, record_text
+from curvgraph.storage.run_folder import RunFolder, open_run
+from curvgraph.storage.schema import Columns, with_measures
+from curvgraph.storage.tables import AnyTable, LongTable, stored_table, write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BYTES_READ_AT_ONCE = 20_000_000
+
+
+class Result(ABC):
+    _KIND: ClassVar[Kind]
+    _COLUMNS: ClassVar[Columns]
+    _MEASURE_ENDINGS: ClassVar[Sequence[str]] = ()  # of the columns that each measure has
+    _ATTACHMENTS: ClassVar[Sequence[str]] = ()  # further JSON files
+    _PLOTS: ClassVar[Sequence[str]]
+
+    def __init__(
+        self,
+        run: Mapping[str, Any],
+        tables: Mapping[str, AnyTable],
+        attachments: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._tables = dict(tables)
+        self._attachments = dict(attachments or {})
+        self.run: dict[str, Any] = self._versioned(run)
+
+    def _versioned(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        """The row counts let a reader notice a table that was cut short."""
+        own = {
+            "format_version": FORMAT_VERSION,
+            "tables": {name: len(table) for name, table in self._tables.items()},
+        }
+        return own | dict(run) | own
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        if isinstance(table := table_of(self, name), LongTable):
+            self._tables[name] = table.whole()
+        return self._tables[name]
+
+    def _shown_measures(self, ending: str = "") -> dict[str, str]:
+        """The name and label of each measure that figures and summaries show."""
+        layers = self._frame("layers").dropna(axis="columns", how="all")
+        found = measures_of(self.run).items()
+        return {
+            name: own["label"] for name, own in found if own["shown"] and name + ending in layers
+        }
+
+    @abstractmethod
+    def _page(self) -> Page: ...
+
+    @abstractmethod
+    def _summary(self) -> Summary: ...
+
+    def plot(self, kind: str) -> "Figure":
+        """Return the figure called `kind`, one of those that `save` writes, from matplotlib."""
+        plots = self._page().plots
+        if kind not in plots:
+            raise CurvgraphError(f"There is no plot {kind!r} here: choose from {', '.join(plots)}.")
+        return plots[kind].draw()
+
+    def _repr_html_(self) -> str:
+        return self._page().in_frame()
+
+    def save(
+        self, folder: Folder, *, overwrite: bool = False, figures: str | Iterable[str] = "png"
+    ) -> Path:
+        """Write the tables, the figures and report.html, and return the folder.
+
+        Args:
+            folder: A new or empty folder.
+            overwrite: Replace an earlier result of this kind.
+            figures: Any of `"png"`, `"svg"` and `"pdf"`; or `"none"` for no figures and no page.
+        """
+        options = OutputOptions(out=Path(folder), overwrite=overwrite, figures=figures)
+        with open_run(self._KIND, options, can_resume=False) as run:
+            commit_result(self, run)
+        return run.path
+
+    def _subfolders(self) -> list[Path]:
+        """What `save` must copy beside the tables."""
+        return []
+
+    def _write_pictures(self, stage: Path, figures: str | Iterable[str]) -> None:
+        if formats := figure_formats(figures):
+            (stage / "figures").mkdir()
+            for name, content in self._page().files(formats):
+                (stage / name).write_bytes(content)
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        """Open the result that is saved in `folder`.
+
+        A table of more than 20 MB is read when it is first used. A measure that the run did not
+        take has an empty column.
+        """
+        complete_commit(folder := Path(folder).expanduser())
+        run = finished_record(folder, cls._KIND)
+        written, known = (
+            with_measures(cls._COLUMNS, names, cls._MEASURE_ENDINGS)
+            for names in (run.get("measures", ()), MEASURES)
+        )
+        tables: dict[str, AnyTable] = {}
+        for name, rows in run.get("tables", dict.fromkeys(written)).items():
+            if name in written:
+                table = stored_table(
+                    path := folder / f"{name}.csv", written[name], rows, known[name]
+                )
+                tables[name] = table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
+        attachments = {name: read_json(folder / f"{name}.json") for name in cls._ATTACHMENTS}
+        return cls(run, tables, attachments)
+
+
+def table_property(name: str, doc: str) -> Any:
+    """A result's table as a DataFrame attribute."""
+    return property(lambda result: result._frame(name), doc=doc)
+
+
+def table_of(result: Result, name: str) -> AnyTable:
+    """A table as it is, without reading a long one into memory."""
+    if name not in result._tables:
+        remedy = f"choose from {', '.join(result._tables)}"
+        if name == "edges" and name in result._COLUMNS:
+            remedy = "profile again with --save-edges"
+        raise CurvgraphError(f"This run has no {name} table: {remedy}.")
+    return result._tables[name]
+
+
+def commit_result(
+    result: Result, run: RunFolder, when_written: Callable[[], object] = lambda: None
+) -> None:
+    """Replace whatever result the folder holds, but only once the new one is all on disk."""
+
+    def write(stage: Path) -> None:
+        for name, table in result._tables.items():
+            with (stage / f"{name}.csv").open("wb") as file:
+                write_table(table, file, "csv")
+        for name, content in result._attachments.items():
+            (stage / f"{name}.json").write_text(json.dumps(content, separators=(",", ":")))
+        for part in copied:
+            shutil.copytree(part, stage / part.name)
+        result._write_pictures(stage, run.options.figures)
+        (stage / run.kind.record).write_text(record_text(result._versioned(result.run)))
+        when_written()
+
+    outdated = [*(f"{name}.csv" for name in result._COLUMNS), *picture_files(result._PLOTS)]
+    if copied := [] if run.has_begun else result._subfolders():
+        outdated += [path.name for path in run.kind.subfolders_in(run.path)]
+    run.commit(write, outdated)
+
+
+def redraw(result: Result, folder: Path, figures: str | Iterable[str]) -> None:
+    """Write the figures and the page of a saved result again."""
+    with locked(folder):
+        commit(folder, lambda stage: result._write_pictures(stage, figures))

@@ -1,0 +1,89 @@
+"""The SQLite files that hold a run's measurements until it ends.
+
+Each process writes a file of its own and commits after each batch. So memory stays flat, and a
+process that is killed loses one batch at most. Every journal has a table `inputs`, and every table
+has a column `input`.
+"""
+
+import heapq
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.storage.commits import IN_USE
+
+
+class Journal:
+    """One process's file to write to, or the files of all processes to read as one."""
+
+    def __init__(self, connections: Sequence[sqlite3.Connection]) -> None:
+        self._connections = connections
+
+    def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        for row in rows:
+            places = ", ".join("?" * len(row))
+            self._connections[0].execute(f"INSERT INTO {table} VALUES ({places})", row)
+
+    def commit(self) -> None:
+        self._connections[0].commit()
+
+    def query(self, text: str) -> list[tuple[Any, ...]]:
+        return [row for connection in self._connections for row in connection.execute(text)]
+
+    def rows(self, table: str, columns: Sequence[str], **equal: Any) -> Iterator[tuple[Any, ...]]:
+        """`input` and then `columns`, by input and within one in the order of their insertion."""
+        where = " AND ".join(f"{column} = :{column}" for column in equal) or "1"
+        text = f"SELECT input, {quoted(columns)} FROM {table} WHERE {where} ORDER BY input, rowid"
+        cursors = (connection.execute(text, equal) for connection in self._connections)
+        return heapq.merge(*cursors, key=itemgetter(0))
+
+    def documents(self, table: str) -> Iterator[Any]:
+        return (json.loads(text) for _, text in self.rows(table, ["json"]))
+
+    def total(self, table: str, expression: str = "1") -> int:
+        return sum(total or 0 for (total,) in self.query(f"SELECT sum({expression}) FROM {table}"))
+
+
+def quoted(columns: Iterable[str]) -> str:
+    """A measure's name may be one of SQL's own words."""
+    return ", ".join(f"[{column}]" for column in columns)
+
+
+@contextmanager
+def open_journal(
+    folder: Path, schema: str, has_locks: bool, rank: int | None = None
+) -> Iterator[Journal]:
+    """The file of one `rank` for writing, or else all files for reading."""
+    paths = folder.glob("part-*.sqlite") if rank is None else [folder / f"part-{rank}.sqlite"]
+    if rank is not None:  # A rank that outlives its launcher keeps a second run out of its file.
+        schema += "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;"
+    try:
+        with ExitStack() as files:
+            connections = []
+            for path in sorted(paths):
+                address = path.absolute().as_uri() + "?nolock=1" * (not has_locks)
+                connections.append(sqlite3.connect(address, timeout=2, uri=True))
+                files.enter_context(closing(connections[-1])).executescript(schema)
+            yield Journal(connections)
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith("SQLITE_BUSY"):
+            problem = IN_USE
+        elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            problem = "is damaged: start again with --overwrite"
+        else:
+            is_full = code.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+            remedy = "free some space" if is_full else "check its permissions"
+            problem = f"cannot be written ({error}): {remedy}, then pass --resume"
+        raise CurvgraphError(f"{folder} {problem}.") from error
+
+
+def holds_work(folder: Path, has_locks: bool) -> bool:
+    with open_journal(folder, "", has_locks) as journal:
+        has_table = journal.query("SELECT 1 FROM sqlite_master WHERE name = 'inputs'")
+        return bool(has_table and journal.total("inputs"))

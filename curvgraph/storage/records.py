@@ -1,0 +1,142 @@
+"""The kinds of run folder, and the JSON record that describes each run."""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.options import declared
+
+Record = Mapping[str, Any]
+
+FORMAT_VERSION = 1
+UNFINISHED = "unfinished"
+_LIBRARIES = ("curvgraph", "torch", "transformers", "numpy", "numba", "pillow")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What one command writes."""
+
+    record: str
+    description: str
+    # A pattern for the subfolders that fill while it runs, such as a Trainer's checkpoints.
+    subfolders: str = ""
+    end_key: str = "tables"  # only the record of a finished run has it
+
+    def subfolders_in(self, folder: Path) -> list[Path]:
+        return [path for path in folder.glob("*/") if re.fullmatch(self.subfolders, path.name)]
+
+
+PROFILE = Kind("run.json", "a single profile")
+COMPARISON = Kind("compare.json", "a comparison")
+HISTORY = Kind("history.json", "a profile of checkpoints, each in its step-N", r"step-\d+")
+FINETUNING = Kind(
+    "finetune.json",
+    "a fine-tuning run, with profiles in before and after",
+    "model|before|after|change|checkpoints",
+    "results",
+)
+PROBING = Kind("probe.json", "a probe run")
+PROBE_COMPARISON = Kind("compare-probes.json", "a comparison of probe runs")
+_KINDS = (PROFILE, COMPARISON, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
+
+
+def library_versions(*others: str) -> dict[str, str]:
+    return {"python": platform.python_version()} | {n: version(n) for n in (*_LIBRARIES, *others)}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def record_text(record: Record) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, default=repr) + "\n"
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        why = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else ""
+        raise CurvgraphError(
+            f"{path} {why or 'is not valid JSON'}: restore it, or run the command again."
+        ) from error
+
+
+def find_record(folder: Path, kind: Kind) -> dict[str, Any] | None:
+    """The record of a run of this kind, finished or not. None if there is none that can be read."""
+    try:
+        return _read(folder / kind.record)
+    except CurvgraphError:
+        return None
+
+
+def finished_record(folder: Path, kind: Kind) -> dict[str, Any]:
+    """Raises with what the folder holds instead."""
+    if os.path.isfile(folder / kind.record):
+        if kind.end_key in (record := _read(folder / kind.record)):
+            return record
+    elif other := next((own for own in _KINDS if os.path.exists(folder / own.record)), None):
+        raise CurvgraphError(
+            f"There is no {kind.record} in {folder}, which is {other.description}."
+        )
+    elif not os.path.exists(folder / UNFINISHED):
+        raise CurvgraphError(
+            f"{folder} is not a finished run (it has no {kind.record}): "
+            "give a folder that curvgraph wrote."
+        )
+    raise CurvgraphError(f"{folder} is unfinished: repeat its command with --resume.")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    record = read_json(path)
+    number = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(number, int) and number > FORMAT_VERSION:
+        raise CurvgraphError(
+            f"{path.parent} has format {number}, and this curvgraph reads up to {FORMAT_VERSION}: "
+            "upgrade curvgraph."
+        )
+    if not isinstance(number, int) or not isinstance(record.get("versions"), dict):
+        raise CurvgraphError(f"{path} does not describe a curvgraph run: give another folder.")
+    return dict(record)
+
+
+def differences(first: Record, second: Record, keys: Iterable[str], of: str = "") -> list[str]:
+    return [
+        f"{of}{key} {first.get(key)} against {second.get(key)}"
+        for key in keys
+        if first.get(key) != second.get(key)
+    ]
+
+
+def option_differences(first: Record, second: Record, group: Any) -> list[str]:
+    """Of the recorded options that may not change. An older record has a newer one's default."""
+    found = []
+    for own in fields(group):
+        if is_dataclass(own.default):
+            found += option_differences(first[own.name], second[own.name], own.default)
+        elif own.name in second and not declared(own).may_change:
+            found += differences({own.name: own.default, **first}, second, [own.name])
+    return found
+
+
+def weight_differences(first: Record, second: Record) -> list[str]:
+    """The first release recorded no checksum for the model of a fine-tuning run."""
+    if (model := first.get("model")) and model["checksum"] != second["model"]["checksum"]:
+        return [f"the weights or the processor of {model['name']} have changed"]
+    return []
+
+
+def input_differences(first: Record, second: Record) -> list[str]:
+    """In what the model was given, and in how it ran."""
+    return differences(first["model"], second["model"], ["dtype", "attention"]) + differences(
+        first["data"], second["data"], ["kind", "column", "size", "labels"], "the data's "
+    )

@@ -1,0 +1,108 @@
+"""The columns of each table, apart from those of the registered measures. The docs define them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+Columns = Mapping[str, Sequence[str]]  # by table
+
+QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
+SLICES = 200
+
+LAYER = ["stack", "layer"]
+HEAD = [*LAYER, "head"]
+_POOLED = (
+    *("n_inputs", "n_edges", "mean", "ci_low", "ci_high"),
+    *("std", "min", *QUANTILES, "max", "frac_negative"),
+)
+
+COLUMNS = {
+    "heads": (*HEAD, *_POOLED),
+    "layers": (*LAYER, "n_heads", *_POOLED),
+    "samples": (
+        "input",
+        *HEAD,
+        "n_tokens",
+        "n_edges",
+        "mean",
+        "std",
+        "min",
+        "max",
+        "frac_negative",
+    ),
+    "distributions": (*HEAD, "slice", "curvature"),
+    "inputs": ("input", "name", "truncated", "checksum"),
+    "edges": (
+        *("input", *HEAD, "window"),
+        *("source", "target", "source_token", "target_token", "weight", "curvature"),
+    ),
+}
+# What a profile's journal keeps of each map, after the columns of its sample.
+JOURNAL_COLUMNS = ("turn", "sizes", "curvature", "pairs", "weight", "nodes")
+
+HISTORY_COLUMNS = {name: ("step", *COLUMNS[name]) for name in ("heads", "layers")}
+
+_DIFFERENCE = (
+    *("n_inputs_a", "n_inputs_b", "mean_a", "mean_b", "difference", "ci_low", "ci_high"),
+    *("p_value", "p_adjusted", "significant", "wasserstein"),
+)
+COMPARISON_COLUMNS = {
+    "heads": (*HEAD, *_DIFFERENCE),
+    "layers": ("stack", "depth", "layer_a", "layer_b", *_DIFFERENCE),
+}
+# A comparison has these endings for each measure, and what they are called for curvature.
+COMPARED = {"_a": "mean_a", "_b": "mean_b"}
+COMPARED |= {f"_{column}": column for column in ("difference", "ci_low", "ci_high", "p_adjusted")}
+
+ATTACKS = ("fgsm", "pgd", "spsa")
+PROBE_KEY = ["probe", "condition", "level", "metric"]
+_ESTIMATE = ("value", "ci_low", "ci_high", "n_inputs")
+PROBE_COLUMNS = {
+    "summary": (*PROBE_KEY, *_ESTIMATE),
+    "samples": ("input", *PROBE_KEY, "value"),
+    "inputs": (*COLUMNS["inputs"], "label", "prediction"),
+}
+PROBE_COMPARISON_COLUMNS = {
+    "summary": (
+        *PROBE_KEY,
+        *(f"{column}_{side}" for side in "ab" for column in _ESTIMATE),
+        *("difference", "ci_low", "ci_high"),
+    )
+}
+
+TRAINING_COLUMNS = (
+    *("step", "epoch", "learning_rate", "task_loss", "penalty", "strength"),
+    *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
+)
+
+_TYPES = {
+    **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),
+    **dict.fromkeys(("probe", "condition", "metric", "label", "prediction"), str),
+    **dict.fromkeys(("input", "layer", "head", "window", "source", "target", "slice", "step"), int),
+    **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens"), int),
+    **dict.fromkeys(("n_inputs_a", "n_inputs_b", "layer_a", "layer_b"), int),
+    **dict.fromkeys(("truncated", "significant"), bool),
+}
+RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "measure", "histogram"}
+
+
+def with_measures(
+    columns: Columns, measures: Iterable[str], endings: Iterable[str] = ("",)
+) -> dict[str, tuple[str, ...]]:
+    """Add each measure's columns to the tables of heads, layers and samples."""
+    added = [name + ending for name in measures for ending in endings]
+    return {
+        table: (*own, *(added if table in ("heads", "layers", "samples") else ()))
+        for table, own in columns.items()
+    }
+
+
+def column_type(column: str) -> type:
+    return _TYPES.get(column, float)
+
+
+def make_table(columns: Sequence[str], data: Any) -> pd.DataFrame:
+    """A table with its columns in order and of the right types, even if it has no rows."""
+    frame = pd.DataFrame(data, columns=list(columns))
+    return frame.astype({column: column_type(column) for column in frame})

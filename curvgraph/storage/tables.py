@@ -1,0 +1,135 @@
+"""Writing and reading tables in pieces, so that text stays text and numbers keep every digit."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.storage.schema import column_type
+
+# A spreadsheet runs a cell that starts with one of these as a formula, unless ' comes first.
+# A leading ' is escaped too, so that reading can undo it.
+_FORMULA_START = r"^([=+\-@\t\r\n'])"
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_JSON_ROWS = 50_000
+_REMEDY = "restore the file, or run the command again"
+
+
+@dataclass(frozen=True)
+class LongTable:
+    """A table that need not fit in memory. It has at least one piece, perhaps empty."""
+
+    rows: int
+    pieces: Callable[[], Iterable[pd.DataFrame]]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def whole(self) -> pd.DataFrame:
+        return pd.concat(self.pieces(), ignore_index=True)
+
+
+AnyTable: TypeAlias = pd.DataFrame | LongTable
+
+
+def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
+    return table.pieces() if isinstance(table, LongTable) else [table]
+
+
+def rows_at(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
+    for column, value in place.items():
+        table = table[table[column] == value]
+    return table
+
+
+def write_table(table: AnyTable, file: BinaryIO, format: str) -> None:
+    parts = (
+        pa.Table.from_pandas(piece, preserve_index=False, nthreads=1).replace_schema_metadata()
+        for piece in pieces_of(table)
+    )
+    {"csv": _write_csv, "parquet": _write_parquet, "json": _write_json}[format](parts, file)
+
+
+def stored_table(
+    path: Path, columns: Sequence[str], rows: int | None, newer: Sequence[str] = ()
+) -> LongTable:
+    """A CSV file that must have all the `columns`, and `rows` rows if that is known.
+
+    It may have been written before the `newer` columns existed. Those that it lacks are empty.
+    """
+    opened = _size_and_time(path)
+    types = {column: _ARROW_TYPES[column_type(column)] for column in (*columns, *newer)}
+
+    def pieces() -> Iterator[pd.DataFrame]:
+        if _size_and_time(path) != opened:
+            raise CurvgraphError(f"{path} has changed since it was opened: load it again.")
+        found = 0
+        for part in _read_csv(path, columns, types):
+            found += part.num_rows
+            for name in (name for name in newer if name not in part.column_names):
+                part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
+            yield _rewrite_text(part, "^'", "").to_pandas()
+        if rows is not None and found != rows:
+            raise CurvgraphError(f"{path} has {found} rows, but {rows} were written: {_REMEDY}.")
+
+    return LongTable(rows or 0, pieces)
+
+
+def _size_and_time(path: Path) -> tuple[int, int]:
+    with explained(f"{path} cannot be read", _REMEDY, OSError):
+        return path.stat().st_size, path.stat().st_mtime_ns
+
+
+def _read_csv(path: Path, columns: Sequence[str], types: Mapping[str, Any]) -> Iterator[pa.Table]:
+    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    converting = pyarrow.csv.ConvertOptions(column_types=types)
+    with (
+        explained(f"{path} cannot be read", _REMEDY, (pa.ArrowException, OSError, UnicodeError)),
+        pyarrow.csv.open_csv(path, parse_options=parsing, convert_options=converting) as reader,
+    ):
+        if missing := [column for column in columns if column not in reader.schema.names]:
+            raise CurvgraphError(f"{path} lacks the column {missing[0]}: {_REMEDY}.")
+        first = next(reader, None)
+        yield pa.Table.from_batches([] if first is None else [first], reader.schema)
+        yield from (pa.Table.from_batches([batch]) for batch in reader)
+
+
+def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
+    for index, field in enumerate(table.schema):
+        if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
+            text = pc.replace_substring_regex(table[index], pattern, replacement)
+            table = table.set_column(index, field.name, text)
+    return table
+
+
+def _write_csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    for number, part in enumerate(parts):
+        options = pyarrow.csv.WriteOptions(include_header=number == 0, quoting_header="none")
+        pyarrow.csv.write_csv(_rewrite_text(part, _FORMULA_START, r"'\1"), file, options)
+
+
+def _write_parquet(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    first = next(parts)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+
+
+def _write_json(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    """One array of records, with null for an empty statistic. pandas would round the numbers."""
+    separator = "\n"
+    file.write(b"[")
+    for batch in chain.from_iterable(part.to_batches(_JSON_ROWS) for part in parts):
+        for record in batch.to_pylist():
+            file.write((separator + json.dumps(record, ensure_ascii=False)).encode())
+            separator = ",\n"
+    file.write(b"\n]\n")

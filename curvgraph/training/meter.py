@@ -1,0 +1,215 @@
+"""Measuring attention variance and curvature during a model's forward pass."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.curvature import curvature_matrices
+from curvgraph.geometry.gradients import attach_gradient
+from curvgraph.geometry.sampling import draw, priorities
+from curvgraph.geometry.spec import EdgeChoice, GraphSpec
+from curvgraph.measures import variance
+from curvgraph.models.capture import AttentionMap, capture
+from curvgraph.models.hooks import in_backward_pass, is_checkpointing
+from curvgraph.models.layers import Selection
+from curvgraph.models.preprocessing import decoder_padding
+from curvgraph.models.runtime import evaluating
+
+CURVATURES = {"curvature", "curvature-variance"}
+WITHOUT_DROPOUT = "curvature-without-dropout"
+
+
+@dataclass
+class Tally:
+    """A sum over inputs and heads. A map without edges adds to `maps` but not to `measured`."""
+
+    total: Any = 0.0
+    maps: float = 0.0
+    measured: float = 0.0
+
+    def add(self, values: torch.Tensor, weight: float, maps: float) -> None:
+        """Each value stands for `weight` maps, and all together were drawn from `maps`."""
+        self.total = self.total + weight * values.sum()
+        self.maps += maps
+        self.measured += weight * values.numel()
+
+
+@dataclass
+class Meter:
+    """Holds the measurements of the latest forward pass."""
+
+    model: nn.Module
+    penalised: str | None  # the quantity that carries gradients
+    axis: str
+    selection: Selection
+    depth: int  # how many layers are measured
+    spec: GraphSpec
+    edges: EdgeChoice
+    head_share: float
+    seed: int
+    threads: int
+
+    wanted: set[str] = field(default_factory=set)
+    step: int = 0
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    head_counts: dict[tuple[str, int], int] = field(default_factory=dict)
+    needs_gradient: bool = False
+    is_attached: bool = False
+    _identities: list[int] = field(default_factory=list)
+    _call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        if self.is_attached:
+            raise CurvgraphError("This regularizer is already in use: enter it once.")
+        with ExitStack() as undo:
+            undo.enter_context(capture(self.model, self._on_map))
+            for module in self.model.modules():
+                if isinstance(module, PreTrainedModel) or module is self.model:
+                    hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
+                    undo.enter_context(hook)
+            self.is_attached = True
+            try:
+                yield
+            finally:
+                self.is_attached, self._call = False, None
+                self.clear()
+
+    def clear(self) -> None:
+        self.tallies, self.head_counts = {}, {}
+
+    def repeat_without_dropout(self) -> None:
+        """Measure the latest pass's curvature again in eval mode, on the same edges."""
+        if self._call is None or not self.model.training:
+            return
+        args, kwargs = self._call
+        kept = self.tallies, self.head_counts, self.wanted, self.needs_gradient
+        self.tallies, self.head_counts, self.wanted = {}, {}, {"curvature"}
+        try:
+            with evaluating(self.model), torch.no_grad():
+                self.model(*args, **kwargs)
+            repeated = self._tally("curvature")
+        finally:
+            self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
+        self.tallies[WITHOUT_DROPOUT] = repeated
+
+    def _on_inputs(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if not self.wanted or in_backward_pass():
+            return None
+        if module is self.model or self._call is None:  # A frozen part may run under no_grad.
+            self.needs_gradient = torch.is_grad_enabled()
+        self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
+        if module is self.model:
+            self._call = args, kwargs
+        return args, kwargs | decoder_padding(module, kwargs)
+
+    def _on_map(self, attention: AttentionMap) -> None:
+        if not self.wanted:
+            return
+        repeated = in_backward_pass()
+        if not repeated:
+            if (attention.stack, attention.layer) in self.head_counts:
+                self.clear()
+            self.head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
+        heads = self.selection.heads_of(attention.layer, attention.probabilities.shape[1])
+        if not heads:
+            return
+        lacks_gradient = self.penalised and self.needs_gradient and not torch.is_grad_enabled()
+        if lacks_gradient and is_checkpointing(self.model):
+            raise CurvgraphError(
+                "Reentrant gradient checkpointing gives the penalty no gradient: "
+                "enable it with use_reentrant=False."
+            )
+        windows = max(len(attention.probabilities) // max(len(self._identities), 1), 1)
+        with torch.autocast(attention.probabilities.device.type, enabled=False):
+            # Checkpointing replays this, and expects the same tensors to be saved again.
+            if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
+                values = self._variance(attention, heads)
+                if not repeated:
+                    self._tally("variance").add(values, 1 / windows, values.numel() / windows)
+            if self.wanted & CURVATURES and not repeated:
+                # The few drawn maps are kept out of checkpointing, so that none is solved twice.
+                with torch.autograd.graph.saved_tensors_hooks(
+                    torch.Tensor.detach, lambda saved: saved
+                ):
+                    self._add_curvature(attention, heads, windows)
+
+    def _tally(self, quantity: str) -> Tally:
+        return self.tallies.setdefault(quantity, Tally())
+
+    def _variance(self, attention: AttentionMap, heads: list[int]) -> torch.Tensor:
+        rows = _maps(attention, with_gradient=self.penalised == "variance")
+        if len(heads) < rows.shape[1]:
+            rows = rows[:, heads]
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        values: torch.Tensor = variance(rows, attention.allowed[:, None].to(rows.dtype), self.axis)
+        return values
+
+    def _add_curvature(self, attention: AttentionMap, heads: list[int], windows: int) -> None:
+        count = math.ceil(self.head_share * len(heads))
+        inputs = len(attention.probabilities) // windows
+        identities = self._identities or list(range(inputs))
+        # Where the share is less than one head, an input's layers take turns.
+        period = min(max(int(1 / (self.head_share * len(heads))), 1), self.depth)
+        turn = sum(
+            bool(self.selection.heads_of(layer, n)) for (_, layer), n in self.head_counts.items()
+        )
+        slots = priorities(np.array(identities), (self.seed, self.step)) % period
+        rows, chosen, keys = [], [], []
+        stack = zlib.crc32(attention.stack.encode())
+        for item in np.flatnonzero(slots == turn % period).tolist():
+            identity = identities[item]
+            key = (self.seed, self.step, identity, stack, attention.layer)
+            for number in draw(np.arange(windows * len(heads)), count, key).tolist():
+                rows.append(item * windows + number // len(heads))
+                chosen.append(heads[number % len(heads)])
+                keys.append((*key, number))
+        maps = _maps(attention, with_gradient=self.penalised in CURVATURES)
+        curvature = self._curvature(maps[rows, chosen], attention.token_mask[rows], keys)
+
+        is_edge = ~curvature.isnan()
+        entries = is_edge.sum((1, 2))  # two for each edge
+        means = curvature.nan_to_num().sum((1, 2)) / entries.clamp(min=1)
+        weight, population = period * len(heads) / count, inputs * len(heads)
+        self._tally("curvature").add(means[entries > 0], weight, population)
+        if "curvature-variance" in self.wanted:
+            deviations = (curvature.nan_to_num() - means[:, None, None]) * is_edge
+            spread = deviations.square().sum((1, 2)) / (entries - 2).clamp(min=1)
+            self._tally("curvature-variance").add(spread[entries > 2], weight, population)
+
+    def _curvature(
+        self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any]
+    ) -> torch.Tensor:
+        # A diverged model's maps are left to its loss, which is then not finite either.
+        is_node = (is_real & maps.isfinite().all(-1)).cpu().numpy()
+        arrays = maps.detach().cpu().double().numpy()
+        curvature = curvature_matrices(arrays, is_node, keys, self.spec, self.edges, self.threads)
+        return attach_gradient(maps, curvature, is_node, self.spec, self.threads)
+
+
+def _maps(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:
+    return attention.probabilities if with_gradient else attention.probabilities.detach()
+
+
+def _identify(args: tuple[Any, ...], kwargs: dict[str, Any], by_content: bool) -> list[int]:
+    """A number for each input, so that its draws do not depend on the batch that it is in."""
+    given = [kwargs.get(name) for name in ("input_ids", "pixel_values", "input_features")]
+    tensors = [x for x in (*given, *args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+    if not tensors or not by_content:
+        return list(range(len(tensors[0]))) if tensors else []
+    inputs, mask = tensors[0].detach(), kwargs.get("attention_mask")
+    rows = list(inputs.float().cpu().numpy())
+    if isinstance(mask, torch.Tensor) and mask.shape == inputs.shape[:2]:
+        rows = [row[real] for row, real in zip(rows, mask.bool().cpu().numpy(), strict=True)]
+    return [zlib.crc32(row.tobytes()) for row in rows]

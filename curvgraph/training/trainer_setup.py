@@ -1,0 +1,96 @@
+"""Setting up the Trainer of a fine-tuning run: its schedule, evaluations and checkpoints."""
+
+import math
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+from transformers import PrinterCallback, TrainerCallback, TrainingArguments
+
+from curvgraph.config import FinetuneOptions
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.runtime import choose_device
+from curvgraph.parallel import world_size
+from curvgraph.training.preparation import Prepared
+from curvgraph.training.regularizer import Regularizer
+from curvgraph.training.tasks import TaskDataset, score, score_batch
+from curvgraph.training.trainer import CurvatureTrainer
+
+_OF_REGULARIZER = ("direction", "strength", "target", "axis", "layers", "heads", "seed")
+_EVALUATIONS = 5
+_MOST_STEPS_UNSAVED = 500
+
+
+class _EpochKeeper(TrainerCallback):
+    """A data loader's own count of epochs starts again when a run is resumed."""
+
+    def __init__(self, dataset: TaskDataset) -> None:
+        self.dataset = dataset
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.dataset.epoch = int(state.epoch or 0)
+
+
+def join_launcher(options: FinetuneOptions) -> None:
+    """Under torchrun, start the process group now, with the backend that training needs."""
+    if world_size() > 1:
+        PartialState(cpu=choose_device(options.device).type == "cpu")
+
+
+def make_trainer(
+    options: FinetuneOptions, prepared: Prepared, checkpoints: Path, threads: int
+) -> CurvatureTrainer:
+    processes = world_size()
+    batches = math.ceil(len(prepared.train) / (options.batch_size * processes))
+    steps = options.max_steps or math.ceil(options.epochs * math.ceil(batches / options.accumulate))
+    device = choose_device(options.device)
+    if device.type != "cpu" and ":" in str(options.device):
+        raise CurvgraphError(
+            f"--device is {options.device}: choose a GPU with CUDA_VISIBLE_DEVICES."
+        )
+    if options.precision == "fp16" and device.type == "cpu":
+        raise CurvgraphError("fp16 training needs an accelerator: use --precision bf16 or fp32.")
+    arguments = TrainingArguments(
+        output_dir=os.curdir,  # The Trainer makes it at once, and a refused run must leave none.
+        max_steps=steps,
+        learning_rate=options.rate,
+        warmup_steps=steps // 20,
+        per_device_train_batch_size=options.batch_size,
+        per_device_eval_batch_size=options.batch_size,
+        gradient_accumulation_steps=options.accumulate,
+        activation_checkpointing=options.gradient_checkpointing,
+        bf16=options.precision == "bf16",
+        fp16=options.precision == "fp16",
+        use_cpu=device.type == "cpu",
+        dataloader_pin_memory=device.type == "cuda",
+        seed=options.seed,
+        logging_steps=options.log_steps,
+        logging_first_step=True,
+        eval_strategy="steps",
+        eval_steps=options.log_steps * math.ceil(steps / _EVALUATIONS / options.log_steps),
+        save_steps=options.save_steps or min(math.ceil(steps / 10), _MOST_STEPS_UNSAVED),
+        save_total_limit=options.keep_checkpoints,
+        label_names=["labels"],
+        remove_unused_columns=False,
+        disable_tqdm=True,
+        report_to="none",
+    )
+    form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
+    regularizer = Regularizer(prepared.model, str(options.regularizer), threads=threads, **form)
+    trainer = CurvatureTrainer(
+        prepared.model,
+        arguments,
+        data_collator=prepared.train.collate,
+        train_dataset=prepared.train,
+        eval_dataset=prepared.held_out,
+        processing_class=prepared.processor,
+        compute_metrics=partial(score, prepared.task),
+        preprocess_logits_for_metrics=partial(score_batch, prepared.task),
+        callbacks=[_EpochKeeper(prepared.train)],
+        regularizer=regularizer,
+    )
+    arguments.output_dir = str(checkpoints)
+    trainer.remove_callback(PrinterCallback)
+    return trainer

@@ -1,0 +1,87 @@
+"""Programs and unfinished runs of commit 32b953c, the first release, keep working."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import curvgraph as cg
+from curvgraph.profiling.journal import Writer
+from curvgraph_cli.main import main
+from release import programs
+
+HERE = Path(__file__).parent
+PYTHON, FLAGS = (json.loads((HERE / f"{name}.json").read_text()) for name in ("python", "flags"))
+REQUIRED = "<class 'inspect._empty'>"
+# The command line left these to the library, which does the same.
+SAME_DEFAULT = {"auto": None, "float32": None, "128": 128}
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaults():
+    today = programs.python_interface()
+    assert set(PYTHON) <= set(today)
+    for name, arguments in PYTHON.items():
+        assert {key: today[name].get(key) for key in arguments} == arguments, name
+        added = {key: own for key, own in today[name].items() if key not in arguments}
+        assert [key for key, (_, default) in added.items() if default == REQUIRED] == [], name
+
+
+def test_every_flag_takes_what_it_took():
+    today = programs.flags()
+    for name, then in FLAGS.items():
+        flag = today[name]
+        assert (not flag.is_flag, flag.multiple) == (then["takes_value"], then["repeats"]), name
+        assert flag.default == SAME_DEFAULT.get(then["default"], then["default"]), name
+        if choices := flag.type_descriptor.choices:
+            assert then["choices"], name
+            assert set(then["choices"]) <= set(choices), name
+
+
+def assert_same_numbers(found, expected):
+    """Up to the float32 rounding of the model, which differs between processors."""
+    assert_frame_equal(found[expected.columns], expected, atol=1e-5, rtol=1e-4, check_dtype=False)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "t5", "vit", "swin"])
+def test_a_seeded_profile_has_the_same_numbers(family):
+    expected = pd.read_csv(HERE / "seeded-heads.csv").query("family == @family")
+    expected = expected.drop(columns="family").reset_index(drop=True)
+    assert_same_numbers(programs.seeded_heads(family), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "batches_left"),
+    [("profile", "heads", 2), ("history", "heads", 2), ("probes", "summary", 0)],
+)
+def test_an_unfinished_run_resumes(kind, table, batches_left, monkeypatch):
+    programs.write_inputs()
+    shutil.copytree(HERE / "unfinished" / kind, "run")
+    batches, finish = [], Writer.finish_batch
+    monkeypatch.setattr(Writer, "finish_batch", lambda *own: batches.append(finish(*own)))
+    assert main([*programs.COMMANDS[kind].split(), "--out", "run", "--resume"]) == 0
+    assert len(batches) == batches_left
+    assert_same_numbers(*map(pd.read_csv, (f"run/{table}.csv", HERE / f"unbroken/{kind}.csv")))
+
+
+def test_an_unfinished_fine_tuning_run_resumes():
+    """No weights are stored here, so today's code makes those of the stored checkpoint."""
+    programs.write_inputs()
+    command = programs.COMMANDS["finetuning"].split()
+    assert main([*command, "--keep-checkpoints", "9", "--out", "whole"]) == 0
+    shutil.copytree("whole/checkpoints/checkpoint-2", "run/checkpoints/checkpoint-2")
+    shutil.copytree(HERE / "unfinished/finetuning", "run", dirs_exist_ok=True)
+    created = cg.Report.load("run/before").run["created"]
+    assert main([*command, "--out", "run", "--resume", "--seed", "1"]) == 1
+    assert main([*command, "--out", "run", "--resume"]) == 0
+    resumed = cg.FineTuning.load("run")
+    assert resumed.before.run["created"] == created
+    expected = pd.read_csv(HERE / "unbroken/finetuning.csv")
+    assert_frame_equal(resumed.training, expected, atol=1e-3, check_dtype=False)
