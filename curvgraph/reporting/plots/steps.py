@@ -30,7 +30,7 @@ def layers(table: pd.DataFrame, columns: Mapping[str, str]) -> Sheet:
                 axis.set(xlabel="Step", ylabel=canvas.label(name), title=stack)
                 canvas.whole_ticks(axis)
         ticks = MaxNLocator(integer=True)
-        figure.colorbar(ScalarMappable(scale, colours), ax=axes, label="Layer", ticks=ticks)
+        figure.colorbar(ScalarMappable(scale, colours), ax=axes[0], label="Layer", ticks=ticks)
     return figure
 
 
