@@ -41,7 +41,7 @@ class EdgeCurvatures(NamedTuple):
 def curvature_tasks(
     graph: TokenGraph, pairs: np.ndarray
 ) -> tuple[EdgeCurvatures, list[Callable[[], None]]]:
-    """The result, and tasks that fill in its curvatures in any order and on any threads."""
+    """Return the edges to solve, and tasks that fill in their curvatures on any threads."""
     found = EdgeCurvatures(pairs, np.empty(len(pairs)), graph.weights[pairs[:, 0], pairs[:, 1]])
     network, order, gaps = build_network(graph), np.arange(len(pairs)), None
     n = len(graph.weights)
@@ -65,7 +65,7 @@ def many_curvatures(
     on_solved: Callable[[float], None] = lambda share: None,
     graphs: Sequence[TokenGraph] = (),
 ) -> list[EdgeCurvatures]:
-    """The curvature of maps whose rows sum to 1, on all threads whether they are large or many.
+    """Compute the curvature of several maps, whose rows sum to 1, on a pool of threads.
 
     `keys` seed the draws of edges. `on_solved` is told each share of a map that is done.
     `graphs` are those of the maps, if the caller has already built them.
@@ -163,7 +163,7 @@ def curvature_matrices(
 
 
 def node_curvature(graph: TokenGraph, count: int) -> tuple[np.ndarray, EdgeCurvatures]:
-    """For the first `count` nodes, the mean curvature of their strongest edges; and those edges."""
+    """Return each of the first `count` nodes' mean over its strongest edges, and those edges."""
     edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, count)
     return mean_at_nodes(edges, len(graph.weights), is_own)[:count], edges
 
@@ -171,7 +171,7 @@ def node_curvature(graph: TokenGraph, count: int) -> tuple[np.ndarray, EdgeCurva
 def strongest_curvatures(
     graph: TokenGraph, per_node: int, count: int | None = None
 ) -> tuple[EdgeCurvatures, np.ndarray]:
-    """The strongest edges of the first `count` nodes, and which of its ends chose each."""
+    """Solve the strongest edges of the first `count` nodes, and mark which end chose each."""
     takes_all = per_node >= len(graph.weights)
     is_own = np.full(graph.weights.shape, takes_all)
     left = (graph.weights * graph.is_edge)[:count]
@@ -187,7 +187,7 @@ def strongest_curvatures(
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:
-    """`counts` tells for which of its two ends an edge counts. A node without any gets NaN."""
+    """Average curvature per node, or NaN. `counts` says for which of its ends an edge counts."""
     shares = np.broadcast_to(counts, edges.pairs.shape)
     totals = np.bincount(edges.pairs.ravel(), (shares * edges.curvature[:, None]).ravel(), n)
     sizes = np.bincount(edges.pairs.ravel(), shares.ravel(), n)

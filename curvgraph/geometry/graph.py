@@ -77,7 +77,7 @@ def normalise_rows(mass: np.ndarray) -> np.ndarray:
 
 
 def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
-    """`rows` is an attention map whose rows sum to 1."""
+    """Build the graph of an attention map whose rows sum to 1."""
     weights = np.add(rows, rows.T, order="C") / 2
     is_edge = _select_edges(weights, spec)
     lengths = np.where(is_edge, length_of(weights, spec.length), np.inf)

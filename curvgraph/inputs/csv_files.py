@@ -47,7 +47,7 @@ class _Layout:
 
 
 def read_delimited(file: TextFile, wanted: Iterable[str] = ()) -> Table:
-    """`wanted` are names that the user gave for columns, which help to find the header."""
+    """Read a CSV or TSV file. The column names that the user `wanted` help to find its header."""
     path = file.path
     start = [line[:_SNIFFED_LENGTH] for line in islice(file.lines(), _SNIFFED_LINES)]
     layout = _find_layout(path, start, {plain(name) for name in wanted if not name.isdecimal()})
@@ -157,7 +157,7 @@ def _filled(fields: list[str]) -> int:
 
 
 def _unique(names: list[str]) -> list[str]:
-    """Repeated names differ by trailing spaces, so that they still count as ambiguous."""
+    """Make repeated column names distinct with trailing spaces, so that they stay ambiguous."""
     unique: list[str] = []
     for name in (name.strip() for name in names):
         while name in unique:
@@ -204,7 +204,7 @@ def split_records(
 
 
 def _require_stray_quote(number: int, lines: list[str], delimiter: str, width: int) -> None:
-    """A quote that stays open this long is stray if the lines after it have all their fields."""
+    """Refuse a quote that stays open past the limit, unless the lines after it are whole rows."""
     if width == 1 or any(line.count(delimiter) < width - 1 for line in lines if line.strip()):
         raise CurvgraphError(
             f"The quote that opens in line {number} is not closed within the limit of "
@@ -213,7 +213,7 @@ def _require_stray_quote(number: int, lines: list[str], delimiter: str, width: i
 
 
 def _split(text: str, delimiter: str) -> _Split:
-    """A quote that does not wrap a whole field is part of the text."""
+    """Split a record into fields. A quote that does not wrap a whole field is part of the text."""
     if '"' not in text:
         return _Split(text.split(delimiter))
     fields, start, unclosed, broken = [], 0, False, False
@@ -232,7 +232,7 @@ def _split(text: str, delimiter: str) -> _Split:
 
 
 def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """One row may start with a stray quote and a later one end with one.
+    """Whether these lines are separate rows, although they start and end with stray quotes.
 
     Only tab-separated files are read so: those are often written without any quoting.
     """

@@ -40,7 +40,7 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def open_image(value: Any, folder: Path = Path()) -> Image.Image:
-    """Raises with the reason if the image cannot be used."""
+    """Decode an image to RGB. Raises with the reason if it cannot be used."""
     if isinstance(value, Mapping):
         value = io.BytesIO(value["bytes"]) if value["bytes"] else value["path"]
     if value is None or (isinstance(value, str) and not value.strip()):

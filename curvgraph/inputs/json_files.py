@@ -49,7 +49,7 @@ def _records(file: TextFile) -> Iterator[Any]:
 
 
 def _has_lines(file: TextFile) -> bool:
-    """pandas and datasets write JSON Lines to files that end in .json."""
+    """Whether a .json file holds JSON Lines, as pandas and datasets write it."""
     with suppress(ValueError):
         first, _ = islice(filter(str.strip, file.lines()), 2)
         json.loads(first)
@@ -123,7 +123,7 @@ def _parsed(text: str, path: Path, first_line: int) -> Any:
 
 
 def _json_records(path: Path, document: Any) -> Iterable[Any]:
-    """A list of records under one key, or an object of columns."""
+    """Find the records in one JSON object: a list under one key, or an object of columns."""
     if not isinstance(document, dict):
         return [document]
     lists = {key: value for key, value in document.items() if isinstance(value, list)}

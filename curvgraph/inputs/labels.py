@@ -20,7 +20,7 @@ _FRACTION = re.compile(r"-?\d*\.\d+")
 def label_column(
     source: Source, wanted: str | None, otherwise: str = "--task for language modelling"
 ) -> str | None:
-    """None if the table has nothing but its inputs and their identifiers."""
+    """Find the column of labels. None if the table has only inputs and their identifiers."""
     table = source.table
     if wanted is not None:
         column = named_column(table.name, table.columns, wanted, "--label-column")
@@ -112,7 +112,7 @@ def match_classes(labels: Collection[str], classes: Sequence[str]) -> tuple[dict
 
 
 def require_plausible_ids(labels: np.ndarray, predicted: np.ndarray) -> None:
-    """Numbers from another task, or counted from 1, are valid ids that mean something else."""
+    """Refuse numeric labels that seem to come from another task, or to be counted from 1."""
     right = (labels == predicted).mean()
     if len(labels) < _FEWEST_TO_JUDGE:
         return

@@ -46,7 +46,7 @@ class Encoder(Protocol):
 
 @dataclass(kw_only=True)
 class Progress:
-    """One process's way through the data.
+    """What one process has read so far, and what an earlier start had already done.
 
     Processes take whole batches in turn. So neither their number nor a resumption changes which
     batch an input is in, and with that the rounding of its maps.

@@ -79,7 +79,7 @@ def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:
 
 
 def _row_checksum(tensors: Mapping[str, torch.Tensor], row: int) -> str:
-    """Without padding, which depends on the rest of the batch."""
+    """The checksum of one input, without its padding, which depends on the rest of the batch."""
     parts = []
     for name, tensor in sorted(tensors.items()):
         values = tensor[row].detach().cpu()

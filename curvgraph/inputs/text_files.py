@@ -43,7 +43,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        """Every kind of line ending reads as a newline, and a byte order mark is skipped."""
+        """Open the file after any byte order mark. Every kind of line ending reads as a newline."""
         try:
             with self.path.open(encoding=self.encoding) as file:
                 if file.read(1) != "\ufeff":
@@ -69,7 +69,7 @@ def _is_plain(block: bytes) -> bool:
 
 
 def _is_damaged_utf8(sample: bytes) -> bool:
-    """One stray byte must not turn all the other letters of a UTF-8 file into wrong ones."""
+    """Whether this is UTF-8 with a few stray bytes, which any other encoding would garble."""
     others = [character for character in sample.decode(errors="replace") if not character.isascii()]
     return 0 < 2 * others.count("\ufffd") <= len(others) and 0 not in sample
 

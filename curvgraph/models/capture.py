@@ -100,7 +100,7 @@ def _allowed_keys(logits: torch.Tensor, mask: object, model_dtype: torch.dtype) 
 
 
 def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
-    """As (batch, heads, n, d). Some models fold the heads into the batch, or share one."""
+    """Reshape to (batch, heads, n, d). Some models fold the heads into the batch, or share one."""
     batch, heads, n, _ = shape
     known = (batch, heads, n), (batch * heads, n), (batch, 1, n)
     if tensor is None or tensor.shape[:-1] not in known:
@@ -117,7 +117,7 @@ class LeftOut:
 
 
 class _SoftmaxWatch(TorchFunctionMode):
-    """Active during one call of an attention module."""
+    """Sees the softmax, and the values if asked, during one call of an attention module."""
 
     def __init__(self, site: Site, on_softmax: Listener, waits_for_values: bool) -> None:
         super().__init__()

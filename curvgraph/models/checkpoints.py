@@ -12,7 +12,7 @@ _MODEL_FILES = ("config.json", "adapter_config.json")
 
 
 def whole_checkpoints(folder: Path) -> list[Path]:
-    """By step. The Trainer writes its state last, so one that was cut short is left out."""
+    """List the complete checkpoints by step. The Trainer writes its state file last."""
     found = {_saved_step(path): path for path in folder.glob("checkpoint-*")}
     return [found[step] for step in sorted(step for step in found if step is not None)]
 

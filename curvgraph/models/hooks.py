@@ -70,7 +70,7 @@ class SiteHooks(ABC):
         self._next_layer[stack] = 0
 
     def count_layer(self, site: Site) -> int:
-        """Counting calls also numbers the layers of a model that reuses one module."""
+        """This call's layer number. Counting calls also suits a model that reuses a module."""
         if not (in_backward_pass() and site.path in self._last_layer):
             self._last_layer[site.path] = max(site.block, self._next_layer.get(site.stack, 0))
             self._next_layer[site.stack] = self._last_layer[site.path] + 1
@@ -80,7 +80,7 @@ class SiteHooks(ABC):
     def attached(
         self, model: nn.Module, sites: Sequence[Site], first: bool = False
     ) -> Iterator[None]:
-        """With `first`, these hooks run before any others."""
+        """Install the hooks for the length of a block. With `first`, they run before any others."""
 
         def start(stack: str, *_: object) -> None:
             self.start_stack(stack)

@@ -137,7 +137,7 @@ def _stack_name(model: nn.Module, path: str, module: nn.Module) -> str:
 
 @dataclass(frozen=True)
 class Selection:
-    """None stands for all."""
+    """The chosen layers and heads. None stands for all."""
 
     layers: list[int] | None
     heads: list[int] | None
@@ -152,7 +152,7 @@ class Selection:
         return [head for head in self.heads or range(head_count) if head < head_count]
 
     def require_present(self, head_counts: Mapping[tuple[str, int], int]) -> None:
-        """`head_counts` has the stack and layer of each map of one forward pass."""
+        """Refuse layers or heads that are absent, given the head count of each stack and layer."""
         _require_among("layer", self.layers, {layer for _, layer in head_counts})
         chosen = [n for (_, layer), n in head_counts.items() if layer in (self.layers or [layer])]
         _require_among("head", self.heads, set(range(max(chosen))))

@@ -131,7 +131,7 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
 
 
 def _model_class(config: Any) -> Any:
-    """The class that saved the weights, so that every weight finds its place."""
+    """Find the class that saved the weights, so that all of them can be loaded."""
     if not getattr(config, "auto_map", None):
         for name in config.architectures or []:
             if hasattr(transformers, name):
@@ -175,7 +175,7 @@ def load_model(
 def load_weights(
     checkpoint: Checkpoint, model_class: Any, needs_head: bool = False, **options: Any
 ) -> Any:
-    """A missing weight is an error, except in a task head that is not needed."""
+    """Load a checkpoint. A missing weight is an error, except in a task head that is not needed."""
     with loading(checkpoint, "weights", "check that the checkpoint is complete"):
         model, info = model_class.from_pretrained(
             checkpoint.adapter_base or checkpoint.name,

@@ -17,7 +17,7 @@ from curvgraph.models.task_heads import head_modules, output_layer, predicts_nex
 
 
 class Predictor:
-    """Images are given as `pixel_values` from 0 to 1, and are normalised here."""
+    """Gives logits and hidden states. Images come as pixels from 0 to 1, not yet normalised."""
 
     def __init__(self, model: nn.Module, kind: str, processor: Any) -> None:
         self.model, self.kind = pretrained_part(model), kind
@@ -75,7 +75,7 @@ class Predictor:
         return logits
 
     def features(self, arguments: Arguments) -> torch.Tensor:
-        """What the classifier's last linear map reads. A distilled DeiT has two."""
+        """Return the input of the classifier's last linear layer. A distilled DeiT has two."""
         seen = []
         with ExitStack() as hooks:
             for head in head_modules(self.model):
@@ -92,7 +92,7 @@ class Predictor:
         return torch.cat([features.flatten(1) for features in seen], 1)
 
     def states(self, arguments: Arguments) -> list[list[torch.Tensor]]:
-        """For each hidden state and input, its real tokens by channels. Of an encoder, if any."""
+        """Return the hidden states, of the encoder if any, as (tokens, channels) for each input."""
         part = self._runner.part
         if self.model.config.is_encoder_decoder and hasattr(part, "get_encoder"):
             part = part.get_encoder()

@@ -62,7 +62,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
 
 
 def processor_for_new_model(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
-    """A vision model with random weights can do with a plain resize to its config's size."""
+    """Load a processor. A vision model with random weights may just resize to its config's size."""
     path, size = Path(checkpoint.name), getattr(checkpoint.config, "image_size", None)
     is_bare = path.is_file() or (path.is_dir() and not _has_processor(path))
     if kind != "image" or given is not None or not is_bare or size is None:

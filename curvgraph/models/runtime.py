@@ -26,7 +26,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def own_device(name: str | torch.device | None) -> torch.device:
-    """For one of several processes: its own accelerator, unless a numbered one is named."""
+    """The accelerator of this rank, unless a numbered device is named."""
     device = choose_device(name)
     if device.type == "cpu" or ":" in str(name):
         return device
@@ -35,7 +35,7 @@ def own_device(name: str | torch.device | None) -> torch.device:
 
 
 def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:
-    """float32 by default: in half precision the maps change with the batch around an input."""
+    """Choose the dtype. The default is float32, since half-precision maps vary with the batch."""
     short = str(name or "float32").removeprefix("torch.")
     if short not in _DTYPES:
         raise CurvgraphError(f"dtype is {short!r}: choose from {', '.join(_DTYPES)}.")

@@ -55,7 +55,7 @@ def trained_classes(checkpoint: Checkpoint) -> list[str] | None:
 def load_for_task(
     checkpoint: Checkpoint, task: str, classes: list[str] | None, from_scratch: bool
 ) -> Any:
-    """A classifier keeps its head only if `classes` are the ones it was trained on."""
+    """Load the model for a task. A classifier keeps its head only for its own `classes`."""
     config = copy.deepcopy(checkpoint.config)
     if classes is not None:
         config.id2label = dict(enumerate(classes))
@@ -110,7 +110,7 @@ def output_layer(model: Any, head: str, class_count: int) -> nn.Linear | None:
 
 
 def _reset_output_layers(model: Any, class_count: int) -> None:
-    """A head that was trained on as many other classes has the right shape, so it was loaded."""
+    """Reinitialise the classifier. One for as many other classes fits, so it was loaded."""
     for head in head_modules(model):
         if (last := output_layer(model, head, class_count)) is not None:
             nn.init.normal_(last.weight, std=0.02)

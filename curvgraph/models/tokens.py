@@ -112,7 +112,7 @@ def patch_name(row: int, column: int) -> str:
 def _window_places(
     patches: tuple[int, int], allowed: np.ndarray
 ) -> tuple[tuple[int, int] | None, np.ndarray | None]:
-    """Swin's square windows tile a grid that has been halved some times, unless it was padded."""
+    """Find each window token's cell in Swin's grid of patches. None if the image was padded."""
     windows, n, _ = allowed.shape
     side, merged = math.isqrt(n), max(math.isqrt(math.prod(patches) // (windows * n)), 1)
     rows, columns = (count // merged for count in patches)
@@ -131,7 +131,7 @@ def _labels(labels: list[str]) -> np.ndarray:
 
 
 def _special_ids(tokenizer: Any) -> list[int]:
-    """[UNK] and [MASK] stand for words of the text, so they stay nodes."""
+    """The ids of the special tokens. [UNK] and [MASK] stand for words, so they are left out."""
     added = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
     stand_ins = {tokenizer.unk_token_id, tokenizer.mask_token_id}
     markers = {tokenizer.bos_token_id, tokenizer.eos_token_id} - {None}

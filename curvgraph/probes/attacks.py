@@ -81,7 +81,7 @@ class Spsa(Probe):
         label: torch.Tensor,
         generator: np.random.Generator,
     ) -> torch.Tensor:
-        """One input, until it is misclassified."""
+        """Attack one input until it is misclassified, or the iterations run out."""
         pixels = clean.clone()
         adam = torch.optim.Adam([pixels], self.step_size * self.epsilon, maximize=True)
         for _ in range(self.iterations):
@@ -133,7 +133,7 @@ def project(pixels: torch.Tensor, clean: torch.Tensor, epsilon: float) -> torch.
 
 
 def _rivals(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """By how much each other class beats the label."""
+    """Each other class's logit minus that of the label."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     own = labels.to(logits.device).expand(len(logits))[:, None]
     return (logits - logits.gather(1, own)).scatter(1, own, -torch.inf)

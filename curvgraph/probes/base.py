@@ -58,7 +58,7 @@ class Batch:
         return self.labels
 
     def only(self, k: int) -> "Batch":
-        """One of its inputs, without padding."""
+        """The batch of input k alone, without padding."""
         own, mask = slice(k, k + 1), self.arguments.get("attention_mask")
         end = None if mask is None else int(mask[k].sum())
         return replace(
@@ -74,7 +74,7 @@ class Batch:
         return self.predictor.logits({"pixel_values": pixels}).to(pixels.device)
 
     def generators(self, purpose: str) -> list[np.random.Generator]:
-        """One for each input, so that its draws do not depend on its batch."""
+        """A random generator for each input, so that its draws do not depend on its batch."""
         salt = zlib.crc32(purpose.encode())
         return [np.random.default_rng((self.seed, salt, position)) for position in self.positions]
 
@@ -95,7 +95,7 @@ class Batch:
     def scored(
         self, arguments: Arguments, condition: str = "", level: float = np.nan
     ) -> Iterator[Measurement]:
-        """How well the model does on changed inputs, and for a classifier how much worse."""
+        """Score the model on changed inputs. A classifier also gets its drop in accuracy."""
         scores = self._scores(arguments, self.predictor.logits(arguments))
         if self.labels is not None:
             scores.append(Measurement("drop", self.clean[0].values - scores[0].values))
@@ -116,7 +116,7 @@ class Batch:
 @dataclass_transform(kw_only_default=True)
 @dataclass(kw_only=True)
 class Probe(ABC):
-    """A subclass declares its options as fields."""
+    """One measurement of a model on batches. A subclass declares its options as fields."""
 
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()

@@ -43,7 +43,7 @@ class Oversmoothing(Probe):
 
 
 def token_similarity(tokens: torch.Tensor) -> float:
-    """NaN for fewer than two tokens. One that is all zeros has no direction, and is left out."""
+    """The mean cosine similarity of distinct non-zero tokens. NaN for fewer than two."""
     tokens = tokens.cpu().double()
     tokens = tokens[tokens.any(-1)]
     total, n = (tokens / tokens.norm(dim=-1, keepdim=True)).sum(0), len(tokens)

@@ -65,7 +65,7 @@ class EdgeDropout(Probe):
                 yield Measurement("attention_removed", [np.mean(lost)], name, level)
 
     def plan(self, weights: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
-        """For each order and each entry of maps (..., n, n), the step at which it goes."""
+        """For each order and each entry of maps (..., n, n), the step at which it is removed."""
         require_token_limit(n := weights.shape[-1])
         maps = normalise_rows(weights.cpu().double().numpy().reshape(-1, n, n))
         found = map_threads(
@@ -92,7 +92,7 @@ class EdgeDropout(Probe):
 
 
 def without(weights: torch.Tensor, is_dropped: torch.Tensor) -> torch.Tensor:
-    """Rows keep their sums. A token that loses everything attends to itself."""
+    """Remove entries and renormalise the rows. A token that loses everything attends to itself."""
     kept = weights.masked_fill(is_dropped, 0)
     kept = kept + torch.diag_embed(kept.sum(-1) == 0)
     return kept / kept.sum(-1, keepdim=True) * weights.sum(-1, keepdim=True)

@@ -68,7 +68,7 @@ def _calibration(
 
 
 def resampled(found: Sequence[Estimate], inputs: int, seed: int) -> np.ndarray:
-    """Shape (estimates, 1 + resamples): each value, and then its values on the same resamples."""
+    """Each estimate's value and then its bootstrap values, as (estimates, 1 + resamples)."""
     generator, step = np.random.default_rng(seed), max(_COUNTS_AT_ONCE // inputs, 1)
     parts = [[estimate.statistic(np.ones((1, inputs))) for estimate in found]]
     for done in range(0, RESAMPLES, step):

@@ -39,7 +39,7 @@ class Trajectory(Probe):
         start: torch.Tensor,
         direction: torch.Tensor,
     ) -> torch.Tensor:
-        """Shape (steps - 1, inputs), and NaN where the features stood still."""
+        """The angles along the walk, as (steps - 1, inputs). NaN where the features stood still."""
         # Clipping each step would bend the line, so only its end is clipped.
         end = (start + self.epsilon * direction).clamp(0, 1)
         path = (
@@ -76,7 +76,7 @@ class Boundary(Probe):
             yield Measurement("crossed", is_crossed, condition)
 
     def distances(self, classify: Classify, start: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """`reach` stands for the distance of an input whose prediction never changed."""
+        """Each input's distance to the boundary, at most `reach`, and whether it crossed."""
         predicted = classify(start).argmax(-1)
         direction = uphill(classify, start, predicted)
 

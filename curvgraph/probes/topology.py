@@ -78,7 +78,7 @@ class TopoLip(Probe):
 
 
 def _distances(points: Sequence[torch.Tensor]) -> np.ndarray:
-    """By a Gram matrix in float64, a few columns at a time."""
+    """Pairwise Euclidean distances, from a Gram matrix in float64, a few columns at a time."""
     gram = torch.zeros(len(points), len(points), dtype=torch.float64)
     for columns in zip(*(point.split(1 << 14) for point in points), strict=True):
         part = torch.stack(columns).double()
@@ -88,7 +88,7 @@ def _distances(points: Sequence[torch.Tensor]) -> np.ndarray:
 
 
 def diagram(distances: np.ndarray) -> Diagram:
-    """Of the Vietoris-Rips filtration, without the one component that never dies."""
+    """The Vietoris-Rips persistence diagram, without the one component that never dies."""
     from ripser import ripser  # It imports pyplot, which takes a while.
 
     bars = ripser(distances, maxdim=1, distance_matrix=True)["dgms"]
@@ -96,7 +96,7 @@ def diagram(distances: np.ndarray) -> Diagram:
 
 
 def wasserstein(first: Diagram, second: Diagram) -> float:
-    """Of order 1 with the L∞ ground distance, summed over the dimensions."""
+    """The W1 distance of two diagrams under the L∞ metric, summed over the dimensions."""
     total = 0.0
     for a, b in zip(first, second, strict=True):
         to_diagonal_a, to_diagonal_b = (a[:, 1] - a[:, 0]) / 2, (b[:, 1] - b[:, 0]) / 2

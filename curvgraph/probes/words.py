@@ -48,7 +48,7 @@ def replaced(text: str, share: float, generator: np.random.Generator) -> str:
 
 
 def swapped(text: str, share: float, generator: np.random.Generator) -> str:
-    """The drawn words move round one cycle, so that none stays in its place."""
+    """Rotate a random sample of the words in one cycle, so that none stays in its place."""
     parts = _split(text)
     places = _draw(parts, share, 2, generator)
     for place, word in zip(places, [parts[k] for k in np.roll(places, 1)], strict=True):
@@ -57,14 +57,14 @@ def swapped(text: str, share: float, generator: np.random.Generator) -> str:
 
 
 def _split(text: str) -> list[str]:
-    """The words are at the odd places, between their spaces."""
+    """Split a text so that its words are at the odd indices, between their spaces."""
     return re.split(r"(\S+)", text)
 
 
 def _draw(
     parts: list[str], share: float, fewest: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """The count is rounded at random, so that short texts get their share on average."""
+    """Sample word indices. Their count is rounded at random, so it is right on average."""
     words = len(parts) // 2
     unit = fewest if share * words < fewest else 1
     count = unit * int(share * words / unit + generator.random())
@@ -72,7 +72,7 @@ def _draw(
 
 
 def _part_that_is_read(text: str, encoder: TextEncoder) -> str:
-    """A swap must not bring in words from beyond the truncation."""
+    """Cut a text at the truncation, so that a swap cannot bring in words from beyond it."""
     if not encoder.encode(text)[1]:
         return text
 

@@ -104,7 +104,7 @@ def _resume_differences(first: Record, second: Record) -> list[str]:
 
 
 def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup:
-    """Bad data is refused before the weights are loaded."""
+    """Open the data, then load the model, so that bad data is refused before the weights load."""
     measures, processes = _choose_measures(run), run.processes
     checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
     variant, notes = choose_variant(checkpoint, options)
@@ -143,7 +143,7 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
 
 
 def _choose_measures(run: RunFolder) -> list[Measure]:
-    """All that are registered. A resumed run goes on with those that it began with."""
+    """The measures to take: all registered ones, or those that a resumed run began with."""
     names = list(MEASURES if run.earlier is None else measures_of(run.earlier))
     if (missing := [name for name in names if name not in MEASURES]) and not run.is_finished:
         raise CurvgraphError(
@@ -156,7 +156,7 @@ def _choose_measures(run: RunFolder) -> list[Measure]:
 
 
 def _optional_tokenizer(checkpoint: Checkpoint, given: Any) -> Any:
-    """Ready batches need a tokenizer only to name their tokens."""
+    """The tokenizer, if there is one. Ready batches need it only to name their tokens."""
     if given is not None and "text" in checkpoint.kinds:
         return load_processor(checkpoint, "text", given)
     if checkpoint.kinds != ("image",):
@@ -166,7 +166,7 @@ def _optional_tokenizer(checkpoint: Checkpoint, given: Any) -> Any:
 
 
 def _checksums(run: RunFolder, setup: _Setup) -> dict[int, str]:
-    """Of the inputs that are already done."""
+    """The checksums of the inputs that are already done, by position."""
     if run.is_finished:
         inputs = Report.load(run.path).inputs
         return dict(zip(inputs.input, inputs.checksum, strict=True))
@@ -197,7 +197,7 @@ def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
 
 
 def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> Report | None:
-    """Without a folder to keep, the report is returned in memory."""
+    """Build the report and commit it. Without `out`, it is returned in memory instead."""
     if len(_checksums(run, setup)) != usable:
         raise data_changed("an input that was profiled is gone")
     if not run.is_finished:

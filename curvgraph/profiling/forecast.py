@@ -50,7 +50,7 @@ class Forecast:
             )
 
     def advance(self, done: float, seconds_aside: float) -> None:
-        """`done` counts this process's inputs. The clock starts after the solver compiled."""
+        """Estimate the time from this process's inputs `done`, once the solver has compiled."""
         now = time.monotonic() - seconds_aside
         self._start = self._start or (now, done)
         elapsed, gained = now - self._start[0], done - self._start[1]

@@ -77,7 +77,7 @@ def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
 
 
 def _finish(run: RunFolder) -> History:
-    """A step stays in the result after the Trainer has deleted its checkpoint."""
+    """Join the steps' profiles, those whose checkpoints have since been deleted included."""
     first: Report | None = None
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in HISTORY_COLUMNS}
     runs = {}

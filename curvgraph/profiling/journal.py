@@ -74,7 +74,7 @@ class Writer:
         self._columns, self._facts = _map_columns(plan), ""
 
     def add(self, result: HeadResult, turn: int) -> None:
-        """`turn` is the layer's place in the forward pass."""
+        """Write one map's row. `turn` is the layer's place in the forward pass."""
         pairs, curvature, weight = map(np.concatenate, zip(*result.windows, strict=True))
         sizes = np.array([len(window.pairs) for window in result.windows], np.int64)
         row = vars(result) | result.measures | moments(_weighted(curvature, sizes))
@@ -103,7 +103,7 @@ def curvatures(journal: Journal, **place: Any) -> Iterator[tuple[int, Weighted]]
 
 
 def heads_in(journal: Journal) -> list[tuple[str, int, int]]:
-    """In the order in which the model ran."""
+    """The measured heads, in the order in which the model ran."""
     query = "SELECT min(turn), stack, layer, head FROM maps GROUP BY stack, layer, head"
     return list(dict.fromkeys(row[1:] for row in sorted(journal.query(query))))
 

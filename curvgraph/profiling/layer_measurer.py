@@ -192,7 +192,7 @@ class LayerMeasurer:
 def _node_rows(
     attention: AttentionMap, own: slice, heads: list[int], nodes: Nodes, position: int
 ) -> np.ndarray:
-    """Shape (heads, windows, nodes, nodes), in float64, with rows that sum to 1."""
+    """The maps on the nodes alone, as float64 (heads, windows, nodes, nodes), renormalised."""
     # In numpy, since torch would start threads of its own beside the solver's.
     rows = np.array([_on_cpu(attention.probabilities[own, head]) for head in heads], np.float64)
     if len(nodes.columns) < rows.shape[-1]:

@@ -63,7 +63,7 @@ def moments(sample: Weighted) -> dict[str, float]:
 
 
 def quantiles(ordered: Weighted) -> dict[str, float]:
-    """The inverse of the distribution function, averaged where it jumps."""
+    """Weighted quantiles: the inverse of the distribution function, averaged where it jumps."""
     cumulative = np.cumsum(ordered.weights)
     levels = np.array(list(QUANTILES.values())) * cumulative[-1]
     below, above = (np.searchsorted(cumulative, levels + nudge) for nudge in (-1e-11, 1e-11))

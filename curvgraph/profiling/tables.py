@@ -27,7 +27,7 @@ _HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
 
 
 def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: bool) -> Report:
-    """Unless it is `in_memory`, its long tables are read from the journal when they are used."""
+    """Build the report. Unless `in_memory`, its long tables are read from the journal on use."""
     heads, layers, slices = [], [], []
     for layer, group in groupby(heads_in(journal), itemgetter(0, 1)):
         places = [dict(zip(HEAD, head, strict=True)) for head in group]

@@ -65,7 +65,7 @@ class Page:
         yield PAGE_FILE, self.render(pngs).encode()
 
     def in_frame(self) -> str:
-        """For a notebook, whose styles and scripts must not mix with the page's."""
+        """The page in an iframe, so that a notebook's styles and scripts do not mix with it."""
         page = self.render({name: plot.draw().encoded("png") for name, plot in self.plots.items()})
         return (
             '<iframe sandbox="allow-scripts" style="width:100%;height:760px;border:0" '

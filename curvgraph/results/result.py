@@ -44,7 +44,7 @@ class Result(ABC):
         self.run: dict[str, Any] = self._versioned(run)
 
     def _versioned(self, run: Mapping[str, Any]) -> dict[str, Any]:
-        """The row counts let a reader notice a table that was cut short."""
+        """Add the format and the row counts, by which a reader notices a table cut short."""
         own = {
             "format_version": FORMAT_VERSION,
             "tables": {name: len(table) for name, table in self._tables.items()},

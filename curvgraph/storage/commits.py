@@ -21,7 +21,9 @@ from curvgraph.storage.records import read_json
 
 IN_USE = "is in use by a command that is still running: wait for it, or stop it"
 
-_LOCK, _STAGE, _MANIFEST, _TEMPORARY = ".lock", ".staging", ".commit.json", ".writing-"
+# These are deleted without asking, so no file of a user's may have such a name.
+_LOCK, _STAGE = ".curvgraph-lock", ".curvgraph-staging"
+_MANIFEST, _TEMPORARY = ".curvgraph-commit.json", ".curvgraph-writing-"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
@@ -126,7 +128,7 @@ def complete_commit(folder: Path) -> None:
 
 
 def _recover(folder: Path) -> None:
-    """Every step here can be repeated, so it may itself be killed at any point."""
+    """Complete a pending commit and remove stages. It may itself be killed at any point."""
     if (folder / _MANIFEST).exists():
         manifest = read_json(folder / _MANIFEST)
         paths = [folder / name for pair in manifest["moves"].items() for name in pair]
@@ -149,7 +151,7 @@ def _recover(folder: Path) -> None:
 
 
 def _flush(folder: Path) -> None:
-    """Some file systems report a full disk only when a file is flushed."""
+    """Flush the files to disk. Some file systems report a full disk only then."""
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb+") as file:
             os.fsync(file.fileno())

@@ -50,7 +50,7 @@ class Journal:
 
 
 def quoted(columns: Iterable[str]) -> str:
-    """A measure's name may be one of SQL's own words."""
+    """List column names for SQL. A measure's name may be one of its keywords."""
     return ", ".join(f"[{column}]" for column in columns)
 
 

@@ -80,7 +80,7 @@ def find_record(folder: Path, kind: Kind) -> dict[str, Any] | None:
 
 
 def finished_record(folder: Path, kind: Kind) -> dict[str, Any]:
-    """Raises with what the folder holds instead."""
+    """Read the record of a finished run. Raises with what the folder holds instead."""
     if os.path.isfile(folder / kind.record):
         if kind.end_key in (record := _read(folder / kind.record)):
             return record
@@ -118,7 +118,7 @@ def differences(first: Record, second: Record, keys: Iterable[str], of: str = ""
 
 
 def option_differences(first: Record, second: Record, group: Any) -> list[str]:
-    """Of the recorded options that may not change. An older record has a newer one's default."""
+    """List the recorded options that differ and may not. An older record has the defaults."""
     found = []
     for own in fields(group):
         if is_dataclass(own.default):
@@ -129,14 +129,14 @@ def option_differences(first: Record, second: Record, group: Any) -> list[str]:
 
 
 def weight_differences(first: Record, second: Record) -> list[str]:
-    """The first release recorded no checksum for the model of a fine-tuning run."""
+    """Whether the model has changed. The first release's fine-tuning runs have no checksum."""
     if (model := first.get("model")) and model["checksum"] != second["model"]["checksum"]:
         return [f"the weights or the processor of {model['name']} have changed"]
     return []
 
 
 def input_differences(first: Record, second: Record) -> list[str]:
-    """In what the model was given, and in how it ran."""
+    """List the differences in what the model was given, and in how it ran."""
     return differences(first["model"], second["model"], ["dtype", "attention"]) + differences(
         first["data"], second["data"], ["kind", "column", "size", "labels"], "the data's "
     )

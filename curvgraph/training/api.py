@@ -118,7 +118,7 @@ def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: 
 def _profile_before(
     run: RunFolder, plan: Record, measure: Callable[[Any], Report], model: Any
 ) -> Report | None:
-    """None if the resumed run has it already."""
+    """Announce the run and profile the untrained model. None if a resumed run has done that."""
     sizes = f"{plan['data']['train']:,} examples, {plan['data']['held_out']:,} held out"
     _announce(run, f"{plan['job']['model']}: {plan['task']} on {sizes}, {plan['steps']:,} steps")
     for note in plan["notes"]:
@@ -220,7 +220,7 @@ def _save_model(model: Any, processor: Any, stage: Path) -> None:
 
 
 def _mean_curvature(report: Report, plan: Record) -> float | None:
-    """Over the regularized heads. None if they have no edges."""
+    """The mean curvature of the regularized heads. None if they have no edges."""
     heads, job = report.heads, plan["job"]
     layers = report.layers.set_index(["stack", "layer"]).n_heads.to_dict()
     Selection(job["layers"], job["heads"]).require_present(layers)

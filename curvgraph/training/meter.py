@@ -45,7 +45,7 @@ class Tally:
 
 @dataclass
 class Meter:
-    """Holds the measurements of the latest forward pass."""
+    """Measures a model's attention in each forward pass, and holds the latest measurements."""
 
     model: nn.Module
     penalised: str | None  # the quantity that carries gradients

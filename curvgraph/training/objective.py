@@ -41,7 +41,7 @@ class Penalty(PenaltyOptions):
         return self.kind == "curvature"
 
     def weight(self, against_curvature: float | None) -> float:
-        """Positive to lower the regularized quantity. A controller passes its weight."""
+        """The signed weight: positive lowers the quantity. A controller may pass its own."""
         if against_curvature is not None:
             return against_curvature * (1.0 if self.kind == "curvature" else _VARIANCE_GAIN)
         strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)

@@ -129,7 +129,7 @@ def _read(
 
 
 def _all_labels(source: Source, column: str) -> set[str]:
-    """Of the whole table: a class that --limit left out may still be held out."""
+    """The labels of the whole table, since a class that --limit left out may be held out."""
     labels = set()
     for row in source.table.rows_at(range(source.table.size)):
         with suppress(CurvgraphError):
@@ -146,7 +146,7 @@ def _require_known(held_out: Examples, numbers: dict[str, int]) -> None:
 
 
 def _agree_on_padding(model: Any, tokenizer: Any) -> None:
-    """A decoder classifies from its last token that is not padding, and GPT-2 has no pad token."""
+    """Give the model and the tokenizer one pad token, by which a decoder finds a text's end."""
     if tokenizer.pad_token_id is None:
         tokenizer.pad_token = (
             tokenizer.eos_token or tokenizer.unk_token or tokenizer.convert_ids_to_tokens(0)

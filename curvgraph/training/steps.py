@@ -51,12 +51,12 @@ class Step:
 
     @property
     def needs_whole_value(self) -> bool:
-        """The slope of a curved penalty depends on the quantity's mean over the whole step."""
+        """Whether the penalty is nonlinear, so its slope needs the mean over the whole step."""
         objective = self.objective
         return bool(objective and objective.meter.penalised and not objective.penalty.is_linear)
 
     def preview(self, passes: Iterable[Batch]) -> None:
-        """Learn that mean. `passes` runs each micro-batch without gradients, and yields it."""
+        """Find that mean. `passes` runs each micro-batch without gradients, and yields it."""
         assert self.objective is not None
         total = 0.0
         for batch in passes:

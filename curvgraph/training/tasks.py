@@ -55,7 +55,7 @@ def score_batch(task: str, logits: Any, labels: torch.Tensor) -> torch.Tensor:
 
 
 def score(task: str, prediction: Any) -> dict[str, float]:
-    """Every target weighs the same, whatever batch it was in."""
+    """The held-out scores, in which every target weighs the same, whatever its batch."""
     loss, correct, targets = prediction.predictions.astype(float).sum(0).tolist()
     scores = {"mean_loss": loss / targets, "accuracy": correct / targets}
     if task.endswith("-lm"):
@@ -83,7 +83,7 @@ class Examples:
         return replace(self.loader.source, positions=self._draw(count, (seed,)))
 
     def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
-        """Into those to train on and those to hold out."""
+        """Split the inputs into those to train on and those to hold out."""
         if (usable := self.loader.usable) < 2:
             name = self.loader.source.table.name
             raise CurvgraphError(f"{name} has one usable input: give more data.")

@@ -158,7 +158,7 @@ class CurvatureTrainer(Trainer):
 
     @property
     def _saved(self) -> dict[str, Any]:
-        """Kept in the Trainer's own state, so that it is checkpointed and resumed with it."""
+        """Our part of the Trainer's own state, which is checkpointed and resumed with it."""
         state: Any = self.state.stateful_callbacks
         return state.setdefault(_STATE_KEY, {"regularizer": None, "unlogged": {}})  # type: ignore[no-any-return]
 
@@ -173,7 +173,7 @@ class CurvatureTrainer(Trainer):
         return step
 
     def _passes_without_gradients(self, batches: list[Batch]) -> Iterator[Batch]:
-        """The random state is put back, so that the real passes repeat this dropout."""
+        """Run each micro-batch, then restore the random state, so the real passes repeat them."""
         model: Any = self.model
         device = self.args.device
         devices = [] if device.type == "cpu" else [device]

@@ -24,7 +24,7 @@ _MOST_STEPS_UNSAVED = 500
 
 
 class _EpochKeeper(TrainerCallback):
-    """A data loader's own count of epochs starts again when a run is resumed."""
+    """Tells the dataset its epoch. A data loader's own count restarts when a run is resumed."""
 
     def __init__(self, dataset: TaskDataset) -> None:
         self.dataset = dataset

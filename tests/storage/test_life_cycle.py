@@ -310,6 +310,8 @@ def test_a_read_only_place_is_named_as_the_cause(kind, code, exists, monkeypatch
 
 @every_command
 def test_other_files_and_other_kinds_of_run_are_never_written_to(kind, capsys):
+    for name in (".lock", ".staging"):
+        Path("bert", name).write_text("a user's own")
     for out in ("bert", "unbroken-probes" if kind == "profile" else "unbroken-profile"):
         before = listing(out), contents(out)
         assert run(kind, "--overwrite", out=out) == 1
@@ -370,7 +372,7 @@ def test_other_weights_under_the_same_name_are_refused(kind, capsys):
 
 def test_a_manifest_cannot_reach_outside_its_folder():
     manifest = '{"record": "", "moves": {}, "outdated": ["../texts.csv"]}'
-    Path("unbroken-profile/.commit.json").write_text(manifest)
+    Path("unbroken-profile/.curvgraph-commit.json").write_text(manifest)
     with pytest.raises(cg.CurvgraphError, match="outside its folder"):
         cg.Report.load("unbroken-profile")
     assert Path("texts.csv").exists()

@@ -91,7 +91,7 @@ def editing_maps(model: nn.Module, edit: Edit) -> Iterator[None]:
 
 
 def plain_attention(model: nn.Module) -> AbstractContextManager[None]:
-    """Set the model's variant aside for a moment."""
+    """Suspend the model's variant for the length of a block."""
     return setting(_ACTIVE[pretrained_part(model)], "variant", Variant())
 
 
@@ -113,7 +113,7 @@ def _chosen_sites(
 
 
 def _make_parameters(variant: Variant, sites: dict[tuple[str, int], Site]) -> None:
-    """Those that it has already learned are kept."""
+    """Create the variant's learned parameters for each layer, keeping those that it has."""
     if not variant.new_parameters(1, 1):
         variant.learned = nn.ParameterDict()
         return

@@ -99,7 +99,7 @@ class VariantHooks(SiteHooks):
 
 
 class _Interception(TorchFunctionMode):
-    """Active during one call of an attention module."""
+    """Replaces the product of the map and the values during one call of an attention module."""
 
     def __init__(
         self,

@@ -55,7 +55,7 @@ def _named(name: str, layers: Numbers, options: Mapping[str, Any]) -> Variant:
 
 
 def _defined(name: object) -> str | None:
-    """FILE.py:NAME runs that file. Only the user can ask for this, never a saved model."""
+    """Return the variant's name, after running FILE.py if the user wrote FILE.py:NAME."""
     if name is not None and not isinstance(name, str):
         raise OptionError("attention", name, "give a variant's name, or a Variant")
     if name is None or ".py:" not in name:

@@ -33,14 +33,14 @@ def saved_record(model: Any) -> dict[str, Any] | None:
 
 
 def saved_name(checkpoint: Checkpoint) -> str | None:
-    """An adapter's folder has no config.json of its own."""
+    """The variant that a model was saved with. An adapter has it in its file, not in a config."""
     if checkpoint.adapter_base and os.path.isfile(path := Path(checkpoint.name, _FILE)):
         return str(_record(path)["name"])
     return getattr(checkpoint.config, CONFIG_KEY, None)
 
 
 def restore_learned(learned: nn.ParameterDict, folder: str) -> None:
-    """In place, since an optimizer may already hold the parameters."""
+    """Load a variant's parameters in place, since an optimizer may already hold them."""
     if len(learned):
         learned.load_state_dict(_record(Path(folder, _FILE))["learned"].state_dict())
 

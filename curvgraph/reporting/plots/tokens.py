@@ -50,7 +50,7 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
 
 
 def _word(token: str, length: int) -> str:
-    """Without the mark that many tokenizers put for a leading space."""
+    """A token's label, without the mark that many tokenizers put for a leading space."""
     return label(token[1:] if token[1:] and token[0] in "Ġ▁" else token, length)
 
 
