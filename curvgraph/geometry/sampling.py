@@ -22,10 +22,8 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
     """The sorted indices of `count` items, drawn uniformly without replacement."""
     if count >= len(identities):
         return np.arange(len(identities))
-    hashes = priorities(identities, key)
-    return np.flatnonzero(
-        hashes < np.partition(hashes, count)[count]
-    )  # The hash has no collisions.
+    hashes = priorities(identities, key)  # No two are equal.
+    return np.flatnonzero(hashes < np.partition(hashes, count)[count])
 
 
 def choose_pairs(candidates: np.ndarray, edges: EdgeChoice, key: tuple[int, ...]) -> np.ndarray:

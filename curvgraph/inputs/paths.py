@@ -84,7 +84,7 @@ def sample_table(kind: str) -> Table:
 
 def _shipped_file(package: str, file: str) -> Path:
     spec = find_spec(package)
-    path = Path((spec and spec.origin) or "").parent / file
-    if not path.is_file():
+    path = Path(spec.origin).parent / file if spec and spec.origin else None
+    if path is None or not path.is_file():
         raise CurvgraphError(f"The sample photo {file} of {package} is not installed: give --data.")
     return path

@@ -66,8 +66,12 @@ def _padded_on_the_right(batch: Mapping[str, Any]) -> Arguments:
 
 def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:
     """The tensors that have a row for each input, and the number of inputs."""
-    given = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-    tensors = {name: own for name, own in given.items() if own.ndim > (name != "input_ids")}
+    # Flat input_ids are kept, so that they are refused below.
+    tensors = {
+        name: value
+        for name, value in arguments.items()
+        if isinstance(value, torch.Tensor) and value.ndim >= (1 if name == "input_ids" else 2)
+    }
     sizes = {len(value) for value in tensors.values()}
     if len(sizes) != 1 or any(value.ndim < 2 for value in tensors.values()):
         shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())

@@ -11,13 +11,12 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.images import looks_like_image
 
 Row = Mapping[str, Any]
+Rows = Sequence[Row]
 TEXT_NAMES = frozenset(
     "text texts sentence content prompt question review body document article comment message "
     "caption query utterance tweet".split()
 )
 LABEL_NAMES = frozenset("label labels category class target intent sentiment".split())
-
-Rows = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)

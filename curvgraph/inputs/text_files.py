@@ -54,9 +54,8 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         with self.open() as file:
-            for number, line in enumerate(
-                iter(partial(file.readline, MAX_RECORD_BYTES + 2), ""), 1
-            ):
+            read_line = partial(file.readline, MAX_RECORD_BYTES + 2)
+            for number, line in enumerate(iter(read_line, ""), 1):
                 if "\0" in line:
                     raise _not_text(self.path, f"{self.encoding} (line {number} has a NUL)")
                 if is_too_long(line.removesuffix("\n")):

@@ -59,10 +59,11 @@ class Runner:
             part(**arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
-        # T5EncoderModel's config says encoder-decoder although it has no decoder.
-        has_decoder = hasattr(body_of(self.model), "decoder")
         is_given = {"decoder_input_ids", "decoder_inputs_embeds"} & set(arguments)
-        return bool(self.model.config.is_encoder_decoder and has_decoder and not is_given)
+        if is_given or not self.model.config.is_encoder_decoder:
+            return False
+        # T5EncoderModel's config says encoder-decoder although it has no decoder.
+        return hasattr(body_of(self.model), "decoder")
 
     def _teacher_forced(self, ids: torch.Tensor, mask: torch.Tensor) -> Arguments:
         names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")

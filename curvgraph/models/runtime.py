@@ -60,11 +60,12 @@ def setting(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextmanager
 def eager_attention(model: nn.Module) -> Iterator[None]:
     """Fused attention kernels never form the map, so switch every part of the model to eager."""
+    found = (getattr(module, "config", None) for module in model.modules())
+    configs = {id(config): config for config in found if isinstance(config, PreTrainedConfig)}
     with ExitStack() as undo:
-        for module in model.modules():
-            if isinstance(config := getattr(module, "config", None), PreTrainedConfig):
-                # The public setter recurses into sub-configs, so it cannot restore a mixed setting.
-                undo.enter_context(setting(config, "_attn_implementation_internal", "eager"))
+        for config in configs.values():
+            # The public setter recurses into sub-configs, so it cannot restore a mixed setting.
+            undo.enter_context(setting(config, "_attn_implementation_internal", "eager"))
         yield
 
 

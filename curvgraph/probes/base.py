@@ -121,9 +121,8 @@ class Probe(ABC):
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
     is_quick: ClassVar[bool] = False
-    keeps_inputs: ClassVar[bool] = (
-        False  # for `conclude`, so a resumed run gives it every batch again
-    )
+    # Whether `conclude` needs the inputs. If so, a resumed run gives the probe every batch again.
+    keeps_inputs: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         dataclass(kw_only=True)(cls)

@@ -89,9 +89,8 @@ def profile(options: ProfileOptions) -> Report:
         skips.sort(key=itemgetter("input"))
         if not usable:
             raise nothing_usable(skips)
-        return processes.on_first(partial(_finish, run, setup, usable, skips)) or Report.load(
-            run.path
-        )
+        in_memory = processes.on_first(partial(_finish, run, setup, usable, skips))
+        return in_memory or Report.load(run.path)
 
 
 def profile_differences(first: Record, second: Record) -> list[str]:
@@ -198,11 +197,12 @@ def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
 
 def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> Report | None:
     """Build the report and commit it. Without `out`, it is returned in memory instead."""
-    if len(_checksums(run, setup)) != usable:
-        raise data_changed("an input that was profiled is gone")
-    if not run.is_finished:
-        with ExitStack() as files:
-            journal = files.enter_context(profile_journal(run, setup.plan))
+    with ExitStack() as files:
+        journal = None if run.is_finished else files.enter_context(profile_journal(run, setup.plan))
+        profiled = len(setup.loader.done) if journal is None else journal.total("inputs")
+        if profiled != usable:
+            raise data_changed("an input that was profiled is gone")
+        if journal is not None:
             report = make_report(journal, setup.plan, skipped, in_memory=not run.options.out)
             if not run.options.out:
                 return report

@@ -15,7 +15,7 @@ from curvgraph.inputs.loader import data_notes
 from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in
 from curvgraph.profiling.pooling import Weighted, mixture, pooled
 from curvgraph.results.report import Report
-from curvgraph.storage.journal import Journal, quoted
+from curvgraph.storage.journal import Journal
 from curvgraph.storage.records import Record
 from curvgraph.storage.schema import COLUMNS, HEAD, LAYER, make_table, with_measures
 from curvgraph.storage.tables import LongTable
@@ -50,7 +50,8 @@ def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: b
     if in_memory:
         tables |= {name: own.whole() for name, own in tables.items() if isinstance(own, LongTable)}
     examples = list(islice(journal.documents("examples"), plan["examples"]))
-    return Report(_describe(journal, plan, skipped), tables, {"examples": examples})
+    record = _describe(journal, plan, skipped, layers)
+    return Report(record, tables, {"examples": examples})
 
 
 def _summarise(
@@ -118,7 +119,9 @@ def _edge_columns(
     return columns | {"weight": np.frombuffer(weight), "curvature": np.frombuffer(curvature)}
 
 
-def _describe(journal: Journal, plan: Record, skipped: list[Any]) -> dict[str, Any]:
+def _describe(
+    journal: Journal, plan: Record, skipped: list[Any], layers: Sequence[Record]
+) -> Record:
     truncated = journal.total("inputs", "truncated")
     notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped)]
     stacks: dict[str, Any] = {}
@@ -131,7 +134,7 @@ def _describe(journal: Journal, plan: Record, skipped: list[Any]) -> dict[str, A
     if edgeless := journal.total("maps", "n_edges = 0"):
         notes.append(f"{edgeless} maps have no edges and take no part in the curvature statistics.")
     for name in plan["measures"]:
-        if not edgeless and not journal.total("maps", f"{quoted([name])} IS NOT NULL"):
+        if not edgeless and all(np.isnan(layer[name]) for layer in layers):
             notes.append(f"The measure {name} has no value for any map of this model.")
     if _has_sinks(plan, journal, stacks):
         notes.append(

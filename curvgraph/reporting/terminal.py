@@ -87,8 +87,9 @@ def progress_bar(
     layout = "{desc}: {n:.0f} {unit}"
     if total is not None:
         layout = "{desc} {bar:30} {n:.0f}/{total} {unit}, {remaining} left"
-    pace: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": not sys.stderr.isatty()}
-    if pace["leave"]:  # A log file gets a line now and then.
+    is_log = not sys.stderr.isatty()
+    pace: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": is_log}
+    if is_log:  # A log file gets a line now and then.
         layout, pace = f"{layout}\n", pace | {"mininterval": 30, "maxinterval": 30, "delay": 30}
     with tqdm(
         desc=title,

@@ -17,6 +17,5 @@ def open_result(folder: Folder) -> Result:
     """Load a folder without knowing which command wrote it."""
     complete_commit(path := Path(folder).expanduser())
     kinds: list[type[Result]] = [Comparison, FineTuning, History, ProbeComparison, ProbeReport]
-    return next((own for own in kinds if os.path.exists(path / own._KIND.record)), Report).load(
-        path
-    )
+    found = (kind for kind in kinds if os.path.exists(path / kind._KIND.record))
+    return next(found, Report).load(path)

@@ -95,12 +95,11 @@ def finetune(options: FinetuneOptions) -> FineTuning:
 
 
 def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
-    for source in (options.model, options.processor) if options.overwrite else ():
-        is_path = isinstance(source, str | os.PathLike) and os.path.exists(
-            Path(source).expanduser()
-        )
-        if is_path and Path(source).expanduser().resolve().is_relative_to(out.resolve()):
-            raise CurvgraphError(f"--overwrite would delete the model in {out}: change --out.")
+    for source in (options.model, options.processor):
+        if options.overwrite and isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser()
+            if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
+                raise CurvgraphError(f"--overwrite would delete the model in {out}: change --out.")
 
 
 def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: Any) -> Report:

@@ -246,11 +246,8 @@ def _plant_greedily(room: Workspace, givers: int, n: int, count: int) -> None:
     The largest giver comes last and is the root: it has enough for all that are left.
     """
     tree, limits, width = room.tree, room.limits, count // givers * WIDTH
-    left, is_full, first = (
-        tree.flow,
-        tree.potential,
-        givers // WIDTH * WIDTH,
-    )  # Neither is in the tree yet.
+    left, is_full = tree.flow, tree.potential  # The tree does not use these arrays yet.
+    first = givers // WIDTH * WIDTH
     root, open_takers = 0, n - givers
     for node in range(n):
         left[node], is_full[node] = abs(tree.supply[node]), 0.0

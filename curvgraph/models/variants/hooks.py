@@ -156,10 +156,11 @@ class _Interception(TorchFunctionMode):
             raise self._wrong_shape("weights", weights, call.probabilities)
         if self.hooks.edit is not None:
             weights = self.hooks.edit(call, weights)
-        for listener in self.listeners:
+        if self.listeners:
             is_plain = weights is call.probabilities
             rows = weights if is_plain else nn.functional.normalize(weights, 1, -1, 1e-30)
-            listener(call.logits, rows, call.values)
+            for listener in self.listeners:
+                listener(call.logits, rows, call.values)
         dropped = nn.functional.dropout(weights.to(own_map.dtype), self._dropout)
         output = self.variant.output(call, dropped)
         if output.shape != call.values.shape:
