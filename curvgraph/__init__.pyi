@@ -17,6 +17,7 @@ from .profiling.api import profile as profile
 from .profiling.history import profile_checkpoints as profile_checkpoints
 from .results.comparison import Comparison as Comparison
 from .results.finetuning import FineTuning as FineTuning
+from .results.groups import GroupComparison as GroupComparison
 from .results.history import History as History
 from .results.probe_report import ProbeComparison as ProbeComparison
 from .results.probe_report import ProbeReport as ProbeReport

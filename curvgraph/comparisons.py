@@ -1,4 +1,4 @@
-"""`compare`: two profiles, or two probe runs."""
+"""`compare`: two profiles, two probe runs, or the groups of inputs in one profile."""
 
 import os
 from typing import overload
@@ -7,6 +7,7 @@ from curvgraph.config import DataOptions, Folder
 from curvgraph.errors import CurvgraphError
 from curvgraph.results import open_result
 from curvgraph.results.comparison import Comparison
+from curvgraph.results.groups import GroupComparison
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
 from curvgraph.results.report import Report
 
@@ -19,24 +20,50 @@ def compare(a: Report, b: Report | Folder, *, seed: int = ...) -> Comparison: ..
 def compare(a: ProbeReport, b: ProbeReport | Folder, *, seed: int = ...) -> ProbeComparison: ...
 @overload
 def compare(a: Run, b: Run, *, seed: int = ...) -> Comparison | ProbeComparison: ...
+@overload
+def compare(
+    a: Report | Folder, *, by: str, cluster: str | None = ..., seed: int = ...
+) -> GroupComparison: ...
 
 
-def compare(a: Run, b: Run, *, seed: int = DataOptions.seed) -> Comparison | ProbeComparison:
-    """Compare two profiles by head and layer, or two probe runs row by row.
+def compare(
+    a: Run,
+    b: Run | None = None,
+    *,
+    by: str | None = None,
+    cluster: str | None = None,
+    seed: int = DataOptions.seed,
+) -> Comparison | ProbeComparison | GroupComparison:
+    """Compare two profiles by head and layer, two probe runs, or the groups within one profile.
 
     Args:
         a: A `Report` or a `ProbeReport`, or the folder of one.
         b: Another of the same kind, measured with the same options.
-        seed: Seeds the bootstrap and the permutation test.
+        by: In place of `b`, the column of the profile's `inputs` that gives each input's group.
+        cluster: With `by`, a column whose inputs of one value share a source, such as a paragraph.
+            They are kept in one fold, and do not count as independent.
+        seed: Seeds the bootstrap, the permutation test and the folds.
 
     Returns:
-        A `Comparison` or a `ProbeComparison`. Differences are B minus A.
+        A `Comparison` or a `ProbeComparison`, whose differences are B minus A; or with `by` a
+        `GroupComparison`.
 
     Example:
         >>> change = cg.compare(cg.profile(name, max_length=8), cg.profile(name))
         >>> found = change.heads.query("significant")
     """
     seed = DataOptions(seed=seed).seed
+    if (b is None) == (by is None) or (cluster is not None and by is None):
+        raise CurvgraphError(
+            "Give either two runs, or one profile and the column of its groups with --by."
+        )
+    if b is None:
+        from curvgraph.groups.api import compare_groups
+
+        report, name = _opened(a)
+        if not isinstance(report, Report):
+            raise CurvgraphError("Groups are compared by their heads: give a profile.")
+        return compare_groups(report, name, str(by), cluster, seed)
     (first, name_a), (second, name_b) = _opened(a), _opened(b)
     if isinstance(first, Report) and isinstance(second, Report):
         from curvgraph.profiling.comparison import compare_profiles

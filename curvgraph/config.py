@@ -23,7 +23,15 @@ from curvgraph.options import Options, checked, option
 
 Folder = str | os.PathLike[str]
 Numbers = int | str | Iterable[int] | None
-Task = Literal["text-classification", "image-classification", "causal-lm", "masked-lm"]
+Task = Literal[
+    "text-classification",
+    "image-classification",
+    "multi-label-classification",
+    "regression",
+    "causal-lm",
+    "masked-lm",
+    "seq2seq-lm",
+]
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
@@ -44,8 +52,8 @@ PROBES = {
 
 _MODEL = "A hub name, a folder from save_pretrained, or a live model, which is not changed."
 _DATA = (
-    "A text or table file, images, or a dataset's name or folder. From Python also a list, a "
-    "DataFrame or a datasets.Dataset."
+    "A file of texts, pairs or chats, images, or a dataset's name or folder. From Python also a "
+    "list, a DataFrame or a datasets.Dataset."
 )
 
 
@@ -101,6 +109,26 @@ def _read_encoding(name: str, given: Any) -> str:
         raise OptionError(name, given, "name one such as utf-8, cp1250 or gbk") from None
 
 
+def _read_stops(name: str, given: Any) -> list[str] | None:
+    stops = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise OptionError(name, given, "give a text that is not empty")
+    return stops or None
+
+
+def _read_segment(name: str, given: Any) -> str:
+    if not isinstance(given, str) or not re.fullmatch(r"\w+(:\w+)?", given.strip()):
+        raise OptionError(name, given, "name one as in answer, or two as in answer:prompt")
+    return given.strip().lower()
+
+
+def _read_columns(name: str, given: Any) -> list[str] | None:
+    names = given.split(",") if isinstance(given, str) else given
+    if not isinstance(names, Iterable):
+        raise OptionError(name, given, "name columns, as in id,label")
+    return [str(own) for own in names] or None
+
+
 def _numbers(help: str, panel: str) -> Any:
     return option(None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all")
 
@@ -116,6 +144,43 @@ class DataOptions(Options):
     text_column: str | None = option(
         None, "The column with the texts: a name, or a number from 1.", "Data"
     )
+    pair_column: str | None = option(None, "The column with each pair's second text.", "Data")
+    answer_column: str | None = option(
+        None, "The column with the answers that follow the texts.", "Data"
+    )
+    template: str | None = option(
+        None,
+        "Make each text from any columns, as in 'Q: {question}\\nA:'.",
+        "Data",
+        has_escapes=True,
+    )
+    chat: bool = option(
+        False, "Give each text as a user's turn, through the model's chat template.", "Data"
+    )
+    label_column: str | None = option(
+        None,
+        "The column with the labels or the reference answers, or none.",
+        "Data",
+        shown="found by its name",
+    )
+    generate: int | None = option(
+        None, "Let the model answer each input, in up to this many tokens.", "Answers", low=1
+    )
+    stop: str | Iterable[str] | None = option(
+        None,
+        "End a generated answer before this text, such as '\\n'. May be repeated.",
+        "Answers",
+        read=_read_stops,
+        flag_type=list[str],
+        has_escapes=True,
+    )
+    segment: str | None = option(
+        None,
+        "Take only the edges with an end in this segment, such as answer, user or second; or "
+        "those between two, as in answer:prompt.",
+        "Answers",
+        read=_read_segment,
+    )
     split: str | None = option(None, "A dataset's split.", "Data", shown="train")
     subset: str | None = option(None, "A dataset's configuration.", "Data")
     encoding: str | None = option(
@@ -124,8 +189,32 @@ class DataOptions(Options):
     limit: int | None = option(
         None, "Draw this many inputs from the whole of the data, by the seed.", "Data", low=1
     )
-    max_length: int = option(128, "Truncate texts to this many tokens.", "Data", low=1)
+    max_length: int | None = option(
+        None,
+        "Truncate inputs to this many tokens.",
+        "Data",
+        low=1,
+        shown="128 for single texts, else 512",
+    )
     seed: int = option(0, "Seeds every random draw.", "Data", low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.template is not None and self.text_column is not None:
+            problem = "--template names its own columns: leave out --text-column."
+        elif self.pair_column is not None and self.answer_column is not None:
+            problem = "Both --pair-column and --answer-column are given: keep one."
+        elif self.stop and not self.generate:
+            problem = "--stop ends a generated answer: give --generate too."
+        else:
+            return
+        raise CurvgraphError(problem)
+
+    @property
+    def named_columns(self) -> list[str]:
+        named = (self.text_column, self.pair_column, self.answer_column, self.label_column)
+        in_template = re.findall(r"\{([^{}\[\]]+)", self.template or "")
+        return [name for name in (*named, *in_template) if name not in (None, "none")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +295,12 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
     graph: Literal["attention", "grc"] = option(
         "attention", "grc runs GraphRicciCurvature on the raw directed attention.", "Curvature"
     )
+    keep: str | Iterable[str] | None = option(
+        None,
+        "Columns of the data to keep in inputs.csv and the features, as in id,label.",
+        "Data",
+        read=_read_columns,
+    )
     save_edges: bool = option(False, "Also keep every computed edge, in edges.csv.", "Output")
     examples: int = option(
         3, "How many inputs, the first ones, to show with curvature on each token.", "Output", low=0
@@ -218,7 +313,7 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_token_limit(self.max_length)
+        require_token_limit(self.max_length or 0)
         if not isinstance(self.spec, GraphSpec):
             raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
         is_plain = replace(self.spec, drop_special=False) == DEFAULT_SPEC
@@ -243,14 +338,7 @@ class HistoryOptions(ProfileKeywords):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelledDataOptions(DataOptions):
-    label_column: str | None = option(
-        None, "The column with the labels: a name or a number from 1. For a probe, or none.", "Data"
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProbeKeywords(OutputOptions, InferenceOptions, LabelledDataOptions):
+class ProbeKeywords(OutputOptions, InferenceOptions, DataOptions):
     options: Mapping[str, Mapping[str, Any]] | Iterable[str] | None = option(
         None,
         "Each probe's own options, as in pgd.epsilon=8/255. From Python also a dict of dicts.",
@@ -320,9 +408,7 @@ class PenaltyOptions(Options):
 
 
 @dataclass(frozen=True)
-class FinetuneOptions(
-    OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, LabelledDataOptions
-):
+class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, DataOptions):
     model: Any = option(MISSING, _MODEL)
     data: Any = option(MISSING, _DATA, "Data", flag_type=Path, may_change=True)
     _: KW_ONLY
@@ -372,7 +458,7 @@ class FinetuneOptions(
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_token_limit(self.max_length)
+        require_token_limit(self.max_length or 0)
         checked("seed", self.seed, int, 0, 2**32 - 1)  # The Trainer seeds numpy's old generator.
         if self.lora and self.from_scratch:
             raise CurvgraphError(

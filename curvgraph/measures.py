@@ -16,7 +16,7 @@ from curvgraph.errors import CurvgraphError, OptionError, explained
 from curvgraph.options import checked
 from curvgraph.storage.schema import RESERVED_NAMES
 
-Need = Literal["map", "mask", "edges", "values"]
+Need = Literal["map", "mask", "edges", "values", "queries", "segments"]
 Pool = Literal["mean", "median", "min", "max", "sum"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,13 +62,35 @@ def pooled(values: np.ndarray, pool: Pool) -> np.ndarray:
 
 
 def entropy(rows: np.ndarray) -> np.ndarray:
-    """The mean entropy of the rows of (..., n, n), in nats."""
+    """The mean entropy of the rows of (..., k, n), in nats."""
     return np.asarray(0 - (rows * np.log(np.maximum(rows, 1e-300))).sum(-1).mean(-1))
 
 
 def sink_mass(rows: np.ndarray) -> np.ndarray:
-    """The share of all attention that goes to the most attended token."""
+    """The share of the rows' attention that goes to the most attended token."""
     return np.asarray(rows.mean(-2).max(-1))
+
+
+def log_self_attention(maps: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """The mean of ln Aᵢᵢ. A weight that float32 rounded to 0 counts as its smallest number."""
+    own = maps.diagonal(axis1=-2, axis2=-1)[..., queries[0, 0]]
+    return np.asarray(np.log(np.maximum(own, np.finfo(np.float32).tiny)).mean(-1))
+
+
+def lookback_ratio(
+    maps: np.ndarray, mask: np.ndarray, queries: np.ndarray, segments: Any
+) -> np.ndarray:
+    """The mean over the answer's tokens of p / (p + a), where p and a are a token's mean attention
+    to the prompt's tokens and to the answer's.
+    """
+    prompt, answer = segments[0][0]["prompt"], segments[0][0]["answer"]
+    if not (prompt.any() and (chosen := answer & queries[0, 0]).any()):
+        return np.full(maps.shape[:2], np.nan)
+    rows, allowed = maps[..., chosen, :], mask[0][..., chosen, :]
+    back, own = (
+        rows[..., keys].sum(-1) / allowed[..., keys].sum(-1).clip(1) for keys in (prompt, answer)
+    )
+    return np.asarray((back / np.maximum(back + own, 1e-300)).mean(-1))
 
 
 def variance(rows: Any, allowed: Any, axis: str) -> Any:
@@ -89,24 +111,38 @@ def variance(rows: Any, allowed: Any, axis: str) -> Any:
     return squares.clip(0, None) / is_query.sum(-1).clip(1, None)
 
 
-def _variance_along(axis: str, rows: np.ndarray, mask: np.ndarray) -> Any:
-    return variance(rows, mask[0].astype(rows.dtype), axis)  # All heads have the same mask.
+# The built-in measures take all heads at once. Those have the same mask and the same queries.
+def _variance_along(axis: str, maps: np.ndarray, mask: np.ndarray, queries: np.ndarray) -> Any:
+    return variance(maps, (mask[0] & queries[0, ..., None]).astype(maps.dtype), axis)
+
+
+def _of_queries(function: Callable[..., Any], maps: np.ndarray, queries: np.ndarray) -> Any:
+    return function(maps if queries[0, 0].all() else maps[..., queries[0, 0], :])
 
 
 _built_in = partial(Measure, pool="mean", is_vectorised=True)
 _BUILT_IN = [
-    _built_in("entropy", entropy, ("map",), label="Entropy (nats)"),
+    _built_in("entropy", partial(_of_queries, entropy), ("map", "queries"), label="Entropy (nats)"),
     *(
         _built_in(
             f"variance_{axis}",
             partial(_variance_along, axis),
-            ("map", "mask"),
+            ("map", "mask", "queries"),
             label=f"Attention variance ({axis})",
             shown=False,
         )
         for axis in ("total", "queries")
     ),
-    _built_in("sink_mass", sink_mass, ("map",), label="Sink mass"),
+    _built_in("sink_mass", partial(_of_queries, sink_mass), ("map", "queries"), label="Sink mass"),
+    _built_in(
+        "log_self_attention", log_self_attention, ("map", "queries"), label="Log self-attention"
+    ),
+    _built_in(
+        "lookback_ratio",
+        lookback_ratio,
+        ("map", "mask", "queries", "segments"),
+        label="Lookback ratio",
+    ),
 ]
 MEASURES = {measure.name: measure for measure in _BUILT_IN}
 # The first release took these four, and did not list them in its records.
@@ -127,8 +163,9 @@ def register_measure(
         name: Its column, in lowercase. Registering a name again replaces your earlier measure.
         needs: The function's arguments, in order, as read-only arrays for one head on one input:
             `"map"` (n, n), whose rows sum to 1; `"mask"` (n, n), true where a query may see a key;
-            `"edges"`, with the `pairs`, `curvature` and `weight` of the computed edges; and
-            `"values"` (n, d), the head's value vectors.
+            `"edges"`, with the `pairs`, `curvature` and `weight` of the computed edges;
+            `"values"` (n, d), the head's value vectors; `"queries"` (n,), true for the tokens of
+            the run's segment; and `"segments"`, where `segments["answer"]` is such a mask.
         pool: How the maps of a head or a layer give one number: `"mean"`, `"median"`, `"min"`,
             `"max"` or `"sum"`.
         label: Its name in figures. By default, `name`.

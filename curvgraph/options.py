@@ -37,6 +37,7 @@ class Option:
     flag: str | None = None  # if it is not the option's name
     flag_type: Any = None  # if it is not the option's type
     metavar: str | None = None
+    has_escapes: bool = False  # on the command line, \n and \t are a line break and a tab
 
 
 def option(default: Any, help: str = "", panel: str | None = None, **details: Any) -> Any:

@@ -10,11 +10,11 @@ LEVELS = [
     ["options", "stats"],
     ["parallel"],
     ["geometry"],
-    ["config"],
+    ["config", "contents"],
     ["storage", "models", "inputs"],
     ["measures", "reporting"],
     ["results"],
-    ["profiling", "probes"],
+    ["profiling", "probes", "groups"],
     ["training", "comparisons"],
 ]
 

@@ -59,11 +59,11 @@ def model(family, auto=transformers.AutoModel, attention=None, **changes):
     return auto.from_config(config(family, **changes), attn_implementation=attention).eval()
 
 
-def tokenizer(padding_side="right", pad_token="[PAD]"):
+def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False):
     core = Tokenizer(models.WordLevel({word: k for k, word in enumerate(VOCABULARY)}, "[UNK]"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     core.post_processor = processors.TemplateProcessing(
-        "[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
     )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
@@ -73,8 +73,60 @@ def tokenizer(padding_side="right", pad_token="[PAD]"):
         mask_token="[MASK]",
         pad_token=pad_token,
         padding_side=padding_side,
-        model_input_names=["input_ids", "attention_mask"],
+        model_input_names=["input_ids", *["token_type_ids"] * type_ids, "attention_mask"],
     )
+
+
+# A turn is its role's word, its trimmed content and [SEP]. [MASK] stands for an image.
+CHAT_TEMPLATE = (
+    "[CLS] {% for m in messages %}{{ {'system': '$', 'user': '=', 'assistant': '-'}[m.role] }} "
+    "{% if m.content is string %}{{ m.content | trim }}{% else %}{% for part in m.content %}"
+    "{{ part.text if part.type == 'text' else ' [MASK] ' }}{% endfor %}{% endif %} [SEP] "
+    "{% endfor %}{{ '- ' if add_generation_prompt }}"
+)
+
+
+def chat_tokenizer(template=CHAT_TEMPLATE):
+    made = tokenizer()
+    made.chat_template, made.bos_token = template, "[CLS]"
+    return made
+
+
+def chat(*texts):
+    return [{"role": ("user", "assistant")[k % 2], "content": t} for k, t in enumerate(texts)]
+
+
+def language_model(family="llama", **changes):
+    auto = (
+        transformers.AutoModelForSeq2SeqLM
+        if family in ("t5", "bart")
+        else transformers.AutoModelForCausalLM
+    )
+    return model(family, auto, "eager", **changes)
+
+
+def vision_language_model():
+    """A LLaVA in which an image is four tokens, and its processor."""
+    vision = _VISION | {"model_type": "clip_vision_model", "patch_size": 16}
+    made = model(
+        "llava",
+        transformers.AutoModelForImageTextToText,
+        "eager",
+        vision_config=vision,
+        text_config=_LLAMA | {"model_type": "llama"},
+        image_token_index=VOCABULARY.index("[MASK]"),
+        image_seq_length=4,
+    )
+    processor = transformers.LlavaProcessor(
+        image_processor(),
+        chat_tokenizer(),
+        patch_size=16,
+        vision_feature_select_strategy="default",
+        chat_template=CHAT_TEMPLATE,
+        image_token="[MASK]",
+        num_additional_image_tokens=1,
+    )
+    return made, processor
 
 
 def image_processor(size=32):

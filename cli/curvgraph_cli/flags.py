@@ -1,6 +1,7 @@
 """Making a command's flags from the options that the library declares."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from typing import Annotated, Any, TypeVar
@@ -11,7 +12,8 @@ from curvgraph.options import declared, plain_type
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_PANELS = ["Data", "Probes", "Curvature", "Regularizer", "Training", "Attention", "Model", "Output"]
+_PANELS = "Data Answers Probes Curvature Regularizer Training Attention Model Output".split()
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
 def with_flags(*groups: Any, only: str = "") -> Callable[[Command], Command]:
@@ -29,6 +31,13 @@ def with_flags(*groups: Any, only: str = "") -> Callable[[Command], Command]:
     return decorate
 
 
+def _unescaped(value: Any) -> Any:
+    """A shell passes \\n on as two characters."""
+    if isinstance(value, list | tuple):
+        return [_unescaped(own) for own in value]
+    return value and re.sub(r"\\([nt\\])", lambda found: _ESCAPES[found[1]], value)
+
+
 def _parameter(own: Field[Any]) -> inspect.Parameter:
     details = declared(own)
     flag = typer.Option(
@@ -37,6 +46,7 @@ def _parameter(own: Field[Any]) -> inspect.Parameter:
         rich_help_panel=details.panel,
         show_default=details.shown or True,
         metavar=details.metavar,
+        callback=_unescaped if details.has_escapes else None,
     )
     return inspect.Parameter(
         own.name,

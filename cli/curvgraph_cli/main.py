@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +14,19 @@ import curvgraph
 from curvgraph.errors import OptionError
 from curvgraph_cli.runs import finetune, probe, profile
 from curvgraph_cli.stored import compare, export, plot
+
+# What other tools call our flags.
+_USUAL_FLAGS = {
+    "--lr": "--learning-rate",
+    "--bs": "--batch-size",
+    "--per-device-train-batch-size": "--batch-size",
+    "--num-train-epochs": "--epochs",
+    "--gradient-accumulation-steps": "--accumulate",
+    "--max-new-tokens": "--generate",
+    "--max-seq-length": "--max-length",
+    "--output-dir": "--out",
+    "-o": "--out",
+}
 
 
 class _PlainSwitches:
@@ -29,6 +43,19 @@ class _Group(_PlainSwitches, TyperGroup): ...
 
 
 class _Command(_PlainSwitches, TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        given = [word.partition("=")[0] for word in takewhile("--".__ne__, args)]
+        own = {flag for parameter in self.params for flag in parameter.opts}
+        if given.count("--text-column") > 1:
+            raise curvgraph.CurvgraphError(
+                "--text-column is given twice: name a pair's second text with --pair-column, or "
+                "join several columns with --template."
+            )
+        for flag in given:
+            if flag not in own and (meant := _USUAL_FLAGS.get(flag.replace("_", "-"))) in own:
+                raise typer.BadParameter(f"it is called {meant} here.", param_hint=flag)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)

@@ -42,10 +42,14 @@ def profile(
     if text:
         if options["data"] is not None:
             raise cg.CurvgraphError("Both --data and --text are given: keep one.")
-        options |= {"data": text, "text_column": "1"}
+        options |= {"data": text, "text_column": None if options["template"] else "1"}
     spec = cg.GraphSpec(**{own.name: options.pop(own.name) for own in fields(cg.GraphSpec)})
     options |= {"spec": spec, "distributed": True}
     first = Path(models[0]).expanduser()
+    for other in models[1:]:
+        if os.path.isfile(other) or (" " in other.strip() and not os.path.exists(other)):
+            flag = "--data" if os.path.isfile(other) else "--text"
+            raise cg.CurvgraphError(f"{other[:60]!r} is not a model: give it with {flag}.")
     if models[1:]:
         _run(partial(cg.profile_checkpoints, models), str(first.parent), options)
     elif not is_model_folder(first) and checkpoints_in(first):

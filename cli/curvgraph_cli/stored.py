@@ -16,7 +16,16 @@ from curvgraph_cli.flags import with_flags
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Format = Literal["csv", "parquet", "json", "graphml"]
 Table = Literal[
-    "heads", "layers", "samples", "distributions", "inputs", "edges", "summary", "training"
+    "heads",
+    "layers",
+    "samples",
+    "distributions",
+    "inputs",
+    "edges",
+    "features",
+    "separation",
+    "summary",
+    "training",
 ]
 
 
@@ -25,14 +34,31 @@ def compare(
     run_a: Annotated[
         Path, typer.Argument(metavar="RUN_A", help="A profile's or a probe run's folder.")
     ],
-    run_b: Annotated[Path, typer.Argument(metavar="RUN_B", help="Another of the same kind.")],
+    run_b: Annotated[
+        Path | None, typer.Argument(metavar="[RUN_B]", help="Another of the same kind.")
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="In place of RUN_B: compare the groups that this column of inputs.csv gives.",
+        ),
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="Inputs with one value of this column share a source, and stay in one fold.",
+        ),
+    ] = None,
     **options: Any,
 ) -> None:
-    """Find where two profiles, or two probe runs, differ. Differences are B minus A."""
+    """Find where two runs differ (B minus A), or which heads tell a profile's groups apart."""
     from curvgraph.storage.run_folder import output_folder
 
     figure_formats(options["figures"])
-    comparison = cg.compare(run_a, run_b, seed=options.pop("seed"))
+    choices: Any = {"by": by, "cluster": cluster, "seed": options.pop("seed")}
+    comparison = cg.compare(run_a, run_b, **choices)  # type: ignore[arg-type]
     folder = comparison.save(output_folder(options.pop("out"), "comparison"), **options)
     comparison._summary().print(folder)
 

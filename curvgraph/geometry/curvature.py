@@ -64,16 +64,21 @@ def many_curvatures(
     threads: int,
     on_solved: Callable[[float], None] = lambda share: None,
     graphs: Sequence[TokenGraph] = (),
+    ends: Sequence[np.ndarray] = (),
 ) -> list[EdgeCurvatures]:
     """Compute the curvature of several maps, whose rows sum to 1, on a pool of threads.
 
     `keys` seed the draws of edges. `on_solved` is told each share of a map that is done.
-    `graphs` are those of the maps, if the caller has already built them.
+    `graphs` are those of the maps, if the caller has already built them. `ends` limit each
+    map's edges to those between two sets of nodes, given as masks (2, n).
     """
 
     def prepare(index: int) -> tuple[EdgeCurvatures, list[tuple[Callable[[], None], float]]]:
         graph = graphs[index] if graphs else build_graph(maps[index], spec)
         candidates = graph.is_geodesic if edges == "geodesic" else graph.is_edge
+        if ends and not ends[index].all():
+            between = np.outer(*ends[index])
+            candidates = candidates & (between | between.T)
         found, tasks = curvature_tasks(graph, choose_pairs(np.triu(candidates), edges, keys[index]))
         return found, [(task, 1 / len(tasks)) for task in tasks]
 
@@ -147,6 +152,7 @@ def curvature_matrices(
     spec: GraphSpec,
     edges: EdgeChoice,
     threads: int,
+    ends: np.ndarray | None = None,
 ) -> np.ndarray:
     """The curvature among the nodes of maps (..., n, n), in an array of the same shape."""
     indices = list(np.ndindex(maps.shape[:-2]))
@@ -154,7 +160,8 @@ def curvature_matrices(
     rows = [
         normalise_rows(maps[i][np.ix_(own, own)]) for i, own in zip(indices, nodes, strict=True)
     ]
-    found = many_curvatures(rows, keys, spec, edges, threads)
+    own_ends = [] if ends is None else [ends[i][:, k] for i, k in zip(indices, nodes, strict=True)]
+    found = many_curvatures(rows, keys, spec, edges, threads, ends=own_ends)
     curvature = np.full(maps.shape, np.nan)
     for index, kept, (pairs, values, _) in zip(indices, nodes, found, strict=True):
         first, second = kept[pairs.T]
@@ -162,23 +169,29 @@ def curvature_matrices(
     return curvature
 
 
-def node_curvature(graph: TokenGraph, count: int) -> tuple[np.ndarray, EdgeCurvatures]:
-    """Return each of the first `count` nodes' mean over its strongest edges, and those edges."""
-    edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, count)
-    return mean_at_nodes(edges, len(graph.weights), is_own)[:count], edges
+def node_curvature(graph: TokenGraph, nodes: slice) -> tuple[np.ndarray, EdgeCurvatures]:
+    """Return each of these nodes' mean over its strongest edges, and those edges."""
+    edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, nodes)
+    return mean_at_nodes(edges, len(graph.weights), is_own)[nodes], edges
 
 
 def strongest_curvatures(
-    graph: TokenGraph, per_node: int, count: int | None = None
+    graph: TokenGraph,
+    per_node: int,
+    nodes: slice | np.ndarray = slice(None),
+    targets: np.ndarray | bool = True,
 ) -> tuple[EdgeCurvatures, np.ndarray]:
-    """Solve the strongest edges of the first `count` nodes, and mark which end chose each."""
+    """Solve the strongest edges from some nodes to the `targets`, and mark which end chose each."""
     takes_all = per_node >= len(graph.weights)
-    is_own = np.full(graph.weights.shape, takes_all)
-    left = (graph.weights * graph.is_edge)[:count]
+    sources = np.arange(len(graph.weights))[nodes]
+    is_candidate = graph.is_edge & targets
+    is_own = np.zeros(graph.weights.shape, bool)
+    is_own[sources] = takes_all
+    left = graph.weights[sources] * is_candidate[sources]
     for _ in range(0 if takes_all else per_node):  # Of equals, the first is taken.
-        strongest = np.arange(len(left)), left.argmax(1)
-        is_own[strongest], left[strongest] = True, -1
-    is_own &= graph.is_edge
+        strongest = left.argmax(1)
+        is_own[sources, strongest], left[np.arange(len(left)), strongest] = True, -1
+    is_own &= is_candidate
     pairs = np.argwhere(np.triu(is_own | is_own.T))
     edges, tasks = curvature_tasks(graph, pairs)
     for task in tasks:

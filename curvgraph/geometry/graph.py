@@ -1,12 +1,13 @@
 """From an attention map to a graph: checking it, and finding edges, lengths and measures."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, OptionError, explained
 from curvgraph.geometry.solver.distances import geodesic_edges, shortest_distances
 from curvgraph.geometry.solver.network import TokenGraph
 from curvgraph.geometry.spec import GraphSpec, Length, require_token_limit
@@ -52,7 +53,13 @@ def _refuse(faults: np.ndarray, what: str, remedy: str) -> None:
 
 def node_mask(shape: tuple[int, ...], spec: GraphSpec, special: Any) -> np.ndarray:
     """Which tokens of maps with this shape are nodes, as booleans of shape (..., n)."""
+    if not isinstance(spec, GraphSpec):
+        raise OptionError("spec", spec, "give a curvgraph.GraphSpec, as in GraphSpec(length='hop')")
     if not spec.drop_special:
+        if special is not None:
+            warnings.warn(
+                "special= has no effect without GraphSpec(drop_special=True).", stacklevel=3
+            )
         return np.ones(shape[:-1], bool)
     remedy = f"pass special=, {shape[-1]} booleans that are true for the special tokens"
     if special is None:

@@ -24,12 +24,15 @@ def require_grc() -> Any:
 
 
 def grc_curvature(
-    rows: np.ndarray, edges: EdgeChoice, key: tuple[int, ...], processes: int
+    rows: np.ndarray, edges: EdgeChoice, key: tuple[int, ...], processes: int, ends: np.ndarray
 ) -> EdgeCurvatures:
-    """The curvature of the directed edges query -> key, with attention as their length."""
+    """The curvature of the directed edges query -> key, with attention as their length.
+
+    `ends` are masks (2, n) of the queries and the keys to take.
+    """
     solver = require_grc()
     is_edge = (rows > 0) & ~np.eye(len(rows), dtype=bool)
-    pairs = choose_pairs(is_edge, edges, key)
+    pairs = choose_pairs(is_edge & np.outer(*ends), edges, key)
     wanted = [(i, j) for i, j in pairs.tolist()]
     found = {}
     if wanted:  # To the package, an empty list means every edge.

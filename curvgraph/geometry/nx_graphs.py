@@ -1,5 +1,6 @@
 """Curvature on networkx graphs."""
 
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -119,6 +120,10 @@ def graph_curvature(
 
 def _edge_lengths(graph: nx.Graph, weight: str | None) -> list[float]:
     if weight is None or not nx.get_edge_attributes(graph, weight):
+        if weight not in (None, "weight"):
+            warnings.warn(
+                f"No edge has the attribute {weight!r}, so all lengths are 1.", stacklevel=3
+            )
         return [1.0] * graph.number_of_edges()
     lengths = []
     for u, v, length in graph.edges(data=weight):

@@ -7,14 +7,16 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.sheets import Sheet
 from curvgraph.inputs.table import (
     LABEL_NAMES,
+    PAIR_NAMES,
     TEXT_NAMES,
     Row,
     Table,
@@ -25,11 +27,11 @@ from curvgraph.inputs.table import (
 )
 from curvgraph.inputs.text_files import MAX_RECORD_BYTES, RECORD_LIMIT, TextFile
 
-_DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
 _SNIFFED_LINES = 400
 _SNIFFED_LENGTH = 100_000
 _TITLE_ROWS = 12
+_OTHER_NAMES = ("file_name", "image", "messages", "conversations", "instruction")
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
 _INSIDE_QUOTES = re.compile(r'(?:[^"]|"")*+')
 _OPENED = re.compile(r' *"(?:[^"]|"")*+')
@@ -46,12 +48,13 @@ class _Layout:
     spaced: bool = False  # the header has a space after each delimiter, so the rows have too
 
 
-def read_delimited(file: TextFile, wanted: Iterable[str] = ()) -> Table:
-    """Read a CSV or TSV file. The column names that the user `wanted` help to find its header."""
+def read_delimited(file: TextFile | Sheet, delimiters: str, wanted: Iterable[str]) -> Table:
+    """Read a table with one of the `delimiters`. The `wanted` columns help to find its header."""
     path = file.path
     start = [line[:_SNIFFED_LENGTH] for line in islice(file.lines(), _SNIFFED_LINES)]
-    layout = _find_layout(path, start, {plain(name) for name in wanted if not name.isdecimal()})
+    layout = _find_layout(path, start, delimiters, {plain(n) for n in wanted if not n.isdecimal()})
     width = len(layout.columns)
+    doubtful: dict[int, int] = {}  # the last line of each such record, by its first
 
     def rows() -> Iterator[Row]:
         lines = islice(enumerate(file.lines(), 1), layout.first_line - 1, None)
@@ -61,6 +64,8 @@ def read_delimited(file: TextFile, wanted: Iterable[str] = ()) -> Table:
                     f"Line {line} of {path} has {len(fields)} fields where {width} are "
                     f"expected: put double quotes around texts that hold {layout.delimiter!r}."
                 )
+            if isinstance(file, TextFile) and _may_be_rows(fields, layout):
+                doubtful[line] = line + sum(field.count("\n") for field in fields)
             if layout.spaced:
                 fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
             # Files that were joined end to end repeat their header.
@@ -68,12 +73,27 @@ def read_delimited(file: TextFile, wanted: Iterable[str] = ()) -> Table:
                 yield dict(zip(layout.columns, fields, strict=False))
 
     notes = filter(None, [*file.notes, layout.note])
-    return streamed_table(str(path), rows, notes, path.parent)
+    table = streamed_table(str(path), rows, notes, path.parent)
+    if spans := [f"{first} to {last}" for first, last in islice(doubtful.items(), 5)]:
+        more = f" (and {len(doubtful) - 5:,} more)" * (len(doubtful) > 5)
+        table.notes.append(
+            f"Quotes make one row of lines {', '.join(spans)}{more} of {path.name}. If each line "
+            "is a row of its own, remove the stray quotes."
+        )
+    return table
 
 
-def _find_layout(path: Path, lines: list[str], wanted: set[str]) -> _Layout:
+def _may_be_rows(fields: list[str], layout: _Layout) -> bool:
+    """Whether each line of a quoted text could also be a row, between two stray quotes."""
+    if len(fields) == 1 or not any("\n" in field for field in fields):
+        return False
+    delimiter = re.escape(layout.delimiter) + "(?! )" * (not layout.spaced)
+    lines = filter(str.strip, layout.delimiter.join(fields).split("\n"))
+    return all(len(re.findall(delimiter, line)) == len(fields) - 1 for line in lines)
+
+
+def _find_layout(path: Path, lines: list[str], delimiters: str, wanted: set[str]) -> _Layout:
     numbered = list(enumerate(lines, 1))
-    delimiters = "\t" + _DELIMITERS if path.suffix.lower() != ".csv" else _DELIMITERS
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's own hint
         delimiters, numbered = hint[1], numbered[1:]
     readings = {delimiter: list(split_records(numbered, delimiter)) for delimiter in delimiters}
@@ -86,7 +106,7 @@ def _named_header(
     path: Path, readings: dict[str, list[Record]], wanted: set[str]
 ) -> _Layout | None:
     """The first row that names a column we know, unless its neighbours show it to be data."""
-    known = wanted | TEXT_NAMES | LABEL_NAMES | {"file_name", "image"}
+    known = wanted | TEXT_NAMES | LABEL_NAMES | {*_OTHER_NAMES, *chain(*PAIR_NAMES)}
     found = []
     for delimiter, records in readings.items():
         for rank, (line, fields) in enumerate(records[:_TITLE_ROWS]):
@@ -133,11 +153,22 @@ def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
     delimiter = max(readings, key=lambda candidate: regularity(candidate)[0])
     score, width = regularity(delimiter)
     records = readings[delimiter]
-    if score <= 0.5:
+    if score <= 0.5 and not _is_spaced_table(records, width):
         whole_lines = [(line, [delimiter.join(fields)]) for line, fields in records]
         return _first_row_layout(path, _NO_DELIMITER, whole_lines)
     first = next((k for k, (_, f) in enumerate(records) if len(f) == width and _filled(f) > 1), 0)
     return _first_row_layout(path, delimiter, records[first:])
+
+
+def _is_spaced_table(records: list[Record], width: int) -> bool:
+    """Whether rows with a space after each delimiter are a table, and not running text."""
+    rows = [fields for _, fields in dropwhile(lambda record: len(record[1]) != width, records)]
+    if width == 1 or len(rows) < 2 or any(len(fields) != width for fields in rows):
+        return False
+    has_names = all(re.fullmatch(r"\s*[\w.#-]*\w( \w+)?\s*", field) for field in rows[0])
+    has_prose = any(map(is_prose, zip(*rows[1:], strict=True)))
+    has_numbers = any(all(map(is_number, column)) for column in zip(*rows[1:], strict=True))
+    return has_numbers or (has_names and has_prose)
 
 
 def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Layout:
@@ -148,7 +179,8 @@ def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Lay
     if looks_like_data:
         numbers = [str(k + 1) for k in range(len(first))]
         note = f"{path.name} seems to have no header: its data is read from line {line}."
-        return _Layout(delimiter, numbers, line, note)
+        is_spaced = all(f.startswith(" ") for _, fields in records for f in fields[1:])
+        return _Layout(delimiter, numbers, line, note, is_spaced)
     return _header_layout(path, delimiter, records[0], is_obvious=False)
 
 

@@ -1,5 +1,6 @@
 """Tables from the datasets library: its objects, its folders and its hub."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,8 +9,8 @@ import datasets
 
 from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError, explained
-from curvgraph.inputs.files import TABLE_SUFFIXES, read_table
-from curvgraph.inputs.table import Table, joined_table
+from curvgraph.inputs.files import SAVED_DATASET
+from curvgraph.inputs.table import Table
 
 Split = TypeVar("Split")
 
@@ -17,50 +18,53 @@ Split = TypeVar("Split")
 def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
     notes: list[str] = []
     if isinstance(dataset, Mapping):
-        dataset, notes = _choose_split(dataset, name, split)
+        dataset, notes = choose_split(dataset, name, split)
     elif split is not None and split != str(dataset.split):
         raise CurvgraphError(f"{name} has no splits: leave out --split.")
     dataset = dataset.with_format(None)
     for column, feature in dataset.features.items():
         if isinstance(feature, datasets.Image):  # Decoded later, so that a bad one can be skipped.
             dataset = dataset.cast_column(column, datasets.Image(decode=False))
-    features = dataset.features.items()
+    items = {c: getattr(f, "feature", f) for c, f in dataset.features.items()}  # of lists too
     return Table(
         name,
         dataset.column_names,
         len(dataset),
         lambda positions: (dataset[k] for k in positions),
         notes,
-        class_names={c: f.names for c, f in features if isinstance(f, datasets.ClassLabel)},
+        class_names={c: f.names for c, f in items.items() if isinstance(f, datasets.ClassLabel)},
     )
 
 
-def is_saved_dataset(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in ("state.json", "dataset_dict.json"))
+def split_files(folder: Path, subset: str | None, is_needed: bool) -> dict[str, list[Path]]:
+    """The files of each split, by their names or the dataset's card. Empty if that is unknown."""
+    try:
+        with explained(f"{folder} has no such split or subset", "leave out --split and --subset"):
+            splits = datasets.load_dataset_builder(folder.as_posix(), subset).config.data_files
+    except CurvgraphError:
+        if is_needed:
+            raise
+        return {}
+    return {
+        str(split): [folder / os.path.relpath(file, folder.resolve()) for file in files]
+        for split, files in splits.items()
+    }
 
 
 def read_dataset(path: Path, options: DataOptions) -> Table:
-    """Read a folder from `save_to_disk`, a folder of data files, or a dataset on the hub."""
+    """Read a dataset on the hub, or a folder whose files only the datasets library can read."""
     name, split, subset = path.as_posix(), options.split, options.subset
     cause, remedy = "holds no images or data files that can be read", "name one file in it"
     if not path.exists():
         cause = "is not a file or a folder, and the Hugging Face hub did not give such a dataset"
         remedy = "check the spelling and the connection, and give --subset if it has several"
     with explained(f"{name} {cause}", remedy):
-        if is_saved_dataset(path):
+        if any((path / own).is_file() for own in SAVED_DATASET):
             return dataset_table(datasets.load_from_disk(name), name, split)
-        if path.is_dir():
-            splits = datasets.load_dataset_builder(name, subset).config.data_files
-            files, notes = _choose_split(splits, name, split)
-            # Our readers keep texts such as "NA" and "007" as they are.
-            if all(file.lower().endswith(TABLE_SUFFIXES) for file in files):
-                table = joined_table(name, [read_table(Path(file), options) for file in files])
-                table.notes.extend(notes)
-                return table
         return dataset_table(datasets.load_dataset(name, subset), name, split)
 
 
-def _choose_split(
+def choose_split(
     splits: Mapping[Any, Split], name: str, split: str | None
 ) -> tuple[Split, list[str]]:
     by_name = {str(key): value for key, value in splits.items()}

@@ -12,7 +12,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from curvgraph.errors import CurvgraphError, first_line
 
-IMAGE_SUFFIXES = tuple(".jpg .jpeg .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif".split())
+IMAGE_SUFFIXES = tuple(
+    ".jpg .jpeg .jpe .jfif .jp2 .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif".split()
+)
+# The key in an image's `info` of a guess that was made in reading it.
+REMARK = "curvgraph_remark"
 MAX_PIXELS = 100_000_000
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
@@ -25,20 +29,6 @@ def looks_like_image(value: object) -> bool:
     return isinstance(value, Image.Image) or (isinstance(value, np.ndarray) and value.ndim > 1)
 
 
-def image_files(folder: Path) -> list[Path]:
-    """Every image under a folder, by name, without hidden files and folders."""
-    found: list[Path] = []
-    visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        found += [Path(parent, name) for name in files if name[0] != "." and looks_like_image(name)]
-    return sorted(found)
-
-
 def open_image(value: Any, folder: Path = Path()) -> Image.Image:
     """Decode an image to RGB. Raises with the reason if it cannot be used."""
     if isinstance(value, Mapping):
@@ -46,7 +36,9 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
     if value is None or (isinstance(value, str) and not value.strip()):
         raise CurvgraphError("no image is named")
     if isinstance(value, str):
-        value = folder / value.strip().replace("\\", "/")
+        # A table that was typed, or made on Windows, may not give the name exactly.
+        exact = folder / value
+        value = exact if os.path.exists(exact) else folder / value.strip().replace("\\", "/")
     try:
         if isinstance(value, Image.Image | np.ndarray):
             return _to_rgb(value if isinstance(value, Image.Image) else _from_array(value))
@@ -76,10 +68,19 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         raise CurvgraphError(_TOO_LARGE)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, not scale them.
-        pixels = np.asarray(image, dtype=np.float64) / (1 if image.mode == "F" else 65535)
-        if not ((pixels >= 0) & (pixels <= 1)).all():
-            raise CurvgraphError("its range of values is unknown; save it with 8 or 16 bits")
-        image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
+        image = _scaled(np.asarray(image, dtype=np.float64), is_float=image.mode == "F")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _scaled(pixels: np.ndarray, is_float: bool) -> Image.Image:
+    """Scale to 8 bits. Cameras and scanners put 8 or 12 bits into wider integers."""
+    bits = next((bits for bits in (8, 12) if 0 < pixels.max() < 2**bits), 16)
+    pixels = pixels / (1 if is_float else 2**bits - 1)
+    if not ((pixels >= 0) & (pixels <= 1)).all():
+        raise CurvgraphError("its range of values is unknown; save it with 8 or 16 bits")
+    image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
+    if bits < 16 and not is_float:
+        image.info[REMARK] = f"the values of a wider image fit in {bits} bits, and were read so"
+    return image

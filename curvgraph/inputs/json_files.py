@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.table import Row
+from curvgraph.inputs.chats import messages_in
+from curvgraph.inputs.table import Row, as_row
 from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile, record_too_long
 
 _MAX_OBJECT_BYTES = 200_000_000
@@ -18,38 +19,51 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
 
-def json_rows(file: TextFile) -> Iterator[Row]:
+def json_rows(file: TextFile, is_lines: bool) -> Iterator[Row]:
+    """`is_lines` says that the file's name promises JSON Lines."""
+    path = file.path
     try:
-        for record in _records(file):
-            yield record if isinstance(record, dict) else {"text": record}
+        yield from (as_row(record, "text") for record in _records(file, is_lines))
     except RecursionError as error:
+        raise CurvgraphError(f"{path} is nested too deeply: save a list of records.") from error
+    except MemoryError:
         raise CurvgraphError(
-            f"{file.path} is nested too deeply: save a list of records."
+            f"{path} does not fit in the memory that is free: save it as a list or as JSON Lines."
+        ) from None
+    except CurvgraphError:
+        raise
+    except ValueError as error:  # Python's limit on the digits of an integer
+        raise CurvgraphError(
+            f"{path} holds a number that is too long to read: put it in double quotes."
         ) from error
 
 
-def _records(file: TextFile) -> Iterator[Any]:
+def _records(file: TextFile, is_lines: bool) -> Iterator[Any]:
     path = file.path
     with file.open() as stream:
-        if (reader := _ListReader(path, stream)).take("["):
+        is_list = (reader := _ListReader(path, stream)).take("[")
+        if is_list and not _has_lines(file):
             yield from reader.items()
             return
-    if path.suffix.lower() != ".json" or _has_lines(file):
+    if is_lines or _has_lines(file):
         for number, line in enumerate(file.lines(), 1):
             if line.strip():
                 yield _parsed(line, path, number)
-    elif path.stat().st_size > _MAX_OBJECT_BYTES:
+        return
+    with file.open() as stream:  # A compressed file's size tells nothing.
+        text = (
+            stream.read(_MAX_OBJECT_BYTES + 1) if path.stat().st_size <= _MAX_OBJECT_BYTES else None
+        )
+    if text is None or len(text) > _MAX_OBJECT_BYTES:
         raise CurvgraphError(
             f"{path} is one JSON object, and larger than the limit of "
             f"{_MAX_OBJECT_BYTES // 10**6} MB for those: save it as a list or as JSON Lines."
         )
-    else:
-        with file.open() as stream:
-            yield from _json_records(path, _parsed(stream.read(), path, 1))
+    yield from _json_records(path, _parsed(text, path, 1))
 
 
 def _has_lines(file: TextFile) -> bool:
-    """Whether a .json file holds JSON Lines, as pandas and datasets write it."""
+    """Whether a file holds JSON Lines, whatever its name, as pandas and datasets write it."""
     with suppress(ValueError):
         first, _ = islice(filter(str.strip, file.lines()), 2)
         json.loads(first)
@@ -124,7 +138,7 @@ def _parsed(text: str, path: Path, first_line: int) -> Any:
 
 def _json_records(path: Path, document: Any) -> Iterable[Any]:
     """Find the records in one JSON object: a list under one key, or an object of columns."""
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or any(map(messages_in, document.values())):
         return [document]
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     nested = [key for key, value in lists.items() if value and isinstance(value[0], dict)]

@@ -1,42 +1,74 @@
 """Finding a table's labels, and numbering their classes."""
 
-import math
 import re
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.references import REFERENCE_NAMES
 from curvgraph.inputs.sources import Source
-from curvgraph.inputs.table import LABEL_NAMES, Row, listed, named_column, plain
+from curvgraph.inputs.table import LABEL_NAMES, SCORE_NAMES, listed, named_column, plain
 
 _SAMPLED_ROWS = 1000
 _FEWEST_TO_JUDGE = 8
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")
-_FRACTION = re.compile(r"-?\d*\.\d+")
+_WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})")
 
 
-def label_column(
+def label_columns(
     source: Source, wanted: str | None, otherwise: str = "--task for language modelling"
-) -> str | None:
-    """Find the column of labels. None if the table has only inputs and their identifiers."""
-    table = source.table
+) -> tuple[str, ...]:
+    """Find the labels: in one column, or in one for each class. None if there are only inputs."""
     if wanted is not None:
-        column = named_column(table.name, table.columns, wanted, "--label-column")
-        if column == source.column:
-            raise CurvgraphError(f"{column!r} holds the inputs: give --label-column another.")
-        return column
-    others = [column for column in table.columns if column != source.column and plain(column)]
-    exact = [column for column in others if plain(column) in ("label", "labels")]
-    known = [column for column in others if plain(column) in LABEL_NAMES]
-    candidates = exact or known or [column for column in others if _repeats(source, column)]
+        return named_label_columns(source, wanted)
+    others = _other_columns(source)
+    scores = [own for own in others if plain(own) in SCORE_NAMES and source.form.name == "pair"]
+    candidates = _named_as_labels(others) or scores or [c for c in others if _repeats(source, c)]
     if len(candidates) > 1:
         raise CurvgraphError(
-            f"It is not clear which column of {table.name} holds the labels: give --label-column "
-            f"one of {listed(candidates)}, or {otherwise}."
+            f"It is not clear which column of {source.table.name} holds the labels: give "
+            f"--label-column one of {listed(candidates)}, or {otherwise}."
         )
-    return next(iter(candidates), None)
+    return tuple(candidates)
+
+
+def named_label_columns(source: Source, wanted: str | None) -> tuple[str, ...]:
+    """The columns that the user named, or else the only one that has a label's name."""
+    table = source.table
+    if wanted is None:
+        found = _named_as_labels(_other_columns(source))
+        return tuple(found) if len(found) == 1 else ()
+    if wanted == "none" and wanted not in table.columns:
+        return ()
+    names = [wanted] if plain(wanted) in map(plain, table.columns) else wanted.split(",")
+    columns = [named_column(table.name, table.columns, own, "--label-column") for own in names]
+    if source.template is None and (taken := set(columns) & set(source.form.columns)):
+        raise CurvgraphError(f"{taken.pop()!r} holds the inputs: give --label-column another.")
+    return tuple(columns)
+
+
+def reference_column(source: Source, wanted: str | None) -> str | None:
+    """The column of the reference answers, against which generated ones are scored."""
+    table = source.table
+    if wanted is not None:
+        return (
+            None
+            if wanted == "none"
+            else named_column(table.name, table.columns, wanted, "--label-column")
+        )
+    found = [column for column in _other_columns(source) if plain(column) in REFERENCE_NAMES]
+    return found[0] if len(found) == 1 else None
+
+
+def _other_columns(source: Source) -> list[str]:
+    columns = source.table.columns
+    is_nested = {own: "." in own and own.partition(".")[0] in columns for own in columns}
+    return [c for c in columns if c not in source.form.columns and plain(c) and not is_nested[c]]
+
+
+def _named_as_labels(columns: Sequence[str]) -> list[str]:
+    exact = [column for column in columns if plain(column) in ("label", "labels")]
+    return exact or [column for column in columns if plain(column) in LABEL_NAMES]
 
 
 def _repeats(source: Source, column: str) -> bool:
@@ -45,28 +77,10 @@ def _repeats(source: Source, column: str) -> bool:
     return 1 < len(values) < len(spread)
 
 
-def label_of(source: Source, column: str, row: Row) -> str:
-    """The label as text. Raises with the reason if the row has none."""
-    value: Any = row.get(column)
-    if isinstance(value, list | dict):
-        raise CurvgraphError("it has several labels, and only one class per input is supported")
-    if isinstance(value, int) and column in source.table.class_names:
-        value = source.table.class_names[column][value] if value >= 0 else None
-    if value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip():
-        raise CurvgraphError("it has no label")
-    whole = _WHOLE_NUMBER.fullmatch(label := str(value).strip())
-    return whole[1] if whole else label
-
-
 def number_classes(
     labels: Collection[str], trained: Sequence[str] | None
 ) -> tuple[list[str], dict[str, int]]:
     """The classes to train and each label's number, in the model's own numbering where it fits."""
-    if fraction := next((label for label in labels if _FRACTION.fullmatch(label)), None):
-        raise CurvgraphError(
-            f"The label {fraction} is not a class, and regression is not supported: "
-            "name a column of classes with --label-column."
-        )
     if len(labels) < 2:
         raise CurvgraphError(
             f"Every input has the label {next(iter(labels))!r}: give data with two classes or more."
@@ -85,8 +99,13 @@ def number_classes(
     return classes, {label: number for number, label in enumerate(classes)}
 
 
-def match_classes(labels: Collection[str], classes: Sequence[str]) -> tuple[dict[str, int], bool]:
-    """Each label's number among a trained model's classes, and whether the labels were ids."""
+def match_classes(
+    labels: Collection[str], classes: Sequence[str], numbered: Sequence[str] | None = None
+) -> tuple[dict[str, int], bool]:
+    """Each label's number among a trained model's classes, and whether the labels were ids.
+
+    `numbered` are a dataset's own classes in their order, which serves a model without names.
+    """
     by_name: dict[str, set[int]] = {}
     for number, name in enumerate(classes):  # ImageNet's names list synonyms, with commas.
         for synonym in name.split(","):
@@ -99,8 +118,12 @@ def match_classes(labels: Collection[str], classes: Sequence[str]) -> tuple[dict
     found = {label: by_name.get(label) or by_name.get(_loosely(label), set()) for label in labels}
     if all(len(numbers) == 1 for numbers in found.values()):
         return {label: min(numbers) for label, numbers in found.items()}, False
+    if numbered and list(classes) == [f"LABEL_{k}" for k in range(len(numbered))]:
+        return {label: list(numbered).index(label) for label in labels}, True
     # If the classes are themselves named by numbers, a number is not an id.
-    has_ids = all(label.isdecimal() for label in labels) and not all(map(str.isdecimal, classes))
+    has_ids = all(re.fullmatch(r"\d{1,9}", label) for label in labels) and not all(
+        map(str.isdecimal, classes)
+    )
     if has_ids and max(map(int, labels)) < len(classes):
         return {label: int(label) for label in labels}, True
     wrong = max(labels, key=int) if has_ids else min(k for k in labels if len(found[k]) != 1)

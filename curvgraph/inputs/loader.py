@@ -1,17 +1,19 @@
 """The input record, and the one loop that reads, skips, encodes and batches inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
+from curvgraph.contents import Arguments, Encoded, images_in
 from curvgraph.errors import CurvgraphError, data_changed
-from curvgraph.inputs.labels import label_of
+from curvgraph.inputs.images import REMARK
+from curvgraph.inputs.label_values import Label
 from curvgraph.inputs.sources import Source, checksum
 from curvgraph.inputs.table import Row
 from curvgraph.parallel import ONE_PROCESS, Processes
 
-Arguments = dict[str, Any]
 Skipped = Sequence[Mapping[str, Any]]
 _NOTHING: Any = {}
 
@@ -24,10 +26,10 @@ class Input(NamedTuple):
     truncated: bool
     checksum: str  # of the content
     order: int  # how many usable inputs this process read before it
-    content: Any = None  # a text or an image; a ready batch has none
+    content: Any = None  # a text, a pair, a chat or an image; a ready batch has none
     columns: Row = _NOTHING  # the user's own, as the data has them
-    label: str | None = None
-    arguments: Arguments = _NOTHING  # the content as the model reads it, without padding
+    label: Label | None = None
+    encoded: Encoded = Encoded()
 
 
 class InputBatch(NamedTuple):
@@ -38,8 +40,11 @@ class InputBatch(NamedTuple):
 class Encoder(Protocol):
     """Turns contents into a model's arguments."""
 
-    def pieces(self, content: Any) -> list[tuple[Arguments, bool]]:
-        """Each piece's arguments, and whether it was truncated. Raises if there is none."""
+    def pieces(self, content: Any) -> list[Encoded]:
+        """The content in one piece or several. Raises with the reason if it cannot be used."""
+
+    def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
+        """A batch with the model's own answers, if it is to give any."""
 
     def collate(self, items: Sequence[Arguments]) -> Arguments: ...
 
@@ -73,7 +78,7 @@ class Loader(Progress):
     source: Source
     encoder: Encoder
     batch_size: int = 1
-    label_column: str | None = None
+    label_of: Callable[[Row], Label] | None = None  # raises with the reason if there is none
 
     def inputs(self) -> Iterator[Input]:
         """Every usable input. Raises at the end if there was none."""
@@ -86,33 +91,51 @@ class Loader(Progress):
         numbered = enumerate(self.source.rows())
         for number, rows in groupby(numbered, lambda entry: entry[0] // self.batch_size):
             if self.owns(number):
-                for _, group in groupby(self._read(row for _, row in rows), _image_size):
-                    inputs = list(group)
-                    yield InputBatch(inputs, self.encoder.collate([x.arguments for x in inputs]))
+                for _, group in groupby(self._read(row for _, row in rows), _batch_key):
+                    yield self._batch(list(group))
+
+    def _batch(self, inputs: list[Input]) -> InputBatch:
+        whole = self.encoder.completed([own.encoded for own in inputs])
+        inputs = [own._replace(encoded=new) for own, new in zip(inputs, whole, strict=True)]
+        return InputBatch(inputs, self.encoder.collate([own.arguments for own in whole]))
 
     def _read(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Input]:
-        source, column = self.source, self.label_column
+        source = self.source
         for position, row in rows:
-            name = source.name(row)
+            content = None
             try:
-                label = None if column is None else label_of(source, column, row)
+                label = None if self.label_of is None else self.label_of(row)
                 content = source.content(row)
                 pieces = [] if position in self.done else self.encoder.pieces(content)
             except CurvgraphError as reason:
+                name = source.name(row, content)
                 self.skipped.append({"input": position, "name": name, "reason": str(reason)})
                 continue
-            order = self.count(position, digest := checksum(content))
-            for encoded, truncated in pieces:
-                yield Input(position, name, truncated, digest, order, content, row, label, encoded)
+            name, order = (
+                source.name(row, content),
+                self.count(position, digest := checksum(content)),
+            )
+            guesses = {own.info[REMARK] for own in images_in(content) if REMARK in own.info}
+            for piece in pieces:
+                piece = piece.with_remarks(*sorted(guesses))
+                yield Input(
+                    position, name, piece.truncated, digest, order, content, row, label, piece
+                )
 
 
-def _image_size(own: Input) -> Any:
-    """Images of different sizes cannot share a batch."""
-    return getattr(own.arguments.get("pixel_values"), "shape", None)
+def _batch_key(own: Input) -> Any:
+    """Inputs share a batch if their tensors can. One with text and images has a batch to itself."""
+    arguments = own.encoded.arguments
+    if "pixel_values" in arguments:
+        return own.position if "input_ids" in arguments else arguments["pixel_values"].shape
+    return list(arguments)
 
 
-def data_notes(truncated: int, limit: int | None, skipped: Skipped) -> list[str]:
+def data_notes(
+    truncated: int, limit: int | None, skipped: Skipped, remarks: Iterable[str] = ()
+) -> list[str]:
     notes = [f"{truncated} of the texts had to be truncated to {limit} tokens."] * bool(truncated)
+    notes += [f"In {count:,} of the inputs, {own}." for own, count in Counter(remarks).items()]
     if skipped:
         notes.append(f"Skipped {len(skipped)} of the inputs, first {_describe(skipped[0])}.")
     return notes

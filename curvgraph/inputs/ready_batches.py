@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
+from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.loader import Arguments, Input, InputBatch, Progress
+from curvgraph.inputs.loader import Input, InputBatch, Progress
 from curvgraph.inputs.sources import ReadyBatches, checksum
 
 _ALONG_TOKENS = (
@@ -29,8 +31,8 @@ class ReadyLoader(Progress):
     def batches(self) -> Iterator[InputBatch]:
         """This process's batches, without the inputs that are done."""
         start = 0
-        for number, given in enumerate(self.source.batches):
-            arguments = _padded_on_the_right(given)
+        whole = map(_padded_on_the_right, self.source.batches)
+        for number, arguments in enumerate(chain.from_iterable(map(_unpacked, whole))):
             tensors, size = _input_tensors(arguments)
             count = size if self.limit is None else min(size, self.limit - start)
             left = {}
@@ -62,6 +64,43 @@ def _padded_on_the_right(batch: Mapping[str, Any]) -> Arguments:
             if (value := arguments.get(name)) is not None:
                 arguments[name] = value.expand(len(mask), *value.shape[1:])[rows, order]
     return arguments
+
+
+def _unpacked(batch: Arguments) -> Iterator[Arguments]:
+    """The batch, or each of its inputs alone if a row holds several and their positions restart."""
+    positions, mask = batch.get("position_ids"), batch.get("attention_mask")
+    tokens = batch.get("input_ids", batch.get("inputs_embeds"))
+    if (
+        tokens is None
+        or not isinstance(positions, torch.Tensor)
+        or positions.shape[1:] != tokens.shape[1:2]
+    ):
+        yield batch
+        return
+    positions = positions.expand(len(tokens), -1)
+    is_real = (
+        mask != 0 if mask is not None and mask.ndim == 2 else torch.ones_like(positions).bool()
+    )
+    starts = (positions == positions[:, :1]) & is_real
+    if starts.sum(1).max() < 2 or (starts == is_real).all():
+        yield batch
+        return
+    for row, own in enumerate(starts):
+        for start, end in pairwise([*own.nonzero().flatten().tolist(), int(is_real[row].sum())]):
+            yield {
+                name: _part(name, value, row, slice(start, end), tokens.shape[:2])
+                for name, value in (batch | {"position_ids": positions}).items()
+                if not name.startswith(("cu_seq", "max_length_", "seq_idx"))
+            }
+
+
+def _part(name: str, value: Any, row: int, tokens: slice, shape: torch.Size) -> Any:
+    if not isinstance(value, torch.Tensor) or value.shape[:1] != shape[:1]:
+        return value
+    value = value[row : row + 1]
+    if name == "attention_mask" and value.ndim > 2:
+        return value[..., tokens, tokens]
+    return value[:, tokens] if value.shape[1:2] == shape[1:] else value
 
 
 def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:

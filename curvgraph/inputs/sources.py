@@ -1,9 +1,11 @@
-"""From whatever a user gives as data to a numbered series of texts, images or ready batches."""
+"""From whatever a user gives as data to a numbered series of contents, or to ready batches."""
 
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -14,75 +16,93 @@ import pandas as pd
 from PIL import Image
 
 from curvgraph.config import DataOptions
-from curvgraph.errors import CurvgraphError
+from curvgraph.contents import Chat, images_in
+from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.graph import is_tensor
 from curvgraph.geometry.sampling import draw
-from curvgraph.inputs.files import TABLE_SUFFIXES
-from curvgraph.inputs.images import looks_like_image, open_image
-from curvgraph.inputs.paths import read_path, refuse_split, sample_table
+from curvgraph.geometry.spec import MAX_TOKENS
+from curvgraph.inputs.chats import is_lone_message, is_message, messages_in
+from curvgraph.inputs.files import is_table_file
+from curvgraph.inputs.folders import refuse_split
+from curvgraph.inputs.forms import Form, choose_form
+from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.paths import read_path, sample_table
 from curvgraph.inputs.table import (
-    TEXT_NAMES,
     Row,
     Table,
-    image_column,
-    named_column,
-    plain,
+    as_row,
+    class_columns,
+    flattened,
     streamed_table,
-    text_column,
+    with_nested_columns,
+    without_negative_classes,
 )
-from curvgraph.inputs.text_files import RECORD_LIMIT, is_too_long
 
 _SAMPLED_ROWS = 100
 _NAME_LENGTH = 120
-_PLURAL = {"text": "text", "image": "images"}
+_MOST_LONE_MESSAGES = 1000
+_FOR_TEXTS = ("pair_column", "answer_column", "template", "chat", "generate")
 
 
 @dataclass(frozen=True)
 class Source:
-    """The chosen rows of a table, and the column that holds their texts or images."""
+    """The chosen rows of a table, and how they become contents."""
 
-    kind: str
     table: Table
-    column: str
+    form: Form
     positions: Sequence[int]
     stream: Iterator[Any] | None = None  # what follows the table, and can be read only once
+    template: str | None = None
+    has_images: bool = False  # in its chats
+
+    @property
+    def kind(self) -> str:
+        return "image" if self.form.name == "image" else "text"
+
+    @property
+    def has_answers(self) -> bool:
+        return self.form.name in ("chat", "completion")
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         yield from zip(self.positions, self.table.rows_at(self.positions), strict=True)
-        yield from enumerate(map(_as_row, self.stream or ()), self.table.size)
+        yield from enumerate(map(flattened, map(as_row, self.stream or ())), self.table.size)
 
     def content(self, row: Row) -> Any:
-        """The text or the decoded image. Raises with the reason if there is none."""
-        value = row.get(self.column)
-        if self.kind == "image":
-            return open_image(value, self.table.folder)
-        if isinstance(value, int | float) and value == value:  # JSON gives 42 for the text "42".
-            value = str(value)
-        if isinstance(value, list | dict | bytes):
-            raise CurvgraphError(f"it is a {type(value).__name__}, not a text")
-        if not isinstance(value, str) or not value.strip():
-            raise CurvgraphError("the text is empty")
-        if is_too_long(value):
-            raise CurvgraphError(f"it is longer than the limit of {RECORD_LIMIT}")
-        return value.encode(errors="replace").decode()
+        """The text, pair, chat or decoded image. Raises with the reason if there is none."""
+        return self.form.read(row)
 
-    def name(self, row: Row) -> str:
-        """The start of a text on one line, or an image's file name."""
-        value = row.get(self.column)
-        if isinstance(value, Mapping):
-            value = value.get("path")
-        if isinstance(value, Path):
-            value = value.name
-        name = " ".join(value[: 100 * _NAME_LENGTH].split()) if isinstance(value, str) else ""
-        return name[:_NAME_LENGTH].encode(errors="replace").decode()
+    def name(self, row: Row, content: Any = None) -> str:
+        """The start of the row's texts on one line, or an image's file name."""
+        cells: list[Any] = [row.get(column) for column in self.form.columns]
+        if isinstance(content, Chat):
+            cells = [turn.text for turn in content.turns if turn.role == "user"][:1]
+        cells = [own.get("path") if isinstance(own, Mapping) else own for own in cells]
+        texts = [own.name if isinstance(own, Path) else own for own in cells]
+        room = _NAME_LENGTH // max(len(texts), 1)
+        starts = (" ".join(t[: 100 * room].split())[:room] for t in texts if isinstance(t, str))
+        return " | ".join(starts).encode(errors="replace").decode()
+
+    def max_length(self, options: DataOptions) -> int:
+        """`--max-length`, or its default for this form."""
+        is_plain = self.form.name in ("text", "image") and not (self.template or options.generate)
+        return options.max_length or (128 if is_plain else MAX_TOKENS if self.has_images else 512)
 
     def describe(self) -> dict[str, Any]:
-        size = None if self.stream else self.table.size
-        return {"kind": self.kind, "name": self.table.name, "column": self.column, "size": size}
+        column, *others = self.form.columns
+        return {
+            "kind": self.kind,
+            "name": self.table.name,
+            "column": column,
+            "size": None if self.stream else self.table.size,
+            "form": None if self.form.name == self.kind else self.form.name,
+            "other_columns": others or None,
+            "template": self.template,
+        }
 
     def notes(self) -> list[str]:
         drawn = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
-        return self.table.notes + [drawn] * (len(self.positions) < self.table.size)
+        is_drawn = len(self.positions) < self.table.size
+        return [*self.table.notes, *self.form.notes, *[drawn] * is_drawn]
 
 
 @dataclass(frozen=True)
@@ -99,11 +119,18 @@ class ReadyBatches:
         return []
 
 
-def checksum(content: str | bytes | Image.Image) -> str:
+def checksum(content: Any) -> str:
     if isinstance(content, Image.Image):
         content = str(content.size).encode() + content.tobytes()
+    elif isinstance(content, tuple):
+        parts = [type(content).__name__, content]
+        content = json.dumps(parts, default=_checksum_or_text, sort_keys=True)
     digest = hashlib.sha256(content.encode() if isinstance(content, str) else content)
     return digest.hexdigest()[:16]
+
+
+def _checksum_or_text(part: Any) -> str:
+    return checksum(part) if isinstance(part, Image.Image) else str(part)
 
 
 def open_data(
@@ -116,13 +143,13 @@ def open_data(
     if isinstance(data, Source):
         return data
     if _is_ready_batch(data):
-        return ReadyBatches([data])
+        return _ready([data], options)
     stream = None
     if _is_collection(data):
-        items = iter(data)
+        items = without_negative_classes(data, class_columns(getattr(data, "features", None)))
         first = list(islice(items, 1))
         if first and _is_ready_batch(first[0]):
-            return ReadyBatches(chain(first, items))
+            return _ready(chain(first, items), options)
         if isinstance(data, Sized):
             data = [*first, *items]
         else:  # A stream may have no end, so there the limit takes its start.
@@ -133,38 +160,65 @@ def open_data(
             f"{model_name} reads neither text nor images: from Python, pass ready batches, "
             "as in curvgraph.profile(model, [{'input_features': ...}])."
         )
+    table = _read(data, kinds, options)
+    if stream is None and not (options.text_column or options.template):
+        table = _as_one_chat(table)
+    first_rows = list(table.rows_at(range(min(table.size, _SAMPLED_ROWS))))
+    table, sample = with_nested_columns(table, first_rows)
+    form = choose_form(table, sample, kinds, model_name, options)
+    _require_suitable(form, options)
+    positions: Sequence[int] = range(table.size)
+    if options.limit is not None and options.limit < table.size:
+        positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
+    has_images = form.name == "chat" and any(_has_images(form, row) for row in sample)
+    return Source(table, form, positions, stream if streams else None, options.template, has_images)
+
+
+def _read(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
     try:
-        table = sample_table(kinds[0]) if data is None else _as_table(data, options)
+        table = sample_table(kinds[0]) if data is None else _as_table(data, kinds, options)
     except OSError as error:
         raise CurvgraphError(
             f"{error.filename} cannot be read ({error.strerror}): check the path."
         ) from error
     if not table.size:
         raise CurvgraphError(f"{table.name} holds no inputs: give at least one text or image.")
-    kind, column = _choose_column(table, kinds, model_name, options.text_column)
-    positions: Sequence[int] = range(table.size)
-    if options.limit is not None and options.limit < table.size:
-        positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
-    return Source(kind, table, column, positions, stream if streams else None)
+    return table
 
 
-def _choose_column(
-    table: Table, kinds: Sequence[str], model_name: str, wanted: str | None
-) -> tuple[str, str]:
-    sample = list(table.rows_at(range(min(table.size, _SAMPLED_ROWS))))
-    images = None if wanted else image_column(table.name, table.columns, sample)
-    if images is not None and "image" in kinds:
-        return "image", images
-    others = [column for column in table.columns if column != images]
-    if "text" in kinds and wanted:
-        return "text", named_column(table.name, table.columns, wanted, "--text-column")
-    if "text" in kinds and (images is None or TEXT_NAMES & set(map(plain, others))):
-        return "text", text_column(table.name, others, sample)
-    given = "text" if images is None else "image"
-    raise CurvgraphError(
-        f"{model_name} reads {_PLURAL[kinds[0]]}, but {table.name} holds {_PLURAL[given]}: "
-        f"give it {_PLURAL[kinds[0]]}, or choose a model for {_PLURAL[given]}."
-    )
+def _ready(batches: Iterable[Mapping[str, Any]], options: DataOptions) -> ReadyBatches:
+    for name in (*_FOR_TEXTS, "segment", "label_column", "keep"):
+        if (value := getattr(options, name, None)) and value != "none":
+            raise OptionError(name, value, "ready batches have no columns or segments; give texts")
+    return ReadyBatches(batches)
+
+
+def _require_suitable(form: Form, options: DataOptions) -> None:
+    for name in _FOR_TEXTS if form.name == "image" else ():
+        if value := getattr(options, name):
+            raise OptionError(name, value, "it is for texts, and the data holds images")
+    segments = dict.fromkeys((*form.segments, *("prompt", "answer") * bool(options.generate)))
+    if options.segment and not set(options.segment.split(":")) <= set(segments):
+        remedy = f"the segments of this data are {', '.join(segments)}"
+        if "answer" in options.segment and "answer" not in segments and form.name != "image":
+            remedy += "; --generate or --answer-column adds an answer"
+        raise OptionError("segment", options.segment, remedy)
+
+
+def _has_images(form: Form, row: Row) -> bool:
+    with suppress(CurvgraphError):
+        return bool(images_in(form.read(row)))
+    return False
+
+
+def _as_one_chat(table: Table) -> Table:
+    """A table of nothing but messages is one chat."""
+    if table.size > _MOST_LONE_MESSAGES or not is_message(dict.fromkeys(table.columns)):
+        return table
+    if not all(map(is_lone_message, rows := list(table.rows_at(range(table.size))))):
+        return table
+    notes = [*table.notes, f"The {table.size} messages of {table.name} are read as one chat."]
+    return streamed_table(table.name, lambda: [{"messages": rows}], notes, table.folder)
 
 
 def _is_ready_batch(value: object) -> bool:
@@ -188,31 +242,30 @@ def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and not (single or one_image or _is_dataset(value))
 
 
-def _as_table(data: Any, options: DataOptions) -> Table:
+def _as_table(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
     if isinstance(data, os.PathLike) or (isinstance(data, str) and not _is_sentence(data)):
-        return read_path(Path(data).expanduser(), options)
+        return read_path(Path(data).expanduser(), kinds, options)
     if _is_dataset(data):
         from curvgraph.inputs.hf_datasets import dataset_table
 
         return dataset_table(data, "the dataset", options.split)
     refuse_split("the data", options)
+    is_one_chat = isinstance(data, Mapping) and any(map(messages_in, data.values()))
     if isinstance(data, pd.DataFrame):
         data = data.rename(columns=str).to_dict("records")
-    elif isinstance(data, str) or looks_like_image(data):
+    elif isinstance(data, str) or looks_like_image(data) or is_one_chat:
         data = [data]
     if not isinstance(data, list) or any(map(is_tensor, data)):
         raise CurvgraphError(
             f"Data of type {type(data).__name__} cannot be read: give a path, a list of texts or "
             "images, a datasets.Dataset, or dictionaries of tensors such as {'pixel_values': ...}."
         )
-    return streamed_table("the data", lambda: map(_as_row, data))
-
-
-def _as_row(item: Any) -> Row:
-    return item if isinstance(item, Mapping) else {"input": item}
+    return streamed_table("the data", lambda: map(as_row, data))
 
 
 def _is_sentence(text: str) -> bool:
     """A string with spaces that could not be meant as a path."""
-    like_a_file = text.lower().endswith(TABLE_SUFFIXES) or looks_like_image(text)
-    return len(text.split()) > 1 and not (like_a_file or os.sep in text or os.path.exists(text))
+    folder = os.path.dirname(os.path.expanduser(text))
+    like_a_path = text.startswith((os.sep, "./", "../", "~/")) or os.path.isdir(folder)
+    like_a_file = is_table_file(Path(text)) or looks_like_image(text)
+    return len(text.split()) > 1 and not (like_a_file or like_a_path or os.path.exists(text))

@@ -1,19 +1,24 @@
 """Reading a text file, in the encoding that the user names or that chardet detects."""
 
-from collections.abc import Iterator
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 import chardet
 
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, explained
 
 MAX_RECORD_BYTES = 16_000_000
 RECORD_LIMIT = "16 MB a record"
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 _SURE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 # With more to choose from, chardet misreads English texts that have only an accent or two.
@@ -30,7 +35,9 @@ class TextFile:
     def at(cls, path: Path, encoding: str | None) -> Self:
         if encoding is not None:
             return cls(path, encoding)
-        with path.open("rb") as file:  # Plain ASCII tells nothing, so the sample starts after it.
+        with _opened(
+            path, "rb"
+        ) as file:  # Plain ASCII tells nothing, so the sample starts after it.
             blocks = dropwhile(_is_plain, iter(partial(file.read, 4096), b""))
             sample = b"".join(islice(blocks, 64))
         detected = chardet.detect(sample, include_encodings=_SURE + _GUESSED, compat_names=False)
@@ -45,7 +52,7 @@ class TextFile:
     def open(self) -> Iterator[TextIO]:
         """Open the file after any byte order mark. Every kind of line ending reads as a newline."""
         try:
-            with self.path.open(encoding=self.encoding) as file:
+            with _opened(self.path, "rt", encoding=self.encoding) as file:
                 if file.read(1) != "\ufeff":
                     file.seek(0)
                 yield file
@@ -61,6 +68,16 @@ class TextFile:
                 if is_too_long(line.removesuffix("\n")):
                     raise record_too_long(f"Line {number} of {self.path}")
                 yield line
+
+
+@contextmanager
+def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+    damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
+    with (
+        COMPRESSIONS.get(path.suffix.lower(), open)(path, mode, **options) as file,
+        explained(f"{path} cannot be read to its end", "write or download it again", damage),
+    ):
+        yield file
 
 
 def _is_plain(block: bytes) -> bool:

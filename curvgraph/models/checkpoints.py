@@ -40,7 +40,8 @@ def by_step(folders: Iterable[Path]) -> dict[int, Path]:
         if step is None or not is_model_folder(folder):
             raise CurvgraphError(
                 f"{folder} is not a checkpoint with a step: give folders such as checkpoint-500 "
-                "of one training run, or profile each model on its own and compare them."
+                "of one training run, or profile each model on its own and compare them. Texts "
+                "go after --text, and files after --data."
             )
         if step in found:
             raise CurvgraphError(f"{found[step]} and {folder} are both step {step}: keep one.")

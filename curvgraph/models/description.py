@@ -33,6 +33,9 @@ def fingerprint(model: nn.Module, processor: Any) -> str:
         if not parameter.is_meta:
             values = parameter.detach().flatten()
             digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
+    if isinstance(processor, transformers.ProcessorMixin):
+        digest.update(processor.image_processor.to_json_string().encode())
+        processor = processor.tokenizer
     if isinstance(processor, transformers.PreTrainedTokenizerBase):
         sample = processor("A Tokenizer's café, 123.\n")["input_ids"]
         digest.update(repr((len(processor), sample)).encode())

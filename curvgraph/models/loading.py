@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 from torch import nn
 from transformers import PreTrainedModel
+from transformers.models.auto import modeling_auto
 
+from curvgraph.contents import ILLUSTRATED
 from curvgraph.errors import CurvgraphError, explained, first_line
 from curvgraph.models.adapters import merge_adapter, read_adapter
 from curvgraph.models.layers import refuse_unsupported
@@ -23,6 +26,7 @@ _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
 TOWER_OF_KIND = {"image": "vision_model", "text": "text_model"}
 _REMOTE_CODE = "needs code from its repository: read that code, then pass --trust-remote-code."
+_WITH_RANDOM_HEAD: WeakSet[nn.Module] = WeakSet()
 
 ModelLike = str | os.PathLike[str] | nn.Module
 
@@ -45,6 +49,8 @@ class Checkpoint:
         if all(hasattr(self.model_class, f"get_{kind}_features") for kind in TOWER_OF_KIND):
             return tuple(TOWER_OF_KIND)
         main_input = getattr(self.model_class, "main_input_name", "input_ids")
+        if main_input == "input_ids" and is_vision_language(self.config):
+            return "text", ILLUSTRATED
         return (_KIND_OF_INPUT[main_input],) if main_input in _KIND_OF_INPUT else ()
 
     @property
@@ -62,6 +68,26 @@ class Checkpoint:
     @property
     def hub_options(self) -> dict[str, Any]:
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+def is_vision_language(config: Any) -> bool:
+    """Whether this is a language model that reads images among its tokens."""
+    return config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+
+def has_decoder(model: Any) -> bool:
+    """Whether it is an encoder-decoder. T5EncoderModel's config says so, although it is not."""
+    return bool(model.config.is_encoder_decoder) and hasattr(body_of(model), "decoder")
+
+
+def writes_with_a_decoder(model: Any) -> bool:
+    """Whether an answer goes to a decoder of its own. BART's classifier reads one sequence."""
+    return has_decoder(model) and not type(model).__name__.endswith(CLASSIFIERS)
+
+
+def has_random_head(model: nn.Module) -> bool:
+    """Whether its checkpoint lacked weights that only its predictions need."""
+    return model in _WITH_RANDOM_HEAD
 
 
 def pretrained_part(model: nn.Module) -> Any:
@@ -190,6 +216,8 @@ def load_weights(
         _refuse_random_weights(
             checkpoint.name, model, random, needs_head and not checkpoint.adapter_base
         )
+        if random and not checkpoint.adapter_base:
+            _WITH_RANDOM_HEAD.add(model)
         return merge_adapter(model, checkpoint.name) if checkpoint.adapter_base else model
 
 

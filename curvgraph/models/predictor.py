@@ -1,17 +1,18 @@
 """A model as a function from inputs to its predictions and its inner states."""
 
 import inspect
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.layers import has_attention
-from curvgraph.models.loading import CLASSIFIERS, pretrained_part
-from curvgraph.models.preprocessing import Arguments
+from curvgraph.models.loading import pretrained_part
+from curvgraph.models.predictions import class_names, head_kind, padding_it_knows
 from curvgraph.models.runner import Runner, failing_clearly
 from curvgraph.models.task_heads import head_modules, output_layer, predicts_next_token
 
@@ -19,20 +20,14 @@ from curvgraph.models.task_heads import head_modules, output_layer, predicts_nex
 class Predictor:
     """Gives logits and hidden states. Images come as pixels from 0 to 1, not yet normalised."""
 
-    def __init__(self, model: nn.Module, kind: str, processor: Any) -> None:
+    def __init__(self, model: nn.Module, kind: str, processor: Any, has_answers: bool) -> None:
         self.model, self.kind = pretrained_part(model), kind
-        self._runner = Runner(model, kind)
-        config, names = self.model.config, [cls.__name__ for cls in type(self.model).__mro__]
-        self.classes: list[str] | None = None
-        if (
-            any(name.endswith(CLASSIFIERS) for name in names)
-            and config.num_labels > 1
-            and config.problem_type in (None, "single_label_classification")
-        ):
-            self.classes = [str(config.id2label[k]) for k in range(config.num_labels)]
-        self.is_language_model = kind == "text" and predicts_next_token(self.model)
+        self.runner = Runner(model, kind)
+        head = head_kind(self.model)
+        self.classes = class_names(self.model) if head == "class" else None
+        is_scored = has_answers or predicts_next_token(self.model)
+        self.is_language_model = kind == "text" and head == "language" and is_scored
         self.has_attention = has_attention(self.model)
-        self._padding = getattr(processor, "pad_token_id", None) or 0
         normalises = kind == "image" and getattr(processor, "do_normalize", False)
         self._mean, self._std = (
             torch.tensor(np.reshape(value, (-1, 1, 1)))
@@ -53,20 +48,11 @@ class Predictor:
         return exact.to(torch.promote_types(self.model.dtype, torch.float32))
 
     def logits(self, arguments: Arguments) -> torch.Tensor:
-        config = self.model.config.get_text_config()
-        count = len(next(iter(arguments.values())))
-        pads_differently = (
-            self.kind == "text" and getattr(config, "pad_token_id", 0) != self._padding
+        padding = (
+            padding_it_knows(self.model, arguments) if self.classes else nullcontext(arguments)
         )
-        if self.classes and count > 1 and pads_differently:
-            # A decoder finds the last token of a text by the pad token that it knows.
-            lengths = arguments["attention_mask"].sum(1).tolist()
-            alone = (
-                {n: v[k : k + 1, :end] for n, v in arguments.items()}
-                for k, end in enumerate(lengths)
-            )
-            return torch.cat([self.logits(one) for one in alone])
-        logits: torch.Tensor = self._run(self.model, arguments).logits
+        with padding as padded:
+            logits: torch.Tensor = self._run(self.model, padded).logits
         if not logits.isfinite().all():
             raise CurvgraphError(
                 "The model's output is not finite: run it in float32, and check its weights and "
@@ -91,13 +77,17 @@ class Predictor:
             )
         return torch.cat([features.flatten(1) for features in seen], 1)
 
-    def states(self, arguments: Arguments) -> list[list[torch.Tensor]]:
-        """Return the hidden states, of the encoder if any, as (tokens, channels) for each input."""
-        part = self._runner.part
-        if self.model.config.is_encoder_decoder and hasattr(part, "get_encoder"):
+    def states(self, arguments: Arguments, of_decoder: bool = False) -> list[list[torch.Tensor]]:
+        """Return the hidden states, as (tokens, channels) for each input.
+
+        Those of an encoder-decoder are its encoder's, unless `of_decoder`.
+        """
+        part, prefix = self.runner.part, "decoder_" * of_decoder
+        if self.model.config.is_encoder_decoder and hasattr(part, "get_encoder") and not of_decoder:
             part = part.get_encoder()
+            arguments = {k: v for k, v in arguments.items() if not k.startswith("decoder_")}
         output = self._run(part, arguments, output_hidden_states=True)
-        states = getattr(output, "hidden_states", None)
+        states = getattr(output, f"{prefix}hidden_states", None)
         if not states:
             raise CurvgraphError(
                 f"{type(part).__name__} gives no hidden states: choose other probes."
@@ -106,7 +96,7 @@ class Predictor:
         states = [state.flatten(2).mT if state.ndim == 4 else state for state in states]
         if self.kind == "image":
             return [list(state) for state in states]
-        lengths = arguments["attention_mask"].sum(1).tolist()
+        lengths = arguments[f"{prefix}attention_mask"].sum(1).tolist()
         return [[row[:end] for row, end in zip(state, lengths, strict=True)] for state in states]
 
     def _run(self, part: Any, arguments: Arguments, **options: Any) -> Any:

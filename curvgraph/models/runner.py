@@ -7,13 +7,19 @@ from typing import Any
 import torch
 from torch import nn
 
+from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError, explained
-from curvgraph.models.loading import TOWER_OF_KIND, body_of, pretrained_part
-from curvgraph.models.preprocessing import Arguments
+from curvgraph.models.loading import (
+    TOWER_OF_KIND,
+    body_of,
+    has_decoder,
+    is_vision_language,
+    pretrained_part,
+)
 
 
 class Runner:
-    """Runs the part of a model that the inputs reach, without its task head."""
+    """Runs the part of a model that the inputs reach, without its task head unless asked."""
 
     def __init__(self, model: nn.Module, kind: str) -> None:
         self.model = pretrained_part(model)
@@ -24,7 +30,8 @@ class Runner:
             )
         body = body_of(self.model)
         self.part: Any = body
-        if all(hasattr(body, tower) for tower in TOWER_OF_KIND.values()) and kind in TOWER_OF_KIND:
+        has_towers = all(hasattr(body, tower) for tower in TOWER_OF_KIND.values())
+        if has_towers and kind in TOWER_OF_KIND and not is_vision_language(self.model.config):
             self.part = getattr(body, TOWER_OF_KIND[kind])
         elif kind == "batch" and not _is_plain_wrapper(model, self.model):
             self.part = model  # The user's own module decides what its arguments mean.
@@ -41,10 +48,10 @@ class Runner:
                 mask = arguments.get("attention_mask", torch.ones_like(ids))
                 arguments |= self._teacher_forced(ids, mask)
                 self.notes.add("The decoder reads the encoder's text, shifted right by one token.")
-        return {name: self._placed(value) for name, value in arguments.items()}
+        return placed(arguments, self.model)
 
-    def run(self, arguments: Arguments) -> None:
-        part = self.part
+    def run(self, arguments: Arguments, with_head: bool = False) -> Any:
+        part = self.model if with_head else self.part
         if self._lacks_decoder_inputs(arguments) and not hasattr(self.model.config, "num_queries"):
             part = self.model.get_encoder()
             self.notes.add("The decoder was not run: give batches with decoder_input_ids for it.")
@@ -56,14 +63,11 @@ class Runner:
             ):
                 arguments[keeps_tensors] = False
         with failing_clearly(self.model), torch.no_grad():
-            part(**arguments)
+            return part(**arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
         is_given = {"decoder_input_ids", "decoder_inputs_embeds"} & set(arguments)
-        if is_given or not self.model.config.is_encoder_decoder:
-            return False
-        # T5EncoderModel's config says encoder-decoder although it has no decoder.
-        return hasattr(body_of(self.model), "decoder")
+        return not is_given and has_decoder(self.model)
 
     def _teacher_forced(self, ids: torch.Tensor, mask: torch.Tensor) -> Arguments:
         names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
@@ -72,10 +76,15 @@ class Runner:
         shifted[:, 0] = next((start for start in candidates if start is not None), 0)
         return {"decoder_input_ids": shifted, "decoder_attention_mask": mask.long()}
 
-    def _placed(self, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        return value.to(self.model.device, self.model.dtype if value.is_floating_point() else None)
+
+def placed(arguments: Arguments, model: Any) -> Arguments:
+    """The arguments on the model's device, and in its precision."""
+    return {
+        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        if isinstance(value, torch.Tensor)
+        else value
+        for name, value in arguments.items()
+    }
 
 
 def failing_clearly(model: nn.Module) -> AbstractContextManager[None]:

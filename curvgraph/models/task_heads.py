@@ -13,23 +13,41 @@ from torch import nn
 from transformers.models.auto import modeling_auto
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.loading import Checkpoint, body_of, load_weights, loading, pretrained_part
+from curvgraph.models.loading import (
+    Checkpoint,
+    body_of,
+    has_decoder,
+    has_random_head,
+    is_vision_language,
+    load_weights,
+    loading,
+    pretrained_part,
+)
 
-AUTO_CLASSES = {
+_AUTO_CLASSES = {
     "text-classification": "AutoModelForSequenceClassification",
     "image-classification": "AutoModelForImageClassification",
     "causal-lm": "AutoModelForCausalLM",
     "masked-lm": "AutoModelForMaskedLM",
+    "seq2seq-lm": "AutoModelForSeq2SeqLM",
 }
+_PROBLEMS = {"regression": "regression", "multi-label-classification": "multi_label_classification"}
 
 
-def supports(config: Any, task: str) -> bool:
-    if task.endswith("-lm") and config.is_encoder_decoder:
+def _auto_class(config: Any, task: str, kind: str) -> str:
+    if task == "causal-lm" and is_vision_language(config):
+        return "AutoModelForImageTextToText"
+    return _AUTO_CLASSES[f"{kind}-classification" if task in _PROBLEMS else task]
+
+
+def supports(config: Any, task: str, kind: str) -> bool:
+    """Whether the model has a head for the task, on this `kind` of input."""
+    if task.endswith("-lm") and config.is_encoder_decoder != (task == "seq2seq-lm"):
         return False
-    if task == "causal-lm" and supports(config, "masked-lm"):
+    if task == "causal-lm" and supports(config, "masked-lm", kind):
         # BERT has a causal class too, but unless it is a decoder it would see the answer.
         return bool(getattr(config, "is_decoder", False))
-    auto = AUTO_CLASSES[task]
+    auto = _auto_class(config, task, kind)
     remote = getattr(config, "auto_map", None) or {}
     return auto in remote or type(config) in getattr(transformers, auto)._model_mapping
 
@@ -39,7 +57,21 @@ def predicts_next_token(model: Any) -> bool:
     names = {cls.__name__ for cls in type(model).__mro__}
     causal = set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
     by_name = bool(names & causal) or any(name.endswith("ForCausalLM") for name in names)
+    by_name |= is_vision_language(model.config) and hasattr(model, "generate")
     return by_name and not model.config.is_encoder_decoder
+
+
+def has_language_head(model: Any) -> bool:
+    """Whether the model can continue a text, or answer it with a decoder."""
+    return predicts_next_token(model) or (has_decoder(model) and hasattr(model, "generate"))
+
+
+def require_language_head(model: Any) -> None:
+    if has_random_head(model) or not has_language_head(model):
+        raise CurvgraphError(
+            f"{type(model).__name__} has no trained head that writes text: leave out --generate, "
+            "or choose a causal language model or an encoder-decoder."
+        )
 
 
 def trained_classes(checkpoint: Checkpoint) -> list[str] | None:
@@ -53,15 +85,15 @@ def trained_classes(checkpoint: Checkpoint) -> list[str] | None:
 
 
 def load_for_task(
-    checkpoint: Checkpoint, task: str, classes: list[str] | None, from_scratch: bool
+    checkpoint: Checkpoint, task: str, kind: str, classes: list[str] | None, from_scratch: bool
 ) -> Any:
     """Load the model for a task. A classifier keeps its head only for its own `classes`."""
     config = copy.deepcopy(checkpoint.config)
     if classes is not None:
         config.id2label = dict(enumerate(classes))
         config.label2id = {name: number for number, name in enumerate(classes)}
-        config.problem_type = "single_label_classification"
-    auto = getattr(transformers, AUTO_CLASSES[task])
+        config.problem_type = _PROBLEMS.get(task, "single_label_classification")
+    auto = getattr(transformers, _auto_class(config, task, kind))
     if from_scratch:
         with loading(checkpoint, "config", "correct it"):
             model = auto.from_config(
@@ -107,6 +139,13 @@ def head_modules(model: Any) -> list[str]:
 def output_layer(model: Any, head: str, class_count: int) -> nn.Linear | None:
     linear = [m for m in model.get_submodule(head).modules() if isinstance(m, nn.Linear)]
     return linear[-1] if linear and linear[-1].out_features == class_count else None
+
+
+def start_outputs_at(model: Any, value: float) -> None:
+    """Let a new regression head begin at the labels' mean, which small steps would hardly reach."""
+    for head in head_modules(model):
+        if (last := output_layer(model, head, 1)) is not None and last.bias is not None:
+            nn.init.constant_(last.bias, value)
 
 
 def _reset_output_layers(model: Any, class_count: int) -> None:

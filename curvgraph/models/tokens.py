@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from curvgraph.contents import Arguments
 from curvgraph.geometry.spec import require_token_limit
-from curvgraph.models.preprocessing import Arguments
 
 _LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
 # More tokens than this beside the patches are not a class token and its registers.
@@ -29,7 +29,7 @@ class TokenReader:
         config = model.config
         self.vision = getattr(config, "vision_config", getattr(config, "encoder", config))
         self.has_windows = hasattr(self.vision, "window_size")
-        self.tokenizer = tokenizer
+        self.tokenizer = tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self.special_ids = [] if tokenizer is None else _special_ids(tokenizer)
         self.has_learned_tokens = any(
             word in name for name, _ in model.named_parameters() for word in _LEARNED_TOKENS
@@ -60,7 +60,8 @@ class TokenReader:
             if (given := arguments.get(name)) is not None:
                 require_token_limit(given.shape[1])
         pixels = arguments.get("pixel_values")
-        if pixels is not None and not self.has_windows and (grid := self._grid(pixels.shape[-2:])):
+        is_image = pixels is not None and pixels.ndim > 3 and not self.has_windows
+        if is_image and (grid := self._grid(arguments["pixel_values"].shape[-2:])):
             require_token_limit(math.prod(grid))
 
     def places(

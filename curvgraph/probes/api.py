@@ -1,6 +1,8 @@
 """`probe`: from a model and data to robustness and representation measurements."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -8,13 +10,17 @@ import torch
 
 from curvgraph.config import ProbeKeywords, ProbeOptions
 from curvgraph.errors import CurvgraphError, data_changed
-from curvgraph.inputs.labels import label_column
+from curvgraph.inputs.label_values import Label, Labels
+from curvgraph.inputs.labels import label_columns, reference_column
 from curvgraph.inputs.loader import Loader, data_notes
+from curvgraph.inputs.references import references_in
 from curvgraph.inputs.sources import Source, open_data
+from curvgraph.inputs.table import Row
 from curvgraph.models.description import describe_model
+from curvgraph.models.encoders import make_encoder
 from curvgraph.models.loading import load_model, open_checkpoint
 from curvgraph.models.predictor import Predictor
-from curvgraph.models.preprocessing import load_processor, make_encoder
+from curvgraph.models.preprocessing import processor_for
 from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.variants.lookup import choose_variant, with_variant
 from curvgraph.options import options_of, takes
@@ -33,6 +39,7 @@ from curvgraph.storage.schema import PROBE_COLUMNS, make_table
 
 # What must be the same of an input when a run is resumed.
 _IDENTITY = ["input", "checksum", "label"]
+_RECORDED = ("seed", "limit", "segment", "generate", "stop")
 _SAMPLES = PROBE_COLUMNS["samples"]
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, checksum, label);
@@ -68,26 +75,25 @@ def probe(options: ProbeOptions) -> ProbeReport:
                 "A probe changes its inputs: give texts or images, not ready batches."
             )
         model = load_model(checkpoint, options.device, options.dtype, checkpoint.predicts)
-        processor = load_processor(checkpoint, source.kind, options.processor)
-        predictor = Predictor(model, source.kind, processor)
-        encoder = make_encoder(predictor.model, source.kind, processor, options.max_length)
-        labels = None
-        if predictor.classes is not None and options.label_column != "none":
-            labels = label_column(source, options.label_column, "--label-column none")
-        chosen = suitable(chosen, predictor, labels is not None, required)
-        inputs = Inputs(
-            Loader(source, encoder, options.batch_size, labels), predictor, options.seed
-        )
+        form, options = source.form.name, replace(options, max_length=source.max_length(options))
+        processor = processor_for(checkpoint, form, source.has_images, options.processor)
+        has_answers = source.has_answers or bool(options.generate)
+        predictor = Predictor(model, source.kind, processor, has_answers)
+        encoder = make_encoder(predictor.model, form, processor, options)
+        column, labels, label_of = _find_labels(source, predictor, options)
+        chosen = suitable(chosen, predictor, column is not None, required)
+        loader = Loader(source, encoder, options.batch_size, label_of)
+        inputs = Inputs(loader, predictor, labels, options)
+        notes += labels.notes() if labels else []
 
         threads = torch_threads(thread_count(options.threads))
         with threads, evaluating(model), with_variant(model, variant), torch.no_grad():
             plan = {
                 "created": records.now(),
                 "model": describe_model(checkpoint, model, processor),
-                "data": source.describe() | {"labels": labels},
+                "data": source.describe() | {"labels": column},
                 "probes": {own.name: options_of(own) for own in chosen},
-                "seed": options.seed,
-                "limit": options.limit,
+                **{name: getattr(options, name) for name in _RECORDED},
                 "max_length": encoder.limit,
                 "batch_size": options.batch_size,
                 "notes": [*source.notes(), *notes],
@@ -100,6 +106,26 @@ def probe(options: ProbeOptions) -> ProbeReport:
         if options.out:
             commit_result(report, run)
     return report
+
+
+def _find_labels(
+    source: Source, predictor: Predictor, options: ProbeOptions
+) -> tuple[str | None, Labels | None, Callable[[Row], Label] | None]:
+    """The column of the labels or the reference answers, the labels, and what reads a row's."""
+    if options.generate and (column := reference_column(source, options.label_column)):
+
+        def references(row: Row) -> Label:
+            if not (found := references_in(row.get(column))):
+                raise CurvgraphError("it has no reference answer")
+            return tuple(found)
+
+        return column, None, references
+    if predictor.classes is None:
+        return None, None, None
+    if not (columns := label_columns(source, options.label_column, "--label-column none")):
+        return None, None, None
+    labels = Labels.read(source.table, columns, "class", predictor.classes)
+    return columns[0], labels, labels.of
 
 
 def _differences(first: Record, second: Record) -> list[str]:
@@ -167,7 +193,10 @@ def _report(
     table = make_table(PROBE_COLUMNS["summary"], summary)
     rows = make_table(PROBE_COLUMNS["inputs"], inputs.rows.values())
     truncated, skipped = int(rows.truncated.sum()), inputs.skipped
-    notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped)]
+    notes = [
+        *plan["notes"],
+        *data_notes(truncated, plan["max_length"], skipped, chain(*inputs.remarks.values())),
+    ]
     record = {
         **plan,
         "inputs": {"probed": len(rows), "truncated": truncated, "skipped": len(skipped)},
@@ -178,7 +207,7 @@ def _report(
 
 
 def _caveats(plan: Record, predictor: Predictor, summary: pd.DataFrame) -> Iterator[str]:
-    if predictor.classes is not None and plan["data"]["labels"] is None:
+    if (predictor.classes is not None or plan["generate"]) and plan["data"]["labels"] is None:
         yield "The data has no labels, so agreement with the clean predictions stands for accuracy."
     if summary.query("metric == 'topolip'").value.isna().any():
         yield "TopoLip needs three inputs of one size, and two layers that change their diagram."

@@ -11,10 +11,16 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from curvgraph.config import DataOptions
+from curvgraph.contents import Arguments, Encoded
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import match_classes, require_plausible_ids
-from curvgraph.inputs.loader import Arguments, Encoder, Loader
+from curvgraph.inputs.loader import Encoder, Input, Loader
+from curvgraph.inputs.references import is_correct
+from curvgraph.models.predictions import answer_losses
 from curvgraph.models.predictor import Predictor
+from curvgraph.models.runner import placed
 from curvgraph.models.variants.context import plain_attention, variant_in
 from curvgraph.storage.schema import PROBE_COLUMNS
 
@@ -39,13 +45,22 @@ class Measurement(NamedTuple):
 class Batch:
     predictor: Predictor
     encoder: Encoder
-    positions: Sequence[int]
-    contents: Sequence[Any]  # the texts or images
+    inputs: Sequence[Input]
+    segment: str | None
     arguments: Arguments
     labels: torch.Tensor | None  # of a classifier: the data's, or else its own clean predictions
     has_labels: bool
+    has_answers: bool  # in the data
     seed: int
     known_logits: torch.Tensor | None = None
+
+    @property
+    def positions(self) -> list[int]:
+        return [own.position for own in self.inputs]
+
+    @property
+    def encoded(self) -> list[Encoded]:
+        return [own.encoded for own in self.inputs]
 
     @property
     def pixels(self) -> torch.Tensor:
@@ -63,8 +78,7 @@ class Batch:
         end = None if mask is None else int(mask[k].sum())
         return replace(
             self,
-            positions=self.positions[own],
-            contents=self.contents[own],
+            inputs=self.inputs[own],
             arguments={name: value[own, :end] for name, value in self.arguments.items()},
             labels=None if self.labels is None else self.labels[own],
             known_logits=None if self.known_logits is None else self.known_logits[own],
@@ -80,11 +94,22 @@ class Batch:
 
     @cached_property
     def states(self) -> list[list[torch.Tensor]]:
-        return self.predictor.states(self.arguments)
+        """Each hidden state of each input, on the tokens of the segment."""
+        if self.segment is None or self.predictor.kind == "image":
+            return self.predictor.states(self.arguments)
+        name, encoded = self.segment.split(":")[0], self.encoded
+        of_decoder = name in ("answer", "assistant") and encoded[0].decoder_segments is not None
+        segments: Any = [own.decoder_segments if of_decoder else own.segments for own in encoded]
+        return [
+            [tokens[own[name]] for tokens, own in zip(state, segments, strict=True)]
+            for state in self.predictor.states(self.arguments, of_decoder)
+        ]
 
     @cached_property
     def clean(self) -> list[Measurement]:
-        return self._scores(self.arguments, self.logits)
+        if self.labels is not None:
+            return self._agreement(self.logits)
+        return self._language_scores(self.arguments, self.encoded)
 
     @cached_property
     def logits(self) -> torch.Tensor:
@@ -93,24 +118,55 @@ class Batch:
         return self.predictor.logits(self.arguments)
 
     def scored(
-        self, arguments: Arguments, condition: str = "", level: float = np.nan
+        self,
+        arguments: Arguments,
+        condition: str = "",
+        level: float = np.nan,
+        encoded: Sequence[Encoded] = (),
     ) -> Iterator[Measurement]:
-        """Score the model on changed inputs. A classifier also gets its drop in accuracy."""
-        scores = self._scores(arguments, self.predictor.logits(arguments))
+        """Score the model on changed inputs, and give the drop of a share that it gets right.
+
+        A language model also needs the inputs as they are `encoded`.
+        """
         if self.labels is not None:
+            scores = self._agreement(self.predictor.logits(arguments))
+        else:
+            scores = self._language_scores(arguments, encoded)
+        if scores[0].metric != "loss":
             scores.append(Measurement("drop", self.clean[0].values - scores[0].values))
         return (score._replace(condition=condition, level=level) for score in scores)
 
-    def _scores(self, arguments: Arguments, logits: torch.Tensor) -> list[Measurement]:
-        if self.labels is not None:
-            is_right = logits.argmax(-1).cpu() == self.labels.cpu()
-            return [Measurement("accuracy" if self.has_labels else "agreement", is_right.double())]
+    def _agreement(self, logits: torch.Tensor) -> list[Measurement]:
+        return self._share(logits.argmax(-1).cpu() == self.classes.cpu())
+
+    def _share(self, is_right: Any) -> list[Measurement]:
+        metric = "accuracy" if self.has_labels else "agreement"
+        return [Measurement(metric, torch.as_tensor(is_right).double())]
+
+    def _language_scores(
+        self, arguments: Arguments, encoded: Sequence[Encoded]
+    ) -> list[Measurement]:
+        if encoded[0].answer is not None:
+            return self._share(list(map(_is_right, self.inputs, encoded)))
+        if self.has_answers:
+            counts = [own.count("answer") for own in encoded]
+            arguments = placed(arguments, self.predictor.model)
+            losses = answer_losses(self.predictor.runner, arguments, encoded)
+            return [Measurement("loss", losses), Measurement("tokens", counts)]
+        logits = self.predictor.logits(arguments)
         lengths, ids = arguments["attention_mask"].sum(1), arguments["input_ids"].to(logits.device)
         losses = [
             cross_entropy(own[: end - 1].float(), tokens[1:end]).item()
             for own, tokens, end in zip(logits, ids, lengths.tolist(), strict=True)
         ]
         return [Measurement("loss", losses), Measurement("tokens", lengths - 1)]
+
+
+def _is_right(own: Input, changed: Encoded) -> bool:
+    """Whether an answer gives a reference, or without any is the same as on the clean input."""
+    if isinstance(own.label, tuple):
+        return is_correct(changed.answer or "", own.label)
+    return changed.answer == own.encoded.answer
 
 
 @dataclass_transform(kw_only_default=True)
@@ -146,24 +202,30 @@ def random_signs(pixels: torch.Tensor, generators: Sequence[np.random.Generator]
 
 
 class Inputs:
-    def __init__(self, loader: Loader, predictor: Predictor, seed: int) -> None:
+    def __init__(
+        self, loader: Loader, predictor: Predictor, labels: Labels | None, options: DataOptions
+    ) -> None:
         """Reads the data once, to find what is wrong with it or its labels before any long work."""
-        self.predictor, self.seed = predictor, seed
+        self.predictor, self.seed, self._segment = predictor, options.seed, options.segment
+        self.remarks: dict[int, Sequence[str]] = {}
         self.rows: dict[int, dict[str, Any]] = {}  # of inputs.csv, by position
-        labels = {}
+        found: dict[int, str] = {}
         for own in loader.inputs():
-            cells = (*own[:4], "", "")
+            label = "|".join(own.label) if isinstance(own.label, tuple) else ""
+            cells = (*own[:4], label, "")
             self.rows[own.position] = dict(zip(PROBE_COLUMNS["inputs"], cells, strict=True))
             if own.label is not None:
-                labels[own.position] = own.label
-        self.skipped, self._has_labels = loader.skipped, bool(labels)
+                found[own.position] = str(own.label)
+        self.skipped, self._has_labels = loader.skipped, bool(found)
         self._loader = replace(loader, source=replace(loader.source, positions=list(self.rows)))
         self._labels: dict[int, int] = {}
         self._logits: dict[int, torch.Tensor] = {}
         self._is_by_id = False
         if labels and (classes := predictor.classes) is not None:
-            numbers, self._is_by_id = match_classes(set(labels.values()), classes)
-            self._labels = {position: numbers[label] for position, label in labels.items()}
+            numbers, self._is_by_id = match_classes(
+                set(found.values()), classes, labels.class_names
+            )
+            self._labels = {position: numbers[label] for position, label in found.items()}
             for position, number in self._labels.items():
                 self.rows[position]["label"] = classes[number]
 
@@ -196,7 +258,12 @@ class Inputs:
         device = self.predictor.model.device
         for inputs, arguments in self._loader.batches():
             positions = [own.position for own in inputs]
-            if "pixel_values" in arguments:
+            for own in inputs:
+                if own.encoded.remarks:
+                    self.remarks[own.position] = own.encoded.remarks
+                if own.encoded.answer is not None:
+                    self.rows[own.position]["prediction"] = own.encoded.answer
+            if self.predictor.kind == "image":
                 pixels = self.predictor.unnormalised(arguments["pixel_values"])
                 arguments = {"pixel_values": pixels.to(device)}
             labels = logits = None
@@ -206,8 +273,9 @@ class Inputs:
             yield Batch(
                 predictor=self.predictor,
                 encoder=self._loader.encoder,
-                positions=positions,
-                contents=[own.content for own in inputs],
+                inputs=inputs,
+                segment=self._segment,
+                has_answers=self._loader.source.has_answers,
                 arguments=arguments,
                 labels=labels,
                 has_labels=self._has_labels,

@@ -9,11 +9,13 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.probes.estimates import estimates, resampled
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
 from curvgraph.stats import widened_interval
-from curvgraph.storage.records import library_versions, now
+from curvgraph.storage.records import differences, library_versions, now
 from curvgraph.storage.schema import PROBE_COMPARISON_COLUMNS, PROBE_KEY, make_table
 
 # These choose what is read, and `every` is there to match models of different depths.
 _MAY_DIFFER = ("kinds", "every")
+
+_DESCRIBED = ("model", "data", "inputs", "probes", "segment", "generate")
 
 
 def compare_probes(
@@ -51,8 +53,7 @@ def compare_probes(
             row |= widened_interval(row["resampled_b"] - row["resampled_a"], count)
         rows.append(row)
     record: dict[str, Any] = {
-        side: {"name": name}
-        | {key: report.run[key] for key in ("model", "data", "inputs", "probes")}
+        side: {"name": name} | {key: report.run.get(key) for key in _DESCRIBED}
         for side, name, report in zip("ab", names, reports, strict=True)
     }
     notes = ["The inputs differ, so they are not paired."] * (not paired)
@@ -84,6 +85,7 @@ def _require_same_options(first: ProbeReport, second: ProbeReport) -> None:
         for name, value in options.items()
         if other.get(name, value) != value and name not in _MAY_DIFFER
     ]
+    found += differences(first.run, second.run, ["segment", "generate", "stop"])
     if found:
         raise CurvgraphError(
             f"The runs measure different things ({'; '.join(found)}): "

@@ -44,7 +44,9 @@ class EdgeDropout(Probe):
         [generator] = batch.generators(self.name)
 
         def plan(call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
-            plans[call.stack, call.layer] = self.plan(weights * call.allowed, generator)
+            has_decoder, n = model.config.is_encoder_decoder, weights.shape[-1]
+            ends = batch.encoded[0].segments_of(call.stack, has_decoder, n).ends(batch.segment)
+            plans[call.stack, call.layer] = self.plan(weights * call.allowed, generator, ends)
             return weights
 
         def drop(order: int, step: int, call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
@@ -64,13 +66,19 @@ class EdgeDropout(Probe):
                 yield from scores
                 yield Measurement("attention_removed", [np.mean(lost)], name, level)
 
-    def plan(self, weights: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
-        """For each order and each entry of maps (..., n, n), the step at which it is removed."""
+    def plan(
+        self, weights: torch.Tensor, generator: np.random.Generator, ends: np.ndarray | None = None
+    ) -> torch.Tensor:
+        """For each order and each entry of maps (..., n, n), the step at which it is removed.
+
+        `ends` are masks (2, n) of the tokens whose edges may go, and of their other ends.
+        """
         require_token_limit(n := weights.shape[-1])
+        sources, targets = np.ones((2, n), bool) if ends is None else ends
         maps = normalise_rows(weights.cpu().double().numpy().reshape(-1, n, n))
         found = map_threads(
             lambda rows: strongest_curvatures(
-                build_graph(rows, DEFAULT_SPEC), self.edges_per_token or n
+                build_graph(rows, DEFAULT_SPEC), self.edges_per_token or n, sources, targets
             ),
             list(maps),
             torch.get_num_threads(),

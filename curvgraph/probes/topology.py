@@ -43,6 +43,8 @@ class TopoLip(Probe):
                 (state[k] if is_image else state[k].mean(0)).flatten()
                 for state in batch.states[:: self.every]
             ]
+            if not len(batch.states[0][k]):  # An empty answer
+                continue
             self._points.append(
                 (generator.random(), [x.to("cpu", torch.float32, copy=True) for x in point])
             )

@@ -3,11 +3,14 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from curvgraph.contents import with_texts
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.preprocessing import TextEncoder
+from curvgraph.models.generation import Answerer
+from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.options import option
 from curvgraph.probes.base import TEXT_PREDICTOR, Batch, Measurement, Probe
 
@@ -28,16 +31,22 @@ class WordSwap(Probe):
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         encoder = batch.encoder
         assert isinstance(encoder, TextEncoder)
-        texts = [_part_that_is_read(text, encoder) for text in batch.contents]
+        contents = [own.content for own in batch.inputs]
+        contents = [_part_that_is_read(c, encoder) if isinstance(c, str) else c for c in contents]
+        segment = batch.segment and batch.segment.split(":")[0]
+        if segment == "answer" and batch.encoded[0].answer is not None:
+            segment = None  # A generated answer changes only through its prompt.
         for name, change, share in (
             ("replace", replaced, self.replace),
             ("swap", swapped, self.swap),
         ):
-            inputs = zip(texts, batch.generators(name), strict=True)
-            items = [
-                encoder.encode(change(text, share, generator))[0] for text, generator in inputs
-            ]
-            yield from batch.scored(encoder.collate(items), name, share)
+            changed = (
+                with_texts(content, partial(change, share=share, generator=generator), segment)
+                for content, generator in zip(contents, batch.generators(name), strict=True)
+            )
+            encoded = encoder.completed(list(map(encoder.encode, changed)))
+            arguments = encoder.collate([own.arguments for own in encoded])
+            yield from batch.scored(arguments, name, share, encoded)
 
 
 def replaced(text: str, share: float, generator: np.random.Generator) -> str:
@@ -73,12 +82,12 @@ def _draw(
 
 def _part_that_is_read(text: str, encoder: TextEncoder) -> str:
     """Cut a text at the truncation, so that a swap cannot bring in words from beyond it."""
-    if not encoder.encode(text)[1]:
+    if isinstance(encoder, Answerer) or not encoder.encode(text).truncated:
         return text
 
     def overflows(end: int) -> bool:
         try:
-            return encoder.encode(text[:end])[1]
+            return encoder.encode(text[:end]).truncated
         except CurvgraphError:  # Its start has no tokens.
             return False
 

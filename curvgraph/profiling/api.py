@@ -17,15 +17,17 @@ from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.sources import Source, open_data
 from curvgraph.measures import MEASURES, Measure, measures_of
 from curvgraph.models.description import describe_model
+from curvgraph.models.encoders import make_encoder
 from curvgraph.models.layers import find_sites
 from curvgraph.models.loading import Checkpoint, load_model, open_checkpoint, pretrained_part
-from curvgraph.models.preprocessing import load_processor, make_encoder
+from curvgraph.models.preprocessing import load_processor, processor_for
 from curvgraph.models.runtime import own_device
 from curvgraph.models.variants.lookup import choose_variant, with_variant
 from curvgraph.options import run_user_file, takes
 from curvgraph.parallel import process_group, thread_count
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.journal import Writer, profile_journal
+from curvgraph.profiling.outcomes import Outcomes
 from curvgraph.profiling.profiler import Profiler
 from curvgraph.profiling.tables import make_report
 from curvgraph.reporting.terminal import progress_bar
@@ -36,6 +38,7 @@ from curvgraph.storage.records import PROFILE, Record, input_differences, option
 from curvgraph.storage.run_folder import RunFolder, open_run
 
 _RECORDED = "graph edges seed layers heads threads save_edges examples limit".split()
+_RECORDED += ["segment", "generate", "stop"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class _Setup:
     loader: Loader | ReadyLoader
     size: int | None  # how many inputs there are, if that is known
     measures: list[Measure]
+    outcomes: Outcomes
     plan: Record
 
 
@@ -52,8 +56,8 @@ class _Setup:
 def profile(options: ProfileOptions) -> Report:
     """Measure the curvature of every attention head of a model, beside the simpler measures.
 
-    The data may also be dictionaries of tensors that are ready for the model. Without `out`,
-    nothing is written.
+    The data may be texts, pairs, chats or images, or dictionaries of tensors that are ready for the
+    model. Without `out`, nothing is written.
 
     Args:
         {options}
@@ -117,28 +121,32 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
     loader: Loader | ReadyLoader
     size, max_length, batch_size = options.limit, None, None
     if isinstance(source, Source):
-        processor = load_processor(checkpoint, source.kind, options.processor)
-        encoder = make_encoder(pretrained_part(model), source.kind, processor, options.max_length)
+        form, settled = source.form.name, replace(options, max_length=source.max_length(options))
+        processor = processor_for(checkpoint, form, source.has_images, options.processor)
+        encoder = make_encoder(pretrained_part(model), form, processor, settled)
         max_length, batch_size = encoder.limit, options.batch_size
         loader = Loader(source, encoder, batch_size, processes=processes)
         size = size if source.stream else len(source.positions)
     else:
         processor = _optional_tokenizer(checkpoint, options.processor)
         loader = ReadyLoader(source, options.limit, processes=processes)
+    table = source if isinstance(source, Source) else None
+    outcomes = Outcomes(table, pretrained_part(model), options, run.earlier)
     plan = {
         "created": records.now(),
         "model": describe_model(checkpoint, model, processor),
-        "data": source.describe(),
+        "data": source.describe() | outcomes.describe(),
+        "input_columns": outcomes.columns,
         "spec": asdict(options.spec),
         **{name: getattr(options, name) for name in _RECORDED},
         "max_length": max_length,
         "batch_size": batch_size,
         "processes": processes.count,
         "measures": {measure.name: measure.describe() for measure in measures},
-        "notes": [*source.notes(), *notes],
+        "notes": [*source.notes(), *notes, *outcomes.notes],
         "versions": records.library_versions(*["GraphRicciCurvature"] * (options.graph == "grc")),
     }
-    return _Setup(model, processor, loader, size, measures, plan)
+    return _Setup(model, processor, loader, size, measures, outcomes, plan)
 
 
 def _choose_measures(run: RunFolder) -> list[Measure]:
@@ -191,7 +199,9 @@ def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
             show(done + (own + len(loader.skipped)) * processes.count)
 
         writer, kind = Writer(journal, setup.plan), loader.source.kind
-        profiler = Profiler(setup.model, kind, setup.processor, options, setup.measures)
+        profiler = Profiler(
+            setup.model, kind, setup.processor, options, setup.measures, setup.outcomes
+        )
         profiler.run(loader.batches(), writer, forecast, show_all)
 
 

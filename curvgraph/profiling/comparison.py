@@ -14,7 +14,13 @@ from curvgraph.results.comparison import Comparison, is_significant
 from curvgraph.results.report import Report
 from curvgraph.results.result import table_of
 from curvgraph.stats import interval, p_values
-from curvgraph.storage.records import differences, library_versions, now, option_differences
+from curvgraph.storage.records import (
+    described_profile,
+    differences,
+    library_versions,
+    now,
+    option_differences,
+)
 from curvgraph.storage.schema import COMPARED, COMPARISON_COLUMNS, HEAD, make_table
 from curvgraph.storage.tables import pieces_of
 
@@ -24,7 +30,6 @@ Match = tuple[dict[str, Any], list[Head], list[Head]]
 
 # With fewer inputs a permutation test cannot reach 5%.
 _FEWEST_INPUTS = {True: 6, False: 4}
-_DESCRIBED = ("model", "data", "inputs", "spec", "graph", "edges", "max_length", "seed")
 
 
 class _Side:
@@ -76,8 +81,7 @@ def compare_profiles(
         for name, matches in (("heads", heads), ("layers", layers))
     }
     record: dict[str, Any] = {
-        name: {"name": side.name} | {key: side.run[key] for key in _DESCRIBED}
-        for name, side in (("a", first), ("b", second))
+        key: described_profile(side.run, side.name) for key, side in (("a", first), ("b", second))
     }
     notes = _notes(first, second, paired, bool(heads))
     record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
@@ -86,7 +90,7 @@ def compare_profiles(
 
 def _require_same_graph(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
     found = option_differences(first["spec"], second["spec"], GraphSpec)
-    found += differences(first, second, ["graph"])
+    found += differences(first, second, ["graph", "segment"])
     # Drawn edges estimate all edges, but the geodesic ones are another population.
     if (first["edges"] == "geodesic") != (second["edges"] == "geodesic"):
         found.append(f"edges {first['edges']} against {second['edges']}")
@@ -180,6 +184,8 @@ def _notes(first: _Side, second: _Side, paired: bool, has_heads: bool) -> list[s
         )
     if min(len(first.checksums), len(second.checksums)) < _FEWEST_INPUTS[paired]:
         notes.append(f"Fewer than {_FEWEST_INPUTS[paired]} inputs are too few for significance.")
+    if first.run.get("generate") or second.run.get("generate"):
+        notes.append("Each run has its own answers, so a difference may come from what was said.")
     if not has_heads:
         notes.append("The models differ in shape, so layers are matched by relative depth.")
     elif first.run["model"]["type"] != second.run["model"]["type"]:

@@ -45,44 +45,52 @@ class Example:
 
 def token_view(result: HeadResult, graphs: Sequence[TokenGraph]) -> dict[str, Any]:
     """Each token's curvature, and the lowest edges. Without `graphs`, from the computed edges."""
-    nodes, count = result.nodes, _shown(result.nodes)
+    nodes, shown = result.nodes, _shown(result.nodes)
     if not graphs:
-        found = [(mean_at_nodes(own, len(nodes.labels))[:count], own) for own in result.windows]
+        found = [(mean_at_nodes(own, len(nodes.labels))[shown], own) for own in result.windows]
     else:
-        found = [node_curvature(graph, count) for graph in graphs]
+        found = [node_curvature(graph, shown) for graph in graphs]
     curvature = np.concatenate([values for values, _ in found]).round(3).tolist()
     edges = [*enumerate(strongest for _, strongest in found), *enumerate(result.windows)]
     values = [None if math.isnan(value) else value for value in curvature]
-    return {"curvature": values} | _lowest(edges, nodes, count)
+    return {"curvature": values} | _lowest(edges, nodes, shown)
 
 
-def _shown(nodes: Nodes) -> int:
-    """How many tokens of each window are shown."""
+def _shown(nodes: Nodes) -> slice:
+    """The tokens of each window that are shown: the first, or those around a later segment."""
     n = len(nodes.labels)
-    return n if nodes.cells is not None else min(n, _MOST_WORDS // len(nodes.allowed))
+    count = n if nodes.cells is not None else min(n, _MOST_WORDS // len(nodes.allowed))
+    wanted = np.flatnonzero(nodes.segments["answer"] if nodes.ends.all() else nodes.ends[0])
+    start = (
+        min(max(wanted[-1] + 1 - count, 0), max(wanted[0] - count // 4, 0)) if len(wanted) else 0
+    )
+    return slice(int(start), int(start) + count)
 
 
 def _layout(nodes: Nodes) -> dict[str, Any]:
-    windows, count = len(nodes.allowed), _shown(nodes)
+    windows, shown = len(nodes.allowed), _shown(nodes)
+    places = range(shown.start, shown.stop)
     return {
-        "tokens": [nodes.name(window, k) for window in range(windows) for k in range(count)],
+        "tokens": [nodes.name(window, k) for window in range(windows) for k in places],
+        "segments": nodes.segments.names[shown].tolist() * windows,
+        "start": shown.start,
         "n_tokens": windows * len(nodes.labels),
         "grid": nodes.grid and list(nodes.grid),
         "cells": None if nodes.cells is None else nodes.cells.ravel().tolist(),
     }
 
 
-def _lowest(edges: list[tuple[int, EdgeCurvatures]], nodes: Nodes, count: int) -> dict[str, Any]:
+def _lowest(edges: list[tuple[int, EdgeCurvatures]], nodes: Nodes, shown: slice) -> dict[str, Any]:
     shape = (len(edges), len(nodes.labels), len(nodes.labels))
     identities = np.concatenate(
         [np.ravel_multi_index((window, *part.pairs.T), shape) for window, part in edges]
     )
     identities, first_seen = np.unique(identities, return_index=True)
     curvature = np.concatenate([part.curvature for _, part in edges])[first_seen]
-    lowest = []
+    lowest, span = [], range(shown.start, shown.stop)
     for k in np.argsort(curvature, kind="stable")[:_EDGES_LISTED]:
         window, *ends = map(int, np.unravel_index(identities[k], shape))
-        places = [window * count + end if end < count else -1 for end in ends]
+        places = [window * len(span) + span.index(end) if end in span else -1 for end in ends]
         names = [nodes.name(window, end) for end in ends]
         lowest.append([*places, *names, round(float(curvature[k]), 3)])
     return {"n_edges": len(identities), "lowest": lowest}

@@ -25,7 +25,7 @@ from curvgraph.storage.records import HISTORY, PROFILE, find_record, library_ver
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import HEAD, HISTORY_COLUMNS, make_table, with_measures
 
-_SHARED = ("data", "inputs", "spec", "graph", "edges", "seed", "max_length", "versions")
+_SHARED = "data inputs spec graph edges segment generate seed max_length versions".split()
 
 
 @takes(HistoryOptions)
@@ -99,7 +99,7 @@ def _finish(run: RunFolder) -> History:
         "steps": [{"step": step, "model": own["model"]} for step, own in runs.items()],
         "measures": {k: v for own in runs.values() for k, v in measures_of(own).items()},
         "notes": list(dict.fromkeys(note for own in runs.values() for note in own["notes"])),
-    } | {key: first.run[key] for key in _SHARED}
+    } | {key: first.run.get(key) for key in _SHARED}
     tables = {
         name: make_table(columns, pd.concat(parts[name], ignore_index=True))
         for name, columns in with_measures(HISTORY_COLUMNS, record["measures"]).items()

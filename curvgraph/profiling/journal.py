@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from curvgraph.contents import Segments
 from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.inputs.loader import Input
 from curvgraph.models.tokens import patch_name
@@ -20,6 +21,7 @@ from curvgraph.storage.schema import COLUMNS, JOURNAL_COLUMNS
 NODE_TYPE = np.uint16
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, name, truncated, checksum);
+CREATE TABLE IF NOT EXISTS details (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS examples (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS facts (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS maps ({});
@@ -36,6 +38,8 @@ class Nodes:
     columns: np.ndarray  # in the padded map
     positions: np.ndarray  # among the real tokens
     labels: np.ndarray
+    segments: Segments
+    ends: np.ndarray  # (2, nodes): between these two sets lie the edges to take
     allowed: np.ndarray  # (windows, nodes, nodes)
     grid: tuple[int, int] | None  # of the image's patches
     cells: np.ndarray | None  # (windows, nodes): the place in that grid, or -1
@@ -82,12 +86,15 @@ class Writer:
         row |= {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
         if self._save_edges:
             row |= {"pairs": pairs.astype(NODE_TYPE).tobytes(), "weight": weight.tobytes()}
-            row["nodes"] = json.dumps(
-                [result.nodes.positions.tolist(), result.nodes.labels.tolist()]
-            )
+            lists = result.nodes.positions, result.nodes.labels, result.nodes.segments.names
+            row["nodes"] = json.dumps([own.tolist() for own in lists])
         self._journal.insert("maps", [[row.get(column) for column in self._columns]])
 
-    def finish_batch(self, inputs: Sequence[Input], examples: Sequence[Any], facts: Any) -> None:
+    def finish_batch(
+        self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
+    ) -> None:
+        positions = (own.position for own in inputs)
+        self._journal.insert("details", zip(positions, map(json.dumps, details), strict=True))
         self._journal.insert("inputs", (own[:4] for own in inputs))
         self._journal.insert("examples", ((own["input"], json.dumps(own)) for own in examples))
         if (text := json.dumps(facts)) != self._facts:

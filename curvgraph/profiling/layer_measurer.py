@@ -93,7 +93,8 @@ class LayerMeasurer:
         for item in range(len(batch.inputs)):
             own = slice(item * windows, (item + 1) * windows)
             nodes = self._nodes(attention, batch, item, own)
-            yield from (_Task(item, own, nodes, heads) for heads in groups)
+            if not self.options.segment or nodes.ends.any(1).all():
+                yield from (_Task(item, own, nodes, heads) for heads in groups)
 
     def _run(
         self,
@@ -111,7 +112,8 @@ class LayerMeasurer:
         each_map = [window for head in maps for window in head]
         is_shared = task.item < examples and self.options.graph == "attention"
         graphs = [build_graph(rows, self.options.spec) for rows in each_map] if is_shared else []
-        found = self._curvatures(each_map, graphs, keys, self.threads // workers, on_solved)
+        threads = self.threads // workers
+        found = self._curvatures(each_map, graphs, task.nodes.ends, keys, threads, on_solved)
         edges = [found[k : k + windows] for k in range(0, len(found), windows)]
         measured, results = self._measures(attention, task, maps, edges), []
         for k, head in enumerate(task.heads):
@@ -141,6 +143,8 @@ class LayerMeasurer:
                 array.flags.writeable = False
         mask = np.broadcast_to(task.nodes.allowed, maps.shape)
         given = {"map": maps, "mask": mask, "edges": edges, "values": values}
+        given["queries"] = np.broadcast_to(task.nodes.ends[0], maps.shape[:-1])
+        given["segments"] = [[task.nodes.segments] * maps.shape[1]] * len(maps)
         return {measure.name: measure.of_heads(given) for measure in self.measures if maps.size}
 
     def _nodes(self, attention: AttentionMap, batch: InputBatch, item: int, own: slice) -> Nodes:
@@ -169,22 +173,28 @@ class LayerMeasurer:
         columns = real[kept]
         grid, cells = self.reader.places(batch.arguments, tokens, allowed)
         allowed, cells = allowed[:, kept][:, :, kept], None if cells is None else cells[:, kept]
-        return Nodes(columns, kept, tokens.labels[columns], allowed, grid, cells)
+        encoded, has_decoder = batch.inputs[item].encoded, "decoder_input_ids" in batch.arguments
+        segments = encoded.segments_of(attention.stack, has_decoder, len(real)).at(kept)
+        ends = segments.ends(self.options.segment)
+        return Nodes(columns, kept, tokens.labels[columns], segments, ends, allowed, grid, cells)
 
     def _curvatures(
         self,
         maps: list[np.ndarray],
         graphs: list[TokenGraph],
+        ends: np.ndarray,
         keys: list[Any],
         threads: int,
         on_solved: Callable[[float], None],
     ) -> list[EdgeCurvatures]:
         spec, edges = self.options.spec, self.options.edges
         if self.options.graph == "attention":
-            return many_curvatures(maps, keys, spec, edges, threads, on_solved, graphs)
+            return many_curvatures(
+                maps, keys, spec, edges, threads, on_solved, graphs, [ends] * len(maps)
+            )
         found = []
         for rows, key in zip(maps, keys, strict=True):
-            found.append(grc_curvature(rows, edges, key, threads))
+            found.append(grc_curvature(rows, edges, key, threads, ends))
             on_solved(1)
         return found
 

@@ -22,6 +22,7 @@ from curvgraph.profiling.examples import Example
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.journal import Writer
 from curvgraph.profiling.layer_measurer import LayerMeasurer
+from curvgraph.profiling.outcomes import Outcomes
 
 
 class Profiler:
@@ -32,7 +33,9 @@ class Profiler:
         processor: Any,
         options: ProfileOptions,
         measures: Sequence[Measure],
+        outcomes: Outcomes,
     ) -> None:
+        self._outcomes = outcomes
         self._model, self._processor, self._runner = model, processor, Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
         self._measurer = LayerMeasurer(options, measures, self._reader)
@@ -54,20 +57,18 @@ class Profiler:
     ) -> None:
         self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
         needs_values = any("values" in measure.needs for measure in self._measurer.measures)
-        with (
-            torch_threads(self._measurer.threads),
-            evaluating(self._model),
-            capture(self._runner.model, self._on_map, values=needs_values) as left_out,
-        ):
+        with torch_threads(self._measurer.threads), evaluating(self._model):
             for batch in batches:
                 self._reader.require_token_limit(batch.arguments)
                 self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
                 self._head_counts, self._layers_done = {}, 0.0
                 self._examples = self._start_examples(batch)
-                self._runner.run(self._batch.arguments)
+                # Only around this pass: the next batch may be generated, with a key-value cache.
+                with capture(self._runner.model, self._on_map, values=needs_values) as left_out:
+                    details = self._outcomes.run(self._runner, self._batch)
                 self._check_selection()
                 records = [example.record for example in self._examples.values()]
-                journal.finish_batch(batch.inputs, records, self._facts(left_out))
+                journal.finish_batch(batch.inputs, details, records, self._facts(left_out))
                 self._layers_expected = max(round(self._layers_done), 1)
                 self._inputs_done += len(batch.inputs)
 

@@ -1,7 +1,7 @@
 """From a journal to a report's tables and record, without holding the journal in memory."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from curvgraph import measures
+from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import data_notes
 from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in
+from curvgraph.profiling.outcomes import score_notes, settled_types, typed
 from curvgraph.profiling.pooling import Weighted, mixture, pooled
 from curvgraph.results.report import Report
 from curvgraph.storage.journal import Journal
@@ -21,6 +23,7 @@ from curvgraph.storage.schema import COLUMNS, HEAD, LAYER, make_table, with_meas
 from curvgraph.storage.tables import LongTable
 
 _ROWS_AT_ONCE = 10_000
+_INPUTS_AT_ONCE = 1000
 _EDGES_AT_ONCE = 50_000
 # True of most maps of BERT, GPT-2 and SmolLM2, and of fewer in ViT and DINOv2.
 _HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
@@ -28,6 +31,13 @@ _HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
 
 def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: bool) -> Report:
     """Build the report. Unless `in_memory`, its long tables are read from the journal on use."""
+    if not journal.total("maps"):
+        raise CurvgraphError(
+            f"No input has a token of the segment {plan['segment']} in the measured layers: choose "
+            "another --segment, or leave out --drop-special."
+        )
+    details = partial(journal.documents, "details")
+    plan = {**plan, "input_columns": settled_types(plan["input_columns"], details)}
     heads, layers, slices = [], [], []
     for layer, group in groupby(heads_in(journal), itemgetter(0, 1)):
         places = [dict(zip(HEAD, head, strict=True)) for head in group]
@@ -41,9 +51,11 @@ def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: b
     tables = {
         "heads": make_table(columns["heads"], heads),
         "layers": make_table(columns["layers"], layers),
-        "samples": _copied(journal, "maps", columns["samples"]),
+        "samples": LongTable(journal.total("maps"), partial(_samples, journal, columns["samples"])),
         "distributions": make_table(columns["distributions"], pd.concat(slices, ignore_index=True)),
-        "inputs": _copied(journal, "inputs", columns["inputs"]),
+        "inputs": LongTable(
+            journal.total("inputs"), partial(_inputs, journal, plan["input_columns"])
+        ),
     }
     if plan["save_edges"]:
         tables["edges"] = LongTable(journal.total("maps", "n_edges"), partial(_edges, journal))
@@ -71,13 +83,20 @@ def _summarise(
     return place | summary, slices
 
 
-def _copied(journal: Journal, source: str, columns: Sequence[str]) -> LongTable:
-    def pieces() -> Iterator[pd.DataFrame]:
-        rows = journal.rows(source, columns[1:])
-        while piece := list(islice(rows, _ROWS_AT_ONCE)):
-            yield make_table(columns, piece)
+def _samples(journal: Journal, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    rows = journal.rows("maps", columns[1:])
+    while piece := list(islice(rows, _ROWS_AT_ONCE)):
+        yield make_table(columns, piece)
 
-    return LongTable(journal.total(source), pieces)
+
+def _inputs(journal: Journal, types: Mapping[str, str]) -> Iterator[pd.DataFrame]:
+    rows, details = journal.rows("inputs", COLUMNS["inputs"][1:]), journal.documents("details")
+    while piece := list(islice(rows, _INPUTS_AT_ONCE)):
+        table = make_table(COLUMNS["inputs"], piece)
+        cells = [own["cells"] for own in islice(details, len(piece))]
+        for name, kind in types.items():
+            table[name] = pd.Series([typed(own.get(name), kind) for own in cells], dtype=kind)
+        yield table
 
 
 def _edges(journal: Journal) -> Iterator[pd.DataFrame]:
@@ -108,7 +127,8 @@ def _edge_columns(
     weight: bytes,
     nodes: str,
 ) -> dict[str, np.ndarray]:
-    counts, (positions, labels) = np.frombuffer(sizes, np.int64), json.loads(nodes)
+    counts, (positions, labels, *segments) = np.frombuffer(sizes, np.int64), json.loads(nodes)
+    names = segments[0] if segments else [""] * len(labels)  # The first release kept none.
     constants = {"input": position, "stack": np.array(stack, object), "layer": layer, "head": head}
     columns = {name: np.full(counts.sum(), value) for name, value in constants.items()}
     columns["window"] = np.repeat(np.arange(len(counts)), counts)
@@ -116,6 +136,7 @@ def _edge_columns(
     for end, chosen in zip(("source", "target"), ends, strict=True):
         columns[end] = np.array(positions, int)[chosen]
         columns[f"{end}_token"] = np.array(labels, object)[chosen]
+        columns[f"{end}_segment"] = np.array(names, object)[chosen]
     return columns | {"weight": np.frombuffer(weight), "curvature": np.frombuffer(curvature)}
 
 
@@ -123,7 +144,9 @@ def _describe(
     journal: Journal, plan: Record, skipped: list[Any], layers: Sequence[Record]
 ) -> Record:
     truncated = journal.total("inputs", "truncated")
-    notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped)]
+    remarks = (remark for own in journal.documents("details") for remark in own["remarks"])
+    notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped, remarks)]
+    notes += score_notes(plan["data"].get("labels"), journal.documents("details"))
     stacks: dict[str, Any] = {}
     left_out: dict[str, list[str]] = {}
     for facts in journal.documents("facts"):
@@ -131,10 +154,17 @@ def _describe(
         stacks |= {name: layout for name, layout in facts["stacks"].items() if name not in stacks}
         for why, paths in facts["left_out"].items():
             left_out[why] = sorted({*paths, *left_out.get(why, ())})
+    for stack in stacks if plan["segment"] else ():
+        if all(layer["stack"] != stack for layer in layers):
+            notes.append(f"The {stack} stack is left out: the segment has no tokens in it.")
     if edgeless := journal.total("maps", "n_edges = 0"):
         notes.append(f"{edgeless} maps have no edges and take no part in the curvature statistics.")
     for name in plan["measures"]:
-        if not edgeless and all(np.isnan(layer[name]) for layer in layers):
+        if (
+            name != "lookback_ratio"
+            and not edgeless
+            and all(np.isnan(layer[name]) for layer in layers)
+        ):
             notes.append(f"The measure {name} has no value for any map of this model.")
     if _has_sinks(plan, journal, stacks):
         notes.append(

@@ -2,7 +2,6 @@
 
 import base64
 import html
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -80,6 +79,6 @@ def picture_files(plots: Iterable[str]) -> list[str]:
 def _cell(value: Any, column: str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, float):
-        return "" if math.isnan(value) else format(value, _DIGITS.get(column, ".3f"))
-    return str(value)
+    if pd.isna(value):
+        return ""
+    return format(value, _DIGITS.get(column, ".3f")) if isinstance(value, float) else str(value)

@@ -6,6 +6,15 @@ from typing import Any
 
 from curvgraph.geometry.spec import DEFAULT_SPEC
 
+# The held-out scores of a fine-tuning run, by the endings of their columns.
+SCORE_NAMES = {
+    "loss": "loss",
+    "accuracy": "accuracy",
+    "perplexity": "perplexity",
+    "spearman": "Spearman's correlation",
+    "f1": "F1",
+}
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
@@ -28,7 +37,22 @@ def model_name(run: Mapping[str, Any]) -> str:
 
 
 def describe_inputs(run: Mapping[str, Any], count: str = "profiled") -> str:
-    return f"{counted(run['inputs'][count], 'input')} from {run['data']['name']}"
+    return f"{counted(run['inputs'][count], 'input')} from {run['data']['name']}{_as_read(run)}"
+
+
+def describe_columns(data: Mapping[str, Any]) -> str:
+    """What was read, as in "pairs in the columns 'a' and 'b'"."""
+    *others, last = map(repr, [data["column"], *(data.get("other_columns") or ())])
+    columns = f"columns {', '.join(others)} and {last}" if others else f"column {last}"
+    form = data.get("form") or data["kind"]
+    return f"{'prompts and answers' if form == 'completion' else form + 's'} in the {columns}"
+
+
+def _as_read(run: Mapping[str, Any]) -> str:
+    facts = [describe_columns(run["data"])] if "column" in run["data"] else []
+    facts += [f"answered in up to {run.get('generate')} tokens"] * bool(run.get("generate"))
+    facts += [f"segment {run.get('segment')}"] * bool(run.get("segment"))
+    return f" ({'; '.join(facts)})" * bool(facts)
 
 
 def describe_graph(run: Mapping[str, Any]) -> str:
@@ -41,4 +65,6 @@ def describe_graph(run: Mapping[str, Any]) -> str:
 
 
 def headline(name: str, run: Mapping[str, Any], count: str = "profiled") -> str:
-    return f"{name} on {run['data']['name']}: {counted(run['inputs'][count], 'input')}"
+    return (
+        f"{name} on {run['data']['name']}: {counted(run['inputs'][count], 'input')}{_as_read(run)}"
+    )

@@ -17,8 +17,8 @@ from curvgraph.reporting.page import PAGE_FILE
 
 Numbers = Mapping[str, tuple[str, str]]  # each column's heading and format
 
-_TEXTS = ("probe", "condition", "metric", "stack", "measure")
-_KEYS = "probe condition level metric measure step stack layer layer_a layer_b head".split()
+_TEXTS = ("probe", "condition", "metric", "stack", "measure", "group")
+_KEYS = "probe condition level metric measure group step stack layer layer_a layer_b head".split()
 
 
 class Summary(NamedTuple):

@@ -6,6 +6,7 @@ from pathlib import Path
 from curvgraph.config import Folder
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.finetuning import FineTuning
+from curvgraph.results.groups import GroupComparison
 from curvgraph.results.history import History
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
 from curvgraph.results.report import Report
@@ -16,6 +17,13 @@ from curvgraph.storage.commits import complete_commit
 def open_result(folder: Folder) -> Result:
     """Load a folder without knowing which command wrote it."""
     complete_commit(path := Path(folder).expanduser())
-    kinds: list[type[Result]] = [Comparison, FineTuning, History, ProbeComparison, ProbeReport]
+    kinds: list[type[Result]] = [
+        Comparison,
+        FineTuning,
+        GroupComparison,
+        History,
+        ProbeComparison,
+        ProbeReport,
+    ]
     found = (kind for kind in kinds if os.path.exists(path / kind._KIND.record))
     return next(found, Report).load(path)

@@ -70,7 +70,7 @@ class Comparison(Result):
     def _by_measure(self) -> tuple[str, pd.DataFrame]:
         """A table with a row for curvature and for each shown measure, and its title."""
         unit, rows = ("heads", self.heads) if len(self.heads) else ("layers", self.layers)
-        parts = {"curvature": rows} | {m: _of_measure(rows, m) for m in self._shown_measures("_a")}
+        parts = {"curvature": rows} | {m: of_measure(rows, m) for m in self._shown_measures("_a")}
         columns = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
         found = pd.DataFrame([{"measure": name, **own.agg(columns)} for name, own in parts.items()])
         return f"Each measure, over {len(rows)} {unit}", found.astype({"significant": int})
@@ -111,7 +111,7 @@ class Comparison(Result):
             largest = self._largest(_HEADS_ON_PAGE)
             tables["Heads with the largest differences"] = largest[_shown_columns("heads")]
         if measures := self._shown_measures("_a"):
-            parts = {label: _of_measure(self.layers, name) for name, label in measures.items()}
+            parts = {label: of_measure(self.layers, name) for name, label in measures.items()}
             plots["measures"] = Plot(
                 "The other measures over depth",
                 "On the same maps as the curvature. Each measure is tested on its own.",
@@ -125,7 +125,7 @@ def _shown_columns(name: str) -> list[str]:
     return [column for column in COMPARISON_COLUMNS[name] if not column.startswith("n_inputs")]
 
 
-def _of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     """The rows with one measure's numbers in the columns of curvature."""
     own = rows.assign(**{column: rows[name + ending] for ending, column in COMPARED.items()})
     return own.assign(significant=is_significant(own)).drop(columns="wasserstein")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from curvgraph.config import Folder
 from curvgraph.reporting.page import PAGE_FILE, Page, Plot
+from curvgraph.reporting.phrases import SCORE_NAMES, describe_columns
 from curvgraph.reporting.terminal import Summary
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.report import Report
@@ -76,7 +77,7 @@ class FineTuning(Result):
 
     def _scores(self) -> str:
         results = self.run["results"]
-        scores = {name: results[f"eval_{name}"] for name in ("loss", "accuracy", "perplexity")}
+        scores = {shown: results.get(f"eval_{name}") for name, shown in SCORE_NAMES.items()}
         return ", ".join(f"{name} {x:.3f}" for name, x in scores.items() if x is not None)
 
     def _curvature(self) -> str:
@@ -106,8 +107,8 @@ class FineTuning(Result):
         run, job, change = self.run, self.run["job"], self.change._page()
         options = [
             f"{name} {job[name]}"
-            for name in ("direction", "strength", "target", "layers", "heads")
-            if job[name] is not None
+            for name in ("direction", "strength", "target", "layers", "heads", "segment")
+            if job.get(name) is not None
         ]
         curves = Plot(
             "Training",
@@ -119,6 +120,7 @@ class FineTuning(Result):
             title=f"Fine-tuning {job['model']}",
             facts={
                 "Task": f"{run['task']} on {job['data']}, {run['steps']:,} steps",
+                **({"Data": describe_columns(run["source"])} if "source" in run else {}),
                 "Regularizer": ", ".join([job["regularizer"], *options]),
                 **({"Attention": job["attention"]} if job.get("attention") else {}),
                 "Held out": f"{self._scores()}; {self._curvature()}",

@@ -27,6 +27,8 @@ def head_graph(edges: AnyTable, place: Mapping[str, Any], run: Mapping[str, Any]
         for row, length in zip(rows.to_dict("records"), lengths.tolist(), strict=True):
             for end in ("source", "target"):
                 graph.add_node(row[end], token=row[f"{end}_token"])
+                if isinstance(segment := row[f"{end}_segment"], str) and segment:
+                    graph.nodes[row[end]]["segment"] = segment
             values = {"weight": row["weight"], "length": length, "curvature": row["curvature"]}
             graph.add_edge(row["source"], row["target"], **values)
     if not graph:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.measures import measures_of
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import (
     describe_graph,
@@ -14,10 +15,11 @@ from curvgraph.reporting.phrases import (
     model_name,
 )
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
+from curvgraph.results.features import feature_table
 from curvgraph.results.result import Result, table_of, table_property
 from curvgraph.storage.records import PROFILE
 from curvgraph.storage.schema import COLUMNS, HEAD
-from curvgraph.storage.tables import rows_at
+from curvgraph.storage.tables import LongTable, rows_at
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -57,6 +59,21 @@ class Report(Result):
     def edges(self) -> pd.DataFrame | None:
         """One row per computed edge, or None if they were not saved."""
         return self._frame("edges") if "edges" in self._tables else None
+
+    def features(self) -> pd.DataFrame:
+        """Return a row for each input, with a column for each measure and head.
+
+        The columns are `input`, the further ones of `inputs`, `n_tokens`, and then those such as
+        `curvature_L3_H7` and `entropy_L3_H7`. In a model with several stacks, the stack follows
+        the measure's name.
+        """
+        return self._derived_table("features").whole()  # type: ignore[union-attr]
+
+    def _derived_table(self, name: str) -> LongTable | None:
+        if name != "features":
+            return None
+        inputs, samples = (table_of(self, own) for own in ("inputs", "samples"))
+        return feature_table(inputs, samples, self.heads, measures_of(self.run))
 
     def __repr__(self) -> str:
         return (

@@ -17,7 +17,7 @@ from curvgraph.reporting.terminal import Summary
 from curvgraph.storage.commits import commit, complete_commit, locked
 from curvgraph.storage.records import FORMAT_VERSION, Kind, finished_record, read_json, record_text
 from curvgraph.storage.run_folder import RunFolder, open_run
-from curvgraph.storage.schema import Columns, with_measures
+from curvgraph.storage.schema import LATER_COLUMNS, Columns, with_measures
 from curvgraph.storage.tables import AnyTable, LongTable, stored_table, write_table
 
 if TYPE_CHECKING:
@@ -56,9 +56,14 @@ class Result(ABC):
             self._tables[name] = table.whole()
         return self._tables[name]
 
+    def _derived_table(self, name: str) -> AnyTable | None:
+        """A table that is not stored, but made from those that are."""
+        return None
+
     def _shown_measures(self, ending: str = "") -> dict[str, str]:
         """The name and label of each measure that figures and summaries show."""
-        layers = self._frame("layers").dropna(axis="columns", how="all")
+        rows = self._frame("layers" if "layers" in self._tables else "heads")
+        layers = rows.dropna(axis="columns", how="all")
         found = measures_of(self.run).items()
         return {
             name: own["label"] for name, own in found if own["shown"] and name + ending in layers
@@ -121,9 +126,10 @@ class Result(ABC):
         tables: dict[str, AnyTable] = {}
         for name, rows in run.get("tables", dict.fromkeys(written)).items():
             if name in written:
-                table = stored_table(
-                    path := folder / f"{name}.csv", written[name], rows, known[name]
-                )
+                path = folder / f"{name}.csv"
+                needed = [column for column in written[name] if column not in LATER_COLUMNS]
+                own = run.get("input_columns") if name == "inputs" else None
+                table = stored_table(path, needed, rows, known[name], own)
                 tables[name] = table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
         attachments = {name: read_json(folder / f"{name}.json") for name in cls._ATTACHMENTS}
         return cls(run, tables, attachments)
@@ -136,6 +142,8 @@ def table_property(name: str, doc: str) -> Any:
 
 def table_of(result: Result, name: str) -> AnyTable:
     """A table as it is, without reading a long one into memory."""
+    if (derived := result._derived_table(name)) is not None:
+        return derived
     if name not in result._tables:
         remedy = f"choose from {', '.join(result._tables)}"
         if name == "edges" and name in result._COLUMNS:

@@ -18,6 +18,7 @@ Record = Mapping[str, Any]
 
 FORMAT_VERSION = 1
 UNFINISHED = "unfinished"
+_OF_THE_DATA = "kind column size labels form other_columns template kept kept_checksum".split()
 _LIBRARIES = ("curvgraph", "torch", "transformers", "numpy", "numba", "pillow")
 
 
@@ -46,7 +47,8 @@ FINETUNING = Kind(
 )
 PROBING = Kind("probe.json", "a probe run")
 PROBE_COMPARISON = Kind("compare-probes.json", "a comparison of probe runs")
-_KINDS = (PROFILE, COMPARISON, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
+GROUPS = Kind("groups.json", "a comparison of groups")
+_KINDS = (PROFILE, COMPARISON, GROUPS, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
 
 
 def library_versions(*others: str) -> dict[str, str]:
@@ -55,6 +57,12 @@ def library_versions(*others: str) -> dict[str, str]:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def described_profile(run: Record, name: str) -> dict[str, Any]:
+    """What a comparison records of a profile."""
+    keys = "model data inputs spec graph edges segment generate max_length seed".split()
+    return {"name": name} | {key: run.get(key) for key in keys}
 
 
 def record_text(record: Record) -> str:
@@ -138,5 +146,5 @@ def weight_differences(first: Record, second: Record) -> list[str]:
 def input_differences(first: Record, second: Record) -> list[str]:
     """List the differences in what the model was given, and in how it ran."""
     return differences(first["model"], second["model"], ["dtype", "attention"]) + differences(
-        first["data"], second["data"], ["kind", "column", "size", "labels"], "the data's "
+        first["data"], second["data"], _OF_THE_DATA, "the data's "
     )

@@ -36,8 +36,11 @@ COLUMNS = {
     "edges": (
         *("input", *HEAD, "window"),
         *("source", "target", "source_token", "target_token", "weight", "curvature"),
+        *("source_segment", "target_segment"),
     ),
 }
+# The columns of inputs.csv that count a segment's tokens begin so.
+LENGTH_PREFIX = "n_tokens_"
 # What a profile's journal keeps of each map, after the columns of its sample.
 JOURNAL_COLUMNS = ("turn", "sizes", "curvature", "pairs", "weight", "nodes")
 
@@ -54,6 +57,15 @@ COMPARISON_COLUMNS = {
 # A comparison has these endings for each measure, and what they are called for curvature.
 COMPARED = {"_a": "mean_a", "_b": "mean_b"}
 COMPARED |= {f"_{column}": column for column in ("difference", "ci_low", "ci_high", "p_adjusted")}
+
+GROUP_COLUMNS = {
+    "heads": ("group", *HEAD, *_DIFFERENCE),
+    "separation": (
+        *("measure", "n_features", "auroc", "ci_low", "ci_high"),
+        *("over_length", "over_length_ci_low", "over_length_ci_high"),
+        *("curvature_adds", "curvature_adds_ci_low", "curvature_adds_ci_high"),
+    ),
+}
 
 ATTACKS = ("fgsm", "pgd", "spsa")
 PROBE_KEY = ["probe", "condition", "level", "metric"]
@@ -74,17 +86,22 @@ PROBE_COMPARISON_COLUMNS = {
 TRAINING_COLUMNS = (
     *("step", "epoch", "learning_rate", "task_loss", "penalty", "strength"),
     *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
+    *("eval_spearman", "eval_f1"),
 )
+# Runs of the first release lack these.
+LATER_COLUMNS = {"source_segment", "target_segment", "eval_spearman", "eval_f1"}
 
 _TYPES = {
     **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),
     **dict.fromkeys(("probe", "condition", "metric", "label", "prediction"), str),
+    **dict.fromkeys(("source_segment", "target_segment", "group", "measure"), str),
     **dict.fromkeys(("input", "layer", "head", "window", "source", "target", "slice", "step"), int),
-    **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens"), int),
+    **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens", "n_features"), int),
     **dict.fromkeys(("n_inputs_a", "n_inputs_b", "layer_a", "layer_b"), int),
     **dict.fromkeys(("truncated", "significant"), bool),
 }
-RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "measure", "histogram"}
+RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "histogram"}
+RESERVED_NAMES |= {"curvature", "length", "confidence", "unadjusted"}
 
 
 def with_measures(

@@ -1,6 +1,7 @@
 """Writing and reading tables in pieces, so that text stays text and numbers keep every digit."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -20,6 +21,9 @@ from curvgraph.storage.schema import column_type
 # A leading ' is escaped too, so that reading can undo it.
 _FORMULA_START = r"^([=+\-@\t\r\n'])"
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_OWN_TYPES = {"str": str, "int64": int, "float64": float, "bool": bool, "boolean": bool}
+# A row must fit into one block, and a column of the user's may hold whole documents.
+_BLOCK_BYTES, _BLOCK_BYTES_WITH_TEXTS = 1 << 20, 1 << 26
 _JSON_ROWS = 50_000
 _REMEDY = "restore the file, or run the command again"
 
@@ -60,24 +64,32 @@ def write_table(table: AnyTable, file: BinaryIO, format: str) -> None:
 
 
 def stored_table(
-    path: Path, columns: Sequence[str], rows: int | None, newer: Sequence[str] = ()
+    path: Path,
+    columns: Sequence[str],
+    rows: int | None,
+    newer: Sequence[str] = (),
+    own: Mapping[str, str] | None = None,
 ) -> LongTable:
     """A CSV file that must have all the `columns`, and `rows` rows if that is known.
 
     It may have been written before the `newer` columns existed. Those that it lacks are empty.
+    `own` are the columns of this run alone, with their pandas types.
     """
     opened = _size_and_time(path)
     types = {column: _ARROW_TYPES[column_type(column)] for column in (*columns, *newer)}
+    own = own or {}
+    types |= {column: _ARROW_TYPES[_OWN_TYPES[kind]] for column, kind in own.items()}
+    block = _BLOCK_BYTES_WITH_TEXTS if "str" in own.values() else _BLOCK_BYTES
 
     def pieces() -> Iterator[pd.DataFrame]:
         if _size_and_time(path) != opened:
             raise CurvgraphError(f"{path} has changed since it was opened: load it again.")
         found = 0
-        for part in _read_csv(path, columns, types):
+        for part in _read_csv(path, [*columns, *own], types, block):
             found += part.num_rows
             for name in (name for name in newer if name not in part.column_names):
                 part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
-            yield _rewrite_text(part, "^'", "").to_pandas()
+            yield _rewrite_text(part, "^'", "").to_pandas().astype(own)
         if rows is not None and found != rows:
             raise CurvgraphError(f"{path} has {found} rows, but {rows} were written: {_REMEDY}.")
 
@@ -89,18 +101,30 @@ def _size_and_time(path: Path) -> tuple[int, int]:
         return path.stat().st_size, path.stat().st_mtime_ns
 
 
-def _read_csv(path: Path, columns: Sequence[str], types: Mapping[str, Any]) -> Iterator[pa.Table]:
-    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    converting = pyarrow.csv.ConvertOptions(column_types=types)
+def _read_csv(
+    path: Path, columns: Sequence[str], types: Mapping[str, Any], block: int
+) -> Iterator[pa.Table]:
+    options = {
+        "read_options": pyarrow.csv.ReadOptions(block_size=block),
+        "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
+        "convert_options": pyarrow.csv.ConvertOptions(
+            column_types={_escaped(name): own for name, own in types.items()}
+        ),
+    }
     with (
         explained(f"{path} cannot be read", _REMEDY, (pa.ArrowException, OSError, UnicodeError)),
-        pyarrow.csv.open_csv(path, parse_options=parsing, convert_options=converting) as reader,
+        pyarrow.csv.open_csv(path, **options) as reader,
     ):
-        if missing := [column for column in columns if column not in reader.schema.names]:
+        names = [name.removeprefix("'") for name in reader.schema.names]
+        if missing := [column for column in columns if column not in names]:
             raise CurvgraphError(f"{path} lacks the column {missing[0]}: {_REMEDY}.")
         first = next(reader, None)
-        yield pa.Table.from_batches([] if first is None else [first], reader.schema)
-        yield from (pa.Table.from_batches([batch]) for batch in reader)
+        for batches in chain([[] if first is None else [first]], ([batch] for batch in reader)):
+            yield pa.Table.from_batches(batches, reader.schema).rename_columns(names)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(_FORMULA_START, r"'\1", text)
 
 
 def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
@@ -113,7 +137,9 @@ def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
 
 def _write_csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
     for number, part in enumerate(parts):
-        options = pyarrow.csv.WriteOptions(include_header=number == 0, quoting_header="none")
+        part = part.rename_columns(list(map(_escaped, part.column_names)))
+        quoting = "needed" if re.search(r'[",\r\n]', "".join(part.column_names)) else "none"
+        options = pyarrow.csv.WriteOptions(include_header=number == 0, quoting_header=quoting)
         pyarrow.csv.write_csv(_rewrite_text(part, _FORMULA_START, r"'\1"), file, options)
 
 

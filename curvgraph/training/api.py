@@ -24,6 +24,7 @@ from curvgraph.options import run_user_file, takes
 from curvgraph.parallel import process_group, thread_count
 from curvgraph.profiling.api import profile
 from curvgraph.profiling.comparison import compare_profiles
+from curvgraph.reporting.phrases import describe_columns
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.finetuning import TARGET_TOLERANCE, FineTuning
 from curvgraph.results.report import Report
@@ -40,6 +41,7 @@ from curvgraph.training.preparation import (
     plan_differences,
     prepare,
 )
+from curvgraph.training.tasks import SCORES
 from curvgraph.training.trainer import CurvatureTrainer
 from curvgraph.training.trainer_setup import join_launcher, make_trainer
 
@@ -78,6 +80,7 @@ def finetune(options: FinetuneOptions) -> FineTuning:
     ):
         _require_sources_outside(options, out)
         prepared = prepare(options)
+        options = prepared.options
         scope.enter_context(with_variant(prepared.model, prepared.variant))
         trainer = make_trainer(options, prepared, run.work / "checkpoints", threads)
         plan = describe_plan(options, prepared, trainer.args)
@@ -107,6 +110,10 @@ def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: 
         model,
         prepared.held_out.examples.sample(options.profile_inputs, options.seed),
         processor=prepared.processor,
+        label_column="none",
+        generate=options.generate,
+        stop=options.stop,
+        segment=options.segment,
         max_length=options.max_length,
         seed=options.seed,
         threads=threads,
@@ -120,6 +127,7 @@ def _profile_before(
     """Announce the run and profile the untrained model. None if a resumed run has done that."""
     sizes = f"{plan['data']['train']:,} examples, {plan['data']['held_out']:,} held out"
     _announce(run, f"{plan['job']['model']}: {plan['task']} on {sizes}, {plan['steps']:,} steps")
+    _announce(run, f"It reads {describe_columns(plan['source'])}.")
     for note in plan["notes"]:
         _announce(run, f"Note: {note}")
     if run.earlier is not None and find_record(run.work / "before", PROFILE):
@@ -200,8 +208,7 @@ def _finish(
     is_near = None not in (curvature, target) and abs(curvature - target) <= TARGET_TOLERANCE
     results = {
         "eval_loss": last["eval_mean_loss"],
-        "eval_accuracy": last["eval_accuracy"],
-        "eval_perplexity": last.get("eval_perplexity"),
+        **{f"eval_{name}": last.get(f"eval_{name}") for name in SCORES},
         "curvature_before": _mean_curvature(before, plan),
         "curvature_after": curvature,
         "target_reached": None if target is None else is_near,

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from curvgraph.contents import Encoded
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.curvature import curvature_matrices
 from curvgraph.geometry.gradients import attach_gradient
@@ -26,6 +27,28 @@ from curvgraph.models.runtime import evaluating
 
 CURVATURES = {"curvature", "curvature-variance"}
 WITHOUT_DROPOUT = "curvature-without-dropout"
+# The key of a batch's `SegmentEnds`. The meter takes it out before the model sees the batch.
+SEGMENT_ENDS = "segment_ends"
+
+
+@dataclass(frozen=True)
+class SegmentEnds:
+    """Which tokens of a batch's inputs a penalty is about."""
+
+    inputs: Sequence[Encoded]
+    choice: str
+
+    def of(self, attention: AttentionMap) -> np.ndarray:
+        """Masks (maps, 2, n) of the tokens that an edge starts from, and may go to."""
+        is_real = attention.token_mask.cpu().numpy()
+        ends = np.zeros((len(is_real), 2, is_real.shape[1]), bool)
+        for row, real in enumerate(is_real):
+            own = self.inputs[row * len(self.inputs) // len(is_real)]
+            segments = own.segments_of(
+                attention.stack, own.decoder_segments is not None, real.sum()
+            )
+            ends[row][:, real] = segments.ends(self.choice)
+        return ends
 
 
 @dataclass
@@ -66,6 +89,7 @@ class Meter:
     is_attached: bool = False
     _identities: list[int] = field(default_factory=list)
     _call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    _segment: SegmentEnds | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -104,9 +128,12 @@ class Meter:
 
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if SEGMENT_ENDS in kwargs:
+            kwargs = dict(kwargs)
+            self._segment = kwargs.pop(SEGMENT_ENDS)
         if not self.wanted or in_backward_pass():
-            return None
+            return args, kwargs
         if module is self.model or self._call is None:  # A frozen part may run under no_grad.
             self.needs_gradient = torch.is_grad_enabled()
         self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
@@ -123,7 +150,8 @@ class Meter:
                 self.clear()
             self.head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
         heads = self.selection.heads_of(attention.layer, attention.probabilities.shape[1])
-        if not heads:
+        ends = self._segment.of(attention) if self._segment and heads else None
+        if not heads or (ends is not None and not ends[:, 0].any()):
             return
         lacks_gradient = self.penalised and self.needs_gradient and not torch.is_grad_enabled()
         if lacks_gradient and is_checkpointing(self.model):
@@ -135,7 +163,7 @@ class Meter:
         with torch.autocast(attention.probabilities.device.type, enabled=False):
             # Checkpointing replays this, and expects the same tensors to be saved again.
             if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
-                values = self._variance(attention, heads)
+                values = self._variance(attention, heads, ends)
                 if not repeated:
                     self._tally("variance").add(values, 1 / windows, values.numel() / windows)
             if self.wanted & CURVATURES and not repeated:
@@ -143,20 +171,27 @@ class Meter:
                 with torch.autograd.graph.saved_tensors_hooks(
                     torch.Tensor.detach, lambda saved: saved
                 ):
-                    self._add_curvature(attention, heads, windows)
+                    self._add_curvature(attention, heads, windows, ends)
 
     def _tally(self, quantity: str) -> Tally:
         return self.tallies.setdefault(quantity, Tally())
 
-    def _variance(self, attention: AttentionMap, heads: list[int]) -> torch.Tensor:
+    def _variance(
+        self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
+    ) -> torch.Tensor:
         rows = _maps(attention, with_gradient=self.penalised == "variance")
         if len(heads) < rows.shape[1]:
             rows = rows[:, heads]
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
-        values: torch.Tensor = variance(rows, attention.allowed[:, None].to(rows.dtype), self.axis)
+        allowed = attention.allowed
+        if ends is not None:
+            allowed = allowed & torch.as_tensor(ends[:, 0, :, None], device=allowed.device)
+        values: torch.Tensor = variance(rows, allowed[:, None].to(rows.dtype), self.axis)
         return values
 
-    def _add_curvature(self, attention: AttentionMap, heads: list[int], windows: int) -> None:
+    def _add_curvature(
+        self, attention: AttentionMap, heads: list[int], windows: int, ends: np.ndarray | None
+    ) -> None:
         count = math.ceil(self.head_share * len(heads))
         inputs = len(attention.probabilities) // windows
         identities = self._identities or list(range(inputs))
@@ -176,7 +211,8 @@ class Meter:
                 chosen.append(heads[number % len(heads)])
                 keys.append((*key, number))
         maps = _maps(attention, with_gradient=self.penalised in CURVATURES)
-        curvature = self._curvature(maps[rows, chosen], attention.token_mask[rows], keys)
+        ends = None if ends is None else ends[rows]
+        curvature = self._curvature(maps[rows, chosen], attention.token_mask[rows], keys, ends)
 
         is_edge = ~curvature.isnan()
         entries = is_edge.sum((1, 2))  # two for each edge
@@ -189,12 +225,14 @@ class Meter:
             self._tally("curvature-variance").add(spread[entries > 2], weight, population)
 
     def _curvature(
-        self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any]
+        self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any], ends: np.ndarray | None
     ) -> torch.Tensor:
         # A diverged model's maps are left to its loss, which is then not finite either.
         is_node = (is_real & maps.isfinite().all(-1)).cpu().numpy()
         arrays = maps.detach().cpu().double().numpy()
-        curvature = curvature_matrices(arrays, is_node, keys, self.spec, self.edges, self.threads)
+        curvature = curvature_matrices(
+            arrays, is_node, keys, self.spec, self.edges, self.threads, ends
+        )
         return attach_gradient(maps, curvature, is_node, self.spec, self.threads)
 
 

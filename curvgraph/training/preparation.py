@@ -3,23 +3,33 @@
 import copy
 import os
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from statistics import fmean
+from typing import Any, cast
 
 import torch
 import transformers
 
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.labels import label_column, label_of, number_classes
+from curvgraph.inputs.label_values import Labels
+from curvgraph.inputs.labels import label_columns, named_label_columns, number_classes
 from curvgraph.inputs.loader import Loader, data_notes
 from curvgraph.inputs.sources import Source, checksum, open_data
+from curvgraph.inputs.table import listed
 from curvgraph.models.adapters import add_lora, require_peft
 from curvgraph.models.description import fingerprint
+from curvgraph.models.encoders import ImageEncoder, make_encoder
 from curvgraph.models.loading import Checkpoint, body_of, open_checkpoint
-from curvgraph.models.preprocessing import load_processor, make_encoder, processor_for_new_model
-from curvgraph.models.task_heads import head_modules, load_for_task, trained_classes
+from curvgraph.models.preprocessing import processor_for, processor_for_new_model
+from curvgraph.models.task_heads import (
+    head_modules,
+    load_for_task,
+    require_language_head,
+    start_outputs_at,
+    trained_classes,
+)
+from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.models.variants.base import Variant
 from curvgraph.models.variants.context import variant_in
 from curvgraph.models.variants.lookup import choose_variant
@@ -27,13 +37,16 @@ from curvgraph.models.variants.saved import CONFIG_KEY
 from curvgraph.options import options_of
 from curvgraph.storage import records
 from curvgraph.storage.records import Record
-from curvgraph.training.tasks import Examples, TaskDataset, choose_task
+from curvgraph.training.examples import Examples, TaskDataset
+from curvgraph.training.tasks import LABEL_KINDS, choose_task
 
 _NOT_RECORDED = ("out", "resume", "overwrite", "progress")
+_CLASSES_NAMED = 10
 
 
 @dataclass(frozen=True)
 class Prepared:
+    options: FinetuneOptions  # with the defaults that depend on the data
     model: Any
     revision: str | None
     checksum: str | None  # of the pretrained weights
@@ -44,6 +57,12 @@ class Prepared:
     train: TaskDataset
     held_out: TaskDataset
     notes: list[str]
+
+    @property
+    def has_illustrated_inputs(self) -> bool:
+        """Whether a text has images in it. Such an input's tensors are not kept."""
+        inputs = (*self.train.examples.inputs, *self.held_out.examples.inputs)
+        return any(own.encoded.segments and not own.encoded.arguments for own in inputs)
 
 
 def prepare(options: FinetuneOptions) -> Prepared:
@@ -56,46 +75,118 @@ def prepare(options: FinetuneOptions) -> Prepared:
     if variant is not None and options.from_scratch:
         variant.learned.clear()
     source = _open(options.data, checkpoint, options)
-    models_language = options.task is not None and options.task.endswith("-lm")
-    labels = None if models_language else label_column(source, options.label_column)
-    task = choose_task(checkpoint, source.kind, labels is not None, options.task)
+    options = replace(
+        options, max_length=source.max_length(replace(options, generate=None, stop=None))
+    )
+    trained = None if options.from_scratch else trained_classes(checkpoint)
+    labels = _find_labels(source, options, trained, notes)
+    task = choose_task(checkpoint, source, labels.kind if labels else None, options.task)
+    processor, encoder = _encoding(checkpoint, source, task, options)
+    *parts, known = _read(
+        Loader(source, encoder, label_of=labels.of if labels else None), labels, checkpoint, options
+    )
 
-    load = processor_for_new_model if options.from_scratch else load_processor
-    processor = copy.deepcopy(load(checkpoint, source.kind, options.processor))
+    inputs = [own for part in parts for own in part.inputs]
+    skipped = [skip for part in parts for skip in part.skipped]
+    remarks = (remark for own in inputs for remark in own.encoded.remarks)
+    notes += source.notes()
+    notes += data_notes(sum(own.truncated for own in inputs), encoder.limit, skipped, remarks)
+    classes = None
+    numbers: dict[str, int] = {}
+    if labels is not None:
+        classes, numbers = _number_labels(labels, known, trained)
+        _require_known(parts[1], numbers)
+        notes += [_describe_labels(labels, classes, classes == trained), *labels.notes()]
+
+    transformers.set_seed(options.seed)
+    model = load_for_task(checkpoint, task, source.kind, classes, options.from_scratch)
+    checksum = None if options.from_scratch else fingerprint(body_of(model), processor)
+    vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
+    if labels is not None and source.kind == "text":
+        _agree_on_padding(model, getattr(processor, "tokenizer", processor))
+    if task == "regression" and classes != trained:
+        start_outputs_at(model, fmean(cast(float, own.label) for own in parts[0].inputs))
+    if options.lora:
+        model = add_lora(model, options.lora, head_modules(model) if classes else [])
+    train, held_out = (
+        TaskDataset(part, task, numbers, len(classes or ()), options.segment, options.seed)
+        for part in parts
+    )
+    revision = checkpoint.commit()
+    return Prepared(
+        options,
+        model,
+        revision,
+        checksum,
+        processor,
+        variant,
+        task,
+        classes,
+        train,
+        held_out,
+        notes,
+    )
+
+
+def _find_labels(
+    source: Source, options: FinetuneOptions, trained: list[str] | None, notes: list[str]
+) -> Labels | None:
+    """The labels, unless the model is to learn from the texts or the answers themselves."""
+    if options.task is not None and options.task not in LABEL_KINDS:
+        return None
+    if source.has_answers and options.task is None and options.label_column is None:
+        for column in named_label_columns(source, None):
+            notes.append(f"The column {column!r} is not used; --label-column would train on it.")
+        return None
+    columns = label_columns(source, options.label_column)
+    kind = LABEL_KINDS.get(options.task or "")
+    return Labels.read(source.table, columns, kind, trained or ()) if columns else None
+
+
+def _encoding(
+    checkpoint: Checkpoint, source: Source, task: str, options: FinetuneOptions
+) -> tuple[Any, TextEncoder | ImageEncoder]:
+    """The processor, and the encoder of the examples."""
+    load, form = (
+        processor_for_new_model if options.from_scratch else processor_for,
+        source.form.name,
+    )
+    processor = copy.deepcopy(load(checkpoint, form, source.has_images, options.processor))
     if task == "masked-lm" and processor.mask_token_id is None:
         raise CurvgraphError(
             "The tokenizer has no mask token: give the model's own with --processor."
         )
+    if (
+        options.generate
+        and options.segment
+        and not set(options.segment.split(":")) <= set(source.form.segments)
+    ):
+        raise CurvgraphError("The data has no answers to steer: give them with --answer-column.")
     with torch.device("meta"):  # The encoder needs only the model's shape.
-        outline = load_for_task(checkpoint, task, None, from_scratch=True)
-    encoder = make_encoder(outline, source.kind, processor, options.max_length, splits=not labels)
-    *parts, known = _read(Loader(source, encoder, label_column=labels), checkpoint, options)
+        outline = load_for_task(checkpoint, task, source.kind, None, from_scratch=True)
+    if options.generate:  # Only the profiles generate.
+        require_language_head(outline)
+    as_given = replace(options, generate=None, stop=None)
+    return processor, make_encoder(outline, form, processor, as_given, task not in LABEL_KINDS)
 
-    truncated = sum(own.truncated for part in parts for own in part.inputs)
-    skipped = [skip for part in parts for skip in part.skipped]
-    notes += [*source.table.notes, *data_notes(truncated, encoder.limit, skipped)]
-    classes = None
-    numbers: dict[str, int] = {}
-    if labels is not None:
-        trained = None if options.from_scratch else trained_classes(checkpoint)
-        classes, numbers = number_classes(known, trained)
-        _require_known(parts[1], numbers)
-        head = "the model's own head" if classes == trained else "a new head"
-        notes.append(f"Labels come from the column {labels!r}: {len(classes)} classes, {head}.")
 
-    transformers.set_seed(options.seed)
-    model = load_for_task(checkpoint, task, classes, options.from_scratch)
-    checksum = None if options.from_scratch else fingerprint(body_of(model), processor)
-    vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
-    if task == "text-classification":
-        _agree_on_padding(model, processor)
-    if options.lora:
-        model = add_lora(model, options.lora, head_modules(model) if classes else [])
-    train, held_out = (TaskDataset(part, task, numbers, options.seed) for part in parts)
-    revision = checkpoint.commit()
-    return Prepared(
-        model, revision, checksum, processor, variant, task, classes, train, held_out, notes
-    )
+def _number_labels(
+    labels: Labels, known: set[str], trained: list[str] | None
+) -> tuple[list[str], dict[str, int]]:
+    if labels.kind != "number":
+        # Columns or vectors of 0 and 1 name every class, also one that no input has.
+        is_listed = labels.vector_length or labels.columns[1:]
+        return number_classes(labels.classes if is_listed else known, trained)
+    return trained if trained and len(trained) == 1 else [labels.columns[0]], {}
+
+
+def _describe_labels(labels: Labels, classes: list[str], is_own_head: bool) -> str:
+    head = "the model's own head" if is_own_head else "a new head"
+    names = listed(classes[:_CLASSES_NAMED]) + ", ..." * (len(classes) > _CLASSES_NAMED)
+    what = "numbers" if labels.kind == "number" else f"{len(classes)} classes ({names})"
+    what += ", of which an input may have several" * (labels.kind == "classes")
+    columns = f"column{'s' * (len(labels.columns) > 1)} {listed(labels.columns)}"
+    return f"Labels come from the {columns}: {what}, {head}."
 
 
 def _open(data: Any, checkpoint: Checkpoint, options: FinetuneOptions) -> Source:
@@ -110,35 +201,33 @@ def _open(data: Any, checkpoint: Checkpoint, options: FinetuneOptions) -> Source
 
 
 def _read(
-    loader: Loader, checkpoint: Checkpoint, options: FinetuneOptions
+    loader: Loader, labels: Labels | None, checkpoint: Checkpoint, options: FinetuneOptions
 ) -> tuple[Examples, Examples, set[str]]:
-    """The training examples, the held-out ones, and all labels."""
-    train, source, labels = Examples.read(loader), loader.source, loader.label_column
+    """The training examples, the held-out ones, and all classes."""
+    train, source = Examples.read(loader), loader.source
     if options.eval_data is None and options.eval_split is None:
-        known = {own.label for own in train.inputs if own.label is not None}
-        return *train.split(options.eval_share, options.seed), known
+        return *train.split(options.eval_share, options.seed), _classes_of(train)
     data = options.data if options.eval_data is None else options.eval_data
     other = _open(data, checkpoint, replace(options, split=options.eval_split, limit=None))
-    other_labels = labels and label_column(other, options.label_column)
-    if other.kind != source.kind or (labels and not other_labels):
+    columns = label_columns(other, options.label_column) if labels else ()
+    if other.form.name != source.form.name or (labels and not columns):
         raise CurvgraphError(
             f"{other.table.name} is not like the training data: give it the same columns."
         )
-    held_out = Examples.read(Loader(other, loader.encoder, label_column=other_labels))
-    return train, held_out, set() if labels is None else _all_labels(source, labels)
+    if labels is None:
+        return train, Examples.read(Loader(other, loader.encoder)), set()
+    theirs = Labels.read(other.table, columns, labels.kind, labels.classes).spelled_like(labels)
+    # The classes are the whole table's, since one that --limit left out may be held out.
+    return train, Examples.read(Loader(other, loader.encoder, label_of=theirs.of)), labels.classes
 
 
-def _all_labels(source: Source, column: str) -> set[str]:
-    """The labels of the whole table, since a class that --limit left out may be held out."""
-    labels = set()
-    for row in source.table.rows_at(range(source.table.size)):
-        with suppress(CurvgraphError):
-            labels.add(label_of(source, column, row))
-    return labels
+def _classes_of(examples: Examples) -> set[str]:
+    labels = (own.label for own in examples.inputs if isinstance(own.label, str | tuple))
+    return {name for own in labels for name in ([own] if isinstance(own, str) else own)}
 
 
 def _require_known(held_out: Examples, numbers: dict[str, int]) -> None:
-    if unknown := sorted({str(own.label) for own in held_out.inputs} - set(numbers)):
+    if unknown := sorted(_classes_of(held_out) - set(numbers)):
         raise CurvgraphError(
             f"{held_out.loader.source.table.name} has the label {unknown[0]!r}, which the training "
             "data lacks: use the same labels in both."
@@ -166,7 +255,8 @@ def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) 
     inputs = [own for part in parts for own in part.inputs]
     encoded = 0
     for own in inputs:
-        content = own.arguments["input_ids"].tolist() if own.arguments else own.name
+        ids = own.encoded.arguments.get("input_ids")
+        content = own.name if ids is None else ids.tolist()
         encoded = zlib.crc32(repr((content, own.label)).encode(), encoded)
     return {
         "job": _job(options),
@@ -183,6 +273,7 @@ def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) 
             "content": checksum("".join(own.checksum for own in inputs)),
             "processes": arguments.world_size,
         },
+        "source": prepared.train.examples.loader.source.describe(),
         "skipped": [skip for part in parts for skip in part.skipped],
         "notes": prepared.notes,
         "versions": records.library_versions("accelerate"),

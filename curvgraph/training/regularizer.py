@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from curvgraph.config import Numbers
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
 from curvgraph.models.hooks import is_checkpointing
 from curvgraph.models.layers import Selection, find_sites
@@ -68,6 +68,8 @@ class Regularizer:
     ) -> None:
         form: Any = {"direction": direction, "strength": strength, "target": target, "axis": axis}
         penalty = Penalty(regularizer=kind, a=a, b=b, **form)
+        if not isinstance(spec, GraphSpec):
+            raise OptionError("spec", spec, "give a curvgraph.GraphSpec")
         if spec.drop_special:
             raise CurvgraphError(
                 "A regularizer does not know the special tokens: leave out drop_special."

@@ -28,6 +28,8 @@ def count_targets(batch: Batch, shifted: bool) -> int:
     labels = batch.get("shift_labels", batch.get("labels"))
     if not isinstance(labels, torch.Tensor):
         return count_inputs(batch)
+    if labels.is_floating_point():  # In regression, -100 is a value like any other.
+        return labels.numel()
     if shifted and "shift_labels" not in batch:
         labels = labels[..., 1:]
     return int((labels != -100).sum())

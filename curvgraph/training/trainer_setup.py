@@ -13,9 +13,10 @@ from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.runtime import choose_device
 from curvgraph.parallel import world_size
+from curvgraph.training.examples import TaskDataset
 from curvgraph.training.preparation import Prepared
 from curvgraph.training.regularizer import Regularizer
-from curvgraph.training.tasks import TaskDataset, score, score_batch
+from curvgraph.training.tasks import score, score_batch
 from curvgraph.training.trainer import CurvatureTrainer
 
 _OF_REGULARIZER = ("direction", "strength", "target", "axis", "layers", "heads", "seed")
@@ -31,6 +32,16 @@ class _EpochKeeper(TrainerCallback):
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.dataset.epoch = int(state.epoch or 0)
+
+
+class _Trainer(CurvatureTrainer):
+    """Evaluates on the logits alone. The Trainer cannot gather some of a model's other outputs."""
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        return (loss, {"logits": outputs.logits}) if return_outputs else loss
 
 
 def join_launcher(options: FinetuneOptions) -> None:
@@ -52,14 +63,17 @@ def make_trainer(
         )
     if options.precision == "fp16" and device.type == "cpu":
         raise CurvgraphError("fp16 training needs an accelerator: use --precision bf16 or fp32.")
+    size, accumulated = options.batch_size, options.accumulate
+    if prepared.has_illustrated_inputs:  # Each takes a pass of its own, which gives the same step.
+        size, accumulated = 1, size * accumulated
     arguments = TrainingArguments(
         output_dir=os.curdir,  # The Trainer makes it at once, and a refused run must leave none.
         max_steps=steps,
         learning_rate=options.rate,
         warmup_steps=steps // 20,
-        per_device_train_batch_size=options.batch_size,
-        per_device_eval_batch_size=options.batch_size,
-        gradient_accumulation_steps=options.accumulate,
+        per_device_train_batch_size=size,
+        per_device_eval_batch_size=size,
+        gradient_accumulation_steps=accumulated,
         activation_checkpointing=options.gradient_checkpointing,
         bf16=options.precision == "bf16",
         fp16=options.precision == "fp16",
@@ -79,7 +93,7 @@ def make_trainer(
     )
     form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
     regularizer = Regularizer(prepared.model, str(options.regularizer), threads=threads, **form)
-    trainer = CurvatureTrainer(
+    trainer = _Trainer(
         prepared.model,
         arguments,
         data_collator=prepared.train.collate,

@@ -1,9 +1,13 @@
 import datasets
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from curvgraph import CurvgraphError
 from curvgraph.config import DataOptions
-from curvgraph.inputs.labels import label_column, label_of, number_classes
+from curvgraph.inputs.label_values import Labels
+from curvgraph.inputs.labels import label_columns, match_classes, number_classes
 from curvgraph.inputs.sources import open_data
 
 
@@ -22,36 +26,99 @@ def source(**columns):
     ],
 )
 def test_the_label_column(columns, expected):
-    assert label_column(source(**columns), None) == expected
+    assert label_columns(source(**columns), None) == ((expected,) if expected else ())
 
 
 def test_an_ambiguous_label_column_is_asked_for():
     ambiguous = source(topic=list("xxyy"), mood=list("xyxy"))
     with pytest.raises(CurvgraphError, match="--label-column one of 'topic', 'mood'"):
-        label_column(ambiguous, None)
-    assert label_column(ambiguous, "MOOD") == "mood"
+        label_columns(ambiguous, None)
+    assert label_columns(ambiguous, "MOOD") == ("mood",)
 
 
-def test_labels_are_text():
-    plain = source()
-    values = [1, 1.0, " 1.0 ", "007", "NA", True]
-    assert [label_of(plain, "y", {"y": v}) for v in values] == ["1", "1", "1", "007", "NA", "True"]
-    for missing in (None, float("nan"), " "):
-        with pytest.raises(CurvgraphError, match="no label"):
-            label_of(plain, "y", {"y": missing})
+def labels_in(data, kind=None, known=(), columns=("label",)):
+    """The kind of the labels, and each row's, or None where it has none."""
+    table = open_data(data, ["text"], "model", DataOptions(text_column="text")).table
+    labels, found = Labels.read(table, columns, kind, known), []
+    for row in table.rows_at(range(table.size)):
+        try:
+            found.append(labels.of(row))
+        except CurvgraphError:
+            found.append(None)
+    return labels.kind, found
 
 
-def test_a_datasets_numbered_labels_get_their_names():
-    data = datasets.Dataset.from_dict({"text": ["a", "b"], "label": [1, -1]})
-    named = open_data(
-        data.cast_column("label", datasets.ClassLabel(names=["no", "yes"])),
-        ["text"],
-        "m",
-        DataOptions(),
-    )
-    assert label_of(named, "label", {"label": 1}) == "yes"
-    with pytest.raises(CurvgraphError, match="no label"):
-        label_of(named, "label", {"label": -1})
+def rows(values):
+    return [{"text": "a text", "label": value} for value in values]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "expected"),
+    [
+        ([1, 1.0, " 1.0 ", "+1", "1,0", "007", "-1", "−1"], "class", [*"11111", "007", "-1", "-1"]),
+        (["true", "TRUE", True, "true", "False"], "class", ["true"] * 4 + ["False"]),
+        (["a b", "A  b", "c d", None, np.nan, " "], "class", ["a b", "a b", "c d", *[None] * 3]),
+        (["0", "1", "#DIV/0!", "#N/A", "NaN", "None", "?"], "class", ["0", "1", *[None] * 5]),
+        (["mild", "none", "n/a", "NULL"], "class", ["mild", "none", None, None]),
+        (["EU", "NA", "APAC"], "class", ["EU", "NA", "APAC"]),
+        (["TRUE", "NA", "FALSE"], "class", ["TRUE", None, "FALSE"]),
+        (["A", "a", "B"], "class", ["A", "a", "B"]),
+        (["9" * 5000, "1"], "class", ["9" * 5000, "1"]),
+        (["0,5", "1,250", 2, "NA", "1e-3", ".5"], "number", [0.5, 1.25, 2.0, None, 0.001, 0.5]),
+        ([["b", "a"], [], ["a", "A "], None], "classes", [("a", "b"), (), ("A", "a"), None]),
+        (['["x y"]', "['x y', 'z']", "['X y' 'z']"], "classes", [("x y",), *[("x y", "z")] * 2]),
+        ([[0, 1, 1], [1.0, 0.0, 0.0], "[0 0 0]"], "classes", [("1", "2"), ("0",), ()]),
+        ([[3], [0, 1]], "classes", [("3",), ("0", "1")]),
+    ],
+)
+def test_labels_as_people_write_them(values, kind, expected):
+    assert labels_in(rows(values)) == (kind, expected)
+
+
+def test_a_task_settles_what_the_labels_are():
+    assert labels_in(rows([1, 4]), "number")[1] == [1.0, 4.0]
+    assert labels_in(rows(["1,2", "a|b; c"]), "classes")[1] == [("1", "2"), ("a", "b", "c")]
+    assert labels_in(rows([0.5, 1.5]), "class")[1] == ["0.5", "1.5"]
+
+
+def test_a_column_for_each_class():
+    data = [{"text": "a text", "rude": a, "long": b} for a, b in [(1, "0"), ("TRUE", 1), (0, "")]]
+    assert labels_in(data, columns=("rude", "long"))[1] == [("rude",), ("rude", "long"), None]
+
+
+def test_a_models_own_classes_stay_apart_however_they_are_spelled():
+    values = ["Cardigan", "cardigan", "null"]
+    known = ["Cardigan, Welsh corgi", "cardigan", "null"]
+    assert labels_in(rows(values), known=known)[1] == values
+
+
+@given(st.lists(st.floats(-1e9, 1e9).map(lambda x: round(x, 4)), min_size=1), st.sampled_from(".,"))
+def test_numbers_are_read_back_with_either_decimal_sign(numbers, sign):
+    written = [f"{number:.4f}".replace(".", sign) for number in numbers]
+    assert labels_in(rows(written), "number")[1] == numbers
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [(["1,250", "980"], "decimal comma or mark thousands"), ([0.5, "high"], "'high' .* a number")],
+)
+def test_doubtful_numbers_are_refused(values, message):
+    with pytest.raises(CurvgraphError, match=message):
+        labels_in(rows(values))
+
+
+def test_a_datasets_class_of_minus_one_is_no_label(tmp_path):
+    data = datasets.Dataset.from_dict({"text": ["a", "b", "c"], "label": [1, -1, 0]})
+    data = data.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+    data.to_parquet(tmp_path / "a.parquet")
+    assert labels_in(data)[1] == ["yes", None, "no"]
+    for other in (tmp_path / "a.parquet", data.to_iterable_dataset()):
+        assert labels_in(other)[1] == ["1", None, "0"]
+
+
+def test_a_datasets_class_names_meet_a_model_without_names_in_their_order():
+    found = match_classes({"no", "yes"}, ["LABEL_0", "LABEL_1"], ["yes", "no"])
+    assert found == ({"yes": 0, "no": 1}, True)
 
 
 @pytest.mark.parametrize(
@@ -71,9 +138,6 @@ def test_classes_follow_the_models_own_where_they_fit(labels, trained, classes, 
     assert found == (classes.split(), dict(zip(labels.split(), numbers, strict=True)))
 
 
-@pytest.mark.parametrize(
-    ("labels", "message"), [(["a"], "two classes"), (["1", "2.5"], "regression")]
-)
-def test_labels_that_are_not_classes(labels, message):
-    with pytest.raises(CurvgraphError, match=message):
-        number_classes(labels, None)
+def test_one_class_is_refused():
+    with pytest.raises(CurvgraphError, match="two classes"):
+        number_classes(["a"], None)

@@ -12,7 +12,8 @@ import tiny
 from curvgraph.config import DataOptions
 from curvgraph.inputs.files import read_table
 from curvgraph.inputs.images import open_image
-from curvgraph.models.preprocessing import TextEncoder
+from curvgraph.inputs.table import as_row
+from curvgraph.models.text_encoder import TextEncoder
 
 HUGE = "é" * 8_100_000
 
@@ -67,10 +68,10 @@ def test_a_json_list_is_the_same_wherever_its_pieces_end(tmp_path_factory, items
     path.write_text(json.dumps(items, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("curvgraph.inputs.json_files._READ_AT_ONCE", piece)
-        assert rows(path) == [item if isinstance(item, dict) else {"text": item} for item in items]
+        assert rows(path) == [as_row(item, "text") for item in items]
 
 
-@pytest.mark.parametrize("content", ['["a"\n"b"]', '["a",\n]', '["a"]\n["b"]', '["a",\n"b'])
+@pytest.mark.parametrize("content", ['["a"\n"b"]', '["a",\n]', '["a"]\n]', '["a",\n"b'])
 def test_a_broken_json_list_names_its_line(tmp_path, content):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(cg.CurvgraphError, match=r"Line 2 .* not valid JSON"):
@@ -107,6 +108,9 @@ def test_too_many_tokens_are_refused_before_the_model_runs(family, batch):
 @pytest.mark.parametrize("gap", [1, 500])
 def test_the_start_of_a_long_text_is_tokenized_as_the_whole_is(gap):
     text, tokenizer = (" " * gap).join(tiny.WORDS.split() * 200), tiny.tokenizer()
-    found, truncated = TextEncoder(tiny.model("bert"), tokenizer, 32).encode(text)
-    assert truncated
-    assert found["input_ids"].tolist() == tokenizer(text, truncation=True, max_length=32).input_ids
+    found = TextEncoder(tiny.model("bert"), tokenizer, 32).encode(text)
+    assert found.truncated
+    assert (
+        found.arguments["input_ids"].tolist()
+        == tokenizer(text, truncation=True, max_length=32).input_ids
+    )

@@ -1,8 +1,11 @@
 import csv
+import gzip
 import io
 import json
+import lzma
 
 import datasets
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import assume, given
@@ -33,6 +36,16 @@ def written(folder, name, content, encoding="utf-8"):
     return folder / name
 
 
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(list(row))
+    book.save(file)
+    return file.getvalue()
+
+
 FILES = {
     "a.txt": "\n\n".join(TEXTS),
     "a.csv": FRAME.to_csv(index=False),
@@ -60,6 +73,13 @@ FILES = {
     "lines.json": FRAME.to_json(orient="records", lines=True),
     "a.jsonl": FRAME.to_json(orient="records", lines=True, force_ascii=False) + "\n",
     "a.parquet": FRAME.to_parquet(),
+    "a.md": "\n\n".join(TEXTS),
+    "lines.md": "\n".join(TEXTS),
+    "a.csv.gz": gzip.compress(FRAME.to_csv(index=False).encode("cp1252"), mtime=0),
+    "a.JSONL.GZ": gzip.compress(FRAME.to_json(orient="records", lines=True).encode(), mtime=0),
+    "a.json.xz": lzma.compress(FRAME.to_json().encode()),
+    "a.xlsx": workbook([FRAME.columns, *FRAME.itertuples(index=False)]),
+    "title.xlsx": workbook([["Survey answers"], [], ["Text"], *zip(TEXTS, strict=True)]),
 }
 
 
@@ -148,6 +168,23 @@ def test_stray_quotes_lose_no_rows(tmp_path, delimiter):
     assert read(written(tmp_path, "a.csv", content)) == texts
 
 
+@given(st.lists(st.text('ab ,;"\n\t|é', min_size=1).filter(str.strip), min_size=1, max_size=4))
+def test_any_text_survives_a_workbook(tmp_path_factory, texts):
+    content = workbook([], [["label", "text"], *([7, text] for text in texts)])
+    assert read(written(tmp_path_factory.mktemp("xlsx"), "a.xlsx", content)) == texts
+
+
+def test_further_sheets_get_a_note(tmp_path):
+    path = written(tmp_path, "a.xlsx", workbook([["text"], ["one"]], [["text"], ["two"]]))
+    [note] = open_data(path, ["text"], "model", DataOptions()).notes()
+    assert note == "Of the 2 sheets of a.xlsx, only 'Sheet' is read."
+
+
+def test_markdown_is_read_by_paragraph(tmp_path):
+    path = written(tmp_path, "a.md", "# Title\r\n\r\nA line that\r\nis wrapped.\r\n \r\nEnd")
+    assert read(path) == ["# Title", "A line that\nis wrapped.", "End"]
+
+
 def test_objects_from_python():
     dataset = datasets.Dataset.from_pandas(FRAME)
     forms = [TEXTS, tuple(TEXTS), iter(TEXTS), FRAME, FRAME.text, FRAME.to_dict("records"), dataset]
@@ -192,12 +229,10 @@ def test_a_limit_draws_from_the_whole_file_by_the_seed():
 
 
 def test_an_ambiguous_column_is_asked_for(tmp_path):
-    path = written(tmp_path, "a.csv", "premise,hypothesis\nA man is out walking,A man is at home\n")
-    with pytest.raises(CurvgraphError, match="--text-column one of 'premise', 'hypothesis'"):
+    path = written(tmp_path, "a.csv", "claim,evidence\nA man is out walking,A man is at home\n")
+    with pytest.raises(CurvgraphError, match="--text-column one of 'claim', 'evidence'"):
         read(path)
-    assert (
-        read(path, text_column="Hypothesis") == read(path, text_column="2") == ["A man is at home"]
-    )
+    assert read(path, text_column="Evidence") == read(path, text_column="2") == ["A man is at home"]
     with pytest.raises(CurvgraphError, match="no single column 'body'"):
         read(path, text_column="body")
 
@@ -217,7 +252,13 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "Line 2"),
         ("a.json", '["a", ', "not valid JSON"),
         ("a.parquet", "text", "not valid Parquet"),
-        ("a.xlsx", "text", "does not read"),
+        ("a.xlsx", "text", "not a workbook"),
+        ("a.docx", "text", "does not read"),
+        ("a.csv.gz", "text", "cannot be read to its end"),
+        ("a.txt.gz", gzip.compress(b"a line\n" * 1000)[:-9], "cannot be read to its end"),
+        ("a.jsonl", '{"text": "a", "n": ' + "9" * 5000 + "}", "number that is too long"),
+        ("a.json", '[{"text": "a", "n": ' + "9" * 5000 + "}]", "number that is too long"),
+        ("a.jsonl", '{"id": "d0", "kind": "x", "words": ["a", "b"]}', "--text-column"),
     ],
 )
 def test_bad_files(tmp_path, name, content, message):

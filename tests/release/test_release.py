@@ -9,6 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
+import tiny
 from curvgraph.profiling.journal import Writer
 from curvgraph_cli.main import main
 from release import programs
@@ -18,6 +19,8 @@ PYTHON, FLAGS = (json.loads((HERE / f"{name}.json").read_text()) for name in ("p
 REQUIRED = "<class 'inspect._empty'>"
 # The command line left these to the library, which does the same.
 SAME_DEFAULT = {"auto": None, "float32": None, "128": 128}
+# This default is now None, which is still 128 for single texts.
+BY_THE_DATA = ("max_length", "--max-length")
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +32,7 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     today = programs.python_interface()
     assert set(PYTHON) <= set(today)
     for name, arguments in PYTHON.items():
+        arguments = {k: [v[0], "None"] if k in BY_THE_DATA else v for k, v in arguments.items()}
         assert {key: today[name].get(key) for key in arguments} == arguments, name
         added = {key: own for key, own in today[name].items() if key not in arguments}
         assert [key for key, (_, default) in added.items() if default == REQUIRED] == [], name
@@ -39,10 +43,18 @@ def test_every_flag_takes_what_it_took():
     for name, then in FLAGS.items():
         flag = today[name]
         assert (not flag.is_flag, flag.multiple) == (then["takes_value"], then["repeats"]), name
-        assert flag.default == SAME_DEFAULT.get(then["default"], then["default"]), name
+        default = None if name.endswith(BY_THE_DATA) else then["default"]
+        assert flag.default == SAME_DEFAULT.get(default, default), name
         if choices := flag.type_descriptor.choices:
             assert then["choices"], name
             assert set(then["choices"]) <= set(choices), name
+
+
+def test_single_texts_are_still_cut_to_128_tokens():
+    model = tiny.model("bert", max_position_embeddings=200)
+    options = {"data": ["a cat " * 90], "processor": tiny.tokenizer()}
+    assert cg.profile(model, edges=1, examples=0, **options).samples.n_tokens.eq(128).all()
+    assert cg.probes.oversmoothing(model, **options).run["max_length"] == 128
 
 
 def assert_same_numbers(found, expected):
@@ -84,4 +96,4 @@ def test_an_unfinished_fine_tuning_run_resumes():
     resumed = cg.FineTuning.load("run")
     assert resumed.before.run["created"] == created
     expected = pd.read_csv(HERE / "unbroken/finetuning.csv")
-    assert_frame_equal(resumed.training, expected, atol=1e-3, check_dtype=False)
+    assert_frame_equal(resumed.training[expected.columns], expected, atol=1e-3, check_dtype=False)

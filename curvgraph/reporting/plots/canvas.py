@@ -110,6 +110,7 @@ def head_heatmap(
     title: str,
     colours: Any = COLOURS,
     scale: Normalize = SCALE,
+    annotated: bool = True,
 ) -> pd.DataFrame:
     """Draw a column as layers by heads, and return that grid."""
     grid = heads.pivot(index="layer", columns="head", values=value)
@@ -119,7 +120,7 @@ def head_heatmap(
         cmap=colours,
         vmin=scale.vmin,
         vmax=scale.vmax,
-        annot=grid.shape[1] <= _MOST_ANNOTATED_COLUMNS,
+        annot=annotated and grid.shape[1] <= _MOST_ANNOTATED_COLUMNS,
         fmt=".2f",
         annot_kws={"size": 7},
         linewidths=0.5,

@@ -9,6 +9,7 @@ import seaborn as sns
 from matplotlib.cm import ScalarMappable
 from matplotlib.ticker import MaxNLocator
 
+from curvgraph.reporting.phrases import SCORE_NAMES
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import BLUE, MEAN_CURVATURE, ORANGE, SCALE, Sheet, sheet
 
@@ -53,10 +54,11 @@ def heads(table: pd.DataFrame) -> Sheet:
 
 
 def training(log: pd.DataFrame, target: float | None) -> Sheet:
-    metric = "perplexity" if log.eval_perplexity.notna().any() else "accuracy"
+    scored = [name for name in SCORE_NAMES if log[f"eval_{name}"].notna().any()]
+    metric = scored[-1] if scored else "accuracy"
     panels = {
         "Task loss": {"task_loss": "Training", "eval_loss": "Held out"},
-        f"Held-out {metric}": {f"eval_{metric}": "Held out"},
+        f"Held-out {SCORE_NAMES[metric]}": {f"eval_{metric}": "Held out"},
         MEAN_CURVATURE: {"curvature": "Training"},
         "Attention variance σ²": {"variance": "Training"},
     }

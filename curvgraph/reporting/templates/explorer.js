@@ -125,8 +125,9 @@ function summary(head) {
   return html("dl", {}, Object.entries(facts).flatMap(entry));
 }
 
-function word(token, value, range) {
-  const attributes = { style: painted(value, range), title: `${token}: ${number(value)}` };
+function word(token, value, range, segment) {
+  const title = `${token}${segment ? ` (${segment})` : ""}: ${number(value)}`;
+  const attributes = { style: painted(value, range), title, "data-segment": segment ?? "" };
   return html("span", attributes, [token.replace(/^[Ġ▁](?=.)/u, "")]);
 }
 
@@ -137,7 +138,7 @@ function tokenView(example, layout, view, range) {
   const corner = (k) => ({ x: cellOf(k) % columns, y: Math.floor(cellOf(k) / columns) });
   const nodes = layout.tokens.map((token, k) => {
     const value = view.curvature[k];
-    if (cellOf(k) < 0) return word(token, value, range);
+    if (cellOf(k) < 0) return word(token, value, range, layout.segments?.[k]);
     const patch = { ...corner(k), width: 1, height: 1, fill: shade(value, range).background };
     return svg("rect", patch, [svg("title", {}, [`${token}: ${number(value)}`])]);
   });
@@ -182,8 +183,14 @@ function exampleCard(example) {
   const range = byId("stretch").checked && own[0] < own[1] ? own : FULL_RANGE;
   const [drawing, nodes] = tokenView(example, layout, view, range);
   if (layout.tokens.length < layout.n_tokens) {
-    const cut = `The first ${layout.tokens.length} of ${layout.n_tokens} tokens.`;
+    const { start, tokens } = layout;
+    const part = start ? `Tokens ${start + 1} to ${start + tokens.length}` : `The first ${tokens.length}`;
+    const cut = `${part} of ${layout.n_tokens}${start ? "" : " tokens"}.`;
     drawing.push(html("p", { class: "caption" }, [cut]));
+  }
+  for (const [segment, name] of [["answer", "answer"], ["second", "second text"]]) {
+    const caption = html("p", { class: "caption" }, [`The ${name} is underlined.`]);
+    if (layout.segments?.includes(segment)) drawing.push(caption);
   }
   const title = `Input ${example.input}${example.name && ": "}${example.name}`;
   return html("div", { class: "example" }, [

@@ -1,0 +1,1 @@
+"""Comparing the groups of inputs within one profile."""

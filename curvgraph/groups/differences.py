@@ -1,0 +1,128 @@
+"""How each group differs from the rest at equal length, with intervals and corrected tests."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import stdtrit
+
+from curvgraph.groups.lengths import basis_of, without
+
+_RELABELLINGS = 1999
+_DRAWS_AT_ONCE = 1 << 21
+_TIE = 1 - 1e-9
+# With less than this left of a group's indicator, length alone tells the group.
+_LEAST_OVERLAP = 0.05
+
+# Gives one group's observed statistics, and then pieces (relabellings, columns) of their null.
+Test = Callable[[np.ndarray], Iterator[np.ndarray]]
+
+
+def group_differences(
+    values: np.ndarray, members: np.ndarray, terms: np.ndarray, sources: np.ndarray, seed: int
+) -> dict[str, np.ndarray]:
+    """Arrays (groups, columns) of `difference`, `ci_low`, `ci_high`, `p_value` and `p_adjusted`.
+
+    `values` is (inputs, columns) with NaN for no value, and `members` (groups, inputs). The
+    difference is the group's coefficient in a regression on it and the length `terms`. Inputs with
+    the same number in `sources` need not be independent.
+    """
+    by_source = csr_array((np.ones(len(sources)), (sources, np.arange(len(sources)))))
+    residuals = np.zeros(values.shape)
+    found = np.full((3, len(members), values.shape[1]), np.nan)
+    for present, columns in _by_presence(values):
+        basis, place = basis_of(terms[present]), np.ix_(present, np.array(columns))
+        centred = values[place] - values[place][0]  # A constant must leave no rounding errors.
+        residuals[place] = without(basis, centred)
+        for k, own in enumerate(members):
+            estimate = _estimate(residuals[place], own[present], basis, by_source[:, present])
+            found[:, k, columns] = estimate
+    is_tested, basis = ~np.isnan(found[1]), basis_of(terms)
+    # A finding must pass both: the first is safe with skewed values, and the second with unequal
+    # spreads and shared sources.
+    tests: list[Test] = [
+        partial(_permuted, residuals, basis, seed),
+        partial(_flipped, residuals, basis, seed, by_source=by_source),
+    ]
+    plain, adjusted = np.max([_p_values(test, members, is_tested) for test in tests], axis=0)
+    names = ("difference", "ci_low", "ci_high", "p_value", "p_adjusted")
+    return dict(zip(names, [*found, plain, adjusted], strict=True))
+
+
+def _by_presence(values: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """The columns that have values for the same inputs, with those inputs."""
+    alike = defaultdict(list)
+    for column, is_missing in enumerate(np.isnan(values).T):
+        alike[is_missing.tobytes()].append(column)
+    for columns in alike.values():
+        if len(present := np.flatnonzero(~np.isnan(values[:, columns[0]]))):
+            yield present, columns
+
+
+def _estimate(
+    residuals: np.ndarray, is_member: np.ndarray, basis: np.ndarray, by_source: csr_array
+) -> np.ndarray:
+    """The coefficient and its 95% interval, which allows for unequal spreads and for sources."""
+    found = np.full((3, residuals.shape[1]), np.nan)
+    group = without(basis, is_member.astype(float))
+    if (size := group @ group) < _LEAST_OVERLAP:
+        return found
+    found[0] = group @ residuals / size
+    # MacKinnon and White's HC3: an input's own pull on the fit makes its error look small.
+    leverage = ((basis**2).sum(1) + group**2 / size).clip(0, 0.99)
+    errors = (residuals - np.outer(group, found[0])) / (1 - leverage[:, None])
+    spread = np.sqrt(((by_source @ (group[:, None] * errors)) ** 2).sum(0)) / size
+    # A small group, or a few large sources, leave few degrees of freedom.
+    shares = by_source @ group**2 / size
+    if (freedom := 1 / (shares @ shares) - 1) > 0.5:
+        found[1:] = found[0] + np.outer([-1, 1], stdtrit(freedom, 0.975) * spread)
+    return found
+
+
+def _p_values(test: Test, members: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
+    """Plain p-values, and those from the largest statistic of all groups and columns (max-T)."""
+    observed, reached = np.zeros(is_tested.shape), np.ones(is_tested.shape)
+    largest = np.zeros(_RELABELLINGS)
+    for k, own in enumerate(members):
+        statistics, done = test(own.astype(float)), 0
+        observed[k] = next(statistics)[0] * _TIE
+        for piece in statistics:
+            reached[k] += (piece >= observed[k]).sum(0)
+            part = slice(done, done := done + len(piece))
+            largest[part] = np.maximum(largest[part], (piece * is_tested[k]).max(1))
+    beaten = 1 + _RELABELLINGS - np.searchsorted(np.sort(largest), observed)
+    return np.where(is_tested, np.array([reached, beaten]) / (_RELABELLINGS + 1), np.nan)
+
+
+def _permuted(
+    residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The studentised score under permutations of the labels. It is exact if they mean nothing."""
+    generator, squares = np.random.default_rng(seed), residuals**2
+
+    def statistic(groups: np.ndarray) -> np.ndarray:
+        groups = without(basis, groups.T).T
+        return np.asarray(np.abs(groups @ residuals) / np.sqrt(groups**2 @ squares).clip(1e-150))
+
+    yield statistic(group[None])
+    for count in _pieces(residuals):
+        yield statistic(generator.permuted(np.tile(group, (count, 1)), axis=1))
+
+
+def _flipped(
+    residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray, by_source: csr_array
+) -> Iterator[np.ndarray]:
+    """The same score, summed within each source, under random signs for the sources."""
+    generator = np.random.default_rng(seed)
+    scores = by_source @ (without(basis, group)[:, None] * residuals)
+    scores /= np.sqrt((scores**2).sum(0)).clip(1e-150)
+    yield np.abs(scores.sum(0, keepdims=True))
+    for count in _pieces(scores):
+        yield np.abs(generator.choice([-1.0, 1.0], (count, len(scores))) @ scores)
+
+
+def _pieces(values: np.ndarray) -> list[int]:
+    step = max(_DRAWS_AT_ONCE // max(values.shape), 1)
+    return [min(step, _RELABELLINGS - done) for done in range(0, _RELABELLINGS, step)]

@@ -1,0 +1,151 @@
+"""Reading a folder: its split, its images or texts or tables, and a note on what is left out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from curvgraph.config import DataOptions
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.files import (
+    SAVED_DATASET,
+    TEXT_SUFFIXES,
+    is_table_file,
+    read_table,
+    suffix_of,
+)
+from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.table import Row, Table, few, joined_table, streamed_table
+from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile
+
+_OTHER_SPLITS = ("test", "val", "valid", "validation")
+_LISTINGS = ("metadata.csv", "metadata.jsonl")
+_ABOUT_THE_DATA = ("readme", "license", "licence", "citation", "dataset_info", "dataset_infos")
+_OF_THE_SYSTEM = ("Thumbs.db", "desktop.ini")
+
+
+def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Table | None:
+    """Read a folder for a model that reads these `kinds`. None if it is one for `datasets`."""
+    if any((folder / name).is_file() for name in SAVED_DATASET):
+        return None
+    in_split = replace(options, split=None, subset=None)
+    listings = [folder / name for name in _LISTINGS if (folder / name).is_file()]
+    files = visible_files(folder)
+    images = [file for file in files if looks_like_image(file)]
+    texts = [f for f in files if is_table_file(f) and f.stem.lower() not in _ABOUT_THE_DATA]
+    has_parquet = any(folder.glob("*.parquet")) or any(folder.glob("data/*.parquet"))
+    takes_images = (
+        bool(images) and not has_parquet and bool("image" in kinds or listings or not texts)
+    )
+    has_subset = options.subset is not None and not takes_images
+    if options.split is not None and (folder / options.split).is_dir() and not has_subset:
+        return read_folder(folder / options.split, kinds, in_split)
+    # A folder called train that stands alone among classes holds pictures of trains.
+    has_splits = (folder / "train").is_dir() and any((folder / n).is_dir() for n in _OTHER_SPLITS)
+    if has_splits and options.split is None and not (listings or has_subset):
+        if table := read_folder(folder / "train", kinds, in_split):
+            table.notes.append(f"The split train of {folder} is read; --split chooses another.")
+        return table
+    if takes_images:
+        refuse_split(str(folder), options)
+        table, used = _images(folder, images, listings, options), [*images, *listings[:1]]
+    elif not texts:
+        return None
+    else:
+        table, used = _texts(folder, texts, options)
+    if left := sorted(set(files) - set(used)):
+        names = ", ".join(file.relative_to(folder).as_posix() for file in left[:5])
+        more = f" and {len(left) - 5:,} more" * (len(left) > 5)
+        table.notes.append(f"These files of {folder} are not read: {names}{more}.")
+    return table
+
+
+def refuse_split(name: str, options: DataOptions) -> None:
+    if options.split is not None or options.subset is not None:
+        raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file under a folder, by name, without hidden files and folders."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        shown = (name for name in files if not name.startswith((".", "~$", *_OF_THE_SYSTEM)))
+        found += [Path(parent, name) for name in shown]
+    return sorted(found)
+
+
+def _images(folder: Path, files: list[Path], listings: list[Path], options: DataOptions) -> Table:
+    if listings:
+        table = read_table(listings[0], options)
+        cells = (cell for row in table.rows_at(range(table.size)) for cell in row.values())
+        if not any(map(looks_like_image, cells)):
+            raise CurvgraphError(f"{listings[0]} names no image: give it a column file_name.")
+        if len(files) > table.size:
+            listed = f"{listings[0].name} lists only {table.size} of the {len(files)} images."
+            table.notes.append(listed)
+        return table
+    rows = [{"image": file.relative_to(folder).as_posix()} for file in files]
+    if any(file.parent != folder for file in files):
+        for row, file in zip(rows, files, strict=True):
+            row["label"] = _class_of(file, folder)
+    return streamed_table(str(folder), lambda: rows, folder=folder)
+
+
+def _class_of(file: Path, folder: Path) -> str:
+    return "" if file.parent == folder else file.relative_to(folder).parts[0]
+
+
+def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table, list[Path]]:
+    """The table of a folder's most common type of file, and the files that it accounts for."""
+    from curvgraph.inputs.hf_datasets import choose_split, split_files
+
+    by_type = defaultdict(list)
+    for file in files:
+        by_type[".txt" if suffix_of(file) in TEXT_SUFFIXES else suffix_of(file)].append(file)
+    suffix, files = max(
+        by_type.items(), key=lambda own: (len(own[1]), sum(f.stat().st_size for f in own[1]))
+    )
+    is_chosen = options.split is not None or options.subset is not None
+    classes = {_class_of(file, folder) for file in files} - {""}
+    if suffix == ".txt" and len(classes) > 1 and not is_chosen:
+        return _class_folders(folder, files, len(classes), options), files
+    splits = split_files(folder, options.subset, is_chosen)
+    in_splits = [file for own in splits.values() for file in own]
+    # One train.txt among other files is about trains.
+    if is_chosen or (len(splits) > 1 and 2 * len(in_splits) > len(files)):
+        chosen, notes = choose_split(splits, str(folder), options.split)
+    else:
+        chosen, notes, in_splits = files, [], files
+    table = joined_table(str(folder), [read_table(file, options) for file in chosen])
+    table.notes.extend(notes)
+    return table, in_splits
+
+
+def _class_folders(folder: Path, files: list[Path], classes: int, options: DataOptions) -> Table:
+    """A file is one text, unless each class has a single file. Then a line is."""
+    by_line = len(files) == classes
+    opened = [TextFile.at(file, options.encoding) for file in files]
+
+    def rows() -> Iterator[Row]:
+        for file in opened:
+            with file.open() as stream:
+                texts = (
+                    filter(str.strip, file.lines())
+                    if by_line
+                    else [stream.read(MAX_RECORD_BYTES + 1)]
+                )
+                yield from (
+                    {"text": t.strip(), "label": _class_of(file.path, folder)} for t in texts
+                )
+
+    unit = "line" if by_line else "file"
+    note = f"Each {unit} in {folder} is one text, labelled by its folder."
+    guessed = [note for file in opened for note in file.notes]
+    return streamed_table(str(folder), rows, [note, *few(guessed)], folder)

@@ -1,0 +1,232 @@
+"""Choosing how a table's rows are read: as texts, pairs, prompts with answers, chats or images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from curvgraph.config import DataOptions
+from curvgraph.contents import ILLUSTRATED, TEMPLATE, Chat, Completion, Pair
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.cells import as_text, filled_text, is_missing, structure_in
+from curvgraph.inputs.chats import ROLES, messages_in, read_chat
+from curvgraph.inputs.images import open_image
+from curvgraph.inputs.table import (
+    PAIR_NAMES,
+    TEXT_NAMES,
+    Row,
+    Rows,
+    Table,
+    image_column,
+    named_column,
+    plain,
+    text_column,
+)
+from curvgraph.inputs.templates import Template
+
+_PLURAL = {"text": "text", "image": "images"}
+_SEGMENTS = {
+    "text": ("text", TEMPLATE),
+    "pair": ("first", "second", TEMPLATE),
+    "completion": ("prompt", "answer", TEMPLATE),
+    "chat": ("prompt", "answer", *ROLES, TEMPLATE, "image"),
+    "image": ("image",),
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a row becomes a content."""
+
+    name: str  # text, pair, completion, chat or image
+    columns: tuple[str, ...]  # that it reads, the main one first
+    read: Callable[[Row], Any]  # raises with the reason if the row has no content
+    notes: tuple[str, ...] = ()
+
+    @property
+    def segments(self) -> tuple[str, ...]:
+        return _SEGMENTS[self.name]
+
+
+def choose_form(
+    table: Table, sample: Rows, kinds: Sequence[str], model_name: str, options: DataOptions
+) -> Form:
+    """Choose the form for a model that reads these `kinds` of input."""
+    chooser = _Chooser(table, sample, options, ILLUSTRATED in kinds)
+    is_named = bool(options.text_column or options.template)
+    images = None if is_named else image_column(table, sample)
+    if images is not None and "image" in kinds:
+        return Form("image", (images,), lambda row: open_image(row.get(images), table.folder))
+    others = [column for column in table.columns if column != images]
+    if "text" in kinds:
+        has_text = TEXT_NAMES & set(map(plain, others)) or chooser.stored_chat(others)
+        if images is None or has_text or (options.chat and ILLUSTRATED in kinds):
+            return chooser.text_form(others)
+    given = "text" if images is None else "image"
+    raise CurvgraphError(
+        f"{model_name} reads {_PLURAL[kinds[0]]}, but {table.name} holds {_PLURAL[given]}: "
+        f"give it {_PLURAL[kinds[0]]}, or choose a model for {_PLURAL[given]}."
+    )
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    table: Table
+    sample: Rows
+    options: DataOptions
+    reads_images: bool
+
+    def text_form(self, columns: Sequence[str]) -> Form:
+        options = self.options
+        second = self._named(options.pair_column, "--pair-column")
+        answer = self._named(options.answer_column, "--answer-column")
+        if options.template is not None:
+            template = Template.parse(options.template, self.table.name, self.table.columns)
+            form = Form("text", template.columns, template.fill)
+        elif (column := self._named(options.text_column, "--text-column")) is not None:
+            form = self._chat([column]) if self._holds_chats(column) else _text(column)
+        elif second or answer:
+            others = [column for column in columns if column not in (second, answer)]
+            form = _text(text_column(self.table.name, others, self.sample))
+        else:
+            form = self._detected(columns)
+        if (second or answer) and (form.name != "text" or (second or answer) in form.columns):
+            raise CurvgraphError(
+                f"{second or answer!r} cannot follow {form.columns[0]!r}: name two different "
+                "columns of plain texts."
+            )
+        form = _pair(form, second) if second else _completion(form, answer) if answer else form
+        return self._as_chat(form) if options.chat and form.name != "chat" else form
+
+    def stored_chat(self, columns: Sequence[str]) -> Form | None:
+        """The form of data that holds chats: as messages, or in Alpaca's columns."""
+        chats = [column for column in columns if self._holds_chats(column)]
+        usual = [column for column in chats if plain(column) in ("messages", "conversations")]
+        if (both := self._find("prompt", "completion")) and set(both) & set(chats):
+            return self._chat(both)
+        if len(usual or chats) > 1:
+            raise CurvgraphError(
+                f"{self.table.name} has chats in {' and '.join(map(repr, usual or chats))}: "
+                "choose one with --text-column."
+            )
+        if chats:
+            return self._chat((usual or chats)[:1])
+        if alpaca := self._find("instruction", "output"):
+            return self._alpaca(*alpaca)
+        return None
+
+    def _detected(self, columns: Sequence[str]) -> Form:
+        for first, second in filter(None, (self._find(*names) for names in PAIR_NAMES)):
+            if not all(is_missing(row.get(second)) for row in self.sample):
+                return _pair(_text(first), second)
+        texts = [c for c in self._find("text") if not self._holds_chats(c)]
+        if texts and not self.options.chat:  # Such a column is what a dataset's makers train on.
+            has_chats = self._find("instruction", "output") or any(map(self._holds_chats, columns))
+            note = f"{self.table.name} also holds chats, which --chat would read."
+            return replace(_text(texts[0]), notes=(note,) * bool(has_chats))
+        if chat := self.stored_chat(columns):
+            return chat
+        if both := self._find("prompt", "completion"):
+            return _completion(_text(both[0]), both[1])
+        return _text(text_column(self.table.name, columns, self.sample))
+
+    def _find(self, *names: str) -> tuple[str, ...]:
+        """The columns with these names in any case, if the table has each of them once."""
+        found = [[c for c in self.table.columns if plain(c) == name] for name in names]
+        return tuple(own[0] for own in found) if all(len(own) == 1 for own in found) else ()
+
+    def _named(self, wanted: str | None, flag: str) -> str | None:
+        return named_column(self.table.name, self.table.columns, wanted, flag) if wanted else None
+
+    def _holds_chats(self, column: str) -> bool:
+        cells = [row[column] for row in self.sample if not is_missing(row.get(column))]
+        return 2 * sum(messages_in(cell) is not None for cell in cells) > len(cells)
+
+    def _chat(self, columns: Sequence[str]) -> Form:
+        def messages(row: Row) -> list[Any]:
+            found: list[Any] = []
+            for column, role in zip(columns, ("user", "assistant"), strict=False):
+                own = messages_in(row.get(column))
+                if own is None and len(columns) == 1:
+                    raise CurvgraphError(f"its {column} is not a list of messages")
+                found += own or [_message(role, filled_text(row.get(column), column))]
+            return found
+
+        return self._chat_form(tuple(columns), messages)
+
+    def _alpaca(self, instruction: str, output: str) -> Form:
+        asked = (instruction, *self._find("input"))
+
+        def messages(row: Row) -> list[Any]:
+            texts = [text for column in asked if (text := as_text(row.get(column))).strip()]
+            history = structure_in(row.get("history"))
+            said = [
+                *(text for pair in (history if isinstance(history, list) else ()) for text in pair),
+                filled_text("\n\n".join(texts), instruction),
+                *[row.get(output)] * (not is_missing(row.get(output))),
+            ]
+            return [_message(("user", "assistant")[k % 2], text) for k, text in enumerate(said)]
+
+        return self._chat_form((*asked, output), messages)
+
+    def _as_chat(self, form: Form) -> Form:
+        if form.name == "pair":
+            raise CurvgraphError("A pair is not a chat: join its texts with --template.")
+
+        def messages(row: Row) -> list[Any]:
+            content = form.read(row)
+            texts = content if isinstance(content, Completion) else [content]
+            return list(map(_message, ("user", "assistant"), texts))
+
+        pictures = image_column(self.table, self.sample) if self.reads_images else None
+        return self._chat_form(form.columns, messages, pictures)
+
+    def _chat_form(
+        self,
+        columns: tuple[str, ...],
+        messages: Callable[[Row], list[Any]],
+        images: str | None = None,
+    ) -> Form:
+        system = next(iter(self._find("system")), None)
+        tools = next(iter(self._find("tools")), None)
+        images = images or next(iter(self._find("images") or self._find("image")), None)
+
+        def read(row: Row) -> Chat:
+            cell = partial(_cell, row)
+            said = messages(row)
+            chat = read_chat(said, cell(images), cell(tools), self.table.folder)
+            if is_missing(cell(system)) or chat.turns[0].role == "system":
+                return chat
+            first = read_chat([_message("system", cell(system))], None, None, self.table.folder)
+            return chat._replace(turns=first.turns + chat.turns)
+
+        return Form("chat", (*columns, *filter(None, (system, tools, images))), read)
+
+
+def _cell(row: Row, column: str | None) -> Any:
+    return None if column is None else row.get(column)
+
+
+def _message(role: str, content: Any) -> dict[str, Any]:
+    return {"role": role, "content": content}
+
+
+def _text(column: str) -> Form:
+    return Form("text", (column,), lambda row: filled_text(row.get(column)))
+
+
+def _pair(first: Form, second: str) -> Form:
+    def read(row: Row) -> Pair:
+        return Pair(first.read(row), filled_text(row.get(second), "second text"))
+
+    return Form("pair", (*first.columns, second), read)
+
+
+def _completion(prompt: Form, column: str) -> Form:
+    def read(row: Row) -> Completion:
+        answer = row.get(column)
+        if not isinstance(answer, str) and isinstance(answers := structure_in(answer), list):
+            answer = answers[0] if answers else None
+        return Completion(prompt.read(row), as_text(answer))
+
+    return Form("completion", (*prompt.columns, column), read)

@@ -1,0 +1,207 @@
+"""Reading labels as people write them: classes in any spelling, numbers, and lists of classes."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.cells import is_missing, structure_in
+from curvgraph.inputs.table import Row, Table, listed
+
+LabelKind = Literal["class", "classes", "number"]
+Label = str | float | tuple[str, ...]
+
+# With a decimal point or a decimal comma. Leading zeros make a code, such as 007.
+_NUMBER = re.compile(
+    r"[-+−]?(?:(?:0|[1-9]\d{0,17})(?:[.,]\d{0,30})?|[.,]\d{1,30})(?:[eE][-+]?\d{1,2})?"
+)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_NO_VALUE = re.compile(r"n/?a|nan|null|<na>|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?")
+_NO_NUMBER = ("none", "-", "?", ".", "--")
+_SEPARATORS = re.compile(r"[|;,]")
+_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+def number_in(text: str) -> float | None:
+    return float(text.replace(",", ".").replace("−", "-")) if _NUMBER.fullmatch(text) else None
+
+
+def spelled(value: Any) -> str:
+    """A label as text. Each number has one spelling, so +1, 1.0 and 1 are the same."""
+    text = str(value).strip()
+    if (number := number_in(text)) is None or (text.isdecimal() and text.isascii()):
+        return text
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def _folded(label: str) -> str:
+    # In a set of letters, A and a are two classes.
+    return label if len(label) == 1 else " ".join(label.casefold().split())
+
+
+def merge_spellings(
+    counts: Mapping[str, int], known: Collection[str] = ()
+) -> dict[str, str | None]:
+    """Map each label to the most common spelling of its class, or to None if it marks a gap.
+
+    The `known` classes of a model stay apart and are never gaps, however they are spelled.
+    """
+    names = {name.strip() for own in known for name in (own, *own.split(","))}
+    alike = Counter(map(_folded, names))
+    words = [label for label in counts if not _NO_VALUE.fullmatch(label.casefold())]
+    are_numbers = all(number_in(w) is not None or w.casefold() in _NO_NUMBER for w in words)
+    are_codes = len(words) > 1 and all(re.fullmatch("[A-Z]{2,5}", word) for word in words)
+    are_codes &= not {word.lower() for word in words} <= {*_TRUTHS, "pos", "neg"}
+    usual: dict[str, str] = {}
+    found: dict[str, str | None] = {}
+    for label in sorted(counts, key=lambda own: -counts[own]):
+        is_gap = label not in words or (are_numbers and label.casefold() in _NO_NUMBER)
+        if alike[_folded(label)] > 1 or (label == "NA" and are_codes):  # As among EU and APAC.
+            found[label] = label
+        elif is_gap and not alike[_folded(label)]:
+            found[label] = None
+        else:
+            found[label] = usual.setdefault(_folded(label), label)
+    return found
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of a table: in one column, or with one column of 0 and 1 for each class."""
+
+    columns: tuple[str, ...]
+    kind: LabelKind
+    class_names: Sequence[str] | None  # of a dataset that numbers its labels
+    spellings: Mapping[str, str | None]
+    vector_length: int | None = None  # if each list has a 0 or a 1 for every class
+
+    @classmethod
+    def read(
+        cls,
+        table: Table,
+        columns: Sequence[str],
+        kind: LabelKind | None = None,
+        known: Collection[str] = (),
+    ) -> Self:
+        """Read all rows. Without a `kind`, lists are several classes, and fractions numbers."""
+        made = cls(tuple(columns), "classes", table.class_names.get(columns[0]), {})
+        if len(columns) > 1 and kind not in (None, "classes"):
+            raise CurvgraphError("Several columns are several labels: give --label-column one.")
+        if len(columns) > 1:
+            return replace(made, spellings={name: name for name in columns})
+        every = map(made._hashable, table.rows_at(range(table.size)))
+        cells = Counter(cell for cell in every if cell is not None)
+        lists = [cell for cell in cells if isinstance(cell, tuple)]
+        if kind is None and lists:
+            kind = "classes"
+        elif kind != "classes" and lists:
+            raise CurvgraphError(
+                f"The column {columns[0]!r} of {table.name} holds lists, where one label is "
+                "needed: name another with --label-column."
+            )
+        sizes, items = (
+            set(map(len, lists)),
+            {spelled(item).lower() for own in lists for item in own},
+        )
+        if len(sizes) == 1 and (size := sizes.pop()) > 1 and items <= set(_TRUTHS):
+            return replace(
+                made, spellings={str(k): str(k) for k in range(size)}, vector_length=size
+            )
+        counts: Counter[str] = Counter()
+        for cell, count in cells.items():
+            for item in _items(cell) if kind == "classes" else [cell]:
+                counts[spelled(item)] += count
+        spellings = merge_spellings(counts, known)
+        numbers = [number_in(label) for label in spellings.values() if label is not None]
+        has_fractions = any(number is not None and not number.is_integer() for number in numbers)
+        if kind is None:
+            kind = "number" if has_fractions and not made.class_names else "class"
+        if kind == "number":
+            _require_numbers(table, columns[0], [str(cell) for cell in cells], spellings)
+        return replace(made, kind=kind, spellings=spellings)
+
+    @property
+    def classes(self) -> set[str]:
+        return {label for label in self.spellings.values() if label is not None}
+
+    def spelled_like(self, other: "Labels") -> Self:
+        """These labels in the spellings of another table's."""
+        usual = {_folded(name): name for name in other.classes}
+        spellings = {
+            label: other.spellings.get(label, own and usual.get(_folded(own), own))
+            for label, own in self.spellings.items()
+        }
+        return replace(self, spellings=spellings)
+
+    def notes(self) -> list[str]:
+        merged = [f"{k!r} as {own!r}" for k, own in self.spellings.items() if own not in (k, None)]
+        gaps = [label for label, own in self.spellings.items() if own is None]
+        notes = [f"Labels are read in one spelling: {', '.join(merged[:5])}."] * bool(merged)
+        notes += [f"{listed(gaps)} stands for no label."] * bool(gaps)
+        parts = [_SEPARATORS.split(label) for label in self.classes]
+        if self.kind == "class" and any(
+            own[1:] and own[0].strip() in self.classes for own in parts
+        ):
+            notes.append(
+                "Each combination of labels is one class here. To learn them apart, fine-tune "
+                "with --task multi-label-classification."
+            )
+        return notes
+
+    def of(self, row: Row) -> Label:
+        """A row's label. Raises with the reason if it has none."""
+        if len(self.columns) > 1:
+            return _marked(self.columns, [row.get(column) for column in self.columns])
+        cell = self._hashable(row)
+        if cell is not None and self.vector_length is not None:
+            return _marked(list(self.spellings), _items(cell))
+        items = [] if cell is None else _items(cell) if self.kind == "classes" else [cell]
+        found = [self.spellings.get(label, label) for label in map(spelled, items)]
+        labels = [label for label in found if label is not None]
+        if not labels and (cell is None or found):  # An empty list says that no class applies.
+            raise CurvgraphError("it has no label")
+        if self.kind == "classes":
+            return tuple(sorted(set(labels)))
+        return float(labels[0]) if self.kind == "number" else labels[0]
+
+    def _hashable(self, row: Row) -> str | tuple[str, ...] | None:
+        def text(item: Any) -> str:
+            if self.class_names and isinstance(item, int):
+                return self.class_names[item] if item >= 0 else ""
+            return "" if is_missing(item) else str(item).strip()
+
+        if isinstance(cell := structure_in(row.get(self.columns[0])), list):
+            return tuple(filter(None, map(text, cell)))
+        return text(cell) or None
+
+
+def _items(cell: str | tuple[str, ...]) -> list[str]:
+    items = cell if isinstance(cell, tuple) else _SEPARATORS.split(cell)
+    return [item for item in items if item.strip()]
+
+
+def _marked(classes: Sequence[str], marks: Sequence[Any]) -> tuple[str, ...]:
+    truths = [_TRUTHS.get(spelled(mark).lower()) for mark in marks]
+    if None in truths or len(truths) != len(classes):
+        raise CurvgraphError("it does not have a 0 or a 1 for each class")
+    return tuple(name for name, truth in zip(classes, truths, strict=True) if truth)
+
+
+def _require_numbers(
+    table: Table, column: str, cells: list[str], spellings: Mapping[str, str | None]
+) -> None:
+    where = f"in the column {column!r} of {table.name}"
+    for label in spellings.values():
+        if label is not None and number_in(label) is None:
+            raise CurvgraphError(
+                f"The label {label[:40]!r} {where} is not a number, as regression needs: correct "
+                "it, or name another column with --label-column."
+            )
+    with_commas = [cell for cell in cells if "," in cell]
+    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
+        raise CurvgraphError(
+            f"The label {with_commas[0]} {where} may have a decimal comma or mark thousands: "
+            "write it with a decimal point, or without the comma."
+        )

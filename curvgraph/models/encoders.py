@@ -1,0 +1,59 @@
+"""Choosing the encoder that turns a run's contents into its model's arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from curvgraph.config import DataOptions
+from curvgraph.contents import Arguments, Encoded
+from curvgraph.errors import CurvgraphError, first_line
+from curvgraph.models.generation import Answerer
+from curvgraph.models.text_encoder import TextEncoder
+
+
+class ImageEncoder:
+    limit = None  # of tokens
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.processor = processor
+        self.grey = getattr(model.config, "num_channels", 3) == 1
+
+    def pieces(self, image: Image.Image) -> list[Encoded]:
+        # Channels are named, or an image 3 pixels high would be read as channels first.
+        pixels = np.array(image.convert("L"))[..., None] if self.grey else np.array(image)
+        try:
+            encoded = self.processor(
+                images=[pixels],
+                input_data_format="channels_last",
+                do_convert_rgb=False,
+                return_tensors="pt",
+            )
+        except (ValueError, TypeError) as error:
+            raise CurvgraphError(f"the image processor refused it ({first_line(error)})") from error
+        return [Encoded({name: values[0] for name, values in encoded.items()})]
+
+    def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
+        return batch
+
+    def collate(self, items: Sequence[Arguments]) -> Arguments:
+        return {name: torch.stack([item[name] for item in items]) for name in items[0]}
+
+
+def make_encoder(
+    model: Any, form: str, processor: Any, options: DataOptions, for_language_loss: bool = False
+) -> TextEncoder | ImageEncoder:
+    """The encoder for contents of this `form`. `options.max_length` must be settled."""
+    if form == "image":
+        return ImageEncoder(model, processor)
+    assert options.max_length is not None
+    shared = model, processor, options.max_length, options.segment
+    encoder = (
+        Answerer(*shared, options.generate, list(options.stop or ()))
+        if options.generate
+        else TextEncoder(*shared, for_language_loss)
+    )
+    encoder.require_form(form)
+    return encoder

@@ -1,0 +1,124 @@
+"""Letting a model answer: greedily, in batches, and with its key-value cache."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+
+from curvgraph.contents import TEMPLATE, Encoded, Segments, Text, split_answer
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.spec import MAX_TOKENS
+from curvgraph.models.chat_templates import ALONG_TOKENS
+from curvgraph.models.runner import failing_clearly, placed
+from curvgraph.models.runtime import evaluating, setting
+from curvgraph.models.task_heads import require_language_head
+from curvgraph.models.text_encoder import TextEncoder, position_count
+from curvgraph.models.variants.context import variant_in
+
+# All that is taken from a checkpoint's own settings. Its sampling and its penalties are not.
+_OWN_TOKENS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+
+
+class Answerer(TextEncoder):
+    """Encodes each input as a prompt, and completes a batch with the model's own answers."""
+
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        max_length: int,
+        segment: str | None,
+        tokens: int,
+        stops: Sequence[str],
+    ) -> None:
+        require_language_head(model)
+        super().__init__(model, processor, max_length, segment)
+        self.tokens, self.stops = tokens, stops
+        room = min(position_count(model) or MAX_TOKENS, MAX_TOKENS) - tokens
+        if room <= self.tokenizer.num_special_tokens_to_add():
+            raise CurvgraphError(
+                f"An answer of {tokens:,} tokens leaves no room for a prompt in the model's "
+                f"{room + tokens:,} positions: lower --generate."
+            )
+        self.limit = self.limit if self.has_decoder else min(self.limit, room)
+        own = model.generation_config.eos_token_id
+        ends = [*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id]
+        self.ends = [token for token in dict.fromkeys(ends) if token is not None]
+
+    def encode(self, content: Text) -> Encoded:
+        prompt, given = split_answer(content)
+        encoded = self.require_segment(self.prompt(prompt), ("answer", "assistant"))
+        replaced = "the model's own answer takes the place of the one in the data"
+        return encoded.with_remarks(*[replaced] * bool(given))
+
+    def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
+        # A decoder goes on from the end of each row, so there its padding must be on the left.
+        side = "right" if self.has_decoder else "left"
+        arguments = placed(self.collate([own.arguments for own in batch], side), self.model)
+        start = 1 if self.has_decoder else arguments["input_ids"].shape[1]
+        own = self.model.generation_config
+        greedy = transformers.GenerationConfig(
+            max_new_tokens=self.tokens,
+            eos_token_id=self.ends or None,
+            pad_token_id=(self.ends or [0])[0],
+            use_cache=variant_in(self.model) is None,  # A variant needs the whole map.
+            **{name: getattr(own, name, None) for name in _OWN_TOKENS},
+        )
+
+        def has_stopped(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            found = [
+                self._stop_in(self._text_of(row)) is not None for row in ids[:, start:].tolist()
+            ]
+            return torch.tensor(found, device=ids.device)
+
+        criteria = transformers.StoppingCriteriaList([has_stopped] * bool(self.stops))
+        with (
+            setting(self.model, "generation_config", greedy),
+            evaluating(self.model),
+            failing_clearly(self.model),
+        ):
+            rows = self.model.generate(**arguments, stopping_criteria=criteria).tolist()
+        return [
+            self._answered(prompt, row[start - 1], row[start:])
+            for prompt, row in zip(batch, rows, strict=True)
+        ]
+
+    def _answered(self, prompt: Encoded, previous: int, ids: list[int]) -> Encoded:
+        ids = ids[: next((k + 1 for k, token in enumerate(ids) if token in self.ends), None)]
+        text = self._text_of(ids)
+        has_ended = ids[-1] in self.ends
+        if (stop := self._stop_in(text)) is not None:
+            text, has_ended = text[:stop], True
+            count = next(k for k in range(len(ids) + 1) if self._text_of(ids[:k]).startswith(text))
+            ids = ids[:count]
+        remarks = ["the model's answer is empty"] * (not text.strip())
+        remarks += [f"the answer has not ended after {self.tokens} tokens"] * (not has_ended)
+        prompt = replace(prompt, answer=text.strip()).with_remarks(*remarks)
+        if self.has_decoder:
+            return self.with_decoder_tokens(prompt, [previous, *ids])
+        assert prompt.segments is not None
+        arguments = dict(prompt.arguments)
+        for name in set(ALONG_TOKENS) & set(arguments):
+            values = arguments[name]
+            added = ids if name == "input_ids" else values[-1:].tolist() * len(ids)
+            arguments[name] = torch.cat([values, values.new_tensor(added)])
+        names = [*prompt.segments.names, *self.answer_names(ids)]
+        segments = replace(Segments.of(names), prompt=prompt.segments.prompt)
+        return replace(prompt, arguments=arguments, segments=segments)
+
+    def answer_names(self, ids: list[int]) -> list[str]:
+        names = zip(ids, super().answer_names(ids), strict=True)
+        return [TEMPLATE if token in self.ends else name for token, name in names]
+
+    def _text_of(self, ids: list[int]) -> str:
+        words = [token for token in ids if token not in self.ends]
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(words, **options))
+
+    def _stop_in(self, text: str) -> int | None:
+        """Where the first stop begins. A line break that opens the answer does not end it."""
+        begins = len(text) - len(text.lstrip())
+        places = [text.find(stop, begins if stop.isspace() else 0) for stop in self.stops]
+        return min((place for place in places if place >= 0), default=None)

@@ -1,0 +1,125 @@
+"""The tests and intervals of a comparison of groups, on simulated inputs with known answers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import binom
+from sklearn.metrics import roc_auc_score
+
+from curvgraph.groups import separation as module
+from curvgraph.groups.differences import group_differences
+from curvgraph.groups.lengths import length_terms
+from curvgraph.groups.separation import separation
+
+HEADS = 12
+
+
+@pytest.fixture(autouse=True)
+def _fewer_relabellings(monkeypatch):
+    monkeypatch.setattr("curvgraph.groups.differences._RELABELLINGS", 399)
+
+
+def simulated(seed, kind, n=120):
+    """Correlated heads that depend on length, and not linearly. No head depends on the group."""
+    rng = np.random.default_rng(seed)
+    lengths, sources = np.exp(rng.normal(3.5, 0.6, n)).round(), np.arange(n)
+    groups = rng.permutation(n) % {"rare": 8, "three": 3}.get(kind, 2)
+    values = rng.normal(size=(n, 2)) @ rng.normal(size=(2, HEADS)) + rng.lognormal(size=(n, HEADS))
+    if kind == "rare":
+        groups = (groups == 0).astype(int)
+    elif kind == "longer":
+        groups = (np.log(lengths) + rng.normal(0, 0.2, n) > 3.6).astype(int)
+    elif kind == "sources":
+        sources = sources // 4
+        groups, values = sources % 2, values + 3 * rng.normal(size=(n, HEADS))[sources]
+    values += np.outer(5 * np.tanh(2 * np.log(lengths) - 7), rng.normal(size=HEADS))
+    return values, groups, length_terms(lengths[:, None]), sources
+
+
+def differences(values, groups, terms, sources):
+    members = groups == np.arange(groups.max() + 1)[:, None]
+    return group_differences(values, members, terms, sources, 0)
+
+
+def at_most_five_percent(alarms):
+    return sum(alarms) <= binom.ppf(0.99, len(alarms), 0.05)
+
+
+@pytest.mark.parametrize("kind", ["shuffled", "rare", "three", "longer", "sources"])
+def test_false_alarms_and_coverage_of_the_differences(kind):
+    found = [differences(*simulated(seed, kind)) for seed in range(100)]
+    assert at_most_five_percent([(own["p_adjusted"] <= 0.05).any() for own in found])
+    assert 0.92 < np.mean([(own["ci_low"] < 0) & (own["ci_high"] > 0) for own in found]) < 0.98
+
+
+def test_without_the_lengths_or_the_sources_those_would_be_false_alarms():
+    values, groups, terms, sources = simulated(0, "longer")
+    assert differences(values, groups, terms[:, :0], sources)["p_adjusted"].min() <= 0.05
+    unclustered = [differences(*simulated(k, "sources")[:3], np.arange(120)) for k in range(10)]
+    assert sum(own["p_adjusted"].min() <= 0.05 for own in unclustered) > 3
+
+
+def test_a_planted_head_is_found_with_the_coefficient_of_least_squares():
+    values, groups, terms, sources = simulated(1, "longer", n=300)
+    values[:, 3] += 4 * groups
+    values[:40, 3] = values[:, 5] = np.nan
+    found = differences(values, groups, terms, sources)
+    assert np.flatnonzero(found["p_adjusted"][1] <= 0.05).tolist() == [3]
+    design = np.column_stack([groups, np.ones(300), terms])[40:]
+    assert_allclose(found["difference"][1, 3], np.linalg.lstsq(design, values[40:, 3])[0][0])
+    assert np.isnan([own[:, 5] for own in found.values()]).all()
+
+
+def test_a_group_that_is_its_length_cannot_be_tested():
+    values, groups, _, sources = simulated(0, "shuffled")
+    found = differences(values, groups, length_terms(10.0 + groups[:, None]), sources)
+    assert np.isnan(list(found.values())).all()
+
+
+def separated(values, groups, terms, sources, **others):
+    rows = separation({"curvature": values, "length": terms, **others}, groups, sources, 0)
+    return {row["measure"]: row for row in rows}
+
+
+@pytest.mark.parametrize("kind", ["shuffled", "sources"])
+def test_labels_that_mean_nothing_are_not_separated(kind):
+    rows = [separated(*simulated(seed, kind))["curvature"] for seed in range(30)]
+    assert at_most_five_percent([not own["ci_low"] < 0.5 < own["ci_high"] for own in rows])
+    assert at_most_five_percent([own["over_length_ci_low"] > 0 for own in rows])
+    assert abs(np.mean([own["auroc"] for own in rows]) - 0.5) < 0.05
+
+
+def test_a_source_in_several_folds_would_give_its_label_away():
+    values, groups, terms, _ = simulated(0, "sources")
+    leaky = separated(np.hstack([values, np.eye(30).repeat(4, 0)]), groups, terms, np.arange(120))
+    assert leaky["curvature"]["auroc"] > 0.9
+
+
+def test_a_measure_that_only_reflects_length_adds_nothing_to_it():
+    values, groups, terms, sources = simulated(0, "longer", n=300)
+    rows = separated(
+        values, groups, terms, sources, planted=values + groups[:, None] * 9 * np.eye(HEADS)[0]
+    )
+    assert rows["curvature"]["auroc"] > 0.9
+    assert abs(rows["curvature"]["over_length"]) < 0.01 < rows["planted"]["over_length"]
+
+
+def test_the_auroc_of_one_feature_and_what_curvature_adds_to_it():
+    rng = np.random.default_rng(0)
+    groups = np.arange(1000) % 2
+    first, second = (rng.normal(size=(1000, 1)) + groups[:, None] for _ in range(2))
+    rows = separated(first, groups, np.empty((1000, 0)), np.arange(1000), other=second, same=first)
+    alone, both = (roc_auc_score(groups, own) for own in (second, first + second))
+    assert rows["other"]["auroc"] == pytest.approx(alone, abs=0.005)
+    assert rows["other"]["curvature_adds"] == pytest.approx(both - alone, abs=0.005)
+    assert rows["same"]["curvature_adds"] == pytest.approx(0, abs=1e-3)
+    assert rows["length"]["auroc"] == 0.5
+
+
+def test_the_variance_of_an_auroc_is_that_of_repeated_samples():
+    rng, members = np.random.default_rng(0), (np.arange(90) < 30)[:, None]
+    scores = rng.normal(size=(400, 90, 1)) + members
+    found = [module._auroc(own, members, np.arange(90)) for own in scores]
+    assert found[0].value == pytest.approx(roc_auc_score(members, scores[0]))
+    variance = np.mean([own.influence @ own.influence for own in found])
+    assert variance == pytest.approx(np.var([own.value for own in found]), rel=0.15)

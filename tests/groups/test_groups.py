@@ -1,0 +1,119 @@
+import numpy as np
+import pandas as pd
+import pytest
+import transformers
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import curvgraph as cg
+import tiny
+from curvgraph_cli.main import main
+
+TOPIC = "<b>$x$ =1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The texts of two topics differ in their words, and not in length."""
+    rng, words, rows = np.random.default_rng(0), tiny.WORDS.split(), []
+    for k in range(60):
+        text = " ".join(rng.choice(words[k % 2 * 6 :][:6], rng.integers(4, 12)))
+        topic = [TOPIC, rng.choice(["Pets", "pets"])][k % 2]
+        rows.append({"text": text, "topic": topic, "label": k % 2, "page": k // 3, "score": k / 7})
+    model = tiny.model("bert", transformers.AutoModelForSequenceClassification)
+    path, options = tmp_path_factory.mktemp("run"), {"edges": 8, "figures": "none", "examples": 0}
+    cg.profile(
+        model, rows, processor=tiny.tokenizer(), keep="topic,page,score", out=path, **options
+    )
+    return path
+
+
+@pytest.fixture
+def report(folder):
+    return cg.Report.load(folder)
+
+
+def test_the_command_finds_the_heads_and_writes_a_page(folder, tmp_path, capsys):
+    out = tmp_path / "groups"
+    assert (
+        main(["compare", str(folder), "--by", "Topic", "--cluster", "page", "--out", str(out)]) == 0
+    )
+    assert "from 20 sources by page" in capsys.readouterr().out
+    found = cg.GroupComparison.load(out)
+    rows = found.separation.set_index("measure")
+    assert {"curvature", "entropy", "log_self_attention", "length", "confidence"} <= set(rows.index)
+    assert rows.ci_low["length"] < 0.5 < rows.ci_low["entropy"]
+    assert (found.heads.entropy_p_adjusted <= 0.05).any()
+    first, second = (own for _, own in found.heads.groupby("group"))
+    assert_allclose(first[["difference", "ci_low"]], -second[["difference", "ci_high"]])
+    assert "<b>$x$" not in (out / "report.html").read_text()
+    assert main(["plot", str(out), "--figures", "svg"]) == 0
+    assert sorted(path.name for path in out.glob("figures/*.svg")) == [
+        "heads.svg",
+        "separation.svg",
+    ]
+    again = cg.compare(folder, by="topic", cluster="page")
+    assert_frame_equal(again.separation, found.separation)
+    assert_frame_equal(again.heads, found.heads[again.heads.columns])
+
+
+def test_the_means_are_those_of_the_samples(report):
+    report.inputs["third"] = [*"abc" * 19, "d", "", "NA"]
+    found = cg.compare(report, by="third")
+    row = found.heads.query("group == 'b' and layer == 1 and head == 0").iloc[0]
+    own = report.samples.query("layer == 1 and head == 0 and input < 57")
+    is_b = own.input % 3 == 1
+    assert (row.n_inputs_a, row.n_inputs_b) == (38, 19)
+    assert_allclose(
+        [row.mean_a, row.entropy_b], [own["mean"][~is_b].mean(), own.entropy[is_b].mean()]
+    )
+    assert found.run["notes"][:2] == [
+        "2 inputs have no third, and are left out.",
+        "Groups of fewer than 4 inputs are left out: 'd'.",
+    ]
+    assert len(found.plot("heads").axes) == 2 * 3 * 4
+
+
+def test_shuffled_labels_find_nothing(report):
+    report.inputs["shuffled"] = np.random.default_rng(0).permutation(report.inputs.topic)
+    found = cg.compare(report, by="shuffled")
+    assert found.heads.filter(like="p_adjusted").min(axis=None) > 0.05
+    assert found.separation.ci_low.max() < 0.5
+    assert "No measure separates the groups clearly" in repr(found)
+
+
+def test_groups_of_different_lengths_get_a_warning(report):
+    report.inputs["long"] = report.features().n_tokens > 9
+    found = cg.compare(report, by="long")
+    assert found.separation.set_index("measure").auroc["length"] == 1
+    assert "Length alone separates the groups (AUROC 1.00)" in str(found.run["notes"])
+    assert not found.heads.significant.any()
+
+
+def test_measurements_are_split_at_their_median(report):
+    groups = cg.compare(report, by="score").run["groups"]
+    assert [(own["name"], own["inputs"]) for own in groups] == [
+        ("above 4.214", 30),
+        ("at most 4.214", 30),
+    ]
+
+
+def test_copies_of_an_input_are_one_source(bert_folder):
+    rows = pd.DataFrame({"text": tiny.WORDS.split()[:10] * 3, "label": [0, 1] * 15})
+    report = cg.profile(bert_folder, rows, keep="label", edges=1, examples=0)
+    assert cg.compare(report, by="label").run["sources"] == 10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "genre"}, "no column 'genre': .* --keep genre"),
+        ({"by": "page"}, "has 0 groups of 4 or more"),
+        ({"by": "topic", "cluster": "label"}, "choose a finer --cluster"),
+        ({}, "Give either two runs, or one profile"),
+        ({"by": "topic", "b": "other"}, "Give either two runs, or one profile"),
+    ],
+)
+def test_what_cannot_be_compared(report, options, message):
+    with pytest.raises(cg.CurvgraphError, match=message):
+        cg.compare(report, **options)

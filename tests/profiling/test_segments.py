@@ -1,0 +1,217 @@
+"""Pairs, prompts and chats against transformers' own maps and the slow definition."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import curvgraph as cg
+import tiny
+from curvgraph.config import DataOptions
+from curvgraph.inputs.sources import open_data
+from curvgraph.models.text_encoder import TextEncoder
+from oracle import pot_curvature
+
+LLAMA = tiny.language_model(max_position_embeddings=256)
+# [CLS] = the cat sat [SEP] - the cat sat [SEP]
+ECHO = tiny.chat(" the cat sat ", "the cat sat")
+PROMPT, ANSWER = np.arange(11) < 7, np.isin(np.arange(11), [7, 8, 9])
+
+
+def encoded(data, limit=256, segment=None, tokenizer=None, model=LLAMA):
+    source = open_data([data], ["text"], "model", DataOptions())
+    encoder = TextEncoder(model, tokenizer or tiny.chat_tokenizer(), limit, segment)
+    found = encoder.encode(source.content(next(source.rows())[1]))
+    words = [tiny.VOCABULARY[k] for k in found.arguments["input_ids"]]
+    return found, lambda name: " ".join(np.array(words)[found.segments[name]])
+
+
+def maps_of(model, **arguments):
+    with torch.no_grad():
+        found = model(**arguments, output_attentions=True).attentions
+    return torch.cat(found).flatten(0, 1).double().numpy()
+
+
+@pytest.mark.parametrize(
+    ("segment", "sources", "targets"),
+    [
+        ("answer", ANSWER, True),
+        ("answer:prompt", ANSWER, PROMPT),
+        ("answer:answer", ANSWER, ANSWER),
+        (
+            "user:template",
+            np.isin(np.arange(11), [2, 3, 4]),
+            np.isin(np.arange(11), [0, 1, 5, 6, 10]),
+        ),
+    ],
+)
+def test_a_segment_chooses_edges_of_the_whole_graph_and_rows_of_the_map(segment, sources, targets):
+    tokenizer, longer = tiny.chat_tokenizer(), tiny.chat("a dog ran on the mat", "the dog slept")
+    options = {"processor": tokenizer, "segment": segment, "edges": "all", "save_edges": True}
+    report = cg.profile(LLAMA, [ECHO, longer], **options)
+    maps = maps_of(LLAMA, **tokenizer.apply_chat_template(ECHO, return_tensors="pt"))
+    found = report.samples.query("input == 0")
+    between = np.outer(sources, np.broadcast_to(targets, 11))
+    chosen = np.triu(between | between.T, 1)
+    assert found.n_edges.eq(chosen.sum()).all()
+    assert_allclose(found["mean"], [pot_curvature(own)[chosen].mean() for own in maps], atol=1e-5)
+    rows = maps[:, sources]
+    assert_allclose(
+        found.entropy, torch.special.entr(torch.tensor(rows)).sum(-1).mean(-1), atol=1e-5
+    )
+    assert_allclose(found.sink_mass, rows.mean(1).max(1), atol=1e-5)
+    uniform = (np.tri(11) / np.arange(1, 12)[:, None])[sources]
+    assert_allclose(found.variance_total, ((rows - uniform) ** 2).sum(-1).mean(-1), atol=1e-5)
+    own = np.log(maps.diagonal(axis1=1, axis2=2)[:, sources]).mean(1)
+    assert_allclose(found.log_self_attention, own, atol=1e-4)
+    edges = report.edges.query("input == 0")
+    assert (edges.target_segment == "answer").equals(edges.target.isin([7, 8, 9]))
+
+
+def test_the_lookback_ratio():
+    tokenizer = tiny.chat_tokenizer()
+    maps = maps_of(LLAMA, **tokenizer.apply_chat_template(ECHO, return_tensors="pt"))
+    back = np.array([maps[:, t, :7].mean(1) for t in (7, 8, 9)])
+    new = np.array([maps[:, t, 7 : t + 1].mean(1) for t in (7, 8, 9)])
+    report = cg.profile(LLAMA, [ECHO], processor=tokenizer, edges=1)
+    assert_allclose(report.samples.lookback_ratio, (back / (back + new)).mean(0), atol=1e-5)
+    assert cg.profile(LLAMA, ["a cat"], processor=tokenizer).heads.lookback_ratio.isna().all()
+
+
+def test_a_pair_has_its_separators_and_type_ids():
+    model, tokenizer = tiny.model("bert", attention="eager"), tiny.tokenizer(type_ids=True)
+    pairs = [("a cat", "a cat sat"), ("the dog ran under the bridge", "a dog")]
+    report = cg.profile(model, pairs, processor=tokenizer, segment="first:second", edges="all")
+    maps = maps_of(model, **tokenizer(*pairs[0], return_tensors="pt"))
+    expected = [pot_curvature(own)[1:3, 4:7].mean() for own in maps]
+    assert_allclose(report.samples.query("input == 0")["mean"], expected, atol=1e-5)
+    assert report.inputs.n_tokens_second.tolist() == [3, 2]
+    cut = cg.profile(model, pairs, processor=tokenizer, segment="first", max_length=8)
+    assert cut.inputs.truncated.tolist() == [False, True]
+    assert "In 1 of the inputs, the truncation cuts into the segment first" in str(cut.run["notes"])
+
+
+WORDS = st.lists(st.sampled_from(["the", "cat", "=", "-", "[SEP]"]), min_size=1, max_size=4)
+
+
+@given(st.lists(WORDS.map(" ".join), min_size=2, max_size=5))
+def test_segments_are_found_by_position_whatever_the_turns_repeat(texts):
+    found, words = encoded(tiny.chat(*(f" {text}\n" for text in texts)))
+    last = len(texts) - 1 - len(texts) % 2
+    assert (words("user"), words("assistant")) == (" ".join(texts[::2]), " ".join(texts[1::2]))
+    assert words("answer") == texts[last]
+    assert found.count("prompt") == 2 + sum(len(text.split()) + 2 for text in texts[:last])
+    assert words("template").count("[CLS]") == 1
+
+
+def test_a_template_that_rewrites_a_turn():
+    """As those of reasoning models do, which drop the thoughts of earlier turns."""
+    rewritten = "(m.content if loop.last else m.content.split('then')[-1]) | trim"
+    tokenizer = tiny.chat_tokenizer(tiny.CHAT_TEMPLATE.replace("m.content | trim", rewritten))
+    _, words = encoded(tiny.chat("a", "cat then dog", "a", "cat then mat"), tokenizer=tokenizer)
+    assert (words("assistant"), words("answer")) == ("dog cat then mat", "cat then mat")
+
+
+def test_a_prompt_and_a_completion_are_joined_as_they_are():
+    _, words = encoded({"prompt": "the cat the c", "completion": "at sat"})
+    assert (words("prompt"), words("answer")) == ("[CLS] the cat the", "cat sat")
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(4, 30), st.booleans())
+def test_truncation_keeps_the_answer_or_says_so(asked, answered, limit, is_chat):
+    texts = "dog " * asked + "ran ", "cat " * answered
+    data = tiny.chat(*texts) if is_chat else dict(zip(["prompt", "completion"], texts, strict=True))
+    whole, (found, words) = encoded(data)[0], encoded(data, limit, "answer")
+    size = len(whole.arguments["input_ids"])
+    assert (len(found.arguments["input_ids"]), found.truncated) == (min(size, limit), size > limit)
+    assert found.count("answer") >= min(answered, limit // 2)
+    assert bool(found.remarks) == (found.count("answer") < answered)
+    assert words("prompt").startswith("[CLS]")
+    assert words("prompt").endswith("-" if is_chat else "ran")
+    assert "dog" not in words("template")
+
+
+def test_an_input_without_the_segment_is_skipped_with_the_reason():
+    system = [{"role": "system", "content": "slept"}]
+    chats = [system + ECHO, ECHO, system + tiny.chat("a cat " * 9, "sat")]
+    report = cg.profile(
+        LLAMA, chats, processor=tiny.chat_tokenizer(), segment="system", max_length=16
+    )
+    assert [own["reason"] for own in report.run["skipped"]] == [
+        "it has no token of the segment system",
+        "the truncation leaves no token of the segment system; raise --max-length",
+    ]
+
+
+def test_a_long_chat_shows_its_answer_among_the_examples():
+    model, chat = tiny.language_model(max_position_embeddings=512), tiny.chat("a " * 300, "the cat")
+    report = cg.profile(model, [chat], processor=tiny.chat_tokenizer(), layers=0, heads=0, edges=1)
+    [layout] = report._attachments["examples"][0]["layouts"]
+    assert (layout["tokens"][-2:], layout["segments"][-2:]) == (["the", "cat"], ["answer"] * 2)
+
+
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_an_encoder_decoders_answer_goes_to_its_decoder(family):
+    model, tokenizer = tiny.language_model(family), tiny.tokenizer()
+    rows = [{"prompt": "a cat sat", "completion": "the dog ran"}]
+    report = cg.profile(model, rows, processor=tokenizer, segment="answer", edges="all")
+    start = model.config.decoder_start_token_id
+    ids = torch.tensor([[start, *tokenizer("the dog ran").input_ids]])
+    output = model(
+        **tokenizer("a cat sat", return_tensors="pt"), decoder_input_ids=ids, output_attentions=True
+    )
+    maps = torch.cat(output.decoder_attentions).flatten(0, 1).detach()
+    assert_allclose(
+        report.samples.entropy, torch.special.entr(maps[:, 2:5]).sum(-1).mean(-1), atol=1e-5
+    )
+    assert "The encoder stack is left out: the segment has no tokens in it." in report.run["notes"]
+    with pytest.raises(cg.CurvgraphError, match="cross-attention"):
+        cg.profile(model, rows, processor=tokenizer, segment="answer:prompt")
+
+
+def test_each_chat_gets_the_maps_of_its_own_images():
+    (model, processor), pictures = tiny.vision_language_model(), tiny.images(3)
+    asked = [
+        [{"type": "image", "image": own} for own in part]
+        for part in (pictures[:2], [], pictures[2:])
+    ]
+    text = [{"type": "text", "text": "the cat"}]
+    chats = [tiny.chat(own + text, text) for own in asked]
+    report = cg.profile(model, chats, processor=processor, edges="all")
+    sizes = report.samples.groupby(["stack", "input"]).n_edges.first()
+    assert sizes["vision"].to_dict() == {0: 20, 2: 10}
+    found = cg.profile(model, chats, processor=processor, edges="all", segment="answer:image")
+    given = processor.apply_chat_template(
+        chats[0], tokenize=True, return_dict=True, return_tensors="pt"
+    )
+    expected = [pot_curvature(own)[14:16, 2:10].mean() for own in maps_of(model, **given)]
+    assert_allclose(found.samples.query("input == 0")["mean"], expected, atol=1e-5)
+    assert found.inputs.n_tokens_image.tolist() == [8, 4]
+    with pytest.raises(cg.CurvgraphError, match="cannot be truncated to 8; raise --max-length"):
+        cg.profile(model, chats[:1], processor=processor, max_length=8)
+    with pytest.raises(cg.CurvgraphError, match="takes only text"):
+        cg.profile(LLAMA, chats[:1], processor=tiny.chat_tokenizer())
+
+
+def test_what_cannot_be_done_is_refused():
+    with pytest.raises(cg.CurvgraphError, match="has no chat template"):
+        cg.profile(LLAMA, [ECHO], processor=tiny.tokenizer())
+    with pytest.raises(cg.CurvgraphError, match="ready batches have no columns or segments"):
+        cg.profile(LLAMA, tiny.batch("llama"), segment="answer")
+    runs = [
+        cg.profile(LLAMA, [ECHO], processor=tiny.chat_tokenizer(), segment=s)
+        for s in (None, "user")
+    ]
+    with pytest.raises(cg.CurvgraphError, match="segment None against user"):
+        cg.compare(*runs)
+
+
+def test_a_measure_of_your_own_can_follow_the_segments():
+    @cg.register_measure("counts", needs=["queries", "segments"])
+    def counts(queries, segments):
+        return 10 * queries.sum() + segments["prompt"].sum()
+
+    report = cg.profile(LLAMA, [ECHO], processor=tiny.chat_tokenizer(), segment="answer")
+    assert report.samples["counts"].eq(37).all()
