@@ -15,7 +15,8 @@ import torch
 import transformers
 
 import curvgraph as cg
-from curvgraph.inputs.images import image_files, open_image
+from curvgraph.inputs.folders import visible_files
+from curvgraph.inputs.images import looks_like_image, open_image
 
 VARIANTS = "twicing neutreno featscale temperature rkde-huber rkde-hampel mom spkde".split()
 
@@ -33,7 +34,12 @@ def main() -> None:
         arguments.model, attn_implementation="eager"
     )
     processor = transformers.AutoImageProcessor.from_pretrained(arguments.model, backend="pil")
-    images = [open_image(path) for path in image_files(arguments.photos)[: arguments.batch_size]]
+    images = [
+        open_image(path)
+        for path in list(filter(looks_like_image, visible_files(arguments.photos)))[
+            : arguments.batch_size
+        ]
+    ]
     batch = processor(images, return_tensors="pt")
     model(**batch)
     seconds = {name: [] for name in ("eager", *VARIANTS)}

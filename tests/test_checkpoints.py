@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
+import tiny
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.paths import sample_table
 from oracle import pot_curvature
@@ -75,3 +76,23 @@ def test_an_attack_fools_resnet_and_twicing_changes_a_language_model():
     assert 10 < plain[0] < 1000
     assert plain[0] < plain[2]
     assert twiced[0] != plain[0]
+
+
+def test_a_chats_answer_matches_the_oracle_and_a_generated_one_matches_transformers():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        name, attn_implementation="eager", dtype="float32"
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    chats = [tiny.chat(f"Repeat this: {text}", text) for text in TEXTS]
+    ids = tokenizer.apply_chat_template(chats[1], return_tensors="pt").input_ids
+    prompt = tokenizer.apply_chat_template(chats[1][:1], add_generation_prompt=True).input_ids
+    options = {"segment": "answer:prompt", "layers": 7, "heads": 2, "edges": "all", "examples": 0}
+    kappa = pot_curvature(model(ids, output_attentions=True).attentions[7][0, 2].detach())
+    expected = np.nanmean(kappa[len(prompt) : -2, : len(prompt)])
+    assert cg.profile(model, chats, **options).samples["mean"][1] == pytest.approx(
+        expected, abs=1e-5
+    )
+    said = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0]
+    answer = tokenizer.decode(said[len(prompt) :], skip_special_tokens=True).strip()
+    assert cg.profile(model, chats, generate=6, **options).inputs.answer[1] == answer

@@ -15,7 +15,13 @@ import typer
 
 import curvgraph as cg
 from curvgraph.measures import MEASURES
-from curvgraph.storage.schema import COLUMNS, COMPARED, COMPARISON_COLUMNS, TRAINING_COLUMNS
+from curvgraph.storage.schema import (
+    COLUMNS,
+    COMPARED,
+    COMPARISON_COLUMNS,
+    GROUP_COLUMNS,
+    TRAINING_COLUMNS,
+)
 from curvgraph_cli.main import app, main
 
 ROOT = Path(__file__).parents[1]
@@ -99,6 +105,8 @@ def test_every_column_is_explained():
     assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []
     page = (ROOT / "docs/comparing.md").read_text("utf-8")
     assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
+    groups = page + (ROOT / "docs/groups.md").read_text("utf-8")
+    assert [n for names in GROUP_COLUMNS.values() for n in names if f"`{n}`" not in groups] == []
     assert [ending for ending in COMPARED if f"`NAME{ending}`" not in page] == []
 
 

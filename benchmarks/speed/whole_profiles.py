@@ -10,7 +10,8 @@ import transformers
 from against_peers import Row, timed
 
 import curvgraph as cg
-from curvgraph.inputs.images import image_files, open_image
+from curvgraph.inputs.folders import visible_files
+from curvgraph.inputs.images import looks_like_image, open_image
 
 _BATCH = 8
 
@@ -27,7 +28,10 @@ def _forward(model: Any, batches: list[Any]) -> None:
 
 def profiles(arguments: Namespace) -> Iterator[Row]:
     vit, bert = "google/vit-base-patch16-224", "google-bert/bert-base-uncased"
-    images = [open_image(path) for path in image_files(arguments.photos)[:16]]
+    images = [
+        open_image(path)
+        for path in list(filter(looks_like_image, visible_files(arguments.photos)))[:16]
+    ]
     texts, cut = long_texts(arguments.texts, 128)[:64], {"truncation": True, "max_length": 128}
     for title, name, data, processor, options in (
         (

@@ -177,7 +177,7 @@ class TextEncoder:
         found = self._tokenize(text, length=length and length + 1)
         if truncated := length is not None and len(found["input_ids"]) > length:
             found = self._tokenize(text, length=length)
-        if len(found["input_ids"]) <= self.tokenizer.num_special_tokens_to_add() + doubled:
+        if len(found["input_ids"]) <= self.tokenizer.num_special_tokens_to_add() and not remarks:
             raise CurvgraphError("the tokenizer finds no tokens in it")
         return replace(_encoded(found, "text", doubled), truncated=truncated, remarks=remarks)
 

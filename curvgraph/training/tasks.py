@@ -45,7 +45,7 @@ def choose_task(
         if supports(checkpoint.config, task, kind):
             return task
     able = [task for task in get_args(Task) if supports(checkpoint.config, task, kind)]
-    remedy = f"it can do {' or '.join(able)}" if able else "use CurvatureTrainer from Python"
+    remedy = f"it can do {', '.join(able)}" if able else "use CurvatureTrainer from Python"
     remedy += ", which needs answers (--answer-column)" * (able[-1:] == ["seq2seq-lm"])
     raise CurvgraphError(f"{checkpoint.name} cannot do {' or '.join(candidates)}: {remedy}.")
 

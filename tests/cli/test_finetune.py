@@ -83,7 +83,9 @@ def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
 
     log = pd.read_csv("run/training.csv")
     assert log.step.tolist() == [1, 10, 20, 30, 40]
-    assert log.drop(columns="eval_perplexity")[1:].notna().all(axis=None)
+    assert (
+        log.drop(columns=["eval_perplexity", "eval_spearman", "eval_f1"])[1:].notna().all(axis=None)
+    )
     assert log.strength.eq(0.5).all()
     assert log.penalty[0] == pytest.approx(0.5 * math.log1p(log.variance[0]))
     before, after = (cg.Report.load(f"run/{when}") for when in ("before", "after"))
@@ -254,7 +256,7 @@ def test_two_processes_give_the_run_of_one(torchrun):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--task causal-lm", "it can do text-classification or masked-lm"),
+        ("--task causal-lm", "it can do text-classification, multi-label-classification,"),
         ("--task image-classification", "does not take text"),
         ("--task text-classification --data pets.txt", "needs labels"),
         ("--label-column text", "holds the inputs"),

@@ -82,7 +82,9 @@ def test_gradients_match_finite_differences(spec, causal):
 
     def curvature(logits):
         special = [True] + [False] * 5
-        return cg.ollivier_ricci(logits.exp() * mask, spec, special=special, threads=1).nan_to_num()
+        return cg.ollivier_ricci(
+            logits.exp() * mask, spec, special=special if spec.drop_special else None, threads=1
+        ).nan_to_num()
 
     assert torch.autograd.gradcheck(curvature, logits, atol=1e-6)
 

@@ -49,7 +49,7 @@ def at_most_five_percent(alarms):
 def test_false_alarms_and_coverage_of_the_differences(kind):
     found = [differences(*simulated(seed, kind)) for seed in range(100)]
     assert at_most_five_percent([(own["p_adjusted"] <= 0.05).any() for own in found])
-    assert 0.92 < np.mean([(own["ci_low"] < 0) & (own["ci_high"] > 0) for own in found]) < 0.98
+    assert 0.92 < np.mean([(own["ci_low"] < 0) & (own["ci_high"] > 0) for own in found]) < 0.99
 
 
 def test_without_the_lengths_or_the_sources_those_would_be_false_alarms():

@@ -33,7 +33,9 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     assert set(PYTHON) <= set(today)
     for name, arguments in PYTHON.items():
         arguments = {k: [v[0], "None"] if k in BY_THE_DATA else v for k, v in arguments.items()}
-        assert {key: today[name].get(key) for key in arguments} == arguments, name
+        for key, (place, default) in arguments.items():  # One that was required may have a default.
+            assert today[name][key][0] == place, (name, key)
+            assert default in (today[name][key][1], REQUIRED), (name, key)
         added = {key: own for key, own in today[name].items() if key not in arguments}
         assert [key for key, (_, default) in added.items() if default == REQUIRED] == [], name
 

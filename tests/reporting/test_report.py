@@ -39,7 +39,8 @@ def test_the_columns_of_heads_csv(report, tmp_path):
     header = (saved(report, tmp_path) / "heads.csv").read_text().splitlines()[0]
     assert header == (
         "stack,layer,head,n_inputs,n_edges,mean,ci_low,ci_high,std,min,q05,q25,median,q75,q95,max,"
-        "frac_negative,entropy,variance_total,variance_queries,sink_mass"
+        "frac_negative,entropy,variance_total,variance_queries,sink_mass,"
+        "log_self_attention,lookback_ratio"
     )
 
 
