@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-checkpoints lint format
+.PHONY: setup demo test test-processes test-checkpoints lint format
 
 setup: $(READY)
 
@@ -17,6 +17,9 @@ demo: $(READY)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
+
+test-processes: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m processes
 
 test-checkpoints: $(READY)
 	$(BIN)/pytest -q -m checkpoints

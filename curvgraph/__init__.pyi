@@ -1,4 +1,5 @@
 from . import probes as probes
+from .ablation.api import ablate as ablate
 from .comparisons import compare as compare
 from .errors import CurvgraphError as CurvgraphError
 from .geometry.curvature import ollivier_ricci as ollivier_ricci
@@ -9,12 +10,14 @@ from .measures import register_measure as register_measure
 from .measures import unregister_measure as unregister_measure
 from .models.capture import AttentionMap as AttentionMap
 from .models.capture import capture as capture
+from .models.head_outputs import ablate_heads as ablate_heads
 from .models.variants.base import AttentionCall as AttentionCall
 from .models.variants.base import Variant as Variant
 from .models.variants.context import vary_attention as vary_attention
 from .probes.api import probe as probe
 from .profiling.api import profile as profile
 from .profiling.history import profile_checkpoints as profile_checkpoints
+from .results.ablation import Ablation as Ablation
 from .results.comparison import Comparison as Comparison
 from .results.finetuning import FineTuning as FineTuning
 from .results.groups import GroupComparison as GroupComparison

@@ -1,9 +1,8 @@
-"""Every option of `profile`, `probe` and `finetune`, for Python and the command line alike.
+"""Every option of the commands that run a model, for Python and the command line alike.
 
 This imports neither torch nor numpy, so that `--help` answers at once.
 """
 
-import io
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -16,8 +15,21 @@ from curvgraph.geometry.spec import (
     DEFAULT_SPEC,
     EdgeChoice,
     GraphSpec,
+    Length,
     read_edges,
     require_token_limit,
+)
+from curvgraph.option_values import (
+    figure_formats,
+    read_columns,
+    read_encoding,
+    read_heads,
+    read_numbers,
+    read_probe_settings,
+    read_segment,
+    read_settings,
+    read_shares,
+    read_stops,
 )
 from curvgraph.options import Options, checked, option
 
@@ -33,8 +45,10 @@ Task = Literal[
     "seq2seq-lm",
 ]
 
-FIGURE_FORMATS = ("png", "svg", "pdf")
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
+DEFAULT_CRITERIA = (
+    "influence gradient value-curvature contraction curvature sink-mass entropy".split()
+)
 # Each probe's class in curvgraph.probes, in the order in which they run.
 PROBES = {
     "fgsm": "attacks.Fgsm",
@@ -57,80 +71,22 @@ _DATA = (
 )
 
 
-def read_numbers(name: str, given: Any) -> list[int] | None:
-    """Layers or heads as a sorted list, from numbers or a text such as "0,3-5". None is all."""
-    if given is None or (isinstance(given, str) and given == "all"):
-        return None
-    if isinstance(given, str):
-        found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", own) for own in given.split(",")]
-        spans = [range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for m in found]
-        if not all(spans):
-            raise OptionError(name, given, "give numbers from 0 and ranges, as in 0,3-5")
-        return sorted(set().union(*spans))
-    numbers = list(given) if isinstance(given, Iterable) else [given]
-    if not numbers:
-        raise OptionError(name, given, "name at least one, or leave the option out")
-    return sorted({checked(f"One of the {name}", number, int, 0) for number in numbers})
-
-
-def figure_formats(figures: Any) -> list[str]:
-    names = figures.split(",") if isinstance(figures, str) else figures
-    formats = [str(name).strip().lower() for name in names] if isinstance(names, Iterable) else [""]
-    if formats != ["none"] and not set(formats) <= set(FIGURE_FORMATS):
-        raise OptionError("figures", figures, "give any of png, svg and pdf, or none")
-    return [name for name in dict.fromkeys(formats) if name != "none"]
-
-
-def _read_settings(name: str, given: Any) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return dict(given)
-    words = [given] if isinstance(given, str) else list(given)
-    if wrong := [word for word in words if "=" not in word]:
-        raise OptionError(name, wrong[0], "write it as NAME=VALUE")
-    return dict(word.split("=", 1) for word in words)
-
-
-def _read_probe_settings(name: str, given: Any) -> Mapping[str, Any]:
-    if isinstance(given, Mapping):
-        return given
-    found: dict[str, dict[str, Any]] = {}
-    for key, value in _read_settings(name, given).items():
-        probe, dot, own = key.partition(".")
-        if not dot:
-            raise OptionError(name, key, "it names no probe, so write it as in pgd.steps=10")
-        found.setdefault(probe, {})[own] = value
-    return found
-
-
-def _read_encoding(name: str, given: Any) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(), given).encoding
-    except (LookupError, TypeError):
-        raise OptionError(name, given, "name one such as utf-8, cp1250 or gbk") from None
-
-
-def _read_stops(name: str, given: Any) -> list[str] | None:
-    stops = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(stop, str) and stop for stop in stops):
-        raise OptionError(name, given, "give a text that is not empty")
-    return stops or None
-
-
-def _read_segment(name: str, given: Any) -> str:
-    if not isinstance(given, str) or not re.fullmatch(r"\w+(:\w+)?", given.strip()):
-        raise OptionError(name, given, "name one as in answer, or two as in answer:prompt")
-    return given.strip().lower()
-
-
-def _read_columns(name: str, given: Any) -> list[str] | None:
-    names = given.split(",") if isinstance(given, str) else given
-    if not isinstance(names, Iterable):
-        raise OptionError(name, given, "name columns, as in id,label")
-    return [str(own) for own in names] or None
-
-
 def _numbers(help: str, panel: str) -> Any:
     return option(None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all")
+
+
+def _measures_file() -> Any:
+    return option(
+        None, "A Python file that registers measures of your own.", "Output", may_change=True
+    )
+
+
+def _distributed() -> Any:
+    return option(
+        False,
+        "Share the inputs among the processes of torchrun or accelerate. Each must make this call, "
+        "with the same arguments and the whole of the data.",
+    )
 
 
 @dataclass(frozen=True)
@@ -170,7 +126,7 @@ class DataOptions(Options):
         None,
         "End a generated answer before this text, such as '\\n'. May be repeated.",
         "Answers",
-        read=_read_stops,
+        read=read_stops,
         flag_type=list[str],
         has_escapes=True,
     )
@@ -179,12 +135,12 @@ class DataOptions(Options):
         "Take only the edges with an end in this segment, such as answer, user or second; or "
         "those between two, as in answer:prompt.",
         "Answers",
-        read=_read_segment,
+        read=read_segment,
     )
     split: str | None = option(None, "A dataset's split.", "Data", shown="train")
     subset: str | None = option(None, "A dataset's configuration.", "Data")
     encoding: str | None = option(
-        None, "Of text files.", "Data", shown="detected", read=_read_encoding, may_change=True
+        None, "Of text files.", "Data", shown="detected", read=read_encoding, may_change=True
     )
     limit: int | None = option(
         None, "Draw this many inputs from the whole of the data, by the seed.", "Data", low=1
@@ -247,7 +203,7 @@ class ModelOptions(Options):
         None,
         "The variant's options, as in strength=0.5. From Python also a dict.",
         "Attention",
-        read=_read_settings,
+        read=read_settings,
         flag_type=list[str],
         metavar="NAME=VALUE",
     )
@@ -281,9 +237,7 @@ class OutputOptions(Options):
 class HeadOptions(Options):
     layers: Numbers = _numbers("The layers to measure or regularize", "Model")
     heads: Numbers = _numbers("The heads to measure or regularize", "Model")
-    measures: Folder | None = option(
-        None, "A Python file that registers measures of your own.", "Output", may_change=True
-    )
+    measures: Folder | None = _measures_file()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -299,17 +253,13 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         None,
         "Columns of the data to keep in inputs.csv and the features, as in id,label.",
         "Data",
-        read=_read_columns,
+        read=read_columns,
     )
     save_edges: bool = option(False, "Also keep every computed edge, in edges.csv.", "Output")
     examples: int = option(
         3, "How many inputs, the first ones, to show with curvature on each token.", "Output", low=0
     )
-    distributed: bool = option(
-        False,
-        "Share the inputs among the processes of torchrun or accelerate. Each must make this call, "
-        "with the same arguments and the whole of the data.",
-    )
+    distributed: bool = _distributed()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -343,7 +293,7 @@ class ProbeKeywords(OutputOptions, InferenceOptions, DataOptions):
         None,
         "Each probe's own options, as in pgd.epsilon=8/255. From Python also a dict of dicts.",
         "Probes",
-        read=_read_probe_settings,
+        read=read_probe_settings,
         flag="--probe-option",
         flag_type=list[str],
         metavar="PROBE.NAME=VALUE",
@@ -358,6 +308,42 @@ class ProbeOptions(ProbeKeywords, ModelAndData):
         "Probes",
         shown="the quick ones that suit the model and the data",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationKeywords(OutputOptions, InferenceOptions, DataOptions):
+    by: str | Iterable[str] | None = option(
+        None,
+        "What ranks the heads, with commas: value-curvature, curvature, any measure, influence, "
+        "gradient or random. A name such as entropy:highest takes one order only.",
+        "Ablation",
+        shown=f"{','.join(DEFAULT_CRITERIA)}; with --heads, none",
+        read=read_columns,
+    )
+    shares: str | float | Iterable[float] = option(
+        "0.1,0.2,0.4", "The shares of the heads to remove.", "Ablation", read=read_shares
+    )
+    heads: Any = option(
+        None, "Remove these heads, as in 3.7,5.0 for LAYER.HEAD.", "Ablation", read=read_heads
+    )
+    each: bool = option(False, "Also remove each head alone, or each of --heads.", "Ablation")
+    replacement: Literal["mean", "zero"] = option(
+        "mean", "What a removed head gives in place of its output.", "Ablation"
+    )
+    calibration: int = option(
+        16,
+        "How many inputs give the means and the rankings; at most half. The others are scored.",
+        "Ablation",
+        low=1,
+    )
+    draws: int = option(5, "How many random orders stand beside the others.", "Ablation", low=1)
+    measures: Folder | None = _measures_file()
+    distributed: bool = _distributed()
+
+
+@dataclass(frozen=True)
+class AblationOptions(AblationKeywords, ModelAndData):
+    """The arguments of `ablate`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -419,6 +405,9 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         0.1, "The share of the data to hold out.", "Data", low=0, high=1, exclusive=True
     )
     eval_split: str | None = option(None, "The dataset's split to hold out.", "Data")
+    length: Length = option(
+        "inverse", "The graph whose curvature is meant, as in a profile.", "Regularizer"
+    )
     task: Task | None = option(None, "What to train for.", "Training", shown="inferred")
     epochs: float = option(3, "Passes over the data.", "Training", low=0, exclusive=True)
     max_steps: int | None = option(None, "Steps to train, in place of epochs.", "Training", low=1)

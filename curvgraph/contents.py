@@ -9,6 +9,7 @@ from PIL import Image
 
 Arguments = dict[str, Any]
 
+ROLES = ("system", "user", "assistant", "tool")
 # The segment of the tokens that a tokenizer or a chat template adds.
 TEMPLATE = "template"
 # Among the kinds of input that a model reads: images inside a text.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Measure:
     name: str
     function: Callable[..., Any]
-    needs: tuple[Need, ...]
+    needs: tuple[Need | Literal["ends"], ...]
     pool: Pool
     label: str
     shown: bool = True  # in figures and summaries, and not only in tables
@@ -116,6 +116,15 @@ def _variance_along(axis: str, maps: np.ndarray, mask: np.ndarray, queries: np.n
     return variance(maps, (mask[0] & queries[0, ..., None]).astype(maps.dtype), axis)
 
 
+def _contractions(maps: np.ndarray, values: np.ndarray | None, ends: np.ndarray) -> np.ndarray:
+    from curvgraph.geometry.value_space import contraction  # Stored runs open without numba.
+
+    found = np.full(maps.shape[:2], np.nan)
+    for place in np.ndindex(found.shape) if values is not None else ():
+        found[place] = contraction(maps[place], cast(np.ndarray, values)[place], ends)
+    return found
+
+
 def _of_queries(function: Callable[..., Any], maps: np.ndarray, queries: np.ndarray) -> Any:
     return function(maps if queries[0, 0].all() else maps[..., queries[0, 0], :])
 
@@ -143,6 +152,7 @@ _BUILT_IN = [
         ("map", "mask", "queries", "segments"),
         label="Lookback ratio",
     ),
+    _built_in("contraction", _contractions, ("map", "values", "ends"), label="Contraction"),
 ]
 MEASURES = {measure.name: measure for measure in _BUILT_IN}
 # The first release took these four, and did not list them in its records.
@@ -163,7 +173,7 @@ def register_measure(
         name: Its column, in lowercase. Registering a name again replaces your earlier measure.
         needs: The function's arguments, in order, as read-only arrays for one head on one input:
             `"map"` (n, n), whose rows sum to 1; `"mask"` (n, n), true where a query may see a key;
-            `"edges"`, with the `pairs`, `curvature` and `weight` of the computed edges;
+            `"edges"`, with the `pairs`, `curvature`, `weight` and `length` of the computed edges;
             `"values"` (n, d), the head's value vectors; `"queries"` (n,), true for the tokens of
             the run's segment; and `"segments"`, where `segments["answer"]` is such a mask.
         pool: How the maps of a head or a layer give one number: `"mean"`, `"median"`, `"min"`,

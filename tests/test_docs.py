@@ -16,6 +16,7 @@ import typer
 import curvgraph as cg
 from curvgraph.measures import MEASURES
 from curvgraph.storage.schema import (
+    ABLATION_COLUMNS,
     COLUMNS,
     COMPARED,
     COMPARISON_COLUMNS,
@@ -107,6 +108,10 @@ def test_every_column_is_explained():
     assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
     groups = page + (ROOT / "docs/groups.md").read_text("utf-8")
     assert [n for names in GROUP_COLUMNS.values() for n in names if f"`{n}`" not in groups] == []
+    ablation = (ROOT / "docs/ablation.md").read_text("utf-8")
+    assert [
+        n for own in ABLATION_COLUMNS.values() for n in own[4:] if f"`{n}`" not in ablation
+    ] == []
     assert [ending for ending in COMPARED if f"`NAME{ending}`" not in page] == []
 
 

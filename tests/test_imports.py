@@ -8,14 +8,14 @@ ROOT = Path(__file__).parents[1]
 LEVELS = [
     ["errors"],
     ["options", "stats"],
-    ["parallel"],
+    ["parallel", "option_values"],
     ["geometry"],
     ["config", "contents"],
     ["storage", "models", "inputs"],
     ["measures", "reporting"],
     ["results"],
     ["profiling", "probes", "groups"],
-    ["training", "comparisons"],
+    ["training", "ablation", "comparisons"],
 ]
 
 

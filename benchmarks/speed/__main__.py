@@ -19,6 +19,7 @@ import whole_profiles
 
 RATIOS = {
     "maps": against_peers.maps,
+    "values": whole_profiles.value_maps,
     "graphs": against_peers.graphs,
     "threads": against_peers.threads,
     "profiles": whole_profiles.profiles,

@@ -4,6 +4,7 @@ import os
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any
 
 import networkx as nx
@@ -11,6 +12,7 @@ import numpy as np
 import ot
 from ot.lp.emd_wrap import emd_c
 from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import cdist
 
 import curvgraph as cg
 from curvgraph.geometry.graph import build_graph, normalise_rows
@@ -29,6 +31,7 @@ def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, A
 def warm_up() -> None:
     cg.ollivier_ricci(np.random.default_rng(0).random((70, 70)), cg.GraphSpec(length="log"))
     cg.ollivier_ricci(np.tri(4))
+    cg.ollivier_ricci(np.tri(4), cg.GraphSpec(length="values"), values=np.eye(4))
     cg.graph_curvature(nx.karate_club_graph())
 
 
@@ -50,14 +53,17 @@ def _core(supply: np.ndarray, demand: np.ndarray, distances: np.ndarray) -> tupl
 PEERS = {"`ot.emd2`": _emd2, "POT's C core": _core}
 
 
-def _one_set(maps: np.ndarray, spec: cg.GraphSpec, peers: list[str], sample: int) -> Iterator[Row]:
+def one_set(
+    maps: np.ndarray, spec: cg.GraphSpec, peers: list[str], sample: int, values: Any = ()
+) -> Iterator[Row]:
     """A peer's time is its solves alone. The two take turns by the map, to share any drift."""
     ours, edges = 0.0, 0
     theirs, difference = dict.fromkeys(peers, 0.0), dict.fromkeys(peers, 0.0)
-    for attention in maps:
-        seconds, curvature = timed(cg.ollivier_ricci, attention, spec, threads=1)
-        graph = build_graph(normalise_rows(attention.astype(np.float64)), spec)
-        distances, pairs = shortest_path(graph.lengths), np.argwhere(np.triu(graph.is_edge))
+    for attention, own in zip_longest(maps, values):
+        seconds, curvature = timed(cg.ollivier_ricci, attention, spec, threads=1, values=own)
+        graph = build_graph(normalise_rows(attention.astype(np.float64)), spec, own)
+        distances = shortest_path(graph.lengths) if own is None else cdist(own, own)
+        pairs = np.argwhere(np.triu(graph.is_edge))
         ours, edges = ours + seconds, edges + len(pairs)
         drawn = np.random.default_rng(0).permutation(pairs)[:sample]
         for name in peers:
@@ -80,7 +86,7 @@ def maps(arguments: Namespace) -> Iterator[Row]:
             (", no sink", own[:, 1:-1, 1:-1], cg.GraphSpec(), {emd2: "40"}),
             (", `log`", own, cg.GraphSpec(length="log"), {emd2: "10"}),
         ):
-            for *row, difference in _one_set(given, spec, list(targets), arguments.sample):
+            for *row, difference in one_set(given, spec, list(targets), arguments.sample):
                 yield file.stem + title, *row, targets[row[0]], difference
 
 

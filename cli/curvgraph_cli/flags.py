@@ -12,7 +12,9 @@ from curvgraph.options import declared, plain_type
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_PANELS = "Data Answers Probes Curvature Regularizer Training Attention Model Output".split()
+_PANELS = (
+    "Data Answers Probes Ablation Curvature Regularizer Training Attention Model Output".split()
+)
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 

@@ -1,4 +1,4 @@
-"""The commands that run a model: profile, finetune and probe."""
+"""The commands that run a model: profile, finetune, probe and ablate."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import curvgraph as cg
-from curvgraph.config import FinetuneOptions, ProbeOptions, ProfileOptions
+from curvgraph.config import AblationOptions, FinetuneOptions, ProbeOptions, ProfileOptions
 from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
 from curvgraph.parallel import world_size
 from curvgraph_cli.flags import with_flags
@@ -70,6 +70,12 @@ def probe(model: Model, **options: Any) -> None:
     if world_size() > 1:
         raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
     _run(partial(cg.probe, model), model, options)
+
+
+@with_flags(AblationOptions)
+def ablate(model: Model, **options: Any) -> None:
+    """Rank the heads, remove them in that order, and measure what it costs."""
+    _run(partial(cg.ablate, model), model, options | {"distributed": True})
 
 
 def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:

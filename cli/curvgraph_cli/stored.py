@@ -10,7 +10,8 @@ import typer
 
 import curvgraph as cg
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions, OutputOptions, figure_formats
+from curvgraph.config import DataOptions, OutputOptions
+from curvgraph.option_values import figure_formats
 from curvgraph_cli.flags import with_flags
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -24,6 +25,7 @@ Table = Literal[
     "edges",
     "features",
     "separation",
+    "curves",
     "summary",
     "training",
 ]

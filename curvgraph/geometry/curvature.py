@@ -7,9 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.graph import as_maps, build_graph, is_tensor, node_mask, normalise_rows
+from curvgraph.geometry.graph import (
+    as_maps,
+    as_values,
+    build_graph,
+    is_tensor,
+    node_mask,
+    normalise_rows,
+)
 from curvgraph.geometry.sampling import choose_pairs
-from curvgraph.geometry.solver.network import TokenGraph, build_network
+from curvgraph.geometry.solver.dense import solve_dense
+from curvgraph.geometry.solver.network import MetricGraph, TokenGraph, build_network
 from curvgraph.geometry.solver.ordering import (
     along_a_tour,
     measure_distances,
@@ -36,13 +44,23 @@ class EdgeCurvatures(NamedTuple):
     pairs: np.ndarray  # (k, 2) node indices
     curvature: np.ndarray
     weight: np.ndarray
+    length: np.ndarray
 
 
 def curvature_tasks(
     graph: TokenGraph, pairs: np.ndarray
 ) -> tuple[EdgeCurvatures, list[Callable[[], None]]]:
     """Return the edges to solve, and tasks that fill in their curvatures on any threads."""
-    found = EdgeCurvatures(pairs, np.empty(len(pairs)), graph.weights[pairs[:, 0], pairs[:, 1]])
+    found = EdgeCurvatures(
+        pairs, np.empty(len(pairs)), graph.weights[*pairs.T], graph.lengths[*pairs.T]
+    )
+
+    def run_dense(rows: slice) -> None:
+        solutions = solve_dense(graph.measures, graph.distances, pairs[rows])
+        found.curvature[rows] = 1 - solutions.cost / solutions.distance
+
+    if isinstance(graph, MetricGraph):
+        return found, [partial(run_dense, part) for part in split_between_sources(pairs[:, 0])]
     network, order, gaps = build_network(graph), np.arange(len(pairs)), None
     n = len(graph.weights)
     if len(pairs) > _PAIRS_WORTH_ORDERING * n and len(network.blocks.node) > n // 2:
@@ -65,16 +83,19 @@ def many_curvatures(
     on_solved: Callable[[float], None] = lambda share: None,
     graphs: Sequence[TokenGraph] = (),
     ends: Sequence[np.ndarray] = (),
+    values: Sequence[np.ndarray] = (),
 ) -> list[EdgeCurvatures]:
     """Compute the curvature of several maps, whose rows sum to 1, on a pool of threads.
 
     `keys` seed the draws of edges. `on_solved` is told each share of a map that is done.
     `graphs` are those of the maps, if the caller has already built them. `ends` limit each
-    map's edges to those between two sets of nodes, given as masks (2, n).
+    map's edges to those between two sets of nodes, given as masks (2, n). Value space needs each
+    map's `values`.
     """
 
     def prepare(index: int) -> tuple[EdgeCurvatures, list[tuple[Callable[[], None], float]]]:
-        graph = graphs[index] if graphs else build_graph(maps[index], spec)
+        points = values[index] if values else None
+        graph = graphs[index] if graphs else build_graph(maps[index], spec, points)
         candidates = graph.is_geodesic if edges == "geodesic" else graph.is_edge
         if ends and not ends[index].all():
             between = np.outer(*ends[index])
@@ -93,6 +114,7 @@ def many_curvatures(
 
     n = max((len(rows) for rows in maps), default=0)
     all_edges = n * (n - 1) // 2
+    edges = "all" if edges == "geodesic" and spec.length == "values" else edges
     per_map = 4 * n if edges == "geodesic" else all_edges if edges == "all" else edges
     if min(per_map, all_edges) <= _MANY_EDGES:
         return map_threads(run_whole, range(len(maps)), threads)
@@ -112,6 +134,7 @@ def ollivier_ricci(
     seed: int = 0,
     threads: int | None = None,
     special: Any = None,
+    values: Any = None,
 ) -> Any:
     """Return the exact curvature of the edges of one or many attention maps.
 
@@ -122,10 +145,11 @@ def ollivier_ricci(
         seed: Seeds that draw, together with the map's index.
         threads: How many cores to use. By default, all.
         special: For `drop_special`, a mask of shape (..., n) that is true for special tokens.
+        values: For `length="values"`, the value vectors, of shape (..., n, d).
 
     Returns:
         The same kind and shape in float64: symmetric, and NaN where no edge was computed.
-        A tensor stays on its device and carries gradients.
+        A tensor stays on its device and carries gradients, also to the values.
 
     Example:
         >>> causal = np.tri(3) / [[1], [2], [3]]
@@ -136,13 +160,14 @@ def ollivier_ricci(
     maps = as_maps(attention)
     keys = [(seed, number) for number in range(math.prod(maps.shape[:-2]))]
     is_node, threads = node_mask(maps.shape, spec, special), thread_count(threads)
-    curvature = curvature_matrices(maps, is_node, keys, spec, edges, threads)
-    if not is_tensor(attention):
+    points = as_values(values, maps.shape, spec)
+    curvature = curvature_matrices(maps, is_node, keys, spec, edges, threads, values=points)
+    if not (is_tensor(attention) or is_tensor(values)):
         return curvature
 
     from curvgraph.geometry.gradients import attach_gradient
 
-    return attach_gradient(attention, curvature, is_node, spec, threads)
+    return attach_gradient(attention, curvature, is_node, spec, threads, values)
 
 
 def curvature_matrices(
@@ -153,6 +178,7 @@ def curvature_matrices(
     edges: EdgeChoice,
     threads: int,
     ends: np.ndarray | None = None,
+    values: np.ndarray | None = None,
 ) -> np.ndarray:
     """The curvature among the nodes of maps (..., n, n), in an array of the same shape."""
     indices = list(np.ndindex(maps.shape[:-2]))
@@ -161,11 +187,12 @@ def curvature_matrices(
         normalise_rows(maps[i][np.ix_(own, own)]) for i, own in zip(indices, nodes, strict=True)
     ]
     own_ends = [] if ends is None else [ends[i][:, k] for i, k in zip(indices, nodes, strict=True)]
-    found = many_curvatures(rows, keys, spec, edges, threads, ends=own_ends)
+    points = [] if values is None else [values[i][k] for i, k in zip(indices, nodes, strict=True)]
+    found = many_curvatures(rows, keys, spec, edges, threads, ends=own_ends, values=points)
     curvature = np.full(maps.shape, np.nan)
-    for index, kept, (pairs, values, _) in zip(indices, nodes, found, strict=True):
-        first, second = kept[pairs.T]
-        curvature[index][first, second] = curvature[index][second, first] = values
+    for index, kept, own in zip(indices, nodes, found, strict=True):
+        first, second = kept[own.pairs.T]
+        curvature[index][first, second] = curvature[index][second, first] = own.curvature
     return curvature
 
 

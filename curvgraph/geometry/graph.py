@@ -9,8 +9,9 @@ import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError, explained
 from curvgraph.geometry.solver.distances import geodesic_edges, shortest_distances
-from curvgraph.geometry.solver.network import TokenGraph
+from curvgraph.geometry.solver.network import MetricGraph, TokenGraph
 from curvgraph.geometry.spec import GraphSpec, Length, require_token_limit
+from curvgraph.geometry.value_space import are_apart, distances_of
 
 # For each `Length`: an edge's length from its weight W, and the power p in its derivative -1/Wᵖ.
 LENGTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int | None]] = {
@@ -43,6 +44,26 @@ def as_maps(attention: Any) -> np.ndarray:
     _refuse(maps < 0, "a negative entry", "give probabilities, not logits")
     _refuse(maps.sum(axis=-1) == 0, "a row of zeros", "remove the rows and columns of padding")
     return maps
+
+
+def as_values(values: Any, shape: tuple[int, ...], spec: GraphSpec) -> np.ndarray | None:
+    """Return checked float64 values (..., n, d) for maps of this shape, if the spec needs them."""
+    remedy = f"pass values= of shape (..., {shape[-1]}, d), such as AttentionMap.values"
+    if (values is None) == (spec.length == "values"):
+        unused = "values= has no effect here: pass GraphSpec(length='values') too."
+        raise CurvgraphError(
+            f"Value space needs the values: {remedy}." if values is None else unused
+        )
+    if values is None:
+        return None
+    with explained("The values do not fit the attention", remedy):
+        points = np.asarray(values.detach().cpu().double() if is_tensor(values) else values, float)
+        if points.ndim < 2 or points.shape[-2] != shape[-1] or not points.shape[-1]:
+            raise ValueError(f"they have the shape {points.shape}")
+        points = np.broadcast_to(points, (*shape[:-1], points.shape[-1]))
+    if not (np.abs(points) < 1e150).all():
+        raise CurvgraphError("The values are not all finite: run the model in float32.")
+    return points
 
 
 def _refuse(faults: np.ndarray, what: str, remedy: str) -> None:
@@ -83,16 +104,20 @@ def normalise_rows(mass: np.ndarray) -> np.ndarray:
     return rows + np.eye(mass.shape[-1]) * empty if empty.any() else rows
 
 
-def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
-    """Build the graph of an attention map whose rows sum to 1."""
+def build_graph(rows: np.ndarray, spec: GraphSpec, values: np.ndarray | None = None) -> TokenGraph:
+    """Build the graph of an attention map whose rows sum to 1. Value space needs the `values`."""
     weights = np.add(rows, rows.T, order="C") / 2
     is_edge = _select_edges(weights, spec)
-    lengths = np.where(is_edge, length_of(weights, spec.length), np.inf)
-    distances = shortest_distances(lengths)
-
     measures = normalise_rows(supported_mass(rows, weights, is_edge, spec))
     if spec.laziness:
         measures = spec.laziness * np.eye(len(rows)) + (1 - spec.laziness) * measures
+    if spec.length == "values":
+        assert values is not None
+        distances = distances_of(values)
+        is_edge &= are_apart(distances)
+        return MetricGraph(weights, distances, measures, distances, is_edge, is_edge)
+    lengths = np.where(is_edge, length_of(weights, spec.length), np.inf)
+    distances = shortest_distances(lengths)
     return TokenGraph(
         weights, lengths, measures, distances, is_edge, geodesic_edges(lengths, distances)
     )
@@ -101,8 +126,13 @@ def build_graph(rows: np.ndarray, spec: GraphSpec) -> TokenGraph:
 def supported_mass(
     rows: np.ndarray, weights: np.ndarray, is_edge: np.ndarray, spec: GraphSpec
 ) -> np.ndarray:
-    """Each token's mass on itself and its neighbours, before it is renormalised."""
+    """Each token's mass on itself and its neighbours, before it is renormalised.
+
+    In value space all tokens have a distance, so the mass stays whole.
+    """
     mass = rows if spec.measure == "rows" else weights
+    if spec.length == "values":
+        return np.ascontiguousarray(mass)
     return np.where(is_edge | np.eye(len(rows), dtype=bool), mass, 0.0)
 
 

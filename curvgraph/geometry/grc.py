@@ -47,4 +47,4 @@ def grc_curvature(
             "GraphRicciCurvature is undefined here, because attention of exactly 0 leaves some "
             "tokens without a directed path: use the default --graph attention."
         )
-    return EdgeCurvatures(pairs, curvature, rows[pairs[:, 0], pairs[:, 1]])
+    return EdgeCurvatures(pairs, curvature, rows[*pairs.T], rows[*pairs.T])

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.curvature import many_curvatures
-from curvgraph.geometry.graph import as_maps, length_of, node_mask, normalise_rows
+from curvgraph.geometry.graph import as_maps, as_values, node_mask, normalise_rows
 from curvgraph.geometry.solver.neighbourhoods import solve_edges
 from curvgraph.geometry.solver.network import require_resolvable
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
@@ -25,6 +25,7 @@ def attention_graph(
     *,
     tokens: Sequence[str] | None = None,
     special: Any = None,
+    values: Any = None,
 ) -> nx.Graph:
     """Turn one attention map into a networkx graph with the curvature of every edge.
 
@@ -33,6 +34,7 @@ def attention_graph(
         spec: How the map becomes a graph.
         tokens: A name for each position, kept as the node attribute `token`.
         special: For `drop_special`, a mask of length n that is true for special tokens.
+        values: For `length="values"`, the value vectors, of shape (n, d).
 
     Returns:
         A graph of token positions, whose edges have `weight`, `length` and `curvature`.
@@ -51,16 +53,15 @@ def attention_graph(
         )
     nodes = np.flatnonzero(node_mask(matrix.shape, spec, special)).tolist()
     rows = normalise_rows(matrix[np.ix_(nodes, nodes)])
-    [found] = many_curvatures([rows], [(0,)], spec, "all", thread_count(None))
-    columns = (*found, length_of(found.weight, spec.length))
+    points = as_values(values, matrix.shape, spec)
+    kept = [] if points is None else [points[nodes]]
+    [found] = many_curvatures([rows], [(0,)], spec, "all", thread_count(None), values=kept)
 
     graph = nx.Graph()
     graph.add_nodes_from(
         (node, {} if tokens is None else {"token": tokens[node]}) for node in nodes
     )
-    for (i, j), curvature, weight, length in zip(
-        *(array.tolist() for array in columns), strict=True
-    ):
+    for (i, j), curvature, weight, length in zip(*(array.tolist() for array in found), strict=True):
         graph.add_edge(nodes[i], nodes[j], weight=weight, length=length, curvature=curvature)
     return graph
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.options import Options, checked, documented, option
 
-Length = Literal["inverse", "log", "hop"]
+Length = Literal["inverse", "log", "hop", "values"]
 EdgeChoice = Literal["all", "geodesic"] | int
 
 MAX_TOKENS = 4096
@@ -25,7 +25,11 @@ class GraphSpec(Options):
         >>> kappa = cg.ollivier_ricci(np.full((3, 3), 1 / 3), spec)
     """
 
-    length: Length = option("inverse", "An edge's length: 1/W, 1 - ln W, or 1.", "Curvature")
+    length: Length = option(
+        "inverse",
+        "An edge's length: 1/W, 1 - ln W, 1, or the distance of its tokens' values.",
+        "Curvature",
+    )
     measure: Literal["rows", "symmetric"] = option(
         "rows", "A token's mass follows its row of A, or its row of W.", "Curvature"
     )

@@ -57,6 +57,8 @@ def separation(
         if base == added:
             return {}
         both, alone = aurocs[base, added], aurocs[base,]
+        if alone.value < 0.5:  # That is bad luck, and no measure should gain by it.
+            alone = _Auroc(0.5, 0 * alone.influence)
         value, margin = (
             both.value - alone.value,
             reach * np.linalg.norm(both.influence - alone.influence),

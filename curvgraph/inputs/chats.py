@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from curvgraph.contents import Chat, Turn
+from curvgraph.contents import ROLES, Chat, Turn
 from curvgraph.errors import CurvgraphError, explained
 from curvgraph.inputs.cells import as_text, is_missing, structure_in
 from curvgraph.inputs.images import open_image
 
-ROLES = ("system", "user", "assistant", "tool")
 _SHAREGPT_ROLES = {
     "human": "user",
     **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model"), "assistant"),

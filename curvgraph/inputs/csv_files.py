@@ -5,9 +5,9 @@ The csv module is not used: from a stray quote it reads on to the next, and lose
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class _Layout:
     columns: list[str]
     first_line: int  # of the data
     note: str | None = None
-    spaced: bool = False  # the header has a space after each delimiter, so the rows have too
+    spaced: Collection[int] = ()  # the columns whose name follows a space, as their cells then do
 
 
 def read_delimited(file: TextFile | Sheet, delimiters: str, wanted: Iterable[str]) -> Table:
@@ -67,7 +67,9 @@ def read_delimited(file: TextFile | Sheet, delimiters: str, wanted: Iterable[str
             if isinstance(file, TextFile) and _may_be_rows(fields, layout):
                 doubtful[line] = line + sum(field.count("\n") for field in fields)
             if layout.spaced:
-                fields[1:] = [field.removeprefix(" ") for field in fields[1:]]
+                fields = [
+                    own.lstrip() if k in layout.spaced else own for k, own in enumerate(fields)
+                ]
             # Files that were joined end to end repeat their header.
             if width == 1 or list(map(plain, fields)) != list(map(plain, layout.columns)):
                 yield dict(zip(layout.columns, fields, strict=False))
@@ -133,7 +135,7 @@ def _header_layout(path: Path, delimiter: str, header: Record, is_obvious: bool)
         _unique(names),
         line + 1,
         None if is_obvious else f"Line {line} of {path.name} is read as its header.",
-        spaced=all(name.startswith(" ") for name in names[1:]),
+        spaced={k for k, name in enumerate(names) if name[:1].isspace()},
     )
 
 
@@ -162,13 +164,14 @@ def _guessed_header(path: Path, readings: dict[str, list[Record]]) -> _Layout:
 
 def _is_spaced_table(records: list[Record], width: int) -> bool:
     """Whether rows with a space after each delimiter are a table, and not running text."""
-    rows = [fields for _, fields in dropwhile(lambda record: len(record[1]) != width, records)]
-    if width == 1 or len(rows) < 2 or any(len(fields) != width for fields in rows):
+    rows = [fields for _, fields in records if len(fields) == width]
+    others = [fields for _, fields in records if len(fields) != width]  # a title, or a footer
+    if width == 1 or len(rows) <= max(len(others), 1) or len(others) > _TITLE_ROWS:
         return False
     has_names = all(re.fullmatch(r"\s*[\w.#-]*\w( \w+)?\s*", field) for field in rows[0])
     has_prose = any(map(is_prose, zip(*rows[1:], strict=True)))
     has_numbers = any(all(map(is_number, column)) for column in zip(*rows[1:], strict=True))
-    return has_numbers or (has_names and has_prose)
+    return (has_numbers and not others) or (has_names and has_prose)
 
 
 def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Layout:
@@ -180,7 +183,7 @@ def _first_row_layout(path: Path, delimiter: str, records: list[Record]) -> _Lay
         numbers = [str(k + 1) for k in range(len(first))]
         note = f"{path.name} seems to have no header: its data is read from line {line}."
         is_spaced = all(f.startswith(" ") for _, fields in records for f in fields[1:])
-        return _Layout(delimiter, numbers, line, note, is_spaced)
+        return _Layout(delimiter, numbers, line, note, range(1, len(first) * is_spaced))
     return _header_layout(path, delimiter, records[0], is_obvious=False)
 
 

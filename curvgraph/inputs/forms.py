@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from curvgraph.config import DataOptions
-from curvgraph.contents import ILLUSTRATED, TEMPLATE, Chat, Completion, Pair
+from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.cells import as_text, filled_text, is_missing, structure_in
-from curvgraph.inputs.chats import ROLES, messages_in, read_chat
+from curvgraph.inputs.chats import messages_in, read_chat
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.table import (
     PAIR_NAMES,

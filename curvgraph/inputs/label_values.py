@@ -17,7 +17,12 @@ Label = str | float | tuple[str, ...]
 _NUMBER = re.compile(
     r"[-+−]?(?:(?:0|[1-9]\d{0,17})(?:[.,]\d{0,30})?|[.,]\d{1,30})(?:[eE][-+]?\d{1,2})?"
 )
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+# Grouped digits that cannot be misread: by spaces, twice, or before the other decimal sign.
+_GROUPED = re.compile(
+    r"[-+−]?[1-9]\d{0,2}(?:(?P<space>[\s'])\d{3}(?:(?P=space)\d{3})*(?:[.,]\d+)?"
+    r"|(?P<sign>[.,])\d{3}(?:(?:(?P=sign)\d{3})*(?!(?P=sign))[.,]\d+|(?:(?P=sign)\d{3})+))"
+)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = re.compile(r"n/?a|nan|null|<na>|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?")
 _NO_NUMBER = ("none", "-", "?", ".", "--")
 _SEPARATORS = re.compile(r"[|;,]")
@@ -25,6 +30,8 @@ _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no
 
 
 def number_in(text: str) -> float | None:
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["space"] or grouped["sign"], "")
     return float(text.replace(",", ".").replace("−", "-")) if _NUMBER.fullmatch(text) else None
 
 
@@ -199,9 +206,13 @@ def _require_numbers(
                 f"The label {label[:40]!r} {where} is not a number, as regression needs: correct "
                 "it, or name another column with --label-column."
             )
-    with_commas = [cell for cell in cells if "," in cell]
-    if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)):
-        raise CurvgraphError(
-            f"The label {with_commas[0]} {where} may have a decimal comma or mark thousands: "
-            "write it with a decimal point, or without the comma."
-        )
+    # 1,250 needs another label to show that the comma is decimal, and 1.250 that none does.
+    doubtful = [cell for cell in cells if _THOUSANDS.fullmatch(cell)]
+    clear = (cell for cell in cells if not _THOUSANDS.fullmatch(cell))
+    has_decimal_commas = any(re.search(r"^[^,]*,\d+$", cell) for cell in clear)
+    for cell in doubtful:
+        if ("," in cell) != has_decimal_commas:
+            raise CurvgraphError(
+                f"The label {cell} {where} may have a decimal sign or mark thousands: write all "
+                "with a decimal point, and without such marks."
+            )

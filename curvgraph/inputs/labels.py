@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.label_values import LabelKind, Labels
 from curvgraph.inputs.references import REFERENCE_NAMES
 from curvgraph.inputs.sources import Source
-from curvgraph.inputs.table import LABEL_NAMES, SCORE_NAMES, listed, named_column, plain
+from curvgraph.inputs.table import LABEL_NAMES, SCORE_NAMES, Row, listed, named_column, plain
 
 _SAMPLED_ROWS = 1000
 _FEWEST_TO_JUDGE = 8
@@ -132,6 +133,52 @@ def match_classes(
         f"classes ({listed(classes[:6])}{', ...' * (len(classes) > 6)}): give their names or their "
         f"ids from 0 to {len(classes) - 1}, or pass --label-column none."
     )
+
+
+class ClassLabels:
+    """A table's labels as a trained classifier's classes. An input may lack one."""
+
+    def __init__(
+        self, source: Source, wanted: str | None, kind: LabelKind, classes: Sequence[str]
+    ) -> None:
+        """Labels that are not the model's are an error if their column is `wanted`, else a note."""
+        self.columns, self._classes = named_label_columns(source, wanted), classes
+        self.notes: list[str] = []
+        self.has_ids = False
+        self._labels: Labels | None = None
+        try:
+            if self.columns:
+                labels = Labels.read(source.table, self.columns, kind, classes)
+                found = match_classes(labels.classes, classes, labels.class_names)
+                (self._numbers, self.has_ids), self._labels, self.notes = (
+                    found,
+                    labels,
+                    labels.notes(),
+                )
+        except CurvgraphError as error:
+            if wanted:
+                raise
+            self.notes.append(f"The predictions are not scored. {error}")
+        if self.has_ids:
+            read = [f"{label} as {classes[n]}" for label, n in sorted(self._numbers.items())]
+            shown = ", ".join(read[:3]) + ", and so on" * bool(read[3:])
+            self.notes.append(f"The labels are read as the model's ids: {shown}.")
+
+    def __bool__(self) -> bool:
+        return self._labels is not None
+
+    def truth(self, row: Row) -> list[int] | None:
+        """The numbers of a row's classes, or None if it has no label."""
+        try:
+            label = self._labels.of(row) if self._labels else None
+        except CurvgraphError:
+            return None
+        if label is None:
+            return None
+        labels = list(map(str, label if isinstance(label, tuple) else [label]))
+        if unseen := set(labels) - set(self._numbers):  # A stream is not read in advance.
+            self._numbers |= match_classes(unseen, self._classes)[0]
+        return sorted(self._numbers[own] for own in labels)
 
 
 def require_plausible_ids(labels: np.ndarray, predicted: np.ndarray) -> None:

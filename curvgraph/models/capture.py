@@ -202,6 +202,13 @@ def capture(
         yield hooks.left_out
 
 
+def unseen_values(attention: AttentionMap) -> CurvgraphError:
+    return CurvgraphError(
+        f"{attention.module} does not multiply its map by its values in one product, so it has no "
+        "value space: choose another --length."
+    )
+
+
 def require_module(model: object, function: str) -> None:
     if not isinstance(model, nn.Module):
         raise CurvgraphError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from curvgraph.contents import TEMPLATE, Arguments, Chat, Segments, Turn, images_in
+from curvgraph.contents import ROLES, TEMPLATE, Chat, Encoded, Segments, Turn, images_in
 from curvgraph.errors import CurvgraphError, first_line
 
 # The arguments that have an entry for each token.
@@ -28,7 +28,7 @@ class ChatTemplate:
                 "with --processor, or make plain texts with --template."
             )
 
-    def encode(self, chat: Chat, opens_answer: bool, limit: int) -> tuple[Arguments, Segments]:
+    def encode(self, chat: Chat, opens_answer: bool, limit: int) -> Encoded:
         """All the tokens of a chat. With `opens_answer`, they end where the model would answer.
 
         Roles are found as far as `limit` tokens before the answer, since the rest is truncated.
@@ -44,7 +44,11 @@ class ChatTemplate:
         offsets = np.array(found["offset_mapping"]).reshape(-1, 2)
         names = np.full(len(offsets), TEMPLATE, object)
         answer, reach = None if opens_answer else chat.answer_turn, len(names) - limit
+        unusual = sorted({turn.role for turn in chat.turns} - set(ROLES))
+        remarks = [f"a turn has the unusual role {role[:40]!r}" for role in unusual[:1]]
         for turn, start, end in self._spans(chat, text, opens_answer):
+            if start == end and chat.turns[turn].text.strip():
+                remarks.append(f"the chat template leaves out a turn of {chat.turns[turn].role!r}")
             within = np.flatnonzero((offsets[:, 1] > start) & (offsets[:, 0] < end) & (start < end))
             names[within] = "answer" if turn == answer else chat.turns[turn].role
             if len(within) and turn == answer:
@@ -52,15 +56,14 @@ class ChatTemplate:
             elif len(within) and within[0] < reach and (answer is None or turn < answer):
                 break
         ids = torch.tensor(found["input_ids"], dtype=torch.long)
-        if not self.reads_images:
-            arguments = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-            return arguments, Segments.of(names, has_prompt=True)
-        given = self._apply(
-            chat, opens_answer, tokenize=True, return_dict=True, return_tensors="pt"
-        )
-        arguments = {k: value[0] if k in ALONG_TOKENS else value for k, value in given.items()}
-        names = self._with_images(ids.tolist(), names, arguments["input_ids"].tolist())
-        return arguments, Segments.of(names, has_prompt=True)
+        arguments = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        if self.reads_images:
+            options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
+            given = self._apply(chat, opens_answer, **options).items()
+            arguments = {name: own[0] if name in ALONG_TOKENS else own for name, own in given}
+            names = self._with_images(ids.tolist(), names, arguments["input_ids"].tolist())
+        segments = Segments.of(names, has_prompt=True)
+        return Encoded(arguments, segments=segments, remarks=tuple(dict.fromkeys(remarks)))
 
     def _spans(self, chat: Chat, text: str, opens_answer: bool) -> Iterator[tuple[int, int, int]]:
         """Where each turn's content lies in the text, from the last turn to the first.
@@ -73,9 +76,12 @@ class ChatTemplate:
             turns = (*chat.turns[:k], Turn(turn.role, (_STAND_IN,), kept), *chat.turns[k + 1 :])
             other = self._render(chat._replace(turns=turns), opens_answer)
             before, is_shown, after = other.partition(_STAND_IN)
-            if is_shown:
-                start = _shared(text, before)
-                yield k, start, len(text) - _shared(text[start:][::-1], after[::-1])
+            start = _shared(text, before)
+            yield (
+                k,
+                start,
+                len(text) - _shared(text[start:][::-1], after[::-1]) if is_shown else start,
+            )
 
     def _with_images(self, ids: list[int], names: np.ndarray, expanded: list[int]) -> np.ndarray:
         """Carry the names over to the processor's tokens, in which each image has many."""

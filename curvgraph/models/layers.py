@@ -8,8 +8,9 @@ from typing import Any
 from torch import nn
 from transformers.models.auto import modeling_auto
 
-from curvgraph.config import Numbers, read_numbers
+from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError
+from curvgraph.option_values import read_numbers
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
 _CROSS_PATH = re.compile(r"cross|encoder_attn|EncDec", re.IGNORECASE)
@@ -84,21 +85,24 @@ def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site
     return found
 
 
+def head_count(site: Site) -> int:
+    """The number of heads, before any forward pass."""
+    return _attribute(site, _HEAD_COUNTS)
+
+
 def head_shape(site: Site) -> tuple[int, int]:
-    """The number of heads and their size, before any forward pass."""
+    return head_count(site), _attribute(site, _HEAD_SIZES)
+
+
+def _attribute(site: Site, names: Sequence[str]) -> int:
     owners = site.module, getattr(site.module, "config", None)
-
-    def first_of(names: Sequence[str]) -> int | None:
-        values = (getattr(owner, name, None) for owner in owners for name in names)
-        return next((value for value in values if isinstance(value, int)), None)
-
-    heads, size = first_of(_HEAD_COUNTS), first_of(_HEAD_SIZES)
-    if heads is None or size is None:
-        raise CurvgraphError(
-            f"The heads of {type(site.module).__name__} cannot be told from its attributes: "
-            "choose a variant that learns nothing."
-        )
-    return heads, size
+    for value in (getattr(owner, name, None) for owner in owners for name in names):
+        if isinstance(value, int):
+            return value
+    raise CurvgraphError(
+        f"The heads of {type(site.module).__name__} cannot be told from its attributes: "
+        "choose a variant that learns nothing, or ablate with the mean."
+    )
 
 
 def has_attention(model: nn.Module) -> bool:

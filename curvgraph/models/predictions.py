@@ -59,18 +59,24 @@ def answer_losses(runner: Runner, arguments: Arguments, batch: Sequence[Encoded]
     tokens, masks = zip(*(own.answer_tokens() for own in batch), strict=True)
     is_answer = pad_sequence([torch.as_tensor(mask) for mask in masks], True)
     is_answer[:, 0] = False  # Nothing predicts the first token.
-    predicts = is_answer.roll(-1, 1)
+    targets = pad_sequence(list(tokens), True)[is_answer].split(is_answer.sum(1).tolist())
+    parts = zip(logits_at(runner, arguments, is_answer.roll(-1, 1)), targets, strict=True)
+    return [cross_entropy(own.float(), wanted.to(own.device)).item() for own, wanted in parts]
+
+
+def logits_at(
+    runner: Runner, arguments: Arguments, places: torch.Tensor, with_gradient: bool = False
+) -> Sequence[torch.Tensor]:
+    """For each input, a language model's logits at the `places` (inputs, n)."""
 
     def only_those(_: Any, given: tuple[torch.Tensor, ...]) -> torch.Tensor:
         # The logits of every position would take far more memory than the maps.
-        return given[0][predicts.to(given[0].device)][None]
+        return given[0][places.to(given[0].device)][None]
 
     with ExitStack() as hooks:
         if (output_layer := runner.model.get_output_embeddings()) is not None:
             hooks.enter_context(output_layer.register_forward_pre_hook(only_those))
-        logits = runner.run(arguments, with_head=True).logits
-    logits = logits[0] if logits.shape[:2] != predicts.shape else logits[predicts]
-    counts = is_answer.sum(1).tolist()
-    targets = pad_sequence(list(tokens), True)[is_answer].to(logits.device)
-    parts = zip(logits.split(counts), targets.split(counts), strict=True)
-    return [cross_entropy(own.float(), wanted).item() for own, wanted in parts]
+        logits: torch.Tensor = runner.run(arguments, True, with_gradient).logits
+    logits = logits[0] if logits.shape[:2] != places.shape else logits[places]
+    found: Sequence[torch.Tensor] = logits.split(places.sum(1).tolist())
+    return found

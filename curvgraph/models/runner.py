@@ -50,7 +50,9 @@ class Runner:
                 self.notes.add("The decoder reads the encoder's text, shifted right by one token.")
         return placed(arguments, self.model)
 
-    def run(self, arguments: Arguments, with_head: bool = False) -> Any:
+    def run(
+        self, arguments: Arguments, with_head: bool = False, with_gradient: bool = False
+    ) -> Any:
         part = self.model if with_head else self.part
         if self._lacks_decoder_inputs(arguments) and not hasattr(self.model.config, "num_queries"):
             part = self.model.get_encoder()
@@ -62,7 +64,7 @@ class Runner:
                 getattr(self.model.config, keeps_tensors, False) and "kwargs" in accepted
             ):
                 arguments[keeps_tensors] = False
-        with failing_clearly(self.model), torch.no_grad():
+        with failing_clearly(self.model), torch.set_grad_enabled(with_gradient):
             return part(**arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:

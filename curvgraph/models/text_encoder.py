@@ -210,8 +210,7 @@ class TextEncoder:
         return self._truncated(encoded.with_remarks(*remarks))
 
     def _chat(self, chat: Chat, opens_answer: bool) -> Encoded:
-        arguments, segments = self.template.encode(chat, opens_answer, self.limit)
-        return self._truncated(Encoded(arguments, segments=segments))
+        return self._truncated(self.template.encode(chat, opens_answer, self.limit))
 
     def _with_decoder(self, prompt: Encoded, answer: str) -> Encoded:
         def tokens(length: int) -> torch.Tensor:

@@ -25,9 +25,10 @@ from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.variants.lookup import choose_variant, with_variant
 from curvgraph.options import options_of, takes
 from curvgraph.parallel import thread_count
-from curvgraph.probes.base import Batch, Inputs, Probe
+from curvgraph.probes.base import Batch, Probe
 from curvgraph.probes.catalogue import make_probes, suitable
 from curvgraph.probes.estimates import summarise
+from curvgraph.probes.inputs import Inputs
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.probe_report import ProbeReport
 from curvgraph.results.result import commit_result

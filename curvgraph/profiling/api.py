@@ -183,10 +183,7 @@ def _checksums(run: RunFolder, setup: _Setup) -> dict[int, str]:
 
 def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
     processes, loader, done = run.processes, setup.loader, len(setup.loader.done)
-    if not all(processes.gather((run.work / PROFILE.record).exists())):
-        raise CurvgraphError(
-            f"Not every process sees {run.path}: give --out on a file system that they share."
-        )
+    run.require_shared()
     left = None if setup.size is None or processes.rank else setup.size - done
     forecast = Forecast(options, run.path, left, processes.count)
     shown = options.progress and not processes.rank

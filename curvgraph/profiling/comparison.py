@@ -92,7 +92,8 @@ def _require_same_graph(first: Mapping[str, Any], second: Mapping[str, Any]) -> 
     found = option_differences(first["spec"], second["spec"], GraphSpec)
     found += differences(first, second, ["graph", "segment"])
     # Drawn edges estimate all edges, but the geodesic ones are another population.
-    if (first["edges"] == "geodesic") != (second["edges"] == "geodesic"):
+    is_euclidean = first["spec"]["length"] == "values"  # There every edge is geodesic.
+    if not is_euclidean and (first["edges"] == "geodesic") != (second["edges"] == "geodesic"):
         found.append(f"edges {first['edges']} against {second['edges']}")
     if found:
         raise CurvgraphError(

@@ -87,6 +87,9 @@ def _lowest(edges: list[tuple[int, EdgeCurvatures]], nodes: Nodes, shown: slice)
     )
     identities, first_seen = np.unique(identities, return_index=True)
     curvature = np.concatenate([part.curvature for _, part in edges])[first_seen]
+    (starts, goes), (_, first, second) = nodes.ends, np.unravel_index(identities, shape)
+    is_chosen = (starts[first] & goes[second]) | (starts[second] & goes[first])
+    identities, curvature = identities[is_chosen], curvature[is_chosen]
     lowest, span = [], range(shown.start, shown.stop)
     for k in np.argsort(curvature, kind="stable")[:_EDGES_LISTED]:
         window, *ends = map(int, np.unravel_index(identities[k], shape))

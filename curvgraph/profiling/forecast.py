@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from curvgraph.config import ProfileOptions
+from curvgraph.reporting.phrases import duration
 
 _LOG = logging.getLogger("curvgraph")
 _SECONDS_TO_JUDGE = 10
@@ -62,7 +63,7 @@ class Forecast:
             _LOG.warning(
                 "Note: at this rate the profile takes roughly %s. Fewer --edges or a --limit "
                 "would shorten it. %s",
-                f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours",
+                duration(seconds),
                 "If it is interrupted, --resume continues it."
                 if self._options.out
                 else "Pass out= to keep its work if it is interrupted.",

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from curvgraph.contents import Segments
 from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.inputs.loader import Input
 from curvgraph.models.tokens import patch_name
-from curvgraph.profiling.pooling import Weighted, equally_weighted, mixture, moments
+from curvgraph.profiling.pooling import Weighted, mixture, moments, weighted_by
 from curvgraph.storage.journal import Journal, open_journal, quoted
 from curvgraph.storage.records import Record
 from curvgraph.storage.run_folder import RunFolder
@@ -69,7 +70,12 @@ def profile_journal(
 
 
 def _map_columns(plan: Record) -> tuple[str, ...]:
-    return (*COLUMNS["samples"], *plan["measures"], *JOURNAL_COLUMNS)
+    return (*COLUMNS["samples"], *plan["measures"], *JOURNAL_COLUMNS, *length_column(plan))
+
+
+def length_column(plan: Record) -> list[str]:
+    """In value space an edge counts by its length, which does not follow from its weight."""
+    return ["length"] * (plan["spec"]["length"] == "values")
 
 
 class Writer:
@@ -79,11 +85,12 @@ class Writer:
 
     def add(self, result: HeadResult, turn: int) -> None:
         """Write one map's row. `turn` is the layer's place in the forward pass."""
-        pairs, curvature, weight = map(np.concatenate, zip(*result.windows, strict=True))
+        pairs, curvature, weight, length = map(np.concatenate, zip(*result.windows, strict=True))
         sizes = np.array([len(window.pairs) for window in result.windows], np.int64)
-        row = vars(result) | result.measures | moments(_weighted(curvature, sizes))
+        kept = {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
+        kept |= {"length": length.tobytes()} if "length" in self._columns else {}
+        row = vars(result) | result.measures | kept | moments(_weighted(*kept.values()))
         row |= {"n_tokens": len(result.nodes.labels), "turn": turn, "nodes": None}
-        row |= {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
         if self._save_edges:
             row |= {"pairs": pairs.astype(NODE_TYPE).tobytes(), "weight": weight.tobytes()}
             lists = result.nodes.positions, result.nodes.labels, result.nodes.segments.names
@@ -103,10 +110,11 @@ class Writer:
         self._journal.commit()
 
 
-def curvatures(journal: Journal, **place: Any) -> Iterator[tuple[int, Weighted]]:
+def curvatures(journal: Journal, plan: Record, **place: Any) -> Iterator[tuple[int, Weighted]]:
     """Each map's input and edges, for one head or one layer."""
-    for position, sizes, values in journal.rows("maps", ["sizes", "curvature"], **place):
-        yield position, _weighted(np.frombuffer(values), np.frombuffer(sizes, np.int64))
+    columns = ["sizes", "curvature", *length_column(plan)]
+    for position, *stored in journal.rows("maps", columns, **place):
+        yield position, _weighted(*stored)
 
 
 def heads_in(journal: Journal) -> list[tuple[str, int, int]]:
@@ -115,7 +123,11 @@ def heads_in(journal: Journal) -> list[tuple[str, int, int]]:
     return list(dict.fromkeys(row[1:] for row in sorted(journal.query(query))))
 
 
-def _weighted(curvature: np.ndarray, sizes: np.ndarray) -> Weighted:
-    if len(sizes) == 1:
-        return equally_weighted(curvature)
-    return mixture([equally_weighted(part) for part in np.split(curvature, sizes.cumsum()[:-1])])
+def _weighted(sizes: bytes, curvature: bytes, length: bytes | None = None) -> Weighted:
+    values, lengths = np.frombuffer(curvature), None if length is None else np.frombuffer(length)
+    if len(counts := np.frombuffer(sizes, np.int64)) == 1:
+        return weighted_by(values, lengths)
+    windows = (slice(*bounds) for bounds in pairwise([0, *counts.cumsum()]))
+    return mixture(
+        [weighted_by(values[own], None if lengths is None else lengths[own]) for own in windows]
+    )

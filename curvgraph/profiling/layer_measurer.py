@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from curvgraph.geometry.solver.network import TokenGraph
 from curvgraph.geometry.spec import require_token_limit
 from curvgraph.inputs.loader import InputBatch
 from curvgraph.measures import Measure
-from curvgraph.models.capture import AttentionMap
+from curvgraph.models.capture import AttentionMap, unseen_values
 from curvgraph.models.layers import Selection
 from curvgraph.models.tokens import TokenReader
 from curvgraph.parallel import map_threads, thread_count
@@ -110,14 +110,19 @@ class LayerMeasurer:
         place = self.options.seed, position, zlib.crc32(attention.stack.encode()), attention.layer
         keys = [(*place, head, window) for head in task.heads for window in range(windows)]
         each_map = [window for head in maps for window in head]
-        is_shared = task.item < examples and self.options.graph == "attention"
-        graphs = [build_graph(rows, self.options.spec) for rows in each_map] if is_shared else []
-        threads = self.threads // workers
-        found = self._curvatures(each_map, graphs, task.nodes.ends, keys, threads, on_solved)
+        values = _node_values(attention, task, position)
+        points = [] if values is None else [window for head in values for window in head]
+        spec, graphs = self.options.spec, []
+        if spec.length == "values" and values is None:
+            raise unseen_values(attention)
+        if task.item < examples and self.options.graph == "attention":
+            graphs = [build_graph(rows, spec, own) for rows, own in zip_longest(each_map, points)]
+        threads, ends = self.threads // workers, task.nodes.ends
+        found = self._curvatures(each_map, graphs, points, ends, keys, threads, on_solved)
         edges = [found[k : k + windows] for k in range(0, len(found), windows)]
-        measured, results = self._measures(attention, task, maps, edges), []
+        measured, results = self._measures(task, maps, values, edges), []
         for k, head in enumerate(task.heads):
-            own = {name: float(values[k]) for name, values in measured.items()}
+            own = {name: float(numbers[k]) for name, numbers in measured.items()}
             result = HeadResult(
                 position, attention.stack, attention.layer, head, task.nodes, edges[k], own
             )
@@ -130,13 +135,9 @@ class LayerMeasurer:
         return results
 
     def _measures(
-        self, attention: AttentionMap, task: _Task, maps: np.ndarray, edges: list[Any]
+        self, task: _Task, maps: np.ndarray, values: np.ndarray | None, edges: list[Any]
     ) -> dict[str, np.ndarray]:
         """Each registered measure's value for each head. A map without nodes has none."""
-        values = None
-        if attention.values is not None:
-            own = _on_cpu(attention.values[task.rows]).swapaxes(0, 1)[task.heads]
-            values = own.take(task.nodes.columns, -2).astype(np.float64)
         # A user's measure must not change what the others, and the report, go on to read.
         for array in (maps, values, *chain.from_iterable(chain.from_iterable(edges))):
             if array is not None:
@@ -144,6 +145,7 @@ class LayerMeasurer:
         mask = np.broadcast_to(task.nodes.allowed, maps.shape)
         given = {"map": maps, "mask": mask, "edges": edges, "values": values}
         given["queries"] = np.broadcast_to(task.nodes.ends[0], maps.shape[:-1])
+        given["ends"] = task.nodes.ends
         given["segments"] = [[task.nodes.segments] * maps.shape[1]] * len(maps)
         return {measure.name: measure.of_heads(given) for measure in self.measures if maps.size}
 
@@ -182,6 +184,7 @@ class LayerMeasurer:
         self,
         maps: list[np.ndarray],
         graphs: list[TokenGraph],
+        values: list[np.ndarray],
         ends: np.ndarray,
         keys: list[Any],
         threads: int,
@@ -190,7 +193,7 @@ class LayerMeasurer:
         spec, edges = self.options.spec, self.options.edges
         if self.options.graph == "attention":
             return many_curvatures(
-                maps, keys, spec, edges, threads, on_solved, graphs, [ends] * len(maps)
+                maps, keys, spec, edges, threads, on_solved, graphs, [ends] * len(maps), values
             )
         found = []
         for rows, key in zip(maps, keys, strict=True):
@@ -214,6 +217,19 @@ def _node_rows(
         )
     # Swin's mask leaves weights of 1e-44 where there should be none.
     return normalise_rows(rows * nodes.allowed)
+
+
+def _node_values(attention: AttentionMap, task: _Task, position: int) -> np.ndarray | None:
+    """The values of the nodes alone, as float64 (heads, windows, nodes, d)."""
+    if attention.values is None:
+        return None
+    own = np.array([_on_cpu(attention.values[task.rows, head]) for head in task.heads], np.float64)
+    if not np.isfinite(own := own.take(task.nodes.columns, -2)).all():
+        raise CurvgraphError(
+            f"The values of {attention.module} are not finite on input {position}: "
+            "run in float32 (--dtype), and check the checkpoint's weights."
+        )
+    return own
 
 
 def _on_cpu(maps: torch.Tensor) -> np.ndarray:

@@ -2,20 +2,16 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from curvgraph.config import ProfileOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_missing
-from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import (
-    match_classes,
+    ClassLabels,
     named_label_columns,
     reference_column,
     require_plausible_ids,
@@ -31,13 +27,11 @@ from curvgraph.models.predictions import (
     head_kind,
 )
 from curvgraph.models.runner import Runner
+from curvgraph.profiling.kept_columns import stored_text
 from curvgraph.storage.records import Record
 from curvgraph.storage.schema import COLUMNS, LENGTH_PREFIX
 
 Details = dict[str, Any]
-
-_WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
-_DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d{1,2})?")
 
 
 class Outcomes:
@@ -52,19 +46,18 @@ class Outcomes:
         self.columns: dict[str, str | None] = {}  # with their types, where those are known
         self.label_column: str | None = None
         self._source, self._head, self._generates = source, head_kind(model), bool(options.generate)
-        self._labels: Labels | None = None
-        self._numbers: dict[str, int] = {}
+        self._labels: ClassLabels | None = None
         self._classes = class_names(model) if self._head in ("class", "classes") else []
-        self._has_ids = self._predicts = False
+        self._predicts = False
         self._counted: list[str] = []
         if source is None:
             return
         table, wanted = source.table, options.label_column
         if wanted is None and earlier is not None and not earlier["data"].get("labels"):
             wanted = "none"
-        self._find_labels(source, wanted)
         kept = [named_column(table.name, table.columns, n, "--keep") for n in options.keep or ()]
-        kept += self._labels.columns if self._labels else filter(None, [self.label_column])
+        kept += (labelled := self._find_labels(source, wanted))
+        self.label_column = ",".join(labelled) or None
         self._choose_columns(source, options, bool(kept))
         taken = {*COLUMNS["inputs"], *self.columns, "n_tokens"}
         for column in dict.fromkeys(kept):
@@ -76,32 +69,15 @@ class Outcomes:
                 self.notes.append(f"The column {column!r} is kept as {name}.")
         self.columns = dict.fromkeys(self.kept) | self.columns
 
-    def _find_labels(self, source: Source, wanted: str | None) -> None:
-        if wanted == "none":
-            return
+    def _find_labels(self, source: Source, wanted: str | None) -> Sequence[str]:
+        """The columns of the labels or the reference answers."""
         if self._generates:
-            self.label_column = reference_column(source, wanted)
-            return
-        is_classifier = self._head in ("class", "classes", "number")
-        columns = named_label_columns(source, wanted) if wanted or is_classifier else ()
-        self.label_column = ",".join(columns) or None
-        if not columns or self._head not in ("class", "classes"):
-            return
-        try:
-            labels = Labels.read(source.table, columns, self._head, self._classes)
-            self._numbers, self._has_ids = match_classes(
-                labels.classes, self._classes, labels.class_names
-            )
-            self._labels = labels
-            self.notes += labels.notes()
-        except CurvgraphError as error:
-            if wanted:
-                raise
-            self.notes.append(f"The predictions are not scored. {error}")
-        if self._has_ids:
-            read = [f"{k} as {self._classes[n]}" for k, n in sorted(self._numbers.items())]
-            shown = ", ".join(read[:3]) + ", and so on" * bool(read[3:])
-            self.notes.append(f"The labels are read as the model's ids: {shown}.")
+            return list(filter(None, [reference_column(source, wanted)]))
+        if self._head == "class" or self._head == "classes":
+            self._labels = ClassLabels(source, wanted, self._head, self._classes)
+            self.notes += self._labels.notes
+            return self._labels.columns
+        return named_label_columns(source, wanted) if wanted or self._head == "number" else ()
 
     def _choose_columns(self, source: Source, options: ProfileOptions, keeps_any: bool) -> None:
         has_answers = self._generates or source.has_answers
@@ -158,7 +134,7 @@ class Outcomes:
 
     def _kept(self, row: Row) -> Details:
         names = self._source.table.class_names if self._source else {}
-        return {name: _as_text(row.get(c), names.get(c)) for name, c in self.kept.items()}
+        return {name: stored_text(row.get(c), names.get(c)) for name, c in self.kept.items()}
 
     def _of_answer(self, own: Input, loss: float) -> Details:
         answer = own.encoded.answer or ""
@@ -182,71 +158,11 @@ class Outcomes:
                 logits.abs().sigmoid().prod(),
             )
         cells: Details = {"prediction": "|".join(self._classes[k] for k in chosen)}
-        if (truth := self._truth(own.columns)) is not None:
+        if self._labels and (truth := self._labels.truth(own.columns)) is not None:
             cells["correct"] = str(truth == chosen)
-            cells["ids"] = [*truth, *chosen] if self._has_ids and self._head == "class" else None
+            has_ids = self._labels.has_ids and self._head == "class"
+            cells["ids"] = [*truth, *chosen] if has_ids else None
         return cells | {"confidence": confidence.item()}
-
-    def _truth(self, row: Row) -> list[int] | None:
-        try:
-            label = self._labels.of(row) if self._labels else None
-        except CurvgraphError:  # An input without a label is profiled all the same.
-            return None
-        if label is None:
-            return None
-        labels = list(map(str, label if isinstance(label, tuple) else [label]))
-        if unseen := set(labels) - set(self._numbers):  # A stream is not read in advance.
-            self._numbers |= match_classes(unseen, self._classes)[0]
-        return sorted(self._numbers[own] for own in labels)
-
-
-def _as_text(value: Any, class_names: Sequence[str] | None) -> str | None:
-    if class_names and isinstance(value, int):
-        value = class_names[value] if value >= 0 else None
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if isinstance(value, list | tuple | Mapping):
-        value = json.dumps(value, ensure_ascii=False, default=lambda own: type(own).__name__)
-    elif isinstance(value, Image.Image):  # Its text would hold an address, which changes.
-        value = "an image"
-    return None if is_missing(value) else str(value).encode(errors="replace").decode()
-
-
-def settled_types(
-    columns: Mapping[str, str | None], details: Callable[[], Iterable[Details]]
-) -> dict[str, str]:
-    """Give each column of texts the narrowest type that loses nothing."""
-    found = {}
-    for name, known in columns.items():
-        found[name] = known or _type_of(own["cells"].get(name) for own in details())
-    return found
-
-
-def _type_of(cells: Iterator[str | None]) -> str:
-    seen: set[str | None] = set()
-    for cell in cells:
-        if (
-            cell is not None
-            and cell.lower() not in ("true", "false")
-            and not _DECIMAL.fullmatch(cell)
-        ):
-            return "str"
-        seen.add(cell)
-    texts = [cell for cell in seen if cell is not None]
-    if all(text.lower() in ("true", "false") for text in texts):
-        return "boolean" if None in seen else "bool"
-    # The sections 1.1 and 1.10 are not one number.
-    if not all(map(_DECIMAL.fullmatch, texts)) or len(set(map(float, texts))) < len(texts):
-        return "str"
-    return "int64" if all(map(_WHOLE.fullmatch, texts)) and None not in seen else "float64"
-
-
-def typed(cell: Any, kind: str) -> Any:
-    if kind == "str":
-        return cell or ""
-    if kind in ("bool", "boolean"):
-        return None if cell is None else cell.lower() == "true"
-    return math.nan if cell is None else int(cell) if kind == "int64" else float(cell)
 
 
 def score_notes(labels: str | None, details: Iterable[Details]) -> list[str]:

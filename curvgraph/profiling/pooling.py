@@ -33,6 +33,12 @@ def equally_weighted(values: np.ndarray) -> Weighted:
     return Weighted(values, np.full(len(values), 1 / max(len(values), 1)))
 
 
+def weighted_by(values: np.ndarray, lengths: np.ndarray | None) -> Weighted:
+    return (
+        equally_weighted(values) if lengths is None else Weighted(values, lengths / lengths.sum())
+    )
+
+
 def joined(parts: Sequence[Weighted]) -> Weighted:
     return Weighted(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 

@@ -57,6 +57,7 @@ class Profiler:
     ) -> None:
         self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
         needs_values = any("values" in measure.needs for measure in self._measurer.measures)
+        needs_values |= self._measurer.options.spec.length == "values"
         with torch_threads(self._measurer.threads), evaluating(self._model):
             for batch in batches:
                 self._reader.require_token_limit(batch.arguments)

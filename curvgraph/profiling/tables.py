@@ -13,9 +13,11 @@ import pandas as pd
 from curvgraph import measures
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import data_notes
-from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in
-from curvgraph.profiling.outcomes import score_notes, settled_types, typed
+from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in, length_column
+from curvgraph.profiling.kept_columns import settled_types, typed
+from curvgraph.profiling.outcomes import score_notes
 from curvgraph.profiling.pooling import Weighted, mixture, pooled
+from curvgraph.results.graphs import edge_lengths
 from curvgraph.results.report import Report
 from curvgraph.storage.journal import Journal
 from curvgraph.storage.records import Record
@@ -58,7 +60,9 @@ def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: b
         ),
     }
     if plan["save_edges"]:
-        tables["edges"] = LongTable(journal.total("maps", "n_edges"), partial(_edges, journal))
+        tables["edges"] = LongTable(
+            journal.total("maps", "n_edges"), partial(_edges, journal, plan)
+        )
     if in_memory:
         tables |= {name: own.whole() for name, own in tables.items() if isinstance(own, LongTable)}
     examples = list(islice(journal.documents("examples"), plan["examples"]))
@@ -72,7 +76,7 @@ def _summarise(
     """The row of one head or one layer, and the slices of its distribution."""
 
     def by_input() -> Iterator[Weighted]:
-        for _, heads in groupby(curvatures(journal, **place), itemgetter(0)):
+        for _, heads in groupby(curvatures(journal, plan, **place), itemgetter(0)):
             yield mixture([curvature for _, curvature in heads])
 
     summary, slices = pooled(by_input, plan["seed"])
@@ -99,14 +103,16 @@ def _inputs(journal: Journal, types: Mapping[str, str]) -> Iterator[pd.DataFrame
         yield table
 
 
-def _edges(journal: Journal) -> Iterator[pd.DataFrame]:
+def _edges(journal: Journal, plan: Record) -> Iterator[pd.DataFrame]:
     parts: list[dict[str, np.ndarray]] = []
     size = 0
-    for row in journal.rows("maps", [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes"]):
+    stored = [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes", *length_column(plan)]
+    for row in journal.rows("maps", stored):
         if size >= _EDGES_AT_ONCE:
             yield _edge_table(parts)
             parts, size = [], 0
-        parts.append(_edge_columns(*row))
+        parts.append(own := _edge_columns(*row[:9]))
+        own["length"] = np.frombuffer(row[9]) if row[9:] else edge_lengths(own["weight"], plan)
         size += len(parts[-1]["curvature"])
     yield _edge_table(parts)
 
@@ -186,4 +192,5 @@ def _has_sinks(plan: Record, journal: Journal, stacks: Record) -> bool:
     if plan["spec"]["drop_special"] or not any(layout["special"] for layout in stacks.values()):
         return False
     sinks = journal.total("maps", _HAS_SINK)
-    return plan["graph"] == "attention" and sinks > journal.total("maps") / 2
+    is_default = plan["graph"] == "attention" and plan["spec"]["length"] != "values"
+    return is_default and sinks > journal.total("maps") / 2

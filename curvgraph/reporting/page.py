@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from curvgraph.config import FIGURE_FORMATS
+from curvgraph.option_values import FIGURE_FORMATS
 
 if TYPE_CHECKING:
     from curvgraph.reporting.plots.canvas import Sheet
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PAGE_FILE = "report.html"
 
 _DIGITS = {"p_value": ".4f", "p_adjusted": ".4f", "level": ".3g"}
+_DIGITS |= dict.fromkeys(("kl", "influence", "gradient"), "#.3g")
 
 
 class Plot(NamedTuple):

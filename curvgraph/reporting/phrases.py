@@ -20,6 +20,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+
+
 def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 

@@ -4,26 +4,29 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions
 from rich.table import Table
 from tqdm import tqdm
 
 from curvgraph.reporting.page import PAGE_FILE
 
-Numbers = Mapping[str, tuple[str, str]]  # each column's heading and format
+Numbers = Mapping[Any, tuple[str, str]]  # each column's heading and format
+Column = Sequence[str]  # its heading, and then its cells
 
-_TEXTS = ("probe", "condition", "metric", "stack", "measure", "group")
-_KEYS = "probe condition level metric measure group step stack layer layer_a layer_b head".split()
+_TEXTS = ("probe", "condition", "metric", "stack", "measure", "group", "by", "order")
+_KEYS = ["probe", "condition", "level", "metric", "measure", "group", "by", "order", "step"]
+_KEYS += ["stack", "layer", "layer_a", "layer_b", "head"]
 
 
 class Summary(NamedTuple):
     headline: str
-    tables: Sequence[Table]
+    tables: Sequence["Listing"]
     notes: Sequence[str]
 
     def print(self, folder: Path) -> None:
@@ -48,24 +51,55 @@ def curvature_numbers(measures: Iterable[str]) -> dict[str, tuple[str, str]]:
     } | {name: (name.replace("_", " "), "#.3g") for name in measures}
 
 
-def table(title: str, rows: pd.DataFrame, numbers: Numbers) -> Table:
+@dataclass(frozen=True)
+class Listing:
+    """A table whose further columns go below the first ones if the terminal is too narrow."""
+
+    title: str
+    keys: Sequence[Column]
+    numbers: Sequence[Column]
+
+    def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[Table]:
+        parts: list[list[Column]] = [[]]
+        for column in self.numbers:
+            if parts[-1] and sum(map(_width, [*self.keys, *parts[-1], column])) > options.max_width:
+                parts.append([])
+            parts[-1].append(column)
+        for number, part in enumerate(parts):
+            columns = [*self.keys, *part]
+            made = Table(
+                title=" " if number else f"\n{self.title}",
+                title_justify="left",
+                box=box.SIMPLE_HEAD,
+                show_edge=False,
+                collapse_padding=True,
+                min_width=len(self.title),
+            )
+            for name, *_cells in columns:
+                made.add_column(
+                    name, overflow="fold", justify="left" if name in _TEXTS else "right"
+                )
+            for cells in zip(*(column[1:] for column in columns), strict=True):
+                made.add_row(*cells)
+            yield made
+
+
+def _width(column: Column) -> int:
+    return max(map(len, column)) + 2
+
+
+def table(title: str, rows: pd.DataFrame, numbers: Numbers) -> Listing:
     """The columns that identify a row, and then its `numbers`. `ci_low` shows the interval."""
-    keys = [key for key in _KEYS if key in rows]
-    numbers = {column: shown for column, shown in numbers.items() if column in rows}
-    made = Table(
-        title=f"\n{title}",
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        collapse_padding=True,
+    records = rows.to_dict("records")
+    return Listing(
+        title,
+        [[key, *(_key(row[key]) for row in records)] for key in _KEYS if key in rows],
+        [
+            [name, *(_number(row, column, style) for row in records)]
+            for column, (name, style) in numbers.items()
+            if column in rows
+        ],
     )
-    for name in (*keys, *(name for name, _ in numbers.values())):
-        justify: Any = "left" if name in _TEXTS else "right"
-        made.add_column(name, no_wrap=name in keys, overflow="fold", justify=justify)
-    for row in rows.to_dict("records"):
-        cells = (_number(row, column, style) for column, (_, style) in numbers.items())
-        made.add_row(*(_key(row[key]) for key in keys), *cells)
-    return made
 
 
 def _key(value: Any) -> str:

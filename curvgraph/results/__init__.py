@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from curvgraph.config import Folder
+from curvgraph.results.ablation import Ablation
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.groups import GroupComparison
@@ -18,6 +19,7 @@ def open_result(folder: Folder) -> Result:
     """Load a folder without knowing which command wrote it."""
     complete_commit(path := Path(folder).expanduser())
     kinds: list[type[Result]] = [
+        Ablation,
         Comparison,
         FineTuning,
         GroupComparison,

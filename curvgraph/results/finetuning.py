@@ -110,6 +110,7 @@ class FineTuning(Result):
             for name in ("direction", "strength", "target", "layers", "heads", "segment")
             if job.get(name) is not None
         ]
+        options += [f"length {job.get('length')}"] * (job.get("length", "inverse") != "inverse")
         curves = Plot(
             "Training",
             "Training curves are means since the point before, with dropout.",

@@ -16,14 +16,20 @@ from curvgraph.storage.tables import AnyTable, pieces_of, rows_at
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+def edge_lengths(weights: np.ndarray, run: Mapping[str, Any]) -> np.ndarray:
+    """The lengths of edges with these weights, in any graph but that of value space."""
+    return weights if run["graph"] == "grc" else length_of(weights, run["spec"]["length"])
+
+
 def head_graph(edges: AnyTable, place: Mapping[str, Any], run: Mapping[str, Any]) -> nx.Graph:
     is_grc = run["graph"] == "grc"
     graph = nx.DiGraph() if is_grc else nx.Graph()
     graph.graph.update(place, model=run["model"]["name"], computed_edges=str(run["edges"]))
     for piece in pieces_of(edges):
         rows = rows_at(piece, place)
-        weights = np.asarray(rows.weight)
-        lengths = weights if is_grc else length_of(weights, run["spec"]["length"])
+        lengths = np.asarray(rows["length"])
+        if np.isnan(lengths).any():  # The first release did not store them.
+            lengths = edge_lengths(np.asarray(rows.weight), run)
         for row, length in zip(rows.to_dict("records"), lengths.tolist(), strict=True):
             for end in ("source", "target"):
                 graph.add_node(row[end], token=row[f"{end}_token"])

@@ -42,7 +42,7 @@ class GroupComparison(Result):
         >>> groups = cg.compare(report, by="label")
         >>> groups.separation.measure.tolist()
         ['curvature', 'entropy', 'variance_total', 'variance_queries', 'sink_mass', \
-'log_self_attention', 'length']
+'log_self_attention', 'contraction', 'length']
     """
 
     _KIND = GROUPS
@@ -82,6 +82,17 @@ class GroupComparison(Result):
         rows = self.separation.assign(heads_that_differ=self.separation.measure.map(counts))
         return rows.sort_values("auroc", ascending=False, kind="stable")
 
+    def _separation_in_words(self) -> pd.DataFrame:
+        rows = self._ranked()
+        shown = {"measure": rows.measure}
+        for name in ("auroc", "over_length", "curvature_adds"):
+            prefix = "" if name == "auroc" else f"{name}_"
+            numbers = rows[[name, f"{prefix}ci_low", f"{prefix}ci_high"]].dropna()
+            texts = ["{:.3f} ({:.2f} to {:.2f})".format(*own) for own in numbers.to_numpy()]
+            shown[_SEPARATION[name][0]] = pd.Series(texts, numbers.index)
+        shown["heads that differ"] = rows.heads_that_differ.astype("Int64")
+        return pd.DataFrame(shown, rows.index)
+
     def _clearest(self, count: int) -> pd.DataFrame:
         """The significant differences of any measure, the clearest first."""
         rows = pd.concat(own.assign(measure=name) for name, own in self._by_measure().items())
@@ -102,7 +113,7 @@ class GroupComparison(Result):
             name = str(best.name).replace("_", " ").capitalize()
             parts = [f"{name} separates the groups best, with an AUROC of {score(best)}"]
         others = [name for name in ("curvature", *_CONTROLS) if name in rows.index[1:]]
-        scores = ", ".join(f"{name} {rows.auroc[name]:.2f}" for name in others)
+        scores = ", ".join(f"{name} scores {rows.auroc[name]:.2f}" for name in others)
         heads = counted(len(self.heads) // len(self.run["groups"]), "head")
         parts.append(scores.capitalize())
         parts.append(
@@ -150,11 +161,11 @@ class GroupComparison(Result):
                 "The group's mean minus that of the rest, at equal length. A dot marks a "
                 "difference that is significant at 5% after the correction for all groups, heads "
                 f"and measures.{cut}",
-                lambda: draw.heads(shown, groups),
+                lambda: draw.heads(shown, run["by"], groups),
             ),
         }
         sizes = [{"group": g["name"], "inputs": g["inputs"], **g["tokens"]} for g in run["groups"]]
-        tables = {"Each measure": self._ranked().astype({"heads_that_differ": "Int64"})}
+        tables = {"Each measure, with 95% intervals": self._separation_in_words()}
         if len(heads := self._clearest(_HEADS_ON_PAGE)):
             columns = [
                 "measure",

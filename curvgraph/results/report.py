@@ -17,7 +17,7 @@ from curvgraph.reporting.phrases import (
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
 from curvgraph.results.features import feature_table
 from curvgraph.results.result import Result, table_of, table_property
-from curvgraph.storage.records import PROFILE
+from curvgraph.storage.records import PROFILE, Record
 from curvgraph.storage.schema import COLUMNS, HEAD
 from curvgraph.storage.tables import LongTable, rows_at
 
@@ -59,6 +59,10 @@ class Report(Result):
     def edges(self) -> pd.DataFrame | None:
         """One row per computed edge, or None if they were not saved."""
         return self._frame("edges") if "edges" in self._tables else None
+
+    @classmethod
+    def _own_columns(cls, run: Record, name: str) -> dict[str, str]:
+        return dict(run.get("input_columns", {}) if name == "inputs" else {})
 
     def features(self) -> pd.DataFrame:
         """Return a row for each input, with a column for each measure and head.

@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
-from curvgraph.config import Folder, OutputOptions, figure_formats
+from curvgraph.config import Folder, OutputOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.measures import MEASURES, measures_of
+from curvgraph.option_values import figure_formats
 from curvgraph.reporting.page import Page, picture_files
 from curvgraph.reporting.terminal import Summary
 from curvgraph.storage.commits import commit, complete_commit, locked
-from curvgraph.storage.records import FORMAT_VERSION, Kind, finished_record, read_json, record_text
+from curvgraph.storage.records import (
+    FORMAT_VERSION,
+    Kind,
+    Record,
+    finished_record,
+    read_json,
+    record_text,
+)
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import LATER_COLUMNS, Columns, with_measures
 from curvgraph.storage.tables import AnyTable, LongTable, stored_table, write_table
@@ -111,6 +119,11 @@ class Result(ABC):
                 (stage / name).write_bytes(content)
 
     @classmethod
+    def _own_columns(cls, run: Record, name: str) -> Mapping[str, str]:
+        """The columns that only this run's table has, with their pandas types."""
+        return {}
+
+    @classmethod
     def load(cls, folder: Folder) -> Self:
         """Open the result that is saved in `folder`.
 
@@ -128,7 +141,7 @@ class Result(ABC):
             if name in written:
                 path = folder / f"{name}.csv"
                 needed = [column for column in written[name] if column not in LATER_COLUMNS]
-                own = run.get("input_columns") if name == "inputs" else None
+                own = cls._own_columns(run, name)
                 table = stored_table(path, needed, rows, known[name], own)
                 tables[name] = table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
         attachments = {name: read_json(folder / f"{name}.json") for name in cls._ATTACHMENTS}

@@ -48,7 +48,8 @@ FINETUNING = Kind(
 PROBING = Kind("probe.json", "a probe run")
 PROBE_COMPARISON = Kind("compare-probes.json", "a comparison of probe runs")
 GROUPS = Kind("groups.json", "a comparison of groups")
-_KINDS = (PROFILE, COMPARISON, GROUPS, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
+ABLATION = Kind("ablation.json", "an ablation")
+_KINDS = (PROFILE, COMPARISON, GROUPS, ABLATION, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
 
 
 def library_versions(*others: str) -> dict[str, str]:

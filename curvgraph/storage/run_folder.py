@@ -103,6 +103,12 @@ class RunFolder:
                 "resume it with the same options, or pass --overwrite."
             )
 
+    def require_shared(self) -> None:
+        if not all(self.processes.gather((self.work / self.kind.record).exists())):
+            raise CurvgraphError(
+                f"Not every process sees {self.path}: give --out on a file system that they share."
+            )
+
     def commit(self, write: Callable[[Path], object], outdated: Iterable[str]) -> None:
         """Replace what the folder holds by the finished run. Only the first process calls this."""
         adopted = []
@@ -116,7 +122,8 @@ class RunFolder:
         """A new run that fails before it has done any work leaves nothing behind."""
         if self.has_begun and self.earlier is None and self.processes.count == 1:
             with suppress(CurvgraphError):
-                if not (self.kind.subfolders_in(self.work) or holds_work(self.work, self.has_lock)):
+                kept = [*self.kind.subfolders_in(self.work), *self.work.glob("*.safetensors")]
+                if not (kept or holds_work(self.work, self.has_lock)):
                     begun = self.kind.record if self.work == self.path else UNFINISHED
                     commit(self.path, lambda _: None, outdated=[begun])
 

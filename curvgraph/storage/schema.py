@@ -36,7 +36,7 @@ COLUMNS = {
     "edges": (
         *("input", *HEAD, "window"),
         *("source", "target", "source_token", "target_token", "weight", "curvature"),
-        *("source_segment", "target_segment"),
+        *("source_segment", "target_segment", "length"),
     ),
 }
 # The columns of inputs.csv that count a segment's tokens begin so.
@@ -67,6 +67,18 @@ GROUP_COLUMNS = {
     ),
 }
 
+ABLATION_SCORES = ("kl", "loss", "accuracy")
+_EFFECT = (
+    *("kl", "ci_low", "ci_high", "loss", "loss_ci_low", "loss_ci_high"),
+    *("accuracy", "accuracy_ci_low", "accuracy_ci_high"),
+)
+ABLATION_COLUMNS = {
+    "curves": ("by", "order", "share", "n_heads", *_EFFECT),
+    "heads": (*HEAD, *_EFFECT),
+    "samples": ("input", "by", "order", "draw", "share", *ABLATION_SCORES),
+    "inputs": COLUMNS["inputs"],
+}
+
 ATTACKS = ("fgsm", "pgd", "spsa")
 PROBE_KEY = ["probe", "condition", "level", "metric"]
 _ESTIMATE = ("value", "ci_low", "ci_high", "n_inputs")
@@ -89,19 +101,28 @@ TRAINING_COLUMNS = (
     *("eval_spearman", "eval_f1"),
 )
 # Runs of the first release lack these.
-LATER_COLUMNS = {"source_segment", "target_segment", "eval_spearman", "eval_f1"}
+LATER_COLUMNS = {"source_segment", "target_segment", "length", "eval_spearman", "eval_f1"}
 
 _TYPES = {
     **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),
     **dict.fromkeys(("probe", "condition", "metric", "label", "prediction"), str),
-    **dict.fromkeys(("source_segment", "target_segment", "group", "measure"), str),
+    **dict.fromkeys(("source_segment", "target_segment", "group", "measure", "by", "order"), str),
     **dict.fromkeys(("input", "layer", "head", "window", "source", "target", "slice", "step"), int),
-    **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens", "n_features"), int),
+    **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens", "n_features", "draw"), int),
     **dict.fromkeys(("n_inputs_a", "n_inputs_b", "layer_a", "layer_b"), int),
     **dict.fromkeys(("truncated", "significant"), bool),
 }
 RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "histogram"}
-RESERVED_NAMES |= {"curvature", "length", "confidence", "unadjusted"}
+RESERVED_NAMES |= {
+    "curvature",
+    "length",
+    "confidence",
+    "value_curvature",
+    "gradient",
+    "influence",
+    "random",
+}
+RESERVED_NAMES |= {"kl", "loss", "accuracy", "named", "intact", "each"}
 
 
 def with_measures(

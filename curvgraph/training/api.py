@@ -16,6 +16,7 @@ from transformers import TrainerCallback
 
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError, explained
+from curvgraph.geometry.spec import GraphSpec
 from curvgraph.models.checkpoints import whole_checkpoints
 from curvgraph.models.layers import Selection
 from curvgraph.models.runtime import torch_threads
@@ -34,13 +35,8 @@ from curvgraph.storage.records import FINETUNING, PROFILE, Record, find_record
 from curvgraph.storage.run_folder import RunFolder, open_run, output_folder
 from curvgraph.storage.schema import TRAINING_COLUMNS, make_table
 from curvgraph.storage.tables import write_table
-from curvgraph.training.preparation import (
-    Prepared,
-    describe_plan,
-    name_of,
-    plan_differences,
-    prepare,
-)
+from curvgraph.training.plan import describe_plan, name_of, plan_differences
+from curvgraph.training.preparation import Prepared, prepare
 from curvgraph.training.tasks import SCORES
 from curvgraph.training.trainer import CurvatureTrainer
 from curvgraph.training.trainer_setup import join_launcher, make_trainer
@@ -114,6 +110,7 @@ def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: 
         generate=options.generate,
         stop=options.stop,
         segment=options.segment,
+        spec=GraphSpec(length=options.length),
         max_length=options.max_length,
         seed=options.seed,
         threads=threads,

@@ -19,7 +19,7 @@ from curvgraph.geometry.gradients import attach_gradient
 from curvgraph.geometry.sampling import draw, priorities
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.measures import variance
-from curvgraph.models.capture import AttentionMap, capture
+from curvgraph.models.capture import AttentionMap, capture, unseen_values
 from curvgraph.models.hooks import in_backward_pass, is_checkpointing
 from curvgraph.models.layers import Selection
 from curvgraph.models.preprocessing import decoder_padding
@@ -96,7 +96,9 @@ class Meter:
         if self.is_attached:
             raise CurvgraphError("This regularizer is already in use: enter it once.")
         with ExitStack() as undo:
-            undo.enter_context(capture(self.model, self._on_map))
+            undo.enter_context(
+                capture(self.model, self._on_map, values=self.spec.length == "values")
+            )
             for module in self.model.modules():
                 if isinstance(module, PreTrainedModel) or module is self.model:
                     hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
@@ -212,28 +214,57 @@ class Meter:
                 keys.append((*key, number))
         maps = _maps(attention, with_gradient=self.penalised in CURVATURES)
         ends = None if ends is None else ends[rows]
-        curvature = self._curvature(maps[rows, chosen], attention.token_mask[rows], keys, ends)
+        values = None
+        if self.spec.length == "values":
+            if attention.values is None:
+                raise unseen_values(attention)
+            values = attention.values[rows, chosen]
+            values = values if self.penalised in CURVATURES else values.detach()
+        is_real = attention.token_mask[rows]
+        curvature = self._curvature(maps[rows, chosen], values, is_real, keys, ends)
 
         is_edge = ~curvature.isnan()
         entries = is_edge.sum((1, 2))  # two for each edge
-        means = curvature.nan_to_num().sum((1, 2)) / entries.clamp(min=1)
+        shares = _shares(is_edge, values).to(curvature.dtype)
+        means = (curvature.nan_to_num() * shares).sum((1, 2)) / entries.clamp(min=1)
         weight, population = period * len(heads) / count, inputs * len(heads)
         self._tally("curvature").add(means[entries > 0], weight, population)
         if "curvature-variance" in self.wanted:
             deviations = (curvature.nan_to_num() - means[:, None, None]) * is_edge
-            spread = deviations.square().sum((1, 2)) / (entries - 2).clamp(min=1)
+            spread = (deviations.square() * shares).sum((1, 2)) / (entries - 2).clamp(min=1)
             self._tally("curvature-variance").add(spread[entries > 2], weight, population)
 
     def _curvature(
-        self, maps: torch.Tensor, is_real: torch.Tensor, keys: list[Any], ends: np.ndarray | None
+        self,
+        maps: torch.Tensor,
+        values: torch.Tensor | None,
+        is_real: torch.Tensor,
+        keys: list[Any],
+        ends: np.ndarray | None,
     ) -> torch.Tensor:
         # A diverged model's maps are left to its loss, which is then not finite either.
-        is_node = (is_real & maps.isfinite().all(-1)).cpu().numpy()
+        is_real = is_real & maps.isfinite().all(-1)
+        is_node = (is_real if values is None else is_real & values.isfinite().all(-1)).cpu().numpy()
         arrays = maps.detach().cpu().double().numpy()
+        points = None if values is None else values.detach().cpu().double().numpy()
+        spec, threads = self.spec, self.threads
         curvature = curvature_matrices(
-            arrays, is_node, keys, self.spec, self.edges, self.threads, ends
+            arrays, is_node, keys, spec, self.edges, threads, ends, points
         )
-        return attach_gradient(maps, curvature, is_node, self.spec, self.threads)
+        return attach_gradient(maps, curvature, is_node, spec, threads, values)
+
+
+def _shares(is_edge: torch.Tensor, values: torch.Tensor | None) -> torch.Tensor:
+    """What each edge counts for, with a mean of 1 in each map: in value space, its length."""
+    if values is None:
+        return is_edge
+    item, first, second = is_edge.nonzero().T
+    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    found = (values[item, first] - values[item, second]).norm(dim=-1)
+    lengths = found.new_zeros(is_edge.shape).index_put((item, first, second), found)
+    totals = lengths.sum((1, 2), keepdim=True).clamp(min=1e-30)
+    shares: torch.Tensor = lengths / totals * is_edge.sum((1, 2), keepdim=True)
+    return shares
 
 
 def _maps(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:

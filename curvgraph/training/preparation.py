@@ -1,8 +1,6 @@
-"""From the options of a fine-tuning run to its model, its datasets and the plan that it records."""
+"""From the options of a fine-tuning run to its model and its datasets."""
 
 import copy
-import os
-import zlib
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, cast
@@ -15,7 +13,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import label_columns, named_label_columns, number_classes
 from curvgraph.inputs.loader import Loader, data_notes
-from curvgraph.inputs.sources import Source, checksum, open_data
+from curvgraph.inputs.sources import Source, open_data
 from curvgraph.inputs.table import listed
 from curvgraph.models.adapters import add_lora, require_peft
 from curvgraph.models.description import fingerprint
@@ -34,13 +32,9 @@ from curvgraph.models.variants.base import Variant
 from curvgraph.models.variants.context import variant_in
 from curvgraph.models.variants.lookup import choose_variant
 from curvgraph.models.variants.saved import CONFIG_KEY
-from curvgraph.options import options_of
-from curvgraph.storage import records
-from curvgraph.storage.records import Record
 from curvgraph.training.examples import Examples, TaskDataset
 from curvgraph.training.tasks import LABEL_KINDS, choose_task
 
-_NOT_RECORDED = ("out", "resume", "overwrite", "progress")
 _CLASSES_NAMED = 10
 
 
@@ -241,62 +235,3 @@ def _agree_on_padding(model: Any, tokenizer: Any) -> None:
             tokenizer.eos_token or tokenizer.unk_token or tokenizer.convert_ids_to_tokens(0)
         )
     model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
-
-
-def name_of(given: Any) -> Any:
-    """What a record says of a path, or of an object from Python."""
-    if given is None or isinstance(given, str | os.PathLike):
-        return given and os.fspath(given)
-    return getattr(given, "name_or_path", None) or f"a {type(given).__name__}"
-
-
-def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) -> dict[str, Any]:
-    parts = (prepared.train.examples, prepared.held_out.examples)
-    inputs = [own for part in parts for own in part.inputs]
-    encoded = 0
-    for own in inputs:
-        ids = own.encoded.arguments.get("input_ids")
-        content = own.name if ids is None else ids.tolist()
-        encoded = zlib.crc32(repr((content, own.label)).encode(), encoded)
-    return {
-        "job": _job(options),
-        "model": {"name": name_of(options.model), "checksum": prepared.checksum},
-        "task": prepared.task,
-        "revision": prepared.revision,
-        "classes": prepared.classes,
-        "steps": arguments.max_steps,
-        "learning_rate": options.rate,
-        "data": {
-            "train": len(prepared.train),
-            "held_out": len(prepared.held_out),
-            "checksum": encoded,
-            "content": checksum("".join(own.checksum for own in inputs)),
-            "processes": arguments.world_size,
-        },
-        "source": prepared.train.examples.loader.source.describe(),
-        "skipped": [skip for part in parts for skip in part.skipped],
-        "notes": prepared.notes,
-        "versions": records.library_versions("accelerate"),
-    }
-
-
-def plan_differences(earlier: Record, plan: Record) -> list[str]:
-    # Reading the stored options again gives them today's form.
-    job = _job(FinetuneOptions(**{k: v for k, v in earlier["job"].items() if k in plan["job"]}))
-    found = records.option_differences(job, plan["job"], FinetuneOptions)
-    found += records.differences(earlier["data"], plan["data"], ["processes"])
-    if not found and records.differences(earlier["data"], plan["data"], earlier["data"]):
-        found.append("the data has changed")
-    return found or records.weight_differences(earlier, plan)
-
-
-def _job(options: FinetuneOptions) -> dict[str, Any]:
-    job = {name: value for name, value in options_of(options).items() if name not in _NOT_RECORDED}
-    if isinstance(variant := options.attention, Variant):
-        job |= {"attention": variant.name, "attention_layers": variant.layers}
-        job["attention_option"] = options_of(variant)
-    job["attention_option"] = {k: str(v) for k, v in (job["attention_option"] or {}).items()}
-    job["device"] = str(options.device or "auto")
-    return job | {
-        k: name_of(job[k]) for k in ("model", "processor", "data", "eval_data", "measures")
-    }

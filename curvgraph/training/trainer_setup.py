@@ -11,6 +11,7 @@ from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.spec import GraphSpec
 from curvgraph.models.runtime import choose_device
 from curvgraph.parallel import world_size
 from curvgraph.training.examples import TaskDataset
@@ -92,6 +93,7 @@ def make_trainer(
         report_to="none",
     )
     form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
+    form["spec"] = GraphSpec(length=options.length)
     regularizer = Regularizer(prepared.model, str(options.regularizer), threads=threads, **form)
     trainer = _Trainer(
         prepared.model,

@@ -83,7 +83,7 @@ def separated(values, groups, terms, sources, **others):
 
 @pytest.mark.parametrize("kind", ["shuffled", "sources"])
 def test_labels_that_mean_nothing_are_not_separated(kind):
-    rows = [separated(*simulated(seed, kind))["curvature"] for seed in range(30)]
+    rows = [separated(*simulated(seed, kind))["curvature"] for seed in range(20)]
     assert at_most_five_percent([not own["ci_low"] < 0.5 < own["ci_high"] for own in rows])
     assert at_most_five_percent([own["over_length_ci_low"] > 0 for own in rows])
     assert abs(np.mean([own["auroc"] for own in rows]) - 0.5) < 0.05

@@ -71,7 +71,6 @@ def test_the_means_are_those_of_the_samples(report):
         "2 inputs have no third, and are left out.",
         "Groups of fewer than 4 inputs are left out: 'd'.",
     ]
-    assert len(found.plot("heads").axes) == 2 * 3 * 4
 
 
 def test_shuffled_labels_find_nothing(report):

@@ -68,6 +68,7 @@ def rows(values):
         ([["b", "a"], [], ["a", "A "], None], "classes", [("a", "b"), (), ("A", "a"), None]),
         (['["x y"]', "['x y', 'z']", "['X y' 'z']"], "classes", [("x y",), *[("x y", "z")] * 2]),
         ([[0, 1, 1], [1.0, 0.0, 0.0], "[0 0 0]"], "classes", [("1", "2"), ("0",), ()]),
+        (["1,250.25", "1.250,5", "1 250", "2,000,000"], "number", [1250.25, 1250.5, 1250, 2e6]),
         ([[3], [0, 1]], "classes", [("3",), ("0", "1")]),
     ],
 )
@@ -100,7 +101,11 @@ def test_numbers_are_read_back_with_either_decimal_sign(numbers, sign):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [(["1,250", "980"], "decimal comma or mark thousands"), ([0.5, "high"], "'high' .* a number")],
+    [
+        (["1,250", "980"], "decimal sign or mark thousands"),
+        (["1.250", "0,5"], "mark thousands"),
+        ([0.5, "high"], "'high' .* a number"),
+    ],
 )
 def test_doubtful_numbers_are_refused(values, message):
     with pytest.raises(CurvgraphError, match=message):

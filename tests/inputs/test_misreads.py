@@ -195,7 +195,11 @@ def test_spellings_of_a_label_are_one_class(bert_folder, capsys):
 def test_spaces_after_commas():
     texts = ["I was charged twice", "The app crashes often"]
     assert read(FILES / "spaces-after-commas.csv") == texts
-    for content in ("who, feedback\nann, {}\nbob, {}", "1, {}\n2, {}"):
+    for content in (
+        "who, feedback\nann, {}\nbob, {}",
+        "1, {}\n2, {}",
+        "Survey\nn,  note,x\n1,  {},a\n2,  {},b",
+    ):
         Path("a.csv").write_text(content.format(*texts))
         assert read("a.csv") == texts
     Path("a.csv").write_text("Well, it rained all night.\nYes, and the river rose.")

@@ -170,7 +170,7 @@ def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_he
     rows = [{"text": text, "id": k} for k, text in enumerate(["", *TEXTS])]
     report = cg.profile(tiny.model("t5"), rows, processor=TOKENIZER, keep="id", edges=3)
     found = report.features()
-    assert (found.shape, found.id.tolist()) == ((5, 3 + 6 * 8), [1, 2, 3, 4, 5])
+    assert (found.shape, found.id.tolist()) == ((5, 3 + 7 * 8), [1, 2, 3, 4, 5])
     for row in report.samples.itertuples():
         own, place = (
             found.set_index("input").loc[row.input],
@@ -195,7 +195,8 @@ def test_a_run_with_answers_resumes_unless_its_references_have_changed(tmp_path,
     frame = pd.DataFrame({"q": TEXTS, "gold": "cat", "id": range(5)})
     frame.to_csv("a.csv")
     command = r"profile model --data a.csv --template {q}\n= --generate 3 --stop \n --keep id"
-    command = f"{command} --label-column gold --segment answer --batch-size 2 --figures none --out".split()
+    command += " --label-column gold --segment answer --batch-size 2 --figures none --out"
+    command = command.split()
     assert main([*command, "whole"]) == 0
     assert cg.Report.load("whole").run["data"]["template"] == "{q}\n="
     finish = Writer.finish_batch

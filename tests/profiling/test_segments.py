@@ -114,6 +114,15 @@ def test_a_template_that_rewrites_a_turn():
     assert (words("assistant"), words("answer")) == ("dog cat then mat", "cat then mat")
 
 
+def test_a_turn_that_the_template_drops_gets_a_note():
+    template = tiny.CHAT_TEMPLATE.replace("in messages", "in messages if m.role != 'human.'")
+    chat = [{"role": "human.", "content": "a dog"}, *ECHO]
+    assert encoded(chat, tokenizer=tiny.chat_tokenizer(template))[0].remarks == (
+        "a turn has the unusual role 'human.'",
+        "the chat template leaves out a turn of 'human.'",
+    )
+
+
 def test_a_prompt_and_a_completion_are_joined_as_they_are():
     _, words = encoded({"prompt": "the cat the c", "completion": "at sat"})
     assert (words("prompt"), words("answer")) == ("[CLS] the cat the", "cat sat")

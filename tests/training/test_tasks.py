@@ -38,7 +38,7 @@ def test_regression_on_pairs(tune):
         {"sentence1": a, "sentence2": b, "score": str(score).replace(".", ",")}
         for a, b, score in zip(TEXTS, TEXTS[::-1], scores, strict=True)
     ]
-    options = {"max_steps": 20, "learning_rate": 2e-2, "target": 0.5, "figures": "png"}
+    options = {"max_steps": 20, "learning_rate": 2e-2, "target": 0.5}
     tuned = tune(tiny.model("bert"), rows, tokenizer, **options)
     predicted, results = logits_of(tuned, tokenizer, TEXTS, TEXTS[::-1])[:, 0], tuned.run["results"]
     assert (tuned.run["task"], results["eval_accuracy"]) == ("regression", None)

@@ -7,7 +7,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from curvgraph.geometry.solver import transport
-from curvgraph.geometry.solver.basis import INDEX, Tree, new_tree, put_in_order
+from curvgraph.geometry.solver.basis import INDEX, put_in_order
+from curvgraph.geometry.solver.bipartite import (
+    Workspace,
+    add_blocks,
+    new_workspace,
+    plant_greedily,
+    row_of,
+)
 from curvgraph.geometry.solver.jit import kernel, step
 from curvgraph.geometry.solver.simd import (
     WIDTH,
@@ -19,7 +26,7 @@ from curvgraph.geometry.solver.simd import (
     splat,
     store,
 )
-from curvgraph.geometry.solver.simplex import SLACK, Blocks, optimise
+from curvgraph.geometry.solver.simplex import SLACK, optimise
 from curvgraph.parallel import map_threads
 
 _DISTANCES_AT_ONCE = 1 << 25
@@ -44,16 +51,6 @@ class Distances(NamedTuple):
 
     slot: np.ndarray  # of each source
     values: np.ndarray  # (groups, nodes, WIDTH)
-
-
-class Workspace(NamedTuple):
-    """One thread's arrays for a problem: the nodes that give mass, then those that take it."""
-
-    tree: Tree
-    blocks: Blocks
-    limits: np.ndarray  # those of the blocks again, in one row for each giver
-    net: np.ndarray  # each node's supply, over the whole graph
-    nodes: np.ndarray
 
 
 def solve_edges(
@@ -153,14 +150,7 @@ def _solve_some(
 ) -> np.ndarray:
     n = int(sizes.sum(1).max())
     count = int((sizes[:, 0] * (sizes[:, 1] // WIDTH + 2)).max())
-    blocks = Blocks(np.zeros(count, INDEX), np.zeros(count, INDEX), aligned(count * WIDTH))
-    room = Workspace(
-        new_tree(n),
-        blocks,
-        aligned(count * WIDTH),
-        np.zeros(len(distances.slot)),
-        np.zeros(n, INDEX),
-    )
+    room = new_workspace(n, count, len(distances.slot))
     results = np.empty((len(pairs), 2))
     _solve_each(
         measures,
@@ -207,68 +197,15 @@ def _list_supplies(
 
 @step
 def _connect(distances: Distances, room: Workspace, givers: int, n: int) -> int:
-    """Join every giver to every taker, and return the number of blocks.
-
-    Blocks go diagonally, so that each stretch of them holds many givers and many takers.
-    """
-    first, blocks = givers // WIDTH * WIDTH, room.blocks
-    groups = (n - first + WIDTH - 1) // WIDTH
+    """Join every giver to every taker, and return the number of blocks."""
+    count = 0
     for giver in range(givers):
-        row = room.limits[giver * groups * WIDTH : (giver + 1) * groups * WIDTH]
-        for place in range(len(row)):
-            row[place] = np.inf
+        row, first = row_of(room, giver, givers, n)
         for taker in range(np.uint64(givers), np.uint64(n)):
             length = _between(distances, room.nodes[giver], room.nodes[taker])
             row[np.uint64(np.int64(taker) - first)] = SLACK * length
-        group = giver % groups
-        for block in range(giver, givers * groups, givers):
-            blocks.node[block], blocks.first[block] = giver, first + group * WIDTH
-            store(blocks.limits, block * WIDTH, load(row, group * WIDTH))
-            group = group + 1 if group + 1 < groups else 0
-    return givers * groups
-
-
-@step
-def _nearest_taker(
-    limits: np.ndarray, row: int, is_full: np.ndarray, givers: int, n: int
-) -> tuple[int, float]:
-    nearest, least = givers, np.inf
-    for taker in range(givers, n):
-        limit = limits[np.uint64(row + taker)] + is_full[np.uint64(taker)]
-        nearest, least = taker if limit < least else nearest, min(limit, least)
-    return nearest, least
-
-
-@step
-def _plant_greedily(room: Workspace, givers: int, n: int, count: int) -> None:
-    """Each giver fills its nearest takers. Whichever of the two is then done hangs from the other.
-
-    The largest giver comes last and is the root: it has enough for all that are left.
-    """
-    tree, limits, width = room.tree, room.limits, count // givers * WIDTH
-    left, is_full = tree.flow, tree.potential  # The tree does not use these arrays yet.
-    first = givers // WIDTH * WIDTH
-    root, open_takers = 0, n - givers
-    for node in range(n):
-        left[node], is_full[node] = abs(tree.supply[node]), 0.0
-        root = node if tree.supply[node] > tree.supply[root] else root
-    for giver in range(givers):
-        while giver != root:
-            taker, limit = _nearest_taker(limits, giver * width - first, is_full, givers, n)
-            length = limit / SLACK
-            if left[giver] <= left[taker] or open_takers == 1:
-                left[taker] -= left[giver]
-                tree.parent[giver], tree.rise[giver] = taker, length
-                break
-            left[giver], is_full[taker] = left[giver] - left[taker], np.inf
-            tree.parent[taker], tree.rise[taker], open_takers = giver, length, open_takers - 1
-    tree.parent[root], tree.rise[root] = root, 0.0
-    for taker in range(givers, n):
-        if not is_full[taker]:
-            tree.parent[taker], tree.rise[taker] = (
-                root,
-                limits[root * width + taker - first] / SLACK,
-            )
+        count = add_blocks(room.blocks, row, giver, givers)
+    return count
 
 
 @kernel
@@ -287,7 +224,7 @@ def _solve_each(
         results[row, 0], results[row, 1] = 0.0, distance
         if 0 < givers < n:
             count = _connect(distances, room, givers, n)
-            _plant_greedily(room, givers, n, count)
+            plant_greedily(room, givers, n, count)
             size = put_in_order(room.tree, n)
             budget = pivots_per_node * n
             results[row, 0] = optimise(room.blocks, count, room.tree, n, size, distance, budget)

@@ -110,6 +110,10 @@ class TokenGraph(NamedTuple):
     is_geodesic: np.ndarray
 
 
+class MetricGraph(TokenGraph):
+    """A graph on points whose distances are given for all pairs, and are not those of paths."""
+
+
 class Network(NamedTuple):
     """What is left of a graph after folding its hanging trees, with the fields of `Folded`."""
 

@@ -15,12 +15,12 @@ def measure_distances(measures: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Squared Hellinger distances, in which a node counts as much as it is far from any other."""
     nearest = lengths.min(axis=1)
     gaps = np.zeros(lengths.shape)
-    _squared_distances(in_lanes(np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))), gaps)
+    squared_distances(in_lanes(np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))), gaps)
     return gaps
 
 
 @kernel
-def _squared_distances(points: np.ndarray, gaps: np.ndarray) -> None:
+def squared_distances(points: np.ndarray, gaps: np.ndarray) -> None:
     """Without BLAS, whose threads would change the rounding, and with it the order."""
     width = points.shape[1]
     for first in range(len(points)):

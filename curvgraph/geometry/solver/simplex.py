@@ -110,7 +110,9 @@ def _next_to_empty(tree: Tree, start: int, stop: int) -> int:
     least, middle = _UNOPPOSED, len(tree.cycle) >> 1
     for place in range(start, stop):
         node = tree.cycle[INDEX(place)]
-        least = min(least, _urgency(tree, node, (tree.rise[node] > 0) == (place >= middle), place))
+        # An edge of no length opposes nothing, in either direction.
+        is_opposed = (tree.rise[node] if place >= middle else -tree.rise[node]) > 0
+        least = min(least, _urgency(tree, node, is_opposed, place))
     return least
 
 

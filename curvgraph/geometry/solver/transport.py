@@ -61,7 +61,7 @@ def solve(
     _solve_pairs(network, ends, memory, new_tree(n), solutions, PIVOTS_PER_NODE * n)
     for row in np.flatnonzero(np.isnan(solutions.cost)):
         if plans:
-            raise _unfinished()
+            raise unfinished()
         supply, demand = graph.measures[pairs[row]]
         costs = graph.distances[np.ix_(supply > 0, demand > 0)]
         solutions.cost[row] = solve_with_pot(supply[supply > 0], demand[demand > 0], costs)
@@ -161,11 +161,11 @@ def solve_with_pot(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray) ->
         warnings.simplefilter("ignore")
         cost, log = ot.emd2(supply, demand, np.ascontiguousarray(costs), numItermax=10**8, log=True)
     if log["warning"] is not None:
-        raise _unfinished()
+        raise unfinished()
     return float(cost)
 
 
-def _unfinished() -> CurvgraphError:
+def unfinished() -> CurvgraphError:
     return CurvgraphError(
         "A transport problem did not converge: raise min_weight, and please report it as a bug."
     )

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, dataclass_transform
 import torch
 from torch import nn
 
-from curvgraph.config import Numbers, read_numbers
+from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.variants.saved import saved_record
+from curvgraph.option_values import read_numbers
 from curvgraph.options import configure, options_of
 
 _KINDS: dict[str, type["Variant"]] = {}

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from torch import nn
 
-from curvgraph.config import Numbers, read_numbers
+from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.capture import require_module
 from curvgraph.models.layers import Selection, Site, find_sites, head_shape, layer_sites
@@ -19,6 +19,7 @@ from curvgraph.models.runtime import setting
 from curvgraph.models.variants.base import Variant, describe_variant
 from curvgraph.models.variants.hooks import Edit, VariantHooks, causal_refusal, parameter_prefix
 from curvgraph.models.variants.saved import CONFIG_KEY, write_variant
+from curvgraph.option_values import read_numbers
 
 _MODULE_NAME = "attention_variant"
 _ACTIVE: WeakKeyDictionary[nn.Module, VariantHooks] = WeakKeyDictionary()

@@ -36,7 +36,7 @@ def separation(rows: pd.DataFrame, labels: Mapping[str, str], controls: Sequence
     return figure
 
 
-def heads(by_measure: Mapping[str, pd.DataFrame], groups: Sequence[str]) -> Sheet:
+def heads(by_measure: Mapping[str, pd.DataFrame], by: str, groups: Sequence[str]) -> Sheet:
     """A panel for each measure, which is given by its label, and each group and stack."""
     panels = [
         (name, group, stack, rows)
@@ -56,9 +56,8 @@ def heads(by_measure: Mapping[str, pd.DataFrame], groups: Sequence[str]) -> Shee
             grid = canvas.head_heatmap(axis, rows, "difference", "", "PuOr", scale, annotated=False)
             y, x = canvas.cells_of(grid, rows[rows.significant])
             axis.scatter(x + 0.5, y + 0.5, s=12, color="black", edgecolor="white", linewidth=0.5)
-            axis.set_title(
-                f"{label(name, 30)}{f', {stack}' * has_stacks}\n{label(group, 24)} − rest"
-            )
+            which = f"{label(by, 14)} = {label(group, 18)}, less the rest"
+            axis.set_title(f"{label(name, 30)}{f', {stack}' * has_stacks}\n{which}")
         for axis in axes.flat[len(panels) :]:
             axis.set_axis_off()
     return figure

@@ -1,5 +1,6 @@
 """The figures of a profile."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,8 +79,12 @@ def depth(layers: pd.DataFrame, heads: pd.DataFrame) -> Sheet:
 def concentration(table: pd.DataFrame, measures: Mapping[str, str]) -> Sheet:
     stacks = by_stack(table)
     colours, scale = canvas.layer_colours(table.layer)
-    with sheet(len(stacks), max(len(measures), 1), (4.2, 3.4), sharey=True) as (figure, axes):
-        for row, (stack, rows) in zip(axes, stacks, strict=True):
+    lines = max(math.ceil(len(measures) / 3), 1)
+    columns = max(math.ceil(len(measures) / lines), 1)
+    with sheet(len(stacks) * lines, columns, (3.8, 3.1), sharey=True) as (figure, axes):
+        for row, (stack, rows) in zip(axes.reshape(len(stacks), -1), stacks, strict=True):
+            for unused in row[max(len(measures), 1) :]:
+                unused.set_axis_off()
             for axis, (column, name) in zip(row, measures.items(), strict=False):
                 points = rows.dropna(subset=[column, "mean"])
                 shades = colours(scale(points.layer.to_numpy()))

@@ -1,0 +1,1 @@
+"""Ranking heads, removing them, and measuring what that costs."""

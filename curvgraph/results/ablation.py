@@ -1,0 +1,152 @@
+"""The result of an ablation."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from curvgraph.reporting.page import Page, Plot
+from curvgraph.reporting.phrases import counted, describe_inputs, headline, model_name
+from curvgraph.reporting.terminal import Summary, table
+from curvgraph.results.result import Result, table_property
+from curvgraph.storage.records import ABLATION, Record
+from curvgraph.storage.schema import ABLATION_COLUMNS, HEAD
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 6
+_SCORES = {
+    "kl": ("KL", "#.3g"),
+    "ci_low": ("95% interval", "#.2g"),
+    "loss": ("loss", ".3f"),
+    "accuracy": ("accuracy", ".3f"),
+}
+
+
+class Ablation(Result):
+    """What it costs to remove heads, from `ablate` or `Ablation.load`.
+
+    Attributes:
+        run: What `ablation.json` holds: the model, the criteria and the calibration inputs.
+
+    Example:
+        >>> ablated = cg.ablate(name, by="contraction:highest", shares=0.5, each=True)
+        >>> most_needed = ablated.heads.nlargest(1, "kl")
+    """
+
+    _KIND = ABLATION
+    _COLUMNS = ABLATION_COLUMNS
+    _PLOTS = ("curves", "criteria", "each")
+
+    curves: pd.DataFrame = table_property("curves", "One row per criterion, order and share.")
+    heads: pd.DataFrame = table_property("heads", "One row per head, with its criteria.")
+    samples: pd.DataFrame = table_property("samples", "One row per input and set of heads.")
+    inputs: pd.DataFrame = table_property("inputs", "One row per scored input.")
+
+    @classmethod
+    def _own_columns(cls, run: Record, name: str) -> dict[str, str]:
+        return dict.fromkeys(run["criteria"] if name == "heads" else (), "float64")
+
+    def __repr__(self) -> str:
+        return f"<Ablation of {self.run['model']['name']}: {self._verdict()}>"
+
+    def plot(self, kind: str = "curves") -> "Figure":
+        """Return the figure `"curves"`, `"criteria"` or `"each"`."""
+        return super().plot(kind)
+
+    def _labels(self) -> dict[str, str]:
+        return {name: own["label"] for name, own in self.run["criteria"].items()}
+
+    def _verdict(self) -> str:
+        curves = self.curves
+        random = curves[curves.by == "random"].set_index("share").kl
+        parts = [
+            f"Removing the {counted(row.n_heads, 'named head')} gives a KL of {row.kl:.3g}, "
+            f"against {random[row.share]:.3g} for as many at random."
+            for row in curves[curves.by == "named"].itertuples()
+        ]
+        if len(ranked := curves[(curves.order != "") & curves.kl.notna()]):
+            best = ranked[ranked.share == ranked.share.max()].nsmallest(1, "kl").iloc[0]
+            parts.append(
+                f"With {best.n_heads} of {len(self.heads)} heads removed, taking the {best.order} "
+                f"{best.by} first costs least: a KL of {best.kl:.3g}, against "
+                f"{random[best.share]:.3g} at random."
+            )
+        return " ".join(parts) or "Heads were removed at random."
+
+    def _agreement(self) -> pd.DataFrame:
+        """Each criterion's rank correlation with the KL of removing a head alone."""
+        heads = self.heads.dropna(subset="kl")
+        names = [name for name in self.run["criteria"] if heads[[name, "kl"]].nunique().min() > 2]
+        found = [heads[name].corr(heads.kl, method="spearman") for name in names]
+        return pd.DataFrame({"by": [own.replace("_", "-") for own in names], "correlation": found})
+
+    def _summary(self) -> Summary:
+        curves, tables = self.curves.dropna(axis="columns", how="all"), []
+        ranked = curves[(curves.order != "") | (curves.by == "random")]
+        for score in ("kl", "accuracy") if self.run["criteria"] else ():
+            if score in ranked:
+                wide = ranked.pivot_table(score, ["by", "order"], "share").sort_index(axis=1)
+                rows = wide.sort_values(wide.columns[-1], ascending=score == "kl").reset_index()
+                shown = {share: (f"{100 * share:.3g}%", _SCORES[score][1]) for share in wide}
+                title = "KL" if score == "kl" else f"Accuracy ({curves[score].iloc[0]:.3f} intact)"
+                tables.append(table(f"{title}, by the share of heads removed", rows, shown))
+        if len(named := curves[curves.by == "named"]):
+            rows = curves[curves.by.isin(["intact", "named", "random"])]
+            rows = rows[rows.share.isin([0, *named.share])].drop(columns="order")
+            tables.append(table("The named heads", rows, _SCORES))
+        if len(alone := self.heads.dropna(axis="columns", how="all")) and "kl" in alone:
+            most = alone.dropna(subset="kl").nlargest(_HEADS_PRINTED, "kl")
+            tables.append(table("The heads that cost most alone", most, _SCORES))
+            if len(agreement := self._agreement()):
+                shown = {"correlation": ("rank correlation with that KL", "+.2f")}
+                tables.append(table("The criteria", agreement, shown))
+        first = headline(model_name(self.run), self.run, "scored")
+        return Summary(f"{first}\n{self._verdict()}", tables, [self._method(), *self.run["notes"]])
+
+    def _method(self) -> str:
+        run = self.run
+        fill = "its mean output" if run["replacement"] == "mean" else "zero"
+        inputs = counted(run["calibration"], "other input")
+        return (
+            f"A removed head gives {fill}. The calibration is on {inputs}, and the KL is that of "
+            f"{run['scored']}."
+        )
+
+    def _page(self) -> Page:
+        from curvgraph.reporting.plots import ablation as draw
+
+        run, labels = self.run, self._labels()
+        plots = {
+            "curves": Plot(
+                "What removing heads costs",
+                "The KL divergence of the predictions from the intact model's, in nats; lower is "
+                "closer. Bars are 95% intervals over the inputs. The grey band is that of the mean "
+                f"of {counted(run['draws'], 'random order')}.",
+                lambda: draw.curves(self.curves, labels),
+            )
+        }
+        tables = {"Each set of heads": self.curves.dropna(axis="columns", how="all")}
+        if labels:
+            plots["criteria"] = Plot(
+                "Each head's criteria",
+                "On the calibration inputs. Influence estimates the KL of removing the head alone.",
+                lambda: draw.criteria(self.heads, labels),
+            )
+        if len(alone := self.heads.dropna(subset="kl")):
+            plots["each"] = Plot(
+                "Each head removed alone",
+                "A criterion is of use if the KL rises or falls with it.",
+                lambda: draw.each(alone, labels),
+            )
+            most = alone.nlargest(_HEADS_ON_PAGE, "kl").dropna(axis="columns", how="all")
+            tables["The heads that cost most alone"] = most[
+                [*HEAD, *(c for c in (*_SCORES, "ci_high", *labels) if c in most)]
+            ]
+        facts = {
+            "Result": self._verdict(),
+            "Data": describe_inputs(run, "scored"),
+            "Method": self._method(),
+        }
+        title = f"Removing heads of {model_name(run)}"
+        return Page(title, facts, run["notes"], plots, tables, explains_curvature=bool(labels))

@@ -1,0 +1,74 @@
+"""What a fine-tuning run records of itself, and what must be the same when it is resumed."""
+
+import os
+import zlib
+from typing import Any
+
+from curvgraph.config import FinetuneOptions
+from curvgraph.inputs.sources import checksum
+from curvgraph.models.variants.base import Variant
+from curvgraph.options import options_of
+from curvgraph.storage import records
+from curvgraph.storage.records import Record
+from curvgraph.training.preparation import Prepared
+
+_NOT_RECORDED = ("out", "resume", "overwrite", "progress")
+
+
+def name_of(given: Any) -> Any:
+    """What a record says of a path, or of an object from Python."""
+    if given is None or isinstance(given, str | os.PathLike):
+        return given and os.fspath(given)
+    return getattr(given, "name_or_path", None) or f"a {type(given).__name__}"
+
+
+def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) -> dict[str, Any]:
+    parts = (prepared.train.examples, prepared.held_out.examples)
+    inputs = [own for part in parts for own in part.inputs]
+    encoded = 0
+    for own in inputs:
+        ids = own.encoded.arguments.get("input_ids")
+        content = own.name if ids is None else ids.tolist()
+        encoded = zlib.crc32(repr((content, own.label)).encode(), encoded)
+    return {
+        "job": _job(options),
+        "model": {"name": name_of(options.model), "checksum": prepared.checksum},
+        "task": prepared.task,
+        "revision": prepared.revision,
+        "classes": prepared.classes,
+        "steps": arguments.max_steps,
+        "learning_rate": options.rate,
+        "data": {
+            "train": len(prepared.train),
+            "held_out": len(prepared.held_out),
+            "checksum": encoded,
+            "content": checksum("".join(own.checksum for own in inputs)),
+            "processes": arguments.world_size,
+        },
+        "source": prepared.train.examples.loader.source.describe(),
+        "skipped": [skip for part in parts for skip in part.skipped],
+        "notes": prepared.notes,
+        "versions": records.library_versions("accelerate"),
+    }
+
+
+def plan_differences(earlier: Record, plan: Record) -> list[str]:
+    # Reading the stored options again gives them today's form.
+    job = _job(FinetuneOptions(**{k: v for k, v in earlier["job"].items() if k in plan["job"]}))
+    found = records.option_differences(job, plan["job"], FinetuneOptions)
+    found += records.differences(earlier["data"], plan["data"], ["processes"])
+    if not found and records.differences(earlier["data"], plan["data"], earlier["data"]):
+        found.append("the data has changed")
+    return found or records.weight_differences(earlier, plan)
+
+
+def _job(options: FinetuneOptions) -> dict[str, Any]:
+    job = {name: value for name, value in options_of(options).items() if name not in _NOT_RECORDED}
+    if isinstance(variant := options.attention, Variant):
+        job |= {"attention": variant.name, "attention_layers": variant.layers}
+        job["attention_option"] = options_of(variant)
+    job["attention_option"] = {k: str(v) for k, v in (job["attention_option"] or {}).items()}
+    job["device"] = str(options.device or "auto")
+    return job | {
+        k: name_of(job[k]) for k in ("model", "processor", "data", "eval_data", "measures")
+    }

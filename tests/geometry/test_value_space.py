@@ -1,0 +1,175 @@
+import numpy as np
+import ot
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+import curvgraph as cg
+import tiny
+from curvgraph.geometry.solver import transport
+from curvgraph.geometry.value_space import contraction
+
+VALUES = cg.GraphSpec(length="values")
+
+
+def slow_curvature(attention, values):
+    """The curvature of each edge by POT, and the mean in which each counts by its length."""
+    rows, distances = attention / attention.sum(1, keepdims=True), cdist(values, values)
+    is_edge = (rows + rows.T > 2e-9) & (distances > 1e-5 * distances.max())
+    kappa = np.full(rows.shape, np.nan)
+    distances /= distances.max() or 1  # POT's tolerances are absolute.
+    for i, j in np.argwhere(np.triu(is_edge)):
+        kappa[i, j] = kappa[j, i] = 1 - ot.emd2(rows[i], rows[j], distances) / distances[i, j]
+    return kappa, np.average(
+        kappa[is_edge], weights=distances[is_edge]
+    ) if is_edge.any() else np.nan
+
+
+@st.composite
+def heads(draw):
+    """A map from diffuse to one-hot, perhaps causal, and values of which some (nearly) repeat."""
+    rng, n = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, 24))
+    logits = rng.normal(size=(n, n)) * draw(st.sampled_from([0, 1, 5, 40]))
+    logits[np.triu_indices(n, 1)] -= draw(st.sampled_from([0, np.inf]))
+    rows = np.exp(logits - logits.max(1, keepdims=True))
+    values = rng.normal(size=(n, draw(st.sampled_from([1, 3, 16]))))
+    values = values[rng.integers(draw(st.integers(1, n)), size=n)]
+    values += rng.normal(size=values.shape) * draw(st.sampled_from([0, 1e-15, 1e-8, 1e-4, 1]))
+    return rows / rows.sum(1, keepdims=True), values
+
+
+@given(heads())
+def test_every_edge_agrees_with_pot(head):
+    expected, _ = slow_curvature(*head)
+    assert_allclose(cg.ollivier_ricci(head[0], VALUES, values=head[1]), expected, atol=1e-7, rtol=0)
+
+
+@given(heads())
+def test_curvature_bounds_how_far_apart_the_outputs_are(head):
+    rows, values = head
+    values = values - values[0]  # The outputs of nearly equal values would be mostly rounding.
+    kappa, before = cg.ollivier_ricci(rows, VALUES, values=values), cdist(values, values)
+    after, is_edge = cdist(rows @ values, rows @ values), ~np.isnan(kappa)
+    assert (after <= (1 - kappa + 1e-9) * before)[is_edge].all()
+    found = contraction(rows, values, np.ones((2, len(rows)), bool))
+    assert np.isnan(found) != is_edge.any()
+    if is_edge.any():
+        assert found == pytest.approx(1 - after[is_edge].sum() / before[is_edge].sum())
+        assert np.average(kappa[is_edge], weights=before[is_edge]) <= found + 1e-9
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_the_unit_and_the_threads_do_not_matter(scale):
+    rng = np.random.default_rng(0)
+    rows, values = rng.dirichlet(np.full(70, 0.3), 70), rng.normal(size=(70, 5))
+    plain = cg.ollivier_ricci(rows, VALUES, values=values, threads=1)
+    assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values * scale), plain, atol=1e-9)
+    assert_array_equal(cg.ollivier_ricci(rows, VALUES, values=values, threads=3), plain)
+
+
+def test_a_solve_that_runs_out_of_pivots_is_redone(monkeypatch):
+    monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
+    rng = np.random.default_rng(0)
+    rows, values = rng.dirichlet(np.ones(12), 12), rng.normal(size=(12, 3))
+    assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values), slow_curvature(rows, values)[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"laziness": 0.3, "measure": "symmetric", "top_k": 2}])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_gradients_match_finite_differences(options, is_causal):
+    generator = torch.Generator().manual_seed(0)
+    logits, values = (torch.randn(s, generator=generator).double() for s in [(2, 5, 5), (5, 3)])
+    mask, spec = (
+        torch.ones(5, 5).tril(0 if is_causal else 5),
+        cg.GraphSpec(length="values", **options),
+    )
+    assert torch.autograd.gradcheck(
+        lambda a, v: cg.ollivier_ricci(a.exp() * mask, spec, values=v, threads=1).nan_to_num(),
+        (logits.requires_grad_(), values.requires_grad_()),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "values", "message"),
+    [
+        (VALUES, None, "needs the values"),
+        (cg.GraphSpec(), np.eye(3), "no effect here"),
+        (VALUES, np.ones((2, 4)), r"do not fit .* \(2, 4\)"),
+        (VALUES, np.full((3, 2), np.nan), "not all finite"),
+    ],
+)
+def test_values_that_do_not_fit(spec, values, message):
+    for function in (cg.ollivier_ricci, cg.attention_graph):
+        with pytest.raises(cg.CurvgraphError, match=message):
+            function(np.ones((3, 3)), spec, values=values)
+
+
+def captured(model, batch):
+    maps = []
+    with torch.no_grad(), cg.capture(model, maps.append, values=True):
+        model(**batch)
+    return maps
+
+
+def test_a_profile_weighs_each_edge_by_its_length(tmp_path):
+    model, options = tiny.model("llama"), {"spec": VALUES, "edges": "all", "save_edges": True}
+    report = cg.profile(model, **tiny.data("llama"), **options, out=tmp_path, figures="none")
+    [_, own] = captured(model, tiny.batch("llama", tiny.TEXTS[:1]))
+    rows, values = own.probabilities[0, 1].double().numpy(), own.values[0, 1].double().numpy()
+    kappa, mean = slow_curvature(rows, values)
+    sample = report.samples.query("input == 0 and layer == 1 and head == 1").iloc[0]
+    lengths = cdist(values, values)
+    assert sample["mean"] == pytest.approx(mean, abs=1e-5)
+    assert sample.frac_negative == pytest.approx(
+        lengths[kappa < 0].sum() / lengths[kappa < 2].sum(), abs=1e-5
+    )
+    assert_allclose(report.heads["mean"], report.samples.groupby(["layer", "head"])["mean"].mean())
+    assert (report.samples["mean"] <= report.samples.contraction).all()
+    assert report.graph(1, 1)[0][3]["length"] == pytest.approx(lengths[0, 3], rel=1e-4)
+    plain = cg.profile(model, **tiny.data("llama"), edges=1)
+    assert_allclose(plain.samples.contraction, report.samples.contraction)
+    with pytest.raises(cg.CurvgraphError, match="length inverse against values"):
+        cg.compare(plain, report)
+
+
+def test_a_segment_in_value_space():
+    model, chat = tiny.language_model(), tiny.chat("a dog ran", "the cat sat")
+    tokenizer, options = tiny.chat_tokenizer(), {"spec": VALUES, "edges": "all"}
+    sample = cg.profile(
+        model, [chat], processor=tokenizer, segment="answer:user", **options
+    ).samples.iloc[-1]
+    own = captured(model, tokenizer.apply_chat_template(chat, return_tensors="pt"))[-1]
+    rows, values = own.probabilities[0, -1].double().numpy(), own.values[0, -1].double().numpy()
+    before, after = (cdist(points[7:10], points[2:5]) for points in (values, rows @ values))
+    expected = np.average(slow_curvature(rows, values)[0][7:10, 2:5], weights=before)
+    assert (sample["mean"], sample.contraction) == pytest.approx(
+        (expected, 1 - after.sum() / before.sum()), abs=1e-5
+    )
+
+
+def test_a_regularizer_measures_the_profiles_mean_and_reaches_the_values():
+    model, batch = tiny.model("bert").double(), tiny.batch("bert")
+    options = {"spec": VALUES, "edges": "all", "layers": 1}
+    weight = model.encoder.layer[1].attention.self.value.weight
+    with cg.Regularizer(model, "curvature", strength=1, head_share=1, **options) as regularizer:
+        model(**batch)
+        (loss := regularizer.loss()).backward()
+        weight.data += 1e-6 * weight.grad
+        model(**batch)
+        rise = regularizer.loss() - loss
+    assert rise.item() == pytest.approx(1e-6 * weight.grad.square().sum().item(), rel=1e-3)
+    assert rise.item() > 0
+    mean = cg.profile(model, **tiny.data("bert"), **options).layers["mean"].item()
+    assert loss.item() == pytest.approx(mean, abs=1e-5)
+
+
+def test_a_target_in_value_space(bert_folder, tmp_path):
+    options = {"max_steps": 40, "learning_rate": 2e-2, "figures": "none", "out": tmp_path}
+    tuned = cg.finetune(bert_folder, tiny.TEXTS * 2, length="values", target=0.9, **options)
+    results = tuned.run["results"]
+    assert tuned.after.run["spec"]["length"] == "values"
+    assert abs(results["curvature_after"] - 0.9) < abs(results["curvature_before"] - 0.9) / 2
