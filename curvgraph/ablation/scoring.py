@@ -54,10 +54,8 @@ class Scorer:
             self.kind = "states"
 
     def problem(self, batch: InputBatch) -> Problem:
-        arguments, positions = (
-            self.runner.prepare(batch.arguments),
-            [x.position for x in batch.inputs],
-        )
+        arguments = self.runner.prepare(batch.arguments)
+        positions = [own.position for own in batch.inputs]
         if self.kind not in ("language", "masked"):
             labels = self._labels if self.kind == "class" else None
             truths = [labels.truth(own.columns) if labels else None for own in batch.inputs]

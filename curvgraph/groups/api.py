@@ -22,7 +22,7 @@ from curvgraph.results.comparison import is_significant
 from curvgraph.results.features import feature_names
 from curvgraph.results.groups import GroupComparison
 from curvgraph.results.report import Report
-from curvgraph.storage.records import described_profile, library_versions, now
+from curvgraph.storage.records import described_profile, has_outcome, library_versions, now
 from curvgraph.storage.schema import COMPARED, GROUP_COLUMNS, HEAD, LENGTH_PREFIX, make_table
 
 _SMALLEST_GROUP = 4
@@ -50,7 +50,7 @@ def compare_groups(
     features = {measure: table[columns].to_numpy(float) for measure, columns in names.items()}
     heads = _heads(report.heads[HEAD], features, groups, list(found), terms, sources, seed)
     features["length"] = terms
-    if "confidence" in report.run.get("input_columns", {}) and inputs.confidence.notna().any():
+    if has_outcome(report.run, "confidence") and inputs.confidence.notna().any():
         features["confidence"] = rankdata(inputs[["confidence"]], axis=0, nan_policy="omit")
     else:
         notes.append("The run has no confidence to stand beside the measures.")

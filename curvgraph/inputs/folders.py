@@ -20,6 +20,7 @@ from curvgraph.inputs.table import Row, Table, few, joined_table, streamed_table
 from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile
 
 _OTHER_SPLITS = ("test", "val", "valid", "validation")
+_SPLITS = {"train", "training", "testing", "dev", "eval", "evaluation", *_OTHER_SPLITS}
 _LISTINGS = ("metadata.csv", "metadata.jsonl")
 _ABOUT_THE_DATA = ("readme", "license", "licence", "citation", "dataset_info", "dataset_infos")
 _OF_THE_SYSTEM = ("Thumbs.db", "desktop.ini")
@@ -113,8 +114,10 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
         by_type.items(), key=lambda own: (len(own[1]), sum(f.stat().st_size for f in own[1]))
     )
     is_chosen = options.split is not None or options.subset is not None
+    card = folder / "README.md"  # A dataset's card may say which files make which split.
+    is_chosen |= card.is_file() and b"\nconfigs:" in card.read_bytes()
     classes = {_class_of(file, folder) for file in files} - {""}
-    if suffix == ".txt" and len(classes) > 1 and not is_chosen:
+    if suffix == ".txt" and len(classes) > 1 and not (is_chosen or classes <= _SPLITS):
         return _class_folders(folder, files, len(classes), options), files
     splits = split_files(folder, options.subset, is_chosen)
     in_splits = [file for own in splits.values() for file in own]
@@ -122,7 +125,11 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
     if is_chosen or (len(splits) > 1 and 2 * len(in_splits) > len(files)):
         chosen, notes = choose_split(splits, str(folder), options.split)
     else:
-        chosen, notes, in_splits = files, [], files
+        chosen, in_splits = files, files
+        notes = [
+            f"All {len(files)} files of {folder} are read; --split would choose by their names."
+        ]
+        notes *= len(splits) > 1
     table = joined_table(str(folder), [read_table(file, options) for file in chosen])
     table.notes.extend(notes)
     return table, in_splits

@@ -153,10 +153,8 @@ class Outcomes:
         if self._head == "class":
             chosen, confidence = [int(logits.argmax())], logits.softmax(0).max()
         else:
-            chosen, confidence = (
-                (logits > 0).nonzero().flatten().tolist(),
-                logits.abs().sigmoid().prod(),
-            )
+            chosen = (logits > 0).nonzero().flatten().tolist()
+            confidence = logits.abs().sigmoid().prod()
         cells: Details = {"prediction": "|".join(self._classes[k] for k in chosen)}
         if self._labels and (truth := self._labels.truth(own.columns)) is not None:
             cells["correct"] = str(truth == chosen)
@@ -165,7 +163,7 @@ class Outcomes:
         return cells | {"confidence": confidence.item()}
 
 
-def score_notes(labels: str | None, details: Iterable[Details]) -> list[str]:
+def score_notes(labels: str, details: Iterable[Details]) -> list[str]:
     """How many predictions are right, and a warning if numeric labels seem to be misread."""
     right, scored, ids = 0, 0, []
     for own in details:

@@ -20,7 +20,7 @@ from curvgraph.profiling.pooling import Weighted, mixture, pooled
 from curvgraph.results.graphs import edge_lengths
 from curvgraph.results.report import Report
 from curvgraph.storage.journal import Journal
-from curvgraph.storage.records import Record
+from curvgraph.storage.records import Record, has_outcome
 from curvgraph.storage.schema import COLUMNS, HEAD, LAYER, make_table, with_measures
 from curvgraph.storage.tables import LongTable
 
@@ -152,7 +152,8 @@ def _describe(
     truncated = journal.total("inputs", "truncated")
     remarks = (remark for own in journal.documents("details") for remark in own["remarks"])
     notes = [*plan["notes"], *data_notes(truncated, plan["max_length"], skipped, remarks)]
-    notes += score_notes(plan["data"].get("labels"), journal.documents("details"))
+    if has_outcome(plan, "correct"):
+        notes += score_notes(plan["data"]["labels"], journal.documents("details"))
     stacks: dict[str, Any] = {}
     left_out: dict[str, list[str]] = {}
     for facts in journal.documents("facts"):

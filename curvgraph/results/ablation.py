@@ -84,7 +84,9 @@ class Ablation(Result):
     def _summary(self) -> Summary:
         curves, tables = self.curves.dropna(axis="columns", how="all"), []
         ranked = curves[(curves.order != "") | (curves.by == "random")]
-        for score in ("kl", "accuracy") if self.run["criteria"] else ():
+        for score in (
+            ("kl", "accuracy") if self.run["criteria"] or self.run["heads"] is None else ()
+        ):
             if score in ranked:
                 wide = ranked.pivot_table(score, ["by", "order"], "share").sort_index(axis=1)
                 rows = wide.sort_values(wide.columns[-1], ascending=score == "kl").reset_index()

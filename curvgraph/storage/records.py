@@ -66,6 +66,11 @@ def described_profile(run: Record, name: str) -> dict[str, Any]:
     return {"name": name} | {key: run.get(key) for key in keys}
 
 
+def has_outcome(run: Record, column: str) -> bool:
+    """Whether a profile's inputs have such a column that is ours, and not one of the user's."""
+    return column in run.get("input_columns", ()) and column not in (run["data"].get("kept") or ())
+
+
 def record_text(record: Record) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, default=repr) + "\n"
 

@@ -62,6 +62,12 @@ def test_the_kl_and_the_loss_are_those_of_removing_the_ranked_heads():
     assert result.curves.kl.iloc[-1] == pytest.approx(draws.mean())
 
 
+def test_ablating_nothing_changes_nothing():
+    result = ablate(heads=[])
+    assert result.samples.kl.eq(0).all()
+    assert "0 named heads gives a KL of 0," in repr(result)
+
+
 def test_gradient_importance_is_the_slope_of_the_loss():
     model = tiny.language_model(num_attention_heads=4, head_dim=4).double()
     result, slopes = ablate(model, by="gradient:lowest", replacement="zero", shares=0.5), []

@@ -165,6 +165,18 @@ def test_files_beside_the_splits_get_a_note():
     assert "not read: extra.txt." in opened(folder).notes()[-1]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train/a.txt": "kept", "dev/a.txt": "other"},
+        {"a.txt": "kept", "b.txt": "other", "c.txt": "other"}
+        | {"README.md": "---\nconfigs:\n- config_name: default\n  data_files: a.txt\n---\n"},
+    ],
+)
+def test_splits_are_not_taken_for_classes_or_joined(files):
+    assert read(folder_of(files)) == ["kept"]
+
+
 def test_class_folders_of_texts_train_a_classifier(bert_folder, capsys):
     assert main(["finetune", bert_folder, "--data", str(FILES / "class-folders"), *QUICK]) == 0
     printed = capsys.readouterr().out

@@ -164,6 +164,13 @@ def test_kept_columns_keep_their_values_and_types_on_disk(bert_folder, tmp_path)
         cg.profile(bert_folder, frame, keep="absent")
 
 
+def test_a_users_own_column_called_correct_is_not_our_score(bert_folder):
+    rows = [{"text": text, "correct": True} for text in TEXTS]
+    report = cg.profile(bert_folder, rows, keep="correct", edges=1)
+    assert report.inputs.correct.all()
+    assert "are correct" not in str(report.run["notes"])
+
+
 def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_head(
     tmp_path, monkeypatch
 ):

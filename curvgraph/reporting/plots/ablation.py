@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.colors import Normalize
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import Sheet, by_stack, label, sheet
@@ -97,7 +97,8 @@ def each(heads: pd.DataFrame, labels: Mapping[str, str]) -> Sheet:
 def _plain_ticks(axis: Any) -> None:
     """matplotlib writes a logarithmic axis in its mathematics, which our labels have turned off."""
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=5))
+    decades = LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=5)
+    axis.set_major_locator(decades if high > 10 * low else MaxNLocator(3))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
 
