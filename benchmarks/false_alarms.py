@@ -31,7 +31,9 @@ def main() -> None:
         "By source": lambda: rng.random(len(inputs))[sources],
         "By length": lambda: length + rng.normal(0, length.std() / 2, len(inputs)),
     }
-    print("| Groups | Any head of any measure | An AUROC's interval misses 0.5 | Adds to length |")
+    print(
+        "| Groups | Any head of any measure | An AUROC's interval lies above 0.5 | Adds to length |"
+    )
     print("|---|---|---|---|")
     for name, draw in draws.items():
         rates = []
@@ -40,8 +42,9 @@ def main() -> None:
             found = cg.compare(report, by="drawn", cluster=arguments.cluster)
             rows = found.separation.query("measure != 'length'")
             any_head = found.heads.filter(like="p_adjusted").min(axis=None) <= 0.05
-            misses = (rows.ci_low > 0.5) | (rows.ci_high < 0.5)
-            rates.append([any_head, misses.mean(), (rows.over_length_ci_low > 0).mean()])
+            rates.append(
+                [any_head, (rows.ci_low > 0.5).mean(), (rows.over_length_ci_low > 0).mean()]
+            )
         print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in np.mean(rates, 0))} |", flush=True)
 
 

@@ -51,7 +51,8 @@ def influence(
     each head changes the layer's own output, which takes one pass for each head of a layer.
     """
     local = {layer: np.zeros(n) for layer, n in counts.items()}
-    divergences: dict[Layer, list[float]] = {layer: [] for layer in counts}
+    shifts: dict[Layer, list[float]] = {layer: [] for layer in counts}
+    divergences: list[float] = []
     for problem in problems:
         intact = _add_local_effects(scorer, problem, means, local)
         for (stack, number), n in counts.items():
@@ -60,11 +61,12 @@ def influence(
             signs = np.array([np.random.default_rng(key).choice([-1, 1], n) for key in keys])
             gates = {(stack, number): torch.tensor(1 + _NUDGE * signs)}
             with head_outputs(scorer.runner.model, gated(gates, means)):
-                divergences[stack, number] += map(
-                    scorer.divergence, intact, scorer.outputs(problem)
-                )
+                outputs = scorer.outputs(problem)
+            shifts[stack, number] += map(scorer.shift, intact, outputs)
+            divergences += map(scorer.divergence, intact, outputs)
+    unit = np.nansum(divergences) / max(np.nansum(list(shifts.values())), 1e-300) / _NUDGE**2
     return {
-        layer: own / max(own.sum(), 1e-300) * np.nanmean(divergences[layer]) / _NUDGE**2
+        layer: own / max(own.sum(), 1e-300) * np.nanmean(shifts[layer]) * unit
         for layer, own in local.items()
     }
 

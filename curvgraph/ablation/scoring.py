@@ -118,6 +118,17 @@ class Scorer:
         spread = intact.var(-1, keepdim=True) if self.kind == "states" else 1
         return float(((found - intact) ** 2 / spread).mean() / 2)
 
+    def shift(self, intact: torch.Tensor, found: torch.Tensor) -> float:
+        """How far one input's output has moved, by a number that a few inputs estimate well.
+
+        A classifier's KL is no such number: it comes almost wholly from its doubtful inputs.
+        """
+        if self.kind == "class":
+            return float((found - intact).var())
+        if self.kind == "classes":
+            return float((found - intact).square().mean())
+        return self.divergence(intact, found)
+
     def task_scores(self, found: torch.Tensor, target: torch.Tensor | None) -> tuple[float, float]:
         """One input's cross-entropy and accuracy, if it has a target."""
         if target is None:

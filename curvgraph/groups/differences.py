@@ -12,6 +12,7 @@ from curvgraph.groups.lengths import basis_of, without
 
 _RELABELLINGS = 1999
 _DRAWS_AT_ONCE = 1 << 21
+_FEWEST_TO_EXCHANGE = 8  # sources
 _TIE = 1 - 1e-9
 # With less than this left of a group's indicator, length alone tells the group.
 _LEAST_OVERLAP = 0.05
@@ -41,9 +42,9 @@ def group_differences(
             found[:, k, columns] = estimate
     is_tested, basis = ~np.isnan(found[1]), basis_of(terms)
     # A finding must pass both: the first is safe with skewed values, and the second with unequal
-    # spreads and shared sources.
+    # spreads.
     tests: list[Test] = [
-        partial(_permuted, residuals, basis, seed),
+        partial(_permuted, residuals, basis, seed, sources=sources),
         partial(_flipped, residuals, basis, seed, by_source=by_source),
     ]
     plain, adjusted = np.max([_p_values(test, members, is_tested) for test in tests], axis=0)
@@ -97,7 +98,7 @@ def _p_values(test: Test, members: np.ndarray, is_tested: np.ndarray) -> np.ndar
 
 
 def _permuted(
-    residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray
+    residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray, sources: np.ndarray
 ) -> Iterator[np.ndarray]:
     """The studentised score under permutations of the labels. It is exact if they mean nothing."""
     generator, squares = np.random.default_rng(seed), residuals**2
@@ -108,7 +109,30 @@ def _permuted(
 
     yield statistic(group[None])
     for count in _pieces(residuals):
-        yield statistic(generator.permuted(np.tile(group, (count, 1)), axis=1))
+        yield statistic(group[_donors(sources, count, generator)])
+
+
+def _donors(sources: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """For `count` relabellings, the input whose label each input gets.
+
+    A source takes the labels of another of its size, so that they stay as alike as they were. Rare
+    sizes share with the next, and then labels are repeated or left over.
+    """
+    sizes = np.bincount(sources)
+    distinct, frequency = np.unique(sizes, return_counts=True)
+    strata, held = np.zeros(len(distinct)), 0
+    for k in range(1, len(distinct)):
+        held += frequency[k - 1]
+        is_new = min(held, frequency[k:].sum()) >= _FEWEST_TO_EXCHANGE
+        strata[k], held = strata[k - 1] + is_new, 0 if is_new else held
+    stratum = strata[np.searchsorted(distinct, sizes)]
+    given = np.empty((count, len(sizes)), np.int64)
+    given[:, np.argsort(stratum)] = np.argsort(stratum + generator.random(given.shape), axis=1)
+    members, starts = np.argsort(sources, kind="stable"), np.cumsum(sizes) - sizes
+    places = np.argsort(members) - starts[sources]  # of each input within its source
+    turned = places + generator.integers(1 << 30, size=given.shape)[:, sources]
+    given = given[:, sources]
+    return np.asarray(members[starts[given] + turned % sizes[given]])
 
 
 def _flipped(

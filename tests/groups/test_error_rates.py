@@ -7,7 +7,7 @@ from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 from curvgraph.groups import separation as module
-from curvgraph.groups.differences import group_differences
+from curvgraph.groups.differences import _donors, group_differences
 from curvgraph.groups.lengths import length_terms
 from curvgraph.groups.separation import separation
 
@@ -57,6 +57,18 @@ def test_without_the_lengths_or_the_sources_those_would_be_false_alarms():
     assert differences(values, groups, terms[:, :0], sources)["p_adjusted"].min() <= 0.05
     unclustered = [differences(*simulated(k, "sources")[:3], np.arange(120)) for k in range(10)]
     assert sum(own["p_adjusted"].min() <= 0.05 for own in unclustered) > 3
+
+
+def test_relabelling_keeps_a_sources_labels_together():
+    rng = np.random.default_rng(0)
+    sources = rng.permutation(np.arange(30).repeat([1] * 9 + [2] * 9 + list(range(3, 15))))
+    donors = _donors(sources, 200, rng)
+    for source in range(30):
+        given = sources[donors[:, sources == source]]
+        assert (given == given[:, :1]).all()
+        assert set(given.flat) == set(
+            range(9) if source < 9 else range(9, 18) if source < 18 else range(18, 30)
+        )
 
 
 def test_a_planted_head_is_found_with_the_coefficient_of_least_squares():
