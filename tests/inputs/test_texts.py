@@ -255,7 +255,7 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
         ("a.xlsx", "text", "not a workbook"),
         ("a.docx", "text", "does not read"),
         ("a.csv.gz", "text", "cannot be read to its end"),
-        ("a.txt.gz", gzip.compress(b"a line\n" * 1000)[:-9], "cannot be read to its end"),
+        ("a.txt.gz", gzip.compress(b"a line\n" * 1000, mtime=0)[:-9], "cannot be read to its end"),
         ("a.jsonl", '{"text": "a", "n": ' + "9" * 5000 + "}", "number that is too long"),
         ("a.json", '[{"text": "a", "n": ' + "9" * 5000 + "}]", "number that is too long"),
         ("a.jsonl", '{"id": "d0", "kind": "x", "words": ["a", "b"]}', "--text-column"),
