@@ -21,7 +21,7 @@ LABEL = "<b>Own $x$"
 OWN_FILE = """
 import curvgraph as cg
 
-@cg.register_measure("order", label="Attention to itself")  # a word of SQL
+@cg.register_measure("where", label="Attention to itself")  # a word of SQL
 def order(attention):
     return attention.diagonal().mean()
 """
@@ -138,10 +138,10 @@ def test_the_commands_take_a_file_of_measures(kind, capsys):
     Path("own.py").write_text(OWN_FILE)
     assert main([*programs.COMMANDS[kind].split(), "--measures", "own.py", "--out", "run"]) == 0
     if kind == "finetuning":
-        assert cg.FineTuning.load("run").change.heads.order_difference.notna().all()
+        assert cg.FineTuning.load("run").change.heads.where_difference.notna().all()
         return
-    assert " order" in capsys.readouterr().out
-    assert pd.read_csv("run/heads.csv").order.between(0, 1).all()
+    assert " where" in capsys.readouterr().out
+    assert pd.read_csv("run/heads.csv")["where"].between(0, 1).all()
     if kind == "history":
         assert "Attention to itself" in svg_text(cg.History.load("run"), "measures")
 

@@ -17,6 +17,8 @@ def run(family, model=None, **options):
 
 
 def assert_same(first, second):
+    if "length" in first:  # It is 1/W, so its rounding grows with it.
+        first, second = (own.assign(length=1 / own["length"]) for own in (first, second))
     assert_frame_equal(first, second, atol=1e-4, rtol=0)
 
 
