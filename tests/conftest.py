@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "torchrun" in getattr(item, "fixturenames", ()):
+        if "torchrun" in getattr(item, "fixturenames", ()) or "_kill" in item.name:
             item.add_marker("processes")
 
 
