@@ -131,8 +131,8 @@ def _donors(sources: np.ndarray, count: int, generator: np.random.Generator) -> 
     members, starts = np.argsort(sources, kind="stable"), np.cumsum(sizes) - sizes
     places = np.argsort(members) - starts[sources]  # of each input within its source
     turned = places + generator.integers(1 << 30, size=given.shape)[:, sources]
-    given = given[:, sources]
-    return np.asarray(members[starts[given] + turned % sizes[given]])
+    donor = given[:, sources]
+    return np.asarray(members[starts[donor] + turned % sizes[donor]])
 
 
 def _flipped(
