@@ -32,7 +32,7 @@ from curvgraph.models.runtime import evaluating, own_device, torch_threads
 from curvgraph.models.variants.lookup import choose_variant, with_variant
 from curvgraph.options import run_user_file, takes
 from curvgraph.parallel import process_group, thread_count
-from curvgraph.reporting.phrases import duration
+from curvgraph.reporting.phrases import duration, resuming_hint
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.ablation import Ablation
 from curvgraph.results.result import commit_result
@@ -41,7 +41,7 @@ from curvgraph.storage.journal import open_journal
 from curvgraph.storage.records import ABLATION, Record
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import ABLATION_SCORES
-from curvgraph.storage.tables import LongTable
+from curvgraph.storage.tables import read_whole
 
 _RECORDED = (
     "shares heads each replacement draws seed limit max_length segment generate stop".split()
@@ -221,9 +221,7 @@ def _announce(run: RunFolder, setup: _Setup, found: Calibration, seconds_a_pass:
             "--shares or --draws, would shorten it. %s",
             conditions,
             duration(seconds),
-            "If it is interrupted, --resume continues it."
-            if options.out
-            else "Pass out= to keep its work if it is interrupted.",
+            resuming_hint(bool(options.out)),
         )
 
 
@@ -237,7 +235,7 @@ def _score(
 ) -> None:
     scorer, loader, processes = setup.scorer, setup.scoring, run.processes
     run.require_shared()
-    fill = calibration.means if setup.options.replacement == "mean" else {}
+    fill = calibration.fill(setup.options.replacement)
     distinct = list(dict.fromkeys(own.heads for own in conditions))  # The first is no head at all.
     total, done = setup.plan["inputs"]["scored"], float(len(loader.done))
     shown = setup.options.progress and not processes.rank
@@ -274,9 +272,6 @@ def _finish(
             raise data_changed("an input could not be read again")
         tables = make_tables(journal, conditions, calibration.table(), setup.options.seed)
         if not run.options.out:
-            whole = {
-                k: own.whole() if isinstance(own, LongTable) else own for k, own in tables.items()
-            }
-            return Ablation(setup.plan, whole)
+            return Ablation(setup.plan, read_whole(tables))
         commit_result(Ablation(setup.plan, tables), run, when_written=files.close)
     return None

@@ -34,6 +34,10 @@ class Calibration:
     def counts(self) -> dict[Layer, int]:
         return {layer: len(own) for layer, own in self.means.items()}
 
+    def fill(self, replacement: str) -> Mapping[Layer, torch.Tensor]:
+        """What removed heads give, as `gated` takes it: their means, or nothing for zero."""
+        return self.means if replacement == "mean" else {}
+
     def table(self) -> pd.DataFrame:
         heads = [(*layer, head) for layer, n in self.counts.items() for head in range(n)]
         return make_table(HEAD, heads).join(pd.DataFrame(dict(self.criteria), dtype=float))
@@ -81,8 +85,7 @@ def with_criteria(
     options: AblationOptions,
 ) -> Calibration:
     """Add each head's value of the named criteria. `profiled` is the data with its processor."""
-    fill = found.means if options.replacement == "mean" else {}
-    given = scorer, problems, found.counts, fill
+    given = scorer, problems, found.counts, found.fill(options.replacement)
     by_layer = {
         "gradient": partial(gradient_importance, *given),
         "influence": partial(influence, *given, options.seed),

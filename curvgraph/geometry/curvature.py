@@ -15,7 +15,7 @@ from curvgraph.geometry.graph import (
     node_mask,
     normalise_rows,
 )
-from curvgraph.geometry.sampling import choose_pairs
+from curvgraph.geometry.sampling import choose_pairs, edges_between
 from curvgraph.geometry.solver.dense import solve_dense
 from curvgraph.geometry.solver.network import MetricGraph, TokenGraph, build_network
 from curvgraph.geometry.solver.ordering import (
@@ -97,9 +97,8 @@ def many_curvatures(
         points = values[index] if values else None
         graph = graphs[index] if graphs else build_graph(maps[index], spec, points)
         candidates = graph.is_geodesic if edges == "geodesic" else graph.is_edge
-        if ends and not ends[index].all():
-            between = np.outer(*ends[index])
-            candidates = candidates & (between | between.T)
+        if ends:
+            candidates = edges_between(candidates, ends[index])
         found, tasks = curvature_tasks(graph, choose_pairs(np.triu(candidates), edges, keys[index]))
         return found, [(task, 1 / len(tasks)) for task in tasks]
 

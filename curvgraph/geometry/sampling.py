@@ -26,6 +26,14 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
     return np.flatnonzero(hashes < np.partition(hashes, count)[count])
 
 
+def edges_between(is_edge: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The undirected edges that join two sets of nodes, which are given as masks (2, n)."""
+    if ends.all():
+        return is_edge
+    between = np.outer(*ends)
+    return np.asarray(is_edge & (between | between.T))
+
+
 def choose_pairs(candidates: np.ndarray, edges: EdgeChoice, key: tuple[int, ...]) -> np.ndarray:
     """List the true entries of a mask as (k, 2) pairs: all, or as many as `edges` says."""
     places = np.arange(len(candidates), dtype=np.int64)

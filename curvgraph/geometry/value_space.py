@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from curvgraph.geometry.sampling import edges_between
 from curvgraph.geometry.solver.jit import kernel
 from curvgraph.geometry.solver.network import in_lanes
 from curvgraph.geometry.solver.ordering import squared_distances
@@ -27,8 +28,7 @@ def contraction(rows: np.ndarray, values: np.ndarray, ends: np.ndarray) -> float
     """1 - Σ‖oᵢ - oⱼ‖ / Σ‖vᵢ - vⱼ‖ over the edges between the `ends`, where o = Av. NaN if none."""
     before = distances_of(values)
     is_edge = are_apart(before) & (rows + rows.T > 2 * DEFAULT_SPEC.min_weight)
-    if not ends.all():
-        is_edge &= (between := np.outer(*ends)) | between.T
+    is_edge = edges_between(is_edge, ends)
     if not is_edge.any():
         return np.nan
     points = in_lanes(values)

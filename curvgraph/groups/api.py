@@ -36,7 +36,8 @@ def compare_groups(
     inputs, notes = report.inputs, list[str]()
     by, cluster = _column(inputs, by, "--by"), cluster and _column(inputs, cluster, "--cluster")
     table = report.features()
-    names = feature_names(report.heads, measures_of(report.run))
+    measures = measures_of(report.run)
+    names = feature_names(report.heads, measures)
     has_values = table[names["curvature"]].notna().any(axis="columns")
     if not has_values.all():
         notes.append(f"{(~has_values).sum():,} inputs have no edges, and are left out.")
@@ -56,7 +57,6 @@ def compare_groups(
         notes.append("The run has no confidence to stand beside the measures.")
     rows = make_table(GROUP_COLUMNS["separation"], separation(features, groups, sources, seed))
     notes += _caveats(heads, rows, inputs)
-    measures = measures_of(report.run)
     record = {
         "profile": described_profile(report.run, name),
         "by": by,

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from curvgraph.config import ProfileOptions
-from curvgraph.reporting.phrases import duration
+from curvgraph.reporting.phrases import duration, resuming_hint
 
 _LOG = logging.getLogger("curvgraph")
 _SECONDS_TO_JUDGE = 10
@@ -64,9 +64,7 @@ class Forecast:
                 "Note: at this rate the profile takes roughly %s. Fewer --edges or a --limit "
                 "would shorten it. %s",
                 duration(seconds),
-                "If it is interrupted, --resume continues it."
-                if self._options.out
-                else "Pass out= to keep its work if it is interrupted.",
+                resuming_hint(bool(self._options.out)),
             )
 
 

@@ -22,7 +22,7 @@ from curvgraph.results.report import Report
 from curvgraph.storage.journal import Journal
 from curvgraph.storage.records import Record, has_outcome
 from curvgraph.storage.schema import COLUMNS, HEAD, LAYER, make_table, with_measures
-from curvgraph.storage.tables import LongTable
+from curvgraph.storage.tables import LongTable, read_whole
 
 _ROWS_AT_ONCE = 10_000
 _INPUTS_AT_ONCE = 1000
@@ -64,7 +64,7 @@ def make_report(journal: Journal, plan: Record, skipped: list[Any], in_memory: b
             journal.total("maps", "n_edges"), partial(_edges, journal, plan)
         )
     if in_memory:
-        tables |= {name: own.whole() for name, own in tables.items() if isinstance(own, LongTable)}
+        tables = read_whole(tables)
     examples = list(islice(journal.documents("examples"), plan["examples"]))
     record = _describe(journal, plan, skipped, layers)
     return Report(record, tables, {"examples": examples})

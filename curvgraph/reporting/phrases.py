@@ -24,6 +24,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
 
 
+def resuming_hint(has_folder: bool) -> str:
+    if has_folder:
+        return "If it is interrupted, --resume continues it."
+    return "Pass out= to keep its work if it is interrupted."
+
+
 def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 

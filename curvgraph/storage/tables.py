@@ -49,6 +49,13 @@ def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
     return table.pieces() if isinstance(table, LongTable) else [table]
 
 
+def read_whole(tables: Mapping[str, AnyTable]) -> dict[str, AnyTable]:
+    """The tables in memory, so that they outlive the journal that the long ones read."""
+    return {
+        name: own.whole() if isinstance(own, LongTable) else own for name, own in tables.items()
+    }
+
+
 def rows_at(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
     for column, value in place.items():
         table = table[table[column] == value]
