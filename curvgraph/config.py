@@ -244,7 +244,11 @@ class HeadOptions(Options):
 class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions):
     spec: GraphSpec = option(DEFAULT_SPEC, "How an attention map becomes a graph.")
     edges: EdgeChoice = option(
-        128, "How many edges to draw per map, or all, or geodesic.", "Curvature", read=read_edges
+        "auto",
+        "The edges to solve in each map: auto for a few well-chosen ones, a number to draw "
+        "uniformly, all, or geodesic.",
+        "Curvature",
+        read=read_edges,
     )
     graph: Literal["attention", "grc"] = option(
         "attention", "grc runs GraphRicciCurvature on the raw directed attention.", "Curvature"

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,14 @@ Need = Literal["map", "mask", "edges", "values", "queries", "segments"]
 Pool = Literal["mean", "median", "min", "max", "sum"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TINY = float(np.finfo(np.float32).tiny)
+
 
 @dataclass(frozen=True)
 class Measure:
     name: str
     function: Callable[..., Any]
-    needs: tuple[Need | Literal["ends"], ...]
+    needs: tuple[Need | Literal["sums", "contractions"], ...]
     pool: Pool
     label: str
     shown: bool = True  # in figures and summaries, and not only in tables
@@ -34,9 +36,9 @@ class Measure:
     def describe(self) -> dict[str, Any]:
         return {"label": self.label, "pool": self.pool, "shown": self.shown}
 
-    def of_heads(self, given: Mapping[str, Any]) -> np.ndarray:
+    def of_heads(self, given: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
         """One value per head. Each of the `given` is indexed by head, and then by window."""
-        arguments, shape = [given[need] for need in self.needs], given["map"].shape[:2]
+        arguments = [given[need] for need in self.needs]
         values = np.full(shape, np.nan)
         if self.is_vectorised:
             values = self.function(*arguments)
@@ -58,39 +60,67 @@ def pooled(values: np.ndarray, pool: Pool) -> np.ndarray:
     """Pool each column over the rows that have a value. A column without any gives NaN."""
     if len(values) == 1:
         return np.asarray(values[0])
+    if len(values) and np.isfinite(values).all():  # Masked arrays are slow.
+        return np.asarray(getattr(np, pool)(values, axis=0))
     return np.asarray(getattr(np.ma, pool)(np.ma.masked_invalid(values), axis=0).filled(np.nan))
 
 
-def entropy(rows: np.ndarray) -> np.ndarray:
-    """The mean entropy of the rows of (..., k, n), in nats."""
-    return np.asarray(0 - (rows * np.log(np.maximum(rows, 1e-300))).sum(-1).mean(-1))
+class RowSums(NamedTuple):
+    """What the built-in measures need of some heads' maps on one input, whose rows sum to 1."""
+
+    # Each of these has the shape (heads, windows, n).
+    own: np.ndarray  # Aᵢᵢ
+    logs: np.ndarray  # Σⱼ Aᵢⱼ ln Aᵢⱼ
+    squares: np.ndarray  # Σⱼ (Aᵢⱼ - Uᵢⱼ)², where U is uniform on the keys that i may see
+    to_prompt: np.ndarray
+    to_answer: np.ndarray
+    received: np.ndarray  # by each key, from the queries
+    # All heads share the rest.
+    queries: np.ndarray  # (n,): true for the tokens of the run's segment
+    keys: np.ndarray  # (windows, n, 3): how many a token may see, in all, the prompt and the answer
+    uniformly_received: np.ndarray  # (windows, n): as `received`, from U
+    viewers: np.ndarray  # (windows, n): how many queries may see each key
+
+    def of(self, heads: slice) -> "RowSums":
+        return RowSums(*[own[heads] for own in self[:6]] + list(self[6:]))
+
+    def mean(self, by_token: np.ndarray) -> np.ndarray:
+        """The mean over the queries."""
+        return np.asarray(by_token.sum(-1, where=self.queries) / self.queries.sum())
 
 
-def sink_mass(rows: np.ndarray) -> np.ndarray:
-    """The share of the rows' attention that goes to the most attended token."""
-    return np.asarray(rows.mean(-2).max(-1))
+def _entropy(sums: RowSums) -> np.ndarray:
+    return sums.mean(0 - sums.logs)
 
 
-def log_self_attention(maps: np.ndarray, queries: np.ndarray) -> np.ndarray:
+def _sink_mass(sums: RowSums) -> np.ndarray:
+    """The share of the queries' attention that goes to the most attended token."""
+    return np.asarray(sums.received.max(-1) / sums.queries.sum())
+
+
+def _log_self_attention(sums: RowSums) -> np.ndarray:
     """The mean of ln Aᵢᵢ. A weight that float32 rounded to 0 counts as its smallest number."""
-    own = maps.diagonal(axis1=-2, axis2=-1)[..., queries[0, 0]]
-    return np.asarray(np.log(np.maximum(own, np.finfo(np.float32).tiny)).mean(-1))
+    return sums.mean(np.log(np.maximum(sums.own, _TINY)))
 
 
-def lookback_ratio(
-    maps: np.ndarray, mask: np.ndarray, queries: np.ndarray, segments: Any
-) -> np.ndarray:
+def _lookback_ratio(sums: RowSums, segments: Any) -> np.ndarray:
     """The mean over the answer's tokens of p / (p + a), where p and a are a token's mean attention
     to the prompt's tokens and to the answer's.
     """
-    prompt, answer = segments[0][0]["prompt"], segments[0][0]["answer"]
-    if not (prompt.any() and (chosen := answer & queries[0, 0]).any()):
-        return np.full(maps.shape[:2], np.nan)
-    rows, allowed = maps[..., chosen, :], mask[0][..., chosen, :]
-    back, own = (
-        rows[..., keys].sum(-1) / allowed[..., keys].sum(-1).clip(1) for keys in (prompt, answer)
-    )
-    return np.asarray((back / np.maximum(back + own, 1e-300)).mean(-1))
+    if not (segments[0][0].prompt and (chosen := segments[0][0]["answer"] & sums.queries).any()):
+        return np.full(sums.own.shape[:2], np.nan)
+    back = sums.to_prompt / sums.keys[..., 1].clip(1)
+    own = sums.to_answer / sums.keys[..., 2].clip(1)
+    return np.asarray((back / np.maximum(back + own, 1e-300))[..., chosen].mean(-1))
+
+
+def _variance_along(axis: str, sums: RowSums) -> np.ndarray:
+    """`variance`, from the sums."""
+    squares = sums.mean(sums.squares)
+    if axis == "queries":
+        shared = (sums.received - sums.uniformly_received) ** 2 / np.maximum(sums.viewers, 1)
+        squares = squares - shared.sum(-1) / sums.queries.sum()
+    return np.asarray(np.maximum(squares, 0))
 
 
 def variance(rows: Any, allowed: Any, axis: str) -> Any:
@@ -111,48 +141,25 @@ def variance(rows: Any, allowed: Any, axis: str) -> Any:
     return squares.clip(0, None) / is_query.sum(-1).clip(1, None)
 
 
-# The built-in measures take all heads at once. Those have the same mask and the same queries.
-def _variance_along(axis: str, maps: np.ndarray, mask: np.ndarray, queries: np.ndarray) -> Any:
-    return variance(maps, (mask[0] & queries[0, ..., None]).astype(maps.dtype), axis)
-
-
-def _contractions(maps: np.ndarray, values: np.ndarray | None, ends: np.ndarray) -> np.ndarray:
-    from curvgraph.geometry.value_space import contraction  # Stored runs open without numba.
-
-    found = np.full(maps.shape[:2], np.nan)
-    for place in np.ndindex(found.shape) if values is not None else ():
-        found[place] = contraction(maps[place], cast(np.ndarray, values)[place], ends)
-    return found
-
-
-def _of_queries(function: Callable[..., Any], maps: np.ndarray, queries: np.ndarray) -> Any:
-    return function(maps if queries[0, 0].all() else maps[..., queries[0, 0], :])
-
-
-_built_in = partial(Measure, pool="mean", is_vectorised=True)
+_built_in = partial(Measure, needs=("sums",), pool="mean", is_vectorised=True)
 _BUILT_IN = [
-    _built_in("entropy", partial(_of_queries, entropy), ("map", "queries"), label="Entropy (nats)"),
+    _built_in("entropy", _entropy, label="Entropy (nats)"),
     *(
         _built_in(
             f"variance_{axis}",
             partial(_variance_along, axis),
-            ("map", "mask", "queries"),
             label=f"Attention variance ({axis})",
             shown=False,
         )
         for axis in ("total", "queries")
     ),
-    _built_in("sink_mass", partial(_of_queries, sink_mass), ("map", "queries"), label="Sink mass"),
+    _built_in("sink_mass", _sink_mass, label="Sink mass"),
+    _built_in("log_self_attention", _log_self_attention, label="Log self-attention"),
     _built_in(
-        "log_self_attention", log_self_attention, ("map", "queries"), label="Log self-attention"
+        "lookback_ratio", _lookback_ratio, needs=("sums", "segments"), label="Lookback ratio"
     ),
-    _built_in(
-        "lookback_ratio",
-        lookback_ratio,
-        ("map", "mask", "queries", "segments"),
-        label="Lookback ratio",
-    ),
-    _built_in("contraction", _contractions, ("map", "values", "ends"), label="Contraction"),
+    # It is computed beside the curvature, since it needs the same edges.
+    _built_in("contraction", np.array, needs=("contractions",), label="Contraction"),
 ]
 MEASURES = {measure.name: measure for measure in _BUILT_IN}
 # The first release took these four, and did not list them in its records.

@@ -32,10 +32,16 @@ def map_threads(
 ) -> list[Value]:
     if threads == 1 or len(items) < 2:
         return [function(item) for item in items]
-    # A pool for each call, so that a later fork inherits no threads.
+    with thread_pool(threads) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """The pool ends with the block, so that a later fork inherits no threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="curvgraph")
     try:
-        return list(pool.map(function, items))
+        yield pool
     finally:
         pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, start nothing more.
 

@@ -86,7 +86,7 @@ def test_a_second_call_does_what_is_left_and_refuses_a_change(
     for chain, name in (([first], "a"), ([first, second], "b")):
         run_all([chain], tmp_path, 1)
         assert [line[0] for line in capsys.readouterr().out.splitlines()] == [name]
-    with pytest.raises(StudyError, match="edges 128 against 3"):
+    with pytest.raises(StudyError, match="edges auto against 3"):
         run_all([[Command("profile", bert_folder, texts, "--edges 3", Path("a"))]], tmp_path, 1)
 
 

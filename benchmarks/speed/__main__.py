@@ -1,8 +1,8 @@
 """curvgraph's speed beside what people use today, all in one run.
 
-    python benchmarks/speed --maps MAPS.npy ... --photos FOLDER --texts TEXTS.txt [--only PART ...]
+    python benchmarks/speed --photos FOLDER --texts TEXTS.txt [--device cuda] [--parts PART ...]
 
-Each file of maps has the shape (heads, n, n). The texts are one a line, and the long ones are used.
+The texts are one a line, and the long ones are used. Without --parts, it prints the main table.
 """
 
 import argparse
@@ -15,39 +15,48 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import against_peers
 import in_processes
+import training_steps
 import whole_profiles
 
 RATIOS = {
-    "maps": against_peers.maps,
-    "values": whole_profiles.value_maps,
-    "graphs": against_peers.graphs,
-    "threads": against_peers.threads,
     "profiles": whole_profiles.profiles,
+    "solver": against_peers.solver,
+    "steps": training_steps.steps,
+    "value-profile": whole_profiles.value_profile,
+    "other-graphs": against_peers.other_graphs,
+    "networkx": against_peers.graphs,
+    "threads": against_peers.threads,
 }
-REPORTS = {"lengths": in_processes.lengths, "compiling": in_processes.compiling}
+REPORTS = {
+    "lengths": in_processes.lengths,
+    "step-memory": training_steps.step_memory,
+    "compiling": in_processes.compiling,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--maps", nargs="+", type=Path, required=True)
     parser.add_argument("--photos", type=Path, required=True)
     parser.add_argument("--texts", type=Path, required=True)
-    parser.add_argument("--sample", type=int, default=150, help="edges per map that POT solves")
-    parser.add_argument("--only", nargs="+", choices=[*RATIOS, *REPORTS])
+    parser.add_argument("--device", default="cpu", help="where the models run")
+    parser.add_argument("--rounds", type=int, default=1, help="of each profile; the median counts")
+    parser.add_argument("--sample", type=int, default=60, help="edges per map that a peer solves")
+    parser.add_argument("--parts", nargs="+", choices=[*RATIOS, *REPORTS], default=list(RATIOS)[:3])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    chosen = arguments.only or [*RATIOS, *REPORTS]
 
     against_peers.warm_up()
-    print("| Work | Beside | curvgraph | The peer | Ratio | Target | Largest difference |")
-    print("|---|---|---|---|---|---|---|")
-    for part in filter(chosen.__contains__, RATIOS):
+    if parts := [part for part in arguments.parts if part in RATIOS]:
+        print("| Work | Beside | curvgraph | The peer | Ratio | Largest difference |")
+        print("|---|---|---|---|---|---|")
+    for part in parts:
         for row in RATIOS[part](arguments):
             print(f"| {' | '.join(row)} |", flush=True)
-    for part in filter(chosen.__contains__, REPORTS):
+    for part in filter(REPORTS.__contains__, arguments.parts):
         print()
         for line in REPORTS[part](arguments):
             print(line, flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,60 +2,79 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
-from whole_profiles import long_texts
+from workloads import load, timed
 
-# A process inherits its parent's ru_maxrss, but not this.
-_LENGTH = """
-import json, re, sys, time, torch, transformers, curvgraph as cg
-name, tokens, text = "HuggingFaceTB/SmolLM2-135M-Instruct", int(sys.argv[1]), sys.stdin.read()
-model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager", dtype="float32")
-batch = transformers.AutoTokenizer.from_pretrained(name)(
-    text, truncation=True, max_length=tokens, return_tensors="pt")
-assert batch.input_ids.shape[1] == tokens, "The texts are too short."
-cg.profile(model, ["A short text first."])
-def measure(work):
-    start = time.perf_counter()
-    work()
-    peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())
-    return time.perf_counter() - start, int(peak[1]) / 1024
-with torch.no_grad():
-    forward = measure(lambda: model(**batch, use_cache=False))
-print(json.dumps([*forward, *measure(lambda: cg.profile(model, [text], max_length=tokens))]))
-"""
+from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.spec import DEFAULT_SPEC
+from curvgraph.geometry.strata import stratify
+
+# Time grows with the layers and peak memory does not, so a few show as much as all.
+_LAYERS = 8
 _COMPILING = """
 import time, networkx, numpy, curvgraph as cg
 cg.ollivier_ricci, cg.graph_curvature
 start = time.perf_counter()
-cg.ollivier_ricci(numpy.random.default_rng(0).random((70, 70)), cg.GraphSpec(length="log"))
-cg.ollivier_ricci(numpy.tri(4))
+cg.ollivier_ricci(numpy.random.default_rng(0).random((70, 70), "f4"), edges="auto")
 middle = time.perf_counter()
 cg.graph_curvature(networkx.karate_club_graph())
 print([middle - start, time.perf_counter() - middle])
 """
 
 
-def _run(script: str, *arguments: object, **options: Any) -> list[float]:
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, text=True, **options))
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes() -> float:
+    """A process inherits its parent's ru_maxrss, but not this."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def _set_up(attention: Any) -> None:
+    """All that comes before a map's first exact solve."""
+    graph = build_graph(attention, DEFAULT_SPEC)
+    graph.prepare(stratify(graph, graph.is_edge, (0,)).pairs)
+
+
+def _one_length(arguments: Namespace, tokens: int) -> str:
+    work = load(arguments, "SmolLM2", 1, tokens, num_hidden_layers=_LAYERS)
+    work._replace(tokens=64).profile()
+    forward, before = timed(work.forward)[0], peak_megabytes()
+    profile, after = timed(work.profile)[0], peak_megabytes()
+    maps, _ = work.maps(_LAYERS)
+    set_up = sum(timed(_set_up, own)[0] for own in maps) / maps.size
+    return (
+        f"| {tokens:,} | {forward:.1f} | {profile:.1f} | {profile / forward:.1f} "
+        f"| {before:,.0f} | {after:,.0f} | {after / before:.2f} | {set_up * 1e9:.1f} |"
+    )
 
 
 def lengths(arguments: Namespace) -> Iterator[str]:
-    text = " ".join(long_texts(arguments.texts, 64)[:64])
-    yield "| Tokens | Forward pass, s | Peak MB | Profile, s | Peak MB |\n|---|---|---|---|---|"
-    for tokens in (128, 512, 2048):
-        forward, before, profile, after = _run(_LENGTH, tokens, input=text)
-        yield f"| {tokens:,} | {forward:.1f} | {before:,.0f} | {profile:.1f} | {after:,.0f} |"
+    yield (
+        "| Tokens | Forward pass, s | Profile, s | Ratio | Its peak, MB | Ours, MB | Ratio "
+        "| Set-up, ns an entry |\n|---|---|---|---|---|---|---|---|"
+    )
+    for tokens in (512, 2048, 8192):
+        yield in_new_process(_one_length, arguments, tokens)
 
 
 def compiling(_: Namespace) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as cache:
+        command, environment = [sys.executable, "-c", _COMPILING], {"NUMBA_CACHE_DIR": cache}
         for run in ("first", "second"):
-            maps, graphs = _run(_COMPILING, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+            maps, graphs = json.loads(
+                subprocess.check_output(command, env=os.environ | environment)
+            )
             yield f"The {run} run waits {maps:.1f} s for maps, and {graphs:.1f} s more for graphs."

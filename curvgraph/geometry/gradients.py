@@ -4,17 +4,14 @@ W1 changes with a measure by the optimal potential, and with an edge's length by
 crosses it. The set of edges is held fixed. Where the optimum is not unique this is a subgradient.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from curvgraph.geometry.graph import LENGTHS, build_graph, normalise_rows, supported_mass
-from curvgraph.geometry.solver.dense import solve_dense
-from curvgraph.geometry.solver.network import MetricGraph, TokenGraph, build_network
-from curvgraph.geometry.solver.transport import Solutions, solve
-from curvgraph.geometry.spec import GraphSpec
+from curvgraph.geometry.batches import Maps
+from curvgraph.geometry.graph import LENGTHS, TokenGraph, ValueGraph, build_graph
+from curvgraph.geometry.solver.transport import Solutions
 from curvgraph.parallel import map_threads
 
 _PLANS_AT_ONCE = 1024
@@ -26,13 +23,12 @@ class _Curvature(torch.autograd.Function):
         ctx: Any,
         attention: torch.Tensor,
         values: torch.Tensor | None,
+        maps: Maps,
+        places: np.ndarray,
         curvature: np.ndarray,
-        is_node: np.ndarray,
-        spec: GraphSpec,
-        threads: int,
     ) -> torch.Tensor:
         ctx.save_for_backward(attention, values)
-        ctx.problem = (~np.isnan(curvature), is_node, spec, threads)
+        ctx.problem = maps, places
         dtype = torch.float32 if attention.device.type == "mps" else torch.float64
         return torch.from_numpy(curvature).to(dtype).to(attention.device)
 
@@ -41,47 +37,42 @@ class _Curvature(torch.autograd.Function):
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         # Plans are solved again here: keeping them would take n³ numbers a map.
         attention, values = ctx.saved_tensors
-        computed, is_node, spec, threads = ctx.problem
-        maps = attention.detach().cpu().double().numpy()
-        by_curvature = np.where(computed, upstream.cpu().double().numpy(), 0.0)
-        points = (
-            np.empty((*maps.shape[:-1], 0))
-            if values is None
-            else values.detach().cpu().double().numpy()
-        )
-        gradient, by_point = np.zeros_like(maps), np.zeros(points.shape)
+        maps, places = ctx.problem
+        by_curvature = upstream.cpu().double().numpy()
+        places, by_curvature = places[by_curvature != 0], by_curvature[by_curvature != 0]
+        starts = np.searchsorted(places[:, 0], np.arange(len(maps.attention) + 1))
+        gradient = np.zeros(maps.attention.shape)
+        by_point = np.zeros(0 if maps.values is None else maps.values.shape)
 
-        def differentiate(index: tuple[int, ...]) -> None:
-            nodes = np.ix_(is_node[index], is_node[index])
-            by_edge = by_curvature[index][nodes]
-            by_edge = np.triu(by_edge + by_edge.T)
-            pairs = np.argwhere(by_edge)
-            if len(pairs):
-                own = points[index][is_node[index]]
-                gradient[index][nodes], by_point[index][is_node[index]] = map_gradients(
-                    maps[index][nodes], own, spec, pairs, by_edge[*pairs.T]
-                )
+        def differentiate(item: int) -> None:
+            own = slice(starts[item], starts[item + 1])
+            nodes, rows, points = maps.among_nodes(item)
+            graph, pairs = build_graph(rows, maps.spec, points), nodes.searchsorted(places[own, 1:])
+            by_rows, by_value = map_gradients(graph, rows, pairs, by_curvature[own])
+            is_whole = len(nodes) == len(gradient[item])
+            gradient[item][slice(None) if is_whole else np.ix_(nodes, nodes)] = by_rows
+            if by_value is not None:
+                by_point[item, nodes] = by_value
 
-        map_threads(differentiate, list(np.ndindex(maps.shape[:-2])), threads)
+        map_threads(differentiate, np.unique(places[:, 0]).tolist(), maps.threads)
         by_value = None if values is None else _like(by_point, values)
-        return _like(gradient, attention), by_value, None, None, None, None
+        return _like(gradient, attention), by_value, None, None, None
 
 
 def _like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
     # A weight near 0 has a huge gradient, which must not overflow in half precision.
     largest = torch.finfo(tensor.dtype).max / 4
-    return torch.from_numpy(gradient.clip(-largest, largest)).to(tensor.dtype).to(tensor.device)
+    clipped = torch.from_numpy(gradient).clamp_(-largest, largest)
+    return clipped.to(tensor.dtype).to(tensor.device).reshape(tensor.shape)
 
 
 def attach_gradient(
-    attention: Any,
-    curvature: np.ndarray,
-    is_node: np.ndarray,
-    spec: GraphSpec,
-    threads: int,
-    values: Any = None,
+    attention: Any, values: Any, maps: Maps, places: np.ndarray, curvature: np.ndarray
 ) -> torch.Tensor:
-    """The curvature as a tensor. Of the attention and the values, one may be an array."""
+    """What `maps.curvatures` gave, as a tensor with a gradient by what the maps were made from.
+
+    Of the attention and the values, one may be an array.
+    """
     if values is not None:
         device = (attention if isinstance(attention, torch.Tensor) else values).device
         attention, values = (
@@ -89,63 +80,56 @@ def attach_gradient(
             for own in (attention, values)
         )
         values = values.expand(*attention.shape[:-1], -1)
-    result: torch.Tensor = _Curvature.apply(attention, values, curvature, is_node, spec, threads)
+    result: torch.Tensor = _Curvature.apply(attention, values, maps, places, curvature)
     return result
 
 
 def map_gradients(
-    attention: np.ndarray,
-    values: np.ndarray,
-    spec: GraphSpec,
-    pairs: np.ndarray,
-    upstream: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    graph: TokenGraph, attention: np.ndarray, pairs: np.ndarray, upstream: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The gradients of sum(upstream * curvature of pairs) for one (n, n) map and its values."""
-    rows = normalise_rows(attention)
-    graph = build_graph(rows, spec, values)
-    by_measure, by_length = _geometry_gradients(graph, pairs, upstream)
+    spec, (ends, rows) = graph.spec, np.unique(pairs, return_inverse=True)
+    by_measure, by_length = _geometry_gradients(graph, pairs, rows.reshape(-1, 2), upstream)
+    used = np.flatnonzero(by_length != 0)
+    (first, second), by_length = np.divmod(used, graph.n), by_length.ravel()[used]
 
-    by_weight, by_value, used = np.zeros_like(rows), np.zeros_like(values), by_length != 0
-    if spec.length == "values":
-        first, second = np.nonzero(used & (graph.distances > 0))
-        directions = (values[first] - values[second]) / graph.distances[first, second, None]
-        np.add.at(by_value, first, by_length[first, second, None] * directions)
-        np.add.at(by_value, second, -by_length[first, second, None] * directions)
+    by_rows, by_value = np.zeros((graph.n, graph.n)), None
+    if isinstance(graph, ValueGraph):
+        distances, by_value = graph.distances[first, second], np.zeros(graph.values.shape)
+        pulls = by_length / np.where(distances > 0, distances, np.inf)
+        pulls = pulls[:, None] * np.subtract(graph.values[first], graph.values[second], dtype=float)
+        np.add.at(by_value, first, pulls)
+        np.add.at(by_value, second, -pulls)
     elif (power := LENGTHS[spec.length][1]) is not None:
-        by_weight[used] = -by_length[used] / graph.weights[used] ** power
+        by_rows[first, second] = half = -by_length / graph.weights(first, second) ** power / 2
+        by_rows[second, first] += half
 
-    mass = supported_mass(rows, graph.weights, graph.is_edge, spec)
-    by_mass = _through_normalising(mass, (1 - spec.laziness) * by_measure)
-    by_mass = supported_mass(by_mass, by_mass, graph.is_edge, spec)
+    by_mass = _through_measures(graph, ends, by_measure)
     if spec.measure == "symmetric":
-        by_weight += by_mass
-    by_rows = (by_weight + by_weight.T) / 2
-    if spec.measure == "rows":
-        by_rows += by_mass
-    return _through_normalising(attention, by_rows), by_value
+        by_rows[:, ends] += (by_mass := by_mass / 2).T
+    by_rows[ends] += by_mass
+
+    totals = attention.sum(axis=1, dtype=float)
+    totals[totals == 0] = np.inf  # An empty row is replaced by a constant.
+    by_rows -= (np.einsum("ij,ij->i", by_rows, attention) / totals)[:, None]
+    return by_rows / totals[:, None], by_value
 
 
 def _geometry_gradients(
-    graph: TokenGraph, pairs: np.ndarray, upstream: np.ndarray
+    graph: TokenGraph, pairs: np.ndarray, rows: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    # The plan between two point masses is the shortest path, which gives the distance's gradient.
-    if isinstance(graph, MetricGraph):
-        transport = partial(solve_dense, graph.measures, graph.distances)
-        paths_of = partial(solve_dense, np.eye(len(graph.measures)), graph.distances)
-    else:
-        network = build_network(graph, whole=True)
-        transport = partial(solve, graph, network)
-        paths_of = partial(solve, graph, network._replace(masses=np.eye(*network.masses.shape)))
-    by_measure, by_length = np.zeros((2, *graph.lengths.shape))
+    """The gradients by the measures, which are in the pairs' `rows`, and by the edges' lengths."""
+    graph.prepare(pairs, plans=True)
+    by_measure, by_length = np.zeros((rows.max() + 1, graph.n)), np.zeros((graph.n, graph.n))
     for start in range(0, len(pairs), _PLANS_AT_ONCE):
         part = slice(start, start + _PLANS_AT_ONCE)
-        plans = transport(pairs[part], plans=True)
+        plans = graph.solve(pairs[part], plans=True)
         by_cost = -upstream[part] / plans.distance
-        np.add.at(by_measure, pairs[part, 0], by_cost[:, None] * plans.potential)
-        np.add.at(by_measure, pairs[part, 1], -by_cost[:, None] * plans.potential)
+        np.add.at(by_measure, rows[part, 0], by_cost[:, None] * plans.potential)
+        np.add.at(by_measure, rows[part, 1], -by_cost[:, None] * plans.potential)
         _add_flows(by_length, plans, by_cost)
-        paths = paths_of(pairs[part], plans=True)
-        _add_flows(by_length, paths, -by_cost * plans.cost / plans.distance)
+        by_distance = -by_cost * plans.cost / plans.distance
+        _add_flows(by_length, graph.shortest_paths(pairs[part]), by_distance)
     return by_measure, by_length
 
 
@@ -155,8 +139,13 @@ def _add_flows(by_length: np.ndarray, plans: Solutions, scale: np.ndarray) -> No
     np.add.at(by_length, (node, plans.parent[plan, node]), scale[plan] * crossing)
 
 
-def _through_normalising(mass: np.ndarray, upstream: np.ndarray) -> np.ndarray:
-    totals = mass.sum(axis=1, keepdims=True)
-    totals[totals == 0] = np.inf  # An empty row is replaced by a constant.
-    centred = upstream - (upstream * mass / totals).sum(axis=1, keepdims=True)
-    return np.asarray(centred / totals)
+def _through_measures(graph: TokenGraph, nodes: np.ndarray, upstream: np.ndarray) -> np.ndarray:
+    """From a gradient by these nodes' measures to one by their rows of A, or of W."""
+    (measures, totals), own = graph.measures(nodes), (np.arange(len(nodes)), nodes)
+    laziness, moved = graph.spec.laziness, measures[:, : graph.n]
+    moved[own] -= laziness
+    centred = (1 - laziness) * upstream - (upstream * moved).sum(axis=1, keepdims=True)
+    if len(graph.support):
+        (has_mass := graph.support[nodes])[own] = True
+        centred *= has_mass
+    return np.asarray(centred / np.where(totals > 0, totals, np.inf)[:, None])

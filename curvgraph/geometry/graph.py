@@ -1,99 +1,44 @@
-"""From an attention map to a graph: checking it, and finding edges, lengths and measures."""
+"""The graph of an attention map. Measures and distances are found only for the nodes in use."""
 
-import sys
-import warnings
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, OptionError, explained
-from curvgraph.geometry.solver.distances import geodesic_edges, shortest_distances
-from curvgraph.geometry.solver.network import MetricGraph, TokenGraph
-from curvgraph.geometry.spec import GraphSpec, Length, require_token_limit
-from curvgraph.geometry.value_space import are_apart, distances_of
+from curvgraph.geometry.solver.bounds import euclidean_bounds, path_bounds
+from curvgraph.geometry.solver.dense import solve_dense
+from curvgraph.geometry.solver.distances import distances_from, listed, nearest_lengths
+from curvgraph.geometry.solver.edges import LENGTH_KINDS, Adjacency, Weights, find_edges
+from curvgraph.geometry.solver.euclidean import distances_of
+from curvgraph.geometry.solver.measures import spread_mass, sums_of
+from curvgraph.geometry.solver.network import (
+    MAX_LENGTH_RATIO,
+    build_network,
+    is_resolvable,
+    require_resolvable,
+)
+from curvgraph.geometry.solver.ordering import along_a_tour, measure_distances
+from curvgraph.geometry.solver.simd import padded
+from curvgraph.geometry.solver.transport import Ends, Solutions, solve, solve_with_pot
+from curvgraph.geometry.spec import GraphSpec, Length
+from curvgraph.geometry.value_space import are_apart
 
 # For each `Length`: an edge's length from its weight W, and the power p in its derivative -1/Wᵖ.
 LENGTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int | None]] = {
-    "inverse": (lambda w: 1 / np.maximum(w, 1e-300), 2),  # An overflow would read as "no edge".
+    "inverse": (lambda w: 1 / np.maximum(w, 1e-300), 2),
     "log": (lambda w: 1 - np.log(w), 1),
     "hop": (np.ones_like, None),
 }
+# Where this share of the nodes is in use, all are taken, which leaves only geodesic edges.
+_NEARLY_ALL = 0.75
+# Ordering the pairs pays for itself from about this many per node.
+_PAIRS_WORTH_ORDERING = 16
+_ROWS_AT_ONCE = 256
 
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")  # Nobody holds a tensor without having imported torch.
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def as_maps(attention: Any) -> np.ndarray:
-    """Return a checked float64 array of shape (..., n, n)."""
-    if is_tensor(attention):
-        attention = attention.detach().cpu().double().numpy()
-    remedy = "give one array or tensor of shape (..., n, n)"
-    with explained("The attention is not an array of numbers", remedy):
-        maps = np.asarray(attention, dtype=np.float64)
-    if maps.ndim < 2 or maps.shape[-1] != maps.shape[-2]:
-        raise CurvgraphError(
-            f"The attention has shape {maps.shape}, which is not square: "
-            "give self-attention of shape (..., n, n)."
-        )
-    require_token_limit(maps.shape[-1])
-    _refuse(np.isnan(maps), "NaN", "check the model's output, or run it in float32")
-    _refuse(np.isinf(maps), "an infinite entry", "give probabilities, not logits")
-    _refuse(maps < 0, "a negative entry", "give probabilities, not logits")
-    _refuse(maps.sum(axis=-1) == 0, "a row of zeros", "remove the rows and columns of padding")
-    return maps
-
-
-def as_values(values: Any, shape: tuple[int, ...], spec: GraphSpec) -> np.ndarray | None:
-    """Return checked float64 values (..., n, d) for maps of this shape, if the spec needs them."""
-    remedy = f"pass values= of shape (..., {shape[-1]}, d), such as AttentionMap.values"
-    if (values is None) == (spec.length == "values"):
-        unused = "values= has no effect here: pass GraphSpec(length='values') too."
-        raise CurvgraphError(
-            f"Value space needs the values: {remedy}." if values is None else unused
-        )
-    if values is None:
-        return None
-    with explained("The values do not fit the attention", remedy):
-        points = np.asarray(values.detach().cpu().double() if is_tensor(values) else values, float)
-        if points.ndim < 2 or points.shape[-2] != shape[-1] or not points.shape[-1]:
-            raise ValueError(f"they have the shape {points.shape}")
-        points = np.broadcast_to(points, (*shape[:-1], points.shape[-1]))
-    if not (np.abs(points) < 1e150).all():
-        raise CurvgraphError("The values are not all finite: run the model in float32.")
-    return points
-
-
-def _refuse(faults: np.ndarray, what: str, remedy: str) -> None:
-    if faults.any():
-        where = [int(index) for index in np.unravel_index(faults.argmax(), faults.shape)]
-        raise CurvgraphError(f"The attention has {what} at {where}: {remedy}.")
-
-
-def node_mask(shape: tuple[int, ...], spec: GraphSpec, special: Any) -> np.ndarray:
-    """Which tokens of maps with this shape are nodes, as booleans of shape (..., n)."""
-    if not isinstance(spec, GraphSpec):
-        raise OptionError("spec", spec, "give a curvgraph.GraphSpec, as in GraphSpec(length='hop')")
-    if not spec.drop_special:
-        if special is not None:
-            warnings.warn(
-                "special= has no effect without GraphSpec(drop_special=True).", stacklevel=3
-            )
-        return np.ones(shape[:-1], bool)
-    remedy = f"pass special=, {shape[-1]} booleans that are true for the special tokens"
-    if special is None:
-        raise CurvgraphError(f"A bare map does not say which tokens drop_special drops: {remedy}.")
-    mask = np.asarray(special.cpu() if is_tensor(special) else special)
-    if mask.shape[-1:] != shape[-1:] or not np.isin(mask, (0, 1)).all():
-        raise CurvgraphError(f"special is not a mask over the tokens: {remedy}.")
-    try:
-        return ~np.broadcast_to(mask.astype(bool), shape[:-1])
-    except ValueError:
-        raise CurvgraphError(
-            f"special has shape {mask.shape}: give one that broadcasts to {shape[:-1]}."
-        ) from None
+def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return LENGTHS[length][0](weights)
 
 
 def normalise_rows(mass: np.ndarray) -> np.ndarray:
@@ -104,49 +49,157 @@ def normalise_rows(mass: np.ndarray) -> np.ndarray:
     return rows + np.eye(mass.shape[-1]) * empty if empty.any() else rows
 
 
-def build_graph(rows: np.ndarray, spec: GraphSpec, values: np.ndarray | None = None) -> TokenGraph:
-    """Build the graph of an attention map whose rows sum to 1. Value space needs the `values`."""
-    weights = np.add(rows, rows.T, order="C") / 2
-    is_edge = _select_edges(weights, spec)
-    measures = normalise_rows(supported_mass(rows, weights, is_edge, spec))
-    if spec.laziness:
-        measures = spec.laziness * np.eye(len(rows)) + (1 - spec.laziness) * measures
-    if spec.length == "values":
-        assert values is not None
-        distances = distances_of(values)
-        is_edge &= are_apart(distances)
-        return MetricGraph(weights, distances, measures, distances, is_edge, is_edge)
-    lengths = np.where(is_edge, length_of(weights, spec.length), np.inf)
-    distances = shortest_distances(lengths)
-    return TokenGraph(
-        weights, lengths, measures, distances, is_edge, geodesic_edges(lengths, distances)
-    )
+def build_graph(
+    attention: np.ndarray, spec: GraphSpec, values: np.ndarray | None = None
+) -> "TokenGraph":
+    """The graph of a map (n, n), whose rows need not sum to 1. Value space needs the `values`."""
+    if spec.length != "values":
+        return TokenGraph(attention, spec)
+    assert values is not None
+    return ValueGraph(attention, spec, values)
 
 
-def supported_mass(
-    rows: np.ndarray, weights: np.ndarray, is_edge: np.ndarray, spec: GraphSpec
-) -> np.ndarray:
-    """Each token's mass on itself and its neighbours, before it is renormalised.
+class TokenGraph:
+    """A graph whose distances are those of shortest paths.
 
-    In value space all tokens have a distance, so the mass stays whole.
+    Call `prepare` with the pairs to solve. `solve` may then be called from several threads.
     """
-    mass = rows if spec.measure == "rows" else weights
-    if spec.length == "values":
-        return np.ascontiguousarray(mass)
-    return np.where(is_edge | np.eye(len(rows), dtype=bool), mass, 0.0)
 
+    def __init__(self, attention: np.ndarray, spec: GraphSpec) -> None:
+        self.spec, self.n = spec, len(attention)
+        # A float32 map is read as it is. Its entries are exact in float64, as are all sums here.
+        if attention.dtype != np.float32:
+            attention = normalise_rows(attention.astype(np.float64, copy=False))
+        totals, received = sums_of(attention := np.ascontiguousarray(attention))
+        if not totals.all():
+            totals, received = sums_of(attention := normalise_rows(attention.astype(np.float64)))
+        kind = LENGTH_KINDS.index("hop" if spec.length == "values" else spec.length)
+        least = np.zeros(self.n)
+        self._weights = Weights(attention, 1 / totals, float(spec.min_weight), least, kind)
+        if spec.top_k is not None and spec.top_k < self.n - 1:
+            least[:] = self._kth_heaviest(spec.top_k)
+        self._hub = int(received.argmax()) if self.n else 0
+        self.is_edge, self._edges = find_edges(self._weights, self._hub)
+        self.support = self.is_edge  # where mass may lie, beside its token; if empty, everywhere
+        self._ends = Ends(np.full(self.n, -1), np.empty((0, 0)), np.empty((0, 0)))
+        self._gaps: np.ndarray | None = None
 
-def _select_edges(weights: np.ndarray, spec: GraphSpec) -> np.ndarray:
-    is_edge = weights > spec.min_weight
-    np.fill_diagonal(is_edge, False)
-    if spec.top_k is not None and spec.top_k < len(weights) - 1:
-        kth_heaviest = np.partition(weights * is_edge, -spec.top_k, axis=1)[:, -spec.top_k, None]
+    def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """W for arrays of nodes that broadcast."""
+        attention, scale = self._weights[:2]
+        both = attention[first, second] * scale[first] + attention[second, first] * scale[second]
+        return np.asarray(both / 2)
+
+    def weights_from(self, nodes: np.ndarray) -> np.ndarray:
+        """These nodes' rows of W."""
+        attention, scale = self._weights[:2]
+        received = attention.take(nodes, 1).T * scale
+        return np.asarray((attention[nodes] * scale[nodes, None] + received) / 2)
+
+    def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return length_of(weights, self.spec.length)
+
+    def measures(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These nodes' measures, padded to whole vectors, and their mass before renormalising."""
+        measures, totals = np.empty((len(nodes), padded(self.n))), np.empty(len(nodes))
+        is_symmetric, laziness = self.spec.measure == "symmetric", float(self.spec.laziness)
+        spread_mass(self._weights, self.support, is_symmetric, laziness, nodes, measures, totals)
+        return measures, totals
+
+    def geodesic_edges(self) -> np.ndarray:
+        """A mask of the edges that are themselves a shortest path between their ends."""
+        self.ends(np.arange(self.n))
+        (nodes, places), mask = listed(self._edges), np.zeros_like(self.is_edge)
+        mask[nodes, self._edges.other[places]] = True
+        return mask
+
+    def ends(self, nodes: np.ndarray) -> Ends:
+        """The measures and distances of these nodes at least, and of the hub."""
+        if len(self._ends.measures) == self.n or not nodes.size or self._ends.row[nodes].min() >= 0:
+            return self._ends
+        is_used = np.zeros(self.n, bool)
+        is_used[nodes] = is_used[self._hub] = True
+        used = np.flatnonzero(is_used)
+        used = np.arange(self.n) if len(used) > _NEARLY_ALL * self.n else used
+        row = np.full(self.n, -1)
+        row[used] = np.arange(len(used))
+        self._ends = Ends(row, self.measures(used)[0], distances_from(self._edges, used))
+        return self._ends
+
+    def bounds(self, pairs: np.ndarray) -> np.ndarray:
+        """Columns of cheap numbers that predict each pair's W1 / d."""
+        return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
+
+    def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Get ready to solve these pairs. Returns them oriented, and the best order for them."""
+        self.ends(pairs)
+        if self.spec.min_weight * MAX_LENGTH_RATIO < 1:
+            if not is_resolvable(self._edges.length[listed(self._edges)[1]]):
+                self.ends(np.arange(self.n))  # The longest edges may be needless.
+            require_resolvable(self._edges.length[listed(self._edges)[1]])
+        self._network, self._gaps = build_network(self._edges, plans), None
+        has_many = len(pairs) > _PAIRS_WORTH_ORDERING * self.n and not plans
+        if not has_many or len(self._network.blocks.node) <= self.n // 2:
+            return pairs, np.arange(len(pairs))
+        measures = self.ends(np.arange(self.n)).measures
+        self._gaps = measure_distances(measures, nearest_lengths(self._edges))
+        return along_a_tour(pairs, self._gaps)
+
+    def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
+        solutions = solve(self._network, self._ends, pairs, self._gaps, plans)
+        for row in np.flatnonzero(np.isnan(solutions.cost)):
+            supply, demand = self._ends.measures[self._ends.row[pairs[row]]]
+            own_edges = Adjacency(*map(np.copy, self._edges))  # Other threads read them.
+            costs = distances_from(own_edges, np.flatnonzero(supply))[:, demand > 0]
+            solutions.cost[row] = solve_with_pot(supply[supply > 0], demand[demand > 0], costs)
+        return solutions
+
+    def shortest_paths(self, pairs: np.ndarray) -> Solutions:
+        """The plans between point masses."""
+        points = np.zeros_like(self._ends.measures)
+        used = np.flatnonzero(self._ends.row >= 0)
+        points[self._ends.row[used], used] = 1
+        return solve(self._network, self._ends._replace(measures=points), pairs, plans=True)
+
+    def _kth_heaviest(self, k: int) -> np.ndarray:
+        found = []
+        for start in range(0, self.n, _ROWS_AT_ONCE):
+            nodes = np.arange(start, min(start + _ROWS_AT_ONCE, self.n))
+            weights = self.weights_from(nodes)
+            weights[nodes - start, nodes] = 0
+            found.append(np.partition(weights, -k, axis=1)[:, -k].copy())
         # Renormalising splits ties by a rounding error, and the token order must not decide.
-        among_heaviest = weights >= kth_heaviest * (1 - 1e-12)
-        is_edge &= among_heaviest | among_heaviest.T
-    return np.asarray(is_edge)
+        return np.asarray(np.concatenate(found) * (1 - 1e-12))
 
 
-def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return LENGTHS[length][0](weights)
+class ValueGraph(TokenGraph):
+    """A graph on points whose distances are given for all pairs, and are not those of paths."""
+
+    def __init__(self, attention: np.ndarray, spec: GraphSpec, values: np.ndarray) -> None:
+        super().__init__(attention, spec)
+        self.values, self.distances = values, distances_of(values)
+        self.is_edge &= are_apart(self.distances)
+        self.support = np.empty((0, 0), bool)
+
+    @cached_property
+    def _measures(self) -> np.ndarray:
+        return self.measures(np.arange(self.n))[0]
+
+    def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(self.distances[*pairs.T])
+
+    def geodesic_edges(self) -> np.ndarray:
+        return self.is_edge
+
+    def bounds(self, pairs: np.ndarray) -> np.ndarray:
+        bounds = euclidean_bounds(self._measures, self.values, pairs)
+        return np.asarray(bounds / self.distances[*pairs.T][:, None])
+
+    def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        return pairs, np.arange(len(pairs))
+
+    def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
+        return solve_dense(self._measures, self.distances, pairs, plans)
+
+    def shortest_paths(self, pairs: np.ndarray) -> Solutions:
+        return solve_dense(np.eye(*self._measures.shape), self.distances, pairs, plans=True)

@@ -32,7 +32,7 @@ def grc_curvature(
     """
     solver = require_grc()
     is_edge = (rows > 0) & ~np.eye(len(rows), dtype=bool)
-    pairs = choose_pairs(is_edge & np.outer(*ends), edges, key)
+    pairs = choose_pairs(is_edge & np.outer(*ends), edges, key, is_directed=True)
     wanted = [(i, j) for i, j in pairs.tolist()]
     found = {}
     if wanted:  # To the package, an empty list means every edge.

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.curvature import many_curvatures
-from curvgraph.geometry.graph import as_maps, as_values, node_mask, normalise_rows
+from curvgraph.geometry.checks import as_maps, as_values, node_mask
+from curvgraph.geometry.curvature import map_curvature
+from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.solver.neighbourhoods import solve_edges
 from curvgraph.geometry.solver.network import require_resolvable
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
@@ -52,10 +53,9 @@ def attention_graph(
             f"There are {len(tokens)} tokens for {len(matrix)} rows: give one each."
         )
     nodes = np.flatnonzero(node_mask(matrix.shape, spec, special)).tolist()
-    rows = normalise_rows(matrix[np.ix_(nodes, nodes)])
     points = as_values(values, matrix.shape, spec)
-    kept = [] if points is None else [points[nodes]]
-    [found] = many_curvatures([rows], [(0,)], spec, "all", thread_count(None), values=kept)
+    own = build_graph(matrix[np.ix_(nodes, nodes)], spec, None if points is None else points[nodes])
+    found, _ = map_curvature(own, "all", (0,), threads=thread_count(None))
 
     graph = nx.Graph()
     graph.add_nodes_from(

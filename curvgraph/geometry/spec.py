@@ -7,9 +7,9 @@ from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.options import Options, checked, documented, option
 
 Length = Literal["inverse", "log", "hop", "values"]
-EdgeChoice = Literal["all", "geodesic"] | int
+EdgeChoice = Literal["auto", "all", "geodesic"] | int
 
-MAX_TOKENS = 4096
+MAX_TOKENS = 8192
 
 
 @documented
@@ -54,8 +54,8 @@ def read_edges(name: str, edges: Any) -> Any:
     """Check an `EdgeChoice`."""
     if not isinstance(edges, str) or edges.isdecimal():
         return checked(name, edges, int, 1)
-    if edges not in ("all", "geodesic"):
-        raise OptionError(name, edges, "give all, geodesic, or how many to draw per map")
+    if edges not in ("auto", "all", "geodesic"):
+        raise OptionError(name, edges, "give auto, all, geodesic, or how many to draw per map")
     return edges
 
 

@@ -2,48 +2,72 @@
 
 import numpy as np
 
-from curvgraph.geometry.sampling import edges_between
-from curvgraph.geometry.solver.jit import kernel
-from curvgraph.geometry.solver.network import in_lanes
-from curvgraph.geometry.solver.ordering import squared_distances
-from curvgraph.geometry.solver.simd import WIDTH, load, splat, store
-from curvgraph.geometry.spec import DEFAULT_SPEC
+from curvgraph.geometry.solver.euclidean import between_tiles, in_tiles
+from curvgraph.geometry.solver.jit import routine, step
+from curvgraph.geometry.solver.simd import (
+    WIDTH,
+    below,
+    larger,
+    largest,
+    load,
+    smaller,
+    splat,
+    summed,
+    true_bits,
+    where,
+)
 
 # Two tokens that are closer than this share of the largest distance have no edge.
 _CLOSEST = 1e-5
-
-
-def distances_of(points: np.ndarray) -> np.ndarray:
-    """Euclidean distances from the differences, since a Gram matrix would blur the small ones."""
-    squares = np.zeros((len(points), len(points)))
-    squared_distances(in_lanes(points), squares)
-    return np.sqrt(squares, out=squares)
 
 
 def are_apart(distances: np.ndarray) -> np.ndarray:
     return np.asarray(distances > _CLOSEST * distances.max(initial=0))
 
 
-def contraction(rows: np.ndarray, values: np.ndarray, ends: np.ndarray) -> float:
-    """1 - Σ‖oᵢ - oⱼ‖ / Σ‖vᵢ - vⱼ‖ over the edges between the `ends`, where o = Av. NaN if none."""
-    before = distances_of(values)
-    is_edge = are_apart(before) & (rows + rows.T > 2 * DEFAULT_SPEC.min_weight)
-    is_edge = edges_between(is_edge, ends)
-    if not is_edge.any():
-        return np.nan
-    points = in_lanes(values)
-    _average(np.ascontiguousarray(rows), points, outputs := np.zeros_like(points))
-    return float(1 - (distances_of(outputs) * is_edge).sum() / (before * is_edge).sum())
+@routine
+def contraction(values: np.ndarray, outputs: np.ndarray, is_edge: np.ndarray) -> float:
+    """1 - Σ‖oᵢ - oⱼ‖ / Σ‖vᵢ - vⱼ‖ over the edges whose ends are apart. NaN if there are none."""
+    points, means = in_tiles(values), in_tiles(outputs)
+    found, least = np.empty((2, WIDTH, WIDTH), values.dtype), 0.0
+    while True:  # A second time only if there are edges too short to count.
+        before, after, shortest, longest = _sum_lengths(points, means, is_edge, found, least)
+        if least or not before or shortest > _CLOSEST * longest:
+            return 1 - after / before if before else np.nan
+        least = _CLOSEST * longest
 
 
-@kernel
-def _average(rows: np.ndarray, points: np.ndarray, outputs: np.ndarray) -> None:
-    """The product of rows and points. BLAS would start threads beside the solver's."""
-    width = points.shape[1]
-    for query in range(len(rows)):
-        for key in range(len(points)):
-            weight = rows[query, key]
-            if weight:
-                for k in range(0, width, WIDTH):
-                    added = splat(weight) * load(points, key * width + k)
-                    store(outputs, query * width + k, load(outputs, query * width + k) + added)
+@step
+def _sum_lengths(
+    values: np.ndarray, outputs: np.ndarray, is_edge: np.ndarray, found: np.ndarray, least: float
+) -> tuple[float, float, float, float]:
+    """Both sums over the edges longer than `least`, their shortest, and the longest distance."""
+    n, number, before, after = len(is_edge), values.dtype.type, 0.0, 0.0
+    longest = zero = splat(number(0))
+    shortest = far = splat(number(np.inf))
+    for first in range(0, n, WIDTH):
+        for second in range(0, first + 1, WIDTH):
+            between_tiles(values, first // WIDTH, second // WIDTH, found[0])
+            between_tiles(outputs, first // WIDTH, second // WIDTH, found[1])
+            of_values = of_outputs = zero
+            for i in range(first, min(first + WIDTH, n)):
+                earlier = (1 << min(WIDTH, i - second)) - 1
+                lengths = where(earlier, load(found[0], (i - first) * WIDTH), zero)
+                counted = below(splat(number(least)), lengths) & _edges_of(is_edge, i, second)
+                of_values = of_values + where(counted, lengths, zero)
+                of_outputs = of_outputs + where(counted, load(found[1], (i - first) * WIDTH), zero)
+                shortest = smaller(where(counted, lengths, far), shortest)
+                longest = larger(lengths, longest)
+            before, after = before + summed(of_values), after + summed(of_outputs)
+    return before, after, -largest(zero - shortest), largest(longest)
+
+
+@step
+def _edges_of(is_edge: np.ndarray, node: int, first: int) -> int:
+    """A node's edges to eight consecutive ones, as bits."""
+    if first + WIDTH <= len(is_edge):
+        return int(true_bits(is_edge[node], first))
+    bits = 0
+    for other in range(first, len(is_edge)):
+        bits |= is_edge[node, other] << (other - first)
+    return bits

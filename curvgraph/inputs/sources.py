@@ -18,9 +18,8 @@ from PIL import Image
 from curvgraph.config import DataOptions
 from curvgraph.contents import Chat, images_in
 from curvgraph.errors import CurvgraphError, OptionError
-from curvgraph.geometry.graph import is_tensor
+from curvgraph.geometry.checks import is_tensor
 from curvgraph.geometry.sampling import draw
-from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.inputs.chats import is_lone_message, is_message, messages_in
 from curvgraph.inputs.files import is_table_file
 from curvgraph.inputs.folders import refuse_split
@@ -85,7 +84,7 @@ class Source:
     def max_length(self, options: DataOptions) -> int:
         """`--max-length`, or its default for this form."""
         is_plain = self.form.name in ("text", "image") and not (self.template or options.generate)
-        return options.max_length or (128 if is_plain else MAX_TOKENS if self.has_images else 512)
+        return options.max_length or (128 if is_plain else 4096 if self.has_images else 512)
 
     def describe(self) -> dict[str, Any]:
         column, *others = self.form.columns

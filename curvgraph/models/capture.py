@@ -1,5 +1,6 @@
 """Capturing each attention map as a model computes it, in one form for every family of models."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from curvgraph.models.layers import Site, find_sites
 # The mildest additive mask in use is Swin's.
 _MASKED_BIAS = -100.0
 _MASKED_LOGIT = -1e8
+_IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|div|floordiv|mod|pow))__")
 # Takes the logits, the map, and the values if they were seen.
 Listener = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
 
@@ -131,12 +133,14 @@ class _SoftmaxWatch(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in PRODUCTS:  # The first product after the softmax is that with the values.
             self.hand_on(args[1] if args[1:] else None)
+        elif self._waiting is not None and _writes_in_place(func, kwargs):
+            self._waiting = self._waiting[0], self._waiting[1].clone()  # It may change the map.
         logits = softmax_logits(self.site, func, args, kwargs, is_first=not self.seen)
         result = func(*args, **kwargs)
         if logits is not None:
             self.seen = True
-            if self.waits_for_values:  # Until then, the module may change its map in place.
-                self._waiting = logits, result.clone()
+            if self.waits_for_values:
+                self._waiting = logits, result
             else:
                 self.on_softmax(logits, result, None)
         return result
@@ -145,6 +149,11 @@ class _SoftmaxWatch(TorchFunctionMode):
         waiting, self._waiting = self._waiting, None
         if waiting is not None:
             self.on_softmax(*waiting, values)
+
+
+def _writes_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
+    is_named_so = _IN_PLACE.fullmatch(getattr(func, "__name__", ""))
+    return bool(is_named_so or kwargs.get("inplace") or kwargs.get("out") is not None)
 
 
 class _Capture(SiteHooks):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from curvgraph.geometry.curvature import strongest_curvatures
-from curvgraph.geometry.graph import build_graph, normalise_rows
+from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.spec import DEFAULT_SPEC, require_token_limit
 from curvgraph.models.variants.base import AttentionCall
 from curvgraph.models.variants.context import editing_maps
@@ -75,7 +75,7 @@ class EdgeDropout(Probe):
         """
         require_token_limit(n := weights.shape[-1])
         sources, targets = np.ones((2, n), bool) if ends is None else ends
-        maps = normalise_rows(weights.cpu().double().numpy().reshape(-1, n, n))
+        maps = weights.cpu().double().numpy().reshape(-1, n, n)
         found = map_threads(
             lambda rows: strongest_curvatures(
                 build_graph(rows, DEFAULT_SPEC), self.edges_per_token or n, sources, targets

@@ -12,6 +12,7 @@ from torch import nn
 from curvgraph.config import ProfileKeywords, ProfileOptions
 from curvgraph.errors import CurvgraphError, data_changed
 from curvgraph.geometry.grc import require_grc
+from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.inputs.loader import Loader, nothing_usable
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.sources import Source, open_data
@@ -39,6 +40,8 @@ from curvgraph.storage.run_folder import RunFolder, open_run
 
 _RECORDED = "graph edges seed layers heads threads save_edges examples limit".split()
 _RECORDED += ["segment", "generate", "stop"]
+# The first release's default.
+_UNIFORM_EDGES = 128
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def profile(options: ProfileOptions) -> Report:
         open_run(PROFILE, options, processes) as run,
         ExitStack() as scope,
     ):
+        options = replace(options, edges=edges_to_solve(options, run.earlier))
         setup = _set_up(options, run, scope)
         run.begin(setup.plan, _resume_differences)
         loader = setup.loader
@@ -95,6 +99,14 @@ def profile(options: ProfileOptions) -> Report:
             raise nothing_usable(skips)
         in_memory = processes.on_first(partial(_finish, run, setup, usable, skips))
         return in_memory or Report.load(run.path)
+
+
+def edges_to_solve(options: ProfileKeywords, earlier: Record | None) -> EdgeChoice:
+    """`auto` is the default, so it must also resume a run that began under the one before."""
+    began_uniformly = earlier is not None and earlier.get("edges") == _UNIFORM_EDGES
+    has_no_bounds = options.graph == "grc"
+    is_uniform = options.edges == "auto" and (began_uniformly or has_no_bounds)
+    return _UNIFORM_EDGES if is_uniform else options.edges
 
 
 def profile_differences(first: Record, second: Record) -> list[str]:

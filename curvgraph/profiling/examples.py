@@ -10,9 +10,12 @@ import numpy as np
 from PIL import Image
 
 from curvgraph.geometry.curvature import EdgeCurvatures, mean_at_nodes, node_curvature
-from curvgraph.geometry.solver.network import TokenGraph
+from curvgraph.geometry.graph import TokenGraph
 from curvgraph.inputs.loader import Input
 from curvgraph.profiling.journal import HeadResult, Nodes
+
+# The curvature of one window's shown tokens, and the edges that it comes from.
+View = tuple[np.ndarray, EdgeCurvatures]
 
 _MOST_WORDS = 256
 _EDGES_LISTED = 5
@@ -43,13 +46,17 @@ class Example:
         self.record["heads"].append(place | {"layout": self._layout} | (result.on_tokens or {}))
 
 
-def token_view(result: HeadResult, graphs: Sequence[TokenGraph]) -> dict[str, Any]:
-    """Each token's curvature, and the lowest edges. Without `graphs`, from the computed edges."""
+def view_edges(graph: TokenGraph, nodes: Nodes) -> View:
+    return node_curvature(graph, _shown(nodes))
+
+
+def token_view(result: HeadResult, views: Sequence[View | None]) -> dict[str, Any]:
+    """Each token's curvature, and the lowest edges. Without a view, from the computed edges."""
     nodes, shown = result.nodes, _shown(result.nodes)
-    if not graphs:
-        found = [(mean_at_nodes(own, len(nodes.labels))[shown], own) for own in result.windows]
-    else:
-        found = [node_curvature(graph, shown) for graph in graphs]
+    found = [
+        view or (mean_at_nodes(own, len(nodes.labels))[shown], own)
+        for view, own in zip(views, result.windows, strict=True)
+    ]
     curvature = np.concatenate([values for values, _ in found]).round(3).tolist()
     edges = [*enumerate(strongest for _, strongest in found), *enumerate(result.windows)]
     values = [None if math.isnan(value) else value for value in curvature]

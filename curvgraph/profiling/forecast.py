@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from curvgraph.config import ProfileOptions
+from curvgraph.geometry.strata import FEW_EDGES, STRATA
 from curvgraph.reporting.phrases import duration, resuming_hint
 
 _LOG = logging.getLogger("curvgraph")
@@ -27,15 +28,18 @@ class Forecast:
         self._options, self._folder = options, folder
         self._inputs, self._processes = inputs, processes
         self._start: tuple[float, float] | None = None
-        self._has_estimated_time = False
+        self.has_estimated_size = self._has_estimated_time = False
 
     def expect(self, tokens: float, maps_per_input: int) -> None:
         """Estimate the size from the first layer, before anything is solved."""
+        self.has_estimated_size = True
         if self._inputs is None:
             return
         options, pairs = self._options, tokens * (tokens - 1) / 2
         if isinstance(options.edges, int):
             pairs = min(pairs, options.edges)
+        elif options.edges == "auto" and pairs > FEW_EDGES:
+            pairs = STRATA[options.spec.length]
         elif options.edges == "geodesic" and options.spec.length == "inverse":
             pairs = min(pairs, _GEODESIC_EDGES_PER_TOKEN * tokens)
         per_edge = _BYTES_PER_SAVED_EDGE if options.save_edges else _BYTES_PER_EDGE

@@ -12,11 +12,12 @@ import pandas as pd
 
 from curvgraph.config import Folder, HistoryOptions
 from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.measures import measures_of
 from curvgraph.models.checkpoints import by_step, checkpoints_in
 from curvgraph.options import options_of, takes
 from curvgraph.parallel import process_group
-from curvgraph.profiling.api import profile, profile_differences
+from curvgraph.profiling.api import edges_to_solve, profile, profile_differences
 from curvgraph.results.history import History
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
@@ -56,12 +57,21 @@ def profile_checkpoints(options: HistoryOptions) -> History:
         open_run(HISTORY, options, processes) as run,
     ):
         run.begin({"versions": library_versions()}, lambda *_: [])  # Each step checks its own.
+        keywords["edges"] = processes.on_first(partial(_edges_of, run, options))
         for number, (step, checkpoint) in enumerate(steps.items()):
             if options.progress and not processes.rank:
                 print(f"Step {step:,}, checkpoint {number + 1} of {len(steps)}", file=sys.stderr)
             keywords["out"] = run.work / f"step-{step}"
             profile(checkpoint, **keywords)
         return processes.on_first(partial(_finish, run))
+
+
+def _edges_of(run: RunFolder, options: HistoryOptions) -> EdgeChoice:
+    """New steps are measured as the finished ones were."""
+    records = (find_record(path, PROFILE) for path in HISTORY.subfolders_in(run.work))
+    return edges_to_solve(
+        options, None if run.earlier is None else next(filter(None, records), None)
+    )
 
 
 def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:

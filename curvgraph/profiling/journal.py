@@ -14,12 +14,13 @@ from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.inputs.loader import Input
 from curvgraph.models.tokens import patch_name
 from curvgraph.profiling.pooling import Weighted, mixture, moments, weighted_by
-from curvgraph.storage.journal import Journal, open_journal, quoted
+from curvgraph.storage.journal import ROWS_AT_ONCE, Journal, open_journal, quoted
 from curvgraph.storage.records import Record
 from curvgraph.storage.run_folder import RunFolder
 from curvgraph.storage.schema import COLUMNS, JOURNAL_COLUMNS
 
 NODE_TYPE = np.uint16
+_EDGES_WORTH_A_STATEMENT = 10_000
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, name, truncated, checksum);
 CREATE TABLE IF NOT EXISTS details (input INTEGER PRIMARY KEY, json);
@@ -59,6 +60,7 @@ class HeadResult:
     head: int
     nodes: Nodes
     windows: Sequence[EdgeCurvatures]
+    means: Sequence[float | None]  # where a window has a better one than that of its edges
     measures: dict[str, float]
     on_tokens: dict[str, Any] | None = None  # for an example
 
@@ -82,6 +84,7 @@ class Writer:
     def __init__(self, journal: Journal, plan: Record) -> None:
         self._journal, self._save_edges = journal, plan["save_edges"]
         self._columns, self._facts = _map_columns(plan), ""
+        self._rows: list[list[Any]] = []
 
     def add(self, result: HeadResult, turn: int) -> None:
         """Write one map's row. `turn` is the layer's place in the forward pass."""
@@ -90,16 +93,25 @@ class Writer:
         kept = {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
         kept |= {"length": length.tobytes()} if "length" in self._columns else {}
         row = vars(result) | result.measures | kept | moments(_weighted(*kept.values()))
+        if any(mean is not None for mean in result.means):
+            row["mean"] = min(max(_better_mean(result, "length" in kept), row["min"]), row["max"])
         row |= {"n_tokens": len(result.nodes.labels), "turn": turn, "nodes": None}
         if self._save_edges:
             row |= {"pairs": pairs.astype(NODE_TYPE).tobytes(), "weight": weight.tobytes()}
             lists = result.nodes.positions, result.nodes.labels, result.nodes.segments.names
             row["nodes"] = json.dumps([own.tolist() for own in lists])
-        self._journal.insert("maps", [[row.get(column) for column in self._columns]])
+        self._rows.append([row.get(column) for column in self._columns])
+        if len(self._rows) == ROWS_AT_ONCE or len(curvature) > _EDGES_WORTH_A_STATEMENT:
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        self._journal.insert("maps", self._rows)
+        self._rows = []
 
     def finish_batch(
         self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
     ) -> None:
+        self._write_rows()
         positions = (own.position for own in inputs)
         self._journal.insert("details", zip(positions, map(json.dumps, details), strict=True))
         self._journal.insert("inputs", (own[:4] for own in inputs))
@@ -110,11 +122,24 @@ class Writer:
         self._journal.commit()
 
 
-def curvatures(journal: Journal, plan: Record, **place: Any) -> Iterator[tuple[int, Weighted]]:
-    """Each map's input and edges, for one head or one layer."""
-    columns = ["sizes", "curvature", *length_column(plan)]
-    for position, *stored in journal.rows("maps", columns, **place):
-        yield position, _weighted(*stored)
+def _better_mean(result: HeadResult, by_length: bool) -> float:
+    means = [
+        np.average(own.curvature, weights=own.length if by_length else None)
+        if mean is None
+        else mean
+        for own, mean in zip(result.windows, result.means, strict=True)
+        if len(own.pairs)
+    ]
+    return float(sum(means) / len(means))
+
+
+def curvatures(
+    journal: Journal, plan: Record, **place: Any
+) -> Iterator[tuple[int, float | None, Weighted]]:
+    """Each map's input, mean and edges, for one head or one layer."""
+    columns = ["mean", "sizes", "curvature", *length_column(plan)]
+    for position, mean, *stored in journal.rows("maps", columns, **place):
+        yield position, mean, _weighted(*stored)
 
 
 def heads_in(journal: Journal) -> list[tuple[str, int, int]]:

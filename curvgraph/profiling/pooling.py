@@ -1,10 +1,12 @@
 """The distribution of a head's or a layer's edge curvatures, with every input weighted equally.
 
-It takes two passes and little memory. The first counts the edges into narrow bins. That tells which
-bins hold the quantiles, and the second keeps the edges of those bins alone, so quantiles are exact.
+Few edges are simply sorted. Many take little memory: one pass counts them into narrow bins, which
+tells the bins that hold the quantiles, and the next keeps the edges of those alone. Either way
+quantiles are exact.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -77,45 +79,39 @@ def quantiles(ordered: Weighted) -> dict[str, float]:
 
 
 def pooled(
-    read: Callable[[], Iterable[Weighted]], seed: int
+    read: Callable[[], Iterable[tuple[float, Weighted]]], seed: int
 ) -> tuple[dict[str, float], np.ndarray]:
-    """The curvature columns and the slice means. Each call of `read` gives every input's edges."""
+    """The curvature columns and the slice means. `read` gives every input's mean and edges."""
     counts = {"n_inputs": 0, "n_edges": 0}
     means = []
 
     def counted() -> Iterator[Weighted]:
-        for part in read():
+        for own_mean, part in read():
             counts["n_inputs"] += 1
             counts["n_edges"] += len(part.values)
             if len(part.values):
-                means.append((part.values * part.weights).sum())
+                means.append(own_mean)
             yield part
 
-    mass, sums = np.zeros(_BINS), np.zeros(_BINS)
-    low, high, negative = np.inf, -np.inf, 0.0
-    for values, weights in _in_chunks(counted()):
-        bins = _bin_of(values)
-        mass += np.bincount(bins, weights, _BINS)
-        sums += np.bincount(bins, weights * values, _BINS)
-        low, high = min(low, values.min()), max(high, values.max())
-        negative += weights[values < NEGATIVE].sum()
-    if not means:
+    chunks: Iterable[Weighted] = _in_chunks(counted())
+    if not (first := list(islice(chunks, 2))):
         return dict(counts), np.empty(0)
-
-    mean = min(max(float(np.mean(means)), low), high)  # Rounding must not carry it past 1.
-    is_exact, squares, atoms = _holds_quantile(mass), 0.0, []
-    for values, weights in _in_chunks(read()):
-        squares += (weights * (values - mean) ** 2).sum()
-        kept = is_exact[_bin_of(values)]
-        distinct, index = np.unique(values[kept], return_inverse=True)
-        atoms.append(Weighted(distinct, np.bincount(index, weights[kept])))
-    coarse = (mass > 0) & ~is_exact
-    values, weights = joined([*atoms, Weighted(sums[coarse] / mass[coarse], mass[coarse])])
+    if len(first) == 1:
+        chunks, (values, weights) = first, first[0]
+    else:
+        values, weights = _condensed(chain(first, chunks), _in_chunks(own for _, own in read()))
+        chunks = _in_chunks(own for _, own in read())
     order = np.argsort(values, kind="stable")
     ordered = Weighted(values[order], weights[order] / len(means))
+
+    low, high, negative, squares, mean = np.inf, -np.inf, 0.0, 0.0, float(np.mean(means))
+    for values, weights in chunks:
+        low, high = min(low, values.min()), max(high, values.max())
+        negative += weights[values < NEGATIVE].sum()
+        squares += (weights * (values - mean) ** 2).sum()
     summary = {
         **counts,
-        "mean": mean,
+        "mean": min(max(mean, low), high),  # Rounding must not carry it past 1.
         "std": np.sqrt(squares / len(means)),
         "min": low,
         "max": high,
@@ -123,6 +119,22 @@ def pooled(
     }
     summary |= quantiles(ordered) | interval(np.array(means), seed)
     return summary, np.maximum.accumulate(_slice_means(ordered).clip(low, high))
+
+
+def _condensed(chunks: Iterable[Weighted], again: Iterable[Weighted]) -> Weighted:
+    """The edges of the bins that hold a quantile, and each other bin as its mean."""
+    mass, sums = np.zeros(_BINS), np.zeros(_BINS)
+    for values, weights in chunks:
+        bins = _bin_of(values)
+        mass += np.bincount(bins, weights, _BINS)
+        sums += np.bincount(bins, weights * values, _BINS)
+    is_exact, atoms = _holds_quantile(mass), []
+    for values, weights in again:
+        kept = is_exact[_bin_of(values)]
+        distinct, index = np.unique(values[kept], return_inverse=True)
+        atoms.append(Weighted(distinct, np.bincount(index, weights[kept])))
+    coarse = (mass > 0) & ~is_exact
+    return joined([*atoms, Weighted(sums[coarse] / mass[coarse], mass[coarse])])
 
 
 def _in_chunks(parts: Iterable[Weighted]) -> Iterator[Weighted]:

@@ -13,15 +13,18 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import InputBatch
 from curvgraph.measures import Measure
 from curvgraph.models.capture import AttentionMap, LeftOut, capture
-from curvgraph.models.layers import find_sites
+from curvgraph.models.layers import Selection, find_sites
 from curvgraph.models.preprocessing import seen_picture
 from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.tokens import TokenReader
+from curvgraph.parallel import thread_count, thread_pool
 from curvgraph.profiling.examples import Example
 from curvgraph.profiling.forecast import Forecast
-from curvgraph.profiling.journal import Writer
+from curvgraph.profiling.head_measurer import HeadMeasurer
+from curvgraph.profiling.journal import HeadResult, Writer
 from curvgraph.profiling.layer_measurer import LayerMeasurer
+from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.outcomes import Outcomes
 
 
@@ -38,8 +41,11 @@ class Profiler:
         self._outcomes = outcomes
         self._model, self._processor, self._runner = model, processor, Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
-        self._measurer = LayerMeasurer(options, measures, self._reader)
-        self._selection = self._measurer.selection
+        self._options, self._selection = options, Selection.of(options.layers, options.heads)
+        self._finder, self._heads = (
+            NodeFinder(options, self._reader),
+            HeadMeasurer(options, measures),
+        )
         self._batch = InputBatch([], {})
         self._examples: dict[int, Example] = {}  # of this batch's first inputs
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
@@ -56,9 +62,11 @@ class Profiler:
         show_progress: Callable[[float], object],
     ) -> None:
         self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
-        needs_values = any("values" in measure.needs for measure in self._measurer.measures)
-        needs_values |= self._measurer.options.spec.length == "values"
-        with torch_threads(self._measurer.threads), evaluating(self._model):
+        threads, needs_values = thread_count(self._options.threads), self._heads.needs_values
+        with torch_threads(threads), evaluating(self._model), thread_pool(threads) as pool:
+            self._measurer = LayerMeasurer(
+                self._options, self._heads, self._finder, pool, self._on_result, self._advance
+            )
             for batch in batches:
                 self._reader.require_token_limit(batch.arguments)
                 self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
@@ -67,6 +75,7 @@ class Profiler:
                 # Only around this pass: the next batch may be generated, with a key-value cache.
                 with capture(self._runner.model, self._on_map, values=needs_values) as left_out:
                     details = self._outcomes.run(self._runner, self._batch)
+                self._measurer.finish()
                 self._check_selection()
                 records = [example.record for example in self._examples.values()]
                 journal.finish_batch(batch.inputs, details, records, self._facts(left_out))
@@ -80,7 +89,7 @@ class Profiler:
                 own, None if pixels is None else seen_picture(pixels[k], self._processor)
             )
             for k, own in enumerate(batch.inputs)
-            if own.order < self._measurer.options.examples
+            if own.order < self._options.examples
         }
 
     def _on_map(self, attention: AttentionMap) -> None:
@@ -92,22 +101,22 @@ class Profiler:
         rows, head_count = attention.probabilities.shape[:2]
         self._head_counts[attention.stack, attention.layer] = head_count
         heads = self._selection.heads_of(attention.layer, head_count)
-        if heads and not (self._inputs_done or self._layers_done):
+        if heads and not self._forecast.has_estimated_size:
             maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
             self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
-        for result in self._measurer.measure(
-            attention, self._batch, len(self._examples), self._advance
-        ):
-            if result.input in self._examples:
-                self._examples[result.input].add(result)
-            self._journal.add(result, len(self._head_counts))
+        self._measurer.measure(attention, self._batch, len(self._examples))
+
+    def _on_result(self, result: HeadResult) -> None:
+        if result.input in self._examples:
+            self._examples[result.input].add(result)
+        self._journal.add(result, list(self._head_counts).index((result.stack, result.layer)) + 1)
 
     def _advance(self, share_of_layer: float) -> None:
         with self._progress_lock:
             self._layers_done += share_of_layer
             share = min(self._layers_done / self._layers_expected, 1.0)
             done = self._inputs_done + share * len(self._batch.inputs)
-            self._forecast.advance(done, self._measurer.seconds_on_examples)
+            self._forecast.advance(done, self._heads.seconds_on_examples)
             self._show_progress(done)
 
     def _check_selection(self) -> None:
@@ -129,7 +138,7 @@ class Profiler:
             notes.append("The model ran in half precision, where maps vary with the batch size.")
         stacks = {
             stack: layout | {"heads": [n for (s, _), n in self._head_counts.items() if s == stack]}
-            for stack, layout in self._measurer.layouts.items()
+            for stack, layout in self._finder.layouts.items()
         }
         paths = {why: sorted(found) for why, found in asdict(left_out).items()}
         return {"stacks": stacks, "left_out": paths, "notes": notes}

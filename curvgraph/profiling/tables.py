@@ -75,9 +75,11 @@ def _summarise(
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The row of one head or one layer, and the slices of its distribution."""
 
-    def by_input() -> Iterator[Weighted]:
+    def by_input() -> Iterator[tuple[float, Weighted]]:
         for _, heads in groupby(curvatures(journal, plan, **place), itemgetter(0)):
-            yield mixture([curvature for _, curvature in heads])
+            _, means, edges = zip(*heads, strict=True)
+            known = [mean for mean in means if mean is not None]
+            yield sum(known) / max(len(known), 1), mixture(edges)
 
     summary, slices = pooled(by_input, plan["seed"])
     rows = journal.rows("maps", names := list(plan["measures"]), **place)

@@ -71,6 +71,7 @@ def describe_graph(run: Mapping[str, Any]) -> str:
     if run["graph"] == "grc":
         changed.insert(0, "GraphRicciCurvature's")
     edges = f"{run['edges']} edges" + " drawn from each map" * isinstance(run["edges"], int)
+    edges = "edges chosen by their bounds" if run["edges"] == "auto" else edges
     return f"{', '.join(changed) or 'default'}; {edges}"
 
 

@@ -10,12 +10,16 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.storage.commits import IN_USE
+
+# SQLite allows 2,000 columns, and 32,766 cells in a statement.
+ROWS_AT_ONCE = 16
 
 
 class Journal:
@@ -25,9 +29,12 @@ class Journal:
         self._connections = connections
 
     def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        for row in rows:
-            places = ", ".join("?" * len(row))
-            self._connections[0].execute(f"INSERT INTO {table} VALUES ({places})", row)
+        # Many in one statement: each releases the GIL, and must then wait for the solver's threads.
+        left = iter(rows)
+        while some := list(islice(left, ROWS_AT_ONCE)):
+            places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            cells = list(chain.from_iterable(some))
+            self._connections[0].execute(f"INSERT INTO {table} VALUES {places}", cells)
 
     def commit(self) -> None:
         self._connections[0].commit()

@@ -84,7 +84,7 @@ def finetune(options: FinetuneOptions) -> FineTuning:
             run.begin(plan, plan_differences)
         if run.is_finished:
             return processes.on_first(partial(FineTuning.load, out))
-        measure = partial(_profile, options, prepared, threads)
+        measure = partial(_profile, options, prepared, threads, run)
         before = processes.on_first(partial(_profile_before, run, plan, measure, prepared.model))
         if run.earlier is None:
             run.begin(plan, plan_differences)
@@ -101,7 +101,11 @@ def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
                 raise CurvgraphError(f"--overwrite would delete the model in {out}: change --out.")
 
 
-def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: Any) -> Report:
+def _profile(
+    options: FinetuneOptions, prepared: Prepared, threads: int, run: RunFolder, model: Any
+) -> Report:
+    # A resumed run may have begun under another default.
+    before = None if run.earlier is None else find_record(run.work / "before", PROFILE)
     return profile(
         model,
         prepared.held_out.examples.sample(options.profile_inputs, options.seed),
@@ -111,6 +115,7 @@ def _profile(options: FinetuneOptions, prepared: Prepared, threads: int, model: 
         stop=options.stop,
         segment=options.segment,
         spec=GraphSpec(length=options.length),
+        edges="auto" if before is None else before["edges"],
         max_length=options.max_length,
         seed=options.seed,
         threads=threads,

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from curvgraph.contents import Encoded
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.curvature import curvature_matrices
+from curvgraph.geometry.batches import Maps
 from curvgraph.geometry.gradients import attach_gradient
 from curvgraph.geometry.sampling import draw, priorities
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
@@ -221,18 +221,29 @@ class Meter:
             values = attention.values[rows, chosen]
             values = values if self.penalised in CURVATURES else values.detach()
         is_real = attention.token_mask[rows]
-        curvature = self._curvature(maps[rows, chosen], values, is_real, keys, ends)
+        places, curvature = self._curvature(maps[rows, chosen], values, is_real, keys, ends)
 
-        is_edge = ~curvature.isnan()
-        entries = is_edge.sum((1, 2))  # two for each edge
-        shares = _shares(is_edge, values).to(curvature.dtype)
-        means = (curvature.nan_to_num() * shares).sum((1, 2)) / entries.clamp(min=1)
+        item, first, second = torch.as_tensor(places.T, device=curvature.device)
+        sizes = torch.bincount(item, minlength=len(rows))
+
+        def by_map(of_edges: torch.Tensor) -> torch.Tensor:
+            # Edges are listed by map. Unlike index_add, this sum is deterministic on a GPU.
+            padded = of_edges.new_zeros(len(rows), int(sizes.max()) if len(rows) else 0)
+            rank = torch.arange(len(item), device=item.device) - (sizes.cumsum(0) - sizes)[item]
+            return padded.index_put((item, rank), of_edges).sum(1)
+
+        shares = torch.ones_like(curvature)
+        if values is not None:  # In value space an edge counts by its length.
+            points = values.to(torch.promote_types(values.dtype, torch.float32))
+            shares = (points[item, first] - points[item, second]).norm(dim=-1).to(curvature.dtype)
+        shares = shares / by_map(shares)[item].clamp(min=1e-30)
+        means = by_map(curvature * shares)
         weight, population = period * len(heads) / count, inputs * len(heads)
-        self._tally("curvature").add(means[entries > 0], weight, population)
+        self._tally("curvature").add(means[sizes > 0], weight, population)
         if "curvature-variance" in self.wanted:
-            deviations = (curvature.nan_to_num() - means[:, None, None]) * is_edge
-            spread = (deviations.square() * shares).sum((1, 2)) / (entries - 2).clamp(min=1)
-            self._tally("curvature-variance").add(spread[entries > 2], weight, population)
+            squares = by_map((curvature - means[item]).square() * shares)
+            spread = squares * sizes / (sizes - 1).clamp(min=1)
+            self._tally("curvature-variance").add(spread[sizes > 1], weight, population)
 
     def _curvature(
         self,
@@ -241,30 +252,16 @@ class Meter:
         is_real: torch.Tensor,
         keys: list[Any],
         ends: np.ndarray | None,
-    ) -> torch.Tensor:
-        # A diverged model's maps are left to its loss, which is then not finite either.
-        is_real = is_real & maps.isfinite().all(-1)
-        is_node = (is_real if values is None else is_real & values.isfinite().all(-1)).cpu().numpy()
-        arrays = maps.detach().cpu().double().numpy()
+    ) -> tuple[np.ndarray, torch.Tensor]:
+        """The drawn edges as rows of (map, token, token), and their curvatures."""
+        arrays = maps.detach().to(torch.promote_types(maps.dtype, torch.float32)).cpu().numpy()
         points = None if values is None else values.detach().cpu().double().numpy()
-        spec, threads = self.spec, self.threads
-        curvature = curvature_matrices(
-            arrays, is_node, keys, spec, self.edges, threads, ends, points
-        )
-        return attach_gradient(maps, curvature, is_node, spec, threads, values)
-
-
-def _shares(is_edge: torch.Tensor, values: torch.Tensor | None) -> torch.Tensor:
-    """What each edge counts for, with a mean of 1 in each map: in value space, its length."""
-    if values is None:
-        return is_edge
-    item, first, second = is_edge.nonzero().T
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
-    found = (values[item, first] - values[item, second]).norm(dim=-1)
-    lengths = found.new_zeros(is_edge.shape).index_put((item, first, second), found)
-    totals = lengths.sum((1, 2), keepdim=True).clamp(min=1e-30)
-    shares: torch.Tensor = lengths / totals * is_edge.sum((1, 2), keepdim=True)
-    return shares
+        # A diverged model's maps are left to its loss, which is then not finite either.
+        is_node = is_real.cpu().numpy() & np.isfinite(arrays).all(-1)
+        is_node &= True if points is None else np.isfinite(points).all(-1)
+        drawn = Maps(arrays, is_node, points, self.spec, self.threads)
+        places, curvature = drawn.curvatures(keys, self.edges, ends)
+        return places, attach_gradient(maps, values, drawn, places, curvature)
 
 
 def _maps(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:

@@ -60,7 +60,7 @@ def test_half_precision_gives_the_result_of_the_same_numbers_in_float64(dtype):
         (np.ones((2, 3)), "not square"),
         (np.ones(3), "not square"),
         ("attention", "not an array"),
-        (np.broadcast_to(1.0, (4097, 4097)), "limit of 4,096"),
+        (np.broadcast_to(1.0, (8193, 8193)), "limit of 8,192"),
     ],
 )
 def test_bad_maps_say_what_is_wrong(attention, message):

@@ -1,39 +1,48 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
-from curvgraph.geometry.graph import build_graph, normalise_rows
+from curvgraph.geometry.curvature import map_curvature
+from curvgraph.geometry.graph import build_graph, length_of
 from curvgraph.geometry.solver import transport
-from curvgraph.geometry.solver.network import build_network
 from maps import hard_maps, plain_maps, random_map, specs
+from oracle import graph_and_measures
 
 
 def solve_all(attention, spec, **options):
-    graph = build_graph(normalise_rows(attention.astype(float)), spec)
+    graph = build_graph(attention, spec)
     pairs = np.argwhere(np.triu(graph.is_edge))
-    return graph, pairs, transport.solve(graph, build_network(graph, whole=True), pairs, **options)
+    graph.prepare(pairs, **options)
+    return pairs, graph.solve(pairs, **options)
+
+
+def lengths_and_measures(attention, spec):
+    graph, measures = graph_and_measures(attention, spec)
+    return nx.to_numpy_array(graph, nonedge=np.inf), measures
 
 
 @given(plain_maps() | hard_maps(), specs)
 def test_flows_and_potentials_prove_the_cost(attention, spec):
-    graph, pairs, plans = solve_all(attention, spec, plans=True)
+    lengths, measures = lengths_and_measures(attention, spec)
+    pairs, plans = solve_all(attention, spec, plans=True)
     for (i, j), cost, distance, potential, parent, flow in zip(pairs, *plans, strict=True):
-        supply = graph.measures[i] - graph.measures[j]
+        supply = measures[i] - measures[j]
         child = np.flatnonzero(parent >= 0)
         received = np.bincount(parent[child], flow[child], len(supply))
         assert_allclose(flow - received, supply, atol=1e-14)
         assert (
-            abs(potential[:, None] - potential)
-            <= graph.lengths * (1 + 1e-10) + 1e-14 * abs(potential)
+            abs(potential[:, None] - potential) <= lengths * (1 + 1e-10) + 1e-14 * abs(potential)
         ).all()
-        primal = abs(flow[child]) @ graph.lengths[child, parent[child]]
+        primal = abs(flow[child]) @ lengths[child, parent[child]]
         assert_allclose([primal, supply @ potential], cost, atol=1e-9 * distance)
 
 
@@ -96,10 +105,31 @@ def test_gradients_are_finite_on_sharp_heads(attention):
     assert tensor.grad.isfinite().all()
 
 
-@given(plain_maps() | hard_maps(), specs)
-def test_distances_are_those_of_scipy(attention, spec):
-    graph = build_graph(normalise_rows(attention.astype(float)), spec)
-    assert_allclose(graph.distances, shortest_path(graph.lengths), rtol=1e-14)
+def larger_maps():
+    """Several strips of tokens, and several turns of sources."""
+    sizes, seeds = st.integers(15, 60), st.integers(0, 10**6)
+    return st.builds(random_map, sizes, seeds, st.sampled_from([0.1, 2, 6]))
+
+
+@given(plain_maps() | hard_maps() | larger_maps(), specs, st.randoms())
+def test_distances_are_those_of_scipy_whichever_nodes_come_first(attention, spec, random):
+    graph, (lengths, measures) = build_graph(attention, spec), lengths_and_measures(attention, spec)
+    n, expected = len(attention), shortest_path(lengths)
+    assert_array_equal(graph.is_edge, lengths < np.inf)
+    for nodes in (np.array(random.sample(range(n), n // 2)), np.arange(n)):
+        ends = graph.ends(nodes)
+        assert_allclose(ends.distances[ends.row[nodes], :n], expected[nodes], rtol=1e-13)
+        assert_allclose(ends.measures[ends.row[nodes], :n], measures[nodes], atol=1e-15)
+    is_geodesic = graph.geodesic_edges()
+    assert is_geodesic[graph.is_edge & (lengths <= expected * (1 + 1e-14))].all()
+    assert not is_geodesic[~graph.is_edge | (lengths > expected * (1 + 1e-12))].any()
+
+
+@given(larger_maps(), specs, st.sampled_from(["f4", "f8"]))
+def test_a_few_edges_have_the_curvature_that_they_have_among_all(attention, spec, dtype):
+    attention = attention.astype(dtype)
+    few, _ = map_curvature(build_graph(attention, spec), 3, (0,))
+    assert_allclose(few.curvature, cg.ollivier_ricci(attention, spec)[*few.pairs.T], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +144,10 @@ def test_distances_are_those_of_scipy(attention, spec):
 )
 def test_larger_maps_with_every_kind_of_warm_start(n, spec, sharpness):
     attention = random_map(n, sharpness=sharpness)
-    graph, found = build_graph(normalise_rows(attention), spec), cg.ollivier_ricci(attention, spec)
-    distances = shortest_path(graph.lengths)
+    graph, found = build_graph(attention, spec), cg.ollivier_ricci(attention, spec)
+    nodes = np.arange(n)
+    weights, measures = graph.weights_from(nodes), graph.measures(nodes)[0][:, :n].copy()
+    distances = shortest_path(np.where(graph.is_edge, length_of(weights, spec.length), np.inf))
     for i, j in np.random.default_rng(0).permutation(np.argwhere(graph.is_edge))[:60]:
-        cost = transport.solve_with_pot(graph.measures[i], graph.measures[j], distances)
+        cost = transport.solve_with_pot(measures[i], measures[j], distances)
         assert found[i, j] == pytest.approx(1 - cost / distances[i, j], abs=1e-7)

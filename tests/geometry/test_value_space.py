@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 import curvgraph as cg
 import tiny
+from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.solver import transport
 from curvgraph.geometry.value_space import contraction
 
@@ -54,7 +55,7 @@ def test_curvature_bounds_how_far_apart_the_outputs_are(head):
     kappa, before = cg.ollivier_ricci(rows, VALUES, values=values), cdist(values, values)
     after, is_edge = cdist(rows @ values, rows @ values), ~np.isnan(kappa)
     assert (after <= (1 - kappa + 1e-9) * before)[is_edge].all()
-    found = contraction(rows, values, np.ones((2, len(rows)), bool))
+    found = contraction(values, rows @ values, build_graph(rows, cg.GraphSpec()).is_edge)
     assert np.isnan(found) != is_edge.any()
     if is_edge.any():
         assert found == pytest.approx(1 - after[is_edge].sum() / before[is_edge].sum())

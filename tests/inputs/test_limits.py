@@ -94,14 +94,14 @@ def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
 @pytest.mark.parametrize(
     ("family", "batch"),
     [
-        ("llama", {"input_ids": torch.ones(1, 4097, dtype=int)}),
-        ("dinov2", {"pixel_values": torch.zeros(1, 3, 520, 520)}),
+        ("llama", {"input_ids": torch.ones(1, 8193, dtype=int)}),
+        ("dinov2", {"pixel_values": torch.zeros(1, 3, 728, 728)}),
     ],
 )
 def test_too_many_tokens_are_refused_before_the_model_runs(family, batch):
     model = tiny.model(family)
     model.register_forward_pre_hook(lambda *_: pytest.fail("The model ran."))
-    with pytest.raises(cg.CurvgraphError, match="limit of 4,096"):
+    with pytest.raises(cg.CurvgraphError, match="limit of 8,192"):
         cg.profile(model, batch)
 
 

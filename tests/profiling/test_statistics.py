@@ -1,19 +1,27 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import entr
 
 import curvgraph as cg
 import tiny
-from curvgraph.measures import entropy, sink_mass, variance
-from curvgraph.profiling import pooling
+from curvgraph.contents import Segments
+from curvgraph.measures import MEASURES, variance
+from curvgraph.models.capture import AttentionMap
+from curvgraph.profiling import node_maps, pooling
+from curvgraph.profiling.journal import Nodes
 from curvgraph.profiling.pooling import equally_weighted
 from curvgraph.stats import interval
+from maps import plain_maps
 
 
 def pooled(parts):
-    return pooling.pooled(lambda: map(equally_weighted, parts), seed=0)
+    return pooling.pooled(
+        lambda: ((own.sum() / max(len(own), 1), equally_weighted(own)) for own in parts), seed=0
+    )
 
 
 @given(st.lists(st.lists(st.integers(-20, 10), max_size=4), min_size=1, max_size=5).filter(any))
@@ -51,13 +59,42 @@ def test_one_input_has_no_interval_however_many_edges():
     assert "ci_low" not in pooled([np.linspace(0, 1, 500)])[0]
 
 
+def measured(maps, allowed, queries=True):
+    """The measures that need only the sums of maps (heads, n, n)."""
+    tokens = np.arange(n := len(allowed))
+    ends = np.array([np.ones(n, bool) & queries, np.ones(n, bool)])
+    nodes = Nodes(tokens, tokens, tokens, Segments.of([""] * n), ends, allowed[None], None, None)
+    layer = AttentionMap("", 0, "", torch.tensor(maps[None]), torch.tensor(allowed[None] > 0))
+    mask = node_maps.NodeMask(layer, slice(1), nodes)
+    sums = node_maps.read_maps(layer, mask, list(range(len(maps))), 0).sums
+    return {k: own.function(sums)[:, 0] for k, own in MEASURES.items() if own.needs == ("sums",)}
+
+
+@given(plain_maps(), st.integers(1, 200), st.randoms())
+def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, random):
+    allowed, n = attention > 0, len(attention)
+    queries = np.isin(np.arange(n), random.sample(range(n), random.randint(1, n)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(node_maps, "ENTRIES_AT_ONCE", at_once)
+        found = measured(attention[None], allowed, queries)
+    rows = attention / attention.sum(1, keepdims=True)
+    expected = {
+        "entropy": entr(rows[queries]).sum(1).mean(),
+        "sink_mass": rows[queries].mean(0).max(),
+        "log_self_attention": np.log(rows.diagonal()[queries]).mean(),
+    }
+    for axis in ("total", "queries"):
+        expected[f"variance_{axis}"] = variance(rows, 1.0 * allowed * queries[:, None], axis)
+    assert {name: own[0] for name, own in found.items()} == pytest.approx(expected, abs=1e-12)
+
+
 def test_concentration_of_a_sink_and_of_the_identity():
     rows, allowed = (
         np.array([np.eye(4)[[0] * 4], np.eye(4), np.full((4, 4), 0.25)]),
         np.ones((4, 4)),
     )
-    assert_allclose(entropy(rows), [0, 0, np.log(4)])
-    assert_allclose(sink_mass(rows), [1, 0.25, 0.25])
+    assert_allclose(measured(rows, allowed)["entropy"], [0, 0, np.log(4)], atol=1e-15)
+    assert_allclose(measured(rows, allowed)["sink_mass"], [1, 0.25, 0.25])
     assert_allclose(variance(rows, allowed, "total"), [0.75, 0.75, 0], atol=1e-15)
     assert_allclose(variance(rows, allowed, "queries"), [0, 0.75, 0])
 

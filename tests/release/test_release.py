@@ -21,6 +21,8 @@ REQUIRED = "<class 'inspect._empty'>"
 SAME_DEFAULT = {"auto": None, "float32": None, "128": 128}
 # This default is now None, which is still 128 for single texts.
 BY_THE_DATA = ("max_length", "--max-length")
+# These estimate the same numbers as 128 uniform edges did, more precisely.
+AUTO_EDGES = ("profile", "profile_checkpoints", "profile --edges")
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +35,8 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     assert set(PYTHON) <= set(today)
     for name, arguments in PYTHON.items():
         arguments = {k: [v[0], "None"] if k in BY_THE_DATA else v for k, v in arguments.items()}
+        if name in AUTO_EDGES and "edges" in arguments:
+            arguments["edges"] = [arguments["edges"][0], "'auto'"]
         for key, (place, default) in arguments.items():  # One that was required may have a default.
             assert today[name][key][0] == place, (name, key)
             assert default in (today[name][key][1], REQUIRED), (name, key)
@@ -46,7 +50,8 @@ def test_every_flag_takes_what_it_took():
         flag = today[name]
         assert (not flag.is_flag, flag.multiple) == (then["takes_value"], then["repeats"]), name
         default = None if name.endswith(BY_THE_DATA) else then["default"]
-        assert flag.default == SAME_DEFAULT.get(default, default), name
+        default = "auto" if name in AUTO_EDGES else SAME_DEFAULT.get(default, default)
+        assert flag.default == default, name
         if choices := flag.type_descriptor.choices:
             assert then["choices"], name
             assert set(then["choices"]) <= set(choices), name

@@ -95,11 +95,11 @@ def test_drawn_heads_and_edges_estimate_the_mean_without_bias(chosen):
 def test_layers_take_turns_where_the_share_is_less_than_a_head(family, monkeypatch):
     solved = []
 
-    def counting(maps, *others, solve=meter.curvature_matrices):
-        solved.append(len(maps))
+    def counting(maps, *others, solve=meter.Maps.curvatures):
+        solved.append(len(maps.attention))
         return solve(maps, *others)
 
-    monkeypatch.setattr(meter, "curvature_matrices", counting)
+    monkeypatch.setattr(meter.Maps, "curvatures", counting)
     model, batch = tiny.model(family), tiny.batch(family)
     inputs = len(next(iter(batch.values())))
     with cg.Regularizer(model, "curvature", heads=0, head_share=0.5) as regularizer:

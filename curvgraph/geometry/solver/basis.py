@@ -4,11 +4,12 @@ Each node also stands for the edge to its parent. A root is its own parent. In p
 children, each node has the set of its subtree as bits, so a pivot follows few pointers.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.solver.jit import step
+from curvgraph.geometry.solver.jit import helper, step
 from curvgraph.geometry.solver.simd import (
     BYTES_AT_ONCE,
     WIDTH,
@@ -40,12 +41,20 @@ class Tree(NamedTuple):
     cycle: np.ndarray  # the tree edges of a pivot; its size is a power of two
 
 
+@helper
 def new_tree(n: int) -> Tree:
-    supply, flow, rise, potential, residue = aligned(5 * padded(n)).reshape(5, -1)
-    parent, order, waiting = np.zeros((3, n + 1), INDEX)
-    subtrees = aligned(n * padded(n, 8 * BYTES_AT_ONCE) // 8, 0, np.uint8)
-    cycle = np.zeros(2 << n.bit_length(), INDEX)
-    return Tree(parent, supply, flow, rise, potential, residue, subtrees, order, waiting, cycle)
+    return Tree(
+        parent=np.zeros(n + 1, INDEX),
+        supply=aligned(padded(n)),
+        flow=aligned(padded(n)),
+        rise=aligned(padded(n)),
+        potential=aligned(padded(n)),
+        residue=aligned(padded(n)),
+        subtrees=np.empty(n * padded(n, 8 * BYTES_AT_ONCE) // 8, np.uint8),
+        order=np.zeros(n + 1, INDEX),
+        waiting=np.zeros(n + 1, INDEX),
+        cycle=np.zeros(2 << math.frexp(float(n))[1], INDEX),
+    )
 
 
 @step

@@ -51,7 +51,7 @@ def solve_dense(
     for row in np.flatnonzero(np.isnan(solutions.cost)):
         if plans:
             raise transport.unfinished()
-        supply, demand = measures[pairs[row]]
+        supply, demand = measures[pairs[row], :n]
         unit = distances.max()  # POT's tolerances are absolute.
         solutions.cost[row] = unit * transport.solve_with_pot(supply, demand, distances / unit)
     return solutions

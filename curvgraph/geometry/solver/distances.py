@@ -1,13 +1,15 @@
-"""Shortest paths on a dense graph in which few edges lie on one."""
+"""Shortest paths from many sources, which also show more edges to be needless."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.solver.jit import kernel, step
+from curvgraph.geometry.solver.edges import TIE, Adjacency
+from curvgraph.geometry.solver.jit import routine, step
 from curvgraph.geometry.solver.simd import (
     WIDTH,
     aligned,
-    larger,
-    largest,
+    below,
     load,
     padded,
     smaller,
@@ -15,89 +17,139 @@ from curvgraph.geometry.solver.simd import (
     store,
 )
 
-# A path that ties with an edge may come out shorter by a rounding error.
-_TIE = 1e-13
+# Sources are searched from together, in two vectors.
+_AT_ONCE = 2 * WIDTH
+
+
+class _Search(NamedTuple):
+    reach: np.ndarray  # each node's distances from the current sources
+    is_due: np.ndarray  # whether a neighbour has come closer since the node's last turn
+    row: np.ndarray  # of each node that has been a source, or -1
+
+
+def distances_from(edges: Adjacency, sources: np.ndarray) -> np.ndarray:
+    """A row for each source, padded with zeros to whole vectors.
+
+    Edges are dropped from `edges` where a path is found to be shorter. Once every node has been a
+    source, only the geodesic ones are left.
+    """
+    distances = np.empty((len(sources), padded(len(edges.start))))
+    _search_all(edges, sources, distances)
+    return distances
+
+
+@routine
+def _search_all(edges: Adjacency, sources: np.ndarray, distances: np.ndarray) -> None:
+    """Bellman and Ford's method."""
+    n = len(edges.start)
+    search = _Search(aligned(n * _AT_ONCE), np.zeros(n, np.bool_), np.full(n, -1))
+    for turn, first in enumerate(range(0, len(sources), _AT_ONCE)):
+        current = sources[first : first + _AT_ONCE]
+        _begin(current, distances, search)
+        # Attention is often local, so that paths run along the text: sweep to and fro.
+        direction = 1
+        while _sweep(edges, search, direction):
+            direction = -direction
+        if turn & (turn - 1) == 0:  # The first sources find the most.
+            _drop_detoured(edges, search.reach)
+        for lane, source in enumerate(current):
+            search.row[source], row = first + lane, distances[first + lane]
+            store(row, len(row) - WIDTH, splat(0.0))
+        _keep(search.reach, n, distances[first : first + _AT_ONCE])
+    _drop_longer_than_distance(edges, search.row, distances)
 
 
 @step
-def _relax(distances: np.ndarray, node: int, via: int, length: float) -> bool:
-    """Shorten a node's whole row by way of a neighbour, and tell whether that gained anything."""
-    width, first_leg, gained = distances.shape[1], splat(length), splat(0.0)
-    for start in range(0, width, WIDTH):
-        before = load(distances, node * width + start)
-        through = load(distances, via * width + start) + first_leg
-        gained = larger(before - through, gained)
-        store(distances, node * width + start, smaller(through, before))
-    return bool(largest(gained) > 0)
+def _begin(sources: np.ndarray, distances: np.ndarray, search: _Search) -> None:
+    """Distances are symmetric, so those to the earlier sources are known."""
+    for node in range(len(search.row)):
+        store(search.reach, node * _AT_ONCE, splat(np.inf))
+        store(search.reach, node * _AT_ONCE + WIDTH, splat(np.inf))
+        search.is_due[node] = search.row[node] < 0
+        if search.row[node] >= 0:
+            own, known = search.reach[node * _AT_ONCE :], distances[search.row[node]]
+            for lane in range(np.uint64(len(sources))):
+                own[lane] = known[np.uint64(sources[lane])]
+    for lane, source in enumerate(sources):
+        search.reach[source * _AT_ONCE + lane] = 0.0
 
 
-@kernel
-def _bellman_ford(
-    lengths: np.ndarray, neighbours: np.ndarray, distances: np.ndarray, counters: np.ndarray
-) -> None:
-    """Sweep to and fro over the rows until none changes.
-
-    An edge that is longer than some path is dropped, and the nearest neighbour shows most to be.
-    So a sweep costs n for each geodesic edge, where Floyd and Warshall pay n for every pair.
-    """
-    n, degree, changed_at, visited_at = len(lengths), counters[0], counters[1], counters[2]
-    clock, last_change = 0, 0
-    while clock - last_change < 2 * n:
-        turn = clock % (2 * n)
-        node, kept = turn if turn < n else 2 * n - 1 - turn, 0
-        own, clock = neighbours[node], clock + 1
-        for k in range(degree[node]):
-            via = own[k]
-            length = lengths[node, via]
-            if length <= distances[node, via] and length < np.inf:
-                own[kept], kept = via, kept + 1
-                if changed_at[via] >= visited_at[node] and _relax(distances, node, via, length):
-                    changed_at[node] = last_change = clock
-        degree[node], visited_at[node] = kept, clock
-
-
-def shortest_distances(lengths: np.ndarray) -> np.ndarray:
-    """`lengths` is symmetric, and infinite on the diagonal and where there is no edge."""
-    n = len(lengths)
-    distances = aligned(n * padded(n), np.inf).reshape(n, padded(n))
-    distances[:, :n] = lengths
-    np.fill_diagonal(distances, 0.0)
-    if n:
-        neighbours, nearest = np.tile(np.arange(n, dtype=np.uint16), (n, 1)), lengths.argmin(1)
-        neighbours[:, 0], neighbours[np.arange(n), nearest] = nearest, 0
-        counters = np.repeat([[n], [0], [0]], n, axis=1)
-        _bellman_ford(np.ascontiguousarray(lengths), neighbours, distances, counters)
-    return np.ascontiguousarray(distances[:, :n])
+@step
+def _sweep(edges: Adjacency, search: _Search, direction: int) -> bool:
+    """Shorten each node's distances by way of its neighbours. Tell whether that gained anything."""
+    reach, n, has_gained = search.reach, len(search.row), False
+    for place in range(0 if direction > 0 else n - 1, n if direction > 0 else -1, direction):
+        node, own = np.uint64(place), place * _AT_ONCE
+        if not search.is_due[node] & (search.row[node] < 0):
+            continue
+        search.is_due[node] = False
+        low, high = load(reach, own), load(reach, own + WIDTH)
+        start, stop = np.uint64(edges.start[node]), np.uint64(edges.stop[node])
+        for k in range(start, stop):
+            other, length = edges.other[k] * _AT_ONCE, splat(edges.length[k])
+            low = smaller(load(reach, other) + length, low)
+            high = smaller(load(reach, other + WIDTH) + length, high)
+        if below(low, load(reach, own)) | below(high, load(reach, own + WIDTH)):
+            store(reach, own, low)
+            store(reach, own + WIDTH, high)
+            has_gained = True
+            for k in range(start, stop):
+                search.is_due[edges.other[k]] = True
+    return has_gained
 
 
-def geodesic_edges(lengths: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """Mark the edges that are themselves a shortest path between their ends."""
-    geodesic: np.ndarray = (lengths * (1 - _TIE) <= distances) & (lengths < np.inf)
-    return np.asarray(geodesic | geodesic.T)
+@step
+def _keep(reach: np.ndarray, n: int, rows: np.ndarray) -> None:
+    """Transpose, in pieces that stay in the cache."""
+    for start in range(0, n, 8 * WIDTH):
+        for lane in range(np.uint64(len(rows))):
+            for node in range(np.uint64(start), np.uint64(min(start + 8 * WIDTH, n))):
+                rows[lane, node] = reach[node * np.uint64(_AT_ONCE) + lane]
 
 
-@kernel
-def _find_next_hops(
-    lengths: np.ndarray, distances: np.ndarray, hops: np.ndarray, best: np.ndarray
-) -> None:
-    n = len(lengths)
-    for node in range(n):
-        own, chosen = distances[node], hops[node]
-        for end in range(n):
-            best[end], chosen[end] = np.inf, node
-        for via in range(n):
-            length, onward = lengths[node, via], distances[via]
-            if length * (1 - _TIE) > own[via] or length == np.inf:
-                continue
-            for end in range(n):
-                # Each hop must come strictly closer, or rounding could close a loop.
-                is_better = (length + onward[end] < best[end]) & (onward[end] < own[end])
-                best[end] = length + onward[end] if is_better else best[end]
-                chosen[end] = via if is_better else chosen[end]
+@step
+def _drop_detoured(edges: Adjacency, reach: np.ndarray) -> None:
+    """Drop the edges that are longer than the way through one of the current sources."""
+    for node in range(len(edges.start)):
+        low, high = load(reach, node * _AT_ONCE), load(reach, node * _AT_ONCE + WIDTH)
+        kept = np.uint64(edges.start[node])
+        for k in range(kept, np.uint64(edges.stop[node])):
+            other, length = edges.other[k], edges.length[k]
+            edges.other[kept], edges.length[kept] = other, length
+            detours = smaller(
+                low + load(reach, other * _AT_ONCE), high + load(reach, other * _AT_ONCE + WIDTH)
+            )
+            kept += np.uint64(not below(detours, splat(length * TIE)))
+        edges.stop[node] = kept
 
 
-def next_hops(lengths: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """For each node and each end, the neighbour on the way; or the node itself if there is none."""
-    hops = np.empty(lengths.shape, np.int32)
-    _find_next_hops(lengths, distances, hops, np.empty(len(lengths)))
-    return hops
+@step
+def _drop_longer_than_distance(edges: Adjacency, row: np.ndarray, distances: np.ndarray) -> None:
+    for node in range(len(edges.start)):
+        kept = edges.start[node]
+        for k in range(kept, edges.stop[node]):
+            other, length = np.int64(edges.other[k]), edges.length[k]
+            edges.other[kept], edges.length[kept] = other, length
+            # From the same end in both directions, so that rounding cannot split them.
+            source, end = (node, other) if row[node] > row[other] else (other, node)
+            kept += row[source] < 0 or distances[row[source], end] >= length * TIE
+        edges.stop[node] = kept
+
+
+@routine
+def nearest_lengths(edges: Adjacency) -> np.ndarray:
+    """Each node's shortest edge, or 0 if it has none, padded to whole vectors."""
+    nearest = aligned(padded(len(edges.start)))
+    for node in range(len(edges.start)):
+        least = np.inf
+        for k in range(edges.start[node], edges.stop[node]):
+            least = min(least, edges.length[k])
+        nearest[node] = least if least < np.inf else 0.0
+    return nearest
+
+
+def listed(edges: Adjacency) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge in both directions, as its first node and its place in the adjacency's arrays."""
+    degree = edges.stop - edges.start
+    nodes = np.repeat(np.arange(len(degree)), degree)
+    return nodes, np.arange(len(nodes)) + (edges.stop - degree.cumsum())[nodes]

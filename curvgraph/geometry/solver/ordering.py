@@ -4,32 +4,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from curvgraph.geometry.solver.euclidean import distances_of
 from curvgraph.geometry.solver.jit import kernel
-from curvgraph.geometry.solver.network import in_lanes
-from curvgraph.geometry.solver.simd import WIDTH, load, splat, summed
 
-_PAIRS_PER_TASK = 2048
+PAIRS_PER_TASK = 2048
 
 
-def measure_distances(measures: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Squared Hellinger distances, in which a node counts as much as it is far from any other."""
-    nearest = lengths.min(axis=1)
-    gaps = np.zeros(lengths.shape)
-    squared_distances(in_lanes(np.sqrt(measures * np.where(nearest < np.inf, nearest, 0.0))), gaps)
-    return gaps
-
-
-@kernel
-def squared_distances(points: np.ndarray, gaps: np.ndarray) -> None:
-    """Without BLAS, whose threads would change the rounding, and with it the order."""
-    width = points.shape[1]
-    for first in range(len(points)):
-        for second in range(first):
-            total = splat(0.0)
-            for start in range(0, width, WIDTH):
-                gap = load(points, first * width + start) - load(points, second * width + start)
-                total = total + gap * gap
-            gaps[first, second] = gaps[second, first] = summed(total)
+def measure_distances(measures: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """Hellinger distances, in which a node counts as much as it is far from any other."""
+    return distances_of(np.sqrt(measures * nearest))
 
 
 def along_a_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,8 +39,8 @@ def _tour(gaps: np.ndarray, rank: np.ndarray) -> None:
 
 def split_between_sources(sources: np.ndarray) -> list[slice]:
     """No warm start crosses these cuts, so the number of threads cannot change a single bit."""
-    if len(sources) <= _PAIRS_PER_TASK:
+    if len(sources) <= PAIRS_PER_TASK:
         return [slice(None)]
     changes = np.flatnonzero(sources[1:] != sources[:-1]) + 1
-    cuts = changes[np.diff(changes // _PAIRS_PER_TASK, prepend=0) > 0]
+    cuts = changes[np.diff(changes // PAIRS_PER_TASK, prepend=0) > 0]
     return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sources)])]

@@ -1,7 +1,8 @@
 """SIMD operations on eight numbers, for the loops that the compiler does not vectorise.
 
 These are LLVM's portable vectors: one register with AVX-512, and several on other processors.
-Arrays must be contiguous, and places count their elements.
+Arrays must be contiguous, and places count their elements. Lanes are float64, or float32 if they
+come from such an array; those have no tags and no `magnitude`.
 """
 
 import operator
@@ -12,7 +13,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
+
+from curvgraph.geometry.solver.jit import helper
 
 WIDTH = 8
 BYTES_AT_ONCE = 32
@@ -25,31 +29,55 @@ _BYTES = ir.VectorType(ir.IntType(8), BYTES_AT_ONCE)
 
 
 class _LanesType(types.Type):
-    pass
-
-
-_LANES = _LanesType("lanes")
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"lanes of {dtype}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, _vector(manager.lookup(kind.dtype).get_value_type()))
 
 
+_LANES = _LanesType(types.float64)
+
+
+def _vector(element: Any) -> Any:
+    return ir.VectorType(element, WIDTH)
+
+
+def _like_given(*kinds: Any) -> Any:
+    """The signature of an operation whose lanes are of the type of its first array or number."""
+    given = next(kind for kind in kinds if kind not in types.integer_domain)
+    return _LanesType(getattr(given, "dtype", given))(*kinds)
+
+
+def _like_a_lane(lanes: Any) -> Any:
+    return lanes.dtype(lanes)
+
+
+@helper
 def padded(count: int, unit: int = WIDTH) -> int:
     return -(-count // unit) * unit
 
 
-def aligned(count: int, fill: float | None = 0, dtype: Any = np.float64) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    array: np.ndarray = raw[start : start + size].view(dtype)
+@helper
+def aligned(count: int, fill: float | None = 0.0) -> np.ndarray:
+    """A float64 array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(count + WIDTH)
+    start = -(np.int64(raw.ctypes.data) // 8) % WIDTH
+    array = raw[start : start + count]
     if fill is not None:
         array.fill(fill)
     return array
+
+
+def in_lanes(rows: np.ndarray) -> np.ndarray:
+    """Pad each row with zeros, to a whole number of vectors."""
+    wide = np.zeros((len(rows), padded(rows.shape[1])))
+    wide[:, : rows.shape[1]] = rows
+    return wide
 
 
 def _operation(result: Any, arguments: int) -> Callable[[Callable[..., Any]], Any]:
@@ -102,32 +130,65 @@ def _larger(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
-splat = _operation(_LANES, 1)(_splat)
-larger = _operation(_LANES, 2)(_larger)
+splat = _operation(_like_given, 1)(_splat)
+larger = _operation(_like_given, 2)(_larger)
 
 
-@_operation(_LANES, 2)
+@_operation(_like_given, 2)
 def smaller(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", first, second), first, second)
 
 
-@_operation(_LANES, 2)
+@_operation(_like_given, 2)
 def load(builder: Any, array: Any, place: Any) -> Any:
-    return builder.load(_at(builder, array, place, _FLOATS), align=8)
+    return builder.load(_at(builder, array, place, _vector(array.type.pointee)), align=4)
 
 
 @_operation(types.void, 3)
 def store(builder: Any, array: Any, place: Any, lanes: Any) -> None:
-    builder.store(lanes, _at(builder, array, place, _FLOATS), align=8)
+    builder.store(lanes, _at(builder, array, place, lanes.type), align=4)
 
 
-@_operation(_LANES, 1)
+@_operation(_like_given, 1)
 def magnitude(builder: Any, lanes: Any) -> Any:
     bits = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([2**63 - 1] * WIDTH))
     return builder.bitcast(bits, _FLOATS)
 
 
-@_operation(_LANES, 3)
+def _call(builder: Any, name: str, *arguments: Any) -> Any:
+    lanes = arguments[0].type
+    kind, element = ir.FunctionType(lanes, [lanes] * len(arguments)), lanes.element.intrinsic_name
+    function = get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}{element}")
+    return builder.call(function, arguments)
+
+
+@_operation(_like_given, 1)
+def root(builder: Any, lanes: Any) -> Any:
+    return _call(builder, "sqrt", lanes)
+
+
+@_operation(_like_given, 3)
+def add_product(builder: Any, total: Any, first: Any, second: Any) -> Any:
+    """One instruction, and one rounding, on a processor that has it."""
+    return _call(builder, "fmuladd", first, second, total)
+
+
+@_operation(types.int64, 2)
+def below(builder: Any, first: Any, second: Any) -> Any:
+    """Bit k is set if lane k of `first` is less than that of `second`."""
+    bits = builder.bitcast(builder.fcmp_ordered("<", first, second), ir.IntType(WIDTH))
+    return builder.zext(bits, ir.IntType(64))
+
+
+@_operation(types.int64, 2)
+def true_bits(builder: Any, array: Any, place: Any) -> Any:
+    """Eight booleans of an array, as bits."""
+    flags = builder.load(_at(builder, array, place, _vector(ir.IntType(8))), align=1)
+    bits = builder.bitcast(builder.trunc(flags, _vector(ir.IntType(1))), ir.IntType(WIDTH))
+    return builder.zext(bits, ir.IntType(64))
+
+
+@_operation(_like_given, 3)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """Lane k is from `chosen` if bit k is set."""
     mask = builder.bitcast(
@@ -143,13 +204,13 @@ def first_tags(builder: Any, start: Any) -> Any:
     )
 
 
-@_operation(_LANES, 1)
+@_operation(_like_given, 1)
 def next_tags(builder: Any, tags: Any) -> Any:
     following = builder.add(builder.bitcast(tags, _INTEGERS), _INTEGERS([WIDTH] * WIDTH))
     return builder.bitcast(following, _FLOATS)
 
 
-@_operation(_LANES, 2)
+@_operation(_like_given, 2)
 def tagged(builder: Any, lanes: Any, tags: Any) -> Any:
     """Write a count into each lane's lowest bits, so that the largest tells where it was."""
     kept = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([-TAGS] * WIDTH))
@@ -162,12 +223,12 @@ def _reduced(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> An
     return builder.extract_element(lanes, ir.IntType(32)(0))
 
 
-@_operation(types.float64, 1)
+@_operation(_like_a_lane, 1)
 def largest(builder: Any, lanes: Any) -> Any:
     return _reduced(builder, lanes, partial(_larger, builder))
 
 
-@_operation(types.float64, 1)
+@_operation(_like_a_lane, 1)
 def summed(builder: Any, lanes: Any) -> Any:
     return _reduced(builder, lanes, builder.fadd)
 
@@ -185,9 +246,13 @@ def xor_bytes(builder: Any, array: Any, target: Any, first: Any, second: Any) ->
     builder.store(builder.xor(*parts), _at(builder, array, target, _BYTES), align=1)
 
 
+def _are_lanes(first: Any, second: Any) -> bool:
+    return isinstance(first, _LanesType) and bool(first == second)
+
+
 def _define(symbol: Any, instruction: str) -> None:
-    apply = _operation(_LANES, 2)(lambda builder, a, b: getattr(builder, instruction)(a, b))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+    apply = _operation(_like_given, 2)(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _are_lanes(a, b) else None)
 
 
 _define(operator.add, "fadd")

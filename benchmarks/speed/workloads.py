@@ -1,0 +1,102 @@
+"""The models and inputs that the benchmarks run, and how they are timed."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transformers
+
+import curvgraph as cg
+from curvgraph.inputs.folders import visible_files
+from curvgraph.inputs.images import looks_like_image, open_image
+
+Row = tuple[str, ...]
+MODELS = {
+    "BERT": "google-bert/bert-base-uncased",
+    "RoBERTa": "FacebookAI/roberta-base",
+    "GPT-2": "openai-community/gpt2",
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "T5": "google-t5/t5-small",
+    "ViT": "google/vit-base-patch16-224",
+    "DINOv2": "facebook/dinov2-small",
+    "distilgpt2": "distilbert/distilgpt2",
+    "DistilBERT": "distilbert/distilbert-base-uncased",
+}
+SEVEN = list(MODELS)[:7]
+_BATCH = 8  # a profile's default
+
+
+def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work(*args, **kwargs)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def long_texts(file: Path, tokens: int, count: int) -> list[str]:
+    """Texts of at least so many words: long lines, joined where one is not enough."""
+    texts = [""]
+    for line in file.read_text("utf-8").splitlines():
+        if len(line.split()) >= 128:
+            texts[-1] += line
+            texts += [""] * (len(texts[-1].split()) >= tokens)
+    assert len(texts) > count, f"{file} has too few long lines."
+    return texts[:count]
+
+
+class Workload(NamedTuple):
+    model: Any
+    data: list[Any]
+    processor: Any
+    tokens: int | None
+    batches: list[Any]
+
+    @torch.no_grad()
+    def forward(self) -> None:
+        uncached = {"use_cache": False} if getattr(self.model.config, "use_cache", False) else {}
+        for batch in self.batches:
+            self.model(**batch.to(self.model.device), **uncached)
+
+    def profile(self, **options: Any) -> cg.Report:
+        given = {"processor": self.processor, "max_length": self.tokens}
+        return cg.profile(self.model, self.data, **given, **options)
+
+    def maps(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Maps and values (heads × inputs, n, ...) of `count` heads, spread over the layers."""
+        layers = self.model.config.num_hidden_layers
+        maps, values = ([[] for _ in range(count)] for _ in range(2))
+
+        def keep(attention: cg.AttentionMap) -> None:
+            for k in range(count):
+                if k * layers // count == attention.layer:
+                    head = k % attention.probabilities.shape[1]
+                    maps[k].extend(attention.probabilities[:, head].cpu().numpy().copy())
+                    values[k].extend(attention.values[:, head].cpu().double().numpy())
+
+        with cg.capture(self.model, keep, values=True):
+            self.forward()
+        return np.concatenate(maps), np.concatenate(values)
+
+
+def load(
+    arguments: Namespace, title: str, count: int, tokens: int = 128, **config: Any
+) -> Workload:
+    name = MODELS[title]
+    kind = transformers.T5EncoderModel if title == "T5" else transformers.AutoModel
+    model = kind.from_pretrained(name, attn_implementation="eager", dtype="float32", **config)
+    if title in ("ViT", "DINOv2"):
+        photos = list(filter(looks_like_image, visible_files(arguments.photos)))[:count]
+        data, options = list(map(open_image, photos)), {}
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    else:
+        data = long_texts(arguments.texts, tokens, count)
+        options = {"truncation": True, "max_length": tokens}
+        processor = transformers.AutoTokenizer.from_pretrained(name)
+    starts = range(0, len(data), _BATCH)
+    batches = [processor(data[k : k + _BATCH], return_tensors="pt", **options) for k in starts]
+    return Workload(model.to(arguments.device), data, processor, options.get("max_length"), batches)

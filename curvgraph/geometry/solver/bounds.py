@@ -1,0 +1,96 @@
+"""Cheap bounds on W1, from one pass over the difference Δ of two measures.
+
+The distances from any node h are a dual potential, so |Σ Δ(a) d(h, a)| is a lower bound. Sending
+all mass by way of h is a plan, so Σ |Δ(a)| d(h, a) is an upper bound.
+"""
+
+import numpy as np
+
+from curvgraph.geometry.solver.distances import nearest_lengths
+from curvgraph.geometry.solver.edges import Adjacency
+from curvgraph.geometry.solver.jit import kernel, routine, step
+from curvgraph.geometry.solver.simd import (
+    WIDTH,
+    add_product,
+    in_lanes,
+    load,
+    magnitude,
+    smaller,
+    splat,
+    store,
+    summed,
+)
+from curvgraph.geometry.solver.transport import Ends
+
+# Stands for the distance to another component, where Δ is 0.
+_FAR = 1e300
+
+
+@routine
+def path_bounds(ends: Ends, edges: Adjacency, pairs: np.ndarray, hub: int) -> np.ndarray:
+    """Three columns for each pair: a lower bound, an upper bound, and the cost of the first hops.
+
+    The bounds are the best of those through the pair's two ends and the `hub`. The first hops take
+    each node's share of Δ as far as its nearest neighbour. All three are over the distance.
+    """
+    bounds = np.empty((len(pairs), 3))
+    _bound_paths(ends, pairs, hub, nearest_lengths(edges), bounds)
+    return bounds
+
+
+@step
+def _bound_paths(
+    ends: Ends, pairs: np.ndarray, hub: int, nearest: np.ndarray, bounds: np.ndarray
+) -> None:
+    for row in range(len(pairs)):
+        source, target = ends.row[pairs[row, 0]], ends.row[pairs[row, 1]]
+        third = ends.row[hub] if ends.distances[source, hub] < np.inf else source
+        supply, demand = ends.measures[source], ends.measures[target]
+        lower, upper = 0.0, np.inf
+        for centre in (source, target, third):
+            signed, whole = _weighted_sums(supply, demand, ends.distances[centre])
+            lower, upper = max(lower, abs(signed)), min(upper, whole)
+        distance = ends.distances[source, pairs[row, 1]]
+        bounds[row, 0], bounds[row, 1] = lower / distance, upper / distance
+        bounds[row, 2] = _weighted_sums(supply, demand, nearest)[1] / distance
+
+
+def euclidean_bounds(measures: np.ndarray, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Two columns: the distance between the measures' means, and the plan through the centre."""
+    wide = in_lanes(points)
+    _average(measures, wide, means := np.zeros_like(wide))
+    [radii] = in_lanes(np.linalg.norm(wide - means.mean(0), axis=1)[None])
+    _through_centre(measures, pairs, radii, upper := np.empty(len(pairs)))
+    lower = np.linalg.norm(means[pairs[:, 0]] - means[pairs[:, 1]], axis=1)
+    return np.column_stack([lower, upper])
+
+
+@kernel
+def _through_centre(
+    measures: np.ndarray, pairs: np.ndarray, radii: np.ndarray, costs: np.ndarray
+) -> None:
+    for row in range(len(pairs)):
+        costs[row] = _weighted_sums(measures[pairs[row, 0]], measures[pairs[row, 1]], radii)[1]
+
+
+@kernel
+def _average(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> None:
+    """The product of measures and points. BLAS would start threads beside the solver's."""
+    for query in range(len(points)):
+        own = means[query]
+        for key in range(len(points)):
+            if weight := measures[query, key]:
+                for k in range(0, len(own), WIDTH):
+                    store(own, k, add_product(load(own, k), splat(weight), load(points[key], k)))
+
+
+@step
+def _weighted_sums(
+    supply: np.ndarray, demand: np.ndarray, distances: np.ndarray
+) -> tuple[float, float]:
+    """Σ Δ·distance and Σ |Δ|·distance."""
+    signed = whole = splat(0.0)
+    for k in range(0, len(supply), WIDTH):
+        work = (load(supply, k) - load(demand, k)) * smaller(load(distances, k), splat(_FAR))
+        signed, whole = signed + work, whole + magnitude(work)
+    return summed(signed), summed(whole)

@@ -1,0 +1,135 @@
+"""The work of one thread: the curvature and the other measures of some heads on one input."""
+
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from curvgraph.config import ProfileOptions
+from curvgraph.geometry.curvature import EdgeCurvatures, map_curvature
+from curvgraph.geometry.graph import TokenGraph, build_graph, normalise_rows
+from curvgraph.geometry.grc import grc_curvature
+from curvgraph.geometry.sampling import edges_between
+from curvgraph.geometry.spec import DEFAULT_SPEC
+from curvgraph.geometry.value_space import contraction
+from curvgraph.measures import Measure
+from curvgraph.profiling.examples import View, token_view, view_edges
+from curvgraph.profiling.journal import HeadResult, Nodes
+from curvgraph.profiling.node_maps import NodeMaps
+
+
+class Task(NamedTuple):
+    """Some heads of one input."""
+
+    place: tuple[int, str, int]  # the input's position, the stack and the layer
+    heads: list[int]
+    nodes: Nodes
+    maps: NodeMaps
+    is_example: bool
+
+
+class _Solved(NamedTuple):
+    """What is kept of one map's graph."""
+
+    edges: EdgeCurvatures
+    mean: float | None
+    contraction: float
+    view: View | None
+    seconds_on_view: float
+
+
+class HeadMeasurer:
+    def __init__(self, options: ProfileOptions, measures: Sequence[Measure]) -> None:
+        self._options, self._measures = options, measures
+        self._needs = {need for measure in measures for need in measure.needs}
+        self.seconds_on_examples = 0.0
+
+    @property
+    def needs_values(self) -> bool:
+        is_measured = bool(self._needs & {"values", "contractions"})
+        return is_measured or self._options.spec.length == "values"
+
+    def run(
+        self, workers: int, threads: int, on_solved: Callable[[float], None], task: Task
+    ) -> list[HeadResult]:
+        """Measure a task with some `threads`, as one of so many `workers`."""
+        position, stack, layer = task.place
+        key = self._options.seed, position, zlib.crc32(stack.encode()), layer
+        solved = [
+            [
+                self._solve(task, (k, window), (*key, head, window), threads, on_solved)
+                for window in range(len(task.nodes.allowed))
+            ]
+            for k, head in enumerate(task.heads)
+        ]
+        measured, results = self._measure(task, solved), []
+        for k, head in enumerate(task.heads):
+            edges, means, _, views, seconds = zip(*solved[k], strict=True)
+            own = {name: float(numbers[k]) for name, numbers in measured.items()}
+            result = HeadResult(*task.place, head, task.nodes, edges, means, own)
+            if task.is_example:
+                result = replace(result, on_tokens=token_view(result, views))
+                self.seconds_on_examples += sum(seconds) / workers
+            results.append(result)
+        return results
+
+    def _solve(
+        self,
+        task: Task,
+        index: tuple[int, int],
+        key: tuple[int, ...],
+        threads: int,
+        on_solved: Callable[[float], None],
+    ) -> _Solved:
+        options, maps, ends = self._options, task.maps, task.nodes.ends
+        attention = maps.attention[index]
+        values = None if maps.values is None else maps.values[index]
+        graph = build_graph(attention, options.spec, values)
+        if options.graph == "grc":
+            rows = normalise_rows(attention.astype(float))
+            edges, mean = grc_curvature(rows, options.edges, key, threads, ends), None
+            on_solved(1)
+        else:
+            edges, mean = map_curvature(graph, options.edges, key, ends, threads, on_solved)
+        pulled = np.nan
+        if values is not None and maps.outputs is not None and "contractions" in self._needs:
+            is_edge = edges_between(_default_edges(graph, attention), ends)
+            pulled = contraction(values, maps.outputs[index], is_edge)
+        started, has_view = time.monotonic(), task.is_example and options.graph == "attention"
+        view = view_edges(graph, task.nodes) if has_view else None
+        return _Solved(edges, mean, pulled, view, time.monotonic() - started)
+
+    def _measure(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
+        """Each registered measure's value for each head. A map without nodes has none."""
+        (maps, sums, values, _), nodes, shape = task.maps, task.nodes, task.maps.attention.shape
+        given: dict[str, Any] = {
+            "sums": sums,
+            "contractions": [[own.contraction for own in head] for head in solved],
+            "edges": [[own.edges for own in head] for head in solved],
+            "segments": [[nodes.segments] * shape[1]] * shape[0],
+        }
+        # A user's measure must not change what the others, and the report, go on to read.
+        makers: dict[str, Callable[[], Any]] = {
+            "map": lambda: _read_only(normalise_rows(maps.astype(float))),
+            "mask": lambda: np.broadcast_to(nodes.allowed, shape),
+            "values": lambda: None if values is None else _read_only(values.astype(float)),
+            "queries": lambda: np.broadcast_to(nodes.ends[0], shape[:-1]),
+        }
+        given |= {need: make() for need, make in makers.items() if need in self._needs}
+        if "edges" in self._needs:
+            for array in (array for head in solved for own in head for array in own.edges):
+                _read_only(array)
+        return {own.name: own.of_heads(given, shape[:2]) for own in self._measures if maps.size}
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def _default_edges(graph: TokenGraph, attention: np.ndarray) -> np.ndarray:
+    is_default = graph.spec.min_weight == DEFAULT_SPEC.min_weight and graph.spec.top_k is None
+    return (graph if is_default else build_graph(attention, DEFAULT_SPEC)).is_edge
