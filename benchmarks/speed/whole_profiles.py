@@ -9,7 +9,9 @@ from workloads import Row, Workload, load, timed
 import curvgraph as cg
 
 # The model, how many inputs, and their length if they are texts.
-_PROFILES = [("BERT", 64, 128), ("ViT", 32, 0), ("distilgpt2", 8, 1024), ("SmolLM2", 4, 2048)]
+_PROFILES = [("BERT", 64, 128), ("ViT", 32, 0), ("distilgpt2", 8, 1024)]
+# A single input has the curvature on its tokens, which is otherwise for the first three.
+_PROFILES += [("distilgpt2", 1, 1024), ("SmolLM2", 1, 2048)]
 
 
 def _beside_forward(work: Workload, title: str, rounds: int, **options: Any) -> Row:
@@ -23,7 +25,7 @@ def _beside_forward(work: Workload, title: str, rounds: int, **options: Any) -> 
         before, after = after, timed(work.forward)[0]
         found.append((2 * ours / (before + after), ours, (before + after) / 2))
     ratio, *seconds = sorted(found)[rounds // 2]
-    inputs = f"texts of {work.tokens:,} tokens" if work.tokens else "photos"
+    inputs = f"× {work.tokens:,} tokens" if work.tokens else "photos"
     times = (f"{own:.3g} s" for own in seconds)
     return (
         f"{title}, {len(work.data)} {inputs}",

@@ -32,17 +32,18 @@ def solve_edges(
     on_solved: Callable[[float], None] = lambda share: None,
 ) -> EdgeCurvatures:
     """The exact curvature of these edges. `on_solved` is told each share of them that is done."""
-    weights, curvature = graph.weights(*pairs.T), np.empty(len(pairs))
+    weights, curvature = graph.weights(pairs[:, 0], pairs[:, 1]), np.empty(len(pairs))
     oriented, order = graph.prepare(pairs)
-    parts = split_between_sources(oriented[order, 0])
+    parts = split_between_sources((oriented := oriented.take(order, 0))[:, 0])
 
     def solve(part: slice) -> None:
-        if len(rows := order[part]):
-            solutions = graph.solve(oriented[rows])
-            curvature[rows] = 1 - solutions.cost / solutions.distance
+        solutions = graph.solve(oriented[part])
+        curvature[order[part]] = 1 - solutions.cost / solutions.distance
         on_solved(1 / len(parts))
 
-    map_threads(solve, parts, threads)
+    map_threads(solve, parts if len(pairs) else [], threads)
+    if not len(pairs):
+        on_solved(1)
     return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
 

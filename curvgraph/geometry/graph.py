@@ -26,7 +26,7 @@ from curvgraph.geometry.value_space import are_apart
 # For each `Length`: an edge's length from its weight W, and the power p in its derivative -1/Wᵖ.
 LENGTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int | None]] = {
     "inverse": (lambda w: 1 / np.maximum(w, 1e-300), 2),
-    "log": (lambda w: 1 - np.log(w), 1),
+    "log": (lambda w: 1 - np.log(w, out=np.full_like(w, -np.inf), where=w > 0), 1),
     "hop": (np.ones_like, None),
 }
 # Where this share of the nodes is in use, all are taken, which leaves only geodesic edges.
@@ -37,8 +37,7 @@ _ROWS_AT_ONCE = 256
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return LENGTHS[length][0](weights)
+    return LENGTHS[length][0](weights)
 
 
 def normalise_rows(mass: np.ndarray) -> np.ndarray:
@@ -119,10 +118,9 @@ class TokenGraph:
             return self._ends
         is_used = np.zeros(self.n, bool)
         is_used[nodes] = is_used[self._hub] = True
-        used = np.flatnonzero(is_used)
-        used = np.arange(self.n) if len(used) > _NEARLY_ALL * self.n else used
-        row = np.full(self.n, -1)
-        row[used] = np.arange(len(used))
+        row = used = np.arange(self.n)
+        if np.count_nonzero(is_used) <= _NEARLY_ALL * self.n:
+            row, used = np.where(is_used, is_used.cumsum() - 1, -1), used[is_used]
         self._ends = Ends(row, self.measures(used)[0], distances_from(self._edges, used))
         return self._ends
 
@@ -147,7 +145,7 @@ class TokenGraph:
 
     def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
         solutions = solve(self._network, self._ends, pairs, self._gaps, plans)
-        for row in np.flatnonzero(np.isnan(solutions.cost)):
+        for row in np.isnan(solutions.cost).nonzero()[0]:
             supply, demand = self._ends.measures[self._ends.row[pairs[row]]]
             own_edges = Adjacency(*map(np.copy, self._edges))  # Other threads read them.
             costs = distances_from(own_edges, np.flatnonzero(supply))[:, demand > 0]

@@ -4,18 +4,17 @@ Each item gets a hashed priority, and the lowest are drawn. When rounding moves 
 `min_weight`, at most one drawn edge changes, where a random generator would change them all.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
-from curvgraph.geometry.solver.jit import kernel, step
+from curvgraph.geometry.solver.jit import routine, step
 from curvgraph.geometry.spec import EdgeChoice
 
-_LARGEST = 2**64 - 1
+_LARGEST = np.uint64(2**64 - 1)
 
 
-def _salt(key: tuple[int, ...]) -> np.uint64:
+def salt_of(key: tuple[int, ...]) -> np.uint64:
     return np.uint64(np.random.SeedSequence(key[0], spawn_key=key[1:]).generate_state(1, "u8")[0])
 
 
@@ -32,12 +31,12 @@ _priority = step(_mixed)
 
 def priorities(identities: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
     """Hash integers under a key. No two get the same hash."""
-    return np.asarray(_mixed(identities.astype(np.uint64), _salt(key)))
+    return np.asarray(_mixed(identities.astype(np.uint64), salt_of(key)))
 
 
 def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray:
     """The sorted indices of `count` items, drawn uniformly without replacement."""
-    return lowest(np.arange(len(identities)), priorities(identities, key), count)[0]
+    return np.sort(np.argsort(priorities(identities, key))[:count])
 
 
 def edges_between(is_edge: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -55,38 +54,47 @@ def choose_pairs(
 
     Unless `is_directed`, the mask is symmetric and only its upper triangle counts.
     """
-    count = edges if isinstance(edges, int) else candidates.size
-    return draw_pairs(candidates, count, key, is_directed)[0]
-
-
-def draw_pairs(
-    candidates: np.ndarray, count: int, key: tuple[int, ...], is_directed: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` pairs of `choose_pairs`, and their priorities."""
     total = int(np.count_nonzero(candidates)) // (1 if is_directed else 2)
-    count, salt = min(count, total), _salt(key)
+    count = min(edges, total) if isinstance(edges, int) else total
+    return draw_pairs(candidates, is_directed, total, count, salt_of(key))[0]
+
+
+@routine
+def draw_pairs(
+    candidates: np.ndarray, is_directed: bool, total: int, count: int, salt: np.uint64
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of a mask's `total` pairs the `count` with the lowest priorities, and those priorities."""
     # Only priorities under a limit are kept. It nearly always lets enough pass, and not too many.
-    expected = count + 4 * math.isqrt(count) + 16
+    expected = count + 4 * int(np.sqrt(count)) + 16
     while True:
-        limit = np.uint64(min(_LARGEST * expected // max(total, 1), _LARGEST))
+        limit = (
+            _LARGEST if expected >= total else _LARGEST // np.uint64(total) * np.uint64(expected)
+        )
         room = min(2 * expected, total)
         pairs, hashes = np.empty((room, 2), np.int64), np.empty(room, np.uint64)
         size = _collect(candidates, is_directed, salt, limit, pairs, hashes)
         if count <= size <= room:
-            break
+            _keep_lowest(pairs, hashes[:size], count, limit)
+            return pairs[:count], hashes[:count]
         expected *= 2
-    return lowest(pairs[:size], hashes[:size], count)
 
 
-def lowest(items: np.ndarray, hashes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the `count` items of lowest priority, in their order."""
-    if count >= len(hashes):
-        return items, hashes
-    kept = np.flatnonzero(hashes < np.partition(hashes, count)[count])
-    return items.take(kept, 0), hashes[kept]
+@step
+def _keep_lowest(pairs: np.ndarray, hashes: np.ndarray, count: int, limit: np.uint64) -> None:
+    """Move `count` pairs to the front, in their order. Their limit is found by bisection."""
+    low, high, passed = np.uint64(0), limit, len(hashes)
+    while passed != count:
+        limit, passed = low + (high - low) // np.uint64(2), 0
+        for k in range(np.uint64(len(hashes))):
+            passed += hashes[k] <= limit
+        low, high = (low, limit) if passed > count else (limit, high)
+    size = 0
+    for k in range(len(hashes)):
+        pairs[size, 0], pairs[size, 1], hashes[size] = pairs[k, 0], pairs[k, 1], hashes[k]
+        size += hashes[k] <= limit
 
 
-@kernel
+@step
 def _collect(
     candidates: np.ndarray,
     is_directed: bool,

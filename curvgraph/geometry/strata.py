@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from curvgraph.geometry.graph import TokenGraph, ValueGraph
-from curvgraph.geometry.sampling import draw_pairs
+from curvgraph.geometry.sampling import draw_pairs, salt_of
+from curvgraph.geometry.solver.jit import routine, step
 
 # A map with no more edges than this has them all solved.
 FEW_EDGES = 256
@@ -34,13 +35,8 @@ class Strata(NamedTuple):
 
     def mean(self, curvature: np.ndarray) -> float:
         """The regression estimate of the map's mean curvature, from that of the chosen edges."""
-        costs, centre = (1 - curvature) * self.shares, self.predictors.mean(0)
-        centred = self.predictors - centre
-        products = centred.T @ centred
-        ridge = _RIDGE * (self.mix @ products @ self.mix) + 1e-18 * len(costs)
-        errors = costs - costs.mean() - centred @ self.mix
-        slopes = np.linalg.solve(products + ridge * np.eye(len(centre)), errors @ centred)
-        return float(1 - costs.mean() - (self.mix + slopes) @ (self.expected - centre))
+        costs = (1 - curvature) * self.shares
+        return 1 - _regress(costs, self.predictors, self.expected, self.mix)
 
 
 def stratify(graph: TokenGraph, candidates: np.ndarray, key: tuple[int, ...]) -> Strata | None:
@@ -48,17 +44,56 @@ def stratify(graph: TokenGraph, candidates: np.ndarray, key: tuple[int, ...]) ->
     total, count = int(np.count_nonzero(candidates)) // 2, STRATA[graph.spec.length]
     if total <= FEW_EDGES:
         return None
-    pairs, hashes = draw_pairs(candidates, min(total, _DRAWN) // count * count, key)
-    ratios, shares, mix = graph.bounds(pairs), np.ones(len(pairs)), _PATH_MIX
+    drawn = min(total, _DRAWN) // count * count
+    pairs, hashes = draw_pairs(candidates, False, total, drawn, salt_of(key))
+    ratios, shares, mix = graph.bounds(pairs), np.ones(drawn), _PATH_MIX
     if isinstance(graph, ValueGraph):  # There an edge counts by its length, which is known too.
-        ratios, lengths, mix = (
-            np.column_stack([ratios, shares]),
-            graph.distances[*pairs.T],
-            _VALUE_MIX,
-        )
-        shares = lengths / lengths.mean()
-    members = np.argsort(ratios @ mix).reshape(count, -1)
+        ratios, mix = np.column_stack([ratios, shares]), _VALUE_MIX
+        shares = (lengths := graph.distances[*pairs.T]) / lengths.mean()
+    members = (ratios @ mix).argsort().reshape(count, -1)
     # By priority, so that a rounding error changes the choice only if it moves the chosen edge.
-    chosen = np.sort(members[np.arange(count), hashes[members].argmin(1)])
+    chosen = members[np.arange(count), hashes[members].argmin(1)]
+    chosen.sort()
     predictors = ratios[chosen] * shares[chosen, None]
-    return Strata(pairs[chosen], shares[chosen], predictors, shares @ ratios / len(pairs), mix)
+    return Strata(pairs[chosen], shares[chosen], predictors, shares @ ratios / drawn, mix)
+
+
+@routine
+def _regress(
+    costs: np.ndarray, predictors: np.ndarray, expected: np.ndarray, mix: np.ndarray
+) -> float:
+    """The cost at the `expected` predictors, by ridge regression with slopes drawn towards `mix`."""
+    count, size = predictors.shape
+    centre, mean = np.zeros(size), 0.0
+    for row in range(count):
+        mean += costs[row] / count
+        for a in range(size):
+            centre[a] += predictors[row, a] / count
+    # The normal equations for what is to be added to `mix`, with their right side as a last column.
+    system, ridge = np.zeros((size, size + 1)), 1e-18
+    for row in range(count):
+        predicted = 0.0
+        for a in range(size):
+            predicted += (predictors[row, a] - centre[a]) * mix[a]
+        ridge += _RIDGE * predicted**2
+        for a in range(size):
+            own = predictors[row, a] - centre[a]
+            system[a, size] += own * (costs[row] - mean - predicted)
+            for b in range(size):
+                system[a, b] += own * (predictors[row, b] - centre[b])
+    for a in range(size):
+        system[a, a] += ridge
+    _eliminate(system)
+    for a in range(size):
+        mean += (mix[a] + system[a, size] / system[a, a]) * (expected[a] - centre[a])
+    return mean
+
+
+@step
+def _eliminate(system: np.ndarray) -> None:
+    """Gauss and Jordan's method. A positive definite system needs no pivoting."""
+    for a in range(len(system)):
+        for b in range(len(system)):
+            factor = 0.0 if a == b else system[b, a] / system[a, a]
+            for column in range(system.shape[1]):
+                system[b, column] -= factor * system[a, column]

@@ -1,5 +1,6 @@
 """Measuring the selected heads of each layer on a pool of threads, during the forward pass."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
@@ -20,7 +21,7 @@ from curvgraph.profiling.node_maps import ENTRIES_AT_ONCE, NodeMask, read_maps
 
 # A task takes enough heads of one input to outweigh its overhead in Python, if that leaves each
 # thread a few.
-_ENTRIES_PER_TASK = 1 << 17
+_ENTRIES_PER_TASK = 1 << 18
 _TASKS_PER_THREAD = 4
 # Maps are copied and solved in rounds of about this size, which bounds the memory.
 _ENTRIES_PER_ROUND = 1 << 26
@@ -64,6 +65,7 @@ class LayerMeasurer:
         entries = max(rows // len(masks) * n * n, 1)  # of one head on one input
         for_balance = len(masks) * len(heads) // (_TASKS_PER_THREAD * self._threads)
         per_task = max(min(_ENTRIES_PER_TASK // entries, for_balance, len(heads)), 1)
+        per_task = math.ceil(len(heads) / math.ceil(len(heads) / per_task))  # evenly
         per_round = min(self._threads, int(_SHARE_OF_A_LAYER * len(masks) * head_count))
         per_round = max(per_round, _ENTRIES_PER_ROUND // (per_task * entries), 1)
         tasks = self._tasks(attention, batch, examples, masks, heads, entries, per_task)

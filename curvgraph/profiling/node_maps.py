@@ -11,7 +11,7 @@ from curvgraph.models.capture import AttentionMap
 from curvgraph.profiling.journal import Nodes
 
 # Rows are summed in blocks of about this many entries, so that temporary tensors stay small.
-ENTRIES_AT_ONCE = 1 << 20
+ENTRIES_AT_ONCE = 1 << 19
 # Its square is still a normal float32. Smaller ones are slow, and add nothing to a sum.
 _NEGLIGIBLE = 1e-18
 
@@ -50,6 +50,9 @@ class NodeMask:
         n, segments = len(nodes.columns), nodes.segments
         size = max(ENTRIES_AT_ONCE // max(len(self.allowed) * n, 1), 1)
         self.blocks = [slice(start, start + size) for start in range(0, max(n, 1), size)]
+        # Under a causal mask, a block of rows sees only the first so many keys.
+        seen = (np.flatnonzero(nodes.allowed[:, rows].any((0, 1))) for rows in self.blocks)
+        self.keys_seen = [int(keys.max(initial=-1)) + 1 for keys in seen]
         masks = np.array([nodes.ends[0], np.ones(n), segments["prompt"], segments["answer"]])
         given = torch.as_tensor(masks, dtype=self.dtype, device=self.allowed.device)
         self.queries, self.keys = given[0], given[1:].T
@@ -79,18 +82,19 @@ def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], positio
     if attention.values is not None:
         values = at_nodes(at_nodes(attention.values[mask.windows], chosen, 1), columns, -2)
         values = values.transpose(0, 1).to(mask.dtype, copy=True).contiguous()
-    by_row, outputs, received = [], [], maps.new_zeros(())
+    by_row, outputs, received = [], [], maps.new_zeros(maps.shape[:-1])
     with torch.autocast(maps.device.type, enabled=False):
-        for rows in mask.blocks:
+        for rows, seen in zip(mask.blocks, mask.keys_seen, strict=True):
+            maps[:, :, rows, seen:] = 0
+            block, allowed = maps[:, :, rows, :seen], mask.allowed[:, rows, :seen].to(mask.dtype)
             # Swin's mask leaves weights of 1e-44 where there should be none.
-            block, allowed = maps[:, :, rows], mask.allowed[:, rows].to(mask.dtype)
-            torch.mul(given[:, :, rows].transpose(0, 1), allowed, out=block)
+            torch.mul(given[:, :, rows, :seen].transpose(0, 1), allowed, out=block)
             own = block.diagonal(rows.start, -2, -1)
             own += (totals := block.sum(-1, keepdim=True))[..., 0] == 0
             shares = (block / totals.masked_fill(totals == 0, 1)).clamp_(min=_NEGLIGIBLE)
-            received = received + mask.queries[rows] @ shares
-            outputs += [] if values is None else [shares @ values]
-            to_groups, scratch = shares @ mask.keys[:, 1:], shares.log()
+            received[..., :seen] += mask.queries[rows] @ shares
+            outputs += [] if values is None else [shares @ values[..., :seen, :]]
+            to_groups, scratch = shares @ mask.keys[:seen, 1:], shares.log()
             logs = scratch.mul_(shares).sum(-1)
             torch.addcmul(shares, allowed, mask.even_shares[:, rows], value=-1, out=scratch)
             squares = scratch.square_().sum(-1)

@@ -5,6 +5,7 @@ tells the bins that hold the quantiles, and the next keeps the edges of those al
 quantiles are exact.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -32,7 +33,8 @@ class Weighted(NamedTuple):
 
 
 def equally_weighted(values: np.ndarray) -> Weighted:
-    return Weighted(values, np.full(len(values), 1 / max(len(values), 1)))
+    (weights := np.empty(len(values))).fill(1 / max(len(values), 1))  # np.full takes far longer.
+    return Weighted(values, weights)
 
 
 def weighted_by(values: np.ndarray, lengths: np.ndarray | None) -> Weighted:
@@ -58,15 +60,17 @@ def moments(sample: Weighted) -> dict[str, float]:
     values, weights = sample
     if not len(values):
         return {"n_edges": 0}
-    low, high = values.min(), values.max()
-    mean = min(max((values * weights).sum(), low), high)  # Rounding must not carry it past 1.
+    low, high = float(values.min()), float(values.max())
+    mean = min(
+        max(float((values * weights).sum()), low), high
+    )  # Rounding must not carry it past 1.
     return {
         "n_edges": len(values),
         "mean": mean,
-        "std": np.sqrt((weights * (values - mean) ** 2).sum()),
+        "std": math.sqrt((weights * (values - mean) ** 2).sum()),
         "min": low,
         "max": high,
-        "frac_negative": min(weights[values < NEGATIVE].sum(), 1.0),
+        "frac_negative": min(weights[values < NEGATIVE].sum(), 1.0) if low < NEGATIVE else 0.0,
     }
 
 

@@ -16,7 +16,7 @@ from curvgraph.geometry.solver.simd import (
     aligned,
     load,
     padded,
-    splat,
+    splat_like,
     store,
     where,
     xor_bytes,
@@ -138,14 +138,15 @@ def is_below(tree: Tree, n: int, node: int, top: int) -> bool:
 def toggle(tree: Tree, n: int, target: int, first: int, second: int) -> None:
     """Set a subtree's bit set to the symmetric difference of two others."""
     width = row_bytes(n)
-    for k in range(0, width, BYTES_AT_ONCE):
+    xor_bytes(tree.subtrees, target * width, first * width, second * width)  # Mostly that is all.
+    for k in range(BYTES_AT_ONCE, width, BYTES_AT_ONCE):
         xor_bytes(tree.subtrees, target * width + k, first * width + k, second * width + k)
 
 
 @step
-def shift_potentials(tree: Tree, n: int, top: int, amount: float) -> None:
-    row, change = top * row_bytes(n), splat(amount)
+def shift_potentials(tree: Tree, n: int, top: int, potential: np.ndarray, amount: float) -> None:
+    row, change = top * row_bytes(n), splat_like(potential, amount)
     for group in range((n + WIDTH - 1) // WIDTH):
-        before = load(tree.potential, group * WIDTH)
+        before = load(potential, group * WIDTH)
         bits = tree.subtrees[np.uint64(row + group)]
-        store(tree.potential, group * WIDTH, where(bits, before + change, before))
+        store(potential, group * WIDTH, where(bits, before + change, before))

@@ -55,6 +55,18 @@ def _bound_paths(
         bounds[row, 2] = _weighted_sums(supply, demand, nearest)[1] / distance
 
 
+@step
+def _weighted_sums(
+    supply: np.ndarray, demand: np.ndarray, distances: np.ndarray
+) -> tuple[float, float]:
+    """Σ Δ·distance and Σ |Δ|·distance."""
+    signed = whole = splat(0.0)
+    for k in range(0, len(supply), WIDTH):
+        net, far = load(supply, k) - load(demand, k), smaller(load(distances, k), splat(_FAR))
+        signed, whole = add_product(signed, net, far), add_product(whole, magnitude(net), far)
+    return summed(signed), summed(whole)
+
+
 def euclidean_bounds(measures: np.ndarray, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Two columns: the distance between the measures' means, and the plan through the centre."""
     wide = in_lanes(points)
@@ -82,15 +94,3 @@ def _average(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> Non
             if weight := measures[query, key]:
                 for k in range(0, len(own), WIDTH):
                     store(own, k, add_product(load(own, k), splat(weight), load(points[key], k)))
-
-
-@step
-def _weighted_sums(
-    supply: np.ndarray, demand: np.ndarray, distances: np.ndarray
-) -> tuple[float, float]:
-    """Σ Δ·distance and Σ |Δ|·distance."""
-    signed = whole = splat(0.0)
-    for k in range(0, len(supply), WIDTH):
-        work = (load(supply, k) - load(demand, k)) * smaller(load(distances, k), splat(_FAR))
-        signed, whole = signed + work, whole + magnitude(work)
-    return summed(signed), summed(whole)

@@ -15,15 +15,21 @@ from curvgraph.geometry.solver.simd import (
     WIDTH,
     aligned,
     below,
+    larger,
     load,
     padded,
     smaller,
     splat,
     store,
+    store_bits,
+    where,
+    widened,
 )
 
 # A path that ties with an edge may come out shorter by a rounding error.
 TIE = 1 - 1e-13
+# The inverse of a smaller weight could overflow, and read as "no edge".
+_TINY = 1e-300
 LENGTH_KINDS = ("inverse", "log", "hop")
 
 
@@ -66,7 +72,7 @@ def _length_of(weights: Weights, i: int, j: int) -> float:
     weight = weight_of(weights, i, j)
     least = min(weights.least[np.uint64(i)], weights.least[np.uint64(j)])
     if weights.kind == 0:
-        length = 1 / max(weight, 1e-300)  # An overflow would read as "no edge".
+        length = 1 / max(weight, _TINY)
     else:
         length = 1 - np.log(weight) if weights.kind == 1 else 1.0
     return length if (weight > weights.min_weight) & (weight >= least) & (i != j) else np.inf
@@ -126,12 +132,42 @@ def _scan(
 def _read_strip(
     weights: Weights, first: int, stop: int, direct: np.ndarray, is_edge: np.ndarray
 ) -> None:
-    for j in range(np.uint64(stop)):
-        store(direct, j * np.uint64(WIDTH), splat(np.inf))
-        for i in range(np.uint64(first), np.uint64(stop)):
-            length = _length_of(weights, i, j)
-            direct[j * np.uint64(WIDTH) + i - np.uint64(first)] = length
-            is_edge[i, j] = is_edge[j, i] = length < np.inf
+    """`_length_of` for the strip's tokens and each token before its end."""
+    if weights.kind or stop - first < WIDTH:
+        for j in range(stop):
+            for i in range(first, first + WIDTH):
+                direct[j * WIDTH + i - first] = _length_of(weights, i, j) if i < stop else np.inf
+    else:
+        _read_inverse_lengths(weights, first, direct)
+    for lane in range(np.uint64(stop - first)):
+        row = is_edge[np.uint64(first) + lane]
+        for j in range(np.uint64(stop)):
+            row[j] = direct[j * np.uint64(WIDTH) + lane] < np.inf
+    for j in range(first):
+        if stop - first == WIDTH:
+            store_bits(is_edge[j], first, below(load(direct, j * WIDTH), splat(np.inf)))
+        else:
+            for i in range(first, stop):
+                is_edge[j, i] = is_edge[i, j]
+
+
+@step
+def _read_inverse_lengths(weights: Weights, first: int, direct: np.ndarray) -> None:
+    """The same in vectors, for the default lengths."""
+    attention, stop = weights.attention, first + WIDTH
+    for lane in range(np.uint64(WIDTH)):
+        row, scale = attention[np.uint64(first) + lane], weights.scale[np.uint64(first) + lane]
+        for j in range(np.uint64(stop)):
+            direct[j * np.uint64(WIDTH) + lane] = row[j] * scale
+    own_least, far = load(weights.least, first), splat(np.inf)
+    for j in range(stop):
+        received = widened(load(attention[j], first)) * splat(weights.scale[j])
+        weight = (load(direct, j * WIDTH) + received) * splat(0.5)
+        bits = below(splat(weights.min_weight), weight)
+        bits &= ~below(weight, smaller(own_least, splat(weights.least[j])))
+        store(direct, j * WIDTH, where(bits, splat(1.0) / larger(weight, splat(_TINY)), far))
+    for lane in range(WIDTH):
+        direct[(first + lane) * WIDTH + lane] = np.inf
 
 
 @step

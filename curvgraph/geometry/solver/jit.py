@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so reference counting is off: it would cost more than a pivot does.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 # numba's cache notices edits to a kernel's own file only, so its name carries those of the others.
-_SHARED = "jit simd basis simplex bipartite edges euclidean network distances".split()
+_SHARED = "jit simd basis simplex bipartite edges euclidean network distances rough".split()
 _SHARED_CHECKSUM = zlib.crc32(
     b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED)
 )

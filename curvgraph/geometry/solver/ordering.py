@@ -7,7 +7,7 @@ import numpy as np
 from curvgraph.geometry.solver.euclidean import distances_of
 from curvgraph.geometry.solver.jit import kernel
 
-PAIRS_PER_TASK = 2048
+PAIRS_PER_TASK = 4096
 
 
 def measure_distances(measures: np.ndarray, nearest: np.ndarray) -> np.ndarray:

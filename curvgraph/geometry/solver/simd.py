@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import get_or_insert_function, pack_array
 from numba.extending import intrinsic, models, overload, register_model
 
 from curvgraph.geometry.solver.jit import helper
@@ -125,13 +125,30 @@ def _splat(builder: Any, value: Any) -> Any:
     return _shuffled(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * WIDTH)
 
 
+def _is_whole(lanes: Any) -> bool:
+    return isinstance(lanes.type.element, ir.IntType)
+
+
 def _larger(builder: Any, first: Any, second: Any) -> Any:
     """`second` where either is NaN."""
+    if _is_whole(first):
+        return builder.select(builder.icmp_signed(">", first, second), first, second)
     return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
 splat = _operation(_like_given, 1)(_splat)
 larger = _operation(_like_given, 2)(_larger)
+
+
+@_operation(_like_given, 2)
+def splat_like(builder: Any, array: Any, number: Any) -> Any:
+    """Lanes of the array's type. An integer keeps its lowest bits."""
+    if isinstance(element := array.type.pointee, ir.IntType):
+        is_float = not isinstance(number.type, ir.IntType)
+        number = builder.trunc(
+            builder.fptosi(number, ir.IntType(64)) if is_float else number, element
+        )
+    return _splat(builder, number)
 
 
 @_operation(_like_given, 2)
@@ -151,6 +168,8 @@ def store(builder: Any, array: Any, place: Any, lanes: Any) -> None:
 
 @_operation(_like_given, 1)
 def magnitude(builder: Any, lanes: Any) -> Any:
+    if _is_whole(lanes):
+        return _larger(builder, lanes, builder.sub(lanes.type([0] * WIDTH), lanes))
     bits = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([2**63 - 1] * WIDTH))
     return builder.bitcast(bits, _FLOATS)
 
@@ -188,13 +207,27 @@ def true_bits(builder: Any, array: Any, place: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
+@_operation(types.void, 3)
+def store_bits(builder: Any, array: Any, place: Any, bits: Any) -> None:
+    """Eight bits, as booleans of an array."""
+    flags = builder.zext(_as_mask(builder, bits), _vector(ir.IntType(8)))
+    builder.store(flags, _at(builder, array, place, flags.type), align=1)
+
+
+def _as_mask(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(builder.trunc(bits, ir.IntType(WIDTH)), _vector(ir.IntType(1)))
+
+
+@_operation(_LANES, 1)
+def widened(builder: Any, lanes: Any) -> Any:
+    """As float64."""
+    return lanes if lanes.type == _FLOATS else builder.fpext(lanes, _FLOATS)
+
+
 @_operation(_like_given, 3)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """Lane k is from `chosen` if bit k is set."""
-    mask = builder.bitcast(
-        builder.trunc(bits, ir.IntType(WIDTH)), ir.VectorType(ir.IntType(1), WIDTH)
-    )
-    return builder.select(mask, chosen, other)
+    return builder.select(_as_mask(builder, bits), chosen, other)
 
 
 @_operation(_LANES, 1)
@@ -233,6 +266,17 @@ def summed(builder: Any, lanes: Any) -> Any:
     return _reduced(builder, lanes, builder.fadd)
 
 
+@_operation(types.UniTuple(types.int64, 2), 1)
+def first_largest(builder: Any, lanes: Any) -> Any:
+    """The largest of integer lanes, and the first lane that has it."""
+    best, whole = _reduced(builder, lanes, partial(_larger, builder)), ir.IntType(64)
+    bits = builder.bitcast(
+        builder.icmp_signed("==", lanes, _splat(builder, best)), ir.IntType(WIDTH)
+    )
+    lane = builder.cttz(builder.zext(bits, whole), ir.IntType(1)(1))
+    return pack_array(builder, [builder.sext(best, whole), lane])
+
+
 @_operation(types.int64, 1)
 def bits_of(builder: Any, number: Any) -> Any:
     """Numbers that are not negative keep their order."""
@@ -251,10 +295,14 @@ def _are_lanes(first: Any, second: Any) -> bool:
 
 
 def _define(symbol: Any, instruction: str) -> None:
-    apply = _operation(_like_given, 2)(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    @_operation(_like_given, 2)
+    def apply(builder: Any, first: Any, second: Any) -> Any:
+        return getattr(builder, "f" * (not _is_whole(first)) + instruction)(first, second)
+
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _are_lanes(a, b) else None)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(operator.add, "add")
+_define(operator.sub, "sub")
+_define(operator.mul, "mul")
+_define(operator.truediv, "div")

@@ -38,6 +38,10 @@ SLACK = 1 + 1e-11
 POTENTIAL_TOLERANCE = 1e-14
 GAP_TOLERANCE = 1e-10
 
+# Rough potentials are multiples of this.
+STEP = 128
+_MOST_STEPS = 2.0**50
+
 _NO_GAIN = 1e-300
 _UNOPPOSED = 2**63 - 1
 
@@ -48,6 +52,20 @@ class Blocks(NamedTuple):
     node: np.ndarray
     first: np.ndarray  # of the others, a multiple of WIDTH
     limits: np.ndarray  # SLACK times each length, or infinite where there is no edge
+
+
+@step
+def span_of(blocks: int) -> int:
+    """How many blocks to price before each pivot."""
+    return int(2 * np.sqrt(blocks)) + 1
+
+
+@step
+def in_steps(length: float, per_length: float | None) -> float:
+    """A length as exact potentials count it, or rough ones with so many steps `per_length`."""
+    if per_length is None:
+        return length
+    return float(np.rint(min(max(length * per_length, -_MOST_STEPS), _MOST_STEPS)) * STEP)
 
 
 @step
@@ -117,13 +135,21 @@ def _next_to_empty(tree: Tree, start: int, stop: int) -> int:
 
 
 @step
-def _pivot(tree: Tree, n: int, high: int, low: int, length: float) -> bool:
+def pivot(
+    tree: Tree,
+    n: int,
+    high: int,
+    low: int,
+    length: float,
+    gain: float,
+    potential: np.ndarray,
+    per_length: float | None,
+) -> bool:
     """Send mass over the edge from `high` to `low` for as long as that lowers the cost.
 
     An edge that empties on the way is reversed, at twice its length in gain; the last one leaves.
     Returns false if nothing opposes the flow, which only drifted potentials can suggest.
     """
-    gain = tree.potential[high] - tree.potential[low] - length
     start, stop, least = _walk_cycle(tree, n, high, low)
     while least != _UNOPPOSED:
         place = least & (len(tree.cycle) - 1)
@@ -131,11 +157,11 @@ def _pivot(tree: Tree, n: int, high: int, low: int, length: float) -> bool:
         if gain <= 2 * abs(tree.rise[node]):
             is_above_high = place >= len(tree.cycle) >> 1
             sign = 1 if is_above_high else -1
-            shift_potentials(tree, n, node, -sign * gain)
+            shift_potentials(tree, n, node, potential, in_steps(-sign * gain, per_length))
             _exchange(tree, n, start, stop, place, low if is_above_high else high, sign * length)
             return True
         gain -= 2 * abs(tree.rise[node])
-        shift_potentials(tree, n, node, -2 * tree.rise[node])
+        shift_potentials(tree, n, node, potential, in_steps(-2 * tree.rise[node], per_length))
         tree.rise[node] = -tree.rise[node]
         least = _next_to_empty(tree, start, stop)
     return False
@@ -171,7 +197,7 @@ def _exchange(
 @step
 def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: int) -> int:
     """Pivot until no edge is profitable. Return the pivots left, negative if they ran out."""
-    span = min(int(2 * np.sqrt(count)) + 1, TAGS // WIDTH)
+    span = min(span_of(count), TAGS // WIDTH)
     start = unprofitable = 0
     has_subtrees = False
     while unprofitable < count and budget >= 0:
@@ -189,7 +215,9 @@ def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: 
         is_high = tree.potential[one] > tree.potential[other]
         high, low = (one, other) if is_high else (other, one)
         budget, unprofitable = budget - 1, 0
-        if not _pivot(tree, n, high, low, blocks.limits[np.uint64(edge)] / SLACK):
+        length = blocks.limits[np.uint64(edge)] / SLACK
+        gain = tree.potential[high] - tree.potential[low] - length
+        if not pivot(tree, n, high, low, length, gain, tree.potential, None):
             break
     return budget
 

@@ -9,11 +9,13 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.solver.basis import INDEX, Tree, new_tree, put_in_order
 from curvgraph.geometry.solver.jit import routine, step
 from curvgraph.geometry.solver.network import Folded, Network, fold, new_folded
+from curvgraph.geometry.solver.rough import Rough, approach, new_rough
 from curvgraph.geometry.solver.simd import WIDTH, aligned, load, magnitude, splat, store, summed
 from curvgraph.geometry.solver.simplex import optimise
 
 PIVOTS_PER_NODE = 200
 _NO_GAPS = np.empty((0, 0))
+_NO_PLANS = _NO_GAPS, np.empty((0, 0), np.int64), _NO_GAPS
 
 
 class Solutions(NamedTuple):
@@ -61,10 +63,9 @@ def solve(
     parent, which is -1 for the root and for other components.
     """
     count = len(pairs)
-    shape = (count if plans else 0, len(network.core))
-    solutions = Solutions(
-        np.empty(count), np.empty(count), np.zeros(shape), np.full(shape, -1), np.zeros(shape)
-    )
+    shape = (count, len(network.core))
+    plan = (np.zeros(shape), np.full(shape, -1), np.zeros(shape)) if plans else _NO_PLANS
+    solutions = Solutions(np.empty(count), np.empty(count), *plan)
     gaps = _NO_GAPS if gaps is None else gaps
     _solve(network, ends, np.ascontiguousarray(pairs), gaps, solutions, PIVOTS_PER_NODE)
     if plans and np.isnan(solutions.cost).any():
@@ -91,7 +92,10 @@ def _solve(
     trees = (len(gaps), n)
     memory = _Memory(gaps, np.full(len(gaps), -1), np.empty(trees, INDEX), np.empty(trees))
     budget = pivots_per_node * n
-    _solve_pairs(network, ends, pairs, folded, places, memory, new_tree(n), solutions, budget)
+    rough = new_rough(network.blocks, network.edges.length, n)
+    _solve_pairs(
+        network, ends, pairs, folded, places, memory, rough, new_tree(n), solutions, budget
+    )
 
 
 @step
@@ -102,6 +106,7 @@ def _solve_pairs(
     folded: Folded,
     places: np.ndarray,
     memory: _Memory,
+    rough: Rough,
     tree: Tree,
     solutions: Solutions,
     budget: int,
@@ -123,6 +128,7 @@ def _solve_pairs(
         if is_first or is_recalled:
             size = _hang_from(tree, n, network.anchor[source])
         twigs = _set_supply(folded, tree, places[source], places[target])
+        approach(network.blocks, rough, tree, n, size)
         cost = optimise(network.blocks, count, tree, n, size, distances[target], budget)
         solutions.cost[row] = twigs + cost if is_spanning else np.nan
         solutions.distance[row] = distances[target]
