@@ -54,6 +54,17 @@ def test_a_profile_is_the_same(family, attention):
     assert_frame_equal(cpu.heads, gpu.heads, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("length", ["inverse", "values"])
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_auto_chooses_the_same_edges(family, length):
+    texts = [" ".join((tiny.WORDS.split() * 9)[k : 30 + 4 * k]) for k in range(4)]
+    options = {"processor": tiny.tokenizer(), "spec": cg.GraphSpec(length=length)}
+    models = on_both(tiny.model(family, max_position_embeddings=64))
+    cpu, gpu = (cg.profile(model, texts, **options) for model in models)
+    assert set(gpu.samples.n_edges) == {24}
+    assert_frame_equal(cpu.samples, gpu.samples, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("family", ["vit", "bert"])
 def test_probes_are_the_same(family):
     if family == "vit":

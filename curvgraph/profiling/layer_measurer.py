@@ -72,12 +72,12 @@ class LayerMeasurer:
         share = 1 / (rows * len(heads))
         while round_ := list(islice(tasks, per_round)):
             workers, threads = share_threads(self._threads, len(round_), self._options.edges, n)
-            if self._options.graph == "grc":  # GraphRicciCurvature forks, so no thread may run.
+            if forks := self._options.graph == "grc":  # Then no other thread may run.
                 workers, threads = 1, self._threads
             run = partial(
                 self._measurer.run, workers, threads, lambda maps: self._on_progress(maps * share)
             )
-            if workers == 1 and (threads > 1 or _shares_cores(attention)):
+            if workers == 1 and (forks or threads > 1 or _shares_cores(attention)):
                 self.finish()
                 for task in round_:
                     self._deliver(run(task))

@@ -134,3 +134,28 @@ def test_models_without_maps_are_refused_by_name(family):
         model = tiny.model(family, num_hidden_layers=1)
     with pytest.raises(cg.CurvgraphError, match=family), cg.capture(model, print):
         pass
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda own: own.mul_(2),
+        lambda own: own.__imul__(2),
+        lambda own: own[:, :1].zero_(),
+        lambda own: own.__setitem__(0, 0),
+        lambda own: torch.mul(own, 2, out=own),
+        lambda own: torch.nn.functional.dropout(own, 0.5, inplace=True),
+    ],
+)
+def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatch):
+    def attend(module, query, key, value, *_, **__):
+        weights = (query @ key.mT).softmax(-1)
+        change(weights)
+        return (weights @ value).transpose(1, 2), None
+
+    monkeypatch.setattr("transformers.models.vit.modeling_vit.eager_attention_forward", attend)
+    model, maps = tiny.model("vit"), []
+    with torch.no_grad(), cg.capture(model, maps.append, values=True):
+        model(**tiny.batch("vit"))
+    totals = maps[0].probabilities.sum(-1)
+    assert_close(totals, torch.ones_like(totals))

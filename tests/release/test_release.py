@@ -102,5 +102,6 @@ def test_an_unfinished_fine_tuning_run_resumes():
     assert main([*command, "--out", "run", "--resume"]) == 0
     resumed = cg.FineTuning.load("run")
     assert resumed.before.run["created"] == created
+    assert resumed.before.run["edges"] == resumed.after.run["edges"] == 128
     expected = pd.read_csv(HERE / "unbroken/finetuning.csv")
     assert_frame_equal(resumed.training[expected.columns], expected, atol=1e-3, check_dtype=False)

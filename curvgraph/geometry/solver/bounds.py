@@ -91,6 +91,7 @@ def _average(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> Non
     for query in range(len(points)):
         own = means[query]
         for key in range(len(points)):
-            if weight := measures[query, key]:
+            weight = measures[query, key]
+            if weight:
                 for k in range(0, len(own), WIDTH):
                     store(own, k, add_product(load(own, k), splat(weight), load(points[key], k)))
