@@ -106,7 +106,16 @@ def strongest_curvatures(
     identities, edge = np.unique(np.sort(chosen) @ [graph.n, 1], return_inverse=True)
     chose = np.zeros((len(identities), 2), bool)
     chose[edge, (chosen[:, 0] > others).astype(int)] = True
-    return solve_edges(graph, np.column_stack(np.divmod(identities, max(graph.n, 1)))), chose
+    pairs = np.column_stack(np.divmod(identities, max(graph.n, 1)))
+    # Apart from the few that go far, which would keep the solver from leaving out the later tokens.
+    is_far = pairs[:, 1] > sources.max(initial=0) * 9 // 8
+    if not is_far.any():
+        return solve_edges(graph, pairs), chose
+    near, far = solve_edges(graph, pairs[~is_far]), solve_edges(graph, pairs[is_far])
+    order = np.argsort(np.argsort(is_far, kind="stable"))
+    return EdgeCurvatures(
+        *(np.concatenate(own)[order] for own in zip(near, far, strict=True))
+    ), chose
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:

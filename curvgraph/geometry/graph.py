@@ -7,7 +7,7 @@ import numpy as np
 
 from curvgraph.geometry.solver.bounds import euclidean_bounds, path_bounds
 from curvgraph.geometry.solver.dense import solve_dense
-from curvgraph.geometry.solver.distances import distances_from, listed, nearest_lengths
+from curvgraph.geometry.solver.distances import among, distances_from, listed, nearest_lengths
 from curvgraph.geometry.solver.edges import LENGTH_KINDS, Adjacency, Weights, find_edges
 from curvgraph.geometry.solver.euclidean import distances_of
 from curvgraph.geometry.solver.measures import spread_mass, sums_of
@@ -34,6 +34,7 @@ _NEARLY_ALL = 0.75
 # Ordering the pairs pays for itself from about this many per node.
 _PAIRS_WORTH_ORDERING = 16
 _ROWS_AT_ONCE = 256
+_LONG = 512  # tokens
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
@@ -118,7 +119,8 @@ class TokenGraph:
             return self._ends
         is_used = np.zeros(self.n, bool)
         is_used[nodes] = is_used[self._hub] = True
-        row = used = np.arange(self.n)
+        used: np.ndarray = np.arange(self.n)
+        row = used
         if np.count_nonzero(is_used) <= _NEARLY_ALL * self.n:
             row, used = np.where(is_used, is_used.cumsum() - 1, -1), used[is_used]
         self._ends = Ends(row, self.measures(used)[0], distances_from(self._edges, used))
@@ -135,7 +137,9 @@ class TokenGraph:
             if not is_resolvable(self._edges.length[listed(self._edges)[1]]):
                 self.ends(np.arange(self.n))  # The longest edges may be needless.
             require_resolvable(self._edges.length[listed(self._edges)[1]])
-        self._network, self._gaps = build_network(self._edges, plans), None
+        is_worth_it = self.n > _LONG and len(pairs) > _LONG // 4 and not plans
+        edges = self._edges_in_reach(pairs) if is_worth_it else self._edges
+        self._network, self._gaps = build_network(edges, plans), None
         has_many = len(pairs) > _PAIRS_WORTH_ORDERING * self.n and not plans
         if not has_many or len(self._network.blocks.node) <= self.n // 2:
             return pairs, np.arange(len(pairs))
@@ -158,6 +162,15 @@ class TokenGraph:
         used = np.flatnonzero(self._ends.row >= 0)
         points[self._ends.row[used], used] = 1
         return solve(self._network, self._ends._replace(measures=points), pairs, plans=True)
+
+    def _edges_in_reach(self, pairs: np.ndarray) -> Adjacency:
+        """The first tokens of a long causal map have no mass on the later ones, and need few."""
+        is_used = self._ends.measures[self._ends.row[np.unique(pairs)], : self.n].max(0) > 0
+        is_used[pairs] = True
+        if len(used := np.flatnonzero(is_used)) > self.n // 2:
+            return self._edges
+        ends = self.ends(used)
+        return among(self._edges, ends.distances[ends.row[used]], used)
 
     def _kth_heaviest(self, k: int) -> np.ndarray:
         found = []

@@ -16,7 +16,7 @@ from curvgraph.geometry.solver.jit import routine, step
 # A map with no more edges than this has them all solved.
 FEW_EDGES = 256
 # By the kind of length. The bounds are looser where all lengths are alike.
-STRATA = {"inverse": 24, "values": 24, "log": 32, "hop": 64}
+STRATA = {"inverse": 24, "values": 24, "log": 48, "hop": 64}
 _DRAWN = 1024
 # W1 is about this mix of the columns of `TokenGraph.bounds`, and of `ValueGraph.bounds`.
 _PATH_MIX, _VALUE_MIX = np.array([0.25, 0.65, 0.1]), np.array([0.5, 0.5, 0.0])

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
-from curvgraph.geometry.curvature import map_curvature
+from curvgraph.geometry.curvature import map_curvature, strongest_curvatures
 from curvgraph.geometry.graph import build_graph, length_of
 from curvgraph.geometry.solver import transport
 from maps import hard_maps, plain_maps, random_map, specs
@@ -49,6 +49,8 @@ def test_flows_and_potentials_prove_the_cost(attention, spec):
 def test_an_unfinished_solve_is_redone_by_pot_or_refused(monkeypatch):
     attention = random_map(10)
     expected = cg.ollivier_ricci(attention)
+    monkeypatch.setattr(transport, "ROUGH_PIVOTS_PER_NODE", 0)
+    assert_allclose(cg.ollivier_ricci(attention), expected, atol=1e-10)
     monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     assert_allclose(cg.ollivier_ricci(attention), expected, atol=1e-10)
     with pytest.raises(cg.CurvgraphError, match="did not converge"):
@@ -151,3 +153,25 @@ def test_larger_maps_with_every_kind_of_warm_start(n, spec, sharpness):
     for i, j in np.random.default_rng(0).permutation(np.argwhere(graph.is_edge))[:60]:
         cost = transport.solve_with_pot(measures[i], measures[j], distances)
         assert found[i, j] == pytest.approx(1 - cost / distances[i, j], abs=1e-7)
+
+
+@given(larger_maps(), specs, st.floats(0, 9), st.integers(2, 9))
+def test_the_first_tokens_of_a_causal_map_are_solved_without_most_others(attention, spec, pull, k):
+    attention[-2, :k] += pull  # A later token is a shortcut between them.
+    attention = np.tril(attention)
+    expected = cg.ollivier_ricci(attention, spec)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("curvgraph.geometry.graph._LONG", 0)
+        patch.setattr("curvgraph.geometry.graph.solve_with_pot", None)
+        found, _ = strongest_curvatures(build_graph(attention, spec), 4, slice(k))
+    assert_array_equal(found.pairs, np.unique(found.pairs, axis=0))
+    assert_allclose(found.curvature, expected[*found.pairs.T], atol=1e-9)
+
+
+@pytest.mark.parametrize("length", ["inverse", "log"])
+def test_the_rough_simplex_leaves_the_exact_one_hardly_a_pivot(length, monkeypatch):
+    monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
+    graph = build_graph(random_map(60), cg.GraphSpec(length=length))
+    graph.prepare(pairs := np.argwhere(np.triu(graph.is_edge)))
+    costs = transport.solve(graph._network, graph.ends(pairs), pairs).cost
+    assert np.isnan(costs).mean() < 0.05

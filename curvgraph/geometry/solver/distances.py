@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.solver.edges import TIE, Adjacency
+from curvgraph.geometry.solver.edges import TIE, Adjacency, new_adjacency
 from curvgraph.geometry.solver.jit import routine, step
 from curvgraph.geometry.solver.simd import (
     WIDTH,
@@ -134,6 +134,46 @@ def _drop_longer_than_distance(edges: Adjacency, row: np.ndarray, distances: np.
             source, end = (node, other) if row[node] > row[other] else (other, node)
             kept += row[source] < 0 or distances[row[source], end] >= length * TIE
         edges.stop[node] = kept
+
+
+@routine
+def among(edges: Adjacency, distances: np.ndarray, nodes: np.ndarray) -> Adjacency:
+    """The edges of the least graph that keeps the shortest paths from `nodes` to all its nodes.
+
+    `distances` has a row for each of `nodes`.
+    """
+    n, size = len(edges.start), len(nodes)
+    kept, is_kept = np.zeros(n, np.int64), np.zeros(n, np.bool_)
+    for place in range(size):
+        kept[place], is_kept[nodes[place]] = nodes[place], True
+    place = 0
+    while place < size:
+        node, place = kept[place], place + 1
+        for k in range(edges.start[node], edges.stop[node]):
+            other = edges.other[k]
+            if not is_kept[other] and _leads_to(distances, other, node, edges.length[k]):
+                kept[size], is_kept[other], size = other, True, size + 1
+    left, size = new_adjacency(n, len(edges.other)), 0
+    for node in range(n):
+        left.start[node] = size
+        for k in range(edges.start[node], edges.stop[node]):
+            if is_kept[node] and is_kept[edges.other[k]]:
+                left.other[size], left.length[size], size = (
+                    edges.other[k],
+                    edges.length[k],
+                    size + 1,
+                )
+        left.stop[node] = size
+    return left
+
+
+@step
+def _leads_to(distances: np.ndarray, via: int, node: int, length: float) -> bool:
+    """Whether a shortest path from some source ends with this edge, with room for rounding."""
+    row = 0
+    while row < len(distances) and distances[row, via] + length > distances[row, node] * (1 + 1e-9):
+        row += 1
+    return row < len(distances)
 
 
 @routine

@@ -54,10 +54,13 @@ def build_network(edges: Adjacency, whole: bool) -> Network:
     n, degree = len(edges.start), edges.stop - edges.start
     twigs = Twigs(np.empty(n, INDEX), np.empty(n, INDEX), np.empty(n))
     size, is_folded = degree.sum(), np.zeros(n, np.bool_)
+    for node in range(0 if whole else n):  # No mass reaches a node without edges.
+        is_folded[node] = degree[node] == 0
+    alone = is_folded.sum()
     count = 0 if whole else _peel(edges, degree, aligned(n, np.inf), is_folded, twigs)
     twigs = Twigs(twigs.node[:count], twigs.stem[:count], twigs.length[:count])
-    core, anchor = np.empty(n - count, INDEX), np.empty(n, INDEX)
-    left = new_adjacency(n - count, size - 2 * count)
+    core, anchor = np.empty(n - alone - count, INDEX), np.empty(n, INDEX)
+    left = new_adjacency(len(core), size - 2 * count)
     _renumber(edges, is_folded, twigs, core, anchor, left)
     return Network(core, anchor, twigs, left, _blocks(left))
 

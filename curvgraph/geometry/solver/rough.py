@@ -36,7 +36,6 @@ _LONGEST = 2**27
 # Longer edges than this many times the geometric mean would leave the others too few bits.
 _LONG = 16
 _NO_EDGE = 2**31 - 1
-_PIVOTS_PER_NODE = 8
 
 
 class Rough(NamedTuple):
@@ -76,7 +75,7 @@ def _largest_gain(blocks: Blocks, rough: Rough, start: int, stop: int) -> tuple[
 
 
 @step
-def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int) -> None:
+def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget: int) -> None:
     """Pivot while that gains more than rounding could. The tree is in order, before and after."""
     route_supply(tree, n, size)
     follow_flows(tree, n)
@@ -89,7 +88,7 @@ def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int) -> Non
             in_steps(tree.rise[node], rough.per_length)
         )
     start = unprofitable = pivots = 0
-    while unprofitable < count and pivots < _PIVOTS_PER_NODE * n:
+    while unprofitable < count and pivots < budget:
         first, stop = start, min(start + rough.span, count)
         gain, lane = _largest_gain(blocks, rough, first, stop)
         unprofitable, start = unprofitable + stop - first, stop if stop < count else 0

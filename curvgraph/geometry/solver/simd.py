@@ -1,8 +1,8 @@
 """SIMD operations on eight numbers, for the loops that the compiler does not vectorise.
 
 These are LLVM's portable vectors: one register with AVX-512, and several on other processors.
-Arrays must be contiguous, and places count their elements. Lanes are float64, or float32 if they
-come from such an array; those have no tags and no `magnitude`.
+Arrays must be contiguous, and places count their elements. Lanes have the type of the array or
+number that they come from. Only float64 ones take tags, and float32 ones have no `magnitude`.
 """
 
 import operator

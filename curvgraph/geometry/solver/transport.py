@@ -14,6 +14,7 @@ from curvgraph.geometry.solver.simd import WIDTH, aligned, load, magnitude, spla
 from curvgraph.geometry.solver.simplex import optimise
 
 PIVOTS_PER_NODE = 200
+ROUGH_PIVOTS_PER_NODE = 8
 _NO_GAPS = np.empty((0, 0))
 _NO_PLANS = _NO_GAPS, np.empty((0, 0), np.int64), _NO_GAPS
 
@@ -67,7 +68,8 @@ def solve(
     plan = (np.zeros(shape), np.full(shape, -1), np.zeros(shape)) if plans else _NO_PLANS
     solutions = Solutions(np.empty(count), np.empty(count), *plan)
     gaps = _NO_GAPS if gaps is None else gaps
-    _solve(network, ends, np.ascontiguousarray(pairs), gaps, solutions, PIVOTS_PER_NODE)
+    budgets = ROUGH_PIVOTS_PER_NODE * shape[1], PIVOTS_PER_NODE * shape[1]
+    _solve(network, ends, np.ascontiguousarray(pairs), gaps, solutions, budgets)
     if plans and np.isnan(solutions.cost).any():
         raise unfinished()
     return solutions
@@ -80,7 +82,7 @@ def _solve(
     pairs: np.ndarray,
     gaps: np.ndarray,
     solutions: Solutions,
-    pivots_per_node: int,
+    budgets: tuple[int, int],
 ) -> None:
     n, places, count = len(network.core), np.full(len(ends.row), -1), 0
     folded = new_folded(network, min(pairs.size, len(ends.measures)))
@@ -91,10 +93,9 @@ def _solve(
             places[node], count = count, count + 1
     trees = (len(gaps), n)
     memory = _Memory(gaps, np.full(len(gaps), -1), np.empty(trees, INDEX), np.empty(trees))
-    budget = pivots_per_node * n
     rough = new_rough(network.blocks, network.edges.length, n)
     _solve_pairs(
-        network, ends, pairs, folded, places, memory, rough, new_tree(n), solutions, budget
+        network, ends, pairs, folded, places, memory, rough, new_tree(n), solutions, budgets
     )
 
 
@@ -109,9 +110,10 @@ def _solve_pairs(
     rough: Rough,
     tree: Tree,
     solutions: Solutions,
-    budget: int,
+    budgets: tuple[int, int],
 ) -> None:
-    """`places` has the row of each node's measure in `folded`.
+    """`places` has the row of each node's measure in `folded`. `budgets` limit the rough and
+    the exact pivots.
 
     The source is the root. Potentials are then small, and so precise, where mass is large.
     """
@@ -128,8 +130,8 @@ def _solve_pairs(
         if is_first or is_recalled:
             size = _hang_from(tree, n, network.anchor[source])
         twigs = _set_supply(folded, tree, places[source], places[target])
-        approach(network.blocks, rough, tree, n, size)
-        cost = optimise(network.blocks, count, tree, n, size, distances[target], budget)
+        approach(network.blocks, rough, tree, n, size, budgets[0])
+        cost = optimise(network.blocks, count, tree, n, size, distances[target], budgets[1])
         solutions.cost[row] = twigs + cost if is_spanning else np.nan
         solutions.distance[row] = distances[target]
         if len(memory.gaps) and is_spanning:
