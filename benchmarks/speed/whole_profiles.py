@@ -31,7 +31,7 @@ def _beside_forward(work: Workload, title: str, rounds: int, **options: Any) -> 
         f"{title}, {len(work.data)} {inputs}",
         "its forward passes",
         *times,
-        f"{ratio:.1f} as long",
+        f"{ratio:.2f} as long",
     )
 
 

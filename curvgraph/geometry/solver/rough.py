@@ -87,6 +87,7 @@ def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget
         potential[node] = potential[tree.parent[node]] + int(
             in_steps(tree.rise[node], rough.per_length)
         )
+    unit = 1 / (rough.per_length * STEP)
     start = unprofitable = pivots = 0
     while unprofitable < count and pivots < budget:
         first, stop = start, min(start + rough.span, count)
@@ -100,9 +101,9 @@ def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget
         one, other = blocks.node[block], INDEX(blocks.first[block] + lane)
         rise = np.int32(potential[one] - potential[other])
         high, low = (one, other) if rise > 0 else (other, one)
-        length = blocks.limits[block * np.uint64(WIDTH) + np.uint64(lane)] / SLACK
+        length = blocks.limits[block * np.uint64(WIDTH) + np.uint64(lane)] * (1 / SLACK)
         pivots, unprofitable = pivots + 1, 0
-        excess = abs(rise) / (rough.per_length * STEP) - length
+        excess = abs(rise) * unit - length
         if not pivot(tree, n, high, low, length, excess, potential, rough.per_length):
             break
     if pivots:

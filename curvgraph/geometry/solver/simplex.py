@@ -95,10 +95,14 @@ def _most_profitable(blocks: Blocks, potential: np.ndarray, start: int, stop: in
 
 
 @step
-def _urgency(tree: Tree, node: int, is_opposed: bool, place: int) -> int:
-    """Least for the opposed edge that empties first. The lowest bits hold its place."""
+def _urgency(tree: Tree, node: int, rise: float, place: int) -> int:
+    """Least for the opposed edge that empties first. The lowest bits hold its place.
+
+    An edge is opposed if `rise` is positive, so one of no length never is. A comparison would
+    become a branch that cannot be predicted.
+    """
     key = bits_of(abs(tree.flow[node])) & -len(tree.cycle) | place
-    return int(key | (_UNOPPOSED * (not is_opposed)))
+    return int(key | _UNOPPOSED & (bits_of(rise) | bits_of(rise) - 1) >> 63)
 
 
 @step
@@ -112,13 +116,13 @@ def _walk_cycle(tree: Tree, n: int, high: int, low: int) -> tuple[int, int, int]
     least, node = _UNOPPOSED, high
     while not is_below(tree, n, low, node):
         tree.cycle[INDEX(stop)] = node
-        least = min(least, _urgency(tree, node, tree.rise[node] > 0, stop))
+        least = min(least, _urgency(tree, node, tree.rise[node], stop))
         node, stop = tree.parent[node], stop + 1
     apex, node = node, low
     while node != apex:
         start -= 1
         tree.cycle[INDEX(start)] = node
-        least = min(least, _urgency(tree, node, tree.rise[node] < 0, start))
+        least = min(least, _urgency(tree, node, -tree.rise[node], start))
         node = tree.parent[node]
     return start, stop, least
 
@@ -128,9 +132,8 @@ def _next_to_empty(tree: Tree, start: int, stop: int) -> int:
     least, middle = _UNOPPOSED, len(tree.cycle) >> 1
     for place in range(start, stop):
         node = tree.cycle[INDEX(place)]
-        # An edge of no length opposes nothing, in either direction.
-        is_opposed = (tree.rise[node] if place >= middle else -tree.rise[node]) > 0
-        least = min(least, _urgency(tree, node, is_opposed, place))
+        rise = tree.rise[node] * np.copysign(1.0, place - middle)
+        least = min(least, _urgency(tree, node, rise, place))
     return least
 
 
@@ -181,7 +184,7 @@ def _exchange(
     for k in range(1, beyond + 1 + (middle - start if is_above_high else stop - middle)):
         other = place - step_down * k + (k > beyond) * step_down * (stop - start)
         node = cycle[INDEX(other)]
-        tree.flow[node] += moved if k > beyond else -moved
+        tree.flow[node] += moved * np.copysign(1.0, k - beyond - 1)
         toggle(tree, n, node, node, top)
     # The path from the entering edge up to the cut turns round.
     for other in range(place, entry, step_down):
