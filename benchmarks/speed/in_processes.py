@@ -50,7 +50,7 @@ def _set_up(attention: Any) -> None:
 
 def _one_length(arguments: Namespace, tokens: int) -> str:
     work = load(arguments, "SmolLM2", 1, tokens, num_hidden_layers=_LAYERS)
-    work._replace(tokens=600).profile(layers=0)  # Loads the kernels.
+    work._replace(tokens=64).profile()  # Loads the kernels.
     forward, before = timed(work.forward)[0], peak_megabytes()
     profile, after = timed(work.profile)[0], peak_megabytes()
     maps, _ = work.maps(_LAYERS)
