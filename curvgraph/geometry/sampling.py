@@ -36,7 +36,10 @@ def priorities(identities: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
 
 def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray:
     """The sorted indices of `count` items, drawn uniformly without replacement."""
-    return np.sort(np.argsort(priorities(identities, key))[:count])
+    if count >= len(identities):
+        return np.arange(len(identities))
+    hashes = priorities(identities, key)
+    return np.flatnonzero(hashes < np.partition(hashes, count)[count])
 
 
 def edges_between(is_edge: np.ndarray, ends: np.ndarray) -> np.ndarray:

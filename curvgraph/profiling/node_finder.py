@@ -24,10 +24,10 @@ class NodeFinder:
     def masks(self, attention: AttentionMap, batch: InputBatch) -> list[NodeMask]:
         """One for each input. Most layers have those of the layer before."""
         kind = attention.stack, attention.allowed.device, attention.probabilities.dtype
-        latest = self._latest
-        is_alike = latest is not None and latest[0] is batch and latest[1] == kind
-        if latest is not None and is_alike and torch.equal(latest[2], attention.allowed):
-            return latest[3]
+        if self._latest is not None:
+            its_batch, its_kind, allowed, masks = self._latest
+            if its_batch is batch and its_kind == kind and torch.equal(allowed, attention.allowed):
+                return masks
         windows, remainder = divmod(rows := len(attention.allowed), len(batch.inputs))
         if remainder:
             raise CurvgraphError(

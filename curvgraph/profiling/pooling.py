@@ -5,7 +5,6 @@ tells the bins that hold the quantiles, and the next keeps the edges of those al
 quantiles are exact.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -60,14 +59,12 @@ def moments(sample: Weighted) -> dict[str, float]:
     values, weights = sample
     if not len(values):
         return {"n_edges": 0}
-    low, high = float(values.min()), float(values.max())
-    mean = min(
-        max(float((values * weights).sum()), low), high
-    )  # Rounding must not carry it past 1.
+    low, high = values.min(), values.max()
+    mean = min(max((values * weights).sum(), low), high)  # Rounding must not carry it past 1.
     return {
         "n_edges": len(values),
         "mean": mean,
-        "std": math.sqrt((weights * (values - mean) ** 2).sum()),
+        "std": np.sqrt((weights * (values - mean) ** 2).sum()),
         "min": low,
         "max": high,
         "frac_negative": min(weights[values < NEGATIVE].sum(), 1.0) if low < NEGATIVE else 0.0,

@@ -225,12 +225,13 @@ class Meter:
 
         item, first, second = torch.as_tensor(places.T, device=curvature.device)
         sizes = torch.bincount(item, minlength=len(rows))
+        most = int(sizes.max()) if len(rows) else 0
+        # Each edge's place among those of its map, by which they are listed.
+        rank = torch.arange(len(item), device=item.device) - (sizes.cumsum(0) - sizes)[item]
 
         def by_map(of_edges: torch.Tensor) -> torch.Tensor:
-            # Edges are listed by map. Unlike index_add, this sum is deterministic on a GPU.
-            padded = of_edges.new_zeros(len(rows), int(sizes.max()) if len(rows) else 0)
-            rank = torch.arange(len(item), device=item.device) - (sizes.cumsum(0) - sizes)[item]
-            return padded.index_put((item, rank), of_edges).sum(1)
+            # Unlike index_add, this sum has a fixed order on any device.
+            return of_edges.new_zeros(len(rows), most).index_put((item, rank), of_edges).sum(1)
 
         shares = torch.ones_like(curvature)
         if values is not None:  # In value space an edge counts by its length.
