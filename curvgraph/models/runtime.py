@@ -81,8 +81,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def torch_threads(most: int) -> Iterator[None]:
     before = torch.get_num_threads()
+    if most >= before:  # Setting even the same count turns MKL's dynamic threading off.
+        yield
+        return
     try:
-        torch.set_num_threads(min(most, before))
+        torch.set_num_threads(most)
         yield
     finally:
         torch.set_num_threads(before)

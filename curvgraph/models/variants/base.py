@@ -88,6 +88,7 @@ class Variant:
     name: ClassVar[str] = "none"
     needs_first_values: ClassVar[bool] = False
     works_when_causal: ClassVar[bool] = True
+    only_in_training: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         dataclass(kw_only=True, eq=False)(cls)
@@ -134,6 +135,10 @@ class Variant:
     def weights(self, call: AttentionCall) -> torch.Tensor:
         """The attention map. Curvature is taken on it, with its rows renormalised."""
         return call.probabilities
+
+    def training_weights(self, call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
+        """The map that a training pass goes on with. Like dropout, it does not reach curvature."""
+        return weights
 
     def output(self, call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
         """The heads' output, shaped like `call.values`, from the map after dropout."""

@@ -69,7 +69,7 @@ def vary_attention(
             inner.add_module(_MODULE_NAME, variant.learned)
             undo.callback(delattr, inner, _MODULE_NAME)
         undo.enter_context(setting(inner.config, CONFIG_KEY, variant.name))
-        if getattr(inner, "generation_config", None) is not None:
+        if getattr(inner, "generation_config", None) is not None and not variant.only_in_training:
             undo.enter_context(setting(inner.generation_config, "use_cache", False))
         for part in model.modules():
             if hasattr(type(part), "save_pretrained") and inner in part.modules():

@@ -61,6 +61,7 @@ class VariantHooks(SiteHooks):
             return
         thread, layer = threading.get_ident(), self.count_layer(site)
         is_chosen = self.variant.layers is None or layer in self.variant.layers
+        is_chosen &= site.module.training or not self.variant.only_in_training
         gives_values = (
             self.variant.needs_first_values and (thread, site.stack) not in self._first_values
         )
@@ -161,6 +162,8 @@ class _Interception(TorchFunctionMode):
             rows = weights if is_plain else nn.functional.normalize(weights, 1, -1, 1e-30)
             for listener in self.listeners:
                 listener(call.logits, rows, call.values)
+        if call.training:
+            weights = self.variant.training_weights(call, weights)
         dropped = nn.functional.dropout(weights.to(own_map.dtype), self._dropout)
         output = self.variant.output(call, dropped)
         if output.shape != call.values.shape:
