@@ -1,4 +1,4 @@
 """Attention variants, which are put into a model without changing its code."""
 
 # Defining a variant registers it.
-from curvgraph.models.variants import robust, simple  # noqa: F401
+from curvgraph.models.variants import edge_dropout, robust, simple  # noqa: F401

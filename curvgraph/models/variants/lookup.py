@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from curvgraph.config import ModelOptions, Numbers
+from curvgraph.config import InferenceOptions, ModelOptions, Numbers
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.models.loading import Checkpoint
 from curvgraph.models.variants.base import Variant
@@ -17,6 +17,20 @@ from curvgraph.options import options_of, run_user_file
 
 def choose_variant(checkpoint: Checkpoint, given: ModelOptions) -> tuple[Variant | None, list[str]]:
     """The variant to put into the model, and notes. What is not given is as the model was saved."""
+    variant, notes = _given_or_saved(checkpoint, given)
+    if variant is None or not variant.only_in_training or not isinstance(given, InferenceOptions):
+        return variant, notes
+    note = f"The variant {variant.name} acts only in training, so this is the full attention."
+    if given.attention is None:
+        return None, [note]
+    if variant.name == "edge-dropout":
+        note += " Train with it in finetune, or remove edges with the probe edge-dropout."
+    return None, [*(own for own in notes if own != _runs_as_saved(variant.name)), note]
+
+
+def _given_or_saved(
+    checkpoint: Checkpoint, given: ModelOptions
+) -> tuple[Variant | None, list[str]]:
     options: Any = given.attention_option or {}
     layers = given.attention_layers
     if isinstance(given.attention, Variant):
@@ -39,7 +53,11 @@ def choose_variant(checkpoint: Checkpoint, given: ModelOptions) -> tuple[Variant
     assert saved is not None
     variant = _named(own, layers or saved.layers, {**options_of(saved), **options})
     variant.learned = saved.learned
-    return variant, [f"The model runs the {own} attention that it was saved with."]
+    return variant, [_runs_as_saved(own)]
+
+
+def _runs_as_saved(name: str) -> str:
+    return f"The model runs the {name} attention that it was saved with."
 
 
 def with_variant(model: nn.Module, variant: Variant | None) -> AbstractContextManager[Any]:
