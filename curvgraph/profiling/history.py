@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -18,7 +19,7 @@ from curvgraph.models.checkpoints import by_step, checkpoints_in
 from curvgraph.options import options_of, takes
 from curvgraph.parallel import process_group
 from curvgraph.profiling.api import edges_to_solve, profile, profile_differences
-from curvgraph.results.history import History
+from curvgraph.results.history import History, step_folders, with_profiles
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
 from curvgraph.storage.commits import complete_commit
@@ -27,6 +28,30 @@ from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import HEAD, HISTORY_COLUMNS, make_table, with_measures
 
 _SHARED = "data inputs spec graph edges segment generate seed max_length versions".split()
+
+
+@dataclass(frozen=True, eq=False)
+class StepProfile:
+    """What a history needs of one step's profile."""
+
+    step: int
+    run: dict[str, Any]
+    heads: pd.DataFrame
+    layers: pd.DataFrame
+    checksums: list[str]  # of the inputs
+
+    @classmethod
+    def of(cls, step: int, report: Report) -> Self:
+        return cls(step, report.run, report.heads, report.layers, report.inputs.checksum.tolist())
+
+    def differences(self, other: Self) -> list[str]:
+        """Why the two do not belong into one history."""
+        found = profile_differences(self.run, other.run)
+        if not self.heads[HEAD].equals(other.heads[HEAD]):
+            found.append("the model has another shape")
+        if self.checksums != other.checksums:
+            found.append("the inputs differ")
+        return found
 
 
 @takes(HistoryOptions)
@@ -88,46 +113,34 @@ def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
 
 def _finish(run: RunFolder) -> History:
     """Join the steps' profiles, those whose checkpoints have since been deleted included."""
-    first: Report | None = None
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in HISTORY_COLUMNS}
-    runs = {}
-    folders = {
-        int(path.name.removeprefix("step-")): path for path in HISTORY.subfolders_in(run.work)
-    }
-    for step, path in sorted(folders.items()):
+    steps: list[StepProfile] = []
+    for step, path in step_folders(run.work).items():
         complete_commit(path)
         if find_record(path, PROFILE):
-            report = Report.load(path)
-            _require_alike(first := first or report, report, path)
-            runs[step] = report.run
-            for name, frames in parts.items():
-                frames.append(getattr(report, name).assign(step=step))
-    assert first is not None
+            steps.append(StepProfile.of(step, Report.load(path)))
+            if found := steps[0].differences(steps[-1]):
+                raise CurvgraphError(
+                    f"{path} is not like the first step ({'; '.join(found)}): give the "
+                    "checkpoints of one training run, and pass --overwrite."
+                )
+    history = join_steps(steps, str(Path(steps[0].run["model"]["name"]).parent))
+    if not run.options.out:
+        return history
+    commit_result(history, run)
+    return with_profiles(history, step_folders(run.path))
+
+
+def join_steps(steps: Sequence[StepProfile], name: str) -> History:
+    runs = [own.run for own in steps]
     record: dict[str, Any] = {
         "created": now(),
-        "name": str(Path(first.run["model"]["name"]).parent),
-        "steps": [{"step": step, "model": own["model"]} for step, own in runs.items()],
-        "measures": {k: v for own in runs.values() for k, v in measures_of(own).items()},
-        "notes": list(dict.fromkeys(note for own in runs.values() for note in own["notes"])),
-    } | {key: first.run.get(key) for key in _SHARED}
-    tables = {
-        name: make_table(columns, pd.concat(parts[name], ignore_index=True))
-        for name, columns in with_measures(HISTORY_COLUMNS, record["measures"]).items()
-    }
-    history = History(record, tables)
-    if run.options.out:
-        commit_result(history, run)
-    return history
-
-
-def _require_alike(first: Report, other: Report, path: Path) -> None:
-    found = profile_differences(first.run, other.run)
-    if not first.heads[HEAD].equals(other.heads[HEAD]):
-        found.append("the model has another shape")
-    if not first.inputs.checksum.equals(other.inputs.checksum):
-        found.append("the inputs differ")
-    if found:
-        raise CurvgraphError(
-            f"{path} is not like the first step ({'; '.join(found)}): give the checkpoints of one "
-            "training run, and pass --overwrite."
-        )
+        "name": name,
+        "steps": [{"step": own.step, "model": own.run["model"]} for own in steps],
+        "measures": {k: v for own in runs for k, v in measures_of(own).items()},
+        "notes": list(dict.fromkeys(note for own in runs for note in own["notes"])),
+    } | {key: runs[0].get(key) for key in _SHARED}
+    tables = {}
+    for table, columns in with_measures(HISTORY_COLUMNS, record["measures"]).items():
+        parts = [getattr(own, table).assign(step=own.step) for own in steps]
+        tables[table] = make_table(columns, pd.concat(parts, ignore_index=True))
+    return History(record, tables)

@@ -1,25 +1,33 @@
-"""The result of profiling the checkpoints of one training run."""
+"""The profiles of one training run, step by step."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import pandas as pd
 
+from curvgraph.config import Folder
+from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import describe_graph, describe_inputs, headline
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
+from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import HISTORY
 from curvgraph.storage.schema import HISTORY_COLUMNS
+from curvgraph.storage.tables import AnyTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+AnyHistory = TypeVar("AnyHistory", bound="History")
+
 
 class History(Result):
-    """Curvature over training steps, from `profile_checkpoints` or `History.load`.
+    """Curvature over training steps, from `profile_checkpoints`, a `CurvatureCallback` or `load`.
 
     Attributes:
-        run: What `history.json` holds: each step's checkpoint, and the settings.
+        run: What `history.json` holds: each step's model, and the settings.
 
     Example:
         >>> tuned = cg.finetune(name, "data/support-tickets.csv", max_steps=2)
@@ -34,8 +42,44 @@ class History(Result):
     heads: pd.DataFrame = table_property("heads", "One row per step and head.")
     layers: pd.DataFrame = table_property("layers", "One row per step and layer.")
 
+    def __init__(
+        self,
+        run: Mapping[str, Any],
+        tables: Mapping[str, AnyTable],
+        attachments: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(run, tables, attachments)
+        self._profiles: dict[int, Path] = {}  # the folder of each step's whole profile
+
     def __repr__(self) -> str:
-        return f"<History of {len(self.run['steps'])} checkpoints>"
+        return f"<History of {len(self.steps)} steps>"
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        """Open the history that is saved in `folder`."""
+        history = super().load(folder)
+        return with_profiles(history, step_folders(Path(folder).expanduser()))
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that were profiled, in order."""
+        return [own["step"] for own in self.run["steps"]]
+
+    def at(self, step: int) -> Report:
+        """Return the whole profile of one of the `steps`, which `compare` takes."""
+        if step not in self.steps:
+            raise OptionError("step", step, f"choose from {', '.join(map(str, self.steps))}")
+        if step not in self._profiles:
+            raise CurvgraphError(
+                f"This history has only the heads and layers of step {step}: for its whole "
+                "profile, profile that step's checkpoint."
+            )
+        if not self._profiles[step].is_dir():
+            raise CurvgraphError(f"The profile in {self._profiles[step]} is gone: put it back.")
+        return Report.load(self._profiles[step])
+
+    def _subfolders(self) -> list[Path]:
+        return list(filter(Path.is_dir, self._profiles.values()))
 
     def plot(self, kind: str = "layers") -> "Figure":
         """Return the figure `"layers"`, `"heads"` or `"measures"`."""
@@ -62,7 +106,7 @@ class History(Result):
             plots={
                 "layers": Plot(
                     "Each layer over steps",
-                    "Every checkpoint reads the same inputs. Bands are 95% intervals of the mean.",
+                    "Every step reads the same inputs. Bands are 95% intervals of the mean.",
                     lambda: draw.layers(self.layers, curvature),
                 ),
                 "heads": Plot(
@@ -78,3 +122,16 @@ class History(Result):
             },
             tables={"Mean over heads": self._mean_over_heads()},
         )
+
+
+def step_folders(folder: Path) -> dict[int, Path]:
+    """The subfolders `step-N`, in the order of their steps."""
+    found = HISTORY.subfolders_in(folder)
+    return dict(sorted((int(path.name.removeprefix("step-")), path) for path in found))
+
+
+def with_profiles(history: AnyHistory, folders: Mapping[int, Path]) -> AnyHistory:
+    """Tell a history where the whole profiles of its steps are."""
+    steps = set(history.steps)
+    history._profiles = {step: path.absolute() for step, path in folders.items() if step in steps}
+    return history
