@@ -26,6 +26,7 @@ from .results.probe_report import ProbeComparison as ProbeComparison
 from .results.probe_report import ProbeReport as ProbeReport
 from .results.report import Report as Report
 from .training.api import finetune as finetune
+from .training.callback import CurvatureCallback as CurvatureCallback
 from .training.regularizer import Regularizer as Regularizer
 from .training.trainer import CurvatureTrainer as CurvatureTrainer
 

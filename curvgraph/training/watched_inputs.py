@@ -1,0 +1,170 @@
+"""The few inputs that a callback profiles, read once so that every step gets the same."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import datasets
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from curvgraph.config import ProfileKeywords
+from curvgraph.contents import Arguments
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.geometry.sampling import draw
+from curvgraph.inputs.hf_datasets import choose_split
+from curvgraph.inputs.loader import data_notes
+from curvgraph.inputs.ready_batches import ReadyLoader
+from curvgraph.inputs.sources import Source, open_data
+from curvgraph.inputs.table import Row
+from curvgraph.models.loading import body_of, has_decoder, open_checkpoint, pretrained_part
+from curvgraph.models.preprocessing import load_processor, processor_for
+
+# The axes of a single input. A ready batch has one more.
+_AXES = {"input_ids": 1, "input_values": 1, "input_features": 2, "pixel_values": 3}
+# With any of these the user means the texts, in a dataset that may have tokens too.
+_OF_TEXTS = "text_column pair_column answer_column template chat generate segment".split()
+_MOST_TOKENS = 512
+_NO_LABEL = -100
+
+
+@dataclass(frozen=True)
+class WatchedInputs:
+    data: Source | list[Arguments]
+    processor: Any
+    name: str | None = None  # where a profile cannot tell it
+    notes: list[str] = field(default_factory=list)
+
+
+def read_inputs(data: Any, model: nn.Module, given: Any, options: ProfileKeywords) -> WatchedInputs:
+    """Draw `options.limit` inputs. The processor is `given`, or else the model's own."""
+    checkpoint = open_checkpoint(model, options.revision, options.trust_remote_code)
+    # A fast tokenizer remembers its last truncation, and the Trainer saves that in checkpoints.
+    given = copy.deepcopy(given)
+    if isinstance(data, Iterator):  # It must survive a look at its first item.
+        data = list(islice(data, options.limit))
+    means_texts = any(getattr(options, name) for name in _OF_TEXTS)
+    if rows := [] if means_texts else _prepared_rows(data, options):
+        inputs = _from_rows(rows, pretrained_part(model), options)
+    else:
+        source = open_data(data, checkpoint.kinds, checkpoint.name, options, streams=False)
+        if isinstance(source, Source):
+            processor = processor_for(checkpoint, source.form.name, source.has_images, given)
+            return WatchedInputs(_in_memory(source), processor)
+        batches = ReadyLoader(source, options.limit).batches()
+        inputs = WatchedInputs([copy.deepcopy(batch.arguments) for batch in batches], None)
+    if "text" in checkpoint.kinds:
+        with suppress(CurvgraphError):  # It only names the tokens.
+            return replace(inputs, processor=load_processor(checkpoint, "text", given))
+    return inputs
+
+
+def _in_memory(source: Source) -> Source:
+    rows = dict(source.rows())
+    table = replace(source.table, rows_at=lambda positions: [rows[k] for k in positions])
+    return replace(source, table=table)
+
+
+def _prepared_rows(data: Any, options: ProfileKeywords) -> list[Row]:
+    """The drawn rows of a dataset that is prepared for the model. Empty for any other data."""
+    if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
+        data, _ = choose_split(data, "the dataset", options.split)
+    items: Iterator[Any]
+    if isinstance(data, torch.utils.data.IterableDataset | datasets.IterableDataset):
+        items = islice(data, options.limit)
+    elif isinstance(data, Mapping | pd.DataFrame | pd.Series):
+        return []
+    elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+        items = (data[k] for k in _drawn(len(data), options))
+    else:
+        return []
+    has_no_transform = isinstance(data, datasets.Dataset) and data.format["type"] != "custom"
+    if has_no_transform and not set(data.column_names) & set(_AXES):
+        return []  # Unread, since a profile skips a bad image and the dataset would raise.
+    with explained("The data cannot be read", "check that its rows load"):
+        first: Any = next(items, None)
+        main = next((name for name in _AXES if isinstance(first, Mapping) and name in first), None)
+        return [first, *items] if main and _axes(first[main]) == _AXES[main] else []
+
+
+def _drawn(size: int, options: ProfileKeywords) -> list[int]:
+    """The positions that a profile would draw."""
+    return list(draw(np.arange(size), options.limit or size, (options.seed,)).tolist())
+
+
+def _axes(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_axes(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))
+
+
+def _from_rows(rows: Sequence[Row], model: Any, options: ProfileKeywords) -> WatchedInputs:
+    names = {*inspect.signature(body_of(model).forward).parameters, "special_tokens_mask"}
+    names |= {"labels"} if has_decoder(model) else set()  # They are what its decoder reads.
+    with explained("The dataset's rows are not the model's inputs", "give its texts or images"):
+        items = [item for row in rows for item in _sequences(row, names)]
+    items = [items[k] for k in _drawn(len(items), options)]
+    limit = options.max_length or _MOST_TOKENS
+    cut = [_truncated(item, limit) for item in items]
+    truncated = sum(own is not item for own, item in zip(cut, items, strict=True))
+    # Images and sounds may differ in size, and padding them would change their maps.
+    size = options.batch_size if set(cut[0]) & set(_AXES) == {"input_ids"} else 1
+    batches = [_padded(cut[start : start + size]) for start in range(0, len(cut), size)]
+    return WatchedInputs(batches, None, "the prepared dataset", data_notes(truncated, limit, []))
+
+
+def _sequences(row: Row, names: set[str]) -> Iterator[Arguments]:
+    """The row's tensors without padding. A packed row gives each of its sequences."""
+    item = {k: torch.as_tensor(row[k]).clone() for k in row if k in names and _axes(row[k])}
+    if "input_ids" not in item:
+        if not set(item) & set(_AXES):
+            raise ValueError(f"it reads none of {', '.join(row)}")
+        yield item
+        return
+    mask = item.setdefault("attention_mask", torch.ones_like(item["input_ids"]))
+    places = mask.nonzero().flatten()
+    if "seq_lengths" in row:  # as TRL packs
+        parts = places.split([int(length) for length in row["seq_lengths"]])
+    elif "position_ids" in item:
+        positions = item["position_ids"][places]
+        parts = places.tensor_split((positions == positions[0]).nonzero().flatten()[1:])
+    else:
+        parts = (places,)
+    if not len(places):
+        raise ValueError("one has no tokens")
+    yield from (_at(item, part) for part in parts)
+
+
+def _at(item: Arguments, places: torch.Tensor) -> Arguments:
+    """Select tokens in every tensor that runs along `input_ids`."""
+    length = len(item["input_ids"])
+    return {
+        name: value[places] if len(value) == length and not _is_apart(name) else value
+        for name, value in item.items()
+    }
+
+
+def _is_apart(name: str) -> bool:
+    return name.startswith(("decoder_", "labels", "pixel_", "image_"))
+
+
+def _truncated(item: Arguments, limit: int) -> Arguments:
+    """The item itself if it fits. Tokens that stand for an image cannot be cut."""
+    if len(item.get("input_ids", ())) <= limit or "pixel_values" in item:
+        return item
+    return _at(item, torch.arange(limit))
+
+
+def _padded(items: Sequence[Arguments]) -> Arguments:
+    with explained("The dataset's rows do not fit together", "give them the same columns"):
+        return {
+            name: pad_sequence([item[name] for item in items], True, _NO_LABEL * (name == "labels"))
+            for name in items[0]
+        }
