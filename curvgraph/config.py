@@ -30,6 +30,7 @@ from curvgraph.option_values import (
     read_settings,
     read_shares,
     read_stops,
+    read_target,
 )
 from curvgraph.options import Options, checked, option
 
@@ -46,6 +47,7 @@ Task = Literal[
 ]
 
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
+OWN_PROFILE = "before"  # as a target
 DEFAULT_CRITERIA = (
     "influence gradient value-curvature contraction curvature sink-mass entropy".split()
 )
@@ -369,8 +371,13 @@ class PenaltyOptions(Options):
         "Regularizer",
         shown=", ".join(f"{name} {value:g}" for name, value in DEFAULT_STRENGTHS.items() if value),
     )
-    target: float | None = option(
-        None, "A mean curvature to reach by feedback, in place of those two.", "Regularizer"
+    target: Any = option(
+        None,
+        "A mean curvature to reach by feedback, in place of those two; one for each layer, as in "
+        "0=0.5,3-5=0.7; a profile's folder, for its layers' curvatures; or before, to hold those "
+        "that the model begins with. From Python also a list, a dict or a Report.",
+        "Regularizer",
+        read=read_target,
     )
     axis: Literal["queries", "total"] = option(
         "queries", "Take the attention variance across queries, or in total.", "Regularizer"
@@ -388,8 +395,8 @@ class PenaltyOptions(Options):
             problem = "A target is a mean curvature: use the regularizer variance or curvature."
         elif target is not None and by_hand:
             problem = "A target sets the direction and the strength itself: leave them out."
-        elif target is not None and target > 1:
-            problem = f"The target is {target}, but curvature is at most 1: give a lower one."
+        elif kind == "variance" and not isinstance(target, float | None):
+            problem = "A target for each layer needs the regularizer curvature: choose that."
         elif self.strength is not None and self.strength < 0:
             problem = "The strength is negative: give its size, and choose the direction."
         else:
@@ -412,6 +419,11 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
     length: Length = option(
         "inverse", "The graph whose curvature is meant, as in a profile.", "Regularizer"
     )
+    control: bool = option(
+        False,
+        "Also train without the regularizer, on the same seed and batches, to show what it cost.",
+        "Regularizer",
+    )
     task: Task | None = option(None, "What to train for.", "Training", shown="inferred")
     epochs: float = option(3, "Passes over the data.", "Training", low=0, exclusive=True)
     max_steps: int | None = option(None, "Steps to train, in place of epochs.", "Training", low=1)
@@ -421,7 +433,15 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         "Training",
         low=0,
         exclusive=True,
-        shown="5e-5, or 5e-4 with LoRA or from scratch",
+        shown="5e-5 for texts and 1e-5 for images; 5e-4 with LoRA or from scratch",
+    )
+    head_learning_rate: float | None = option(
+        None,
+        "The peak rate of a classifier's head.",
+        "Training",
+        low=0,
+        exclusive=True,
+        shown="the same; at least 1e-3 for a new head on a pretrained image model",
     )
     batch_size: int = option(16, "Inputs per forward pass and process.", "Training", low=1)
     accumulate: int = option(1, "Forward passes per step.", "Training", low=1)
@@ -457,7 +477,5 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
             raise CurvgraphError(
                 "LoRA would freeze random weights: leave out --lora or --from-scratch."
             )
-
-    @property
-    def rate(self) -> float:
-        return self.learning_rate or (5e-4 if self.lora or self.from_scratch else 5e-5)
+        if self.control and self.regularizer == "none":
+            raise CurvgraphError("--control needs a regularizer: give --target or --regularizer.")

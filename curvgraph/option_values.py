@@ -1,6 +1,7 @@
 """Reading the options that are more than one number or word: lists, ranges and settings."""
 
 import io
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from curvgraph.errors import OptionError
 from curvgraph.options import checked
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
+_TARGET = r"([\d-]+=)?[-+]?(\d+/\d+|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)"
 
 
 def read_numbers(name: str, given: Any) -> list[int] | None:
@@ -49,6 +51,37 @@ def read_shares(name: str, given: Any) -> list[float]:
     listed = given.split(",") if isinstance(given, str) else given
     listed = listed if isinstance(listed, Iterable) else [listed]
     return sorted({checked(name, own, float, 0, 1) for own in listed})
+
+
+def read_target(name: str, given: Any) -> Any:
+    """A curvature, a list of them, or a dict of them by layer. A profile stays, or is its path."""
+    if isinstance(given, os.PathLike):
+        return os.path.join(os.curdir, given)  # Its name may look like a number.
+    target = given
+    if isinstance(given, str):
+        if not re.fullmatch(rf"{_TARGET}(,{_TARGET})*", text := given.replace(" ", "")):
+            return given
+        pairs = [own.split("=") for own in text.split(",")]
+        if all(len(pair) == 2 for pair in pairs):
+            layers = [(k, value) for span, value in pairs for k in read_numbers(name, span) or ()]
+            if len(target := dict(layers)) < len(layers):
+                raise OptionError(name, given, "give each layer one target")
+        else:
+            target = text.split(",") if "," in text else text
+    if isinstance(target, Mapping) and target:
+        layers = [(checked("A target's layer", k, int, 0), own) for k, own in target.items()]
+        return {layer: _curvature(name, own) for layer, own in sorted(layers)}
+    if isinstance(target, Iterable) and not isinstance(target, str) and getattr(target, "ndim", 1):
+        if not (listed := [_curvature(name, own) for own in target]):
+            raise OptionError(name, given, "give at least one, or leave the option out")
+        return listed
+    return given if hasattr(given, "run") else _curvature(name, target)
+
+
+def _curvature(name: str, given: Any) -> float:
+    if (value := float(checked(name, given, float))) > 1:
+        raise OptionError(name, given, "curvature is at most 1, so give a lower one")
+    return value
 
 
 def figure_formats(figures: Any) -> list[str]:

@@ -31,6 +31,13 @@ def interval(means: np.ndarray, seed: int, less: np.ndarray | None = None) -> di
     return widened_interval(found.bootstrap_distribution, inputs)
 
 
+def ratio_interval(sums: np.ndarray, counts: np.ndarray, seed: int) -> dict[str, float]:
+    """A 95% interval for sum(sums) / sum(counts), where each input has a sum and a count."""
+    ratio = sums.sum() / counts.sum()
+    # To first order the ratio is the mean of these.
+    return interval(ratio + (sums - ratio * counts) / counts.mean(), seed)
+
+
 def widened_interval(resampled: np.ndarray, inputs: int) -> dict[str, float]:
     """A 95% interval from a statistic's bootstrap distribution.
 

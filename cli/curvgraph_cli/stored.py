@@ -28,6 +28,7 @@ Table = Literal[
     "curves",
     "summary",
     "training",
+    "held_out",
 ]
 
 

@@ -136,6 +136,12 @@ def head_modules(model: Any) -> list[str]:
     ]
 
 
+def head_weights(model: Any) -> list[nn.Parameter]:
+    """The trainable weights outside the model's body."""
+    body = set(body_of(model).parameters())
+    return [own for own in model.parameters() if own.requires_grad and own not in body]
+
+
 def output_layer(model: Any, head: str, class_count: int) -> nn.Linear | None:
     linear = [m for m in model.get_submodule(head).modules() if isinstance(m, nn.Linear)]
     return linear[-1] if linear and linear[-1].out_features == class_count else None
@@ -146,6 +152,13 @@ def start_outputs_at(model: Any, value: float) -> None:
     for head in head_modules(model):
         if (last := output_layer(model, head, 1)) is not None and last.bias is not None:
             nn.init.constant_(last.bias, value)
+
+
+def zero_output_layers(model: Any, class_count: int) -> None:
+    """A random head's first gradients would be noise to the pretrained weights. Zero sends none."""
+    for head in head_modules(model):
+        if (last := output_layer(model, head, class_count)) is not None:
+            nn.init.zeros_(last.weight)
 
 
 def _reset_output_layers(model: Any, class_count: int) -> None:

@@ -34,6 +34,7 @@ class Page:
     plots: Mapping[str, Plot]
     tables: Mapping[str, pd.DataFrame]
     links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
+    answer: Sequence[str] = ()  # the paragraphs that the page opens with
     explains_curvature: bool = True
     explorer: Callable[[], Mapping[str, Any]] | None = None
 

@@ -1,7 +1,9 @@
 """The result of a fine-tuning run."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
@@ -9,17 +11,18 @@ import pandas as pd
 from curvgraph.config import Folder
 from curvgraph.reporting.page import PAGE_FILE, Page, Plot
 from curvgraph.reporting.phrases import SCORE_NAMES, describe_columns
-from curvgraph.reporting.terminal import Summary
+from curvgraph.reporting.terminal import Summary, table
+from curvgraph.reporting.verdicts import answer, number, targets_of
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import FINETUNING
-from curvgraph.storage.schema import TRAINING_COLUMNS
+from curvgraph.storage.schema import HELD_OUT_COLUMNS, TRAINING_COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TARGET_TOLERANCE = 0.03
+_LAYERS = "Each layer and its target"
 
 
 class FineTuning(Result):
@@ -36,12 +39,13 @@ class FineTuning(Result):
     """
 
     _KIND = FINETUNING
-    _COLUMNS = {"training": TRAINING_COLUMNS}  # noqa: RUF012
-    _PLOTS = ("training", *Comparison._PLOTS)
+    _COLUMNS = {"training": TRAINING_COLUMNS, "held_out": HELD_OUT_COLUMNS}  # noqa: RUF012
+    _PLOTS = ("training", "targets", *Comparison._PLOTS)
 
     folder: Path
 
     training: pd.DataFrame = table_property("training", "The log, with a row for every few steps.")
+    held_out: pd.DataFrame = table_property("held_out", "Each held-out example's final scores.")
 
     @property
     def before(self) -> Report:
@@ -58,6 +62,11 @@ class FineTuning(Result):
         """`after` compared with `before`."""
         return Comparison.load(self.folder / "change")
 
+    @property
+    def control(self) -> "FineTuning | None":
+        """The same run without the regularizer, if one was asked for."""
+        return FineTuning.load(self.folder / "control") if "control" in self.run else None
+
     @classmethod
     def load(cls, folder: Folder) -> Self:
         """Open the run in `folder`. Its profiles are read when they are used."""
@@ -69,7 +78,7 @@ class FineTuning(Result):
         return f"<FineTuning of {self.run['job']['model']}: {self._scores()}; {self._curvature()}>"
 
     def plot(self, kind: str = "training") -> "Figure":
-        """Return the figure `"training"`, or one of those of `change`."""
+        """Return the figure `"training"`, `"targets"` (by layer), or one of `change`."""
         return super().plot(kind)
 
     def _subfolders(self) -> list[Path]:
@@ -82,27 +91,39 @@ class FineTuning(Result):
 
     def _curvature(self) -> str:
         values = {when: self.run["results"][f"curvature_{when}"] for when in ("before", "after")}
-        shown = (f"{'-' if x is None else f'{x:.3f}'} {when}" for when, x in values.items())
+        shown = (f"{number(x)} {when}" for when, x in values.items())
         return f"mean curvature {', '.join(shown)}"
 
-    def _target(self) -> list[str]:
-        results, target = self.run["results"], self.run["job"]["target"]
-        if target is None:
-            return []
-        if results["target_reached"]:
-            return [f"The target {target} was reached, within {TARGET_TOLERANCE}."]
-        before, after = results["curvature_before"], results["curvature_after"]
-        remedy = "train longer, or at a higher rate"
-        if None not in (before, after) and (before - target) * (after - target) < 0:
-            remedy = "it ended past it. Train longer, or on more data"
-        return [f"Warning: the target {target} was not reached: {remedy}."]
+    def _layer_targets(self) -> pd.DataFrame:
+        """A row for each layer that had a target of its own."""
+        rows = [own for own in targets_of(self.run) if own["layer"] is not None]
+        return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+    def _beside_control(self, control: "FineTuning") -> pd.DataFrame:
+        """Curvature and the simpler measures over all profiled heads, and the scores."""
+        reports = {"before": self.before, "after": self.after, "control": control.after}
+        names = {"mean": "curvature"} | {name: name for name in reports["after"]._shown_measures()}
+        rows = pd.DataFrame({when: own.heads[list(names)].mean() for when, own in reports.items()})
+        for name in SCORE_NAMES:
+            scores = [own.run["results"].get(f"eval_{name}") for own in (self, control)]
+            if None not in scores:
+                rows.loc[f"held-out {name}"] = [math.nan, *scores]
+        return rows.rename(index=names).rename_axis("measure").reset_index()
+
+    def _answer_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {_LAYERS: layers} if len(layers := self._layer_targets()) else {}
+        if (control := self.control) is not None:
+            tables["Beside the control, over all profiled heads"] = self._beside_control(control)
+        return tables
 
     def _summary(self) -> Summary:
-        lines = [f"Held-out {self._scores()}", f"Held-out {self._curvature()}", *self._target()]
-        return Summary("\n".join(lines), [], [])
+        lines = [*answer(self.run), f"Held-out {self._scores()}", f"Held-out {self._curvature()}"]
+        numbers = {name: (name, ".3f") for name in ("target", "before", "after", "control")}
+        tables = [table(title, rows, numbers) for title, rows in self._answer_tables().items()]
+        return Summary("\n".join(lines), tables, [])
 
     def _page(self) -> Page:
-        from curvgraph.reporting.plots.steps import training
+        from curvgraph.reporting.plots.steps import targets, training
 
         run, job, change = self.run, self.run["job"], self.change._page()
         options = [
@@ -111,11 +132,23 @@ class FineTuning(Result):
             if job.get(name) is not None
         ]
         options += [f"length {job.get('length')}"] * (job.get("length", "inverse") != "inverse")
-        curves = Plot(
-            "Training",
-            "Training curves are means since the point before, with dropout.",
-            lambda: training(self.training, job["target"]),
-        )
+        control, tables = self.control, self._answer_tables()
+        goals = [own["target"] for own in targets_of(run)]
+        plots = {
+            "training": Plot(
+                "Training",
+                "Training curves are means since the point before, with dropout."
+                + " The target is the mean of the layers' own." * (_LAYERS in tables),
+                lambda: training(
+                    self.training, fmean(goals) if goals else None, control and control.training
+                ),
+            )
+        }
+        if _LAYERS in tables:
+            caption = "The mean curvature of each layer's regularized heads, on held-out inputs."
+            plots["targets"] = Plot(_LAYERS, caption, lambda: targets(tables[_LAYERS]))
+        pages = {f"The profile {when}": when for when in ("before", "after")}
+        warning = run["results"].get("warning")
         return replace(
             change,
             title=f"Fine-tuning {job['model']}",
@@ -127,11 +160,13 @@ class FineTuning(Result):
                 "Held out": f"{self._scores()}; {self._curvature()}",
                 "Before and after": change.facts["Result"],
             },
-            notes=[*self._target(), *run["notes"], *change.notes],
-            plots={"training": curves, **change.plots},
+            answer=answer(run),
+            notes=[*filter(None, [warning]), *run["notes"], *change.notes],
+            plots=plots | dict(change.plots),
+            tables=tables | dict(change.tables),
             links={
-                f"The profile {when}": f"{when}/{PAGE_FILE}"
-                for when in ("before", "after")
-                if (self.folder / when / PAGE_FILE).exists()
+                name: f"{folder}/{PAGE_FILE}"
+                for name, folder in (pages | {"The control": "control"}).items()
+                if (self.folder / folder / PAGE_FILE).exists()
             },
         )

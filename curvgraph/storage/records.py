@@ -42,7 +42,7 @@ HISTORY = Kind("history.json", "a profile of checkpoints, each in its step-N", r
 FINETUNING = Kind(
     "finetune.json",
     "a fine-tuning run, with profiles in before and after",
-    "model|before|after|change|checkpoints",
+    "model|before|after|change|checkpoints|control",
     "results",
 )
 PROBING = Kind("probe.json", "a probe run")

@@ -98,10 +98,12 @@ PROBE_COMPARISON_COLUMNS = {
 TRAINING_COLUMNS = (
     *("step", "epoch", "learning_rate", "task_loss", "penalty", "strength"),
     *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
-    *("eval_spearman", "eval_f1"),
+    *("eval_spearman", "eval_f1", "eval_curvature"),
 )
+HELD_OUT_COLUMNS = ("input", "loss", "n_correct", "n_targets")
 # Runs of the first release lack these.
 LATER_COLUMNS = {"source_segment", "target_segment", "length", "eval_spearman", "eval_f1"}
+LATER_COLUMNS |= {"eval_curvature"}
 
 _TYPES = {
     **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),
@@ -110,6 +112,7 @@ _TYPES = {
     **dict.fromkeys(("input", "layer", "head", "window", "source", "target", "slice", "step"), int),
     **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens", "n_features", "draw"), int),
     **dict.fromkeys(("n_inputs_a", "n_inputs_b", "layer_a", "layer_b"), int),
+    **dict.fromkeys(("n_correct", "n_targets"), int),
     **dict.fromkeys(("truncated", "significant"), bool),
 }
 RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "histogram"}

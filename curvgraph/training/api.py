@@ -1,20 +1,18 @@
 """`finetune`: profile a model, train it, profile it again, and say whether the target was met."""
 
-import math
+import gc
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from safetensors import SafetensorError
 from transformers import TrainerCallback
 
-from curvgraph.config import FinetuneOptions
+from curvgraph.config import OWN_PROFILE, FinetuneOptions
 from curvgraph.errors import CurvgraphError, explained
 from curvgraph.geometry.spec import GraphSpec
 from curvgraph.models.checkpoints import whole_checkpoints
@@ -22,26 +20,31 @@ from curvgraph.models.layers import Selection
 from curvgraph.models.runtime import torch_threads
 from curvgraph.models.variants.lookup import with_variant
 from curvgraph.options import run_user_file, takes
-from curvgraph.parallel import process_group, thread_count
-from curvgraph.profiling.api import profile
+from curvgraph.parallel import Processes, process_group, thread_count
 from curvgraph.profiling.comparison import compare_profiles
 from curvgraph.reporting.phrases import describe_columns
 from curvgraph.reporting.terminal import progress_bar
-from curvgraph.results.finetuning import TARGET_TOLERANCE, FineTuning
+from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
 from curvgraph.storage.commits import commit, replace_file
 from curvgraph.storage.records import FINETUNING, PROFILE, Record, find_record
 from curvgraph.storage.run_folder import RunFolder, open_run, output_folder
-from curvgraph.storage.schema import TRAINING_COLUMNS, make_table
 from curvgraph.storage.tables import write_table
+from curvgraph.training import outcome
+from curvgraph.training.held_out import HeldOutFeedback, profile_held_out
 from curvgraph.training.plan import describe_plan, name_of, plan_differences
 from curvgraph.training.preparation import Prepared, prepare
-from curvgraph.training.tasks import SCORES
-from curvgraph.training.trainer import CurvatureTrainer
-from curvgraph.training.trainer_setup import join_launcher, make_trainer
+from curvgraph.training.targets import Targets
+from curvgraph.training.trainer_setup import (
+    TaskTrainer,
+    join_launcher,
+    make_regularizer,
+    make_trainer,
+)
 
 _IF_FULL = "if the disk is full, free some space and pass --resume"
+_DATA = ("data", "eval_data")
 
 
 @takes(FinetuneOptions)
@@ -55,7 +58,7 @@ def finetune(options: FinetuneOptions) -> FineTuning:
         {options}
 
     Returns:
-        A `FineTuning`, with the training log and the profiles before and after.
+        A `FineTuning`, with the training log, the profiles before and after, and any control.
 
     Example:
         >>> tuned = cg.finetune(name, "data/support-tickets.csv", target=0.7, max_steps=10)
@@ -64,63 +67,82 @@ def finetune(options: FinetuneOptions) -> FineTuning:
     """
     out = output_folder(options.out, name_of(options.model), options.resume)
     threads = thread_count(options.threads, shared=True)
-    options = replace(options, out=out)
+    # The control reads the data again.
+    read_once = {k: list(v) for k in _DATA if isinstance(v := getattr(options, k), Iterator)}
+    changes: dict[str, Any] = {"out": out, "threads": threads} | read_once
     if options.measures:
         run_user_file(options.measures)
     join_launcher(options)
-    with (
-        process_group(distributed=True) as processes,
-        open_run(FINETUNING, options, processes) as run,
-        torch_threads(threads),
-        ExitStack() as scope,
-    ):
-        _require_sources_outside(options, out)
-        prepared = prepare(options)
-        options = prepared.options
-        scope.enter_context(with_variant(prepared.model, prepared.variant))
-        trainer = make_trainer(options, prepared, run.work / "checkpoints", threads)
-        plan = describe_plan(options, prepared, trainer.args)
+    with process_group(distributed=True) as processes, torch_threads(threads):
+        return _run(replace(options, **changes), processes, out)
+
+
+def _run(options: FinetuneOptions, processes: Processes, resumed_as: Path) -> FineTuning:
+    with open_run(FINETUNING, options, processes) as run:
+        _require_sources_outside(options, run.path)
+        if trained := _train(options, run, resumed_as):
+            control = _run_control(options, run) if options.control else None
+            processes.on_first(partial(_commit, run, *trained, control))
+        return processes.on_first(partial(FineTuning.load, run.path))
+
+
+def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
+    """The same run without a regularizer, in a subfolder."""
+    gc.collect()  # The trained model is in reference cycles, and two may not fit.
+    _announce(run, "Now the control, without the regularizer.")
+    changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
+    changes |= {"control": False, "out": run.work / "control", "resume": True, "overwrite": False}
+    return _run(replace(options, **changes), run.processes, run.path)
+
+
+def _train(
+    options: FinetuneOptions, run: RunFolder, resumed_as: Path
+) -> tuple[FineTuning, Targets] | None:
+    """Train, and save the model and its profiles. None if a resumed run is finished already."""
+    prepared, on_first = prepare(options), run.processes.on_first
+    with with_variant(prepared.model, prepared.variant):
+        trainer = make_trainer(prepared, run.work / "checkpoints", run.earlier)
+        targets = None if options.target == OWN_PROFILE else _targets(options.target, prepared)
+        plan = describe_plan(prepared, trainer, targets)
         if run.earlier is not None:  # Refuse a changed run before any work.
             run.begin(plan, plan_differences)
         if run.is_finished:
-            return processes.on_first(partial(FineTuning.load, out))
-        measure = partial(_profile, options, prepared, threads, run)
-        before = processes.on_first(partial(_profile_before, run, plan, measure, prepared.model))
+            return None
+        measure = partial(profile_held_out, prepared, run)
+        before = on_first(partial(_profile_before, run, plan, measure, prepared.model))
+        targets = targets or _targets(before or on_first(partial(_load_before, run)), prepared)
+        trainer.regularizer = make_regularizer(prepared, targets)
         if run.earlier is None:
             run.begin(plan, plan_differences)
-        processes.on_first(partial(_get_ready, run, before))
-        _train(trainer, run)
-        return processes.on_first(partial(_finish, run, plan, prepared, trainer, measure))
+        on_first(partial(_get_ready, run, before, resumed_as))
+        if targets.values:
+            trainer.add_callback(HeldOutFeedback(trainer, run, measure))
+        _take_steps(trainer, run)
+        tables = {"training": outcome.training_log(trainer.state.log_history)}
+        tables["held_out"] = trainer.scores_by_example()
+        on_first(partial(_save, run, prepared, measure))
+    warning = trainer.regularizer.state_dict()["warning"]
+    results = outcome.last_scores(trainer.state.log_history) | {"warning": warning}
+    return FineTuning(plan | {"results": results}, tables), targets
+
+
+def _targets(target: Any, prepared: Prepared) -> Targets:
+    options = prepared.options
+    selection, spec = Selection.of(options.layers, options.heads), GraphSpec(length=options.length)
+    return Targets.of(target, prepared.model, selection, spec, options.segment)
+
+
+def _load_before(run: RunFolder) -> Report:
+    return Report.load(run.work / "before")
 
 
 def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
-    for source in (options.model, options.processor):
+    for source in (options.model, options.processor, options.target):
         if options.overwrite and isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-                raise CurvgraphError(f"--overwrite would delete the model in {out}: change --out.")
-
-
-def _profile(
-    options: FinetuneOptions, prepared: Prepared, threads: int, run: RunFolder, model: Any
-) -> Report:
-    # A resumed run may have begun under another default.
-    before = None if run.earlier is None else find_record(run.work / "before", PROFILE)
-    return profile(
-        model,
-        prepared.held_out.examples.sample(options.profile_inputs, options.seed),
-        processor=prepared.processor,
-        label_column="none",
-        generate=options.generate,
-        stop=options.stop,
-        segment=options.segment,
-        spec=GraphSpec(length=options.length),
-        edges="auto" if before is None else before["edges"],
-        max_length=options.max_length,
-        seed=options.seed,
-        threads=threads,
-        progress=options.progress,
-    )
+                what = "target's profile" if source is options.target else "model"
+                raise CurvgraphError(f"--overwrite would delete the {what} in {out}: change --out.")
 
 
 def _profile_before(
@@ -134,18 +156,21 @@ def _profile_before(
         _announce(run, f"Note: {note}")
     if run.earlier is not None and find_record(run.work / "before", PROFILE):
         return None
-    _mean_curvature(before := measure(model), plan)  # This refuses absent layers.
+    before, target = measure(model), plan["targets"] or ()
+    layers = [own["layer"] for own in target if own["layer"] is not None] or plan["job"]["layers"]
+    head_counts = before.layers.set_index(["stack", "layer"]).n_heads.to_dict()
+    Selection(layers, plan["job"]["heads"]).require_present(head_counts)
     return before
 
 
-def _get_ready(run: RunFolder, before: Report | None) -> None:
+def _get_ready(run: RunFolder, before: Report | None, resumed_as: Path) -> None:
     if before is not None:
         before.save(run.work / "before", overwrite=True, figures=run.options.figures)
     # A checkpoint that was cut short would count among those that the Trainer keeps.
     folder = run.work / "checkpoints"
     for path in set(folder.glob("checkpoint-*")) - set(whole_checkpoints(folder)):
         shutil.rmtree(path, ignore_errors=True)
-    _announce(run, f"If this is interrupted, run it again with --out {run.path} --resume")
+    _announce(run, f"If this is interrupted, run it again with --out {resumed_as} --resume")
 
 
 def _announce(run: RunFolder, line: str) -> None:
@@ -166,21 +191,11 @@ class _Reporter(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
-            write = partial(write_table, _log(state.log_history), format="csv")
+            write = partial(write_table, outcome.training_log(state.log_history), format="csv")
             replace_file(self.folder / "training.csv", write)
 
 
-def _log(history: list[dict[str, Any]]) -> pd.DataFrame:
-    """One row for each logged step, with its evaluation if it had one."""
-    rows: dict[int, dict[str, Any]] = {}
-    for entry in history:
-        if "task_loss" in entry or "eval_loss" in entry:
-            exact = {"eval_loss": entry.get("eval_mean_loss", math.nan)}
-            rows.setdefault(entry["step"], {}).update(entry | exact)
-    return make_table(TRAINING_COLUMNS, rows.values())
-
-
-def _train(trainer: CurvatureTrainer, run: RunFolder) -> None:
+def _take_steps(trainer: TaskTrainer, run: RunFolder) -> None:
     checkpoints = whole_checkpoints(run.work / "checkpoints")
     shown = run.options.progress and not run.processes.rank
     with progress_bar(trainer.args.max_steps, shown, "Training", "steps") as show:
@@ -190,35 +205,15 @@ def _train(trainer: CurvatureTrainer, run: RunFolder) -> None:
             trainer.train(resume_from_checkpoint=str(checkpoints[-1]) if checkpoints else None)
 
 
-def _finish(
-    run: RunFolder,
-    plan: Record,
-    prepared: Prepared,
-    trainer: CurvatureTrainer,
-    measure: Callable[[Any], Report],
-) -> FineTuning:
-    model = prepared.model.merge_and_unload() if plan["job"]["lora"] else prepared.model
+def _save(run: RunFolder, prepared: Prepared, measure: Callable[[Any], Report]) -> None:
+    options = prepared.options
+    model = prepared.model.merge_and_unload() if options.lora else prepared.model
     commit(run.work, partial(_save_model, model, prepared.processor))
     model.name_or_path = str(run.path / "model")
-    before, after = Report.load(run.work / "before"), measure(model)
-    after.save(run.work / "after", overwrite=True, figures=run.options.figures)
-    change = compare_profiles((before, after), ("before", "after"), plan["job"]["seed"])
+    before, after = _load_before(run), measure(model)
+    after.save(run.work / "after", overwrite=True, figures=options.figures)
+    change = compare_profiles((before, after), ("before", "after"), options.seed)
     change.save(run.work / "change", overwrite=True, figures="none")
-
-    last = next(entry for entry in reversed(trainer.state.log_history) if "eval_loss" in entry)
-    curvature, target = _mean_curvature(after, plan), plan["job"]["target"]
-    is_near = None not in (curvature, target) and abs(curvature - target) <= TARGET_TOLERANCE
-    results = {
-        "eval_loss": last["eval_mean_loss"],
-        **{f"eval_{name}": last.get(f"eval_{name}") for name in SCORES},
-        "curvature_before": _mean_curvature(before, plan),
-        "curvature_after": curvature,
-        "target_reached": None if target is None else is_near,
-    }
-    result = FineTuning({**plan, "results": results}, {"training": _log(trainer.state.log_history)})
-    result.folder = run.work
-    commit_result(result, run)
-    return FineTuning.load(run.path)
 
 
 def _save_model(model: Any, processor: Any, stage: Path) -> None:
@@ -227,11 +222,16 @@ def _save_model(model: Any, processor: Any, stage: Path) -> None:
         processor.save_pretrained(stage / "model")
 
 
-def _mean_curvature(report: Report, plan: Record) -> float | None:
-    """The mean curvature of the regularized heads. None if they have no edges."""
-    heads, job = report.heads, plan["job"]
-    layers = report.layers.set_index(["stack", "layer"]).n_heads.to_dict()
-    Selection(job["layers"], job["heads"]).require_present(layers)
-    for column, chosen in (("layer", job["layers"]), ("head", job["heads"])):
-        heads = heads if chosen is None else heads[heads[column].isin(chosen)]
-    return None if heads["mean"].isna().all() else float(heads["mean"].mean())
+def _commit(
+    run: RunFolder, tuned: FineTuning, targets: Targets, control: FineTuning | None
+) -> None:
+    tuned.folder, results = run.work, tuned.run["results"]
+    reports = {"before": tuned.before, "after": tuned.after}
+    results |= outcome.curvatures(targets, *reports.values())
+    if control is not None:
+        reports["control"] = control.after
+        tuned.run["control"] = outcome.beside_control(
+            tuned, control, targets, tuned.run["job"]["seed"]
+        )
+    tuned.run["targets"] = outcome.each_target(targets, reports)
+    commit_result(tuned, run)

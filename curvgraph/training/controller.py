@@ -1,50 +1,143 @@
-"""Feedback from the measured curvature to the penalty's weight."""
+"""Feedback from the measured curvature to the penalty's weight.
+
+A weight moves curvature at some speed, and how fast differs a thousandfold between models. So a
+Kalman filter learns this model of the run, and the weight is the one that arrives in time:
+
+    curvature += pace * (drift - response * push)
+
+`push` is the weight as the optimizer's momentum passes it on, and `pace` is the learning rate as a
+share of its peak.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
 
 # A target that is out of reach must not push the task out of the loss.
 MAX_WEIGHT = 20.0
-_PROPORTIONAL = 4.0
-_INTEGRAL = 0.02
-_SMOOTHING = 0.5
-# A model that is slow to respond would wind up a weight that later carries it far past the target.
-_MOST_ERROR_INTEGRATED = 0.2
-_SHIFT_SMOOTHING = 0.25
-# Moving curvature takes far more weight than holding it. So if curvature stays past the target,
-# the controller lowers the weight.
-_TREND_SMOOTHING = 0.1
-_OVERSHOOT = 0.05
-_RELEASE = 0.03
+UNKNOWN_LENGTH = 400  # the steps to plan for, in a loop that does not tell its length
+
+# The filter's unknowns. The gap is what held-out curvature has more than that of a training pass.
+_CURVATURE, _DRIFT, _RESPONSE, _GAP = range(4)
+_FIRST_UNCERTAINTY = (1.0, 0.002, 0.05, 0.05)
+_CHANGE_PER_STEP = (0.002, 0.0002, 0.05, 0.001)  # the response's is relative to its size
+_HELD_OUT_ERROR = 0.002
+_MOMENTUM = 0.9
+
+_LATEST_ARRIVAL = 200
+_SHORTEST_HORIZON = 12  # just over the momentum's lag
+_CAUTION = 0.25  # the standard deviations that are added to the estimated response
+_SLOWEST_PACE = 0.3
+_FASTEST_GROWTH = 1.15  # of the gain, in a step
+_LOWEST_RESPONSE = 1e-7
+_FARTHEST_OUTLIER = 4.0  # in standard deviations
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Where a run is. Its learning rate is taken to fall to zero in a line."""
+
+    step: int = 0
+    steps: int | None = None
+    pace: float = 1.0
+
+    @property
+    def horizon(self) -> float:
+        """The steps in which to close the distance: by half of the run, and then as it opens."""
+        arrival = min((self.steps or UNKNOWN_LENGTH) / 2, _LATEST_ARRIVAL)
+        return max(arrival - self.step, _SHORTEST_HORIZON)
 
 
 @dataclass
 class Controller:
-    """A proportional-integral controller. A positive weight pushes curvature down."""
+    """Steers one mean curvature. A positive weight pushes it down. The fields are plain numbers."""
 
     target: float
-    integral: float = 0.0
-    error: float = 0.0
-    shift: float = 0.0  # what curvature gains without dropout, since the target is meant without
-    trend: float = 0.0  # the error over about ten steps
+    weight: float = 0.0
+    push: float = 0.0
+    # The response that the weight is chosen for: the estimate, with a margin for its uncertainty.
+    # While a weight has no visible effect this falls, so the weight grows until it has one.
+    assumed_response: float = _FIRST_UNCERTAINTY[_RESPONSE]
+    noise: float = 0.03**2  # the variance of a step's measurement
+    measurements: int = 0
+    estimate: list[float] = field(default_factory=lambda: [0.0] * 4)
+    covariance: list[list[float]] = field(
+        default_factory=lambda: np.diag(np.square(_FIRST_UNCERTAINTY)).tolist()
+    )
+
+    @classmethod
+    def restored(cls, target: float, state: dict[str, Any]) -> Self:
+        if "integral" not in state:
+            return cls(**state | {"target": target})
+        # The first release's controller. Its integral is the weight that holds curvature.
+        controller = cls(target, push=state["integral"])
+        controller.weight = _clamp(state["integral"] + 4 * state["error"], MAX_WEIGHT)
+        controller.assumed_response /= max(abs(state["integral"]), 1)
+        controller.estimate[_DRIFT] = controller.assumed_response * state["integral"]
+        controller.estimate[_GAP] = state["shift"]
+        return controller
 
     @property
-    def weight(self) -> float:
-        return _clamp(self.integral + _PROPORTIONAL * self.error)
+    def curvature(self) -> float:
+        return self.estimate[_CURVATURE]
 
-    def observe(self, curvature: float, without_dropout: float = math.nan) -> None:
-        # Curvature has no lower bound, and one extreme edge must not swing the weight.
-        if math.isfinite(without_dropout):
-            self.shift += _SHIFT_SMOOTHING * (_clamp(without_dropout - curvature, 0.5) - self.shift)
-        error = _clamp(curvature + self.shift - self.target, 1.0)
-        self.error += _SMOOTHING * (error - self.error)
-        self.trend += _TREND_SMOOTHING * (error - self.trend)
-        if abs(self.trend) > _OVERSHOOT and self.trend * self.integral < 0:
-            self.integral *= 1 - _RELEASE
-        # Steps grow with the weight: what a task needs spans orders of magnitude.
-        step = _INTEGRAL * _clamp(self.error, _MOST_ERROR_INTEGRATED) * (1 + abs(self.integral))
-        self.integral = _clamp(self.integral + step)
+    def observe(self, curvature: float) -> None:
+        """Take in a training pass's curvature."""
+        surprise = curvature - self.curvature + self.estimate[_GAP]
+        if self.measurements:
+            # Curvature has no lower bound, and one extreme edge must not swing the weight.
+            surprise = _clamp(surprise, _FARTHEST_OUTLIER * math.sqrt(self.noise))
+            self.noise += (surprise**2 + 1e-6 - self.noise) / min(self.measurements + 2, 30)
+        self.measurements += 1
+        self._learn([1, 0, 0, -1], _clamp(surprise, 10), self.noise)
+
+    def observe_gap(self, gap: float) -> None:
+        """Take in what a training pass's curvature gains when it is repeated without dropout."""
+        self._learn([0, 0, 0, 1], _clamp(gap - self.estimate[_GAP], 0.5), self.noise / 2)
+
+    def observe_held_out(self, curvature: float) -> None:
+        self._learn([1, 0, 0, 0], curvature - self.curvature, _HELD_OUT_ERROR**2)
+
+    def advance(self, schedule: Schedule) -> None:
+        """Follow the optimizer through the step that was measured, and choose the next weight."""
+        self.push += (1 - _MOMENTUM) * (self.weight - self.push)
+        motion = np.eye(4)
+        motion[_CURVATURE, [_DRIFT, _RESPONSE]] = schedule.pace, -schedule.pace * self.push
+        change = _CHANGE_PER_STEP * np.array([schedule.pace, 1, self.assumed_response, 1])
+        self.estimate = (motion @ self.estimate).tolist()
+        self.covariance = (motion @ self.covariance @ motion.T + np.diag(change**2)).tolist()
+
+        margin = _CAUTION * math.sqrt(self.covariance[_RESPONSE][_RESPONSE])
+        lowest = max(self.assumed_response / _FASTEST_GROWTH, _LOWEST_RESPONSE)
+        self.assumed_response = max(max(self.estimate[_RESPONSE], 0) + margin, lowest)
+        # What the momentum still holds will move curvature, whatever the next weight is.
+        coasting = (self._assumed_drift - self.assumed_response * self.push) / (1 - _MOMENTUM)
+        distance = self.target - self.curvature - schedule.pace * coasting
+        speed = distance / schedule.horizon / max(schedule.pace, _SLOWEST_PACE)
+        self.weight = _clamp((self._assumed_drift - speed) / self.assumed_response, MAX_WEIGHT)
+
+    def best_end(self, schedule: Schedule) -> float:
+        """The nearest to the target that the largest weight could bring curvature by the end."""
+        assert schedule.steps is not None
+        travel = schedule.pace * (schedule.steps - schedule.step) / 2
+        drifted = self.curvature + travel * self._assumed_drift
+        return drifted + _clamp(self.target - drifted, travel * self.assumed_response * MAX_WEIGHT)
+
+    @property
+    def _assumed_drift(self) -> float:
+        """The drift that explains the measurements if the response is the assumed one."""
+        slope = self.covariance[_DRIFT][_RESPONSE] / self.covariance[_RESPONSE][_RESPONSE]
+        return self.estimate[_DRIFT] + slope * (self.assumed_response - self.estimate[_RESPONSE])
+
+    def _learn(self, measured: list[float], surprise: float, noise: float) -> None:
+        """Update the filter with one measurement, of this combination of its unknowns."""
+        shared = np.array(self.covariance) @ measured
+        spread = shared @ measured + noise
+        self.estimate = (self.estimate + shared * surprise / spread).tolist()
+        self.covariance = (self.covariance - np.outer(shared, shared) / spread).tolist()
 
 
-def _clamp(value: float, limit: float = MAX_WEIGHT) -> float:
+def _clamp(value: float, limit: float) -> float:
     return max(-limit, min(value, limit))

@@ -24,6 +24,7 @@ from curvgraph.models.hooks import in_backward_pass, is_checkpointing
 from curvgraph.models.layers import Selection
 from curvgraph.models.preprocessing import decoder_padding
 from curvgraph.models.runtime import evaluating
+from curvgraph.training.targets import Part
 
 CURVATURES = {"curvature", "curvature-variance"}
 WITHOUT_DROPOUT = "curvature-without-dropout"
@@ -80,6 +81,7 @@ class Meter:
     head_share: float
     seed: int
     threads: int
+    parts: Sequence[Part]  # the layers with targets of their own, which are also tallied apart
 
     wanted: set[str] = field(default_factory=set)
     step: int = 0
@@ -87,6 +89,8 @@ class Meter:
     head_counts: dict[tuple[str, int], int] = field(default_factory=dict)
     needs_gradient: bool = False
     is_attached: bool = False
+    _only_with_gradient: bool = False
+    _is_skipping: bool = False
     _identities: list[int] = field(default_factory=list)
     _call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
     _segment: SegmentEnds | None = None
@@ -110,6 +114,15 @@ class Meter:
                 self.is_attached, self._call = False, None
                 self.clear()
 
+    @contextmanager
+    def only_with_gradient(self) -> Iterator[None]:
+        """Ignore passes without gradients, which a loss may run for a reference or for metrics."""
+        self._only_with_gradient = True
+        try:
+            yield
+        finally:
+            self._only_with_gradient = self._is_skipping = False
+
     def clear(self) -> None:
         self.tallies, self.head_counts = {}, {}
 
@@ -123,10 +136,11 @@ class Meter:
         try:
             with evaluating(self.model), torch.no_grad():
                 self.model(*args, **kwargs)
-            repeated = self._tally("curvature")
+            repeated = self.tallies
         finally:
             self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
-        self.tallies[WITHOUT_DROPOUT] = repeated
+        for part in (Part(), *self.parts):
+            self.tallies[part.key(WITHOUT_DROPOUT)] = repeated.get(part.key("curvature"), Tally())
 
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -136,6 +150,10 @@ class Meter:
             self._segment = kwargs.pop(SEGMENT_ENDS)
         if not self.wanted or in_backward_pass():
             return args, kwargs
+        if module is self.model:
+            self._is_skipping = self._only_with_gradient and not torch.is_grad_enabled()
+        if self._is_skipping:
+            return args, kwargs
         if module is self.model or self._call is None:  # A frozen part may run under no_grad.
             self.needs_gradient = torch.is_grad_enabled()
         self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
@@ -144,9 +162,9 @@ class Meter:
         return args, kwargs | decoder_padding(module, kwargs)
 
     def _on_map(self, attention: AttentionMap) -> None:
-        if not self.wanted:
-            return
         repeated = in_backward_pass()
+        if not self.wanted or (self._is_skipping and not repeated):
+            return
         if not repeated:
             if (attention.stack, attention.layer) in self.head_counts:
                 self.clear()
@@ -240,7 +258,9 @@ class Meter:
         shares = shares / by_map(shares)[item].clamp(min=1e-30)
         means = by_map(curvature * shares)
         weight, population = period * len(heads) / count, inputs * len(heads)
-        self._tally("curvature").add(means[sizes > 0], weight, population)
+        for part in (Part(), *self.parts):
+            if part.holds(attention.stack, attention.layer):
+                self._tally(part.key("curvature")).add(means[sizes > 0], weight, population)
         if "curvature-variance" in self.wanted:
             squares = by_map((curvature - means[item]).square() * shares)
             spread = squares * sizes / (sizes - 1).clamp(min=1)

@@ -4,22 +4,22 @@
 several passes and processes.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 
 from curvgraph.config import DEFAULT_STRENGTHS, PenaltyOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
-from curvgraph.training.controller import Controller
 from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
+from curvgraph.training.steering import Steering
+from curvgraph.training.targets import Part, Targets
 
 # Variance moves curvature the other way, and takes about three times the weight to move it as far.
 _VARIANCE_GAIN = -3.0
-_STEPS_PER_CALIBRATION = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,19 +56,30 @@ class Penalty(PenaltyOptions):
 
 
 class Objective:
-    def __init__(self, meter: Meter, penalty: Penalty) -> None:
-        self.meter, self.penalty = meter, penalty
-        self.controller = None if penalty.target is None else Controller(float(penalty.target))
+    def __init__(self, meter: Meter, penalty: Penalty, targets: Targets, steps: int | None) -> None:
+        self.meter, self.penalty, self.targets = meter, penalty, targets
+        self.steering = Steering(targets.values, steps)
         # What every training pass must measure.
         self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
-        if self.controller is not None:
+        if targets.values:
             self.needed.add("curvature")
         meter.wanted = self.needed
         self._selection_is_checked = False
 
     @property
     def weight(self) -> float:
-        return self.penalty.weight(self.controller.weight if self.controller else None)
+        """With a target for each layer, the mean of the layers' weights."""
+        weights = self.steering.weights.values()
+        return self.penalty.weight(fmean(weights) if weights else None)
+
+    @property
+    def tallied(self) -> list[str]:
+        """Every name that the meter may tally for a log or a controller."""
+        parts = (Part(), *self.meter.parts)
+        return [
+            "variance",
+            *(p.key(name) for name in ("curvature", WITHOUT_DROPOUT) for p in parts),
+        ]
 
     @contextmanager
     def measuring(self, quantities: set[str]) -> Iterator[None]:
@@ -89,7 +100,7 @@ class Objective:
         if not self._selection_is_checked:  # Once only: a later pass may drop layers.
             meter.selection.require_present(meter.head_counts)
             self._selection_is_checked = True
-        if self.controller and meter.needs_gradient and meter.step % _STEPS_PER_CALIBRATION == 0:
+        if meter.needs_gradient and self.steering.needs_pass_without_dropout(meter.step):
             meter.repeat_without_dropout()
         tally = meter.tallies.get(meter.penalised or "")
         if tally is None:
@@ -102,7 +113,16 @@ class Objective:
         mean: torch.Tensor = tally.total / tally.maps
         return mean.to(torch.promote_types(model.dtype, torch.float32))
 
-    def advance(self, measured: dict[str, float]) -> None:
+    def loss(self, value: torch.Tensor) -> torch.Tensor:
+        """The latest pass's penalty, given its `value`."""
+        tallies = self.meter.tallies
+        terms = [
+            (weight * tally.total / tallies["curvature"].maps).to(value)
+            for part, weight in self.steering.weights.items()
+            if part in self.meter.parts and (tally := tallies.get(part.key("curvature")))
+        ]
+        return torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
+
+    def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
         self.meter.step += 1
-        if self.controller is not None and math.isfinite(measured.get("curvature", math.nan)):
-            self.controller.observe(measured["curvature"], measured.get(WITHOUT_DROPOUT, math.nan))
+        self.steering.advance(measured, self.meter.step, pace)

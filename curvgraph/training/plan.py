@@ -11,6 +11,8 @@ from curvgraph.options import options_of
 from curvgraph.storage import records
 from curvgraph.storage.records import Record
 from curvgraph.training.preparation import Prepared
+from curvgraph.training.targets import Targets
+from curvgraph.training.trainer_setup import TaskTrainer
 
 _NOT_RECORDED = ("out", "resume", "overwrite", "progress")
 
@@ -22,7 +24,10 @@ def name_of(given: Any) -> Any:
     return getattr(given, "name_or_path", None) or f"a {type(given).__name__}"
 
 
-def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) -> dict[str, Any]:
+def describe_plan(
+    prepared: Prepared, trainer: TaskTrainer, targets: Targets | None
+) -> dict[str, Any]:
+    options, arguments = prepared.options, trainer.args
     parts = (prepared.train.examples, prepared.held_out.examples)
     inputs = [own for part in parts for own in part.inputs]
     encoded = 0
@@ -37,7 +42,9 @@ def describe_plan(options: FinetuneOptions, prepared: Prepared, arguments: Any) 
         "revision": prepared.revision,
         "classes": prepared.classes,
         "steps": arguments.max_steps,
-        "learning_rate": options.rate,
+        "learning_rate": arguments.learning_rate,
+        "head_learning_rate": trainer.head_rate,
+        "targets": targets and targets.describe(),
         "data": {
             "train": len(prepared.train),
             "held_out": len(prepared.held_out),
@@ -59,6 +66,9 @@ def plan_differences(earlier: Record, plan: Record) -> list[str]:
     found += records.differences(earlier["data"], plan["data"], ["processes"])
     if not found and records.differences(earlier["data"], plan["data"], earlier["data"]):
         found.append("the data has changed")
+    if not found and plan["targets"] and "targets" in earlier:
+        began, now = ([own["target"] for own in run["targets"]] for run in (earlier, plan))
+        found += ["the target's profile has changed"] * (began != now)
     return found or records.weight_differences(earlier, plan)
 
 
@@ -69,6 +79,10 @@ def _job(options: FinetuneOptions) -> dict[str, Any]:
         job["attention_option"] = options_of(variant)
     job["attention_option"] = {k: str(v) for k, v in (job["attention_option"] or {}).items()}
     job["device"] = str(options.device or "auto")
+    if isinstance(target := options.target, dict):  # JSON has no numbers as keys.
+        job["target"] = ",".join(f"{layer}={value!r}" for layer, value in target.items())
+    elif not isinstance(target, float | list):
+        job["target"] = name_of(target)
     return job | {
         k: name_of(job[k]) for k in ("model", "processor", "data", "eval_data", "measures")
     }

@@ -26,6 +26,7 @@ from curvgraph.models.task_heads import (
     require_language_head,
     start_outputs_at,
     trained_classes,
+    zero_output_layers,
 )
 from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.models.variants.base import Variant
@@ -48,6 +49,7 @@ class Prepared:
     variant: Variant | None
     task: str
     classes: list[str] | None
+    has_new_image_head: bool  # on pretrained weights
     train: TaskDataset
     held_out: TaskDataset
     notes: list[str]
@@ -98,6 +100,9 @@ def prepare(options: FinetuneOptions) -> Prepared:
     vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
     if labels is not None and source.kind == "text":
         _agree_on_padding(model, getattr(processor, "tokenizer", processor))
+    has_new_image_head = source.kind == "image" and not options.from_scratch and classes != trained
+    if has_new_image_head:
+        zero_output_layers(model, len(classes or ()))
     if task == "regression" and classes != trained:
         start_outputs_at(model, fmean(cast(float, own.label) for own in parts[0].inputs))
     if options.lora:
@@ -116,6 +121,7 @@ def prepare(options: FinetuneOptions) -> Prepared:
         variant,
         task,
         classes,
+        has_new_image_head,
         train,
         held_out,
         notes,

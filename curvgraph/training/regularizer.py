@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import asdict
 from typing import Any, Self
 
 import torch
@@ -15,9 +14,9 @@ from curvgraph.models.hooks import is_checkpointing
 from curvgraph.models.layers import Selection, find_sites
 from curvgraph.options import checked
 from curvgraph.parallel import thread_count
-from curvgraph.training.controller import Controller
 from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
 from curvgraph.training.objective import Objective, Penalty
+from curvgraph.training.targets import Part, Targets
 
 
 class Regularizer:
@@ -29,6 +28,9 @@ class Regularizer:
         direction: `"lower"` (the default) or `"raise"` that quantity.
         strength: The penalty's weight. By default 0.3, 0.1 and 1 for the three kinds.
         target: A mean curvature to hold by feedback, in place of `direction` and `strength`.
+            A list or a dict gives each layer its own, and so does a `Report` or its folder.
+        steps: How many steps your own loop will take, so that a target is reached in time.
+            `CurvatureTrainer` knows that itself.
         axis: The attention variance across `"queries"`, or in `"total"`.
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
         b: By default 0 to raise and 1 to lower.
@@ -54,7 +56,8 @@ class Regularizer:
         *,
         direction: str | None = None,
         strength: float | None = None,
-        target: float | None = None,
+        target: Any = None,
+        steps: int | None = None,
         axis: str = Penalty.axis,
         a: float = Penalty.a,
         b: float | None = None,
@@ -66,8 +69,10 @@ class Regularizer:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        form: Any = {"direction": direction, "strength": strength, "target": target, "axis": axis}
-        penalty = Penalty(regularizer=kind, a=a, b=b, **form)
+        # A fine-tuning run has read its targets already, since it also knows of segments.
+        known = target if isinstance(target, Targets) else None
+        form: Any = {"direction": direction, "strength": strength, "axis": axis, "a": a, "b": b}
+        penalty = Penalty(regularizer=kind, target=0.0 if known else target, **form)
         if not isinstance(spec, GraphSpec):
             raise OptionError("spec", spec, "give a curvgraph.GraphSpec")
         if spec.drop_special:
@@ -80,7 +85,9 @@ class Regularizer:
             raise CurvgraphError("head_share is 0: give a share above 0.")
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
-        sites, selection = find_sites(model), Selection.of(layers, heads)
+        sites = find_sites(model)
+        targets = known or Targets.of(penalty.target, model, Selection.of(layers, heads), spec)
+        selection = targets.selection
         is_active = target is not None or penalty.weight(None) != 0
         meter = Meter(
             model,
@@ -93,8 +100,10 @@ class Regularizer:
             head_share,
             checked("seed", seed, int, 0),
             thread_count(threads),
+            [part for part in targets.values if part != Part()],
         )
-        self._objective = Objective(meter, penalty)
+        steps = None if steps is None else checked("steps", steps, int, 1)
+        self._objective = Objective(meter, penalty, targets, steps)
         self._attachment = ExitStack()
         self._measured: dict[str, float] = {}
 
@@ -111,7 +120,7 @@ class Regularizer:
         After a pass with gradients, this also advances the sampling and the controller by a step.
         """
         objective, meter = self._objective, self._objective.meter
-        penalty = objective.penalty.of(objective.value(), objective.weight)
+        penalty = objective.loss(objective.value())
         self._measured = {"strength": objective.weight} | {
             name: tally.total.item() / tally.measured if tally.measured else math.nan
             for name, tally in meter.tallies.items()
@@ -126,20 +135,18 @@ class Regularizer:
     @property
     def measured(self) -> dict[str, float]:
         """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
-        return {name: value for name, value in self._measured.items() if name != WITHOUT_DROPOUT}
+        return {
+            k: value for k, value in self._measured.items() if not k.startswith(WITHOUT_DROPOUT)
+        }
 
     def state_dict(self) -> dict[str, Any]:
         """Return the step and the controller's state as plain numbers, for a checkpoint."""
-        controller = self._objective.controller
-        return {"step": self._objective.meter.step, "controller": controller and asdict(controller)}
+        return {"step": self._objective.meter.step} | self._objective.steering.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from the `state` of a checkpoint. This regularizer keeps its own target."""
-        objective = self._objective
-        objective.meter.step = state["step"]
-        if objective.controller is not None and state["controller"] is not None:
-            own = {"target": objective.controller.target}
-            objective.controller = Controller(**state["controller"] | own)
+        self._objective.meter.step = state["step"]
+        self._objective.steering.restore(state)
 
     def _require_attached(self, _: torch.Tensor) -> None:
         if not self._objective.meter.is_attached:

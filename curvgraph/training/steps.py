@@ -16,11 +16,16 @@ from curvgraph.training.meter import WITHOUT_DROPOUT
 from curvgraph.training.objective import Objective
 
 Batch = Mapping[str, Any]
-LOGGED = ("task_loss", "penalty", "strength", "variance", "curvature")
 
 
 def count_inputs(batch: Batch) -> int:
-    return next(len(v) for v in batch.values() if isinstance(v, torch.Tensor) and v.ndim)
+    for value in batch.values() if isinstance(batch, Mapping) else ():
+        if isinstance(value, torch.Tensor) and value.ndim:
+            return len(value)
+    raise CurvgraphError(
+        "This Trainer's batches are not dictionaries of tensors, so a step's inputs cannot be "
+        "counted: add regularizer.loss() in its compute_loss, inside `with regularizer:`."
+    )
 
 
 def count_targets(batch: Batch, shifted: bool) -> int:
@@ -44,7 +49,7 @@ class Step:
         sum_processes: Callable[[list[float]], list[float]],
     ) -> None:
         self.objective, self.shifted, self.sum_processes = objective, shifted, sum_processes
-        self.remaining = len(batches)
+        self.passes = self.remaining = len(batches)
         self.inputs, self.targets = sum_processes(
             [sum(map(count_inputs, batches)), sum(count_targets(b, shifted) for b in batches)]
         )
@@ -78,11 +83,11 @@ class Step:
         if self.objective is None:
             return 0.0
         value, share = self.objective.value(), inputs / self.inputs
-        if self.needs_whole_value:
-            if self.whole_value is None:
-                (self.whole_value,) = self.sum_processes([value.item() * share])
+        if self.needs_whole_value and self.passes == 1:
+            (self.whole_value,) = self.sum_processes([value.item() * share])
+        if self.whole_value is not None:
             value = value - value.detach() + self.whole_value
-        penalty = share * self.objective.penalty.of(value, self.objective.weight)
+        penalty = share * self.objective.loss(value)
         self.sums["penalty"] += penalty.item()
         for name, tally in self.objective.meter.tallies.items():
             self.sums[name] += tally.total.item()
@@ -90,9 +95,9 @@ class Step:
         self.objective.meter.clear()
         return penalty
 
-    def finish(self, number: int) -> dict[str, float]:
+    def finish(self, number: int, pace: float) -> dict[str, float]:
         """What the step measured, the same on every process. Raises if its loss is not finite."""
-        quantities = ("variance", "curvature", WITHOUT_DROPOUT)
+        quantities = self.objective.tallied if self.objective else []
         names = ["task_loss", "penalty", *quantities, *(f"{name} count" for name in quantities)]
         totals = self.sum_processes([self.sums[name] for name in names])
         sums = dict(zip(names, totals, strict=True))
@@ -107,8 +112,8 @@ class Step:
                 record[name] = sums[name] / count
         if self.objective is not None:
             record["strength"] = self.objective.weight
-            self.objective.advance(record)
-        return record
+            self.objective.advance(record, pace)
+        return {k: value for k, value in record.items() if not k.startswith(WITHOUT_DROPOUT)}
 
 
 class DivergedError(CurvgraphError):

@@ -16,7 +16,7 @@ from curvgraph.models.loading import pretrained_part
 from curvgraph.models.task_heads import predicts_next_token
 from curvgraph.training.objective import Objective
 from curvgraph.training.regularizer import Regularizer
-from curvgraph.training.steps import LOGGED, Batch, DivergedError, Step, count_inputs
+from curvgraph.training.steps import Batch, DivergedError, Step, count_inputs
 
 _STATE_KEY = "CurvatureTrainer"
 _MOST_STEPS_UNMEASURED = 50
@@ -29,6 +29,9 @@ class CurvatureTrainer(Trainer):
     processes. Logs gain `task_loss`, `penalty`, `strength`, `variance` and `curvature`; evaluation
     leaves the penalty out. Checkpoints hold the regularizer's state. A loss that is not finite
     raises `CurvgraphError`, and so does a checkpoint that lacks a weight.
+
+    It also joins a subclass of `Trainer` that you already have, whose own loss stays as it is:
+    `class Both(cg.CurvatureTrainer, trl.SFTTrainer): pass`.
 
     Args:
         args: Those of `transformers.Trainer`.
@@ -70,6 +73,7 @@ class CurvatureTrainer(Trainer):
         with ExitStack() as undo:
             if self._objective is not None:
                 if not self._objective.meter.is_attached:
+                    self._objective.meter.model = self.model  # A subclass may have added adapters.
                     undo.enter_context(self._objective.meter.attached())
                 undo.enter_context(self._objective.measuring(set()))  # Nothing, in evaluation.
             result = super().train(*args, **kwargs)
@@ -80,7 +84,7 @@ class CurvatureTrainer(Trainer):
         self._batches, count = super().get_batch_samples(*args, **kwargs)
         self._step = None
         # Many models accept the count of labels and ignore it, so only a user's loss is given it.
-        return self._batches, count if self.compute_loss_func is not None else None
+        return self._batches, count if self._has_own_loss else None
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if self._step is None:
@@ -95,7 +99,8 @@ class CurvatureTrainer(Trainer):
         if step.remaining != remaining - 1:
             raise CurvgraphError(
                 "compute_loss was overridden, and the penalty is lost: "
-                "call super().compute_loss once in it, or use compute_loss_func."
+                "call super().compute_loss once in it, or put CurvatureTrainer before that class, "
+                "as in `class Both(CurvatureTrainer, Yours)`."
             )
         if not step.remaining:
             self._finish_step(step)
@@ -107,22 +112,22 @@ class CurvatureTrainer(Trainer):
         if not self._in_training_step or self._step is None:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         step, size, share = self._step, count_inputs(inputs), self._step.task_share(inputs)
-        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
-        # The processes' gradients are averaged, and the Trainer divides by the micro-batches.
-        scale = self.args.world_size
-        if self.compute_loss_func is not None:
-            task = loss / scale
-        else:
-            task = share * (loss if share else loss.nan_to_num())
-            scale *= 1 if self.loss_is_scaled_for_ga else self.current_gradient_accumulation_steps
+        with self._objective.meter.only_with_gradient() if self._objective else nullcontext():
+            found = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        loss, outputs = found if return_outputs else (found, None)
+        # The processes' gradients are averaged, and the Trainer may divide by the micro-batches.
+        scale = self.args.world_size * self._divisor(num_items_in_batch)
+        task = (
+            loss / scale if self._has_own_loss else share * (loss if share else loss.nan_to_num())
+        )
         step.add_task(task)
-        loss = scale * (task + step.penalty(size))
+        loss = (loss if self._has_own_loss else scale * task) + scale * step.penalty(size)
         return (loss, outputs) if return_outputs else loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
             unlogged = self._saved["unlogged"]
-            logs |= {name: fmean(unlogged[name]) for name in LOGGED if name in unlogged}
+            logs |= {name: fmean(values) for name, values in unlogged.items()}
             unlogged.clear()
         super().log(logs, start_time)
 
@@ -157,17 +162,43 @@ class CurvatureTrainer(Trainer):
         return None if self.regularizer is None else self.regularizer._objective
 
     @property
+    def _subclass_computes_loss(self) -> bool:
+        return getattr(super().compute_loss, "__func__", None) is not Trainer.compute_loss
+
+    @property
+    def _has_own_loss(self) -> bool:
+        """Whether the user computes the task's loss. It is then left exactly as it is."""
+        return self.compute_loss_func is not None or self._subclass_computes_loss
+
+    def _divisor(self, label_count: Any) -> int:
+        """What the Trainer will divide the loss by."""
+        is_scaled = getattr(self, "loss_is_scaled_for_ga", None)
+        if is_scaled is None:
+            is_scaled = self.model_accepts_loss_kwargs and label_count is not None
+            is_scaled = is_scaled or self.compute_loss_func is not None
+        return 1 if is_scaled else int(self.current_gradient_accumulation_steps)
+
+    @property
     def _saved(self) -> dict[str, Any]:
         """Our part of the Trainer's own state, which is checkpointed and resumed with it."""
         state: Any = self.state.stateful_callbacks
         return state.setdefault(_STATE_KEY, {"regularizer": None, "unlogged": {}})  # type: ignore[no-any-return]
 
+    def _restore_regularizer(self) -> None:
+        if self.regularizer is not None:
+            self.regularizer._objective.steering.steps = self.state.max_steps
+            if self._saved["regularizer"] is not None:
+                self.regularizer.load_state_dict(self._saved["regularizer"])
+
+    def _keep_regularizer(self) -> None:
+        self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
+
     def _begin_step(self, batches: list[Batch]) -> Step:
-        if self.regularizer is not None and self._saved["regularizer"] is not None:
-            self.regularizer.load_state_dict(self._saved["regularizer"])
+        self._restore_regularizer()
         shifted = predicts_next_token(pretrained_part(self.model))  # type: ignore[arg-type]
         step = Step(batches, self._objective, shifted, self._sum_processes)
-        if len(batches) > 1 and step.needs_whole_value:
+        # Only a subclass itself knows how its batches reach the model.
+        if len(batches) > 1 and step.needs_whole_value and not self._subclass_computes_loss:
             with self._measuring(in_full=False):
                 step.preview(self._passes_without_gradients(batches))
         return step
@@ -190,12 +221,18 @@ class CurvatureTrainer(Trainer):
     def _finish_step(self, step: Step) -> None:
         self._step, self._batches = None, []
         try:
-            record = step.finish(self.state.global_step + 1)
+            record = step.finish(self.state.global_step + 1, self._pace())
         except DivergedError as error:
             raise self._diverged(str(error)) from None
         for name, value in record.items():
             self._saved["unlogged"].setdefault(name, []).append(value)
-        self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
+        self._keep_regularizer()
+
+    def _pace(self) -> float:
+        """The learning rate as a share of its peak."""
+        group = self.optimizer.param_groups[0]  # type: ignore[union-attr]
+        peak = group.get("initial_lr")
+        return float(group["lr"] / peak) if peak else 1.0
 
     def _is_logged_in_full(self) -> bool:
         """Whether this step ends in a log entry, for which variance and curvature are measured."""

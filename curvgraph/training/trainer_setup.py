@@ -6,21 +6,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import torch
 from accelerate import PartialState
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import GraphSpec
+from curvgraph.models.loading import pretrained_part
 from curvgraph.models.runtime import choose_device
+from curvgraph.models.task_heads import head_weights
 from curvgraph.parallel import world_size
+from curvgraph.storage.records import Record
+from curvgraph.storage.schema import HELD_OUT_COLUMNS, make_table
 from curvgraph.training.examples import TaskDataset
 from curvgraph.training.preparation import Prepared
 from curvgraph.training.regularizer import Regularizer
+from curvgraph.training.targets import Targets
 from curvgraph.training.tasks import score, score_batch
 from curvgraph.training.trainer import CurvatureTrainer
 
-_OF_REGULARIZER = ("direction", "strength", "target", "axis", "layers", "heads", "seed")
+_OF_REGULARIZER = ("direction", "strength", "axis", "layers", "heads", "seed", "threads")
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500
 
@@ -35,14 +43,41 @@ class _EpochKeeper(TrainerCallback):
         self.dataset.epoch = int(state.epoch or 0)
 
 
-class _Trainer(CurvatureTrainer):
+class TaskTrainer(CurvatureTrainer):
     """Evaluates on the logits alone. The Trainer cannot gather some of a model's other outputs."""
+
+    task: str
+    head: list[torch.nn.Parameter]
+    head_rate: float | None  # if it is not that of the other weights
+    _sums: np.ndarray | None = None  # of `score_batch`, in the latest evaluation
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        is_new, optimizer = self.optimizer is None, super().create_optimizer(*args, **kwargs)
+        if is_new and self.head_rate is not None:
+            head = set(self.head)
+            for group in optimizer.param_groups:
+                group["params"] = [weight for weight in group["params"] if weight not in head]
+            optimizer.add_param_group({"params": self.head, "lr": self.head_rate})
+        return optimizer
+
+    def score(self, prediction: Any) -> dict[str, float]:
+        self._sums = prediction.predictions
+        return score(self.task, prediction)
+
+    def scores_by_example(self) -> pd.DataFrame:
+        if self._sums is None:  # The run was resumed after its last step.
+            self.predict(self.eval_dataset)  # type: ignore[arg-type]
+        assert self._sums is not None
+        rows = [(number, *sums[:3]) for number, sums in enumerate(self._sums.tolist())]
+        return make_table(
+            HELD_OUT_COLUMNS, (dict(zip(HELD_OUT_COLUMNS, row, strict=True)) for row in rows)
+        )
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
-        return (loss, {"logits": outputs.logits}) if return_outputs else loss
+        found = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        return (found[0], {"logits": found[1].logits}) if return_outputs else found
 
 
 def join_launcher(options: FinetuneOptions) -> None:
@@ -51,10 +86,34 @@ def join_launcher(options: FinetuneOptions) -> None:
         PartialState(cpu=choose_device(options.device).type == "cpu")
 
 
-def make_trainer(
-    options: FinetuneOptions, prepared: Prepared, checkpoints: Path, threads: int
-) -> CurvatureTrainer:
-    processes = world_size()
+def make_regularizer(prepared: Prepared, targets: Targets) -> Regularizer:
+    options = prepared.options
+    form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
+    form |= {
+        "spec": GraphSpec(length=options.length),
+        "target": targets if targets.values else None,
+    }
+    return Regularizer(prepared.model, str(options.regularizer), **form)
+
+
+def learning_rates(prepared: Prepared, earlier: Record | None) -> tuple[float, float | None]:
+    """The peak rate, and that of the head if it has another."""
+    options = prepared.options
+    if earlier is not None:  # It may have begun under other defaults.
+        return earlier["learning_rate"], earlier.get("head_learning_rate")
+    if options.head_learning_rate and prepared.classes is None:
+        raise CurvgraphError("A language model gets no new head: leave out --head-learning-rate.")
+    # The rate that suits BERT destroys the features of DINOv2, and a new head needs far more.
+    reads_images = prepared.train.examples.loader.source.kind == "image"
+    usual = 5e-4 if options.lora or options.from_scratch else 1e-5 if reads_images else 5e-5
+    rate = options.learning_rate or usual
+    head_rate = options.head_learning_rate or max(rate, 1e-3 * prepared.has_new_image_head)
+    return rate, None if head_rate == rate else head_rate
+
+
+def make_trainer(prepared: Prepared, checkpoints: Path, earlier: Record | None) -> TaskTrainer:
+    options, processes = prepared.options, world_size()
+    rate, head_rate = learning_rates(prepared, earlier)
     batches = math.ceil(len(prepared.train) / (options.batch_size * processes))
     steps = options.max_steps or math.ceil(options.epochs * math.ceil(batches / options.accumulate))
     device = choose_device(options.device)
@@ -70,7 +129,7 @@ def make_trainer(
     arguments = TrainingArguments(
         output_dir=os.curdir,  # The Trainer makes it at once, and a refused run must leave none.
         max_steps=steps,
-        learning_rate=options.rate,
+        learning_rate=rate,
         warmup_steps=steps // 20,
         per_device_train_batch_size=size,
         per_device_eval_batch_size=size,
@@ -92,21 +151,18 @@ def make_trainer(
         disable_tqdm=True,
         report_to="none",
     )
-    form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
-    form["spec"] = GraphSpec(length=options.length)
-    regularizer = Regularizer(prepared.model, str(options.regularizer), threads=threads, **form)
-    trainer = _Trainer(
+    trainer = TaskTrainer(
         prepared.model,
         arguments,
         data_collator=prepared.train.collate,
         train_dataset=prepared.train,
         eval_dataset=prepared.held_out,
         processing_class=prepared.processor,
-        compute_metrics=partial(score, prepared.task),
         preprocess_logits_for_metrics=partial(score_batch, prepared.task),
         callbacks=[_EpochKeeper(prepared.train)],
-        regularizer=regularizer,
     )
+    trainer.task, trainer.compute_metrics = prepared.task, trainer.score
+    trainer.head, trainer.head_rate = head_weights(pretrained_part(prepared.model)), head_rate
     arguments.output_dir = str(checkpoints)
     trainer.remove_callback(PrinterCallback)
     return trainer

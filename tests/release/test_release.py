@@ -104,4 +104,8 @@ def test_an_unfinished_fine_tuning_run_resumes():
     assert resumed.before.run["created"] == created
     assert resumed.before.run["edges"] == resumed.after.run["edges"] == 128
     expected = pd.read_csv(HERE / "unbroken/finetuning.csv")
-    assert_frame_equal(resumed.training[expected.columns], expected, atol=1e-3, check_dtype=False)
+    assert resumed.training.step.tolist() == expected.step.tolist()
+    # The stored steps stay, and today's controller takes over at the first one's weight.
+    assert_same_numbers(resumed.training[:2], expected[:2])
+    assert resumed.training.strength[2] == pytest.approx(expected.strength[2], abs=1e-3)
+    assert (resumed.training.strength[2:] > 0).all()

@@ -1,35 +1,84 @@
+import json
+from dataclasses import asdict
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curvgraph.training.controller import MAX_WEIGHT, Controller
+from curvgraph.training.controller import MAX_WEIGHT, Controller, Schedule
+from curvgraph.training.steering import Steering
+from curvgraph.training.targets import Part
 
 
-def test_a_model_that_is_slow_to_respond_does_not_wind_the_weight_up():
-    controller = Controller(0.2)
-    for _ in range(200):
-        controller.observe(0.99)
-    assert 0 < controller.integral < 2
+def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01):
+    """A model that the task pulls back to 0.6, behind momentum and a rate that rises and falls."""
+    generator, steering = np.random.default_rng(0), Steering({Part(): target}, steps)
+    curvatures, push, warned_at = [0.6], 0.0, None
+    for step in range(steps):
+        now, pace = curvatures[-1], min(20 * step / steps, (steps - step) / (0.95 * steps))
+        if step % (steps // 5) == 0:
+            steering.observe_held_out({Part(): now})
+        push += 0.1 * (steering.weights[Part()] - push)
+        curvatures.append(now + pace * (pull * (0.6 - now) - response * push))
+        measured = now - gap + noise * generator.standard_t(4)
+        steering.advance({"curvature": measured}, step + 1, pace)
+        warned_at = warned_at or (steering.warning and step)
+    return np.array(curvatures), warned_at, steering.warning
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_weight_is_let_go_once_curvature_is_past_the_target(sign):
-    controller = Controller(0.5, integral=2.0 * sign)
-    for _ in range(70):
-        controller.observe(0.5 - 0.1 * sign)
-    assert controller.weight * sign < 0
+@pytest.mark.parametrize("steps", [200, 1000])
+@pytest.mark.parametrize("response", [0.3, 0.03, 0.003, 0.0005])
+@pytest.mark.parametrize("target", [0.45, 0.75])
+def test_the_same_gains_suit_a_model_of_any_response(target, response, steps):
+    curvatures, warned_at, _ = simulate(target, response, steps)
+    assert curvatures[-1] == pytest.approx(target, abs=0.02)
+    assert np.abs(curvatures - 0.6).max() < 0.15 + 0.07
+    assert not warned_at
 
 
-def test_noise_around_the_target_leaves_the_weight_alone():
-    controller = Controller(0.5, integral=2.0)
-    for step in range(200):
-        controller.observe(0.5 + 0.1 * (-1) ** step)
-    assert controller.integral == pytest.approx(2, abs=0.05)
+def test_the_target_is_met_on_held_out_inputs_if_training_passes_differ():
+    assert simulate(0.45, 0.01, gap=0.1)[0][-1] == pytest.approx(0.45, abs=0.015)
 
 
-@given(st.lists(st.floats(-1e9, 1), max_size=50), st.floats(-MAX_WEIGHT, MAX_WEIGHT))
-def test_the_weight_is_bounded(curvatures, integral):
-    controller = Controller(0.5, integral=integral)
-    for curvature in curvatures:
+def test_a_shorter_run_gets_there_sooner():
+    short, long = (simulate(0.45, 0.01, steps, noise=0.005)[0][70] for steps in (120, 400))
+    assert short < 0.5 < long
+
+
+@pytest.mark.parametrize("response", [0, 2e-5])
+def test_a_target_out_of_reach_is_said_in_the_first_half(response, caplog):
+    curvatures, warned_at, warning = simulate(0.3, response, noise=0.01)
+    assert curvatures[-1] > 0.4
+    assert warned_at < 100
+    assert "learning rate" in warning
+    assert caplog.messages == [f"Warning: {warning}"]
+
+
+def test_one_extreme_edge_does_not_swing_the_weight():
+    controller = Controller(0.5)
+    for step, curvature in enumerate([0.49, 0.51] * 30 + [-500]):
         controller.observe(curvature)
+        controller.advance(Schedule(step))
+    assert controller.curvature == pytest.approx(0.5, abs=0.01)
+
+
+def test_the_first_releases_state_goes_on_with_its_weight():
+    state = {"target": 0.5, "integral": 3.0, "error": 0.01, "shift": 0.02, "trend": 0.0}
+    controller = Controller.restored(0.5, state)
+    assert controller.weight == pytest.approx(3.04)
+    for step in range(500, 550):
+        controller.observe(0.48)
+        controller.advance(Schedule(step))
+        assert controller.weight == pytest.approx(3, rel=0.1)
+
+
+@given(st.lists(st.tuples(st.floats(-1e9, 1), st.floats(0, 1)), max_size=60))
+def test_the_weight_is_bounded_and_the_state_is_plain(steps):
+    controller = Controller(0.5)
+    for step, (curvature, pace) in enumerate(steps):
+        controller.observe(curvature)
+        controller.advance(Schedule(step, 60, pace))
         assert abs(controller.weight) <= MAX_WEIGHT
+    saved = json.loads(json.dumps(asdict(controller), allow_nan=False))
+    assert Controller.restored(0.5, saved) == controller

@@ -210,7 +210,8 @@ def test_a_target_means_the_curvature_without_dropout():
         regularizer.loss().backward()
     shift = in_evaluation - regularizer.measured["curvature"]
     assert abs(shift) > 0.01
-    assert regularizer.state_dict()["controller"]["shift"] == pytest.approx(shift / 4, abs=1e-5)
+    believed = regularizer.state_dict()["controller"]["estimate"][0]
+    assert abs(believed - in_evaluation) < 0.2 * abs(shift)
     assert model.training
 
 

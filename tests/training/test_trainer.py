@@ -125,7 +125,7 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, kind):
     whole, resumed = trainers
     assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
     assert resumed.regularizer.state_dict() == whole.regularizer.state_dict()
-    assert whole.regularizer.state_dict()["controller"]["integral"] > 0
+    assert whole.regularizer.state_dict()["controller"]["weight"] > 0
     logs = [[entry.get("strength") for entry in t.state.log_history] for t in trainers]
     assert logs[0] == logs[1]
 

@@ -13,6 +13,8 @@ from curvgraph.reporting.phrases import SCORE_NAMES
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import BLUE, MEAN_CURVATURE, ORANGE, SCALE, Sheet, sheet
 
+_GREY = "0.65"
+
 
 def layers(table: pd.DataFrame, columns: Mapping[str, str]) -> Sheet:
     """A row of panels for each column, which is given with its label."""
@@ -53,13 +55,13 @@ def heads(table: pd.DataFrame) -> Sheet:
     return figure
 
 
-def training(log: pd.DataFrame, target: float | None) -> Sheet:
+def training(log: pd.DataFrame, target: float | None, control: pd.DataFrame | None = None) -> Sheet:
     scored = [name for name in SCORE_NAMES if log[f"eval_{name}"].notna().any()]
     metric = scored[-1] if scored else "accuracy"
     panels = {
         "Task loss": {"task_loss": "Training", "eval_loss": "Held out"},
         f"Held-out {SCORE_NAMES[metric]}": {f"eval_{metric}": "Held out"},
-        MEAN_CURVATURE: {"curvature": "Training"},
+        MEAN_CURVATURE: {"curvature": "Training", "eval_curvature": "Held out"},
         "Attention variance σ²": {"variance": "Training"},
     }
     if log.strength.fillna(0).any():
@@ -67,9 +69,14 @@ def training(log: pd.DataFrame, target: float | None) -> Sheet:
     with sheet(2, math.ceil(len(panels) / 2), (3.6, 2.7), sharex=True) as (figure, axes):
         for axis, (title, lines) in zip(axes.T.flat, panels.items(), strict=True):
             for column, name in lines.items():
-                rows = log.dropna(subset=column)
+                if (rows := log.dropna(subset=column)).empty:
+                    continue
                 colour, style = (BLUE, ".-") if name == "Training" else (ORANGE, "o-")
                 axis.plot(rows.step, rows[column], style, color=colour, markersize=3, label=name)
+            if control is not None and title not in ("Penalty", "Strength"):
+                column = "eval_loss" if "eval_loss" in lines else next(iter(lines))
+                rows, name = control.dropna(subset=column), f"Control, {lines[column].lower()}"
+                axis.plot(rows.step, rows[column], ".-", color=_GREY, zorder=1, label=name)
             if title == MEAN_CURVATURE and target is not None:
                 axis.axhline(target, color="0.3", linestyle="--", linewidth=0.8, label="Target")
             if len(axis.lines) > 1:
@@ -78,4 +85,20 @@ def training(log: pd.DataFrame, target: float | None) -> Sheet:
             canvas.whole_ticks(axis)
         for axis in axes[-1]:
             axis.set_xlabel("Step")
+    return figure
+
+
+def targets(table: pd.DataFrame) -> Sheet:
+    """Each layer's target, beside its curvature before and after training and in the control."""
+    stacks = canvas.by_stack(table if "stack" in table else table.assign(stack=""))
+    styles = {"before": (".:", ORANGE), "control": (".-", _GREY), "after": ("o-", BLUE)}
+    with sheet(1, len(stacks), (6.5, 3.4), sharey=True) as (figure, axes):
+        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
+            for column, (style, colour) in styles.items():
+                if column in rows:
+                    axis.plot(rows.layer, rows[column], style, color=colour, label=column.title())
+            axis.plot(rows.layer, rows.target, "_", color="black", markersize=16, label="Target")
+            axis.set(xlabel="Layer", ylabel=MEAN_CURVATURE, title=stack)
+            canvas.whole_ticks(axis)
+        axes[0][0].legend()
     return figure

@@ -1,0 +1,86 @@
+"""The answer of a fine-tuning run in words: was the target reached, and what did it cost?"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from curvgraph.reporting.phrases import SCORE_NAMES, counted
+
+Run = Mapping[str, Any]
+
+TARGET_TOLERANCE = 0.03
+
+
+def targets_of(run: Run) -> list[dict[str, Any]]:
+    """Each target with its curvature `before` and `after`. The first release had only one."""
+    if "targets" in run:
+        return list(run["targets"])
+    values = {when: run["results"][f"curvature_{when}"] for when in ("before", "after")}
+    target = run["job"]["target"]
+    return [] if target is None else [{"stack": None, "layer": None, "target": target} | values]
+
+
+def main_score(results: Run) -> str:
+    """The score that the task is judged by."""
+    return [name for name in SCORE_NAMES if results.get(f"eval_{name}") is not None][-1]
+
+
+def answer(run: Run) -> list[str]:
+    return [*_was_it_reached(run), *_what_it_cost(run)]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _was_it_reached(run: Run) -> list[str]:
+    if not (targets := targets_of(run)):
+        return []
+    worst = max(targets, key=_miss)
+    before, after, target = worst["before"], worst["after"], worst["target"]
+    if worst["layer"] is None:
+        subject, detail = f"target {target}", f"held-out curvature ended at {number(after)}"
+    else:
+        near = sum(_miss(own) <= TARGET_TOLERANCE for own in targets)
+        subject = f"target of {counted(len(targets), 'layer')}"
+        name = f"{worst['stack'] or ''} layer {worst['layer']}".strip()
+        detail = f"{near} ended within {TARGET_TOLERANCE}, and the farthest is {name}"
+        detail += f", at {number(after)} for {target:.3f}"
+    if run["results"]["target_reached"]:
+        return [f"The {subject} was reached: {detail}."]
+    remedy = "Train longer, or at a higher rate"
+    if None not in (before, after) and (before - target) * (after - target) < 0:
+        remedy = "That is past it: train longer, or with larger batches"
+    return [f"Warning: the {subject} was not reached: {detail}. {remedy}."]
+
+
+def _miss(target: Run) -> float:
+    return math.inf if target["after"] is None else float(abs(target["after"] - target["target"]))
+
+
+def _what_it_cost(run: Run) -> list[str]:
+    if (control := run.get("control")) is None:
+        return []
+    results, name = run["results"], main_score(run["results"])
+    if control.get(f"eval_{name}") is None:  # Constant predictions have no rank correlation.
+        name = "loss"
+    ours, theirs = results[f"eval_{name}"], control[f"eval_{name}"]
+    bounds = list(control["differences"].get("loss" if name == "perplexity" else name, {}).values())
+    if name == "perplexity":
+        shown = [f"{math.expm1(min(x, 700)):+.1%}" for x in (math.log(ours / theirs), *bounds)]
+    elif name == "accuracy":
+        shown = [f"{100 * x:+.1f}" for x in (ours - theirs, *bounds)]
+        shown[0] += " points"
+    else:
+        shown = [f"{x:+.3f}" for x in (ours - theirs, *bounds)]
+    sentences = [
+        f"Beside the control, curvature is {number(results['curvature_after'])} against "
+        f"{number(control['curvature_after'])}, and {SCORE_NAMES[name]} {ours:.3f} against "
+        f"{theirs:.3f}: {shown[0]}"
+    ]
+    if bounds:
+        sentences[0] += f" (95% interval {shown[1]} to {shown[2]})"
+    sentences[0] += "."
+    if bounds and bounds[0] <= 0 <= bounds[1]:
+        sentences.append("The held-out inputs cannot tell that from no cost.")
+    return [" ".join([*sentences, "Both are one seed."])]

@@ -1,0 +1,234 @@
+"""A target for each layer, a profile as the target, and the control beside a run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+from torch.testing import assert_close
+
+import curvgraph as cg
+import tiny
+from curvgraph.option_values import read_target
+from curvgraph.stats import ratio_interval
+from curvgraph_cli.main import main
+
+WORDS = tiny.WORDS.split()
+ROWS = [
+    {"text": f"{pet} {a} {b} {WORDS[k % 7]} {WORDS[k % 5]} quickly", "label": pet}
+    for pet in ("cat", "dog")
+    for k, a in enumerate(WORDS[:12])
+    for b in WORDS[:4]
+]
+QUICK = {"max_steps": 3, "profile_inputs": 4, "figures": "none", "device": "cpu", "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def tune(model, out="run", **options):
+    return cg.finetune(model, ROWS, out=out, **QUICK | options)
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ("-0.5", -0.5),
+        ("1/2", 0.5),
+        (np.float32(0.5), 0.5),
+        (torch.tensor(0.5).item(), 0.5),
+        ("0.5, .25", [0.5, 0.25]),
+        (np.array([0.5, 0.25]), [0.5, 0.25]),
+        ("3-4=-1e-1,0=1", {0: 1, 3: -0.1, 4: -0.1}),
+        ({"1": 0.5}, {1: 0.5}),
+        ("runs/a=b,c", "runs/a=b,c"),
+        (Path("0.5"), "./0.5"),
+    ],
+)
+def test_the_forms_of_a_target(given, read):
+    assert read_target("target", given) == read == read_target("target", read)
+
+
+@given(st.dictionaries(st.integers(0, 99), st.floats(-9, 1), min_size=1))
+def test_targets_by_layer_survive_the_command_line(targets):
+    assert read_target("target", ",".join(f"{k}={x!r}" for k, x in targets.items())) == targets
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "0=0.5,0-1=0.2"}, "each layer one target"),
+        ({"target": "0=0.5,0.2"}, "finite number"),
+        ({"target": "0,5"}, "at most 1"),
+        ({"target": []}, "at least one"),
+        ({"target": [0.1, 0.2, 0.3]}, "3 targets for 2 layers"),
+        ({"target": {0: 0.5}, "layers": 1}, "leave out --layers"),
+        ({"target": {5: 0.5}}, "no layer 5"),
+        ({"target": {0: 0.5}, "regularizer": "variance"}, "needs the regularizer curvature"),
+        ({"target": "nowhere"}, "neither a number nor a folder"),
+        ({"target": "."}, "not a finished run"),
+        ({"control": True}, "needs a regularizer"),
+    ],
+)
+def test_a_bad_target_is_refused_and_leaves_nothing(bert_folder, options, message):
+    with pytest.raises(cg.CurvgraphError, match=message):
+        tune(bert_folder, **options)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("family", "profiled", "chosen", "message"),
+    [
+        ("bert", {"spec": cg.GraphSpec(length="log")}, {}, "length log against inverse"),
+        ("bert", {"edges": "geodesic"}, {}, "geodesic"),
+        ("bert", {"layers": 0}, {"layers": 1}, "lacks layer 1"),
+        ("t5", {}, {}, "give a profile of this model"),
+    ],
+)
+def test_a_profile_of_something_else_is_no_target(family, profiled, chosen, message):
+    report = cg.profile(tiny.model(family), **tiny.data(family), **profiled)
+    with pytest.raises(cg.CurvgraphError, match=message):
+        cg.Regularizer(tiny.model("bert"), "curvature", target=report, **chosen)
+
+
+@pytest.mark.parametrize("family", ["bert", "t5"])
+def test_a_profile_gives_each_layer_of_each_stack_its_curvature(family):
+    model = tiny.model(family)
+    report = cg.profile(model, **tiny.data(family), heads=1)
+    state = cg.Regularizer(model, "curvature", target=report.save("stored", figures="none"))
+    found = [own["target"] for own in state.state_dict().values() if isinstance(own, dict)]
+    assert found == pytest.approx(report.heads["mean"].tolist())
+
+
+def test_layers_go_opposite_ways_to_their_own_targets():
+    model, batch = tiny.model("bert", initializer_range=0.25), tiny.batch("bert")
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
+    options = {"steps": 120, "edges": 16, "head_share": 1, "threads": 1}
+    with cg.Regularizer(model, "curvature", target=[0.85, 0.45], **options) as regularizer:
+        for _ in range(120):
+            model(**batch)
+            regularizer.loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+    reached = cg.profile(model, edges="all", **tiny.data("bert")).layers["mean"].tolist()
+    assert reached == pytest.approx([0.85, 0.45], abs=0.03)
+    assert regularizer.measured["curvature/layer_0"] > regularizer.measured["curvature/layer_1"]
+
+
+def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
+    options = {"max_steps": 100, "learning_rate": 5e-3, "profile_inputs": 10, "figures": "svg"}
+    tuned = tune(bert_folder, target="before", control=True, **options)
+    before, after, control = (
+        own.layers["mean"] for own in (tuned.before, tuned.after, tuned.control.after)
+    )
+    assert [own["target"] for own in tuned.run["targets"]] == pytest.approx(before.tolist())
+    assert (after - before).abs().max() < 0.03 < (control - before).abs().max()
+    assert tuned.training.dropna(subset="eval_curvature").step.tolist() == [20, 40, 60, 75, 90]
+    page = Path("run/report.html").read_text()
+    assert page.index("2 layers was reached") < page.index("Beside the control") < page.index("<dl")
+    assert "Control" in Path("run/figures/targets.svg").read_text()
+
+
+def test_a_stored_profile_may_not_change_under_a_run(bert_folder):
+    cg.profile(bert_folder, tiny.TEXTS, out="stored", figures="none")
+    tuned = tune(bert_folder, target="stored")
+    assert tune(bert_folder, target="stored", resume=True).run == tuned.run
+    with pytest.raises(cg.CurvgraphError, match="delete the target's profile"):
+        tune(bert_folder, target="run/after", overwrite=True)
+    cg.profile(bert_folder, tiny.TEXTS[:1], out="stored", figures="none", overwrite=True)
+    with pytest.raises(cg.CurvgraphError, match="target's profile has changed"):
+        tune(bert_folder, target="stored", resume=True)
+
+
+def weights(run):
+    return transformers.AutoModel.from_pretrained(run.folder / "model").state_dict()
+
+
+def test_the_control_is_the_plain_run_and_the_summary_opens_with_the_cost(bert_folder, capsys):
+    options = {"max_steps": 12, "learning_rate": 1e-2, "eval_share": 0.3}
+    tuned = cg.finetune(bert_folder, iter(ROWS), target=0.1, control=True, **QUICK | options)
+    plain = tune(bert_folder, "plain", **options)
+    assert plain.control is None
+    assert_close(weights(tuned.control), weights(plain), atol=0, rtol=0)
+    assert tuned.run["control"]["eval_loss"] == plain.run["results"]["eval_loss"]
+    cost = tuned.run["results"]["eval_loss"] - plain.run["results"]["eval_loss"]
+    assert cost == pytest.approx((tuned.held_out.loss - plain.held_out.loss).mean(), abs=1e-6)
+    low, high = tuned.run["control"]["differences"]["loss"].values()
+    assert low < cost < high
+    tuned._summary().print(tuned.folder)
+    first, second, *others = capsys.readouterr().out.splitlines()
+    assert "target 0.1 was" in first
+    assert second.startswith("Beside the control, curvature is")
+    assert any("entropy" in line for line in others)
+    assert cg.FineTuning.load(tuned.save("copy")).control.run == tuned.control.run
+
+
+def test_a_run_that_stopped_in_its_control_resumes(bert_folder, monkeypatch):
+    options = {"target": {1: 0.3}, "control": True, "max_steps": 14, "save_steps": 4}
+    whole = tune(bert_folder, "whole", **options)
+
+    def interrupt(self, step, finish=cg.CurvatureTrainer._finish_step):
+        if "control" in Path(self.args.output_dir).parts and self.state.global_step == 6:
+            raise KeyboardInterrupt
+        finish(self, step)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(cg.CurvatureTrainer, "_finish_step", interrupt)
+        tune(bert_folder, **options)
+    resumed = tune(bert_folder, resume=True, **options)
+    for key in ("results", "control", "targets"):
+        assert resumed.run[key] == whole.run[key]
+    assert_frame_equal(resumed.training, whole.training)
+    assert tune(bert_folder, overwrite=True).control is None
+    assert not Path("run/control").exists()
+
+
+def test_the_interval_of_a_cost_covers_it_when_inputs_differ_in_length():
+    generator, covered = np.random.default_rng(0), 0
+    for seed in range(100):
+        counts = generator.integers(1, 60, 30)
+        found = ratio_interval(counts * generator.normal(0.2, 1, 30), counts, seed)
+        covered += found["ci_low"] < 0.2 < found["ci_high"]
+    assert 88 <= covered < 100
+
+
+def save_images():
+    for number, image in enumerate(tiny.images() * 4):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        image.save(f"photos/{number % 2}/{number}.png")
+    return ["finetune", tiny.save_fixed("vit", "vit"), "--data", "photos", "--figures", "none"]
+
+
+def test_a_pretrained_image_model_moves_slowly_and_its_new_head_fast():
+    assert main([*map(str, save_images()), "--max-steps", "1", "--out", "run"]) == 0
+    start = transformers.AutoModel.from_pretrained("vit").state_dict()
+    trained = transformers.AutoModelForImageClassification.from_pretrained("run/model")
+    # Adam's first step is the rate itself, and a head of zeros passes no gradient on.
+    assert trained.classifier.weight.abs().max().item() == pytest.approx(1e-3, rel=0.01)
+    assert all(torch.equal(own, start[name]) for name, own in trained.vit.state_dict().items())
+    assert cg.FineTuning.load("run").run["learning_rate"] == 1e-5
+
+
+def test_a_run_that_began_with_one_rate_goes_on_with_it():
+    command = [*map(str, save_images()), "--max-steps", "4", "--save-steps", "2"]
+    assert (
+        main([*command, "--learning-rate", "5e-5", "--head-learning-rate", "5e-5", "--out", "a"])
+        == 0
+    )
+    shutil.copytree("a", "b", ignore=shutil.ignore_patterns("checkpoint-4", "model"))
+    record = json.loads(Path("b/finetune.json").read_text())
+    del record["results"], record["head_learning_rate"], record["job"]["head_learning_rate"]
+    record["job"]["learning_rate"] = None
+    Path("b/finetune.json").write_text(json.dumps(record))
+    assert main([*command, "--out", "b", "--resume"]) == 0
+    assert_close(*(weights(cg.FineTuning.load(run)) for run in "ab"), atol=0, rtol=0)
