@@ -14,7 +14,7 @@ from curvgraph.reporting.terminal import Summary, curvature_numbers, table
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import HISTORY
-from curvgraph.storage.schema import HISTORY_COLUMNS
+from curvgraph.storage.schema import HISTORY_COLUMNS, LAYER
 from curvgraph.storage.tables import AnyTable
 
 if TYPE_CHECKING:
@@ -82,8 +82,19 @@ class History(Result):
         return list(filter(Path.is_dir, self._profiles.values()))
 
     def plot(self, kind: str = "layers") -> "Figure":
-        """Return the figure `"layers"`, `"heads"` or `"measures"`."""
-        return super().plot(kind)
+        """Return the figure `"layers"`, `"heads"` or `"measures"`, which `save` writes too.
+
+        `"change"` shows how far each layer has moved since the first step. That is often too
+        little to see beside the differences between layers.
+        """
+        if kind != "change":
+            return super().plot(kind)
+        from curvgraph.reporting.plots import steps as draw
+
+        labels = {"curvature": "Curvature"} | self._shown_measures()
+        layers = self.layers.rename(columns={"mean": "curvature"})
+        layers[list(labels)] -= layers.groupby(LAYER)[list(labels)].transform("first")
+        return draw.layers(layers, {name: f"Δ {label}" for name, label in labels.items()})
 
     def _mean_over_heads(self) -> pd.DataFrame:
         columns = ["mean", "frac_negative", *self._shown_measures()]

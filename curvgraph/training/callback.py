@@ -56,7 +56,8 @@ class CurvatureCallback(TrainerCallback):
             built-in samples.
         every: The steps between two measurements.
         limit: How many inputs to draw from the data, once.
-        name: Goes before each logged key, to tell several callbacks apart.
+        name: Goes before each logged key, to tell several callbacks apart. Beside a regularizer,
+            which logs `curvature` itself, it is by default `watched`.
         options: Those of `profile` that choose what is measured, such as `layers`, `segment`,
             `spec` or `max_length`. The processor is by default the Trainer's.
 
@@ -222,8 +223,8 @@ class CurvatureCallback(TrainerCallback):
         self._stored().append(measured.packed())
         trainer, values = self._trainer, _logged_values(measured.profile)
         if self._name is None and isinstance(getattr(trainer, "regularizer", None), Regularizer):
-            # That Trainer logs the curvature of its training batches under this key.
-            values = {"curvature/mean" if k == "curvature" else k: v for k, v in values.items()}
+            # That Trainer logs the curvature of its training batches under the same keys.
+            values = {f"watched/{key}": value for key, value in values.items()}
         logs = {self._named(key): value for key, value in values.items()}
         logs["epoch"] = trainer.state.epoch
         # Trainer.log would cancel this step's own log, and make TRL give up the means it gathers.

@@ -17,19 +17,24 @@ from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.config import ProfileKeywords
 from curvgraph.contents import Arguments
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, OptionError, explained
 from curvgraph.geometry.sampling import draw
+from curvgraph.inputs.chats import messages_in
 from curvgraph.inputs.hf_datasets import choose_split
 from curvgraph.inputs.loader import data_notes
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.sources import Source, open_data
 from curvgraph.inputs.table import Row
-from curvgraph.models.loading import body_of, has_decoder, open_checkpoint, pretrained_part
+from curvgraph.models.loading import (
+    body_of,
+    open_checkpoint,
+    pretrained_part,
+    writes_with_a_decoder,
+)
 from curvgraph.models.preprocessing import load_processor, processor_for
 
 # The axes of a single input. A ready batch has one more.
 _AXES = {"input_ids": 1, "input_values": 1, "input_features": 2, "pixel_values": 3}
-# With any of these the user means the texts, in a dataset that may have tokens too.
 _OF_TEXTS = "text_column pair_column answer_column template chat generate segment".split()
 _MOST_TOKENS = 512
 _NO_LABEL = -100
@@ -50,8 +55,8 @@ def read_inputs(data: Any, model: nn.Module, given: Any, options: ProfileKeyword
     given = copy.deepcopy(given)
     if isinstance(data, Iterator):  # It must survive a look at its first item.
         data = list(islice(data, options.limit))
-    means_texts = any(getattr(options, name) for name in _OF_TEXTS)
-    if rows := [] if means_texts else _prepared_rows(data, options):
+    rows = _prepared_rows(data, options)
+    if rows and not _means_texts(rows[0], options):
         inputs = _from_rows(rows, pretrained_part(model), options)
     else:
         source = open_data(data, checkpoint.kinds, checkpoint.name, options, streams=False)
@@ -66,6 +71,15 @@ def read_inputs(data: Any, model: nn.Module, given: Any, options: ProfileKeyword
     return inputs
 
 
+def _means_texts(row: Row, options: ProfileKeywords) -> bool:
+    """Whether an option asks for the texts that a dataset has beside its tokens."""
+    asked = next((name for name in _OF_TEXTS if getattr(options, name)), None)
+    if asked and not any(isinstance(own, str) or messages_in(own) for own in row.values()):
+        remedy = "it needs texts or chats, and this dataset has only the model's inputs"
+        raise OptionError(asked, getattr(options, asked), remedy)
+    return asked is not None
+
+
 def _in_memory(source: Source) -> Source:
     rows = dict(source.rows())
     table = replace(source.table, rows_at=lambda positions: [rows[k] for k in positions])
@@ -76,6 +90,12 @@ def _prepared_rows(data: Any, options: ProfileKeywords) -> list[Row]:
     """The drawn rows of a dataset that is prepared for the model. Empty for any other data."""
     if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
         data, _ = choose_split(data, "the dataset", options.split)
+    if isinstance(data, Mapping) and _axes(ids := data.get("input_ids")) == 2 and type(ids) is list:
+        # Columns, as from a tokenizer or a dataset's slice.
+        with explained("The data's columns do not fit together", "give them one length"):
+            data = pd.DataFrame(dict(data))
+    if isinstance(data, pd.DataFrame) and "input_ids" in data:
+        data = data.to_dict("records")
     items: Iterator[Any]
     if isinstance(data, torch.utils.data.IterableDataset | datasets.IterableDataset):
         items = islice(data, options.limit)
@@ -107,7 +127,7 @@ def _axes(value: Any) -> int:
 
 def _from_rows(rows: Sequence[Row], model: Any, options: ProfileKeywords) -> WatchedInputs:
     names = {*inspect.signature(body_of(model).forward).parameters, "special_tokens_mask"}
-    names |= {"labels"} if has_decoder(model) else set()  # They are what its decoder reads.
+    names |= {"labels"} if writes_with_a_decoder(model) else set()  # which that decoder reads
     with explained("The dataset's rows are not the model's inputs", "give its texts or images"):
         items = [item for row in rows for item in _sequences(row, names)]
     items = [items[k] for k in _drawn(len(items), options)]

@@ -54,7 +54,7 @@ def own_logs(trainer):
     return [
         {key: value for key, value in entry.items() if not key.endswith(("runtime", "second"))}
         for entry in trainer.state.log_history
-        if "attention/entropy" not in entry
+        if not any(key.endswith("attention/entropy") for key in entry)
     ]
 
 
@@ -229,6 +229,9 @@ def test_the_history_saves_plots_and_compares(unbroken, tmp_path):
     assert_frame_equal(loaded.heads, history.heads, check_exact=True)
     lines = loaded.plot().axes[0].lines
     assert lines[1].get_ydata().tolist() == history.layers.query("layer == 1")["mean"].tolist()
+    means = history.layers.query("layer == 1")["mean"].to_numpy()
+    assert loaded.plot("change").axes[0].lines[1].get_ydata().tolist() == list(means - means[0])
+    assert_frame_equal(loaded.layers, history.layers)
     change = cg.compare(history.at(0), loaded.at(5))
     assert change.run["paired"]
     expected = at(history.heads, 5)["mean"] - at(history.heads, 0)["mean"]
@@ -277,6 +280,7 @@ def restarting():
         lambda: ROWS,
         lambda: datasets.Dataset.from_list(ROWS).add_column("text", ["not read"] * len(ROWS)),
         lambda: datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS).with_format("torch")),
+        lambda: tiny.tokenizer()(TEXTS),
         Listed,
         packed,
         restarting,
@@ -295,6 +299,14 @@ def test_streams_and_loaders_give_their_first_inputs(tmp_path):
         torch.utils.data.DataLoader(ROWS, batch_size=2, collate_fn=collate),
     ):
         assert_frame_equal(at(watched(tmp_path, data, limit=3).heads, 0), expected, atol=1e-5)
+
+
+def test_a_segment_is_found_in_the_chats_beside_the_tokens(tmp_path):
+    chats = [{"messages": tiny.chat(text, "a dog ran")} for text in TEXTS[:2]]
+    rows = [chat | row for chat, row in zip(chats, ROWS, strict=False)]
+    options = {"segment": "answer", "processor": tiny.chat_tokenizer()}
+    expected = cg.profile(classifier(), chats, **options)
+    assert_frame_equal(at(watched(tmp_path, rows, **options).heads, 0), expected.heads)
 
 
 def test_long_rows_are_cut_with_a_note(tmp_path):
@@ -356,7 +368,6 @@ def test_trl_keeps_its_weights_and_its_own_metrics(tmp_path, packing):
                 trainer.add_callback(watch)
         trainer.train()
         runs.append(trainer)
-    runs[1].state.log_history = [x for x in runs[1].state.log_history if "chats/curvature" not in x]
     assert_same_run(*runs)
     assert "entropy" in own_logs(runs[1])[0]
     tokens, texts = (at(watch.history.heads, 5).entropy for watch in watches)
@@ -375,10 +386,11 @@ def test_beside_a_regularizer_each_keeps_its_own_curvature(tmp_path, length):
             runs.append(trainer_of(tmp_path, *callbacks, model=model, kind=kind, own=own))
             runs[-1].train()
     assert_same_run(*runs)
-    logged = [x for x in runs[1].state.log_history if "curvature/mean" in x]
-    assert [x["step"] for x in logged if "curvature" not in x] == [0, 2, 4, 5]
+    logged = [x for x in runs[1].state.log_history if "watched/curvature" in x]
+    assert [x["step"] for x in logged] == [0, 2, 4, 5]
+    assert set(logged[0]) & set(own_logs(runs[1])[0]) == {"step", "epoch"}
     expected = cg.profile(runs[0].model, TEXTS, processor=tiny.tokenizer(), limit=8).heads
-    assert logged[-1]["curvature/mean"] == pytest.approx(expected["mean"].mean())
+    assert logged[-1]["watched/curvature"] == pytest.approx(expected["mean"].mean())
 
 
 @pytest.mark.parametrize(
@@ -404,6 +416,7 @@ def test_bad_options_are_refused_at_once(options, message):
         ("./missing.csv", {}, "missing.csv"),
         (TEXTS, {"layers": 2}, "no layer 2"),
         (TEXTS, {"segment": "answer"}, "segment"),
+        (ROWS, {"segment": "answer"}, "segment is 'answer': it needs texts or chats"),
         ([{"input_ids": [0, 999]}], {}, "failed on a batch"),
         ([{"input_ids": []}], {}, "no tokens"),
         ([ROWS[0], {"text": "a cat"}], {}, "not the model's inputs"),
@@ -420,6 +433,24 @@ def test_bad_data_is_refused_before_the_first_step(tmp_path, data, options, mess
 def test_callbacks_of_one_name_are_refused(tmp_path):
     with pytest.raises(cg.CurvgraphError, match="give each a name"):
         trainer_of(tmp_path, cg.CurvatureCallback(), cg.CurvatureCallback()).train()
+
+
+def test_a_sharded_model_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("curvgraph.training.callback.is_deepspeed_zero3_enabled", lambda: True)
+    with pytest.raises(cg.CurvgraphError, match=r"sharded: use profile_checkpoints"):
+        watched(tmp_path)
+
+
+def test_a_file_is_read_once(unbroken, tmp_path):
+    class Remove(transformers.TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            file.unlink()
+
+    (file := tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    watch = cg.CurvatureCallback(file)
+    trainer_of(tmp_path, watch, Remove(), max_steps=1).train()
+    assert watch.history.steps == [0, 1]
+    assert_frame_equal(at(watch.history.heads, 0), at(unbroken[2].heads, 0))
 
 
 def test_a_failed_measurement_does_not_end_the_run(tmp_path, caplog):
