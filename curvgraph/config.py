@@ -197,7 +197,7 @@ class ModelOptions(Options):
     attention: Any = option(
         None,
         "An attention variant: twicing, neutreno, featscale, temperature, rkde-huber, rkde-hampel, "
-        "spkde, mom, none, or your own FILE.py:NAME. From Python also a Variant.",
+        "spkde, mom, edge-dropout, none, or your own FILE.py:NAME. From Python also a Variant.",
         "Attention",
         shown="as the model was saved",
     )
