@@ -46,6 +46,20 @@ CONFIGS = {
     "whisper": _SEQ2SEQ | {"num_mel_bins": 4, "max_source_positions": 8},
 }
 FAMILIES = list(CONFIGS)
+# Families that only some tests run on, for a way of their own to attend.
+_BLOCKS = {"block_size": 2, "num_random_blocks": 1, "max_position_embeddings": 32}
+_STAGES = {"num_encoder_blocks": 2, "depths": [1, 1], "sr_ratios": [2, 1], "strides": [4, 2]}
+_STAGES |= {"hidden_sizes": [8, 8], "num_attention_heads": [2, 2], "patch_sizes": [7, 3]}
+CONFIGS |= {
+    "xlnet": _IDS
+    | {"d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 32, "initializer_range": 0.3},
+    "openai-gpt": _IDS | _SIZE | {"n_positions": 32, "initializer_range": 0.3},
+    "big_bird": _TEXT | _BLOCKS | {"sep_token_id": 2},
+    "bigbird_pegasus": _SEQ2SEQ | _BLOCKS,
+    "siglip": {"text_config": _TEXT, "vision_config": _VISION},
+    "segformer": _STAGES | {"mlp_ratios": [1, 1]},
+    "pvt_v2": _STAGES | {"mlp_ratios": [1, 1]},
+}
 IMAGE_FAMILIES = ["vit", "deit", "dinov2", "swin"]
 TEXT_FAMILIES = [name for name in FAMILIES if name not in (*IMAGE_FAMILIES, "whisper")]
 
@@ -129,6 +143,63 @@ def vision_language_model():
     return made, processor
 
 
+def illustrated_model(family):
+    """A model that reads images among its tokens, as `illustrated_batch` gives them."""
+    if family == "llava":
+        return vision_language_model()[0]
+    text, vision = _LLAMA | {"max_position_embeddings": 64}, _VISION | {"patch_size": 16}
+    options = {"image_token_id": VOCABULARY.index("[MASK]")}
+    if family == "smolvlm":
+        text, options = text | {"model_type": "llama"}, options | {"pad_token_id": 1}
+        options["scale_factor"] = 1
+    elif family == "llava_next":
+        text, vision = text | {"model_type": "llama"}, vision | {"model_type": "clip_vision_model"}
+        options = {"image_token_index": 4, "image_grid_pinpoints": [[32, 32], [32, 64]]}
+    else:
+        rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+        text |= {"rope_parameters": rope}
+        vision = {"depth": 2, "hidden_size": 16, "num_heads": 2, "initializer_range": 0.3}
+        vision |= {"patch_size": 2, "temporal_patch_size": 1, "embed_dim": 16}
+        if family == "qwen2_5_vl":
+            vision |= {"out_hidden_size": 16, "intermediate_size": 32}
+            vision |= {"window_size": 8, "fullatt_block_indexes": [1]}
+    auto = transformers.AutoModelForImageTextToText
+    return model(family, auto, "eager", text_config=text, vision_config=vision, **options)
+
+
+def illustrated_batch(family, *inputs):
+    """Each input is a list of its images' seeds. An odd one is larger, where sizes may differ."""
+
+    def noise(seed, *shape):
+        return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+    def padded(tensors, value=0):
+        return torch.nn.utils.rnn.pad_sequence(tensors, True, value)
+
+    seeds, more = [seed for own in inputs for seed in own], {}
+    tokens = dict.fromkeys(seeds, 4)
+    if not seeds:
+        pass
+    elif family == "llava":
+        more["pixel_values"] = torch.stack([noise(seed, 3, 32, 32) for seed in seeds])
+    elif family == "smolvlm":
+        tiles = [[noise(seed, 1, 3, 32, 32) for seed in own] for own in inputs]
+        more["pixel_values"] = padded([torch.cat([torch.ones(0, 3, 32, 32), *t]) for t in tiles])
+    elif family == "llava_next":
+        tokens = {seed: 10 + 4 * (seed % 2) for seed in seeds}
+        more["pixel_values"] = padded([noise(seed, 2 + seed % 2, 3, 32, 32) for seed in seeds])
+        more["image_sizes"] = torch.tensor([[32, 32 + 32 * (seed % 2)] for seed in seeds])
+    else:
+        tokens = {seed: 4 + 2 * (seed % 2) for seed in seeds}
+        more["pixel_values"] = torch.cat([noise(seed, 4 * tokens[seed], 12) for seed in seeds])
+        more["image_grid_thw"] = torch.tensor([[1, 4, tokens[seed]] for seed in seeds])
+    rows = [[0, *(t for seed in own for t in [7] + [4] * tokens[seed]), 8, 9, 2] for own in inputs]
+    ids = padded(list(map(torch.tensor, rows)), 1)
+    if family.startswith("qwen"):
+        more["mm_token_type_ids"] = (ids == 4).long()
+    return {"input_ids": ids, "attention_mask": (ids != 1).long(), **more}
+
+
 def image_processor(size=32):
     return transformers.ViTImageProcessorPil(size={"height": size, "width": size})
 
@@ -146,9 +217,9 @@ def batch(family, texts=TEXTS, padding_side="right"):
     if family == "whisper":
         sound = torch.randn(len(texts), 4, 16, generator=torch.Generator().manual_seed(0))
         return decoder | {"input_features": sound}
-    if family in ("t5", "bart"):
+    if family in ("t5", "bart", "bigbird_pegasus"):
         return words | decoder
-    if family == "clip":
+    if family in ("clip", "siglip"):
         return words | pixels
     return pixels if family in IMAGE_FAMILIES else words
 

@@ -25,6 +25,7 @@ from curvgraph.models.encoders import make_encoder
 from curvgraph.models.head_outputs import find_heads, gated, gates_without, head_outputs
 from curvgraph.models.layers import find_sites
 from curvgraph.models.loading import load_model, open_checkpoint
+from curvgraph.models.placement import require_unsharded
 from curvgraph.models.predictions import class_names, head_kind
 from curvgraph.models.preprocessing import processor_for
 from curvgraph.models.runner import Runner
@@ -134,6 +135,7 @@ def _set_up(
         checkpoint, own_device(options.device) if is_shared else options.device, options.dtype
     )
     find_sites(model)
+    require_unsharded(model, run.processes.count)
     scope.enter_context(with_variant(model, variant))
     scope.enter_context(evaluating(model))
     form, options = source.form.name, replace(options, max_length=source.max_length(options))

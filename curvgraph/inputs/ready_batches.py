@@ -1,6 +1,6 @@
 """Batches of model arguments that the user prepared, as numbered inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -17,6 +17,8 @@ _ALONG_TOKENS = (
     "input_ids",
     "inputs_embeds",
     "token_type_ids",
+    "mm_token_type_ids",
+    "cross_attention_mask",
     "position_ids",
     "special_tokens_mask",
     "attention_mask",
@@ -27,11 +29,14 @@ _ALONG_TOKENS = (
 class ReadyLoader(Progress):
     source: ReadyBatches
     limit: int | None
+    # Gives a batch's inputs one by one, if they must run so.
+    divided: Callable[[Arguments], Iterable[Arguments]] = lambda batch: [batch]
 
     def batches(self) -> Iterator[InputBatch]:
         """This process's batches, without the inputs that are done."""
         start = 0
-        whole = map(_padded_on_the_right, self.source.batches)
+        padded = map(_padded_on_the_right, self.source.batches)
+        whole = chain.from_iterable(map(self.divided, padded))
         for number, arguments in enumerate(chain.from_iterable(map(_unpacked, whole))):
             tensors, size = _input_tensors(arguments)
             count = size if self.limit is None else min(size, self.limit - start)
@@ -111,6 +116,9 @@ def _input_tensors(arguments: Arguments) -> tuple[dict[str, torch.Tensor], int]:
         for name, value in arguments.items()
         if isinstance(value, torch.Tensor) and value.ndim >= (1 if name == "input_ids" else 2)
     }
+    if (ids := tensors.get("input_ids")) is not None and ids.shape[:-1] == (1,):
+        # All is of that one input, however many images it has.
+        return {name: own if len(own) == 1 else own[None] for name, own in tensors.items()}, 1
     sizes = {len(value) for value in tensors.values()}
     if len(sizes) != 1 or any(value.ndim < 2 for value in tensors.values()):
         shapes = ", ".join(f"{name} {tuple(value.shape)}" for name, value in tensors.items())

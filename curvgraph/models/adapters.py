@@ -1,15 +1,15 @@
-"""LoRA through peft: adding adapters to train, and loading a folder that holds only one."""
+"""LoRA through peft: adding adapters to train, and loading a checkpoint that holds only one."""
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from curvgraph.errors import CurvgraphError, import_extra
+from curvgraph.errors import CurvgraphError, explained, import_extra
+from curvgraph.models.hub import hub_errors, optional_file
 
 _CLASSES_OF_TASK = {
     "SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
@@ -28,6 +28,7 @@ def require_peft() -> Any:
 @dataclass(frozen=True)
 class Adapter:
     base: str
+    base_revision: str | None
     class_name: str | None
     task: str | None
 
@@ -38,37 +39,50 @@ class Adapter:
         return getattr(transformers, self.class_name or "", None)
 
 
-def read_adapter(folder: Path) -> Adapter | None:
-    path = folder / "adapter_config.json"
-    if not path.is_file():
+def read_adapter(name: str, revision: str | None) -> Adapter | None:
+    if (path := optional_file(name, "adapter_config.json", revision)) is None:
         return None
     require_peft()
     try:
         saved = json.loads(path.read_bytes())
         class_name = (saved.get("auto_mapping") or {}).get("base_model_class")
-        adapter = Adapter(saved["base_model_name_or_path"], class_name, saved.get("task_type"))
+        base = saved["base_model_name_or_path"], saved.get("revision")
+        adapter = Adapter(*base, class_name, saved.get("task_type"))
     except (ValueError, KeyError, AttributeError):
         adapter = None
     if adapter is None or not adapter.base:
         raise CurvgraphError(f"{path} names no base model: set its base_model_name_or_path.")
+    if saved.get("num_virtual_tokens"):
+        raise prompt_tuning_refusal(name)
     return adapter
 
 
-def merge_adapter(model: Any, folder: str) -> Any:
+def prompt_tuning_refusal(name: str) -> CurvgraphError:
+    return CurvgraphError(
+        f"{name} has prompt or prefix tuning, which adds tokens that are not in the input: "
+        "use its base model, or for prompt tuning capture."
+    )
+
+
+def merge_adapter(model: Any, name: str, revision: str | None) -> Any:
     peft = require_peft()
     # The adapter's task head may have other classes than the base model's.
-    adapted = peft.PeftModel.from_pretrained(model, folder, ignore_mismatched_sizes=True)
-    if any("lora_B" in name for name, _ in adapted.named_parameters()) and not any(
-        weight.any() for name, weight in adapted.named_parameters() if "lora_B" in name
-    ):
+    with hub_errors(name, revision):
+        adapted = peft.PeftModel.from_pretrained(
+            model, name, revision=revision, ignore_mismatched_sizes=True
+        )
+    changes = [weight for key, weight in adapted.named_parameters() if "lora_B" in key]
+    if changes and not any(weight.any() for weight in changes):
         raise CurvgraphError(
-            f"The adapter in {folder} changes no weight of {type(model).__name__}: "
+            f"The adapter in {name} changes no weight of {type(model).__name__}: "
             "merge it into the model that it was trained in, and give that."
         )
-    return adapted.merge_and_unload()
+    remedy = "load it with peft, and pass that model in Python"
+    with explained(f"The adapter in {name} cannot be merged", remedy):
+        return adapted.merge_and_unload()
 
 
-def add_lora(model: Any, rank: int, head: list[str]) -> Any:
+def add_lora(model: Any, rank: int, head: list[str], revision: str | None = None) -> Any:
     """Adapt every linear map inside the layers. The modules named in `head` train in full."""
     peft = require_peft()
     linear = {
@@ -85,4 +99,4 @@ def add_lora(model: Any, rank: int, head: list[str]) -> Any:
         modules_to_save=head or None,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in linear.values()),
     )
-    return peft.get_peft_model(model, config)
+    return peft.get_peft_model(model, config, revision=revision)

@@ -2,23 +2,26 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from transformers import Cache
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.hooks import PRODUCTS, SiteHooks, is_cross_attention, softmax_logits
-from curvgraph.models.layers import Site, find_sites
+from curvgraph.models.hooks import PRODUCTS, SiteHooks, Softmaxes, is_cross_attention
+from curvgraph.models.layers import Site, find_sites, has_sink
 
 # The mildest additive mask in use is Swin's.
 _MASKED_BIAS = -100.0
 _MASKED_LOGIT = -1e8
+# The first GPT writes exactly this over the logits of later tokens.
+_FILLED_LOGIT = -1e4
 _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|div|floordiv|mod|pow))__")
 # Takes the logits, the map, and the values if they were seen.
 Listener = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
@@ -36,7 +39,8 @@ class AttentionMap:
         layer: The layer's number in its stack, from 0.
         module: The path of the attention module.
         probabilities: Shape (batch, heads, n, n), with padding and with gradients. In a windowed
-            model the first axis holds each input's windows in turn.
+            model the first axis holds each input's windows in turn, and in the vision tower of a
+            language model the batch's images or their tiles.
         allowed: Booleans of shape (batch, n, n): the keys that each real query may see.
         values: Shape (batch, heads, n, d): the vectors that the map averages. None unless `capture`
             was asked for them and could see them.
@@ -74,23 +78,63 @@ def read_softmax(
     hidden = next(value for value in arguments.values() if isinstance(value, torch.Tensor))
     if probabilities.ndim == 3 and hidden.ndim == 3 and hidden.shape[1] == logits.shape[1]:
         logits, probabilities = (t.unflatten(0, (len(hidden), -1)) for t in (logits, probabilities))
-    if hasattr(site.module, "sinks") and logits.shape[-1] == logits.shape[-2] + 1:
+    if has_sink(site) and logits.shape[-1] == logits.shape[-2] + 1:
         logits, probabilities = logits[..., :-1], probabilities[..., :-1]
     if probabilities.ndim != 4 or logits.shape[-1] != logits.shape[-2]:
-        raise CurvgraphError(
-            f"The attention of {site.path} has shape {tuple(probabilities.shape)}, which is not a "
-            "graph on one set of tokens: run without a key-value cache (use_cache=False), "
-            "on a model with plain self-attention."
-        )
+        raise _no_graph(site, arguments, probabilities.shape)
     mask = arguments.get("attention_mask", arguments.get("mask"))
+    if (hides := arguments.get("attn_mask_g")) is not None:
+        # XLNet lets a padded token see itself, except in this mask (queries, keys, batch, 1).
+        mask = hides.permute(2, 3, 0, 1) * _MASKED_BIAS
     allowed = _allowed_keys(logits.detach(), mask, hidden.dtype)
     values = by_head(values, probabilities.shape)
     return AttentionMap(site.stack, layer, site.path, probabilities, allowed, values)
 
 
+def _no_graph(site: Site, arguments: dict[str, Any], shape: torch.Size) -> CurvgraphError:
+    queries, keys = shape[-2:]
+    has_cache = any(
+        isinstance(own, Cache) and own.get_seq_length() > queries for own in arguments.values()
+    )
+    remedy = "use a model with plain self-attention"
+    if keys > queries and (has_cache or arguments.get("mems") is not None):
+        cause = f"also reads a key-value cache ({queries} tokens see {keys})"
+        remedy = "run the model with use_cache=False"
+    elif len(shape) == 4 and keys < queries:
+        cause = f"pools its {queries} tokens into {keys} keys"
+    else:
+        cause = f"has the shape {tuple(shape)}"
+    return CurvgraphError(
+        f"The attention of {site.path} {cause}, so it is not a graph on one set of tokens: "
+        f"{remedy}."
+    )
+
+
+def _stacked(maps: Sequence[AttentionMap]) -> AttentionMap:
+    """The maps of the sequences that one call had packed, as a padded batch."""
+    if len(maps) == 1:
+        return maps[0]
+    n = max(own.allowed.shape[-1] for own in maps)
+
+    def padded(name: str, is_square: bool = True) -> Any:
+        parts = [getattr(own, name) for own in maps]
+        if any(part is None for part in parts):
+            return None
+        lacking = [n - part.shape[-2] for part in parts]
+        pads = [(0, count * is_square, 0, count) for count in lacking]
+        return torch.cat(list(map(nn.functional.pad, parts, pads)))
+
+    return replace(
+        maps[0],
+        probabilities=padded("probabilities"),
+        allowed=padded("allowed"),
+        values=padded("values", is_square=False),
+    )
+
+
 def _allowed_keys(logits: torch.Tensor, mask: object, model_dtype: torch.dtype) -> torch.Tensor:
     floor = max(_MASKED_LOGIT, *(torch.finfo(t).min / 2 for t in (logits.dtype, model_dtype)))
-    masked = logits[:, 0] <= floor
+    masked = (logits[:, 0] <= floor) | (logits[:, 0] == _FILLED_LOGIT)
     if isinstance(mask, torch.Tensor) and mask.is_floating_point():
         n = logits.shape[-1]
         if mask.ndim == 4 and mask.shape[-1] == n:
@@ -121,9 +165,9 @@ class LeftOut:
 class _SoftmaxWatch(TorchFunctionMode):
     """Sees the softmax, and the values if asked, during one call of an attention module."""
 
-    def __init__(self, site: Site, on_softmax: Listener, waits_for_values: bool) -> None:
+    def __init__(self, softmaxes: Softmaxes, on_softmax: Listener, waits_for_values: bool) -> None:
         super().__init__()
-        self.site, self.on_softmax, self.seen = site, on_softmax, False
+        self.softmaxes, self.on_softmax = softmaxes, on_softmax
         self.waits_for_values = waits_for_values
         self._waiting: tuple[torch.Tensor, torch.Tensor] | None = None  # the logits and the map
 
@@ -135,10 +179,10 @@ class _SoftmaxWatch(TorchFunctionMode):
             self.hand_on(args[1] if args[1:] else None)
         elif self._waiting is not None and _writes_in_place(func, kwargs):
             self._waiting = self._waiting[0], self._waiting[1].clone()  # It may change the map.
-        logits = softmax_logits(self.site, func, args, kwargs, is_first=not self.seen)
+        logits = self.softmaxes.logits(func, args, kwargs)
         result = func(*args, **kwargs)
         if logits is not None:
-            self.seen = True
+            self.hand_on(None)
             if self.waits_for_values:
                 self._waiting = logits, result
             else:
@@ -165,23 +209,30 @@ class _Capture(SiteHooks):
 
     def enter(self, site: Site, arguments: dict[str, Any]) -> None:
         def deliver(logits: torch.Tensor, result: torch.Tensor, values: Any) -> None:
-            values, layer = values if self.wants_values else None, self.count_layer(site)
-            self.on_map(read_softmax(site, layer, arguments, logits, result, values))
+            values = values if self.wants_values else None
+            layer = parts[0].layer if parts else self.count_layer(site)
+            parts.append(read_softmax(site, layer, arguments, logits, result, values))
+            if sum(part.allowed.shape[-1] for part in parts) >= softmaxes.queries:
+                whole, parts[:] = _stacked(parts), []
+                self.on_map(whole)
+
+        parts: list[AttentionMap] = []
+        softmaxes = Softmaxes(site, arguments)
 
         if is_cross_attention(site.module, arguments):
             self.left_out.cross_attention.add(site.path)
         elif (thread := threading.get_ident()) in VARIANT_LISTENERS:
             VARIANT_LISTENERS[thread].append(deliver)
         else:
-            self.watches[thread] = _SoftmaxWatch(site, deliver, self.wants_values).__enter__()
+            self.watches[thread] = _SoftmaxWatch(softmaxes, deliver, self.wants_values).__enter__()
 
     def leave(self, has_returned: bool) -> None:
         if (watch := self.watches.pop(threading.get_ident(), None)) is not None:
             watch.__exit__(None, None, None)
             if has_returned:
                 watch.hand_on(None)
-                if not watch.seen:
-                    self.left_out.without_softmax.add(watch.site.path)
+                if not watch.softmaxes.count:
+                    self.left_out.without_softmax.add(watch.softmaxes.site.path)
 
 
 @contextmanager
@@ -191,8 +242,8 @@ def capture(
     """Call `on_map` with each self-attention map at the moment that `model` computes it.
 
     Args:
-        model: A transformers model, wrapped or not. It runs eager attention inside the block, and
-            is restored afterwards.
+        model: A transformers model, wrapped or not. Inside the block it runs eager attention, and
+            torch.compile is suspended. It is restored afterwards.
         on_map: Takes an `AttentionMap`. No map stays in memory unless this keeps it.
         values: Also give each map its `values`.
 

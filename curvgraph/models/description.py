@@ -7,6 +7,7 @@ import transformers
 from torch import nn
 
 from curvgraph.models.loading import Checkpoint, pretrained_part
+from curvgraph.models.placement import running_device, whole_weights
 from curvgraph.models.variants.base import describe_variant
 from curvgraph.models.variants.context import variant_in
 
@@ -21,7 +22,7 @@ def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) ->
         "type": model.config.model_type,
         "class": type(model).__name__,
         "dtype": str(model.dtype).removeprefix("torch."),
-        "device": str(model.device),
+        "device": str(running_device(model)),
         "attention": None if variant is None else describe_variant(variant),
     }
 
@@ -29,9 +30,9 @@ def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) ->
 def fingerprint(model: nn.Module, processor: Any) -> str:
     """A checksum of the processor and a sample of every parameter, which any training changes."""
     digest = hashlib.sha256()
-    for parameter in model.parameters():
-        if not parameter.is_meta:
-            values = parameter.detach().flatten()
+    for weight in whole_weights(model):
+        if not weight.is_meta:
+            values = weight.flatten()
             digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
     if isinstance(processor, transformers.ProcessorMixin):
         digest.update(processor.image_processor.to_json_string().encode())

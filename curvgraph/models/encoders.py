@@ -11,6 +11,7 @@ from curvgraph.config import DataOptions
 from curvgraph.contents import Arguments, Encoded
 from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.generation import Answerer
+from curvgraph.models.preprocessing import is_from_timm
 from curvgraph.models.text_encoder import TextEncoder
 
 
@@ -24,13 +25,11 @@ class ImageEncoder:
     def pieces(self, image: Image.Image) -> list[Encoded]:
         # Channels are named, or an image 3 pixels high would be read as channels first.
         pixels = np.array(image.convert("L"))[..., None] if self.grey else np.array(image)
+        given = {"images": [pixels], "input_data_format": "channels_last", "do_convert_rgb": False}
+        if is_from_timm(self.processor):  # It takes no options.
+            given = {"images": [image]}
         try:
-            encoded = self.processor(
-                images=[pixels],
-                input_data_format="channels_last",
-                do_convert_rgb=False,
-                return_tensors="pt",
-            )
+            encoded = self.processor(**given, return_tensors="pt")
         except (ValueError, TypeError) as error:
             raise CurvgraphError(f"the image processor refused it ({first_line(error)})") from error
         return [Encoded({name: values[0] for name, values in encoded.items()})]

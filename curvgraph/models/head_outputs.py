@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.capture import read_softmax, require_module
-from curvgraph.models.hooks import PRODUCTS, SiteHooks, is_cross_attention, softmax_logits
+from curvgraph.models.hooks import PRODUCTS, SiteHooks, Softmaxes, is_cross_attention
 from curvgraph.models.layers import Site, find_sites, head_count, layer_sites
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.runtime import evaluating
@@ -25,29 +25,29 @@ OnOutput = Callable[[Layer, Site, torch.Tensor, Callable[[], torch.Tensor]], tor
 
 
 class _OutputWatch(TorchFunctionMode):
-    """Hands on the first product after the softmax, during one call of an attention module."""
+    """Hands on the first product after each softmax, during one call of an attention module."""
 
     def __init__(self, hooks: "_OutputHooks", site: Site, arguments: dict[str, Any]) -> None:
         super().__init__()
         self.hooks, self.site, self.arguments = hooks, site, arguments
-        self.softmax: tuple[torch.Tensor, torch.Tensor] | None = None
-        self.is_done = False
+        self.softmaxes, self.layer = Softmaxes(site, arguments), hooks.count_layer(site)
+        self.waiting: tuple[torch.Tensor, torch.Tensor] | None = None  # the logits and the map
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        logits = softmax_logits(self.site, func, args, kwargs, is_first=self.softmax is None)
+        logits = self.softmaxes.logits(func, args, kwargs)
         result = func(*args, **kwargs)
         if logits is not None:
-            self.softmax = logits, result
-        elif func in PRODUCTS and self.softmax is not None and not self.is_done:
-            self.is_done = True
-            return self._handed_on(result, self.softmax)
+            self.waiting = logits, result
+        elif func in PRODUCTS and self.waiting is not None:
+            softmax, self.waiting = self.waiting, None
+            return self._handed_on(result, softmax)
         return result
 
     def _handed_on(self, output: torch.Tensor, softmax: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        site, layer = self.site, self.hooks.count_layer(self.site)
+        site, layer = self.site, self.layer
 
         def token_mask() -> torch.Tensor:
             return read_softmax(site, layer, self.arguments, *softmax).token_mask
@@ -70,7 +70,7 @@ class _OutputHooks(SiteHooks):
     def leave(self, has_returned: bool) -> None:
         if (watch := self._watches.pop(threading.get_ident(), None)) is not None:
             watch.__exit__(None, None, None)
-            if has_returned and watch.softmax is not None and not watch.is_done:
+            if has_returned and watch.waiting is not None:
                 raise CurvgraphError(
                     f"{watch.site.path} does not multiply its map by its values in one product, "
                     "so its heads cannot be ablated: use another model."

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,8 @@ import torch
 from torch import nn
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.layers import Site
-from curvgraph.models.runtime import eager_attention
+from curvgraph.models.layers import Site, refuse_blocks
+from curvgraph.models.runtime import eager_attention, uncompiled
 
 PRODUCTS = (torch.matmul, torch.bmm, torch.Tensor.matmul, torch.Tensor.__matmul__, torch.Tensor.bmm)
 _SOFTMAX = (nn.functional.softmax, torch.softmax, torch.Tensor.softmax)
@@ -28,28 +29,49 @@ def is_checkpointing(model: nn.Module) -> bool:
     return any(getattr(m, "gradient_checkpointing", False) and m.training for m in model.modules())
 
 
-def softmax_logits(
-    site: Site, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_first: bool
-) -> torch.Tensor | None:
-    """The logits, if this call inside an attention module is its softmax."""
-    if func is nn.functional.scaled_dot_product_attention:
-        raise CurvgraphError(
-            f"{site.path} runs a fused kernel that yields no map: "
-            "load the model with attn_implementation='eager'."
-        )
-    if func not in _SOFTMAX:
-        return None
-    logits: torch.Tensor = args[0] if args else kwargs["input"]
-    dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
-    if not is_first or dim not in (-1, logits.ndim - 1):
-        raise CurvgraphError(
-            f"{site.path} does not compute one softmax over its keys: "
-            "use a model with plain softmax self-attention."
-        )
-    return logits
+class Softmaxes:
+    """Picks out the softmaxes during one call of an attention module.
+
+    Most compute one. Qwen2-VL packs its images or their windows into one sequence, and computes
+    one for each.
+    """
+
+    def __init__(self, site: Site, arguments: dict[str, Any]) -> None:
+        self.site, self.count, self._queries_seen = site, 0, 0
+        ends = arguments.get("cu_seqlens")
+        # The last softmax is the one that brings their queries up to this number.
+        self.queries = int(ends[-1]) if isinstance(ends, torch.Tensor) else 1
+
+    @property
+    def are_complete(self) -> bool:
+        return self._queries_seen >= self.queries
+
+    def logits(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> torch.Tensor | None:
+        """The logits, if this call is a softmax."""
+        if func is nn.functional.scaled_dot_product_attention:
+            raise CurvgraphError(
+                f"{self.site.path} runs a fused kernel that yields no map: "
+                "load the model with attn_implementation='eager'."
+            )
+        if func not in _SOFTMAX:
+            return None
+        logits: torch.Tensor = args[0] if args else kwargs["input"]
+        dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
+        if self.are_complete or logits.ndim < 2 or dim not in (-1, logits.ndim - 1):
+            raise CurvgraphError(
+                f"{self.site.path} does not compute one softmax over its keys: "
+                "use a model with plain softmax self-attention."
+            )
+        self.count += 1
+        self._queries_seen += logits.shape[-2]
+        return logits
 
 
 def is_cross_attention(module: nn.Module, arguments: dict[str, Any]) -> bool:
+    if isinstance(module, nn.MultiheadAttention):  # SigLIP pools its tokens with one.
+        return bool(arguments["query"].shape != arguments["key"].shape)
     return "Cross" in type(module).__name__ or any(
         arguments.get(name) is not None for name in _OTHER_SEQUENCE
     )
@@ -87,21 +109,39 @@ class SiteHooks(ABC):
 
         def enter(site: Site, names: list[str], _: nn.Module, args: Any, kwargs: Any) -> None:
             self.leave(has_returned=False)
+            refuse_blocks(site)
             self.enter(site, dict(zip(names, args, strict=False)) | kwargs)
 
         def leave(_: nn.Module, args: Any, output: Any) -> None:
             self.leave(has_returned=output is not None)
 
+        def hook(site: Site) -> None:
+            module = site.module
+            before = partial(enter, site, list(inspect.signature(module.forward).parameters))
+            undo.enter_context(
+                module.register_forward_pre_hook(before, with_kwargs=True, prepend=first)
+            )
+            undo.enter_context(module.register_forward_hook(leave, always_call=True))
+            hooked.add(module)
+
+        def follow(site: Site, name: str, parent: nn.Module, _: Any) -> None:
+            """BigBird replaces its attention modules in the middle of a pass."""
+            if (module := getattr(parent, name)) not in hooked:
+                undo.callback(setattr, parent, name, site.module)
+                hook(replace(site, module=module))
+
+        hooked: set[nn.Module] = set()
         with ExitStack() as undo:
+            undo.enter_context(uncompiled())
             undo.enter_context(eager_attention(model))
             undo.callback(self.leave, has_returned=False)  # Ctrl-C skips the leaving hook.
             for stack, container in {site.stack: site.container for site in sites}.items():
                 undo.enter_context(container.register_forward_pre_hook(partial(start, stack)))
             for site in sites:
-                module = site.module
-                before = partial(enter, site, list(inspect.signature(module.forward).parameters))
-                undo.enter_context(
-                    module.register_forward_pre_hook(before, with_kwargs=True, prepend=first)
-                )
-                undo.enter_context(module.register_forward_hook(leave, always_call=True))
+                hook(site)
+                path, _, name = site.path.rpartition(".")
+                if hasattr(parent := model.get_submodule(path), "set_attention_type"):
+                    undo.enter_context(
+                        parent.register_forward_pre_hook(partial(follow, site, name))
+                    )
             yield

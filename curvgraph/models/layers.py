@@ -48,10 +48,25 @@ def refuse_unsupported(config: object) -> None:
         )
 
 
+def refuse_blocks(site: Site) -> None:
+    """BigBird runs these modules only on long inputs."""
+    if type(site.module).__name__.endswith("BlockSparseAttention"):
+        longest = (5 + 2 * site.module.num_random_blocks) * site.module.block_size  # type: ignore[operator]
+        raise CurvgraphError(
+            f"Past {longest} tokens BigBird keeps attention in blocks, not as a map of tokens to "
+            "tokens: lower --max-length, or load it with attention_type='original_full'."
+        )
+
+
 def find_sites(model: nn.Module) -> list[Site]:
     """The innermost attention modules. Raises if there are none."""
     for module in model.modules():
         refuse_unsupported(getattr(module, "config", None))
+        if type(module).__name__ == "PrefixEncoder":
+            raise CurvgraphError(
+                "Prefix tuning adds keys that are no tokens, so its attention is not a graph on "
+                "one set of tokens: use the base model."
+            )
     names: dict[str, str] = {}
     sites = []
     for path, module in model.named_modules():
@@ -79,10 +94,15 @@ def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site
     found: dict[tuple[str, int], Site] = {}
     following: dict[str, int] = {}
     for site in sites:
-        if not _CROSS_PATH.search(site.path):
+        if not _CROSS_PATH.search(site.path) and "Pooling" not in type(site.container).__name__:
             layer = max(site.block, following.get(site.stack, 0))
             found[site.stack, layer], following[site.stack] = site, layer + 1
     return found
+
+
+def has_sink(site: Site) -> bool:
+    """Whether its softmax has one more column, for a learned sink."""
+    return hasattr(site.module, "sinks") or hasattr(site.module, "sink_proj")
 
 
 def head_count(site: Site) -> int:

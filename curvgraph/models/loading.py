@@ -19,7 +19,9 @@ from transformers.models.auto import modeling_auto
 from curvgraph.contents import ILLUSTRATED
 from curvgraph.errors import CurvgraphError, explained, first_line
 from curvgraph.models.adapters import merge_adapter, read_adapter
+from curvgraph.models.hub import hub_errors
 from curvgraph.models.layers import refuse_unsupported
+from curvgraph.models.placement import running_device
 from curvgraph.models.runtime import choose_device, choose_dtype
 
 _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
@@ -42,6 +44,7 @@ class Checkpoint:
     revision: str | None = None
     trust_remote_code: bool = False
     adapter_base: str | None = None  # where the weights are, if `name` holds only a PEFT adapter
+    base_revision: str | None = None
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -62,12 +65,16 @@ class Checkpoint:
         """The hub commit that was loaded. A folder or a live model has none that we can know."""
         if self.live is not None or Path(self.name).exists():
             return None
-        cached = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        file = "adapter_config.json" if self.adapter_base else "config.json"
+        cached = try_to_load_from_cache(self.name, file, revision=self.revision)
         return Path(cached).parent.name if isinstance(cached, str) else self.revision
 
     @property
-    def hub_options(self) -> dict[str, Any]:
-        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+    def base(self) -> tuple[str, str | None]:
+        """The name and the revision of the model that has the config and the full weights."""
+        if self.adapter_base:
+            return self.adapter_base, self.base_revision
+        return self.name, self.revision
 
 
 def is_vision_language(config: Any) -> bool:
@@ -121,12 +128,14 @@ def open_checkpoint(
             f"The model is a {type(model).__name__}: give a hub name, a folder or a loaded model."
         )
     name = os.path.expanduser(model)
-    adapter = read_adapter(Path(name))
-    config = _read_config(adapter.base if adapter else name, revision, trust_remote_code)
-    refuse_unsupported(config)
-    model_class = (adapter and adapter.model_class(config)) or _model_class(config)
-    base = adapter.base if adapter else None
-    return Checkpoint(name, config, model_class, None, revision, trust_remote_code, base)
+    if (adapter := read_adapter(name, revision)) is None:
+        config = _read_config(name, revision, trust_remote_code)
+        return Checkpoint(name, config, _model_class(config), None, revision, trust_remote_code)
+    # A folder has no revisions, so there the option can only mean the base model's.
+    base = adapter.base, (revision if os.path.exists(name) else None) or adapter.base_revision
+    config = _read_config(*base, trust_remote_code)
+    model_class = adapter.model_class(config) or _model_class(config)
+    return Checkpoint(name, config, model_class, None, revision, trust_remote_code, *base)
 
 
 def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> Any:
@@ -138,26 +147,27 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
             remedy = f"name one of the models inside, such as {inside[-1].parent}"
         raise CurvgraphError(f"{name} is not a folder with a config.json: {remedy}.")
     try:
-        return transformers.AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
+        with hub_errors(name, revision):
+            config = transformers.AutoConfig.from_pretrained(
+                name, revision=revision, trust_remote_code=trust_remote_code
+            )
+    except CurvgraphError:
+        raise
     except Exception as error:
         if "trust_remote_code" in str(error):
             raise CurvgraphError(f"{name} {_REMOTE_CODE}") from error
-        if path.exists() or "model_type" in str(error) or "model type" in str(error):
-            raise CurvgraphError(
-                f"The config of {name} cannot be read ({first_line(error)}): "
-                "check the file, or upgrade transformers."
-            ) from error
-        at = f" at revision {revision}" if revision else ""
         raise CurvgraphError(
-            f"The model {name}{at} is not a folder, and the Hugging Face hub did not give it: "
-            "check the spelling and the connection, and run `hf auth login` if it is private."
+            f"The config of {name} cannot be read ({first_line(error)}): "
+            "check the file, or upgrade transformers."
         ) from error
+    refuse_unsupported(config)
+    return config
 
 
 def _model_class(config: Any) -> Any:
     """Find the class that saved the weights, so that all of them can be loaded."""
+    if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
+        return transformers.TimmWrapperForImageClassification
     if not getattr(config, "auto_map", None):
         for name in config.architectures or []:
             if hasattr(transformers, name):
@@ -202,13 +212,16 @@ def load_weights(
     checkpoint: Checkpoint, model_class: Any, needs_head: bool = False, **options: Any
 ) -> Any:
     """Load a checkpoint. A missing weight is an error, except in a task head that is not needed."""
-    with loading(checkpoint, "weights", "check that the checkpoint is complete"):
+    name, revision = checkpoint.base
+    remedy = "check that the checkpoint is complete"
+    with loading(checkpoint, "weights", remedy), hub_errors(name, revision, "model.safetensors"):
         model, info = model_class.from_pretrained(
-            checkpoint.adapter_base or checkpoint.name,
+            name,
+            revision=revision,
+            trust_remote_code=checkpoint.trust_remote_code,
             attn_implementation="eager",
             output_loading_info=True,
             ignore_mismatched_sizes=True,
-            **checkpoint.hub_options,
             **options,
         )
         random = [*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])]
@@ -216,20 +229,23 @@ def load_weights(
         _refuse_random_weights(
             checkpoint.name, model, random, needs_head and not checkpoint.adapter_base
         )
-        if random and not checkpoint.adapter_base:
+        if checkpoint.adapter_base:
+            return merge_adapter(model, checkpoint.name, checkpoint.revision)
+        if random:
             _WITH_RANDOM_HEAD.add(model)
-        return merge_adapter(model, checkpoint.name) if checkpoint.adapter_base else model
+        return model
 
 
 def _unmoved(
     model: nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None
 ) -> nn.Module:
     inner = pretrained_part(model)
-    if (device not in (None, "auto") and choose_device(device) != inner.device) or (
+    own = running_device(inner)
+    if (device not in (None, "auto") and choose_device(device) != own) or (
         dtype is not None and choose_dtype(dtype) != inner.dtype
     ):
         raise CurvgraphError(
-            f"The model is on {inner.device} in {inner.dtype}, and a live model is never changed: "
+            f"The model is on {own} in {inner.dtype}, and a live model is never changed: "
             "call model.to(...) yourself, and leave out device and dtype."
         )
     return model

@@ -12,7 +12,9 @@ from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.layers import has_attention
 from curvgraph.models.loading import pretrained_part
+from curvgraph.models.placement import call_part, running_device
 from curvgraph.models.predictions import class_names, head_kind, padding_it_knows
+from curvgraph.models.preprocessing import normalisation
 from curvgraph.models.runner import Runner, failing_clearly
 from curvgraph.models.task_heads import head_modules, output_layer, predicts_next_token
 
@@ -22,16 +24,15 @@ class Predictor:
 
     def __init__(self, model: nn.Module, kind: str, processor: Any, has_answers: bool) -> None:
         self.model, self.kind = pretrained_part(model), kind
-        self.runner = Runner(model, kind)
+        self.runner, self.device = Runner(model, kind), running_device(self.model)
         head = head_kind(self.model)
         self.classes = class_names(self.model) if head == "class" else None
         is_scored = has_answers or predicts_next_token(self.model)
         self.is_language_model = kind == "text" and head == "language" and is_scored
         self.has_attention = has_attention(self.model)
-        normalises = kind == "image" and getattr(processor, "do_normalize", False)
         self._mean, self._std = (
             torch.tensor(np.reshape(value, (-1, 1, 1)))
-            for value in ((processor.image_mean, processor.image_std) if normalises else (0.0, 1.0))
+            for value in normalisation(processor if kind == "image" else None)
         )
 
     def unnormalised(self, normalised: torch.Tensor) -> torch.Tensor:
@@ -100,7 +101,7 @@ class Predictor:
         return [[row[:end] for row, end in zip(state, lengths, strict=True)] for state in states]
 
     def _run(self, part: Any, arguments: Arguments, **options: Any) -> Any:
-        arguments = {name: value.to(self.model.device) for name, value in arguments.items()}
+        arguments = {name: value.to(self.device) for name, value in arguments.items()}
         if (pixels := arguments.get("pixel_values")) is not None:
             mean, std = self._mean.to(pixels.dtype), self._std.to(pixels.dtype)
             normalised = (pixels - mean.to(pixels.device)) / std.to(pixels.device)
@@ -108,4 +109,4 @@ class Predictor:
         if "use_cache" in inspect.signature(part.forward).parameters:
             options["use_cache"] = False
         with failing_clearly(self.model):
-            return part(**arguments, **options)
+            return call_part(self.runner.outermost, part, **arguments, **options)

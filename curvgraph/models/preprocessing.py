@@ -9,9 +9,11 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from transformers.utils.generic import is_timm_local_checkpoint
 
 from curvgraph.contents import ILLUSTRATED, Arguments
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, explained
+from curvgraph.models.hub import hub_errors, optional_file, raise_if_withheld
 from curvgraph.models.loading import Checkpoint, loading
 
 
@@ -30,9 +32,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
             )
         return processor
 
-    options = checkpoint.hub_options
-    if given is not None:
-        options["revision"] = None
+    revision = checkpoint.revision if given is None else None
     name = checkpoint.name if given is None else os.path.expanduser(given)
     # A Trainer leaves the processor beside its checkpoints, if it saves one at all.
     folder = Path(name)
@@ -40,21 +40,23 @@ def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
         name = str(folder.parent)
     elif folder.is_dir() and folder.resolve().match("checkpoint-*") and not _has_processor(folder):
         name = str(folder.resolve().parent)
-    if given is None and checkpoint.adapter_base and not _has_processor(Path(name)):
-        name = checkpoint.adapter_base
+    if given is None and checkpoint.adapter_base and not _adapter_has_processor(name, revision):
+        name, revision = checkpoint.base
     part = "processor" if kind == ILLUSTRATED else attribute.replace("_", " ")
     remedy = "name the model that it came from with --processor (processor= in Python)"
     unnamed = given is None and checkpoint.live is not None and not checkpoint.config.name_or_path
     # Given only a config, transformers makes up a tokenizer that maps every word to [UNK].
     if unnamed or (Path(name).is_dir() and not _has_processor(Path(name))):
         raise CurvgraphError(f"{given or checkpoint.name} has no {part}: {remedy}.")
-    with loading(checkpoint, part, remedy):
+    options: Any = {"revision": revision, "trust_remote_code": checkpoint.trust_remote_code}
+    with loading(checkpoint, part, remedy), hub_errors(name, revision):
         if kind == "image":
             return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **options)
         if kind == ILLUSTRATED:
             return transformers.AutoProcessor.from_pretrained(name, **options)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise_if_withheld(name, "tokenizer.json", revision)
         raise CurvgraphError(f"The tokenizer of {name} has no vocabulary: {remedy}.")
     return tokenizer
 
@@ -87,7 +89,31 @@ def processor_for_new_model(
 
 def _has_processor(folder: Path) -> bool:
     patterns = ("tokenizer*", "vocab*", "*.model", "*processor_config.json")
-    return any(any(folder.glob(pattern)) for pattern in patterns)
+    if any(any(folder.glob(pattern)) for pattern in patterns):
+        return True
+    with explained(f"The config of {folder} cannot be read", "check the file"):
+        return bool(is_timm_local_checkpoint(str(folder)))  # Its config describes the processor.
+
+
+def _adapter_has_processor(name: str, revision: str | None) -> bool:
+    if os.path.exists(name):
+        return _has_processor(Path(name))
+    parts = ("tokenizer", "preprocessor", "processor")
+    return any(optional_file(name, f"{part}_config.json", revision) for part in parts)
+
+
+def normalisation(processor: Any) -> tuple[Any, Any]:
+    """The mean and the deviation by which an image processor normalises each channel."""
+    processor = getattr(processor, "image_processor", processor)
+    if is_from_timm(processor):
+        return processor.data_config["mean"], processor.data_config["std"]
+    if getattr(processor, "do_normalize", False):
+        return processor.image_mean, processor.image_std
+    return 0.0, 1.0
+
+
+def is_from_timm(processor: Any) -> bool:
+    return hasattr(processor, "data_config")
 
 
 def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
@@ -95,9 +121,8 @@ def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
     if pixels.ndim != 3 or len(pixels) not in (1, 3):
         return None
     values = pixels.detach().cpu().float().nan_to_num().permute(1, 2, 0).numpy()
-    processor = getattr(processor, "image_processor", processor)
-    if getattr(processor, "do_normalize", False):
-        values = values * np.array(processor.image_std) + np.array(processor.image_mean)
+    mean, deviation = map(np.array, normalisation(processor))
+    values = values * deviation + mean
     low, high = min(values.min(), 0), max(values.max(), 1)
     levels = np.rint((values - low) / (high - low) * 255).astype(np.uint8)
     return Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from curvgraph.contents import Arguments
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import explained
+from curvgraph.models.adapters import prompt_tuning_refusal
 from curvgraph.models.loading import (
     TOWER_OF_KIND,
     body_of,
@@ -16,18 +17,16 @@ from curvgraph.models.loading import (
     is_vision_language,
     pretrained_part,
 )
+from curvgraph.models.placement import call_part, running_device
 
 
 class Runner:
     """Runs the part of a model that the inputs reach, without its task head unless asked."""
 
     def __init__(self, model: nn.Module, kind: str) -> None:
-        self.model = pretrained_part(model)
+        self.outermost, self.model = model, pretrained_part(model)
         if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
-            raise CurvgraphError(
-                "Prompt tuning adds tokens that are not in the input: "
-                "use capture on this model, or profile its base model."
-            )
+            raise prompt_tuning_refusal("The model")
         body = body_of(self.model)
         self.part: Any = body
         has_towers = all(hasattr(body, tower) for tower in TOWER_OF_KIND.values())
@@ -65,7 +64,7 @@ class Runner:
             ):
                 arguments[keeps_tensors] = False
         with failing_clearly(self.model), torch.set_grad_enabled(with_gradient):
-            return part(**arguments)
+            return call_part(self.outermost, part, **arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
         is_given = {"decoder_input_ids", "decoder_inputs_embeds"} & set(arguments)
@@ -81,8 +80,9 @@ class Runner:
 
 def placed(arguments: Arguments, model: Any) -> Arguments:
     """The arguments on the model's device, and in its precision."""
+    device = running_device(model)
     return {
-        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        name: value.to(device, model.dtype if value.is_floating_point() else None)
         if isinstance(value, torch.Tensor)
         else value
         for name, value in arguments.items()

@@ -1,6 +1,7 @@
 """How a model runs: its device and precision, and temporary changes that are undone afterwards."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,6 +14,8 @@ from curvgraph.errors import CurvgraphError, explained
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16")
 _ABSENT = object()
+_stance_lock = threading.Lock()
+_stances: list[Any] = []  # one for each block that is open, in any thread
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -66,7 +69,28 @@ def eager_attention(model: nn.Module) -> Iterator[None]:
         for config in configs.values():
             # The public setter recurses into sub-configs, so it cannot restore a mixed setting.
             undo.enter_context(setting(config, "_attn_implementation_internal", "eager"))
+        for module in model.modules():
+            if getattr(module, "fused_attn", None) is True:  # timm's own switch
+                undo.enter_context(setting(module, "fused_attn", False))
+            if hasattr(module, "set_attention_type"):  # BigBird changes it on a short text.
+                undo.enter_context(setting(module, "attention_type", module.attention_type))
         yield
+
+
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Suspend torch.compile, since a graph that was compiled earlier would skip new hooks.
+
+    The stance is one for the whole process, so the last block to end restores it.
+    """
+    problem, remedy = "Attention cannot be reached from compiled code", "enter the block outside it"
+    with _stance_lock, explained(problem, remedy, RuntimeError):
+        _stances.append(torch.compiler.set_stance("force_eager"))
+    try:
+        yield
+    finally:
+        with _stance_lock:
+            _stances.pop().__exit__(None, None, None)
 
 
 @contextmanager

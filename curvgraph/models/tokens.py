@@ -28,6 +28,10 @@ class TokenReader:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         config = model.config
         self.vision = getattr(config, "vision_config", getattr(config, "encoder", config))
+        self.patch_size = getattr(self.vision, "patch_size", None)
+        if hasattr(timm_model := getattr(model, "timm_model", None), "num_prefix_tokens"):
+            embedding = getattr(timm_model, "patch_embed", None)  # Its config has no sizes.
+            self.patch_size = getattr(embedding, "patch_size", None)
         self.has_windows = hasattr(self.vision, "window_size")
         self.tokenizer = tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self.special_ids = [] if tokenizer is None else _special_ids(tokenizer)
@@ -77,8 +81,7 @@ class TokenReader:
         return _window_places(grid, allowed) if grid else (None, None)
 
     def _grid(self, size: tuple[int, int]) -> tuple[int, int] | None:
-        patch = getattr(self.vision, "patch_size", None)
-        if patch is None or np.size(patch) > 2:
+        if (patch := self.patch_size) is None or np.size(patch) > 2:
             return None
         rows, columns = np.array(size) // np.array(patch)
         return int(rows), int(columns)

@@ -72,7 +72,7 @@ class Inputs:
                 require_plausible_ids(truth, self._predict().argmax(-1).numpy())
 
     def batches(self) -> Iterator[Batch]:
-        device = self.predictor.model.device
+        device = self.predictor.device
         for inputs, arguments in self._loader.batches():
             positions = [own.position for own in inputs]
             for own in inputs:

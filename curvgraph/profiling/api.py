@@ -21,6 +21,8 @@ from curvgraph.models.description import describe_model
 from curvgraph.models.encoders import make_encoder
 from curvgraph.models.layers import find_sites
 from curvgraph.models.loading import Checkpoint, load_model, open_checkpoint, pretrained_part
+from curvgraph.models.media import each_input
+from curvgraph.models.placement import require_unsharded
 from curvgraph.models.preprocessing import load_processor, processor_for
 from curvgraph.models.runtime import own_device
 from curvgraph.models.variants.lookup import choose_variant, with_variant
@@ -128,6 +130,7 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
     device = own_device(options.device) if is_shared else options.device
     model = load_model(checkpoint, device, options.dtype)
     find_sites(model)
+    require_unsharded(model, processes.count)
     scope.enter_context(with_variant(model, variant))
 
     loader: Loader | ReadyLoader
@@ -141,7 +144,8 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
         size = size if source.stream else len(source.positions)
     else:
         processor = _optional_tokenizer(checkpoint, options.processor)
-        loader = ReadyLoader(source, options.limit, processes=processes)
+        divided = partial(each_input, checkpoint.config)
+        loader = ReadyLoader(source, options.limit, divided, processes=processes)
     table = source if isinstance(source, Source) else None
     outcomes = Outcomes(table, pretrained_part(model), options, run.earlier)
     plan = {

@@ -15,7 +15,7 @@ from curvgraph.geometry.grc import grc_curvature
 from curvgraph.geometry.sampling import edges_between
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.value_space import contraction
-from curvgraph.measures import Measure
+from curvgraph.measures import Measure, RowSums, pooled
 from curvgraph.profiling.examples import View, token_view, view_edges
 from curvgraph.profiling.journal import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
@@ -104,6 +104,21 @@ class HeadMeasurer:
 
     def _measure(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
         """Each registered measure's value for each head. A map without nodes has none."""
+        is_real = task.nodes.allowed.diagonal(axis1=-2, axis2=-1)
+        if is_real.all():
+            return self._measure_alike(task, solved)
+        each = [
+            self._measure_alike(*_unpadded(task, solved, window, np.flatnonzero(real)))
+            for window, real in enumerate(is_real)
+            if real.any()
+        ]
+        return {
+            own.name: pooled(np.array([found[own.name] for found in each]), own.pool)
+            for own in self._measures
+        }
+
+    def _measure_alike(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
+        """The same, for windows that have no padding."""
         (maps, sums, values, _), nodes, shape = task.maps, task.nodes, task.maps.attention.shape
         given: dict[str, Any] = {
             "sums": sums,
@@ -123,6 +138,28 @@ class HeadMeasurer:
             for array in (array for head in solved for own in head for array in own.edges):
                 _read_only(array)
         return {own.name: own.of_heads(given, shape[:2]) for own in self._measures if maps.size}
+
+
+def _unpadded(
+    task: Task, solved: list[list[_Solved]], window: int, real: np.ndarray
+) -> tuple[Task, list[list[_Solved]]]:
+    """One window among its `real` nodes alone, since an input's images may differ in size."""
+    (maps, sums, values, _), nodes, one = task.maps, task.nodes, slice(window, window + 1)
+    by_head = [own[:, one, real] for own in sums[:6]]
+    sums = RowSums(*[*by_head, sums.queries[real], *(own[one, real] for own in sums[7:])])
+    values = None if values is None else values[:, one, real]
+    nodes = replace(
+        nodes,
+        segments=nodes.segments.at(real),
+        ends=nodes.ends[:, real],
+        allowed=nodes.allowed[one, real][..., real],
+    )
+    renumbered = [
+        [own._replace(edges=own.edges._replace(pairs=real.searchsorted(own.edges.pairs)))]
+        for own in (head[window] for head in solved)
+    ]
+    own_maps = NodeMaps(maps[:, one, real][..., real], sums, values, None)
+    return task._replace(nodes=nodes, maps=own_maps), renumbered
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

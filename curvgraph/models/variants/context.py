@@ -13,8 +13,9 @@ from torch import nn
 from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.capture import require_module
-from curvgraph.models.layers import Selection, Site, find_sites, head_shape, layer_sites
+from curvgraph.models.layers import Selection, Site, find_sites, has_sink, head_shape, layer_sites
 from curvgraph.models.loading import pretrained_part
+from curvgraph.models.placement import running_device
 from curvgraph.models.runtime import setting
 from curvgraph.models.variants.base import Variant, describe_variant
 from curvgraph.models.variants.hooks import Edit, VariantHooks, causal_refusal, parameter_prefix
@@ -103,7 +104,7 @@ def _chosen_sites(
     Selection(variant.layers, None).require_present(dict.fromkeys(layers, 1))
     chosen = {key: site for key, site in layers.items() if key[1] in (variant.layers or [key[1]])}
     for site in chosen.values():
-        if hasattr(site.module, "sinks"):
+        if has_sink(site):
             raise CurvgraphError(
                 f"{variant.name} is not defined for {model.config.model_type}, whose attention "
                 "also goes to a learned sink: use another model."
@@ -120,7 +121,7 @@ def _make_parameters(variant: Variant, sites: dict[tuple[str, int], Site]) -> No
         return
     wanted = set()
     for place, site in sites.items():
-        device = next(site.module.parameters()).device
+        device = running_device(site.module)
         for name, start in variant.new_parameters(*head_shape(site)).items():
             wanted.add(key := parameter_prefix(*place) + name)
             if key not in variant.learned:

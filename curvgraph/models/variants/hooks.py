@@ -18,9 +18,9 @@ from curvgraph.models.capture import VARIANT_LISTENERS, Listener, by_head, read_
 from curvgraph.models.hooks import (
     PRODUCTS,
     SiteHooks,
+    Softmaxes,
     is_checkpointing,
     is_cross_attention,
-    softmax_logits,
 )
 from curvgraph.models.layers import Site
 from curvgraph.models.variants.base import AttentionCall, Variant
@@ -44,7 +44,8 @@ class VariantHooks(SiteHooks):
         super().__init__()
         self.model, self.variant = model, variant
         self.edit: Edit | None = None  # changes the map of every layer, after the variant
-        self._first_values: dict[tuple[int, str], torch.Tensor] = {}
+        # By thread and stack, for each softmax of the first layer.
+        self._first_values: dict[tuple[int, str], list[torch.Tensor]] = {}
         self._running: dict[int, _Interception] = {}
 
     def start_stack(self, stack: str) -> None:
@@ -83,16 +84,18 @@ class VariantHooks(SiteHooks):
                 "does not multiply a plain softmax by its values: use another model."
             )
 
-    def first_values(self, stack: str, values: torch.Tensor) -> torch.Tensor | None:
+    def first_values(self, stack: str, number: int, values: torch.Tensor) -> torch.Tensor | None:
+        """The values that went with the softmax of this `number`, from 0, in the first layer."""
         if not self.variant.needs_first_values:
             return None
-        first = self._first_values.setdefault((threading.get_ident(), stack), values)
-        if first.shape != values.shape:
+        known = self._first_values.setdefault((threading.get_ident(), stack), [])
+        known += [values] * (number == len(known))
+        if (first := known[number]).shape != values.shape:
             raise CurvgraphError(
                 f"{self.variant.name} needs the same tokens and heads in every layer, which this "
                 "model does not have: choose another variant."
             )
-        return first
+        return first.to(values.device)
 
     def parameters(self, stack: str, layer: int) -> Mapping[str, torch.Tensor]:
         prefix, learned = parameter_prefix(stack, layer), self.variant.learned
@@ -115,6 +118,7 @@ class _Interception(TorchFunctionMode):
         self.layer, self.arguments = layer, arguments
         self.listeners: list[Listener] = []
         self.is_done = False
+        self._softmaxes = Softmaxes(site, arguments)
         self._keys: torch.Tensor | None = None
         self._softmax: tuple[torch.Tensor, torch.Tensor] | None = None  # its logits and its result
         self._map: torch.Tensor | None = None  # that result, as the module has cast or reshaped it
@@ -130,19 +134,24 @@ class _Interception(TorchFunctionMode):
                 return args[0]
             if func in PRODUCTS:
                 self._map, self.is_done = None, True
-                return self._attend(args[0], args[1])
+                output = self._attend(args[0], args[1])
+                self._keys = self._softmax = None
+                return output
             if func in _KEEP_VALUES:
                 self._map = func(*args, **kwargs)
                 return self._map
             if getattr(func, "__name__", "").rstrip("_") in ("mul", "__imul", "masked_fill"):
                 self._map = None  # The module changes its map, perhaps in place.
-        elif func in PRODUCTS and self._keys is None and self._softmax is None:
+        elif func in PRODUCTS and self._keys is None and self._awaits_softmax():
             args = (args[0], self._see_keys(args[1].mT).mT)
-        logits = softmax_logits(self.site, func, args, kwargs, is_first=self._softmax is None)
+        logits = self._softmaxes.logits(func, args, kwargs)
         result = func(*args, **kwargs)
         if logits is not None:
-            self._softmax, self._map = (logits, result), result
+            self._softmax, self._map, self.is_done = (logits, result), result, False
         return result
+
+    def _awaits_softmax(self) -> bool:
+        return self._softmax is None and not self._softmaxes.are_complete
 
     def _see_keys(self, keys: torch.Tensor) -> torch.Tensor:
         self._keys = self.variant.keys(keys)
@@ -156,6 +165,8 @@ class _Interception(TorchFunctionMode):
         if weights.shape != call.probabilities.shape:
             raise self._wrong_shape("weights", weights, call.probabilities)
         if self.hooks.edit is not None:
+            if self._softmaxes.count > 1:
+                raise self._cannot("edit the maps of several images or windows")
             weights = self.hooks.edit(call, weights)
         if self.listeners:
             is_plain = weights is call.probabilities
@@ -173,11 +184,6 @@ class _Interception(TorchFunctionMode):
     def _call(self, own_values: torch.Tensor) -> AttentionCall:
         assert self._softmax is not None
         logits, probabilities = self._softmax
-        if logits.shape[-1] != logits.shape[-2]:
-            raise CurvgraphError(
-                f"{self.hooks.variant.name} needs the whole attention map, which a key-value cache "
-                "does not form: run the model with use_cache=False."
-            )
         found = read_softmax(self.site, self.layer, self.arguments, logits, probabilities)
         shape = found.probabilities.shape
         if (values := by_head(own_values, shape)) is None:
@@ -189,7 +195,9 @@ class _Interception(TorchFunctionMode):
             probabilities=found.probabilities,
             keys=by_head(self._keys, shape),
             values=values,
-            first_values=self.hooks.first_values(self.site.stack, values),
+            first_values=self.hooks.first_values(
+                self.site.stack, self._softmaxes.count - 1, values
+            ),
             allowed=found.allowed[:, None],
             parameters={},
             training=self.site.module.training,

@@ -109,9 +109,12 @@ class Spkde(_Reweighted, name="spkde"):
     beta: float = option(1.4, low=1)
 
     def fit(self, gram: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
-        exact, is_real = gram.double(), context[..., 0, :].expand(gram.shape[:-1])
+        device = "cpu" if gram.device.type == "mps" else gram.device  # MPS has no float64.
+        exact, context = gram.to(device).double(), context.to(device)
+        is_real = context[..., 0, :].expand(gram.shape[:-1])
         density = (normalize(context.double(), p=1, dim=-1) @ exact)[..., 0, :]
-        return minimise_on_simplex(exact, self.beta * density, is_real)[..., None, :].to(gram.dtype)
+        weights = minimise_on_simplex(exact, self.beta * density, is_real)
+        return weights[..., None, :].to(gram.dtype).to(gram.device)
 
 
 class MedianOfMeans(_UnitKeys, name="mom"):

@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 
 from curvgraph.errors import explained
+from curvgraph.models.hub import hub_errors, optional_file
 from curvgraph.models.loading import Checkpoint, open_checkpoint
 
 # In config.json. It tells a model that needs the file from one that never had it.
@@ -34,7 +35,9 @@ def saved_record(model: Any) -> dict[str, Any] | None:
 
 def saved_name(checkpoint: Checkpoint) -> str | None:
     """The variant that a model was saved with. An adapter has it in its file, not in a config."""
-    if checkpoint.adapter_base and os.path.isfile(path := Path(checkpoint.name, _FILE)):
+    if checkpoint.adapter_base and (
+        path := optional_file(checkpoint.name, _FILE, checkpoint.revision)
+    ):
         return str(_record(path)["name"])
     return getattr(checkpoint.config, CONFIG_KEY, None)
 
@@ -48,7 +51,7 @@ def restore_learned(learned: nn.ParameterDict, folder: str) -> None:
 def _read(name: str, revision: str | None) -> dict[str, Any]:
     path = Path(name, _FILE)
     if not os.path.isdir(name):
-        with _reading(path):
+        with _reading(path), hub_errors(name, revision):
             path = Path(hf_hub_download(name, _FILE, revision=revision))
     return _record(path)
 

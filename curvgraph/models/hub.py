@@ -1,0 +1,94 @@
+"""Reading from the Hugging Face hub, and saying why that failed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
+from transformers.utils.hub import cached_file, resolve_revision
+
+from curvgraph.errors import CurvgraphError
+
+
+def optional_file(name: str, file: str, revision: str | None) -> Path | None:
+    """A file of a folder or of a hub repository. None if it has none, or none that is cached."""
+    if os.path.exists(name):
+        return path if (path := Path(name, file)).is_file() else None
+    with hub_errors(name, revision):
+        # The cache knows what a commit lacks, so it is asked for only once.
+        found = cached_file(
+            name,
+            file,
+            revision=resolve_revision(name, revision),
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_gated_repo=False,  # What is needed of it may be cached.
+            _raise_exceptions_for_connection_errors=False,
+        )
+    return None if found is None else Path(found)
+
+
+@contextmanager
+def hub_errors(name: str, revision: str | None, file: str = "") -> Iterator[None]:
+    """transformers raises OSError for all of these, with the hub's own error among its causes.
+
+    `file` is the one that the block most likely needs.
+    """
+    try:
+        yield
+    except CurvgraphError:
+        raise
+    except Exception as error:
+        if (message := _explanation(list(_causes(error)), name, revision)) is not None:
+            raise CurvgraphError(message) from error
+        if file and "does not appear to have a file" in str(error):
+            raise_if_withheld(name, file, revision)
+        raise
+
+
+def raise_if_withheld(name: str, file: str, revision: str | None) -> None:
+    """Ask again for a file that seems absent: transformers takes a failed download for that."""
+    if not os.path.exists(name) and try_to_load_from_cache(name, file, revision=revision) is None:
+        with suppress(errors.RemoteEntryNotFoundError), hub_errors(name, revision):
+            hf_hub_download(name, file, revision=revision)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _explanation(causes: list[BaseException], name: str, revision: str | None) -> str | None:
+    def has(kind: type) -> bool:
+        return any(isinstance(cause, kind) for cause in causes)
+
+    answers = (own.response for own in causes if isinstance(own, errors.HfHubHTTPError))
+    status = next((answer.status_code for answer in answers), 0)
+    if has(errors.GatedRepoError):
+        return f"{name} is gated: ask for access on its hub page, and run `hf auth login`."
+    if has(errors.RevisionNotFoundError):
+        return f"{name} has no revision {revision}: name one of its branches, tags or commits."
+    if has(errors.RepositoryNotFoundError) or has(errors.HFValidationError):
+        return (
+            f"{name} is not a folder, and the Hugging Face hub has no such model: "
+            "check the spelling, and run `hf auth login` if it is private."
+        )
+    if status == 429:
+        return (
+            f"The Hugging Face hub limits your requests (429), so {name} cannot be downloaded: "
+            "wait a few minutes, or run `hf auth login` for a higher limit."
+        )
+    if status in (401, 403):
+        return (
+            f"The Hugging Face hub denies access to {name} ({status}): "
+            "run `hf auth login` with a token that may read it."
+        )
+    if status >= 500:
+        return f"The Hugging Face hub failed on {name} ({status}): try again later."
+    if not has(errors.LocalEntryNotFoundError):
+        return None
+    absent = f"{name}{f' at revision {revision}' if revision else ''} is not a folder or cached"
+    if is_offline_mode():
+        return f"{absent}, and offline mode is on: check the spelling, or unset HF_HUB_OFFLINE."
+    return f"{absent}, and the Hugging Face hub cannot be reached: check the connection."
