@@ -71,7 +71,11 @@ def read_target(name: str, given: Any) -> Any:
     if isinstance(target, Mapping) and target:
         layers = [(checked("A target's layer", k, int, 0), own) for k, own in target.items()]
         return {layer: _curvature(name, own) for layer, own in sorted(layers)}
-    if isinstance(target, Iterable) and not isinstance(target, str) and getattr(target, "ndim", 1):
+    if (
+        isinstance(target, Iterable)
+        and not isinstance(target, str)
+        and getattr(target, "ndim", None) != 0
+    ):
         if not (listed := [_curvature(name, own) for own in target]):
             raise OptionError(name, given, "give at least one, or leave the option out")
         return listed

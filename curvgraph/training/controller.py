@@ -10,14 +10,13 @@ share of its peak.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 # A target that is out of reach must not push the task out of the loss.
 MAX_WEIGHT = 20.0
-UNKNOWN_LENGTH = 400  # the steps to plan for, in a loop that does not tell its length
 
 # The filter's unknowns. The gap is what held-out curvature has more than that of a training pass.
 _CURVATURE, _DRIFT, _RESPONSE, _GAP = range(4)
@@ -26,12 +25,14 @@ _CHANGE_PER_STEP = (0.002, 0.0002, 0.05, 0.001)  # the response's is relative to
 _HELD_OUT_ERROR = 0.002
 _MOMENTUM = 0.9
 
+_UNKNOWN_LENGTH = 80  # a loop that does not tell its length may be short
 _LATEST_ARRIVAL = 200
 _SHORTEST_HORIZON = 12  # just over the momentum's lag
 _CAUTION = 0.25  # the standard deviations that are added to the estimated response
 _SLOWEST_PACE = 0.3
 _FASTEST_GROWTH = 1.15  # of the gain, in a step
 _LOWEST_RESPONSE = 1e-7
+_LAG_SMOOTHING = 0.25
 _FARTHEST_OUTLIER = 4.0  # in standard deviations
 
 
@@ -46,7 +47,7 @@ class Schedule:
     @property
     def horizon(self) -> float:
         """The steps in which to close the distance: by half of the run, and then as it opens."""
-        arrival = min((self.steps or UNKNOWN_LENGTH) / 2, _LATEST_ARRIVAL)
+        arrival = min((self.steps or _UNKNOWN_LENGTH) / 2, _LATEST_ARRIVAL)
         return max(arrival - self.step, _SHORTEST_HORIZON)
 
 
@@ -61,6 +62,7 @@ class Controller:
     # While a weight has no visible effect this falls, so the weight grows until it has one.
     assumed_response: float = _FIRST_UNCERTAINTY[_RESPONSE]
     noise: float = 0.03**2  # the variance of a step's measurement
+    lag: float = 0.0  # how far the latest measurements lie from the estimate
     measurements: int = 0
     estimate: list[float] = field(default_factory=lambda: [0.0] * 4)
     covariance: list[list[float]] = field(
@@ -70,11 +72,14 @@ class Controller:
     @classmethod
     def restored(cls, target: float, state: dict[str, Any]) -> Self:
         if "integral" not in state:
-            return cls(**state | {"target": target})
+            return replace(cls(**state), target=target)
         # The first release's controller. Its integral is the weight that holds curvature.
         controller = cls(target, push=state["integral"])
         controller.weight = _clamp(state["integral"] + 4 * state["error"], MAX_WEIGHT)
         controller.assumed_response /= max(abs(state["integral"]), 1)
+        controller.estimate[_RESPONSE] = controller.assumed_response
+        controller.covariance[_RESPONSE][_RESPONSE] = controller.assumed_response**2 / 4
+        controller.estimate[_CURVATURE] = target + state["error"]
         controller.estimate[_DRIFT] = controller.assumed_response * state["integral"]
         controller.estimate[_GAP] = state["shift"]
         return controller
@@ -85,13 +90,18 @@ class Controller:
 
     def observe(self, curvature: float) -> None:
         """Take in a training pass's curvature."""
-        surprise = curvature - self.curvature + self.estimate[_GAP]
+        surprise = _clamp(curvature - self.curvature + self.estimate[_GAP], 10)
         if self.measurements:
             # Curvature has no lower bound, and one extreme edge must not swing the weight.
-            surprise = _clamp(surprise, _FARTHEST_OUTLIER * math.sqrt(self.noise))
-            self.noise += (surprise**2 + 1e-6 - self.noise) / min(self.measurements + 2, 30)
+            jump = _clamp(surprise - self.lag, _FARTHEST_OUTLIER * math.sqrt(self.noise))
+            surprise = self.lag + jump
+            self.noise += (jump**2 + 1e-6 - self.noise) / min(self.measurements + 2, 30)
+            self.lag += _LAG_SMOOTHING * jump
+            # Surprises that keep one sign mean that the run is livelier than the filter allows for.
+            unexplained = max(self.lag**2 - self.noise * _LAG_SMOOTHING * 2, 0)
+            self.covariance[_CURVATURE][_CURVATURE] += unexplained * _LAG_SMOOTHING
         self.measurements += 1
-        self._learn([1, 0, 0, -1], _clamp(surprise, 10), self.noise)
+        self._learn([1, 0, 0, -1], surprise, self.noise)
 
     def observe_gap(self, gap: float) -> None:
         """Take in what a training pass's curvature gains when it is repeated without dropout."""
@@ -105,7 +115,7 @@ class Controller:
         self.push += (1 - _MOMENTUM) * (self.weight - self.push)
         motion = np.eye(4)
         motion[_CURVATURE, [_DRIFT, _RESPONSE]] = schedule.pace, -schedule.pace * self.push
-        change = _CHANGE_PER_STEP * np.array([schedule.pace, 1, self.assumed_response, 1])
+        change = np.multiply(_CHANGE_PER_STEP, [schedule.pace, 1, self.assumed_response, 1])
         self.estimate = (motion @ self.estimate).tolist()
         self.covariance = (motion @ self.covariance @ motion.T + np.diag(change**2)).tolist()
 

@@ -113,7 +113,7 @@ class CurvatureTrainer(Trainer):
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         step, size, share = self._step, count_inputs(inputs), self._step.task_share(inputs)
         with self._objective.meter.only_with_gradient() if self._objective else nullcontext():
-            found = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+            found: Any = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         loss, outputs = found if return_outputs else (found, None)
         # The processes' gradients are averaged, and the Trainer may divide by the micro-batches.
         scale = self.args.world_size * self._divisor(num_items_in_batch)

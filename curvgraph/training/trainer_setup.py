@@ -134,7 +134,6 @@ def make_trainer(prepared: Prepared, checkpoints: Path, earlier: Record | None) 
         per_device_train_batch_size=size,
         per_device_eval_batch_size=size,
         gradient_accumulation_steps=accumulated,
-        activation_checkpointing=options.gradient_checkpointing,
         bf16=options.precision == "bf16",
         fp16=options.precision == "fp16",
         use_cpu=device.type == "cpu",
@@ -151,6 +150,9 @@ def make_trainer(prepared: Prepared, checkpoints: Path, earlier: Record | None) 
         disable_tqdm=True,
         report_to="none",
     )
+    # transformers renamed this: older releases refuse the new keyword, and newer warn of the old.
+    arguments.activation_checkpointing = options.gradient_checkpointing
+    arguments.gradient_checkpointing = options.gradient_checkpointing
     trainer = TaskTrainer(
         prepared.model,
         arguments,

@@ -1,11 +1,14 @@
 """The regularizer joins a subclass of Trainer that the user already has."""
 
+import datasets
+import peft
 import pytest
 import torch
 import transformers
 from torch.testing import assert_close
 
 import curvgraph as cg
+import tiny
 from one_step import PENALTIES, collate, examples, make_model, make_trainer
 
 CLASSIFIER = "bert classifier"
@@ -66,3 +69,35 @@ def test_the_wrong_order_of_the_classes_is_named(tmp_path):
 
     with pytest.raises(cg.CurvgraphError, match="put CurvatureTrainer before"):
         make_trainer(CLASSIFIER, PENALTIES["variance"], tmp_path, trainer=Both).train()
+
+
+@pytest.mark.parametrize("packing", [False, True])
+def test_trl_trains_as_before_until_the_penalty_has_a_weight(tmp_path, packing):
+    trl = pytest.importorskip("trl")
+
+    class Both(cg.CurvatureTrainer, trl.SFTTrainer):
+        pass
+
+    def train(kind, **penalty):
+        model = tiny.model("llama", transformers.AutoModelForCausalLM, "eager")
+        options = {"max_steps": 12, "learning_rate": 2e-2, "logging_steps": 12, "use_cpu": True}
+        options |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2}
+        options |= {"bf16": False, "save_strategy": "no", "max_length": 48, "packing": packing}
+        transformers.set_seed(0)
+        trainer = kind(
+            model,
+            trl.SFTConfig(str(tmp_path), **options),
+            train_dataset=datasets.Dataset.from_list(
+                [{"messages": tiny.chat(text, "a dog ran")} for text in tiny.TEXTS * 4]
+            ),
+            processing_class=tiny.chat_tokenizer(),
+            peft_config=peft.LoraConfig(r=2, task_type="CAUSAL_LM"),
+            **{"regularizer": cg.Regularizer(model, "curvature", **penalty)} if penalty else {},
+        )
+        trainer.train()
+        return trainer.model.state_dict(), trainer.state.log_history[0]
+
+    (expected, theirs), (found, ours) = train(trl.SFTTrainer), train(Both, strength=0)
+    assert_close(found, expected, atol=0, rtol=0)
+    assert {name: ours[name] for name in theirs} == theirs
+    assert train(Both, target=0.99)[1]["curvature"] > ours["curvature"] + 0.01

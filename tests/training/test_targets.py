@@ -11,6 +11,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import curvgraph as cg
@@ -44,7 +45,6 @@ def tune(model, out="run", **options):
         ("-0.5", -0.5),
         ("1/2", 0.5),
         (np.float32(0.5), 0.5),
-        (torch.tensor(0.5).item(), 0.5),
         ("0.5, .25", [0.5, 0.25]),
         (np.array([0.5, 0.25]), [0.5, 0.25]),
         ("3-4=-1e-1,0=1", {0: 1, 3: -0.1, 4: -0.1}),
@@ -151,7 +151,7 @@ def test_a_stored_profile_may_not_change_under_a_run(bert_folder):
 
 
 def weights(run):
-    return transformers.AutoModel.from_pretrained(run.folder / "model").state_dict()
+    return load_file(run.folder / "model" / "model.safetensors")
 
 
 def test_the_control_is_the_plain_run_and_the_summary_opens_with_the_cost(bert_folder, capsys):
