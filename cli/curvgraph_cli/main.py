@@ -27,6 +27,8 @@ _USUAL_FLAGS = {
     "--output-dir": "--out",
     "-o": "--out",
 }
+# typer does not export it: it is click's class in older releases, and a private copy in newer ones.
+_UsageError: Any = typer.BadParameter.__base__
 
 
 class _PlainSwitches:
@@ -104,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(app(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
     except curvgraph.CurvgraphError as error:
         return _fail(str(error), 1)
-    except typer.TyperException as error:
+    except _UsageError as error:
         return _fail(f"{error.format_message()} See --help.", 2)
 
 
