@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 Columns = Mapping[str, Sequence[str]]  # by table
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 SLICES = 200
+# What pandas 3 means by str. In pandas 2, str would turn a missing text into "None".
+TEXT = pd.StringDtype(na_value=np.nan)
 
 LAYER = ["stack", "layer"]
 HEAD = [*LAYER, "head"]
@@ -146,4 +149,5 @@ def column_type(column: str) -> type:
 def make_table(columns: Sequence[str], data: Any) -> pd.DataFrame:
     """A table with its columns in order and of the right types, even if it has no rows."""
     frame = pd.DataFrame(data, columns=list(columns))
-    return frame.astype({column: column_type(column) for column in frame})
+    types = {column: column_type(column) for column in frame}
+    return frame.astype({column: TEXT if own is str else own for column, own in types.items()})

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from curvgraph.errors import CurvgraphError, explained
-from curvgraph.storage.schema import column_type
+from curvgraph.storage.schema import TEXT, column_type
 
 # A spreadsheet runs a cell that starts with one of these as a formula, unless ' comes first.
 # A leading ' is escaped too, so that reading can undo it.
@@ -96,7 +96,8 @@ def stored_table(
             found += part.num_rows
             for name in (name for name in newer if name not in part.column_names):
                 part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
-            yield _rewrite_text(part, "^'", "").to_pandas().astype(own)
+            part = _rewrite_text(part, "^'", "")
+            yield part.to_pandas(types_mapper={pa.string(): TEXT}.get).astype(own)
         if rows is not None and found != rows:
             raise CurvgraphError(f"{path} has {found} rows, but {rows} were written: {_REMEDY}.")
 
@@ -145,8 +146,10 @@ def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
 def _write_csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
     for number, part in enumerate(parts):
         part = part.rename_columns(list(map(_escaped, part.column_names)))
-        quoting = "needed" if re.search(r'[",\r\n]', "".join(part.column_names)) else "none"
-        options = pyarrow.csv.WriteOptions(include_header=number == 0, quoting_header=quoting)
+        needs_quotes = bool(re.search(r'[",\r\n]', "".join(part.column_names)))
+        if number == 0 and not needs_quotes:  # pyarrow would quote every name.
+            file.write(f"{','.join(part.column_names)}\n".encode())
+        options = pyarrow.csv.WriteOptions(include_header=number == 0 and needs_quotes)
         pyarrow.csv.write_csv(_rewrite_text(part, _FORMULA_START, r"'\1"), file, options)
 
 
