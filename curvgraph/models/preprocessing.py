@@ -9,6 +9,9 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+
+# Older releases export this class only if torchvision is installed, though we use PIL's backend.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils.generic import is_timm_local_checkpoint
 
 from curvgraph.contents import ILLUSTRATED, Arguments
@@ -51,7 +54,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
     options: Any = {"revision": revision, "trust_remote_code": checkpoint.trust_remote_code}
     with loading(checkpoint, part, remedy), hub_errors(name, revision):
         if kind == "image":
-            return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **options)
+            return AutoImageProcessor.from_pretrained(name, backend="pil", **options)
         if kind == ILLUSTRATED:
             return transformers.AutoProcessor.from_pretrained(name, **options)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
