@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
-from transformers.utils.hub import cached_file, resolve_revision
+from transformers.utils.hub import cached_file
 
 from curvgraph.errors import CurvgraphError
 
@@ -16,11 +16,10 @@ def optional_file(name: str, file: str, revision: str | None) -> Path | None:
     if os.path.exists(name):
         return path if (path := Path(name, file)).is_file() else None
     with hub_errors(name, revision):
-        # The cache knows what a commit lacks, so it is asked for only once.
         found = cached_file(
             name,
             file,
-            revision=resolve_revision(name, revision),
+            revision=revision,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_gated_repo=False,  # What is needed of it may be cached.
             _raise_exceptions_for_connection_errors=False,

@@ -7,11 +7,13 @@ import peft
 import pytest
 import torch
 import transformers
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import _http
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
+
+httpx = getattr(_http, "httpx2", None) or _http.httpx  # whichever this huggingface_hub uses
 
 
 class Hub:
