@@ -129,7 +129,9 @@ def test_export(bert_folder, failure, table):
         assert main(["export", "run", "--table", table, "--format", format]) == 0
     expected = getattr(report, table)
     assert Path(f"run-{table}.csv").read_bytes() == Path(f"run/{table}.csv").read_bytes()
-    assert_frame_equal(pd.read_parquet(f"run-{table}.parquet"), expected, check_exact=True)
+    found = pd.read_parquet(f"run-{table}.parquet")
+    texts = expected.dtypes[found.dtypes == "object"]  # as pandas 2 reads them
+    assert_frame_equal(found.astype(texts), expected, check_exact=True)
     records = json.loads(Path(f"run-{table}.json").read_text(), parse_constant=pytest.fail)
     assert_frame_equal(pd.DataFrame(records).astype(expected.dtypes), expected, check_exact=True)
     assert "exists" in failure("export", "run", "--table", table)

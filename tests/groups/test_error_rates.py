@@ -78,7 +78,8 @@ def test_a_planted_head_is_found_with_the_coefficient_of_least_squares():
     found = differences(values, groups, terms, sources)
     assert np.flatnonzero(found["p_adjusted"][1] <= 0.05).tolist() == [3]
     design = np.column_stack([groups, np.ones(300), terms])[40:]
-    assert_allclose(found["difference"][1, 3], np.linalg.lstsq(design, values[40:, 3])[0][0])
+    coefficients, *_ = np.linalg.lstsq(design, values[40:, 3], rcond=None)
+    assert_allclose(found["difference"][1, 3], coefficients[0])
     assert np.isnan([own[:, 5] for own in found.values()]).all()
 
 

@@ -63,7 +63,8 @@ def test_a_causal_model_sees_nothing_above_the_diagonal(family):
     real_queries = batch["attention_mask"][:, None, :, None]
     assert not any((m.probabilities * real_queries).triu(1).any() for m in maps)
     assert not any(m.allowed.triu(1).any() for m in maps)
-    assert_close(output.logits, model(**batch).logits, atol=1e-4, rtol=1e-4)
+    real = batch["attention_mask"].bool()  # Kernels differ on padding that sees no token.
+    assert_close(output.logits[real], model(**batch).logits[real], atol=1e-4, rtol=1e-4)
 
 
 def test_swin_masks_its_shifted_windows():

@@ -102,7 +102,7 @@ def test_checkpointing_replays_the_same_edges(kind):
     for checkpointing in (False, True):
         model = tiny.model("bert").train()
         if checkpointing:
-            model.activation_checkpointing_enable()
+            model.gradient_checkpointing_enable()
         varied = cg.vary_attention(model, "edge-dropout", share=0.5)
         with varied, cg.Regularizer(model, kind) as regularizer:
             (model(**tiny.batch("bert")).pooler_output.sum() + regularizer.loss()).backward()

@@ -308,7 +308,7 @@ def test_a_regularizer_and_checkpointing_combine_with_it(name):
     for checkpointing in (False, True):
         model = tiny.model("bert").train()
         if checkpointing:
-            model.activation_checkpointing_enable()
+            model.gradient_checkpointing_enable()
         with active(model, name), cg.Regularizer(model, "variance") as regularizer:
             model(**tiny.batch("bert"))
             regularizer.loss().backward()
@@ -390,7 +390,7 @@ def test_a_module_that_alters_its_map_is_refused_not_skipped():
 
 def test_neutreno_refuses_checkpointing():
     model = tiny.model("bert").train()
-    model.activation_checkpointing_enable()
+    model.gradient_checkpointing_enable()
     with (
         pytest.raises(cg.CurvgraphError, match="checkpointing"),
         cg.vary_attention(model, "neutreno"),

@@ -52,7 +52,8 @@ def test_every_flag_takes_what_it_took():
         default = None if name.endswith(BY_THE_DATA) else then["default"]
         default = "auto" if name in AUTO_EDGES else SAME_DEFAULT.get(default, default)
         assert flag.default == default, name
-        if choices := flag.type_descriptor.choices:
+        kind = getattr(flag, "type_descriptor", None) or flag.type  # click's, in older typers
+        if choices := getattr(kind, "choices", None):
             assert then["choices"], name
             assert set(then["choices"]) <= set(choices), name
 
@@ -71,6 +72,8 @@ def assert_same_numbers(found, expected):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "t5", "vit", "swin"])
 def test_a_seeded_profile_has_the_same_numbers(family):
+    if family in tiny.IMAGE_FAMILIES and "k_proj" not in str(tiny.model(family)):
+        pytest.skip("Weights are drawn by name, and this transformers has older names for them.")
     expected = pd.read_csv(HERE / "seeded-heads.csv").query("family == @family")
     expected = expected.drop(columns="family").reset_index(drop=True)
     assert_same_numbers(programs.seeded_heads(family), expected)

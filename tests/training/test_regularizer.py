@@ -174,11 +174,11 @@ def test_checkpointing_gives_the_same_gradient_or_a_clear_error(family, kind, fr
     model, batch = tiny.model(family).train(), tiny.batch(family)
     getattr(model, "embeddings", model.get_input_embeddings()).requires_grad_(not frozen)
     expected = gradients(model, batch, kind)
-    model.activation_checkpointing_enable({"use_reentrant": False})
+    model.gradient_checkpointing_enable({"use_reentrant": False})
     assert_close(gradients(model, batch, kind), expected)
     with pytest.raises(cg.CurvgraphError, match="backward"):
         penalty(model, batch, kind).backward()
-    model.activation_checkpointing_enable({"use_reentrant": True})
+    model.gradient_checkpointing_enable({"use_reentrant": True})
     with pytest.raises(cg.CurvgraphError, match="use_reentrant=False"):
         gradients(model, batch, kind)
 

@@ -91,7 +91,7 @@ def test_the_preview_of_an_accumulated_step_sees_the_same_dropout(tmp_path):
 
 @pytest.mark.parametrize("penalty", ["variance", "curvature"])
 def test_checkpointing_gives_the_same_update(tmp_path, penalty):
-    trainer = make_trainer("llama", PENALTIES[penalty], tmp_path, activation_checkpointing=True)
+    trainer = make_trainer("llama", PENALTIES[penalty], tmp_path, gradient_checkpointing=True)
     trainer.train()
     assert_same_update(trainer.model.state_dict(), by_hand("llama", penalty))
 
