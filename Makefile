@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+FLOORS ?= .venv-floors
 
-.PHONY: setup demo test test-processes test-checkpoints lint format
+.PHONY: setup demo test test-floors test-processes test-checkpoints lint format
 
 setup: $(READY)
 
@@ -12,11 +13,21 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+$(FLOORS)/.installed: pyproject.toml constraints-floors.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11) and "The oldest versions need Python 3.11: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet --constraint constraints-floors.txt --editable '.[dev]'
+	touch $@
+
 demo: $(READY)
 	$(BIN)/curvgraph profile distilbert/distilbert-base-uncased
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
+
+# Two versions of numba would overwrite each other's kernels in one cache.
+test-floors: $(FLOORS)/.installed
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba-cache $(FLOORS)/bin/pytest -q --numprocesses 2
 
 test-processes: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m processes
