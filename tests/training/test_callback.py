@@ -90,7 +90,7 @@ class Between(transformers.TrainerCallback):
     ("lora", "arguments"),
     [
         (False, {"gradient_accumulation_steps": 2, "neftune_noise_alpha": 5}),
-        (True, {"activation_checkpointing": True}),
+        (True, {"gradient_checkpointing": True}),
         (False, {"bf16": True}),
     ],
 )
