@@ -29,11 +29,17 @@ _IMAGES = _Medium(
 )
 _VIDEOS = _Medium("pixel_values_videos", "video_token_id", r".*_videos|video_.*|second_per_grid_ts")
 _SOUNDS = _Medium("input_features", "audio_token_id", r"input_features.*|feature_attention_mask")
+_MEDIA = _IMAGES, _VIDEOS, _SOUNDS
+
+
+def reads_media(config: Any) -> bool:
+    """Whether this is a language model with placeholder tokens."""
+    return any(getattr(config, medium.token, None) is not None for medium in _MEDIA)
 
 
 def each_input(config: Any, arguments: Arguments) -> Iterator[Arguments]:
     """The batch, or each of its inputs alone with its own media if it has any."""
-    media = [own for own in (_IMAGES, _VIDEOS, _SOUNDS) if _has(config, arguments, own)]
+    media = [own for own in _MEDIA if _has(config, arguments, own)]
     if not media or (size := len(arguments["input_ids"])) == 1:
         yield arguments
         return

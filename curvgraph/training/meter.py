@@ -22,6 +22,8 @@ from curvgraph.measures import variance
 from curvgraph.models.capture import AttentionMap, capture, unseen_values
 from curvgraph.models.hooks import in_backward_pass, is_checkpointing
 from curvgraph.models.layers import Selection
+from curvgraph.models.media import inputs_of_maps, reads_media
+from curvgraph.models.placement import running_device
 from curvgraph.models.preprocessing import decoder_padding
 from curvgraph.models.runtime import evaluating
 from curvgraph.training.targets import Part
@@ -60,9 +62,9 @@ class Tally:
     maps: float = 0.0
     measured: float = 0.0
 
-    def add(self, values: torch.Tensor, weight: float, maps: float) -> None:
+    def add(self, values: torch.Tensor, weight: float, maps: float, device: torch.device) -> None:
         """Each value stands for `weight` maps, and all together were drawn from `maps`."""
-        self.total = self.total + weight * values.sum()
+        self.total = self.total + (weight * values.sum()).to(device)
         self.maps += maps
         self.measured += weight * values.numel()
 
@@ -94,6 +96,8 @@ class Meter:
     _identities: list[int] = field(default_factory=list)
     _call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
     _segment: SegmentEnds | None = None
+    # The config and the arguments of a language model with media, while it runs.
+    _with_media: tuple[Any, dict[str, Any]] | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -107,11 +111,13 @@ class Meter:
                 if isinstance(module, PreTrainedModel) or module is self.model:
                     hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
                     undo.enter_context(hook)
+                if isinstance(module, PreTrainedModel) and reads_media(module.config):
+                    undo.enter_context(module.register_forward_hook(self._on_end, always_call=True))
             self.is_attached = True
             try:
                 yield
             finally:
-                self.is_attached, self._call = False, None
+                self.is_attached, self._call, self._with_media = False, None, None
                 self.clear()
 
     @contextmanager
@@ -156,10 +162,17 @@ class Meter:
             return args, kwargs
         if module is self.model or self._call is None:  # A frozen part may run under no_grad.
             self.needs_gradient = torch.is_grad_enabled()
-        self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
+        config = module.config if isinstance(module, PreTrainedModel) else None
+        if has_media := reads_media(config) and kwargs.get("input_ids") is not None:
+            self._with_media = config, kwargs
+        if has_media or self._with_media is None:  # Its towers' arguments have no row an input.
+            self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
         if module is self.model:
             self._call = args, kwargs
         return args, kwargs | decoder_padding(module, kwargs)
+
+    def _on_end(self, *_: Any) -> None:
+        self._with_media = None
 
     def _on_map(self, attention: AttentionMap) -> None:
         repeated = in_backward_pass()
@@ -179,22 +192,43 @@ class Meter:
                 "Reentrant gradient checkpointing gives the penalty no gradient: "
                 "enable it with use_reentrant=False."
             )
-        windows = max(len(attention.probabilities) // max(len(self._identities), 1), 1)
         with torch.autocast(attention.probabilities.device.type, enabled=False):
             # Checkpointing replays this, and expects the same tensors to be saved again.
+            values = None
             if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
                 values = self._variance(attention, heads, ends)
-                if not repeated:
-                    self._tally("variance").add(values, 1 / windows, values.numel() / windows)
-            if self.wanted & CURVATURES and not repeated:
-                # The few drawn maps are kept out of checkpointing, so that none is solved twice.
-                with torch.autograd.graph.saved_tensors_hooks(
-                    torch.Tensor.detach, lambda saved: saved
-                ):
-                    self._add_curvature(attention, heads, windows, ends)
+            if repeated:
+                return
+            inputs = self._inputs(attention)
+            # The rest is kept out of checkpointing, so that no drawn map is solved twice.
+            with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved):
+                if values is not None:
+                    self._add_variance(values, inputs)
+                if self.wanted & CURVATURES:
+                    self._add_curvature(attention, heads, inputs, ends)
 
-    def _tally(self, quantity: str) -> Tally:
-        return self.tallies.setdefault(quantity, Tally())
+    def _inputs(self, attention: AttentionMap) -> list[tuple[int, range]]:
+        """For each input that has maps in this layer, its identity and its rows of them."""
+        rows, identities = len(attention.probabilities), self._identities
+        owners = self._with_media and inputs_of_maps(*self._with_media, attention)
+        if owners is None:
+            if not identities or rows % len(identities):
+                identities = list(range(rows))
+            owners = np.arange(rows) // (rows // len(identities))
+        found = zip(*np.unique(owners, return_index=True, return_counts=True), strict=True)
+        return [(identities[item], range(start, start + count)) for item, start, count in found]
+
+    def _add(self, quantity: str, values: torch.Tensor, weight: float, maps: float) -> None:
+        # Layers may lie on several devices. The first is where a model returns its loss.
+        tally = self.tallies.setdefault(quantity, Tally())
+        tally.add(values, weight, maps, running_device(self.model))
+
+    def _add_variance(self, values: torch.Tensor, inputs: list[tuple[int, range]]) -> None:
+        """Every input counts once, however many windows or images it has."""
+        windows = np.array([len(rows) for _, rows in inputs for _ in rows])
+        for count in (counts := np.unique(windows).tolist()):
+            own = values if len(counts) == 1 else values[np.flatnonzero(windows == count).tolist()]
+            self._add("variance", own, 1 / count, own.numel() / count)
 
     def _variance(
         self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
@@ -210,11 +244,14 @@ class Meter:
         return values
 
     def _add_curvature(
-        self, attention: AttentionMap, heads: list[int], windows: int, ends: np.ndarray | None
+        self,
+        attention: AttentionMap,
+        heads: list[int],
+        inputs: list[tuple[int, range]],
+        ends: np.ndarray | None,
     ) -> None:
         count = math.ceil(self.head_share * len(heads))
-        inputs = len(attention.probabilities) // windows
-        identities = self._identities or list(range(inputs))
+        identities = [identity for identity, _ in inputs]
         # Where the share is less than one head, an input's layers take turns.
         period = min(max(int(1 / (self.head_share * len(heads))), 1), self.depth)
         turn = sum(
@@ -224,10 +261,10 @@ class Meter:
         rows, chosen, keys = [], [], []
         stack = zlib.crc32(attention.stack.encode())
         for item in np.flatnonzero(slots == turn % period).tolist():
-            identity = identities[item]
+            identity, windows = inputs[item]
             key = (self.seed, self.step, identity, stack, attention.layer)
-            for number in draw(np.arange(windows * len(heads)), count, key).tolist():
-                rows.append(item * windows + number // len(heads))
+            for number in draw(np.arange(len(windows) * len(heads)), count, key).tolist():
+                rows.append(windows[number // len(heads)])
                 chosen.append(heads[number % len(heads)])
                 keys.append((*key, number))
         maps = _maps(attention, with_gradient=self.penalised in CURVATURES)
@@ -257,14 +294,14 @@ class Meter:
             shares = (points[item, first] - points[item, second]).norm(dim=-1).to(curvature.dtype)
         shares = shares / by_map(shares)[item].clamp(min=1e-30)
         means = by_map(curvature * shares)
-        weight, population = period * len(heads) / count, inputs * len(heads)
+        weight, population = period * len(heads) / count, len(inputs) * len(heads)
         for part in (Part(), *self.parts):
             if part.holds(attention.stack, attention.layer):
-                self._tally(part.key("curvature")).add(means[sizes > 0], weight, population)
+                self._add(part.key("curvature"), means[sizes > 0], weight, population)
         if "curvature-variance" in self.wanted:
             squares = by_map((curvature - means[item]).square() * shares)
             spread = squares * sizes / (sizes - 1).clamp(min=1)
-            self._tally("curvature-variance").add(spread[sizes > 1], weight, population)
+            self._add("curvature-variance", spread[sizes > 1], weight, population)
 
     def _curvature(
         self,

@@ -1,5 +1,6 @@
 """transformers' Trainer with a regularizer."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
@@ -75,6 +76,10 @@ class CurvatureTrainer(Trainer):
                 if not self._objective.meter.is_attached:
                     self._objective.meter.model = self.model  # A subclass may have added adapters.
                     undo.enter_context(self._objective.meter.attached())
+                if self.args.torch_compile:
+                    logging.getLogger("curvgraph").warning(
+                        "Note: a regularizer needs the maps, so the model runs uncompiled."
+                    )
                 undo.enter_context(self._objective.measuring(set()))  # Nothing, in evaluation.
             result = super().train(*args, **kwargs)
         self._require_finite_weights()
