@@ -106,7 +106,8 @@ def prepare(options: FinetuneOptions) -> Prepared:
     if task == "regression" and classes != trained:
         start_outputs_at(model, fmean(cast(float, own.label) for own in parts[0].inputs))
     if options.lora:
-        model = add_lora(model, options.lora, head_modules(model) if classes else [])
+        head = head_modules(model) if classes else []
+        model = add_lora(model, options.lora, head, checkpoint.commit())
     train, held_out = (
         TaskDataset(part, task, numbers, len(classes or ()), options.segment, options.seed)
         for part in parts

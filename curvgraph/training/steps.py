@@ -19,7 +19,8 @@ Batch = Mapping[str, Any]
 
 
 def count_inputs(batch: Batch) -> int:
-    for value in batch.values() if isinstance(batch, Mapping) else ():
+    # The tokens first: a batch may have more images than inputs.
+    for value in (batch.get("input_ids"), *batch.values()) if isinstance(batch, Mapping) else ():
         if isinstance(value, torch.Tensor) and value.ndim:
             return len(value)
     raise CurvgraphError(

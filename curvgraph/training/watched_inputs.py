@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -31,6 +32,7 @@ from curvgraph.models.loading import (
     pretrained_part,
     writes_with_a_decoder,
 )
+from curvgraph.models.media import each_input
 from curvgraph.models.preprocessing import load_processor, processor_for
 
 # The axes of a single input. A ready batch has one more.
@@ -63,7 +65,8 @@ def read_inputs(data: Any, model: nn.Module, given: Any, options: ProfileKeyword
         if isinstance(source, Source):
             processor = processor_for(checkpoint, source.form.name, source.has_images, given)
             return WatchedInputs(_in_memory(source), processor)
-        batches = ReadyLoader(source, options.limit).batches()
+        divided = partial(each_input, checkpoint.config)
+        batches = ReadyLoader(source, options.limit, divided).batches()
         inputs = WatchedInputs([copy.deepcopy(batch.arguments) for batch in batches], None)
     if "text" in checkpoint.kinds:
         with suppress(CurvgraphError):  # It only names the tokens.

@@ -141,3 +141,13 @@ def test_a_cached_model_needs_no_connection(hub):
     expected = heads("own/base")
     hub.failure = httpx.ConnectError("no route")
     assert_frame_equal(heads("own/base"), expected)
+
+
+def test_a_lora_checkpoint_names_the_commit_that_it_was_trained_on(hub, tmp_path):
+    rows = [
+        {"text": f"{pet} {text}", "label": pet} for pet in ("cat", "dog") for text in tiny.TEXTS
+    ]
+    quick = {"max_steps": 2, "save_steps": 1, "profile_inputs": 1, "figures": "none"}
+    cg.finetune("own/base", rows * 3, revision="old", lora=2, out=tmp_path / "run", **quick)
+    saved = peft.PeftConfig.from_pretrained(next((tmp_path / "run/checkpoints").iterdir()))
+    assert saved.revision == commit("own/base", "old")
