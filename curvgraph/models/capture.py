@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,8 @@ _MASKED_BIAS = -100.0
 _MASKED_LOGIT = -1e8
 # The first GPT writes exactly this over the logits of later tokens.
 _FILLED_LOGIT = -1e4
+# An outer capture also sees what an inner one's listener computes.
+_in_listener = ContextVar("in_listener", default=False)
 _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|div|floordiv|mod|pow))__")
 # Takes the logits, the map, and the values if they were seen.
 Listener = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
@@ -175,7 +178,8 @@ class _SoftmaxWatch(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in PRODUCTS:  # The first product after the softmax is that with the values.
+        # The model's first product after the softmax is that with the values.
+        if func in PRODUCTS and not _in_listener.get():
             self.hand_on(args[1] if args[1:] else None)
         elif self._waiting is not None and _writes_in_place(func, kwargs):
             self._waiting = self._waiting[0], self._waiting[1].clone()  # It may change the map.
@@ -186,13 +190,20 @@ class _SoftmaxWatch(TorchFunctionMode):
             if self.waits_for_values:
                 self._waiting = logits, result
             else:
-                self.on_softmax(logits, result, None)
+                self._tell(logits, result, None)
         return result
 
     def hand_on(self, values: torch.Tensor | None) -> None:
         waiting, self._waiting = self._waiting, None
         if waiting is not None:
-            self.on_softmax(*waiting, values)
+            self._tell(*waiting, values)
+
+    def _tell(self, logits: torch.Tensor, maps: torch.Tensor, values: torch.Tensor | None) -> None:
+        token = _in_listener.set(True)
+        try:
+            self.on_softmax(logits, maps, values)
+        finally:
+            _in_listener.reset(token)
 
 
 def _writes_in_place(func: Any, kwargs: dict[str, Any]) -> bool:

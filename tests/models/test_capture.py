@@ -160,3 +160,19 @@ def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatc
         model(**tiny.batch("vit"))
     totals = maps[0].probabilities.sum(-1)
     assert_close(totals, torch.ones_like(totals))
+
+
+@pytest.mark.parametrize("inner_takes_values", [False, True])
+def test_an_inner_listeners_products_are_not_taken_for_the_values(inner_takes_values):
+    model, batch, alone, nested = tiny.model("bert"), tiny.batch("bert"), [], []
+    with cg.capture(model, alone.append, values=True):
+        model(**batch)
+    with (
+        cg.capture(model, nested.append, values=True),
+        cg.capture(
+            model, lambda own: own.probabilities @ own.probabilities, values=inner_takes_values
+        ),
+    ):
+        model(**batch)
+    assert len(nested) == 2
+    assert all(torch.equal(a.values, b.values) for a, b in zip(alone, nested, strict=True))
