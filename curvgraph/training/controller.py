@@ -22,10 +22,11 @@ MAX_WEIGHT = 20.0
 _CURVATURE, _DRIFT, _RESPONSE, _GAP = range(4)
 _FIRST_UNCERTAINTY = (1.0, 0.002, 0.05, 0.05)
 _CHANGE_PER_STEP = (0.002, 0.0002, 0.05, 0.001)  # the response's is relative to its size
+_RESPONSE_PER_RATE = 100  # under Adam, as a first guess on the high side
 _HELD_OUT_ERROR = 0.002
 _MOMENTUM = 0.9
 
-_UNKNOWN_LENGTH = 80  # a loop that does not tell its length may be short
+_UNKNOWN_LENGTH = 120  # a loop that does not tell its length may be short
 _LATEST_ARRIVAL = 200
 _SHORTEST_HORIZON = 12  # just over the momentum's lag
 _CAUTION = 0.25  # the standard deviations that are added to the estimated response
@@ -46,8 +47,8 @@ class Schedule:
 
     @property
     def horizon(self) -> float:
-        """The steps in which to close the distance: by half of the run, and then as it opens."""
-        arrival = min((self.steps or _UNKNOWN_LENGTH) / 2, _LATEST_ARRIVAL)
+        """The steps in which to close the distance: by a third of the run, and then as it opens."""
+        arrival = min((self.steps or _UNKNOWN_LENGTH) / 3, _LATEST_ARRIVAL)
         return max(arrival - self.step, _SHORTEST_HORIZON)
 
 
@@ -87,6 +88,12 @@ class Controller:
     @property
     def curvature(self) -> float:
         return self.estimate[_CURVATURE]
+
+    def expect_rate(self, rate: float) -> None:
+        """Begin the search for the response where this peak learning rate makes it likely."""
+        if not self.measurements and not self.weight and rate > 0:
+            self.assumed_response = min(_RESPONSE_PER_RATE * rate, _FIRST_UNCERTAINTY[_RESPONSE])
+            self.covariance[_RESPONSE][_RESPONSE] = self.assumed_response**2
 
     def observe(self, curvature: float) -> None:
         """Take in a training pass's curvature."""

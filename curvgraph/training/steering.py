@@ -33,6 +33,12 @@ class Steering:
         is_due = step % _STEPS_PER_CALIBRATION == 0
         return bool(self.controllers) and is_due and not self.has_held_out
 
+    def plan(self, steps: int, rate: float) -> None:
+        """Take in the run's length and its peak learning rate."""
+        self.steps = steps
+        for controller in self.controllers.values():
+            controller.expect_rate(rate)
+
     def observe_held_out(self, means: Mapping[Part, float]) -> None:
         self.has_held_out = True
         for part, mean in means.items():

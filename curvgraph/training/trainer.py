@@ -191,9 +191,9 @@ class CurvatureTrainer(Trainer):
 
     def _restore_regularizer(self) -> None:
         if self.regularizer is not None:
-            self.regularizer._objective.steering.steps = self.state.max_steps
             if self._saved["regularizer"] is not None:
                 self.regularizer.load_state_dict(self._saved["regularizer"])
+            self.regularizer._objective.steering.plan(self.state.max_steps, self._rates()[1])
 
     def _keep_regularizer(self) -> None:
         self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
@@ -225,19 +225,20 @@ class CurvatureTrainer(Trainer):
 
     def _finish_step(self, step: Step) -> None:
         self._step, self._batches = None, []
+        rate, peak = self._rates()
         try:
-            record = step.finish(self.state.global_step + 1, self._pace())
+            record = step.finish(self.state.global_step + 1, rate / peak if peak else 1.0)
         except DivergedError as error:
             raise self._diverged(str(error)) from None
         for name, value in record.items():
             self._saved["unlogged"].setdefault(name, []).append(value)
         self._keep_regularizer()
 
-    def _pace(self) -> float:
-        """The learning rate as a share of its peak."""
+    def _rates(self) -> tuple[float, float]:
+        """The learning rate of this step, and at its peak."""
         group = self.optimizer.param_groups[0]  # type: ignore[union-attr]
-        peak = group.get("initial_lr")
-        return float(group["lr"] / peak) if peak else 1.0
+        rate = float(group["lr"] or 0)  # Adafactor may choose its own.
+        return rate, float(group.get("initial_lr") or rate)
 
     def _is_logged_in_full(self) -> bool:
         """Whether this step ends in a log entry, for which variance and curvature are measured."""

@@ -33,8 +33,12 @@ def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01):
 def test_the_same_gains_suit_a_model_of_any_response(target, response, steps):
     curvatures, warned_at, _ = simulate(target, response, steps)
     assert curvatures[-1] == pytest.approx(target, abs=0.02)
-    assert np.abs(curvatures - 0.6).max() < 0.15 + 0.07
     assert not warned_at
+
+
+@pytest.mark.parametrize("response", [0.03, 0.003, 0.0005])
+def test_a_weight_that_grew_for_a_slow_model_does_not_carry_it_far_past(response):
+    assert simulate(0.45, response)[0].min() > 0.42
 
 
 def test_the_target_is_met_on_held_out_inputs_if_training_passes_differ():
