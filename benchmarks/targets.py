@@ -65,10 +65,8 @@ def main() -> None:
     for name, tuned in runs.items():
         shift = f"{fresh[name] - fresh['control']:+.3f}" if fresh and tuned is not control else ""
         target, reached = tuned.run["job"]["target"] or "", tuned.run["results"]["curvature_after"]
-        entropy = tuned.after.heads.entropy.mean()
-        print(
-            f"| {name} | {target} | {reached:.3f} | {shift} | {entropy:.2f} | {cost(tuned, control)} |"
-        )
+        cells = (name, target, f"{reached:.3f}", shift, f"{tuned.after.heads.entropy.mean():.2f}")
+        print("|", *(f"{cell} |" for cell in (*cells, cost(tuned, control))))
 
 
 if __name__ == "__main__":

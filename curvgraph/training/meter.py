@@ -145,8 +145,8 @@ class Meter:
             repeated = self.tallies
         finally:
             self.tallies, self.head_counts, self.wanted, self.needs_gradient = kept
-        for part in (Part(), *self.parts):
-            self.tallies[part.key(WITHOUT_DROPOUT)] = repeated.get(part.key("curvature"), Tally())
+        for name, tally in repeated.items():
+            self.tallies[name.replace("curvature", WITHOUT_DROPOUT, 1)] = tally
 
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
