@@ -73,7 +73,7 @@ def model(family, auto=transformers.AutoModel, attention=None, **changes):
     return auto.from_config(config(family, **changes), attn_implementation=attention).eval()
 
 
-def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False):
+def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False, eos_token=None):
     core = Tokenizer(models.WordLevel({word: k for k, word in enumerate(VOCABULARY)}, "[UNK]"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     core.post_processor = processors.TemplateProcessing(
@@ -86,6 +86,7 @@ def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False):
         unk_token="[UNK]",
         mask_token="[MASK]",
         pad_token=pad_token,
+        eos_token=eos_token,
         padding_side=padding_side,
         model_input_names=["input_ids", *["token_type_ids"] * type_ids, "attention_mask"],
     )

@@ -107,7 +107,8 @@ def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
     ],
 )
 def test_the_task_is_inferred(family, data, flags, task):
-    model = saved(family, tokenizer=tiny.tokenizer(pad_token=None if family == "gpt2" else "[PAD]"))
+    tokens = {"gpt2": {"pad_token": None}, "t5": {"eos_token": "[SEP]"}}.get(family, {})
+    model = saved(family, tokenizer=tiny.tokenizer(**tokens))
     record = finetune(model, f"{flags} --regularizer curvature", data)
     assert record["task"] == task
     assert (record["results"]["eval_perplexity"] is not None) == task.endswith("-lm")

@@ -22,7 +22,7 @@ def test_a_compiled_model_that_has_run_is_reached(in_place):
         return lambda *inputs: runs.append(1) or graph(*inputs)
 
     if in_place:
-        for layer in model.layers:
+        for layer in next(own for own in model.modules() if isinstance(own, torch.nn.ModuleList)):
             layer.compile(backend=backend, fullgraph=True)
     else:
         model = torch.compile(model, backend=backend, fullgraph=True)

@@ -32,7 +32,8 @@ def command(family, flags=""):
     """Saves a model and six labelled inputs for it."""
     reads_images = family in (*tiny.IMAGE_FAMILIES, "clip")
     tiny.model(family).save_pretrained("model")
-    (tiny.image_processor() if reads_images else tiny.tokenizer()).save_pretrained("model")
+    tokenizer = tiny.tokenizer(eos_token="[SEP]" if family in ("t5", "bart") else None)
+    (tiny.image_processor() if reads_images else tokenizer).save_pretrained("model")
     inputs = [f"{k}.png" for k in range(6)] if reads_images else tiny.TEXTS * 2
     for name, image in zip(inputs, tiny.images(6 * reads_images), strict=False):
         image.save(name)
