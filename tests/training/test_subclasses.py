@@ -80,7 +80,7 @@ def test_trl_trains_as_before_until_the_penalty_has_a_weight(tmp_path, packing):
 
     def train(kind, **penalty):
         model = tiny.model("llama", transformers.AutoModelForCausalLM, "eager")
-        options = {"max_steps": 12, "learning_rate": 2e-2, "logging_steps": 12, "use_cpu": True}
+        options = {"max_steps": 30, "learning_rate": 2e-2, "logging_steps": 30, "use_cpu": True}
         options |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2}
         options |= {"bf16": False, "save_strategy": "no", "max_length": 48, "packing": packing}
         transformers.set_seed(0)
