@@ -14,6 +14,8 @@ import tiny
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_compiled_model_that_has_run_is_reached(in_place):
+    if not in_place and torch.__version__ < "2.8":
+        pytest.skip("This torch cannot compile the plain model as one graph.")
     torch.compiler.reset()
     plain, model = (tiny.model("vit", attention="eager") for _ in range(2))
     batch, runs, maps = tiny.batch("vit"), [], []
