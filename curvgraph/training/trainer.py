@@ -114,11 +114,13 @@ class CurvatureTrainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
+        # By name, since a subclass may take them as **kwargs.
+        given = {"return_outputs": return_outputs, "num_items_in_batch": num_items_in_batch}
         if not self._in_training_step or self._step is None:
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+            return super().compute_loss(model, inputs, **given)
         step, size, share = self._step, count_inputs(inputs), self._step.task_share(inputs)
         with self._objective.meter.only_with_gradient() if self._objective else nullcontext():
-            found: Any = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+            found: Any = super().compute_loss(model, inputs, **given)
         loss, outputs = found if return_outputs else (found, None)
         # The processes' gradients are averaged, and the Trainer may divide by the micro-batches.
         scale = self.args.world_size * self._divisor(num_items_in_batch)

@@ -21,7 +21,7 @@ class MeanLoss(transformers.Trainer):
         super().__init__(*args, **kwargs)
         self.model_accepts_loss_kwargs = False
 
-    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+    def compute_loss(self, model, inputs, **_):
         loss = 3 * model(**inputs).loss
         with torch.no_grad():
             self.metric = model(input_ids=inputs["input_ids"][:, :2]).logits.mean()
