@@ -210,6 +210,8 @@ def test_a_variant_that_ruins_the_model_is_no_fault_of_the_labels():
             return torch.zeros_like(call.values)
 
     model = classifier("vit")
+    pixels = tiny.image_processor()(IMAGES, return_tensors="pt")
+    model.classifier.bias.data -= model(**pixels).logits.mean(0).detach()  # Predictions then vary.
     ruined = on_images(model, None, "oversmoothing", attention=Ruin()).inputs.prediction[0]
     data = pd.DataFrame({"image": IMAGES, "label": predictions(model)})
     data = pd.concat([data[data.label.map(CLASSES["id2label"]) != ruined]] * 8)
