@@ -137,7 +137,8 @@ class Result(ABC):
             for names in (run.get("measures", ()), MEASURES)
         )
         tables: dict[str, AnyTable] = {}
-        for name, rows in run.get("tables", dict.fromkeys(written)).items():
+        # Only the first release's fine-tuning runs do not list their tables.
+        for name, rows in run.get("tables", {"training": None}).items():
             if name in written:
                 path = folder / f"{name}.csv"
                 needed = [column for column in written[name] if column not in LATER_COLUMNS]
