@@ -42,7 +42,7 @@ def _was_it_reached(run: Run) -> list[str]:
         subject, detail = f"target {target}", f"held-out curvature ended at {number(after)}"
     else:
         near = sum(_miss(own) <= TARGET_TOLERANCE for own in targets)
-        subject = f"target of {counted(len(targets), 'layer')}"
+        subject = f"target for {'each of ' * (len(targets) > 1)}{counted(len(targets), 'layer')}"
         name = f"{worst['stack'] or ''} layer {worst['layer']}".strip()
         detail = f"{near} ended within {TARGET_TOLERANCE}, and the farthest is {name}"
         detail += f", at {number(after)} for {target:.3f}"

@@ -85,11 +85,11 @@ class Steering:
             return
         remedy = "raise the learning rate, or choose a nearer target"
         if 0.1 < (share := (end - now) / (target - now)) < 1:
-            remedy = f"train about {math.ceil(1 / share)} times as long, {remedy}"
+            remedy = f"train at least {math.ceil(1 / share)} times as long, {remedy}"
         self.warning = (
             f"At step {schedule.step:,} of {self.steps:,} the target {target:.3g} looks out of "
             f"reach. Curvature is {now:.2f}{f' in {part}' * bool(str(part))}, and the strongest "
-            f"penalty would take it to about {min(end, 1):.2f}: {remedy}."
+            f"penalty would take it to {min(end, 1):.2f} at best: {remedy}."
         )
         if os.environ.get("RANK", "0") == "0":
             logging.getLogger("curvgraph").warning("Warning: %s", self.warning)

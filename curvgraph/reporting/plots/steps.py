@@ -76,15 +76,16 @@ def training(log: pd.DataFrame, target: float | None, control: pd.DataFrame | No
             if control is not None and title not in ("Penalty", "Strength"):
                 column = "eval_loss" if "eval_loss" in lines else next(iter(lines))
                 rows, name = control.dropna(subset=column), f"Control, {lines[column].lower()}"
-                axis.plot(rows.step, rows[column], ".-", color=_GREY, zorder=1, label=name)
+                style = ".-" if lines[column] == "Training" else "o--"
+                axis.plot(rows.step, rows[column], style, color=_GREY, ms=3, zorder=1, label=name)
             if title == MEAN_CURVATURE and target is not None:
                 axis.axhline(target, color="0.3", linestyle="--", linewidth=0.8, label="Target")
-            if len(axis.lines) > 1:
-                axis.legend()
             axis.set_ylabel(title)
             canvas.whole_ticks(axis)
         for axis in axes[-1]:
             axis.set_xlabel("Step")
+        named = {str(line.get_label()): line for axis in axes.flat for line in axis.lines}
+        figure.legend(named.values(), list(named), loc="outside upper center", ncols=len(named))
     return figure
 
 
