@@ -6,6 +6,8 @@ import transformers
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+import curvgraph as cg
+
 WORDS = "the a cat dog sat ran on under mat bridge and then slept quickly = - ' <script> $ NA 007"
 TEXTS = ["the cat sat on the mat and then slept", "a dog ran", "the dog sat under a bridge"]
 VOCABULARY = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *WORDS.split()]
@@ -240,3 +242,18 @@ def save_fixed(folder, family, auto=transformers.AutoModel, seed=0, **changes):
     made.save_pretrained(folder)
     (image_processor() if family in IMAGE_FAMILIES else tokenizer()).save_pretrained(folder)
     return folder
+
+
+def steered(kind, **options):
+    """A BERT after 120 steps on a regularizer's penalty alone, and that regularizer."""
+    trained, inputs = model("bert", initializer_range=0.25), batch("bert")
+    optimizer = torch.optim.Adam(trained.parameters(), 3e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
+    with cg.Regularizer(trained, kind, edges=16, head_share=1, threads=1, **options) as regularizer:
+        for _ in range(120):
+            trained(**inputs)
+            regularizer.loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+    return trained, regularizer

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import pandas as pd
 
@@ -15,7 +16,6 @@ from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import HISTORY
 from curvgraph.storage.schema import HISTORY_COLUMNS, LAYER
-from curvgraph.storage.tables import AnyTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,14 +42,7 @@ class History(Result):
     heads: pd.DataFrame = table_property("heads", "One row per step and head.")
     layers: pd.DataFrame = table_property("layers", "One row per step and layer.")
 
-    def __init__(
-        self,
-        run: Mapping[str, Any],
-        tables: Mapping[str, AnyTable],
-        attachments: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(run, tables, attachments)
-        self._profiles: dict[int, Path] = {}  # the folder of each step's whole profile
+    _profiles: Mapping[int, Path] = MappingProxyType({})  # the folder of each step's whole profile
 
     def __repr__(self) -> str:
         return f"<History of {len(self.steps)} steps>"

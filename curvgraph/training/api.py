@@ -231,7 +231,7 @@ def _commit(
     if control is not None:
         reports["control"] = control.after
         tuned.run["control"] = outcome.beside_control(
-            tuned, control, targets, tuned.run["job"]["seed"]
+            tuned, control, reports["control"], targets, tuned.run["job"]["seed"]
         )
     tuned.run["targets"] = outcome.each_target(targets, reports)
     commit_result(tuned, run)

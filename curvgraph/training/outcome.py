@@ -51,7 +51,7 @@ def each_target(targets: Targets, reports: dict[str, Report]) -> list[dict[str, 
 
 
 def beside_control(
-    tuned: FineTuning, control: FineTuning, targets: Targets, seed: int
+    tuned: FineTuning, control: FineTuning, control_after: Report, targets: Targets, seed: int
 ) -> dict[str, Any]:
     """The control's results, and the 95% intervals of the run's scores less the control's."""
     ours, theirs = tuned.held_out, control.held_out
@@ -62,7 +62,7 @@ def beside_control(
         for name, column in (("loss", "loss"), ("accuracy", "n_correct"))
     }
     scores = {k: value for k, value in control.run["results"].items() if k.startswith("eval_")}
-    curvature = _mean(Part(), control.after, targets)
+    curvature = _mean(Part(), control_after, targets)
     return scores | {"curvature_after": curvature, "differences": intervals}
 
 

@@ -69,9 +69,7 @@ class TaskTrainer(CurvatureTrainer):
             self.predict(self.eval_dataset)  # type: ignore[arg-type]
         assert self._sums is not None
         rows = [(number, *sums[:3]) for number, sums in enumerate(self._sums.tolist())]
-        return make_table(
-            HELD_OUT_COLUMNS, (dict(zip(HELD_OUT_COLUMNS, row, strict=True)) for row in rows)
-        )
+        return make_table(HELD_OUT_COLUMNS, rows)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

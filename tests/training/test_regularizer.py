@@ -186,18 +186,7 @@ def test_checkpointing_gives_the_same_gradient_or_a_clear_error(family, kind, fr
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
 @pytest.mark.parametrize("target", [0.45, 0.85])
 def test_feedback_reaches_a_target(kind, target):
-    model, batch = tiny.model("bert", initializer_range=0.25), tiny.batch("bert")
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
-    with cg.Regularizer(
-        model, kind, target=target, edges=16, head_share=1, threads=1
-    ) as regularizer:
-        for _ in range(120):
-            model(**batch)
-            regularizer.loss().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
+    model, _ = tiny.steered(kind, target=target)
     reached = cg.profile(model, edges="all", **tiny.data("bert")).heads["mean"].mean()
     assert reached == pytest.approx(target, abs=0.05)
 

@@ -109,17 +109,7 @@ def test_a_profile_gives_each_layer_of_each_stack_its_curvature(family):
 
 
 def test_layers_go_opposite_ways_to_their_own_targets():
-    model, batch = tiny.model("bert", initializer_range=0.25), tiny.batch("bert")
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
-    options = {"steps": 120, "edges": 16, "head_share": 1, "threads": 1}
-    with cg.Regularizer(model, "curvature", target=[0.85, 0.45], **options) as regularizer:
-        for _ in range(120):
-            model(**batch)
-            regularizer.loss().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
+    model, regularizer = tiny.steered("curvature", target=[0.85, 0.45], steps=120)
     reached = cg.profile(model, edges="all", **tiny.data("bert")).layers["mean"].tolist()
     assert reached == pytest.approx([0.85, 0.45], abs=0.03)
     assert regularizer.measured["curvature/layer_0"] > regularizer.measured["curvature/layer_1"]
