@@ -24,6 +24,7 @@ class Plot(NamedTuple):
     title: str
     caption: str
     draw: Callable[[], "Sheet"]
+    terms: Sequence[str] = ()  # those of the page's that are explained beside it
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Page:
     tables: Mapping[str, pd.DataFrame]
     links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
     answer: Sequence[str] = ()  # the paragraphs that the page opens with
+    terms: Mapping[str, str] = field(default_factory=dict)  # with a sentence for each
     explains_curvature: bool = True
     explorer: Callable[[], Mapping[str, Any]] | None = None
 
