@@ -1,22 +1,20 @@
 """The figures of an ablation."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.colors import Normalize
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from curvgraph.reporting.correlation import rank_correlation
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import Sheet, by_stack, label, sheet
 
 _KL = "KL from the intact model"
-_MARKERS = "osD^vPX*"
-_MOST_COLUMNS = 4
 # These span orders of magnitude.
 _LOGARITHMIC = ("influence", "gradient", "kl")
 
@@ -25,9 +23,9 @@ def curves(table: pd.DataFrame, labels: Mapping[str, str]) -> Sheet:
     """A column for each order, and a row for the KL and for the task's accuracy if it has one."""
     scores = {"kl": _KL} | ({"accuracy": "Accuracy"} if table.accuracy.notna().any() else {})
     orders = [own for own in ("lowest", "highest") if own in set(table.order)] or [""]
-    colours = [own for k, own in enumerate(sns.color_palette("colorblind")) if k != 7]  # grey
     removed = table[table.n_heads > 0]
-    with sheet(len(scores), len(orders), (4.6, 3.5), sharex=True, sharey="row") as (figure, axes):
+    size = canvas.WIDE / 2 if orders[1:] else canvas.NARROW, 2.4
+    with sheet(len(scores), len(orders), size, sharex=True, sharey="row") as (figure, axes):
         for panels, (score, title) in zip(axes, scores.items(), strict=True):
             prefix = "" if score == "kl" else f"{score}_"
             for axis, order in zip(panels, orders, strict=True):
@@ -39,85 +37,71 @@ def curves(table: pd.DataFrame, labels: Mapping[str, str]) -> Sheet:
                     rows = removed[
                         (removed.by == name.replace("_", "-")) & removed.order.isin([order, ""])
                     ]
-                    style = {
-                        "color": colours[k % len(colours)],
-                        "marker": _MARKERS[k % len(_MARKERS)],
-                    }
+                    style = canvas.series(k)
                     if len(rows):
-                        axis.plot(rows.share, rows[score], ms=4, label=label(shown, 30), **style)
+                        axis.plot(rows.share, rows[score], ms=3.5, label=label(shown, 30), **style)
                         bars = rows.share, rows[f"{prefix}ci_low"], rows[f"{prefix}ci_high"]
                         axis.vlines(*bars, color=style["color"], linewidth=0.8)
                 if score != "kl":
                     axis.axhline(table[score].iloc[0], color="0.2", linewidth=0.7, label="Intact")
                 elif len(positive := removed.kl[removed.kl > 0]):
                     axis.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 2))
-                    _plain_ticks(axis.yaxis)
+                    _plain_ticks(axis.yaxis, 6)
                 axis.set(xlabel="Share of heads removed", ylabel=title)
                 axis.set_title(order and f"{order.capitalize()} first")
-                axis.xaxis.set_major_formatter(PercentFormatter(1))
-        entries = {
-            name: line
-            for axis in axes.flat
-            for line, name in zip(*axis.get_legend_handles_labels(), strict=True)
-        }
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 * len(orders))
+                axis.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+                axis.set_xlim(0, 1.05 * (table.share.max() or 1))
+                axis.label_outer()
+        canvas.legend_below(figure)
     return figure
 
 
 def criteria(heads: pd.DataFrame, labels: Mapping[str, str]) -> Sheet:
     stacks = by_stack(heads)
-    with _panels(len(stacks) * len(labels), heads) as (figure, axes):
-        for stack, rows in stacks:
-            for name, shown in labels.items():
-                _grid(next(axes), rows, name, label(shown, 30) + f", {stack}" * bool(stacks[1:]))
+    parts = list(product(stacks, labels.items()))
+    with canvas.panels(len(parts), *canvas.small_heatmaps(heads)) as (figure, axes):
+        for axis, ((stack, rows), (name, shown)) in zip(axes, parts, strict=True):
+            _grid(axis, rows, name, label(shown, 30) + f", {stack}" * bool(stacks[1:]))
     return figure
 
 
 def each(heads: pd.DataFrame, labels: Mapping[str, str]) -> Sheet:
     stacks = by_stack(heads)
-    colours, scale = canvas.layer_colours(heads.layer)
-    with _panels(len(stacks) + len(labels), heads) as (figure, axes):
-        for stack, rows in stacks:
-            _grid(next(axes), rows, "kl", f"KL, {stack}")
-        for name, shown in labels.items():
-            axis, points = next(axes), heads[(heads.kl > 0) & heads[name].notna()]
-            shades = colours(scale(points.layer.to_numpy()))
-            axis.scatter(points[name], points.kl, s=16, c=shades, ec="white", lw=0.4)
-            axis.set(xlabel=label(shown, 30), ylabel="KL (darker in later layers)")
+    with canvas.panels(len(stacks) + len(labels), *canvas.small_heatmaps(heads)) as (figure, axes):
+        for axis, (stack, rows) in zip(axes, stacks, strict=False):
+            _grid(axis, rows, "kl", f"KL, {stack}")
+        for axis, (name, shown) in zip(axes[len(stacks) :], labels.items(), strict=True):
+            points = heads[(heads.kl > 0) & heads[name].notna()]
+            canvas.head_dots(axis, points[name], points.kl, heads.layer)
+            axis.set(xlabel=label(shown, 30), ylabel="KL")
             if points[[name, "kl"]].nunique().min() > 2:
-                is_wide = name in _LOGARITHMIC and points[name].min() > 0
-                axis.set(xscale="log" if is_wide else "linear", yscale="log")
-                for own in (axis.yaxis, *[axis.xaxis] * bool(is_wide)):
-                    _plain_ticks(own)
-                correlation = heads[name].corr(heads.kl, method="spearman")
-                axis.set_title(f"Rank correlation {correlation:+.2f}")
+                axis.set_yscale("log")
+                _plain_ticks(axis.yaxis, 5)
+                if name in _LOGARITHMIC and points[name].min() > 0:
+                    axis.set_xscale("log")
+                    _plain_ticks(axis.xaxis, 3)
+                axis.set_title(f"Rank correlation {rank_correlation(heads[name], heads.kl):+.2f}")
+        if labels:
+            canvas.layer_bar(axes[-1:], heads.layer)
     return figure
 
 
-def _plain_ticks(axis: Any) -> None:
+def _plain_ticks(axis: Any, most: int) -> None:
     """matplotlib writes a logarithmic axis in its mathematics, which our labels have turned off."""
     low, high = axis.get_view_interval()
-    decades = LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=5)
-    axis.set_major_locator(decades if high > 10 * low else MaxNLocator(3))
+    decades = LogLocator(subs=(1, 3) if high < 10 ** (most / 2) * low else (1,), numticks=9)
+    ticks = (decades if high > 10 * low else MaxNLocator(most)).tick_values(low, high)
+    ticks = ticks[(low <= ticks) & (ticks <= high)]
+    axis.set_ticks(ticks[:: math.ceil(len(ticks) / most)])
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
-
-
-@contextmanager
-def _panels(count: int, heads: pd.DataFrame) -> Iterator[tuple[Sheet, Iterator[Any]]]:
-    lines = math.ceil(count / _MOST_COLUMNS)
-    height = float(np.clip(0.1 * heads.layer.nunique() + 1.6, 2.6, 6))
-    with sheet(lines, math.ceil(count / lines), (3.3, height)) as (figure, axes):
-        yield figure, (unused := iter(axes.flat))
-        for axis in unused:
-            axis.set_axis_off()
 
 
 def _grid(axis: Any, rows: pd.DataFrame, column: str, title: str) -> None:
     unit = ""
     if column in _LOGARITHMIC and (rows[column] > 0).any():
         least = rows[column].max() * 1e-5
-        rows, unit = rows.assign(**{column: np.log10(rows[column].clip(least))}), "log₁₀"
+        rows, unit = rows.assign(**{column: np.log10(rows[column].clip(least))}), " (log₁₀)"
     scale = Normalize(*rows[column].agg(["min", "max"]).fillna(0))
-    canvas.head_heatmap(axis, rows, column, unit, "viridis", scale, annotated=False)
-    axis.set_title(title)
+    canvas.head_heatmap(axis, rows, column, "", canvas.AMOUNTS, scale, annotated=False)
+    axis.set_title(title + unit)

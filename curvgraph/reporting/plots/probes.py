@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 
-from curvgraph.reporting.plots.canvas import Sheet, label, sheet, whole_ticks
+from curvgraph.reporting.plots import canvas
+from curvgraph.reporting.plots.canvas import Sheet, label, whole_ticks
 from curvgraph.storage.schema import ATTACKS
 
-_COLOURS = sns.color_palette("colorblind")
-_RUN_STYLES = ("o-", "s--")
+_RUN_LINES = ("-", "--")
 _SCORES = ["accuracy", "agreement", "perplexity"]
 _LABELS = {
     "drop": "Drop from the clean inputs",
@@ -28,14 +27,12 @@ _LABELS = {
 
 def section(name: str, summary: pd.DataFrame) -> Sheet:
     panels = _panels(name, summary)
-    with sheet(1, len(panels), (4.8, 3.5)) as (figure, axes):
-        for axis, (draw, rows, across) in zip(axes[0], panels, strict=True):
+    with canvas.panels(len(panels), 2, 2.5) as (figure, axes):
+        for axis, (draw, rows, across) in zip(axes, panels, strict=True):
             draw(axis, rows)
             metric = rows.metric.iloc[0]
             axis.set(xlabel=across, ylabel=_LABELS.get(metric, metric.capitalize()))
-        handles, names = axes[0, 0].get_legend_handles_labels()
-        if len(names) > 1:
-            figure.legend(handles, names, loc="outside lower center", ncols=2 * len(panels))
+        canvas.legend_below(figure)
     return figure
 
 
@@ -86,18 +83,18 @@ def _panels(
     return [panel for panel in found if len(panel[1])]
 
 
-def _bars(
-    axis: Axes, x: np.ndarray, rows: pd.DataFrame, style: str, name: str, colour: int
-) -> None:
-    axis.plot(x, rows.value, style, color=_COLOURS[colour], markersize=4, label=name)
-    axis.vlines(x, rows.ci_low, rows.ci_high, color=_COLOURS[colour], linewidth=1, alpha=0.6)
+def _bars(axis: Axes, x: np.ndarray, rows: pd.DataFrame, line: str, name: str, number: int) -> None:
+    style = canvas.series(number)
+    size = canvas.marker_size(axis, max(len(x), 1))
+    axis.plot(x, rows.value, linestyle=line, markersize=size, label=name, **style)
+    axis.vlines(x, rows.ci_low, rows.ci_high, color=style["color"], linewidth=0.8, alpha=0.6)
 
 
 def _points(axis: Axes, rows: pd.DataFrame) -> None:
     conditions, runs = pd.Index(rows.condition.unique()), rows.groupby("run", sort=False)
     for k, (run, own) in enumerate(runs):
         x = conditions.get_indexer(own.condition) + 0.16 * (k - (runs.ngroups - 1) / 2)
-        _bars(axis, x, own, _RUN_STYLES[k][0], label(run), k)
+        _bars(axis, x, own, "", label(run, 24), k)
     axis.set_xticks(range(len(conditions)), conditions)
     axis.set_xlim(-0.5, len(conditions) - 0.5)
     axis.axhline(0, color="0.7", linewidth=0.6, zorder=0)
@@ -111,7 +108,7 @@ def _lines(axis: Axes, rows: pd.DataFrame) -> None:
             name = ", ".join(filter(None, (label(run, 24), condition)))
             # A little apart, so that the bars do not hide one another.
             x = own.level.to_numpy() + gap * (c + k / 2)
-            _bars(axis, x, own, _RUN_STYLES[k], name, c if has_conditions else k)
+            _bars(axis, x, own, _RUN_LINES[k], name, c if has_conditions else k)
     if (rows.level % 1 == 0).all():
         whole_ticks(axis)
 
@@ -121,4 +118,4 @@ def _reliability(axis: Axes, rows: pd.DataFrame) -> None:
     for k, (run, own) in enumerate(rows.groupby("run", sort=False)):
         own = own.dropna(subset="value").sort_values("level")
         confidence, accuracy = (own[own.metric == name] for name in ("confidence", "accuracy"))
-        _bars(axis, confidence.value.to_numpy(), accuracy, _RUN_STYLES[k], label(run), k)
+        _bars(axis, confidence.value.to_numpy(), accuracy, _RUN_LINES[k], label(run, 24), k)

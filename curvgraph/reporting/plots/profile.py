@@ -1,19 +1,21 @@
 """The figures of a profile."""
 
-import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from matplotlib.cm import ScalarMappable
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
+from scipy.ndimage import gaussian_filter1d
 
+from curvgraph.reporting.correlation import rank_correlation
 from curvgraph.reporting.phrases import head_name
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import BLUE, CURVATURE, MEAN_CURVATURE, Sheet, by_stack, sheet
+from curvgraph.reporting.plots.fitting import spaced_ticks
 from curvgraph.storage.schema import HEAD
 
 _BINS = 32
@@ -21,8 +23,8 @@ _BINS = 32
 
 def heads(table: pd.DataFrame) -> Sheet:
     stacks = by_stack(table)
-    with sheet(1, len(stacks), canvas.heatmap_size(table)) as (figure, axes):
-        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
+    with sheet(len(stacks), 1, canvas.heatmap_size(table)) as (figure, axes):
+        for axis, (stack, rows) in zip(axes.flat, stacks, strict=True):
             canvas.head_heatmap(axis, rows, "mean", MEAN_CURVATURE)
             axis.set_title(stack)
     return figure
@@ -30,41 +32,44 @@ def heads(table: pd.DataFrame) -> Sheet:
 
 def distributions(slices: pd.DataFrame, layers: pd.DataFrame) -> Sheet:
     stacks = by_stack(layers)
-    width = float(np.clip(0.55 * layers.layer.nunique() + 1, 4, 13))
     # Curvature has no lower bound, and one far edge must not flatten every violin.
     floor = min(slices.curvature.quantile(0.01), layers.q05.min(), 0.0) if len(slices) else 0.0
-    with sheet(len(stacks), 1, (width, 3.4), sharey=True) as (figure, axes):
-        for axis, (stack, rows) in zip(axes[:, 0], stacks, strict=True):
-            own = slices[slices["stack"] == stack]
-            sns.violinplot(
-                own[own.curvature >= floor],
-                x="layer",
-                y="curvature",
-                order=rows.layer.tolist(),
-                ax=axis,
-                color="#9ecae1",
-                cut=0,
-                bw_adjust=0.6,
-                density_norm="width",
-                inner=None,
-                linewidth=0.6,
-            )
-            places = np.arange(len(rows))
-            axis.vlines(places, rows.q25, rows.q75, color="0.2", linewidth=3)
-            axis.scatter(places, rows["median"], s=9, color="white", edgecolor="0.2", zorder=3)
+    with sheet(len(stacks), 1, _over_depth(layers), sharey=True) as (figure, axes):
+        for axis, (stack, rows) in zip(axes.flat, stacks, strict=True):
+            own, places = slices[slices["stack"] == stack], np.arange(len(rows))
+            for layer, values in own[own.curvature >= floor].groupby("layer").curvature:
+                _violin(axis, rows.layer.tolist().index(layer), values.to_numpy())
+            size = canvas.marker_size(axis, 2 * len(rows))
+            axis.vlines(places, rows.q25, rows.q75, color="0.2", linewidth=0.7 * size)
+            axis.scatter(places, rows["median"], size**2, "white", ec="0.2", lw=0.4, zorder=3)
             axis.axhline(0, color="0.6", linewidth=0.6, zorder=0)
-            axis.set_xticks(places, map(str, rows.layer))
+            spaced_ticks(axis.xaxis, places, list(rows.layer), canvas.room_of(axis)[0])
             title = stack + _tail_note((own.curvature < floor).mean(), floor)
-            axis.set(xlabel="Layer", ylabel=CURVATURE, title=title)
+            axis.set(xlabel="Layer", ylabel=CURVATURE, title=title, xlim=(-0.6, len(rows) - 0.4))
     return figure
+
+
+def _violin(axis: Axes, place: int, values: np.ndarray) -> None:
+    """A smoothed histogram, since a kernel estimate of a large model's slices takes seconds."""
+    if np.ptp(values) > 1e-9:
+        counts, bounds = np.histogram(values, 48)
+        widths = np.pad(gaussian_filter1d(counts.astype(float), 1.2), 1, "edge")
+        widths *= 0.42 / widths.max()
+        heights = np.r_[bounds[0], (bounds[1:] + bounds[:-1]) / 2, bounds[-1]]
+        axis.fill_betweenx(heights, place - widths, place + widths, fc="#9ecae1", ec="0.3", lw=0.4)
+
+
+def _over_depth(layers: pd.DataFrame) -> tuple[float, float]:
+    return canvas.NARROW if layers.layer.nunique() <= 32 else canvas.WIDE, 2.5
 
 
 def depth(layers: pd.DataFrame, heads: pd.DataFrame) -> Sheet:
     stacks = by_stack(layers)
-    with sheet(1, len(stacks), (6, 3.6), sharey=True) as (figure, axes):
-        for axis, (stack, rows) in zip(axes[0], stacks, strict=True):
+    with sheet(len(stacks), 1, _over_depth(layers), sharey=True) as (figure, axes):
+        for axis, (stack, rows) in zip(axes.flat, stacks, strict=True):
             own = heads[heads["stack"] == stack]
-            axis.scatter(own.layer, own["mean"], s=9, color="0.7", linewidth=0, label="Heads")
+            size = 7 if len(own) < 1000 else 3
+            axis.scatter(own.layer, own["mean"], s=size, color="0.7", linewidth=0, label="Heads")
             axis.plot(rows.layer, rows["mean"], "o-", color=BLUE, markersize=3, label="Layer")
             band = (rows.layer, rows.ci_low, rows.ci_high)
             axis.vlines(*band, color=BLUE, linewidth=0.8)
@@ -72,30 +77,25 @@ def depth(layers: pd.DataFrame, heads: pd.DataFrame) -> Sheet:
                 axis.fill_between(*band, color=BLUE, alpha=0.25, lw=0, label="95% interval")
             axis.set(xlabel="Layer", ylabel=MEAN_CURVATURE, title=stack)
             canvas.whole_ticks(axis)
-        figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        canvas.legend_below(figure)
     return figure
 
 
 def concentration(table: pd.DataFrame, measures: Mapping[str, str]) -> Sheet:
     stacks = by_stack(table)
-    colours, scale = canvas.layer_colours(table.layer)
-    lines = max(math.ceil(len(measures) / 3), 1)
-    columns = max(math.ceil(len(measures) / lines), 1)
-    with sheet(len(stacks) * lines, columns, (3.8, 3.1), sharey=True) as (figure, axes):
-        for row, (stack, rows) in zip(axes.reshape(len(stacks), -1), stacks, strict=True):
-            for unused in row[max(len(measures), 1) :]:
-                unused.set_axis_off()
-            for axis, (column, name) in zip(row, measures.items(), strict=False):
-                points = rows.dropna(subset=[column, "mean"])
-                shades = colours(scale(points.layer.to_numpy()))
-                axis.scatter(points[column], points["mean"], s=20, c=shades, ec="white", lw=0.4)
-                title = stack
-                if len(points) > 2 and points[[column, "mean"]].nunique().min() > 1:
-                    correlation = points[column].corr(points["mean"], method="spearman")
-                    title += f": rank correlation {correlation:+.2f}"
-                axis.set(xlabel=canvas.label(name), ylabel=MEAN_CURVATURE, title=title)
-        ticks = MaxNLocator(integer=True)
-        figure.colorbar(ScalarMappable(scale, colours), ax=axes, label="Layer", ticks=ticks)
+    parts = list(product(stacks, measures.items()))
+    columns = 2 if len(measures) in (2, 4) else 3
+    with canvas.panels(max(len(parts), 1), columns, 2.1, sharey=True) as (figure, axes):
+        for axis, ((stack, rows), (column, name)) in zip(axes, parts, strict=False):
+            points = rows.dropna(subset=[column, "mean"])
+            canvas.head_dots(axis, points[column], points["mean"], table.layer)
+            title = [stack] * (len(stacks) > 1)
+            if (found := rank_correlation(points[column], points["mean"])) is not None:
+                title.append(f"Rank correlation {found:+.2f}")
+            axis.set(xlabel=canvas.label(name), title="\n".join(title))
+        for axis in axes[:: axes[0].get_gridspec().ncols]:  # type: ignore[union-attr]
+            axis.set_ylabel(MEAN_CURVATURE)
+        canvas.layer_bar(axes, table.layer)
     return figure
 
 
@@ -108,7 +108,7 @@ def histogram(slices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def head_distribution(head: pd.Series, slices: pd.Series) -> Sheet:
-    with sheet(1, 1, (5.5, 3.2)) as (figure, axes):
+    with sheet(1, 1, (canvas.NARROW, 2.6)) as (figure, axes):
         axis, title = axes[0, 0], head_name(head)
         if len(slices):
             shares, bounds = histogram(slices.to_numpy())

@@ -1,0 +1,11 @@
+"""The one rank correlation that figures, tables and sentences show."""
+
+import pandas as pd
+
+
+def rank_correlation(first: pd.Series, second: pd.Series) -> float | None:
+    """Spearman's, over the rows that have both. None if they are too few, or one is constant."""
+    both = pd.DataFrame({"first": first, "second": second}).dropna()
+    if len(both) < 3 or both.nunique().min() < 2:
+        return None
+    return float(both["first"].corr(both["second"], method="spearman"))
