@@ -1,10 +1,12 @@
 """Short descriptions of a run, for pages and terminals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from curvgraph.geometry.spec import DEFAULT_SPEC
+
+Run = Mapping[str, Any]
 
 # The held-out scores of a fine-tuning run, by the endings of their columns.
 SCORE_NAMES = {
@@ -18,6 +20,11 @@ SCORE_NAMES = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(parts: Iterable[str]) -> str:
+    *others, last = parts
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def duration(seconds: float) -> str:
@@ -34,7 +41,7 @@ def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 
 
-def model_name(run: Mapping[str, Any]) -> str:
+def model_name(run: Run) -> str:
     model = run["model"]
     if not (variant := model.get("attention")):
         return str(model["name"])
@@ -46,26 +53,33 @@ def model_name(run: Mapping[str, Any]) -> str:
     return f"{model['name']} with {variant['name']}" + f" ({', '.join(details)})" * bool(details)
 
 
-def describe_inputs(run: Mapping[str, Any], count: str = "profiled") -> str:
+def describe_inputs(run: Run, count: str = "profiled") -> str:
     return f"{counted(run['inputs'][count], 'input')} from {run['data']['name']}{_as_read(run)}"
 
 
 def describe_columns(data: Mapping[str, Any]) -> str:
     """What was read, as in "pairs in the columns 'a' and 'b'"."""
-    *others, last = map(repr, [data["column"], *(data.get("other_columns") or ())])
-    columns = f"columns {', '.join(others)} and {last}" if others else f"column {last}"
+    others = data.get("other_columns") or ()
+    columns = f"column{'s' * bool(others)} {listed(map(repr, [data['column'], *others]))}"
     form = data.get("form") or data["kind"]
     return f"{'prompts and answers' if form == 'completion' else form + 's'} in the {columns}"
 
 
-def _as_read(run: Mapping[str, Any]) -> str:
+def _as_read(run: Run) -> str:
     facts = [describe_columns(run["data"])] if "column" in run["data"] else []
     facts += [f"answered in up to {run.get('generate')} tokens"] * bool(run.get("generate"))
     facts += [f"segment {run.get('segment')}"] * bool(run.get("segment"))
     return f" ({'; '.join(facts)})" * bool(facts)
 
 
-def describe_graph(run: Mapping[str, Any]) -> str:
+def graph_kind(run: Run) -> str:
+    """Which of the three curvatures a profile took: `attention`, `values` or `grc`."""
+    if run["graph"] == "grc":
+        return "grc"
+    return "values" if run["spec"]["length"] == "values" else "attention"
+
+
+def describe_graph(run: Run) -> str:
     defaults = asdict(DEFAULT_SPEC)
     changed = [f"{name} {value}" for name, value in run["spec"].items() if value != defaults[name]]
     if run["graph"] == "grc":
@@ -75,7 +89,7 @@ def describe_graph(run: Mapping[str, Any]) -> str:
     return f"{', '.join(changed) or 'default'}; {edges}"
 
 
-def headline(name: str, run: Mapping[str, Any], count: str = "profiled") -> str:
+def headline(name: str, run: Run, count: str = "profiled") -> str:
     return (
         f"{name} on {run['data']['name']}: {counted(run['inputs'][count], 'input')}{_as_read(run)}"
     )

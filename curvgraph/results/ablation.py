@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.ablation import answer, verdict
+from curvgraph.reporting.correlation import rank_correlation
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import counted, describe_inputs, headline, model_name
+from curvgraph.reporting.phrases import counted, headline, model_name
 from curvgraph.reporting.terminal import Summary, table
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import ABLATION, Record
@@ -58,27 +61,13 @@ class Ablation(Result):
         return {name: own["label"] for name, own in self.run["criteria"].items()}
 
     def _verdict(self) -> str:
-        curves = self.curves
-        random = curves[curves.by == "random"].set_index("share").kl
-        parts = [
-            f"Removing the {counted(row.n_heads, 'named head')} gives a KL of {row.kl:.3g}, "
-            f"against {random[row.share]:.3g} for as many at random."
-            for row in curves[curves.by == "named"].itertuples()
-        ]
-        if len(ranked := curves[(curves.order != "") & curves.kl.notna()]):
-            best = ranked[ranked.share == ranked.share.max()].nsmallest(1, "kl").iloc[0]
-            parts.append(
-                f"With {best.n_heads} of {len(self.heads)} heads removed, taking the {best.order} "
-                f"{best.by} first costs least: a KL of {best.kl:.3g}, against "
-                f"{random[best.share]:.3g} at random."
-            )
-        return " ".join(parts) or "Heads were removed at random."
+        return verdict(self.curves, self.heads)
 
     def _agreement(self) -> pd.DataFrame:
         """Each criterion's rank correlation with the KL of removing a head alone."""
         heads = self.heads.dropna(subset="kl")
         names = [name for name in self.run["criteria"] if heads[[name, "kl"]].nunique().min() > 2]
-        found = [heads[name].corr(heads.kl, method="spearman") for name in names]
+        found = [rank_correlation(heads[name], heads.kl) for name in names]
         return pd.DataFrame({"by": [own.replace("_", "-") for own in names], "correlation": found})
 
     def _summary(self) -> Summary:
@@ -119,6 +108,7 @@ class Ablation(Result):
         from curvgraph.reporting.plots import ablation as draw
 
         run, labels = self.run, self._labels()
+        explained = glossary.explained(labels)
         plots = {
             "curves": Plot(
                 "What removing heads costs",
@@ -126,29 +116,42 @@ class Ablation(Result):
                 "closer. Bars are 95% intervals over the inputs. The grey band is that of the mean "
                 f"of {counted(run['draws'], 'random order')}.",
                 lambda: draw.curves(self.curves, labels),
+                explained,
             )
         }
         tables = {"Each set of heads": self.curves.dropna(axis="columns", how="all")}
         if labels:
             plots["criteria"] = Plot(
                 "Each head's criteria",
-                "On the calibration inputs. Influence estimates the KL of removing the head alone.",
+                "On the calibration inputs. Each panel has its own scale, from dark for its lowest "
+                f"value to yellow for its highest. {glossary.NO_VALUE}",
                 lambda: draw.criteria(self.heads, labels),
+                explained,
             )
         if len(alone := self.heads.dropna(subset="kl")):
             plots["each"] = Plot(
                 "Each head removed alone",
-                "A criterion is of use if the KL rises or falls with it.",
+                "The KL of each head, from dark for the lowest to yellow for the highest."
+                + (
+                    " Then a dot for each head: a criterion is of use if the KL rises or falls "
+                    f"with it, so that the rank correlation is far from 0. {glossary.LAYER_SCALE}"
+                )
+                * bool(labels),
                 lambda: draw.each(alone, labels),
+                ["kl", *explained],
             )
             most = alone.nlargest(_HEADS_ON_PAGE, "kl").dropna(axis="columns", how="all")
             tables["The heads that cost most alone"] = most[
                 [*HEAD, *(c for c in (*_SCORES, "ci_high", *labels) if c in most)]
             ]
-        facts = {
-            "Result": self._verdict(),
-            "Data": describe_inputs(run, "scored"),
-            "Method": self._method(),
-        }
-        title = f"Removing heads of {model_name(run)}"
-        return Page(title, facts, run["notes"], plots, tables, explains_curvature=bool(labels))
+        said = answer(run, self.curves, self.heads)
+        return Page(
+            f"Removing heads of {model_name(run)}",
+            {"Method": self._method()},
+            said.notes,
+            plots,
+            tables,
+            answer=said.paragraphs,
+            terms=glossary.ablation_terms(run),
+            explains_curvature=bool(labels),
+        )

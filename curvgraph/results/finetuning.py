@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 
 from curvgraph.config import Folder
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.finetuning import answer, main_score, targets_of, verdict
+from curvgraph.reporting.answers.wording import number
 from curvgraph.reporting.page import PAGE_FILE, Page, Plot
 from curvgraph.reporting.phrases import SCORE_NAMES, describe_columns
 from curvgraph.reporting.terminal import Summary, table
-from curvgraph.reporting.verdicts import answer, number, targets_of
-from curvgraph.results.comparison import Comparison
+from curvgraph.results.comparison import Comparison, of_measure
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import FINETUNING
@@ -84,9 +86,13 @@ class FineTuning(Result):
     def _subfolders(self) -> list[Path]:
         return FINETUNING.subfolders_in(self.folder)
 
-    def _scores(self) -> str:
+    def _scores(self, without: str = "") -> str:
         results = self.run["results"]
-        scores = {shown: results.get(f"eval_{name}") for name, shown in SCORE_NAMES.items()}
+        scores = {
+            shown: results.get(f"eval_{name}")
+            for name, shown in SCORE_NAMES.items()
+            if name != without
+        }
         return ", ".join(f"{name} {x:.3f}" for name, x in scores.items() if x is not None)
 
     def _curvature(self) -> str:
@@ -117,7 +123,7 @@ class FineTuning(Result):
         return tables
 
     def _summary(self) -> Summary:
-        lines = [*answer(self.run), f"Held-out {self._scores()}", f"Held-out {self._curvature()}"]
+        lines = [*verdict(self.run), f"Held-out {self._scores()}", f"Held-out {self._curvature()}"]
         numbers = {name: (name, ".3f") for name in ("target", "before", "after", "control")}
         tables = [table(title, rows, numbers) for title, rows in self._answer_tables().items()]
         return Summary("\n".join(lines), tables, [])
@@ -125,7 +131,11 @@ class FineTuning(Result):
     def _page(self) -> Page:
         from curvgraph.reporting.plots.steps import targets, training
 
-        run, job, change = self.run, self.run["job"], self.change._page()
+        run, job, compared = self.run, self.run["job"], self.change
+        heads = {"curvature": compared.heads} | {
+            m: of_measure(compared.heads, m) for m in compared._shown_measures("_a")
+        }
+        change, said = compared._page(), answer(run, compared.run, heads)
         options = [
             f"{name} {job[name]}"
             for name in ("direction", "strength", "target", "layers", "heads", "segment")
@@ -134,34 +144,37 @@ class FineTuning(Result):
         options += [f"length {job.get('length')}"] * (job.get("length", "inverse") != "inverse")
         control, tables = self.control, self._answer_tables()
         goals = [own["target"] for own in targets_of(run)]
+        is_penalized = bool(self.training.strength.fillna(0).any())
         plots = {
             "training": Plot(
                 "Training",
                 "Training curves are means since the point before, with dropout."
+                + " The control is the same run without the regularizer." * (control is not None)
                 + " The target is the mean of the layers' own." * (_LAYERS in tables),
                 lambda: training(
                     self.training, fmean(goals) if goals else None, control and control.training
                 ),
+                ["Attention variance", *["Penalty", "Strength"] * is_penalized],
             )
         }
         if _LAYERS in tables:
             caption = "The mean curvature of each layer's regularized heads, on held-out inputs."
-            plots["targets"] = Plot(_LAYERS, caption, lambda: targets(tables[_LAYERS]))
+            shown = [name for name in ("target", "control") if name in tables[_LAYERS]]
+            plots["targets"] = Plot(_LAYERS, caption, lambda: targets(tables[_LAYERS]), shown)
         pages = {f"The profile {when}": when for when in ("before", "after")}
-        warning = run["results"].get("warning")
+        further = self._scores(without=main_score(run["results"]))
         return replace(
             change,
             title=f"Fine-tuning {job['model']}",
             facts={
-                "Task": f"{run['task']} on {job['data']}, {run['steps']:,} steps",
                 **({"Data": describe_columns(run["source"])} if "source" in run else {}),
-                "Regularizer": ", ".join([job["regularizer"], *options]),
+                **({"Regularizer": ", ".join(options)} if options else {}),
                 **({"Attention": job["attention"]} if job.get("attention") else {}),
-                "Held out": f"{self._scores()}; {self._curvature()}",
-                "Before and after": change.facts["Result"],
+                **({"Also held out": further} if further and control is None else {}),
             },
-            answer=answer(run),
-            notes=[*filter(None, [warning]), *run["notes"], *change.notes],
+            answer=said.paragraphs,
+            notes=said.notes,
+            terms={**change.terms, **glossary.FINETUNING_COLUMNS},
             plots=plots | dict(change.plots),
             tables=tables | dict(change.tables),
             links={

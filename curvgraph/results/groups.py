@@ -4,19 +4,26 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.groups import (
+    CONTROLS,
+    GROUPS_SHOWN,
+    answer,
+    describe_groups,
+    verdict,
+)
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs, model_name
+from curvgraph.reporting.phrases import describe_graph, model_name
 from curvgraph.reporting.terminal import Summary, table
 from curvgraph.results.comparison import of_measure
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import GROUPS
-from curvgraph.storage.schema import COMPARED, GROUP_COLUMNS, HEAD
+from curvgraph.storage.schema import COMPARED, GROUP_COLUMNS, HEAD, LENGTH_PREFIX
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HEADS_ON_PAGE, _HEADS_PRINTED, _GROUPS_SHOWN = 20, 8, 6
-_CONTROLS = {"length": "Length", "confidence": "Confidence"}
+_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 8
 _SEPARATION = {
     "auroc": ("AUROC", ".3f"),
     "ci_low": ("95% interval", ".2f"),
@@ -64,7 +71,7 @@ class GroupComparison(Result):
 
     def _labels(self) -> dict[str, str]:
         measures = {name: own["label"] for name, own in self.run["measures"].items()}
-        return {"curvature": "Curvature"} | measures | _CONTROLS
+        return {"curvature": "Curvature"} | measures | CONTROLS
 
     def _by_measure(self) -> dict[str, pd.DataFrame]:
         """Each measure's rows. Of two groups one is enough, since the other mirrors it."""
@@ -101,39 +108,15 @@ class GroupComparison(Result):
         return rows.sort_values(["p_adjusted", "blur"], kind="stable").head(count)
 
     def _verdict(self) -> str:
-        rows = self._ranked().set_index("measure")
-        best, own = rows.iloc[0], rows.loc["curvature"]
-
-        def score(row: pd.Series) -> str:
-            return f"{row.auroc:.2f} ({row.ci_low:.2f} to {row.ci_high:.2f})"
-
-        if not best.ci_low > 0.5:
-            parts = [f"No measure separates the groups clearly: the best AUROC is {score(best)}"]
-        else:
-            name = str(best.name).replace("_", " ").capitalize()
-            parts = [f"{name} separates the groups best, with an AUROC of {score(best)}"]
-        others = [name for name in ("curvature", *_CONTROLS) if name in rows.index[1:]]
-        scores = ", ".join(f"{name} scores {rows.auroc[name]:.2f}" for name in others)
-        heads = counted(len(self.heads) // len(self.run["groups"]), "head")
-        parts.append(scores.capitalize())
-        parts.append(
-            f"At equal length, curvature differs in {own.heads_that_differ:.0f} of {heads}"
-        )
-        return ". ".join(parts) + "."
-
-    def _groups(self) -> str:
-        groups = self.run["groups"]
-        shown = [f"{own['name']} ({own['inputs']:,})" for own in groups[:_GROUPS_SHOWN]]
-        more = f" and {len(groups) - _GROUPS_SHOWN} more" * (len(groups) > _GROUPS_SHOWN)
-        cluster = self.run["cluster"]
-        together = f", from {self.run['sources']:,} sources by {cluster}" if cluster else ""
-        return f"{self.run['by']}: {', '.join(shown)}{more}{together}"
+        return verdict(self._ranked(), self.heads)
 
     def _summary(self) -> Summary:
         tables = [table("How well each measure separates the groups", self._ranked(), _SEPARATION)]
         if len(heads := self._clearest(_HEADS_PRINTED)):
             tables.append(table("The clearest differences, at equal length", heads, _DIFFERENCE))
-        headline = f"{self.run['profile']['name']} by {self._groups()}\n{self._verdict()}"
+        headline = (
+            f"{self.run['profile']['name']} by {describe_groups(self.run)}\n{self._verdict()}"
+        )
         return Summary(headline, tables, self.run["notes"])
 
     def _page(self) -> Page:
@@ -142,26 +125,31 @@ class GroupComparison(Result):
         run, profile, labels = self.run, self.run["profile"], self._labels()
         parts = self._by_measure()
         found = sum(rows.groupby("group").significant.sum() for rows in parts.values())
-        groups = list(pd.Series(found).nlargest(_GROUPS_SHOWN).index)
-        shown = {labels[name]: parts[name] for name in ("curvature", *self._shown_measures("_a"))}
+        groups = list(pd.Series(found).nlargest(GROUPS_SHOWN).index)
+        measures = self._shown_measures("_a")
+        shown = {labels[name]: parts[name] for name in ("curvature", *measures)}
+        controls = [name for name in CONTROLS if name in set(self.separation.measure)]
         cut = f" These are the {len(groups)} groups that differ most." * (
-            len(run["groups"]) > _GROUPS_SHOWN
+            len(run["groups"]) > GROUPS_SHOWN
         )
         plots = {
             "separation": Plot(
                 "How well each measure separates the groups",
                 "A linear classifier reads one measure of every head, and is scored on inputs that "
-                "it has not seen. An AUROC of 0.5 is chance, and 1 is perfect. The other panels "
-                "show the gain in AUROC from two sources of information over one. Bars are 95% "
-                "intervals, each for its row alone. Length and confidence need no attention maps.",
-                lambda: draw.separation(self._ranked(), labels, list(_CONTROLS)),
+                "it has not seen. The other panels show the gain in AUROC from two sources of "
+                "information over one. Bars are 95% intervals, each for its row alone. Curvature "
+                "is orange, and what needs no attention maps is grey.",
+                lambda: draw.separation(self._ranked(), labels, controls),
+                ["AUROC", *glossary.explained({m: labels[m] for m in run["measures"]}), *controls],
             ),
             "heads": Plot(
                 "Which heads differ",
-                "The group's mean minus that of the rest, at equal length. A dot marks a "
-                "difference that is significant at 5% after the correction for all groups, heads "
-                f"and measures.{cut}",
+                "The group's mean minus that of the rest, at equal length: purple where it is "
+                "higher, and orange where it is lower. A dot marks a difference that is "
+                "significant at 5% after the correction for all groups, heads and measures. "
+                f"{glossary.NO_VALUE}{cut}",
                 lambda: draw.heads(shown, run["by"], groups),
+                glossary.explained(measures),
             ),
         }
         sizes = [{"group": g["name"], "inputs": g["inputs"], **g["tokens"]} for g in run["groups"]]
@@ -181,11 +169,12 @@ class GroupComparison(Result):
             names = {"mean_a": "rest", "mean_b": "in the group", "difference": "at equal length"}
             tables["The clearest differences"] = heads[columns].rename(columns=names)
         tables["The groups, with their median lengths"] = pd.DataFrame(sizes).convert_dtypes()
-        facts = {
-            "Result": self._verdict(),
-            "Groups": self._groups(),
-            "Data": describe_inputs(profile),
-            "Graph": describe_graph(profile),
+        segments = {
+            name: f"The median number of tokens in the segment {name.removeprefix(LENGTH_PREFIX)}."
+            for name in sizes[0]
+            if name.startswith(LENGTH_PREFIX)
         }
+        terms = glossary.terms(profile, run["measures"], glossary.GROUP_COLUMNS | segments)
+        said, facts = answer(run, self._ranked(), parts), {"Graph": describe_graph(profile)}
         title = f"The heads of {model_name(profile)}, by {run['by']}"
-        return Page(title, facts, run["notes"], plots, tables)
+        return Page(title, facts, said.notes, plots, tables, answer=said.paragraphs, terms=terms)

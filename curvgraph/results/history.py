@@ -9,8 +9,12 @@ import pandas as pd
 
 from curvgraph.config import Folder
 from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.measures import measures_of
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.history import answer
+from curvgraph.reporting.glossary import CURVATURE_SCALE, LAYER_SCALE
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import describe_graph, describe_inputs, headline
+from curvgraph.reporting.phrases import describe_graph, headline
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
@@ -103,25 +107,31 @@ class History(Result):
         from curvgraph.reporting.plots.canvas import MEAN_CURVATURE
 
         run, curvature = self.run, {"mean": MEAN_CURVATURE}
+        measures = self._shown_measures()
+        said = answer(run, self.heads, self.layers, measures)
         return Page(
             title=f"Attention curvature over the training of {run['name']}",
-            facts={"Data": describe_inputs(run), "Graph": describe_graph(run)},
-            notes=run["notes"],
+            answer=said.paragraphs,
+            facts={"Graph": describe_graph(run)},
+            notes=said.notes,
+            terms=glossary.terms(run, measures_of(run), glossary.HISTORY_COLUMNS),
             plots={
                 "layers": Plot(
                     "Each layer over steps",
-                    "Every step reads the same inputs. Bands are 95% intervals of the mean.",
+                    f"One line per layer. {LAYER_SCALE} Bands are 95% intervals of the mean.",
                     lambda: draw.layers(self.layers, curvature),
                 ),
                 "heads": Plot(
                     "Each head over steps",
-                    "One row per head, in the order of their layers.",
+                    f"One row per head, in the order of their layers. {CURVATURE_SCALE} A grey "
+                    "head has no edges.",
                     lambda: draw.heads(self.heads),
                 ),
                 "measures": Plot(
                     "Curvature beside the other measures",
-                    "Each layer over steps, on the same maps.",
-                    lambda: draw.layers(self.layers, curvature | self._shown_measures()),
+                    f"One line per layer, on the same maps. {LAYER_SCALE}",
+                    lambda: draw.layers(self.layers, curvature | measures),
+                    glossary.explained(measures),
                 ),
             },
             tables={"Mean over heads": self._mean_over_heads()},

@@ -5,31 +5,42 @@ from functools import partial
 import pandas as pd
 
 from curvgraph.config import PROBES
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.probes import answer, compared
+from curvgraph.reporting.glossary import PROBE_METRICS
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import describe_inputs, headline, model_name
+from curvgraph.reporting.phrases import headline, model_name
 from curvgraph.reporting.terminal import Summary, table
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import PROBE_COMPARISON, PROBING
 from curvgraph.storage.schema import ATTACKS, PROBE_COLUMNS, PROBE_COMPARISON_COLUMNS, PROBE_KEY
 
 _SECTIONS = {
-    "attacks": ("Attacks", "Within an L∞ budget, on pixels from 0 to 1."),
-    "corruptions": ("Corruptions", "The drop from the clean inputs. A flip has one severity."),
+    "attacks": (
+        "Attacks",
+        "No pixel changes by more than ε, on a scale of 0 to 1. FGSM takes one step along the "
+        "gradient, PGD takes several, and SPSA does without the gradient.",
+    ),
+    "corruptions": ("Corruptions", "Severity grows from 1 to 5. A flip has one severity."),
     "word-swap": ("Changed words", "A share of the words is replaced by AAA, or swapped."),
     "edge-dropout": (
         "Removed attention edges",
+        "The candidates are each token's strongest edges, or all with edges_per_token=0. "
         "Curved edges may also be heavy ones: read the score beside the attention removed.",
     ),
-    "oversmoothing": ("Oversmoothing", "The mean cosine similarity of distinct tokens."),
+    "oversmoothing": ("Oversmoothing", "Hidden state 0 holds the embeddings."),
     "calibration": ("Calibration", "Above the diagonal, the model is underconfident."),
     "trajectory": (
         "Trajectory of the features",
-        "The angle between successive moves as the input walks a straight line.",
+        "The input walks a straight line, and its features move with each step.",
     ),
-    "boundary": ("Distance to the decision boundary", "Along the sign of the loss's gradient."),
+    "boundary": (
+        "Distance to the decision boundary",
+        "Along the sign of the loss's gradient, from the clean input and after a random jump.",
+    ),
     "topolip": (
         "Topology over depth",
-        "TopoLip is the largest relative jump from one of these distances to the next.",
+        "Each input is a point, and each hidden state a cloud of them.",
     ),
 }
 _SECTIONS |= {name: (name, "") for name in PROBES if name not in (*_SECTIONS, *ATTACKS)}
@@ -63,10 +74,13 @@ class ProbeReport(Result):
         return Summary(headline(model_name(run), run, "probed"), tables, run["notes"])
 
     def _page(self) -> Page:
+        said = answer(self.run, self.summary)
         return Page(
             title=f"Probes of {model_name(self.run)}",
-            facts={"Data": describe_inputs(self.run, "probed")},
-            notes=self.run["notes"],
+            answer=said.paragraphs,
+            facts={},
+            notes=said.notes,
+            terms=glossary.PROBE_COLUMNS | PROBE_METRICS,
             plots=_plots(self.summary.assign(run="")),
             tables={"Summary": _main_rows(self.summary)},
             explains_curvature=False,
@@ -112,13 +126,13 @@ class ProbeComparison(Result):
             for side in "ab"
         ]
         shown = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
+        said = compared(run, _main_rows(self.summary))
         return Page(
             title=f"Probes of {run['b']['name']} against {run['a']['name']}",
-            facts={
-                side.upper(): f"{model_name(run[side])} on {describe_inputs(run[side], 'probed')}"
-                for side in "ab"
-            },
-            notes=run["notes"],
+            answer=said.paragraphs,
+            facts={},
+            notes=said.notes,
+            terms=glossary.PROBE_COMPARISON_COLUMNS | PROBE_METRICS,
             plots=_plots(pd.concat(sides, ignore_index=True)),
             tables={"B minus A": _main_rows(self.summary)[shown]},
             explains_curvature=False,
@@ -136,9 +150,17 @@ def _main_rows(summary: pd.DataFrame) -> pd.DataFrame:
 def _plots(rows: pd.DataFrame) -> dict[str, Plot]:
     from curvgraph.reporting.plots.probes import section
 
-    present = {"attacks" if name in ATTACKS else name for name in rows.probe}
+    sections = rows.probe.replace(dict.fromkeys(ATTACKS, "attacks"))
+    # A language model's loss is shown as its perplexity, and a drop only for corruptions.
+    is_shown = rows.metric.ne("loss") & (rows.metric.ne("drop") | rows.probe.eq("corruptions"))
+    metrics = rows.metric[is_shown].groupby(sections).unique()
     return {
-        name: Plot(title, f"{caption} Bars are 95% intervals.", partial(section, name, rows))
+        name: Plot(
+            title,
+            f"{caption} Bars are 95% intervals.",
+            partial(section, name, rows),
+            [own for own in metrics[name] if own in PROBE_METRICS],
+        )
         for name, (title, caption) in _SECTIONS.items()
-        if name in present
+        if name in metrics
     }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curvgraph.reporting.verdicts import TARGET_TOLERANCE
+from curvgraph.reporting.answers.finetuning import TARGET_TOLERANCE
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.report import Report
 from curvgraph.stats import ratio_interval

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from curvgraph.reporting.verdicts import TARGET_TOLERANCE
+from curvgraph.reporting.answers.finetuning import TARGET_TOLERANCE
 from curvgraph.training.controller import Controller, Schedule
 from curvgraph.training.meter import WITHOUT_DROPOUT
 from curvgraph.training.targets import Part

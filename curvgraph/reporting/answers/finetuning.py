@@ -1,14 +1,20 @@
-"""The answer of a fine-tuning run in words: was the target reached, and what did it cost?"""
+"""The answer of a fine-tuning run: what it came to, whether it met its target, and at what cost."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from curvgraph.reporting.phrases import SCORE_NAMES, counted
+import pandas as pd
 
-Run = Mapping[str, Any]
+from curvgraph.reporting.answers import cautions
+from curvgraph.reporting.answers.cautions import Answer, Caution, compose
+from curvgraph.reporting.answers.comparison import others_that_differ
+from curvgraph.reporting.answers.wording import curvature_name, number, sentence
+from curvgraph.reporting.phrases import SCORE_NAMES, Run, counted
 
 TARGET_TOLERANCE = 0.03
+# With fewer, an accuracy can be off by ten points.
+_ENOUGH_HELD_OUT = 100
 
 
 def targets_of(run: Run) -> list[dict[str, Any]]:
@@ -25,12 +31,50 @@ def main_score(results: Run) -> str:
     return [name for name in SCORE_NAMES if results.get(f"eval_{name}") is not None][-1]
 
 
-def answer(run: Run) -> list[str]:
+def answer(run: Run, change: Run, heads: Mapping[str, pd.DataFrame]) -> Answer:
+    """`change` is the record of the two profiles' comparison, and `heads` its rows by measure."""
+    job, results, score = run["job"], run["results"], main_score(run["results"])
+    kind = job["regularizer"]
+    ran = (
+        f"{job['model']} was fine-tuned for {counted(run['steps'], 'step')} of {run['task']} on "
+        f"{job['data']}, with {'no' if kind == 'none' else f'the {kind}'} regularizer"
+    )
+    if "control" not in run:
+        ran += f", and its held-out {SCORE_NAMES[score]} ended at {results[f'eval_{score}']:.3f}"
+    found = [" ".join(verdict(run)), _what_changed(run, change, heads)]
+    notes = [*filter(None, [results.get("warning")]), *run["notes"], *change["notes"]]
+    warnings = _cautions(run, change, heads, notes)
+    return compose([f"{ran}.", *found], warnings, notes)
+
+
+def verdict(run: Run) -> list[str]:
     return [*_was_it_reached(run), *_what_it_cost(run)]
 
 
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _what_changed(run: Run, change: Run, heads: Mapping[str, pd.DataFrame]) -> str:
+    job, rows, results = run["job"], heads["curvature"], run["results"]
+    of = " of the regularized heads" * any(job[key] is not None for key in ("layers", "heads"))
+    before, after = (results[f"curvature_{when}"] for when in ("before", "after"))
+    name = curvature_name(change["a"])
+    moved = f"training took the mean {name}{of} from {number(before)} to {number(after)}"
+    if "control" in run or any(own["layer"] is None for own in targets_of(run)):
+        moved = f"before training, the mean {name}{of} was {number(before)}"  # Its end is told.
+    if not rows.p_adjusted.count():
+        return sentence(moved)
+    count = f"{rows.significant.sum()} of {counted(len(rows), 'head')}"
+    return sentence(f"{moved}; it changed significantly in {count}{others_that_differ(heads)}")
+
+
+def _cautions(
+    run: Run, change: Run, heads: Mapping[str, pd.DataFrame], notes: list[str]
+) -> Iterator[Caution]:
+    if run["job"]["regularizer"] != "none" and "control" not in run:
+        yield Caution("without --control, the regularizer's effect cannot be told from the task's")
+    yield from cautions.sinks_beside(change["a"], heads, "mean_b")
+    yield from cautions.noted(notes, cautions.TRUNCATED, "Fewer than")
+    yield from cautions.skipped(len(run["skipped"]))
+    if (held_out := run["data"]["held_out"]) < _ENOUGH_HELD_OUT:
+        yield Caution(f"the score rests on {counted(held_out, 'held-out example')}")
 
 
 def _was_it_reached(run: Run) -> list[str]:

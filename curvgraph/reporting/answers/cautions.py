@@ -1,0 +1,104 @@
+"""What would mislead a reader, and how an answer takes it over from a run's notes."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from curvgraph.reporting.phrases import Run, counted, graph_kind
+
+# These match the notes that runs have stored since the first release.
+TRUNCATED = r"\d+ of the texts had to be truncated.*"
+_SKIPPED = r"Skipped \d+ of the inputs, first (.*)"
+_SINKS = r"In most maps one token draws .* raises curvature\. (.*)"
+# With fewer, a bootstrap interval is too narrow.
+_ENOUGH_INPUTS = 8
+# A comparison does not keep its profiles' notes, so it goes by the mean sink mass.
+_HEAVY_SINK = 1 / 3
+
+
+class Answer(NamedTuple):
+    paragraphs: list[str]
+    notes: list[str]  # the run's, less what the paragraphs say
+
+
+class Caution(NamedTuple):
+    clause: str
+    repeats: str = ""  # a pattern for the note that says the same
+    rest: str = ""  # what is left of that note, as for `re.sub`
+
+
+def compose(paragraphs: Iterable[str], cautions: Iterable[Caution], notes: Sequence[str]) -> Answer:
+    clauses = []
+    for own in cautions:
+        clauses.append(own.clause)
+        if own.repeats:
+            notes = [re.sub(f"(?s)^{own.repeats}$", own.rest, note) for note in notes]
+    last = f"Keep in mind: {'; '.join(dict.fromkeys(clauses))}." * bool(clauses)
+    return Answer([*filter(None, [*paragraphs, last])], [*filter(None, dict.fromkeys(notes))])
+
+
+def noted(notes: Iterable[str], *beginnings: str) -> Iterator[Caution]:
+    """The notes of one sentence that begin with one of these patterns, as clauses."""
+    for note in notes:
+        if any(re.match(own, note) for own in beginnings):
+            yield Caution(note[:1].lower() + note[1:].removesuffix("."), re.escape(note))
+
+
+def of_inputs(run: Run, where: str = "") -> Iterator[Caution]:
+    if count := run["inputs"]["truncated"]:
+        limit = f" to {run.get('max_length')} tokens" * bool(run.get("max_length"))
+        yield Caution(f"{_were(count)} truncated{limit}{where}", TRUNCATED)
+    yield from skipped(run["inputs"]["skipped"], where)
+
+
+def of_both_sides(run: Run) -> list[Caution]:
+    """`of_inputs` for A and B, but only once where they agree."""
+    if (found := list(of_inputs(run["a"]))) == list(of_inputs(run["b"])):
+        return found
+    return [own for side in "ab" for own in of_inputs(run[side], f" in {side.upper()}")]
+
+
+def skipped(count: int, where: str = "") -> Iterator[Caution]:
+    if count:
+        yield Caution(f"{_were(count)} skipped{where}", _SKIPPED, r"The first skipped input is \1")
+
+
+def _were(count: int) -> str:
+    return f"{counted(count, 'input')} {'was' if count == 1 else 'were'}"
+
+
+def few_inputs(count: int) -> Iterator[Caution]:
+    if count == 1:
+        yield Caution("one input cannot show how far others would differ")
+    elif count < _ENOUGH_INPUTS:
+        yield Caution(f"{count} inputs are too few to trust the intervals")
+
+
+def noted_sinks(run: Run, heads: pd.DataFrame) -> Iterator[Caution]:
+    if any(re.match(_SINKS, note) for note in run["notes"]):
+        yield Caution(_sinks(heads.sink_mass.mean()), _SINKS, r"\1")
+
+
+def sinks_beside(
+    profile: Run, by_measure: Mapping[str, pd.DataFrame], *columns: str
+) -> Iterator[Caution]:
+    """For a comparison, by the highest mean of these columns."""
+    if graph_kind(profile) == "attention" and "sink_mass" in by_measure:
+        means = by_measure["sink_mass"][list(columns)].mean()
+        if means.max() > _HEAVY_SINK:
+            side = f" in {means.idxmax()[-1].upper()}" * (len(columns) > 1)
+            yield Caution(_sinks(means.max(), side))
+
+
+def _sinks(mass: float, where: str = "") -> str:
+    return (
+        f"one token draws {mass:.0%} of a head's attention on average{where}, and such sinks "
+        "raise curvature"
+    )
+
+
+def of_graph(profile: Run) -> Iterator[Caution]:
+    if graph_kind(profile) == "grc":
+        yield Caution("on this graph a few faint edges can move a mean by hundreds")
