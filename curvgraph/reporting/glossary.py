@@ -41,6 +41,7 @@ CURVATURE_SCALE = "Curvature is red at −1 and below, white at 0 and blue at 1.
 LAYER_SCALE = "Later layers are darker."
 NO_VALUE = "A grey cell with a cross has no value."
 
+_PERPLEXITY = "Among how many equally likely tokens the model is torn. Lower is better."
 _PLACE = {
     "stack": "The part of the model, such as its encoder or its decoder.",
     "layer": "Counted from 0 within the stack.",
@@ -76,8 +77,11 @@ COMPARISON_COLUMNS = {
     "p_value": "How often chance alone would give so large a difference in this row.",
     "p_adjusted": "How often chance alone would give so clear a difference in any row.",
     "significant": "Whether the adjusted p is at most 0.05; for a measure, in how many it is.",
-    "wasserstein": "How far the two distributions of edge curvature lie apart. It sees a change of "
-    "shape too, and is above 0 by chance alone.",
+    **dict.fromkeys(
+        ("wasserstein", "Wasserstein distance"),
+        "How far the two distributions of edge curvature lie apart. It sees a change of shape too, "
+        "and is above 0 by chance alone.",
+    ),
 }
 FINETUNING_COLUMNS = {
     "measure": "Curvature, another number taken of the same attention maps, or a held-out score.",
@@ -85,6 +89,11 @@ FINETUNING_COLUMNS = {
     "before": "On held-out inputs, before training.",
     "after": "On the same inputs, after training.",
     "control": "After the same training without the regularizer.",
+    "held-out loss": "The task's loss on examples that were not trained on. Lower is better.",
+    "held-out accuracy": "The share of those examples, or of their tokens, predicted right.",
+    "held-out perplexity": _PERPLEXITY,
+    "held-out spearman": "The rank correlation of predictions and labels: 1 is the same order.",
+    "held-out f1": "The harmonic mean of precision and recall, over all labels: 1 is perfect.",
     "Attention variance": "How uneven the attention of the regularized heads is: 0 if uniform.",
     "Penalty": "What the regularizer added to the task's loss.",
     "Strength": "The penalty's weight: positive lowers what is regularized, negative raises it.",
@@ -139,7 +148,7 @@ PROBE_COMPARISON_COLUMNS = PROBE_COLUMNS | {
 PROBE_METRICS = {
     "accuracy": "The share of predictions that match the labels.",
     "agreement": "The share of predictions that are the same as on the clean inputs.",
-    "perplexity": "Among how many equally likely tokens the model is torn. Lower is better.",
+    "perplexity": _PERPLEXITY,
     "drop": "The clean score minus the changed one.",
     "attention_removed": "The share of all attention that the removed edges carried.",
     "similarity": "The mean cosine similarity of an input's tokens: 1 if all have become the same.",

@@ -131,14 +131,15 @@ class Ablation(Result):
         if len(alone := self.heads.dropna(subset="kl")):
             plots["each"] = Plot(
                 "Each head removed alone",
-                "The KL of each head, from dark for the lowest to yellow for the highest."
+                "The KL divergence that removing each head causes, from dark for the lowest to "
+                "yellow for the highest."
                 + (
                     " Then a dot for each head: a criterion is of use if the KL rises or falls "
                     f"with it, so that the rank correlation is far from 0. {glossary.LAYER_SCALE}"
                 )
                 * bool(labels),
                 lambda: draw.each(alone, labels),
-                ["kl", *explained],
+                explained,
             )
             most = alone.nlargest(_HEADS_ON_PAGE, "kl").dropna(axis="columns", how="all")
             tables["The heads that cost most alone"] = most[

@@ -129,7 +129,7 @@ class History(Result):
                 ),
                 "measures": Plot(
                     "Curvature beside the other measures",
-                    f"One line per layer, on the same maps. {LAYER_SCALE}",
+                    f"One line per layer, on the same maps. {LAYER_SCALE} Bands are 95% intervals.",
                     lambda: draw.layers(self.layers, curvature | measures),
                     glossary.explained(measures),
                 ),

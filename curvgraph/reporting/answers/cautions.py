@@ -85,7 +85,8 @@ def sinks_beside(
     profile: Run, by_measure: Mapping[str, pd.DataFrame], *columns: str
 ) -> Iterator[Caution]:
     """For a comparison, by the highest mean of these columns."""
-    if graph_kind(profile) == "attention" and "sink_mass" in by_measure:
+    has_edges = by_measure["curvature"][list(columns)].notna().any(axis=None)
+    if has_edges and graph_kind(profile) == "attention" and "sink_mass" in by_measure:
         means = by_measure["sink_mass"][list(columns)].mean()
         if means.max() > _HEAVY_SINK:
             side = f" in {means.idxmax()[-1].upper()}" * (len(columns) > 1)

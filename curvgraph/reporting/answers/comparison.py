@@ -44,12 +44,14 @@ def both_sides(run: Run, count: str) -> str:
 
 def others_that_differ(by_measure: Mapping[str, pd.DataFrame]) -> str:
     """To follow the count of curvature's significant rows."""
-    counts = [
-        f"{measure_name(name)} in {rows.significant.sum()}"
+    counts = {
+        measure_name(name): rows.significant.sum()
         for name, rows in by_measure.items()
         if name != "curvature"
-    ]
-    return f" ({listed(counts)})" if counts else ""
+    }
+    if not any(counts.values()):
+        return " (the other measures in none)" * bool(counts)
+    return f" ({listed(f'{name} in {count}' for name, count in counts.items())})"
 
 
 def _differences(run: Run, by_measure: Mapping[str, pd.DataFrame]) -> list[str]:
@@ -59,7 +61,7 @@ def _differences(run: Run, by_measure: Mapping[str, pd.DataFrame]) -> list[str]:
         return [f"no {unit} has edges in both runs, so their curvature cannot be compared"]
     means = (
         f"the mean {curvature_name(run['a'])} is {both.mean_a.mean():.3f} in A and "
-        f"{both.mean_b.mean():.3f} in B"
+        f"{both.mean_b.mean():.3f} in B{' over the matched layers' * (unit == 'layer')}"
     )
     if not rows.p_adjusted.count():
         return [f"{means}, and no difference can be tested"]

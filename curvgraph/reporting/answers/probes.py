@@ -38,6 +38,7 @@ def answer(run: Run, summary: pd.DataFrame) -> Answer:
     rows = summary.dropna(subset="value")
     scores = rows[rows.metric.isin(_SCORES) & (rows.probe != "calibration")]
     found = [*_robustness(scores), *_edge_removal(scores), *_geometry(rows)]
+    found += ["no probe gave a value"] * rows.empty
     warnings = [
         *cautions.noted(run["notes"], *_CAVEATS),
         *cautions.of_inputs(run),
