@@ -24,6 +24,7 @@ from curvgraph.option_values import (
     read_columns,
     read_encoding,
     read_heads,
+    read_inputs,
     read_numbers,
     read_probe_settings,
     read_segment,
@@ -263,7 +264,21 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
     )
     save_edges: bool = option(False, "Also keep every computed edge, in edges.csv.", "Output")
     examples: int = option(
-        3, "How many inputs, the first ones, to show with curvature on each token.", "Output", low=0
+        3, "How many inputs, the first ones, to show as graphs on the page.", "Examples", low=0
+    )
+    show: Numbers = option(
+        None,
+        "Also show these inputs, by their numbers in inputs.csv, as in 17,40-42. With --resume, "
+        "they are added to a finished run.",
+        "Examples",
+        read=read_inputs,
+    )
+    extremes: Any = option(
+        None,
+        "Also show the inputs on which these heads are most and least curved: all, or as in "
+        "3.7,5.0 for LAYER.HEAD. With --resume, they are added to a finished run.",
+        "Examples",
+        read=lambda name, given: given if given == "all" else read_heads(name, given),
     )
     distributed: bool = _distributed()
 

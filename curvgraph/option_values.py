@@ -10,6 +10,7 @@ from curvgraph.errors import OptionError
 from curvgraph.options import checked
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
+_LONGEST_RANGE = 10_000
 _TARGET = r"([\d-]+=)?[-+]?(\d+/\d+|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)"
 
 
@@ -17,16 +18,24 @@ def read_numbers(name: str, given: Any) -> list[int] | None:
     """Layers or heads as a sorted list, from numbers or a text such as "0,3-5". None is all."""
     if given is None or (isinstance(given, str) and given == "all"):
         return None
+    return _listed_numbers(name, given, f"One of the {name}")
+
+
+def read_inputs(name: str, given: Any) -> list[int]:
+    return _listed_numbers(name, given, "An input to show")
+
+
+def _listed_numbers(name: str, given: Any, each: str) -> list[int]:
     if isinstance(given, str):
-        found = [re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", own) for own in given.split(",")]
+        found = [re.fullmatch(r"\s*(\d{1,12})(?:-(\d{1,12}))?\s*", own) for own in given.split(",")]
         spans = [range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for m in found]
-        if not all(spans):
+        if not all(0 < len(span) <= _LONGEST_RANGE for span in spans):
             raise OptionError(name, given, "give numbers from 0 and ranges, as in 0,3-5")
         return sorted(set().union(*spans))
     numbers = list(given) if isinstance(given, Iterable) else [given]
     if not numbers:
         raise OptionError(name, given, "name at least one, or leave the option out")
-    return sorted({checked(f"One of the {name}", number, int, 0) for number in numbers})
+    return sorted({checked(each, number, int, 0) for number in numbers})
 
 
 def read_heads(name: str, given: Any) -> list[tuple[str | None, int, int]]:

@@ -12,9 +12,8 @@ from curvgraph.options import declared, plain_type
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_PANELS = (
-    "Data Answers Probes Ablation Curvature Regularizer Training Attention Model Output".split()
-)
+_PANELS = "Data Answers Probes Ablation Curvature Regularizer Training Attention Model".split()
+_PANELS += ["Examples", "Output"]
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 

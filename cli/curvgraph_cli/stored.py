@@ -11,7 +11,7 @@ import typer
 import curvgraph as cg
 from curvgraph import CurvgraphError
 from curvgraph.config import DataOptions, OutputOptions
-from curvgraph.option_values import figure_formats
+from curvgraph.option_values import figure_formats, read_inputs, read_numbers
 from curvgraph_cli.flags import with_flags
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -66,15 +66,32 @@ def compare(
     comparison._summary().print(folder)
 
 
+def _examples(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Examples", show_default="as many as fit")
+
+
 @with_flags(OutputOptions, only="figures")
-def plot(run: Run, **options: Any) -> None:
+def plot(
+    run: Run,
+    show: Annotated[
+        str | None, _examples("Put only these of the run's examples on the page, as in 2,17.")
+    ] = None,
+    layers: Annotated[
+        str | None, _examples("Put only the graphs of these layers on the page, as in 0,3-5.")
+    ] = None,
+    **options: Any,
+) -> None:
     """Draw a finished run's figures and page again, for instance as SVG or PDF."""
     from curvgraph.results import open_result
-    from curvgraph.results.result import redraw
+    from curvgraph.results.result import narrow_examples, redraw
 
     if not figure_formats(options["figures"]):
         raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
-    redraw(open_result(folder := run.expanduser()), folder, options["figures"])
+    result = open_result(folder := run.expanduser())
+    if show or layers:
+        inputs = read_inputs("show", show) if show else None
+        narrow_examples(result, inputs, read_numbers("layers", layers))
+    redraw(result, folder, options["figures"])
     print(f"Drew {folder / 'figures'} and {folder / 'report.html'}")
 
 

@@ -12,9 +12,6 @@ from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.geometry.strata import stratify
 from curvgraph.parallel import map_threads
 
-# The mean over all of a token's edges would cost a hundred times a sampled profile.
-_EDGES_PER_NODE = 2
-
 
 class EdgeCurvatures(NamedTuple):
     """The computed edges of one map."""
@@ -81,19 +78,24 @@ def share_threads(threads: int, maps: int, edges: EdgeChoice, n: int) -> tuple[i
     return workers, threads // workers
 
 
-def node_curvature(graph: TokenGraph, nodes: slice) -> tuple[np.ndarray, EdgeCurvatures]:
-    """Return each of these nodes' mean over its strongest edges, and those edges."""
-    edges, is_own = strongest_curvatures(graph, _EDGES_PER_NODE, nodes)
-    return mean_at_nodes(edges, graph.n, is_own)[nodes], edges
-
-
 def strongest_curvatures(
     graph: TokenGraph,
     per_node: int,
     nodes: slice | np.ndarray = slice(None),
     targets: np.ndarray | bool = True,
 ) -> tuple[EdgeCurvatures, np.ndarray]:
-    """Solve the strongest edges from some nodes to the `targets`, and mark which end chose each."""
+    """Solve the edges that `strongest_pairs` chooses, and mark which end chose each."""
+    pairs, chose = strongest_pairs(graph, per_node, nodes, targets)
+    return solve_near_and_far(graph, pairs, np.arange(graph.n)[nodes].max(initial=0)), chose
+
+
+def strongest_pairs(
+    graph: TokenGraph,
+    per_node: int,
+    nodes: slice | np.ndarray = slice(None),
+    targets: np.ndarray | bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The strongest edges from some nodes to the `targets`, and which of its ends chose each."""
     sources = np.arange(graph.n)[nodes]
     is_own = is_candidate = graph.is_edge[sources] & targets
     if per_node < graph.n:
@@ -106,16 +108,20 @@ def strongest_curvatures(
     identities, edge = np.unique(np.sort(chosen) @ [graph.n, 1], return_inverse=True)
     chose = np.zeros((len(identities), 2), bool)
     chose[edge, (chosen[:, 0] > others).astype(int)] = True
-    pairs = np.column_stack(np.divmod(identities, max(graph.n, 1)))
-    # Apart from the few that go far, which would keep the solver from leaving out the later tokens.
-    is_far = pairs[:, 1] > sources.max(initial=0) * 9 // 8
+    return np.column_stack(np.divmod(identities, max(graph.n, 1))), chose
+
+
+def solve_near_and_far(graph: TokenGraph, pairs: np.ndarray, last: int) -> EdgeCurvatures:
+    """Solve pairs of which few reach far past the `last` token.
+
+    Those go apart, since they would keep the solver from leaving out the later tokens.
+    """
+    is_far = pairs[:, 1] > last * 9 // 8
     if not is_far.any():
-        return solve_edges(graph, pairs), chose
+        return solve_edges(graph, pairs)
     near, far = solve_edges(graph, pairs[~is_far]), solve_edges(graph, pairs[is_far])
     order = np.argsort(np.argsort(is_far, kind="stable"))
-    return EdgeCurvatures(
-        *(np.concatenate(own)[order] for own in zip(near, far, strict=True))
-    ), chose
+    return EdgeCurvatures(*(np.concatenate(own)[order] for own in zip(near, far, strict=True)))
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Naming the positions of an attention map: words, patches and special tokens."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from curvgraph.geometry.spec import require_token_limit
 _LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
 # More tokens than this beside the patches are not a class token and its registers.
 _MOST_LEADING_TOKENS = 17
+# A text that holds the replacement character itself would never come out whole.
+_MOST_TOKENS_TO_DECODE = 32
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,23 @@ class TokenReader:
         if (given := arguments.get("special_tokens_mask")) is not None and given.shape[-1] == n:
             special = np.array(given[item].tolist(), bool)
         return Tokens(_labels([f"position {k}" for k in range(n)]), special)
+
+    def spell(self, labels: Sequence[str]) -> list[str]:
+        """The characters that each token stands for, where its label may spell out bytes.
+
+        A character of several tokens goes to its last, and the others get none.
+        """
+        join = getattr(self.tokenizer, "convert_tokens_to_string", None)
+        texts: list[str] = []
+        start = known = 0
+        for end, label in enumerate(labels, 1):
+            is_plain = start == end - 1 and label.isascii() and not label.startswith("<0x")
+            text = label if is_plain or join is None else join(list(labels[start:end]))
+            is_whole = not text.endswith("\ufffd") or end - start > _MOST_TOKENS_TO_DECODE
+            text = text if is_whole else text.rstrip("\ufffd")
+            texts.append(text[known:] or " " * is_whole)
+            start, known = (end, 0) if is_whole else (start, max(known, len(text)))
+        return texts
 
     def require_token_limit(self, arguments: Arguments) -> None:
         """Refuse before the model spends its time and memory on a map that is too large."""

@@ -1,6 +1,7 @@
 """`profile`: from a model and data to a report."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from curvgraph.geometry.grc import require_grc
 from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.inputs.loader import Loader, nothing_usable
 from curvgraph.inputs.ready_batches import ReadyLoader
-from curvgraph.inputs.sources import Source, open_data
+from curvgraph.inputs.sources import ReadyBatches, Source, open_data
 from curvgraph.measures import MEASURES, Measure, measures_of
 from curvgraph.models.description import describe_model
 from curvgraph.models.encoders import make_encoder
@@ -28,6 +29,8 @@ from curvgraph.models.runtime import own_device
 from curvgraph.models.variants.lookup import choose_variant, with_variant
 from curvgraph.options import run_user_file, takes
 from curvgraph.parallel import process_group, thread_count
+from curvgraph.profiling import showing
+from curvgraph.profiling.examples import ExampleChoice
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.journal import Writer, profile_journal
 from curvgraph.profiling.outcomes import Outcomes
@@ -35,7 +38,7 @@ from curvgraph.profiling.profiler import Profiler
 from curvgraph.profiling.tables import make_report
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.report import Report
-from curvgraph.results.result import commit_result
+from curvgraph.results.result import commit_attachments, commit_result
 from curvgraph.storage import records
 from curvgraph.storage.records import PROFILE, Record, input_differences, option_differences
 from curvgraph.storage.run_folder import RunFolder, open_run
@@ -51,6 +54,7 @@ class _Setup:
     model: nn.Module
     processor: Any
     loader: Loader | ReadyLoader
+    open_source: Callable[[], Source | ReadyBatches]
     size: int | None  # how many inputs there are, if that is known
     measures: list[Measure]
     outcomes: Outcomes
@@ -100,6 +104,8 @@ def profile(options: ProfileOptions) -> Report:
         if not usable:
             raise nothing_usable(skips)
         in_memory = processes.on_first(partial(_finish, run, setup, usable, skips))
+        if options.show or options.extremes:
+            in_memory = processes.on_first(partial(_add_examples, options, run, setup, in_memory))
         return in_memory or Report.load(run.path)
 
 
@@ -125,7 +131,8 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
     measures, processes = _choose_measures(run), run.processes
     checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
     variant, notes = choose_variant(checkpoint, options)
-    source = open_data(options.data, checkpoint.kinds, checkpoint.name, options)
+    open_source = partial(open_data, options.data, checkpoint.kinds, checkpoint.name, options)
+    showing.require_showable(options, source := open_source())
     is_shared = processes.count > 1 and checkpoint.live is None
     device = own_device(options.device) if is_shared else options.device
     model = load_model(checkpoint, device, options.dtype)
@@ -162,7 +169,7 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
         "notes": [*source.notes(), *notes, *outcomes.notes],
         "versions": records.library_versions(*["GraphRicciCurvature"] * (options.graph == "grc")),
     }
-    return _Setup(model, processor, loader, size, measures, outcomes, plan)
+    return _Setup(model, processor, loader, open_source, size, measures, outcomes, plan)
 
 
 def _choose_measures(run: RunFolder) -> list[Measure]:
@@ -211,11 +218,32 @@ def _measure(options: ProfileOptions, run: RunFolder, setup: _Setup) -> None:
         def show_all(own: float) -> None:  # The other processes are assumed to keep pace.
             show(done + (own + len(loader.skipped)) * processes.count)
 
-        writer, kind = Writer(journal, setup.plan), loader.source.kind
-        profiler = Profiler(
-            setup.model, kind, setup.processor, options, setup.measures, setup.outcomes
-        )
-        profiler.run(loader.batches(), writer, forecast, show_all)
+        profiler = _profiler(options, setup, ExampleChoice(options.examples))
+        profiler.run(loader.batches(), Writer(journal, setup.plan), forecast, show_all)
+
+
+def _profiler(options: ProfileOptions, setup: _Setup, choice: ExampleChoice) -> Profiler:
+    model, kind = setup.model, setup.loader.source.kind
+    return Profiler(model, kind, setup.processor, options, setup.measures, setup.outcomes, choice)
+
+
+def _add_examples(
+    options: ProfileOptions, run: RunFolder, setup: _Setup, in_memory: Report | None
+) -> Report | None:
+    """Draw what `show` and `extremes` ask for, once the tables are whole."""
+    report, found = in_memory or Report.load(run.path), showing.Collector()
+    if not (wanted := showing.wanted_examples(options, report)):
+        return in_memory
+    source = setup.loader.source
+    source = source if isinstance(source, Source) and not source.stream else setup.open_source()
+    profiler = _profiler(options, replace(setup, measures=[]), ExampleChoice(heads=wanted))
+    with progress_bar(len(wanted), options.progress, "Examples", "inputs") as show:
+        batches = showing.batches_of(wanted, report, setup.loader, source)
+        profiler.run(batches, found, Forecast(options, run.path, None, 1), show)
+    report._attachments["examples"] = showing.merged(wanted, found.examples, report._examples)
+    if in_memory is None:
+        commit_attachments(report, run)
+    return in_memory
 
 
 def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> Report | None:

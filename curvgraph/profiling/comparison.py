@@ -10,6 +10,7 @@ from scipy.stats import wasserstein_distance
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import GraphSpec
 from curvgraph.measures import measures_of
+from curvgraph.reporting.examples import place_of, with_heads
 from curvgraph.results.comparison import Comparison, is_significant
 from curvgraph.results.report import Report
 from curvgraph.results.result import table_of
@@ -85,7 +86,24 @@ def compare_profiles(
     }
     notes = _notes(first, second, paired, bool(heads))
     record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
-    return Comparison(record | {"measures": measures, "versions": library_versions()}, tables)
+    examples = _shared_examples(*reports) if heads else []
+    record |= {"measures": measures, "examples": len(examples), "versions": library_versions()}
+    return Comparison(record, tables, {"examples": examples})
+
+
+def _shared_examples(first: Report, second: Report) -> list[dict[str, Any]]:
+    """The inputs that are examples of both runs, each with the heads that both show on it."""
+    of_a, of_b = (
+        {checksums[own["input"]]: own for own in report._examples}
+        for report in (first, second)
+        for checksums in [dict(zip(report.inputs.input, report.inputs.checksum, strict=True))]
+    )
+    pairs = []
+    for a, b in ((of_a[checksum], of_b[checksum]) for checksum in of_a if checksum in of_b):
+        if shared := {*map(place_of, a["heads"])} & {*map(place_of, b["heads"])}:
+            a, b = (with_heads(own, shared.__contains__) for own in (a, b))
+            pairs.append({"a": a, "b": b})
+    return pairs
 
 
 def _require_same_graph(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:

@@ -16,9 +16,9 @@ from curvgraph.geometry.sampling import edges_between
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.value_space import contraction
 from curvgraph.measures import Measure, RowSums, pooled
-from curvgraph.profiling.examples import View, token_view, view_edges
 from curvgraph.profiling.journal import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
+from curvgraph.profiling.token_views import View, head_view, package_view, window_view
 
 
 class Task(NamedTuple):
@@ -71,8 +71,9 @@ class HeadMeasurer:
             own = {name: float(numbers[k]) for name, numbers in measured.items()}
             result = HeadResult(*task.place, head, task.nodes, edges, means, own)
             if task.is_example:
-                result = replace(result, on_tokens=token_view(result, views))
-                self.seconds_on_examples += sum(seconds) / workers
+                started = time.monotonic()
+                result = replace(result, on_tokens=head_view(result, views))
+                self.seconds_on_examples += (sum(seconds) + time.monotonic() - started) / workers
             results.append(result)
         return results
 
@@ -98,8 +99,11 @@ class HeadMeasurer:
         if values is not None and maps.outputs is not None and "contractions" in self._needs:
             is_edge = edges_between(_default_edges(graph, attention), ends)
             pulled = contraction(values, maps.outputs[index], is_edge)
-        started, has_view = time.monotonic(), task.is_example and options.graph == "attention"
-        view = view_edges(graph, task.nodes) if has_view else None
+        started, view = time.monotonic(), None
+        if task.is_example and options.graph == "grc":
+            view = package_view(attention, task.nodes, edges)
+        elif task.is_example:
+            view = window_view(graph, attention, task.nodes, edges)
         return _Solved(edges, mean, pulled, view, time.monotonic() - started)
 
     def _measure(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:

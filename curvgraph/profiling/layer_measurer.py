@@ -14,6 +14,7 @@ from curvgraph.inputs.loader import InputBatch
 from curvgraph.models.capture import AttentionMap, unseen_values
 from curvgraph.models.layers import Selection
 from curvgraph.parallel import thread_count
+from curvgraph.profiling.examples import ExampleChoice
 from curvgraph.profiling.head_measurer import HeadMeasurer, Task
 from curvgraph.profiling.journal import HeadResult
 from curvgraph.profiling.node_finder import NodeFinder
@@ -49,8 +50,8 @@ class LayerMeasurer:
         self._threads = thread_count(options.threads)
         self._rounds: deque[list[Future[list[HeadResult]]]] = deque()
 
-    def measure(self, attention: AttentionMap, batch: InputBatch, examples: int) -> None:
-        """Measure every selected head. The first `examples` inputs also get per-token curvature.
+    def measure(self, attention: AttentionMap, batch: InputBatch, examples: ExampleChoice) -> None:
+        """Measure every selected head. The `examples` also get their graphs drawn.
 
         If the model runs on an accelerator, the last round is solved while it computes the next
         layer. Call `finish` after the forward pass.
@@ -100,21 +101,22 @@ class LayerMeasurer:
         self,
         attention: AttentionMap,
         batch: InputBatch,
-        examples: int,
+        examples: ExampleChoice,
         masks: list[NodeMask],
         heads: list[int],
         entries: int,
         per_task: int,
     ) -> Iterator[Task]:
         per_copy = max(ENTRIES_AT_ONCE // entries, 1)
-        for item, (own, mask) in enumerate(zip(batch.inputs, masks, strict=True)):
+        for own, mask in zip(batch.inputs, masks, strict=True):
             if self._options.segment and not mask.nodes.ends.any(1).all():
                 continue
             place = own.position, attention.stack, attention.layer
-            for copied in (heads[k : k + per_copy] for k in range(0, len(heads), per_copy)):
+            needed = [head for head in heads if examples.needs(own, (*place[1:], head))]
+            for copied in (needed[k : k + per_copy] for k in range(0, len(needed), per_copy)):
                 maps = read_maps(attention, mask, copied, own.position)
                 for part in (slice(k, k + per_task) for k in range(0, len(copied), per_task)):
-                    yield Task(place, copied[part], mask.nodes, maps.of(part), item < examples)
+                    yield Task(place, copied[part], mask.nodes, maps.of(part), examples.has(own))
 
 
 def _shares_cores(attention: AttentionMap) -> bool:

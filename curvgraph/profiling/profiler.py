@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
 from curvgraph.config import ProfileOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.loader import InputBatch
+from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.measures import Measure
 from curvgraph.models.capture import AttentionMap, LeftOut, capture
 from curvgraph.models.layers import Selection, find_sites
@@ -19,13 +19,24 @@ from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.tokens import TokenReader
 from curvgraph.parallel import thread_count, thread_pool
-from curvgraph.profiling.examples import Example
+from curvgraph.profiling.examples import Example, ExampleChoice
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.head_measurer import HeadMeasurer
-from curvgraph.profiling.journal import HeadResult, Writer
+from curvgraph.profiling.journal import HeadResult
 from curvgraph.profiling.layer_measurer import LayerMeasurer
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.outcomes import Outcomes
+from curvgraph.profiling.showing import extreme_heads
+
+
+class Keeper(Protocol):
+    """Where the measurements go."""
+
+    def add(self, result: HeadResult, turn: int) -> None: ...
+
+    def finish_batch(
+        self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
+    ) -> None: ...
 
 
 class Profiler:
@@ -37,8 +48,9 @@ class Profiler:
         options: ProfileOptions,
         measures: Sequence[Measure],
         outcomes: Outcomes,
+        choice: ExampleChoice,
     ) -> None:
-        self._outcomes = outcomes
+        self._outcomes, self._choice = outcomes, choice
         self._model, self._processor, self._runner = model, processor, Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
         self._options, self._selection = options, Selection.of(options.layers, options.heads)
@@ -47,7 +59,7 @@ class Profiler:
             HeadMeasurer(options, measures),
         )
         self._batch = InputBatch([], {})
-        self._examples: dict[int, Example] = {}  # of this batch's first inputs
+        self._examples: dict[int, Example] = {}  # of this batch
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
         self._layers_expected = len(self._selection.layers or find_sites(model))
         self._inputs_done = 0
@@ -57,7 +69,7 @@ class Profiler:
     def run(
         self,
         batches: Iterable[InputBatch],
-        journal: Writer,
+        journal: Keeper,
         forecast: Forecast,
         show_progress: Callable[[float], object],
     ) -> None:
@@ -86,10 +98,12 @@ class Profiler:
         pixels = batch.arguments.get("pixel_values")
         return {
             own.position: Example(
-                own, None if pixels is None else seen_picture(pixels[k], self._processor)
+                own,
+                None if pixels is None else seen_picture(pixels[k], self._processor),
+                self._reader.spell,
             )
             for k, own in enumerate(batch.inputs)
-            if own.order < self._options.examples
+            if self._choice.has(own)
         }
 
     def _on_map(self, attention: AttentionMap) -> None:
@@ -104,7 +118,7 @@ class Profiler:
         if heads and not self._forecast.has_estimated_size:
             maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
             self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
-        self._measurer.measure(attention, self._batch, len(self._examples))
+        self._measurer.measure(attention, self._batch, self._choice)
 
     def _on_result(self, result: HeadResult) -> None:
         if result.input in self._examples:
@@ -126,6 +140,8 @@ class Profiler:
                 "attn_implementation='eager', or use a model with softmax attention."
             )
         self._selection.require_present(self._head_counts)
+        if self._options.extremes:  # A wrong one is refused now, and not after the whole run.
+            extreme_heads(self._options, self._head_counts)
 
     def _facts(self, left_out: LeftOut) -> dict[str, Any]:
         """What the record can learn only from a forward pass."""

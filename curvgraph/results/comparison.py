@@ -1,14 +1,20 @@
 """The result of comparing two profiles."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from curvgraph.measures import measures_of
+from curvgraph.reporting.explorer import Explorer
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs, model_name
 from curvgraph.reporting.terminal import Summary, table
+from curvgraph.results.explorers import comparison_explorer
 from curvgraph.results.result import Result, table_property
-from curvgraph.storage.records import COMPARISON
+from curvgraph.storage.records import COMPARISON, Record
 from curvgraph.storage.schema import COMPARED, COMPARISON_COLUMNS
 
 if TYPE_CHECKING:
@@ -47,6 +53,10 @@ class Comparison(Result):
 
     heads: pd.DataFrame = table_property("heads", "One row per head, if the shapes agree.")
     layers: pd.DataFrame = table_property("layers", "One row per pair of layers at the same depth.")
+
+    @classmethod
+    def _attachments_of(cls, run: Record) -> list[str]:
+        return ["examples"] * ("examples" in run)  # The first release kept none.
 
     def __repr__(self) -> str:
         return f"<Comparison: {self._verdict()}>"
@@ -118,7 +128,15 @@ class Comparison(Result):
                 lambda: draw.depth(parts, names),
             )
         facts |= {"Graph": describe_graph(run["a"]), "Result": self._verdict()}
-        return Page(f"{names[1]} against {names[0]}", facts, run["notes"], plots, tables)
+        page = Page(f"{names[1]} against {names[0]}", facts, run["notes"], plots, tables)
+        if not len(self.heads):
+            return page
+        return replace(page, explorer=partial(self._explorer, page.terms))
+
+    def _explorer(self, terms: Mapping[str, str]) -> Explorer:
+        others = {name: of_measure(self.heads, name) for name in measures_of(self.run)}
+        by_measure = {"curvature": self.heads} | others
+        return comparison_explorer(self.run, by_measure, self._examples, terms)
 
 
 def _shown_columns(name: str) -> list[str]:

@@ -4,8 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError
 from curvgraph.measures import measures_of
+from curvgraph.option_values import read_numbers
+from curvgraph.options import checked
+from curvgraph.reporting.examples import place_of
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import (
     describe_graph,
@@ -15,10 +19,11 @@ from curvgraph.reporting.phrases import (
     model_name,
 )
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
+from curvgraph.results.explorers import profile_explorer
 from curvgraph.results.features import feature_table
 from curvgraph.results.result import Result, table_of, table_property
 from curvgraph.storage.records import PROFILE, Record
-from curvgraph.storage.schema import COLUMNS, HEAD
+from curvgraph.storage.schema import COLUMNS
 from curvgraph.storage.tables import LongTable, rows_at
 
 if TYPE_CHECKING:
@@ -44,7 +49,6 @@ class Report(Result):
     _KIND = PROFILE
     _COLUMNS = COLUMNS
     _MEASURE_ENDINGS = ("",)
-    _ATTACHMENTS = ("examples",)
     _PLOTS = ("heads", "distributions", "depth", "concentration")
 
     heads: pd.DataFrame = table_property("heads", "One row per head.")
@@ -63,6 +67,10 @@ class Report(Result):
     @classmethod
     def _own_columns(cls, run: Record, name: str) -> dict[str, str]:
         return dict(run.get("input_columns", {}) if name == "inputs" else {})
+
+    @classmethod
+    def _attachments_of(cls, run: Record) -> list[str]:
+        return ["examples"]
 
     def features(self) -> pd.DataFrame:
         """Return a row for each input, with a column for each measure and head.
@@ -107,19 +115,55 @@ class Report(Result):
         """
         from curvgraph.reporting.plots.tokens import tokens
 
-        place = self._place(stack, layer, head)
+        return tokens(*self._example(self._place(stack, layer, head), input))
+
+    def plot_graph(
+        self,
+        layer: int,
+        head: int,
+        *,
+        stack: str | None = None,
+        input: int | None = None,
+        min_weight: float = 0.0,
+        tokens: Numbers = None,
+    ) -> "Figure":
+        """Return a figure of one head's graph on an example: each token's strongest edges.
+
+        An edge is as wide as its attention, and has the colour of its curvature.
+
+        Args:
+            layer: The head's layer.
+            head: The head.
+            stack: Its stack, if the model has several.
+            input: The example's position in the data. By default it is the first.
+            min_weight: Leave out the edges with less attention than this.
+            tokens: The positions to draw of a text, as in `"0,40-70"`. By default about 45,
+                which fill the width of a page: the first, or those up to the answer.
+
+        Example:
+            >>> report = cg.profile(name, ["The ferry left at dawn."])
+            >>> report.plot_graph(layer=1, head=0, min_weight=0.05).savefig("graph.pdf")
+        """
+        from curvgraph.reporting.plots.graph import graph
+
+        least = checked("min_weight", min_weight, float, 0, 1)
+        chosen = read_numbers("tokens", tokens)
+        return graph(*self._example(self._place(stack, layer, head), input), least, chosen)
+
+    def _example(self, place: dict[str, Any], input: int | None) -> tuple[Record, Record]:
+        """An example, and its view of one head."""
         views = {
             example["input"]: (example, view)
-            for example in self._attachments["examples"]
+            for example in self._examples
             for view in example["heads"]
-            if all(view[key] == place[key] for key in HEAD)
+            if place_of(view) == place_of(place)
         }
         if not views or (input is not None and input not in views):
-            choices = f"choose from {', '.join(map(str, views))}, or " if views else ""
+            choices = f"choose from {', '.join(map(str, sorted(views)))}, or " if views else ""
             raise CurvgraphError(
-                f"That input is not an example: {choices}profile again with more examples."
+                f"That input is not an example: {choices}profile again with it in show=."
             )
-        return tokens(*views[min(views) if input is None else input])
+        return views[min(views) if input is None else input]
 
     def graph(
         self,
@@ -174,6 +218,7 @@ class Report(Result):
         from curvgraph.reporting.plots import profile as draw
 
         run, measures = self.run, self._shown_measures()
+        terms: dict[str, str] = {}
         ranked = self.heads.dropna(subset="mean").sort_values("mean", kind="stable")
         facts = {"Data": describe_inputs(run), "Graph": describe_graph(run)}
         for name, end in (("Least curved", 0), ("Most curved", -1)) if len(ranked) else ():
@@ -207,8 +252,5 @@ class Report(Result):
                 ),
             },
             tables={"Layers": self.layers[["stack", "layer", *_SHOWN, *measures]]},
-            explorer=lambda: (
-                {"measures": measures}
-                | draw.explorer(self.heads, self.distributions, self._attachments["examples"])
-            ),
+            explorer=lambda: profile_explorer(run, self._tables, self._examples, terms),
         )

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import pandas as pd
 
 from curvgraph.config import Folder, OutputOptions
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.measures import MEASURES, measures_of
 from curvgraph.option_values import figure_formats
+from curvgraph.reporting.examples import with_heads
 from curvgraph.reporting.page import Page, picture_files
 from curvgraph.reporting.terminal import Summary
 from curvgraph.storage.commits import commit, complete_commit, locked
@@ -38,7 +39,6 @@ class Result(ABC):
     _KIND: ClassVar[Kind]
     _COLUMNS: ClassVar[Columns]
     _MEASURE_ENDINGS: ClassVar[Sequence[str]] = ()  # of the columns that each measure has
-    _ATTACHMENTS: ClassVar[Sequence[str]] = ()  # further JSON files
     _PLOTS: ClassVar[Sequence[str]]
 
     def __init__(
@@ -58,6 +58,10 @@ class Result(ABC):
             "tables": {name: len(table) for name, table in self._tables.items()},
         }
         return own | dict(run) | own
+
+    @property
+    def _examples(self) -> list[Any]:
+        return list(self._attachments.get("examples", ()))
 
     def _frame(self, name: str) -> pd.DataFrame:
         if isinstance(table := table_of(self, name), LongTable):
@@ -112,6 +116,10 @@ class Result(ABC):
         """What `save` must copy beside the tables."""
         return []
 
+    def _write_attachments(self, stage: Path) -> None:
+        for name, content in self._attachments.items():
+            (stage / f"{name}.json").write_text(json.dumps(content, separators=(",", ":")))
+
     def _write_pictures(self, stage: Path, figures: str | Iterable[str]) -> None:
         if formats := figure_formats(figures):
             (stage / "figures").mkdir()
@@ -122,6 +130,11 @@ class Result(ABC):
     def _own_columns(cls, run: Record, name: str) -> Mapping[str, str]:
         """The columns that only this run's table has, with their pandas types."""
         return {}
+
+    @classmethod
+    def _attachments_of(cls, run: Record) -> list[str]:
+        """The further JSON files that this run has."""
+        return []
 
     @classmethod
     def load(cls, folder: Folder) -> Self:
@@ -145,7 +158,9 @@ class Result(ABC):
                 own = cls._own_columns(run, name)
                 table = stored_table(path, needed, rows, known[name], own)
                 tables[name] = table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
-        attachments = {name: read_json(folder / f"{name}.json") for name in cls._ATTACHMENTS}
+        attachments = {
+            name: read_json(folder / f"{name}.json") for name in cls._attachments_of(run)
+        }
         return cls(run, tables, attachments)
 
 
@@ -175,8 +190,7 @@ def commit_result(
         for name, table in result._tables.items():
             with (stage / f"{name}.csv").open("wb") as file:
                 write_table(table, file, "csv")
-        for name, content in result._attachments.items():
-            (stage / f"{name}.json").write_text(json.dumps(content, separators=(",", ":")))
+        result._write_attachments(stage)
         for part in copied:
             shutil.copytree(part, stage / part.name)
         result._write_pictures(stage, run.options.figures)
@@ -187,6 +201,36 @@ def commit_result(
     if copied := [] if run.has_begun else result._subfolders():
         outdated += [path.name for path in run.kind.subfolders_in(run.path)]
     run.commit(write, outdated)
+
+
+def commit_attachments(result: Result, run: RunFolder) -> None:
+    """Replace a saved result's attachments, and the page that shows them."""
+
+    def write(stage: Path) -> None:
+        result._write_attachments(stage)
+        result._write_pictures(stage, run.options.figures)
+
+    commit(run.path, write)
+
+
+def narrow_examples(result: Result, inputs: list[int] | None, layers: list[int] | None) -> None:
+    """Keep only some examples and layers in memory, so that a page has room for those."""
+    found: dict[int, Any] = {}
+    for stored in result._examples:
+        sides = stored if "a" in stored else {"": stored}  # A comparison has two of each.
+        sides = {
+            side: with_heads(own, lambda head: layers is None or head[1] in layers)
+            for side, own in sides.items()
+        }
+        if (first := next(iter(sides.values())))["heads"]:
+            found[first["input"]] = sides.get("", sides)
+    if not found:
+        where = " in those layers" * bool(layers)
+        raise CurvgraphError(f"This run has no graphs{where}: leave out --show and --layers.")
+    for absent in sorted(set(inputs or ()) - set(found)):
+        listed = ", ".join(map(str, sorted(found)[:20]))
+        raise OptionError("show", absent, f"choose from {listed}, or profile with --resume --show")
+    result._attachments["examples"] = [found[own] for own in inputs or found]
 
 
 def redraw(result: Result, folder: Path, figures: str | Iterable[str]) -> None:

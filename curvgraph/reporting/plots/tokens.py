@@ -10,29 +10,33 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from PIL import Image
 
+from curvgraph.reporting.examples import tokens_of
 from curvgraph.reporting.phrases import head_name
 from curvgraph.reporting.plots.canvas import COLOURS, MISSING, SCALE, Sheet, label, sheet
 
 _LINE_LENGTH = 84  # in characters of a monospaced font
 _LINE_INCHES = 0.27
 _EDGES_LISTED = 3
+_MOST_WORDS = 256
 
 
 def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     layout = example["layouts"][view["layout"]]
     values = np.array(view["curvature"], float)
     is_picture = bool(example["image"] and layout["grid"])
-    lines = [] if is_picture else _wrapped([_word(word, 24) for word in layout["tokens"]])
+    named = tokens_of(layout)
+    texts = named["texts"][layout.get("start", 0) - named["first"] :][: len(values)]
+    lines = [] if is_picture else _wrapped([label(text, 24) for text in texts[:_MOST_WORDS]])
     size = (5.2, 5.8) if is_picture else (7.0, 1.5 + _LINE_INCHES * len(lines))
     with sheet(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
         if is_picture:
             _overlay(axis, example["image"], layout, values, view["lowest"][:_EDGES_LISTED])
         else:
-            _words(axis, lines, values)
+            _words(axis, lines, values[:_MOST_WORDS])
         lowest = "; ".join(
-            f"{_word(first, 12)} ↔ {_word(second, 12)} {curvature:.2f}"
-            for _, _, first, second, curvature in view["lowest"][:_EDGES_LISTED]
+            f"{_end(texts, edge, 0)} ↔ {_end(texts, edge, 1)} {edge[-1]:.2f}"
+            for edge in view["lowest"][:_EDGES_LISTED]
         )
         figure.suptitle(f"{head_name(view)}, input {example['input']}")
         axis.set_title(f"Lowest: {lowest}" if lowest else "No edges", size=8)
@@ -49,9 +53,9 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     return figure
 
 
-def _word(token: str, length: int) -> str:
-    """A token's label, without the mark that many tokenizers put for a leading space."""
-    return label(token[1:] if token[1:] and token[0] in "Ġ▁" else token, length)
+def _end(texts: Sequence[str], edge: Sequence[Any], end: int) -> str:
+    """The text of an edge's token, or its label if it is not among those shown."""
+    return label(texts[edge[end]] if edge[end] >= 0 else edge[2 + end], 12)
 
 
 def _wrapped(words: Sequence[str]) -> list[list[tuple[int, str]]]:

@@ -1,220 +1,184 @@
-"use strict";
-// Tokens and names are users' text: they reach the page only as text nodes.
-const data = JSON.parse(document.getElementById("data").textContent);
-const byId = (id) => document.getElementById(id);
-const number = (value, digits = 3) => (value === null ? "none" : value.toFixed(digits));
-const unique = (values) => [...new Set(values)];
-const keyOf = (head) => `${head.stack} layer ${head.layer}, head ${head.head}`;
-const FULL_RANGE = [-1, 1];
-const buttons = new Map();
-let chosen = null;
+// Which input and edge are shown, the controls, and the loop that keeps every view up to date.
+const LEAST_WEIGHTS = [0, 0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5];
+const examples = new Map(data.examples.map((example) => [String(example.input), example]));
+const graphViews = data.runs.map((run) => new GraphView(run));
+const edgeViews = data.runs.map((run) => new EdgeView(run));
+let edgeSort = "";
+const edgeTable = new Table(byId("edges"), "the table of edges", 8, ({ id }) => ({ edge: id }), (sort) => {
+  edgeSort = sort;
+  refresh();
+});
+byId("edges").prepend(element("h3", { id: "edges-title" }));
 
-function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-const html = (tag, attributes = {}, children = []) =>
-  filled(document.createElement(tag), attributes, children);
-const svg = (tag, attributes = {}, children = []) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const inputName = (input) => {
+  const name = examples.get(String(input))?.name ?? data.names[input];
+  return `${input}${name ? `: ${isolated(name)}` : ""}`;
+};
 
-function shade(value, [low, high]) {
-  if (value === null) return { background: data.missing, text: "black" };
-  const share = Math.min(Math.max((value - low) / (high - low), 0), 1);
-  return {
-    background: data.colours[Math.round(share * (data.colours.length - 1))],
-    text: Math.abs(share - 0.5) > 0.3 ? "white" : "black",
-  };
+// The inputs of a head from the least curved on, and from the most curved on.
+function extremesOf(head) {
+  const samples = data.extremes[head.row] ?? [];
+  const half = Math.ceil(samples.length / 2);
+  return { least: samples.slice(0, half), most: samples.slice(half).reverse() };
 }
 
-function painted(value, range) {
-  const { background, text } = shade(value, range);
-  return `background:${background};color:${text}`;
+function listExtremes(head) {
+  const lists = Object.entries(extremesOf(head)).filter(([, samples]) => samples.length).map(([end, samples]) => {
+    const item = ([input, mean]) => {
+      const text = `${mean.toFixed(3)} on input ${inputName(input)}`;
+      const onclick = () => choose({ input: String(input) });
+      return element("li", {}, examples.get(String(input))?.views[head.row] ? element("button", { onclick }, text) : element("span", {}, text));
+    };
+    return [element("h4", {}, `${capitalized(end)} curved`), element("ul", {}, ...samples.map(item))];
+  });
+  byId("extremes").replaceChildren(...lists.flat());
 }
 
-function legend([low, high]) {
-  const bar = html("div", { style: `background:linear-gradient(to right,${data.colours})` });
-  return html("div", { class: "legend" }, [number(low, 2), bar, number(high, 2)]);
+function fillSelect(select, options) {
+  select.replaceChildren(...options.map(([value, text]) => element("option", { value }, text)));
 }
 
-function headButton(head) {
-  const button = html(
-    "button",
-    { style: painted(head.mean, FULL_RANGE), title: `${keyOf(head)}: ${number(head.mean)}` },
-    [head.mean === null ? "" : number(head.mean, 2)],
+function listInputs(head) {
+  const options = [...examples].filter(([, { views }]) => views[head.row]).map(([input]) => [input, inputName(input)]);
+  for (const [end, [sample]] of Object.entries(extremesOf(head))) {
+    if (sample) options.push([end, `Where this head is ${end} curved (${sample[0]})`]);
+  }
+  if (!options.some(([value]) => value === state.input)) options.unshift([state.input, state.input ? inputName(state.input) : "none"]);
+  fillSelect(byId("choose-input"), options);
+}
+
+// The example to draw, and what the reader must know if it is missing or cut short.
+function exampleOf(head) {
+  const input = String(extremesOf(head)[state.input]?.[0]?.[0] ?? state.input);
+  const example = examples.get(input);
+  const redraw = `curvgraph plot RUN --show ${input} --layers ${head.layer}`;
+  if (example?.views[head.row]) {
+    const cut = `To keep this page small, this graph has only its lowest edges. For all of it, run: ${redraw}`;
+    return [example, example.views[head.row][0] ? cut : ""];
+  }
+  if (!/^\d/.test(input)) return [null, examples.size ? "This head has no such input." : data.withoutExamples];
+  const add = data.runs.length > 1 ? `profile both runs with --show ${input}, and compare them again` : `repeat the profile's command with --resume --show ${input}, or with --resume --extremes all for every head's least and most curved input`;
+  return [null, `This page has no graph of this head on input ${input}. If the run has one that did not fit, run: ${redraw}. Otherwise ${add}.`];
+}
+
+// The visible edges of all runs, joined, and limited to those of the chosen token.
+function edgeRows(graphs) {
+  const rows = new Map();
+  graphs.forEach((graph, side) => {
+    for (const edge of graph.edges) {
+      if (!rows.has(edge.id)) rows.set(edge.id, { ...edge, graph, sides: [] });
+      rows.get(edge.id).sides[side] = edge;
+    }
+  });
+  const hasToken = graphs.some((graph) => graph.nodesById.has(chosenToken()));
+  const isListed = (row) => row.sides.some((edge, side) => isVisible(graphs[side], edge)) && (!hasToken || touches(row, chosenToken()));
+  return [...rows.values()].filter(isListed);
+}
+
+function listEdges(graphs, name) {
+  const ends = ["source", "target"].flatMap((end) => [
+    { name: end, label: capitalized(end), value: (row) => row.graph.layout.first + row[end], text: (row) => tokenName(row.graph, row[end]) },
+    { name: `${end}_token`, value: (row) => row.graph.layout.texts[row[end]], unlisted: true },
+    { name: `${end}_segment`, value: (row) => row.graph.layout.segments[row[end]], unlisted: true },
+  ]);
+  const numbers = data.runs.flatMap((run, side) =>
+    [["weight", "Attention", (value) => value], ["curvature", "κ", (value) => value?.toFixed(3)]].map(([key, label, format]) => ({
+      name: run ? `${key}_${run[0].toLowerCase()}` : key,
+      label: run ? `${label} ${run[0]}` : label,
+      value: (row) => row.sides[side]?.[key],
+      text: (row) => String(format(row.sides[side]?.[key]) ?? ""),
+    })),
   );
-  button.addEventListener("click", () => choose(head));
-  button.addEventListener("keydown", (event) => moveFrom(head, event));
-  buttons.set(head, button);
-  return button;
+  const [rows, tableColumns] = [edgeRows(graphs), [...ends, ...numbers]];
+  const sort = edgeSort || numbers[1].name;
+  const lowest = sortedRows(tableColumns, rows, numbers[1].name);
+  const isExplained = ({ sides }) => data.runs.every((_, side) => sides[side]?.moved !== undefined);
+  const chosen = rows.find(({ id }) => id === state.edge) ?? lowest.find(isExplained) ?? lowest[0];
+  const graph = graphs.find(({ nodesById }) => nodesById.has(chosenToken()));
+  byId("edges-title").textContent = graph ? `The edges of ${tokenName(graph, chosenToken())}` : "The edges";
+  edgeTable.show(`edges-${name}`, tableColumns, rows, sort, chosen?.id);
+  return chosen;
 }
 
-function moveFrom(head, event) {
-  const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
-  if (!step) return;
-  event.preventDefault();
-  const fixed = ["ArrowLeft", "ArrowRight"].includes(event.key) ? "layer" : "head";
-  const line = data.heads.filter((h) => h.stack === head.stack && h[fixed] === head[fixed]);
-  const next = line[line.indexOf(head) + step] ?? head;
-  choose(next);
-  buttons.get(next).focus();
-}
+let graphs = [];
+const unpackFor = whenChanged(async (example, head) => {
+  graphs = await Promise.all(example.sides.map((side, k) => graphOf(side, example.views[head.row][k + 1])));
+});
+const reasonsFor = whenChanged((edge, shared) => Promise.all(edgeViews.map((view, side) => view.show(graphs[side], edge, shared))));
+const inputsFor = whenChanged((head) => [listExtremes(head), listInputs(head)]);
 
-function heatmap(stack) {
-  const heads = data.heads.filter((head) => head.stack === stack);
-  const columns = unique(heads.map((head) => head.head)).sort((a, b) => a - b);
-  const isDense = columns.length > 16;
-  const titles = columns.map((column, k) => html("th", {}, [isDense && k % 4 ? "" : column]));
-  const rows = unique(heads.map((head) => head.layer)).map((layer) => {
-    const cells = columns.map((column) => {
-      const head = heads.find((other) => other.layer === layer && other.head === column);
-      return html("td", {}, head ? [headButton(head)] : []);
-    });
-    return html("tr", {}, [html("th", {}, [layer]), ...cells]);
-  });
-  return html("table", { class: isDense ? "heatmap dense" : "heatmap" }, [
-    html("caption", {}, [`${stack}: layers down, heads across`]),
-    html("tr", {}, [html("th"), ...titles]),
-    ...rows,
-  ]);
-}
-
-function roundValues(low, high) {
-  const unit = 10 ** Math.floor(Math.log10((high - low) / 6));
-  const step = [1, 2, 5, 10].map((k) => k * unit).find((size) => (high - low) / size <= 6);
-  const first = Math.ceil(low / step);
-  const length = Math.floor(high / step) - first + 1;
-  return Array.from({ length }, (_, k) => Number(((first + k) * step).toPrecision(12)));
-}
-
-function histogram({ shares, low, high }) {
-  const [left, width, height] = [40, 380, 130];
-  const tallest = Math.max(...shares);
-  const bars = shares.map((share, k) => {
-    const size = (height * share) / tallest;
-    const place = { x: left + (width * k) / shares.length, y: height - size };
-    const box = { width: width / shares.length - 1, height: size, fill: "#0173b2" };
-    return svg("rect", { ...place, ...box }, [svg("title", {}, [`${number(100 * share, 1)}%`])]);
-  });
-  const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, [text]);
-  const ticks = roundValues(low, high).map((value) =>
-    label(left + (width * (value - low)) / (high - low), height + 14, "middle", value),
-  );
-  const below = 1 - shares.reduce((sum, share) => sum + share);
-  const tail = below > 1e-6 ? ` (${number(100 * below, 1)}% lie further left)` : "";
-  return svg("svg", { viewBox: "0 0 440 165", role: "img", "aria-label": "Distribution" }, [
-    ...bars,
-    svg("path", { d: `M${left},0V${height}H${left + width}`, fill: "none", stroke: "#555" }),
-    label(left - 4, 10, "end", `${number(100 * tallest, 0)}%`),
-    label(left + width / 2, height + 30, "middle", `Curvature κ of the edges${tail}`),
-    ...ticks,
-  ]);
-}
-
-function summary(head) {
-  const interval = `, 95% interval ${number(head.ci_low)} to ${number(head.ci_high)}`;
-  const facts = {
-    Mean: number(head.mean) + (head.ci_low === null ? "" : interval),
-    Quartiles: [head.q25, head.median, head.q75].map((value) => number(value)).join(", "),
-    Range: `${number(head.min)} to ${number(head.max)}`,
-    Negative: `${number(100 * head.frac_negative, 1)}% of ${head.n_edges.toLocaleString("en")} edges`,
-    ...Object.fromEntries(Object.entries(data.measures).map(([name, label]) => [label, number(head[name])])),
+async function showInput() {
+  const head = chosenHead();
+  const [example, notice] = exampleOf(head);
+  await inputsFor([head.row, state.input], head);
+  byId("graph-title").textContent = `The graph of ${head.name}`;
+  byId("graph-notice").textContent = notice;
+  byId("drawn").hidden = !example;
+  byId("edge-count").textContent = "";
+  if (!example) return;
+  await unpackFor([example.input, head.row], example, head);
+  if (!notice && graphs.some(({ edges }) => edges.length && edges[0].weight === undefined)) {
+    byId("graph-notice").textContent = "This run kept only its tokens' curvature and its lowest edges. Profile again for whole graphs.";
+  }
+  const edges = graphs.flatMap((graph) => graph.edges);
+  const shared = {
+    name: `head-${head.id}-input-${example.input}`,
+    title: `${capitalized(head.name)}, input ${example.input}`,
+    range: colourRange("lines", edges.map(({ curvature }) => curvature)),
+    strongest: Math.max(largest(edges.map(({ weight }) => weight)), 0),
   };
-  const entry = ([name, value]) => [html("dt", {}, [name]), html("dd", {}, [value])];
-  return html("dl", {}, Object.entries(facts).flatMap(entry));
+  const counts = graphs.map((graph) => `${graph.edges.filter((edge) => isVisible(graph, edge)).length} of ${graph.edges.length}`);
+  byId("edge-count").textContent = `${state.least}: ${counts.join(" and ")} edges`;
+  byId("graphs").classList.toggle("pictures", Boolean(graphs[0].image));
+  const edge = listEdges(graphs, shared.name);
+  for (const [side, view] of graphViews.entries()) await view.show(graphs[side], edge, shared);
+  await reasonsFor([shared.name, edge?.id, byId("reasons").clientWidth], edge, shared);
 }
 
-function word(token, value, range, segment) {
-  const title = `${token}${segment ? ` (${segment})` : ""}: ${number(value)}`;
-  const attributes = { style: painted(value, range), title, "data-segment": segment ?? "" };
-  return html("span", attributes, [token.replace(/^[Ġ▁](?=.)/u, "")]);
+function showControls() {
+  for (const name of ["head", "measure", "against", "input"]) byId(`choose-${name}`).value = state[name];
+  for (const name of ["stretch", "sink"]) byId(`choose-${name}`).checked = Boolean(state[name]);
+  byId("choose-least").value = LEAST_WEIGHTS.findLastIndex((weight) => weight <= state.least);
+  byId("choose-least").setAttribute("aria-valuetext", state.least);
 }
 
-// Returns the drawing, and the element of each token.
-function tokenView(example, layout, view, range) {
-  const [rows, columns] = (example.image && layout.grid) || [];
-  const cellOf = (k) => (rows ? layout.cells[k] : -1);
-  const corner = (k) => ({ x: cellOf(k) % columns, y: Math.floor(cellOf(k) / columns) });
-  const nodes = layout.tokens.map((token, k) => {
-    const value = view.curvature[k];
-    if (cellOf(k) < 0) return word(token, value, range, layout.segments?.[k]);
-    const patch = { ...corner(k), width: 1, height: 1, fill: shade(value, range).background };
-    return svg("rect", patch, [svg("title", {}, [`${token}: ${number(value)}`])]);
-  });
-  const drawing = [html("div", { class: "words" }, nodes.filter((_, k) => cellOf(k) < 0))];
-  if (rows) {
-    const href = `data:image/jpeg;base64,${example.image}`;
-    const lines = view.lowest
-      .filter(([from, to]) => cellOf(from) >= 0 && cellOf(to) >= 0)
-      .map(([from, to]) => [corner(from), corner(to)])
-      .map(([a, b]) => svg("line", { x1: a.x + 0.5, y1: a.y + 0.5, x2: b.x + 0.5, y2: b.y + 0.5 }));
-    drawing.unshift(
-      svg("svg", { viewBox: `0 0 ${columns} ${rows}` }, [
-        svg("image", { href, width: columns, height: rows, preserveAspectRatio: "none" }),
-        ...nodes.filter((_, k) => cellOf(k) >= 0),
-        ...lines,
-      ]),
-    );
+// Drawing takes a moment, so choices that come meanwhile are drawn together, after it.
+let isStale = false;
+async function refresh() {
+  isStale = true;
+  if (byId("explorer").ariaBusy === "true") return;
+  byId("explorer").ariaBusy = "true";
+  try {
+    while (isStale) {
+      isStale = false;
+      await showHeads();
+      if (!byId("on-an-input").hidden) await showInput();
+      if (!isStale) showControls();
+    }
+  } finally {
+    byId("explorer").ariaBusy = "false";
   }
-  return [drawing, nodes];
 }
 
-function lowestEdges(view, nodes) {
-  const rows = view.lowest.map(([from, to, ...texts]) => {
-    const cells = [texts[0], texts[1], number(texts[2])].map((text) => html("td", {}, [text]));
-    const row = html("tr", { tabindex: 0 }, cells);
-    const mark = (on) => [from, to].forEach((k) => nodes[k]?.classList.toggle("marked", on));
-    for (const event of ["mouseenter", "focus"]) row.addEventListener(event, () => mark(true));
-    for (const event of ["mouseleave", "blur"]) row.addEventListener(event, () => mark(false));
-    return row;
-  });
-  const title = `Lowest of the ${view.n_edges.toLocaleString("en")} edges computed`;
-  const header = html("tr", {}, [html("th", { colspan: 2 }, [title]), html("th", {}, ["κ"])]);
-  return html("table", { class: "numbers" }, [header, ...rows]);
+function connectControls() {
+  fillSelect(byId("choose-head"), heads.map(({ id, name }) => [id, name]));
+  for (const name of ["measure", "against"]) fillSelect(byId(`choose-${name}`), data.columns.map(({ name, label }) => [name, label]));
+  const on = (name, type, read, isInPassing) =>
+    byId(`choose-${name}`).addEventListener(type, ({ target }) => choose({ [name]: read(target) }, isInPassing));
+  for (const name of ["head", "measure", "against", "input"]) on(name, "change", ({ value }) => value);
+  on("stretch", "change", ({ checked }) => (checked ? "yes" : ""));
+  on("sink", "change", ({ checked }) => (checked ? "hidden" : ""));
+  byId("choose-least").max = LEAST_WEIGHTS.length - 1;
+  for (const type of ["input", "change"]) on("least", type, ({ value }) => String(LEAST_WEIGHTS[value]), type === "input");
+  // The choices that a held key made in passing end here.
+  byId("explorer").addEventListener("keyup", ({ key }) => key.startsWith("Arrow") && writeAddress());
+  addEventListener("popstate", () => [readAddress(), refresh()]);
+  addEventListener("resize", refresh);
 }
 
-function exampleCard(example) {
-  const view = example.heads.find((head) => keyOf(head) === keyOf(chosen));
-  if (!view) return [];
-  const layout = example.layouts[view.layout];
-  const values = view.curvature.filter((value) => value !== null);
-  const own = [Math.min(...values), Math.max(...values)];
-  const range = byId("stretch").checked && own[0] < own[1] ? own : FULL_RANGE;
-  const [drawing, nodes] = tokenView(example, layout, view, range);
-  if (layout.tokens.length < layout.n_tokens) {
-    const { start, tokens } = layout;
-    const part = start ? `Tokens ${start + 1} to ${start + tokens.length}` : `The first ${tokens.length}`;
-    const cut = `${part} of ${layout.n_tokens}${start ? "" : " tokens"}.`;
-    drawing.push(html("p", { class: "caption" }, [cut]));
-  }
-  for (const [segment, name] of [["answer", "answer"], ["second", "second text"]]) {
-    const caption = html("p", { class: "caption" }, [`The ${name} is underlined.`]);
-    if (layout.segments?.includes(segment)) drawing.push(caption);
-  }
-  const title = `Input ${example.input}${example.name && ": "}${example.name}`;
-  return html("div", { class: "example" }, [
-    html("h3", { title }, [title]),
-    ...drawing,
-    legend(range),
-    lowestEdges(view, nodes),
-  ]);
-}
-
-function choose(head) {
-  chosen = head;
-  for (const [other, button] of buttons) {
-    button.setAttribute("aria-pressed", other === head);
-    button.tabIndex = other === head ? 0 : -1;
-  }
-  const details = head.histogram ? [histogram(head.histogram), summary(head)] : ["It has no edges."];
-  byId("head").replaceChildren(html("h3", {}, [keyOf(head)]), ...details);
-  byId("examples").replaceChildren(...data.examples.flatMap(exampleCard));
-}
-
-const stacks = unique(data.heads.map((head) => head.stack));
-byId("heatmaps").append(...stacks.map(heatmap), legend(FULL_RANGE));
-byId("stretch").addEventListener("change", () => choose(chosen));
-byId("examples-header").hidden = !data.examples.length;
+byId("grid").classList.toggle("many", headNumbers.length > 24);
+byId("on-an-input").hidden = !examples.size && !data.withoutExamples;
 byId("explorer").hidden = false;
-choose(data.heads.reduce((least, head) => ((head.mean ?? 2) < (least.mean ?? 2) ? head : least)));
+connectControls();
+readAddress();
+refresh();

@@ -1,0 +1,105 @@
+"""From an optimal flow on a tree to a transport plan: which node gives how much to which.
+
+What a subtree cannot settle within itself crosses the edge to its parent, so any matching from the
+leaves up is optimal. Matching the largest amounts first gives few, large flows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from curvgraph.geometry.solver.jit import routine, step
+
+
+class Flows(NamedTuple):
+    """A row for each plan, with its costliest flows first. A flow without mass is padding."""
+
+    giver: np.ndarray
+    taker: np.ndarray
+    mass: np.ndarray
+    distance: np.ndarray
+
+
+class _Heaps(NamedTuple):
+    """Skew heaps of nodes, by the amount that each has left to give or to take. -1 is empty."""
+
+    amount: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+
+@routine
+def match_flows(
+    parents: np.ndarray, flows: np.ndarray, potentials: np.ndarray, kept: Flows, moved: np.ndarray
+) -> None:
+    """Fill in `kept`, and the mass that is `moved` in all, from the plans of `Solutions`."""
+    n = parents.shape[1]
+    heaps = _Heaps(np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64))
+    givers, takers, waiting = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
+    for row in range(len(parents)):
+        parent, potential = parents[row], potentials[row]
+        for node in range(n):
+            heaps.amount[node], waiting[node] = flows[row, node], 0
+        for node in range(n):
+            if parent[node] >= 0 and parent[node] != node:
+                heaps.amount[parent[node]] -= flows[row, node]
+                waiting[parent[node]] += 1
+        for node in range(n):
+            supply = heaps.amount[node]
+            givers[node], takers[node] = node if supply > 0 else -1, node if supply < 0 else -1
+            heaps.amount[node], heaps.left[node], heaps.right[node] = abs(supply), -1, -1
+        for leaf in range(n):
+            node = leaf
+            while node >= 0 and waiting[node] == 0:
+                giver, taker, waiting[node] = givers[node], takers[node], -1
+                while giver >= 0 and taker >= 0:
+                    mass = min(heaps.amount[giver], heaps.amount[taker])
+                    _keep(kept, row, giver, taker, mass, abs(potential[giver] - potential[taker]))
+                    moved[row] += mass
+                    giver, taker = _reduced(heaps, giver, mass), _reduced(heaps, taker, mass)
+                node = parent[node] if parent[node] != node else -1
+                if node >= 0:
+                    givers[node] = _merged(heaps, givers[node], giver)
+                    takers[node] = _merged(heaps, takers[node], taker)
+                    waiting[node] -= 1
+
+
+@step
+def _merged(heaps: _Heaps, first: int, second: int) -> int:
+    top = last = -1
+    while first >= 0 or second >= 0:
+        if first < 0 or (second >= 0 and heaps.amount[second] > heaps.amount[first]):
+            first, second = second, first
+        if last < 0:
+            top = first
+        else:
+            heaps.left[last] = first
+        if second < 0:
+            break
+        last, first = first, heaps.right[first]
+        heaps.right[last] = heaps.left[last]
+    return top
+
+
+@step
+def _reduced(heaps: _Heaps, top: int, mass: float) -> int:
+    """Take mass from the top of a heap, and return the new top."""
+    rest = _merged(heaps, heaps.left[top], heaps.right[top])
+    heaps.amount[top] -= mass
+    heaps.left[top] = heaps.right[top] = -1
+    return _merged(heaps, rest, top) if heaps.amount[top] > 0 else rest
+
+
+@step
+def _keep(kept: Flows, row: int, giver: int, taker: int, mass: float, distance: float) -> None:
+    place = count = kept.mass.shape[1]
+    while place and kept.mass[row, place - 1] * kept.distance[row, place - 1] < mass * distance:
+        place -= 1
+        if place + 1 < count:
+            kept.giver[row, place + 1] = kept.giver[row, place]
+            kept.taker[row, place + 1] = kept.taker[row, place]
+            kept.mass[row, place + 1] = kept.mass[row, place]
+            kept.distance[row, place + 1] = kept.distance[row, place]
+    if place < count:
+        kept.giver[row, place], kept.taker[row, place] = giver, taker
+        kept.mass[row, place], kept.distance[row, place] = mass, distance

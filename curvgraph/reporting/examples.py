@@ -1,0 +1,41 @@
+"""Reading a run's examples for pages and figures, whichever release stored them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from curvgraph.storage.drawings import Drawing
+
+Record = Mapping[str, Any]
+
+_BLANKS = str.maketrans({"\n": "↵", "\t": "⇥", " ": "␣"})
+
+
+def token_text(text: str) -> str:
+    """A token as it can be seen. One that only begins a character is an ellipsis."""
+    text = (text[1:] if text[1:] and text[0] == " " else text).translate(_BLANKS)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "…"
+
+
+def tokens_of(layout: Record) -> dict[str, Any]:
+    """The text and segment of each token that a `Drawing` can name, and the number of the first."""
+    found = {name: layout[name] for name in ("grid", "cells", "n_tokens")}
+    if "texts" in layout:
+        texts, segments, first = layout["texts"], layout["all_segments"], 0
+    else:  # Only labels, in which many tokenizers put a mark for a leading space.
+        texts = [own[1:] if own[1:] and own[0] in "Ġ▁" else own for own in layout["tokens"]]
+        segments, first = layout.get("segments") or [""] * len(texts), layout.get("start", 0)
+    return found | {"texts": list(map(token_text, texts)), "segments": segments, "first": first}
+
+
+def drawing_of(example: Record, view: Record) -> Drawing:
+    if "drawing" in view:
+        return Drawing.unpacked(view["drawing"])
+    return Drawing.sketched(example["layouts"][view["layout"]], view)
+
+
+def place_of(view: Record) -> tuple[str, int, int]:
+    return view["stack"], view["layer"], view["head"]
+
+
+def with_heads(example: Record, is_kept: Callable[[tuple[str, int, int]], bool]) -> Record:
+    return {**example, "heads": [view for view in example["heads"] if is_kept(place_of(view))]}
