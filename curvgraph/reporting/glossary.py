@@ -61,6 +61,7 @@ PROFILE_COLUMNS = {
     "mean": "The mean curvature of the edges. Every input weighs the same.",
     **_interval("the mean, from resampling the inputs"),
     "median": "Half of the edges have a lower curvature. Unlike the mean, it ignores far edges.",
+    "min": "The lowest curvature among the computed edges. A sample can miss the true lowest.",
     "std": "The standard deviation of curvature over the edges, not the error of the mean.",
     "frac_negative": "The share of edges whose curvature is negative.",
 }
@@ -157,13 +158,14 @@ PROBE_METRICS = {
     "bins. With few inputs it is too high.",
     "signed_ece": "Accuracy minus confidence: positive if the model is underconfident.",
     "angle": "The turn between successive moves of the features, in radians: 0 is straight.",
-    "first_angle": "The first of those turns.",
-    "mean_angle": "The mean of those turns.",
+    "first_angle": "The features' first turn, in radians: 0 is straight.",
+    "mean_angle": "The features' mean turn, in radians: 0 is straight.",
     "distance": "The least change of the pixels, each from 0 to 1, that altered the prediction.",
     "crossed": "The share of inputs whose prediction changed within reach.",
     "wasserstein": "How much the shape of the data, its persistence diagram, changes from one "
     "hidden state to the next.",
-    "topolip": "The largest relative jump from one such change to the next. Smaller is smoother.",
+    "topolip": "How abruptly the shape of the data changes over depth: the largest relative jump "
+    "in its change between hidden states. Smaller is smoother.",
 }
 
 

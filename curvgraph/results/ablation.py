@@ -154,5 +154,4 @@ class Ablation(Result):
             tables,
             answer=said.paragraphs,
             terms=glossary.ablation_terms(run),
-            explains_curvature=bool(labels),
         )

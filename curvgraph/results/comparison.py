@@ -1,16 +1,17 @@
 """The result of comparing two profiles."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from curvgraph.measures import measures_of
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.comparison import answer
 from curvgraph.reporting.explorer import Explorer
 from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import counted, describe_graph, describe_inputs, model_name
+from curvgraph.reporting.phrases import counted, describe_graph
 from curvgraph.reporting.terminal import Summary, table
 from curvgraph.results.explorers import comparison_explorer
 from curvgraph.results.result import Result, table_property
@@ -77,13 +78,18 @@ class Comparison(Result):
     def _largest(self, count: int) -> pd.DataFrame:
         return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
 
+    def _of_measures(self) -> dict[str, pd.DataFrame]:
+        """The heads, or else the layers, for curvature and for each shown measure."""
+        rows = self.heads if len(self.heads) else self.layers
+        return {"curvature": rows} | {m: of_measure(rows, m) for m in self._shown_measures("_a")}
+
     def _by_measure(self) -> tuple[str, pd.DataFrame]:
         """A table with a row for curvature and for each shown measure, and its title."""
-        unit, rows = ("heads", self.heads) if len(self.heads) else ("layers", self.layers)
-        parts = {"curvature": rows} | {m: of_measure(rows, m) for m in self._shown_measures("_a")}
+        parts = self._of_measures()
+        count = counted(len(parts["curvature"]), "head" if len(self.heads) else "layer")
         columns = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
         found = pd.DataFrame([{"measure": name, **own.agg(columns)} for name, own in parts.items()])
-        return f"Each measure, over {len(rows)} {unit}", found.astype({"significant": int})
+        return f"Each measure, over {count}", found.astype({"significant": int})
 
     def _summary(self) -> Summary:
         run, tables = self.run, [table("Layers", self.layers, _DIFFERENCE)]
@@ -98,25 +104,25 @@ class Comparison(Result):
         from curvgraph.reporting.plots.canvas import MEAN_CURVATURE
 
         run, names = self.run, (self.run["a"]["name"], self.run["b"]["name"])
-        facts = {
-            side.upper(): f"{model_name(run[side])} on {describe_inputs(run[side])}"
-            for side in "ab"
-        }
         plots = {
             "depth": Plot(
                 "Curvature over depth",
                 "Bars are 95% intervals of single layers. A filled point is significant at 5% "
                 "after the correction for the number of layers.",
                 lambda: draw.depth({MEAN_CURVATURE: self.layers}, names),
+                ["Wasserstein distance"],
             )
         }
         tables = dict([self._by_measure()]) | {"Layers": self.layers[_shown_columns("layers")]}
         if len(self.heads):
             plots["heads"] = Plot(
                 "Each head",
-                "A dot marks a difference that is significant at 5% after the correction for the "
-                "number of heads.",
+                f"{glossary.CURVATURE_SCALE} The difference is purple where B is higher, and "
+                "orange where it is lower. A dot marks one that is significant at 5% after the "
+                "correction for the number of heads. The distance runs from dark at 0 to yellow. "
+                f"{glossary.NO_VALUE}",
                 lambda: draw.heads(self.heads, names),
+                ["Wasserstein distance"],
             )
             largest = self._largest(_HEADS_ON_PAGE)
             tables["Heads with the largest differences"] = largest[_shown_columns("heads")]
@@ -124,14 +130,23 @@ class Comparison(Result):
             parts = {label: of_measure(self.layers, name) for name, label in measures.items()}
             plots["measures"] = Plot(
                 "The other measures over depth",
-                "On the same maps as the curvature. Each measure is tested on its own.",
+                "On the same maps as the curvature. Bars are 95% intervals, and a filled point is "
+                "significant. Each measure is tested on its own.",
                 lambda: draw.depth(parts, names),
+                glossary.explained(measures),
             )
-        facts |= {"Graph": describe_graph(run["a"]), "Result": self._verdict()}
-        page = Page(f"{names[1]} against {names[0]}", facts, run["notes"], plots, tables)
-        if not len(self.heads):
-            return page
-        return replace(page, explorer=partial(self._explorer, page.terms))
+        said = answer(run, self._of_measures())
+        terms = glossary.terms(run["a"], measures_of(run), glossary.COMPARISON_COLUMNS)
+        return Page(
+            title=f"{names[1]} against {names[0]}",
+            answer=said.paragraphs,
+            facts={"Graph": describe_graph(run["a"])},
+            notes=said.notes,
+            terms=terms,
+            plots=plots,
+            tables=tables,
+            explorer=partial(self._explorer, terms) if len(self.heads) else None,
+        )
 
     def _explorer(self, terms: Mapping[str, str]) -> Explorer:
         others = {name: of_measure(self.heads, name) for name in measures_of(self.run)}

@@ -15,7 +15,7 @@ from curvgraph.reporting.answers.wording import number
 from curvgraph.reporting.page import PAGE_FILE, Page, Plot
 from curvgraph.reporting.phrases import SCORE_NAMES, describe_columns
 from curvgraph.reporting.terminal import Summary, table
-from curvgraph.results.comparison import Comparison, of_measure
+from curvgraph.results.comparison import Comparison
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import FINETUNING
@@ -132,10 +132,7 @@ class FineTuning(Result):
         from curvgraph.reporting.plots.steps import targets, training
 
         run, job, compared = self.run, self.run["job"], self.change
-        heads = {"curvature": compared.heads} | {
-            m: of_measure(compared.heads, m) for m in compared._shown_measures("_a")
-        }
-        change, said = compared._page(), answer(run, compared.run, heads)
+        change, said = compared._page(), answer(run, compared.run, compared._of_measures())
         options = [
             f"{name} {job[name]}"
             for name in ("direction", "strength", "target", "layers", "heads", "segment")

@@ -83,7 +83,6 @@ class ProbeReport(Result):
             terms=glossary.PROBE_COLUMNS | PROBE_METRICS,
             plots=_plots(self.summary.assign(run="")),
             tables={"Summary": _main_rows(self.summary)},
-            explains_curvature=False,
         )
 
 
@@ -135,7 +134,6 @@ class ProbeComparison(Result):
             terms=glossary.PROBE_COMPARISON_COLUMNS | PROBE_METRICS,
             plots=_plots(pd.concat(sides, ignore_index=True)),
             tables={"B minus A": _main_rows(self.summary)[shown]},
-            explains_curvature=False,
         )
 
 

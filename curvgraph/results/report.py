@@ -9,12 +9,12 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.measures import measures_of
 from curvgraph.option_values import read_numbers
 from curvgraph.options import checked
+from curvgraph.reporting import glossary
+from curvgraph.reporting.answers.profile import answer
 from curvgraph.reporting.examples import place_of
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import (
     describe_graph,
-    describe_inputs,
-    head_name,
     headline,
     model_name,
 )
@@ -218,25 +218,24 @@ class Report(Result):
         from curvgraph.reporting.plots import profile as draw
 
         run, measures = self.run, self._shown_measures()
-        terms: dict[str, str] = {}
-        ranked = self.heads.dropna(subset="mean").sort_values("mean", kind="stable")
-        facts = {"Data": describe_inputs(run), "Graph": describe_graph(run)}
-        for name, end in (("Least curved", 0), ("Most curved", -1)) if len(ranked) else ():
-            facts[name] = f"{head_name(ranked.iloc[end])}, mean {ranked['mean'].iloc[end]:.3f}"
+        said = answer(run, self.heads, measures)
+        terms = glossary.terms(run, measures_of(run), glossary.PROFILE_COLUMNS)
         return Page(
             title=f"Attention curvature of {model_name(run)}",
-            facts=facts,
-            notes=run["notes"],
+            answer=said.paragraphs,
+            facts={"Graph": describe_graph(run)},
+            notes=said.notes,
+            terms=terms,
             plots={
                 "heads": Plot(
                     "Mean curvature of each head",
-                    "Every input weighs the same. A grey head has no edges.",
+                    f"{glossary.CURVATURE_SCALE} A grey head with a cross has no edges.",
                     lambda: draw.heads(self.heads),
                 ),
                 "distributions": Plot(
                     "Each layer's distribution",
-                    "Edge curvatures of all the layer's heads. The bar spans the quartiles, and "
-                    "the dot is the median.",
+                    "Each shape is widest at the curvatures that most edges of the layer's heads "
+                    "have. The bar spans the quartiles, and the dot is the median.",
                     lambda: draw.distributions(self.distributions, self.layers),
                 ),
                 "depth": Plot(
@@ -246,9 +245,11 @@ class Report(Result):
                 ),
                 "concentration": Plot(
                     "Curvature against the other measures",
-                    "One point per head. Where the rank correlation is near ±1, curvature says "
-                    "little that the other measure does not.",
+                    f"One point per head. {glossary.LAYER_SCALE} The rank correlation is ±1 if "
+                    "both put the heads in one order, and curvature then says little that the "
+                    "other measure does not.",
                     lambda: draw.concentration(self.heads, measures),
+                    glossary.explained(measures),
                 ),
             },
             tables={"Layers": self.layers[["stack", "layer", *_SHOWN, *measures]]},

@@ -98,5 +98,5 @@ def test_a_report_shows_itself_in_a_notebook(report, show):
 
 def test_a_comparisons_page(report, show, tmp_path):
     page = show(saved_page(cg.compare(report, report), tmp_path))
-    assert "0 of 4 heads" in page.inner_text("#facts")
+    assert "0 of 4 heads" in page.inner_text("body")
     assert page.locator("img").count() == 3

@@ -1,13 +1,11 @@
 """The figures of a profile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
 from matplotlib.ticker import PercentFormatter
 from scipy.ndimage import gaussian_filter1d
 
@@ -16,7 +14,6 @@ from curvgraph.reporting.phrases import head_name
 from curvgraph.reporting.plots import canvas
 from curvgraph.reporting.plots.canvas import BLUE, CURVATURE, MEAN_CURVATURE, Sheet, by_stack, sheet
 from curvgraph.reporting.plots.fitting import spaced_ticks
-from curvgraph.storage.schema import HEAD
 
 _BINS = 32
 
@@ -120,18 +117,6 @@ def head_distribution(head: pd.Series, slices: pd.Series) -> Sheet:
         axis.set(xlabel=CURVATURE, ylabel="Share of edges")
         axis.set_title(title if len(slices) else f"{title}: no edges")
     return figure
-
-
-def explorer(heads: pd.DataFrame, slices: pd.DataFrame, examples: Sequence[Any]) -> dict[str, Any]:
-    """What the page's script needs to show a head when it is clicked."""
-    by_head = dict(iter(slices.groupby(HEAD).curvature))
-    records = heads.round(4).astype(object).where(heads.notna(), None).to_dict("records")
-    for record in records:
-        if (values := by_head.get(tuple(record[key] for key in HEAD))) is not None:
-            shares, bounds = histogram(values.to_numpy())
-            record["histogram"] = {"shares": shares.tolist(), "low": bounds[0], "high": bounds[-1]}
-    colours = [to_hex(colour) for colour in canvas.COLOURS(np.linspace(0, 1, 101))]
-    return {"heads": records, "examples": examples, "colours": colours, "missing": canvas.MISSING}
 
 
 def _tail_note(share: float, floor: float) -> str:
