@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError, explained
+from curvgraph.geometry.forman import mean_forman
 from curvgraph.options import checked
 from curvgraph.storage.schema import RESERVED_NAMES
 
@@ -27,7 +28,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 class Measure:
     name: str
     function: Callable[..., Any]
-    needs: tuple[Need | Literal["sums", "contractions"], ...]
+    needs: tuple[Need | Literal["sums", "contractions", "attention", "ends"], ...]
     pool: Pool
     label: str
     shown: bool = True  # in figures and summaries, and not only in tables
@@ -160,6 +161,7 @@ _BUILT_IN = [
     ),
     # It is computed beside the curvature, since it needs the same edges.
     _built_in("contraction", np.array, needs=("contractions",), label="Contraction"),
+    _built_in("forman", mean_forman, needs=("attention", "ends"), label="Forman curvature"),
 ]
 MEASURES = {measure.name: measure for measure in _BUILT_IN}
 # The first release took these four, and did not list them in its records.

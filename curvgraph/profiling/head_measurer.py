@@ -126,6 +126,8 @@ class HeadMeasurer:
         (maps, sums, values, _), nodes, shape = task.maps, task.nodes, task.maps.attention.shape
         given: dict[str, Any] = {
             "sums": sums,
+            "attention": maps,
+            "ends": nodes.ends,
             "contractions": [[own.contraction for own in head] for head in solved],
             "edges": [[own.edges for own in head] for head in solved],
             "segments": [[nodes.segments] * shape[1]] * shape[0],

@@ -49,7 +49,7 @@ class GroupComparison(Result):
         >>> groups = cg.compare(report, by="label")
         >>> groups.separation.measure.tolist()
         ['curvature', 'entropy', 'variance_total', 'variance_queries', 'sink_mass', \
-'log_self_attention', 'contraction', 'length']
+'log_self_attention', 'contraction', 'forman', 'length']
     """
 
     _KIND = GROUPS

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
+from curvgraph.geometry.forman import mean_forman
 from curvgraph.profiling.journal import Writer
 from curvgraph_cli.main import main
 from release import programs
@@ -227,3 +230,44 @@ def test_a_bad_declaration_is_refused(options, message):
 def test_a_built_in_measure_stays():
     with pytest.raises(cg.CurvgraphError, match="that you have registered"):
         cg.unregister_measure("entropy")
+
+
+@pytest.mark.parametrize(
+    ("attention", "expected"),
+    [
+        (np.ones((20, 20)), 6 - 2 * 20),
+        (np.eye(20)[[0] * 20], 4 - 20),
+        (np.roll(np.eye(20), 1, 0), 0),
+        (np.eye(3), np.nan),
+    ],
+    ids=["uniform", "sink", "ring", "no-edges"],
+)
+def test_known_forman_curvatures(attention, expected):
+    found = mean_forman(attention.astype("f4"), np.ones((2, len(attention)), bool))
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def forman_by_definition(attention, ends):
+    rows = attention.astype(float) / attention.sum(1, keepdims=True, dtype=float)
+    weights = (rows + rows.T) / 2
+    weights *= (weights > 1e-9) & ~np.eye(len(rows), dtype=bool)
+    i, j = np.nonzero(weights * np.outer(*ends) + weights * np.outer(*ends).T)
+    at_ends = [np.sqrt(weights[end] / weights[i, j, None]).sum(1) - 1 for end in (i, j)]
+    return np.average(2 - sum(at_ends), weights=weights[i, j]) if len(i) else np.nan
+
+
+@given(st.integers(1, 30), st.sampled_from([1, 30]), st.floats(0, 1), st.integers(0, 999))
+def test_forman_curvature_is_that_of_the_definition(n, sharpness, share, seed):
+    rng = np.random.default_rng(seed)
+    attention, ends = rng.random((2, n, n), "f4") ** sharpness + 1e-30, rng.random((2, n)) <= share
+    assert_allclose(
+        mean_forman(attention, ends), [forman_by_definition(a, ends) for a in attention]
+    )
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_a_profile_takes_forman_curvature_on_the_default_graph(family):
+    maps = torch.cat([own.probabilities[0] for own in maps_of(family)]).numpy()
+    expected = [forman_by_definition(own, np.ones((2, len(own)))) for own in maps]
+    found = profile(family, spec=cg.GraphSpec(length="hop", top_k=2)).samples.query("input == 0")
+    assert_allclose(found.forman, expected, rtol=1e-4)
