@@ -137,15 +137,16 @@ def _rounded(values: Any, digits: int) -> list[float | None]:
 
 
 def _palettes() -> dict[str, list[str]]:
-    import matplotlib as mpl
+    from matplotlib.colors import to_hex
 
     from curvgraph.reporting.plots import canvas, graph
 
     maps = {
         "curvature": canvas.COLOURS,
-        "amount": mpl.colormaps["viridis"],
-        "difference": mpl.colormaps["PuOr"],
+        "amount": canvas.AMOUNTS,
+        "difference": canvas.DIFFERENCES,
+        "layers": canvas.layer_colours(pd.Series([0]))[0],
         "lines": graph.LINE_COLOURS,
     }
     steps = np.linspace(0, 1, 65)
-    return {name: [mpl.colors.to_hex(c) for c in own(steps)] for name, own in maps.items()}
+    return {name: [to_hex(c) for c in own(steps)] for name, own in maps.items()}

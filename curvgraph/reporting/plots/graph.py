@@ -104,7 +104,7 @@ def _tokens(axis: Any, named: Record, nodes: np.ndarray) -> np.ndarray:
     places = np.zeros((len(named["texts"]), 2))
     places[nodes, 0] = x = np.diff(nodes, prepend=nodes[:1]).clip(max=2).cumsum()
     texts = [label(named["texts"][node], _LABEL_LENGTH) for node in nodes]
-    axis.set_xticks(x, texts, rotation=90, size=_FONT_SIZE)
+    axis.set_xticks(x, texts, rotation=90 * any(text[1:] for text in texts), size=_FONT_SIZE)
     axis.tick_params(length=0, pad=9)
     axis.set(xlim=(-0.7, x.max(initial=0) + 0.7), ylim=(0, 1.04))
     for gap in x[1:][np.diff(x) > 1]:
@@ -112,7 +112,9 @@ def _tokens(axis: Any, named: Record, nodes: np.ndarray) -> np.ndarray:
     segments = [named["segments"][node] for node in nodes]
     below, styles = offset_copy(axis.transData, axis.figure, y=-6, units="points"), dict[str, Any]()
     runs = groupby(zip(segments, x, strict=True), lambda own: own[0])
-    for name, run in runs if len(set(segments)) > 1 else ():
+    for name, run in (
+        runs if len(set(segments)) > 1 and set(segments) != {"text", "template"} else ()
+    ):
         span = [place for _, place in run]
         is_new = name not in styles
         style = styles.setdefault(name, _segment_style(name, len(styles)))

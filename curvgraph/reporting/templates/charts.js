@@ -12,7 +12,10 @@ function shown(value) {
   return value === 0 || Math.abs(value) >= 0.01 ? value.toFixed(3) : value.toPrecision(2);
 }
 
-// Vega's short forms for what a mark's property is.
+// A number that was kept to three digits.
+const asKept = (value) => (value && value < 1e-3 ? value.toExponential(2) : value?.toPrecision(3));
+
+// Short forms for a Vega mark, in which a text is an expression. No user's text may be one.
 const fixed = (value) => ({ value });
 const scaled = (scale, field) => ({ scale, field });
 const mark = (type, from, update, more = {}) => ({
@@ -21,7 +24,10 @@ const mark = (type, from, update, more = {}) => ({
   aria: false,
   encode: {
     update: Object.fromEntries(
-      Object.entries(update).map(([name, own]) => [name, typeof own === "string" ? { signal: own } : own]),
+      Object.entries(update).map(([name, own]) => [
+        name,
+        typeof own === "string" ? { signal: own } : own,
+      ]),
     ),
   },
   ...more,
@@ -35,9 +41,13 @@ function colourRange(kind, values) {
   const [low, high] = known.length ? [smallest(known), largest(known)] : [0, 1];
   const reach = Math.max(-low, high) || 1;
   const palette = data.palettes[kind];
-  if (kind === "difference" || (kind === "lines" && state.stretch)) return { palette, domain: [-reach, reach] };
+  if (kind === "difference" || (kind === "lines" && state.stretch))
+    return { palette, domain: [-reach, reach] };
   if (kind !== "amount" && !state.stretch) return { palette, domain: [-1, 1] };
-  return { palette: data.palettes.amount, domain: low < high ? [low, high] : [low - 0.5, low + 0.5] };
+  return {
+    palette: data.palettes.amount,
+    domain: low < high ? [low, high] : [low - 0.5, low + 0.5],
+  };
 }
 
 function colourOf({ palette, domain: [low, high] }, value) {
@@ -46,14 +56,21 @@ function colourOf({ palette, domain: [low, high] }, value) {
 }
 
 function inkOn(colour) {
-  const [red, green, blue] = [1, 3, 5].map((k) => (parseInt(colour.slice(k, k + 2), 16) / 255) ** 2.2);
+  const [red, green, blue] = [1, 3, 5].map(
+    (k) => (parseInt(colour.slice(k, k + 2), 16) / 255) ** 2.2,
+  );
   return 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.19 ? "#000" : "#fff";
 }
 
-const colourScale = ({ palette, domain }, type = "linear") =>
-  ({ name: "colour", type, domain, zero: false, range: { scheme: palette } });
+const colourScale = ({ palette, domain }, type = "linear") => ({
+  name: "colour",
+  type,
+  domain,
+  zero: false,
+  range: { scheme: palette },
+});
 
-const colourLegend = (title, length) => ({
+const colourLegend = (title, length, offset = 8) => ({
   fill: "colour",
   type: "gradient",
   title,
@@ -62,21 +79,48 @@ const colourLegend = (title, length) => ({
   gradientLength: length,
   gradientThickness: 8,
   tickCount: Math.floor(length / 45),
-  offset: 8,
+  offset,
 });
 
 // Ink follows the page's theme, and in a saved file it is black.
-const GUIDE = { labelColor: "currentColor", titleColor: "currentColor", labelFontSize: 11, titleFontSize: 12 };
+const GUIDE = {
+  labelColor: "currentColor",
+  titleColor: "currentColor",
+  labelFontSize: 11,
+  titleFontSize: 12,
+};
 const THEME = {
   aria: false,
   font: "DejaVu Sans, Verdana, sans-serif",
-  title: { color: "currentColor", fontSize: 12, fontWeight: "normal", anchor: "start", frame: "bounds" },
+  title: {
+    color: "currentColor",
+    fontSize: 12,
+    fontWeight: "normal",
+    anchor: "start",
+    frame: "bounds",
+  },
   text: { fill: "currentColor", fontSize: 11 },
-  axis: { ...GUIDE, titleFontWeight: "normal", domainColor: "#888", tickColor: "#888", labelOverlap: true, labelSeparation: 3 },
+  axis: {
+    ...GUIDE,
+    titleFontWeight: "normal",
+    domainColor: "#888",
+    tickColor: "#888",
+    labelOverlap: true,
+    labelSeparation: 3,
+  },
   legend: { ...GUIDE, titleFontWeight: "normal", titleLimit: 300, labelLimit: 120 },
 };
 // The interpreter needs no eval, which the page does not allow.
-const EMBEDDING = { mode: "vega", renderer: "svg", actions: false, defaultStyle: false, ast: true, hover: false, config: THEME, tooltip: { disableDefaultStyle: true } };
+const EMBEDDING = {
+  mode: "vega",
+  renderer: "svg",
+  actions: false,
+  defaultStyle: false,
+  ast: true,
+  hover: false,
+  config: THEME,
+  tooltip: { disableDefaultStyle: true },
+};
 
 const NOT_XML = /[^\t\n\r\x20-\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
 
@@ -87,7 +131,11 @@ class Chart {
     this.figure = figure;
     this.frame = element("div", { class: "chart", "aria-label": capitalized(what), ...role });
     this.caption = element("figcaption", { class: "caption" });
-    figure.append(this.frame, figureButtons(what, () => this.saved()), this.caption);
+    figure.append(
+      this.frame,
+      figureButtons(what, () => this.saved()),
+      this.caption,
+    );
   }
 
   get width() {
@@ -100,6 +148,10 @@ class Chart {
     const embedded = await vegaEmbed(holder, { padding: 3, ...spec }, EMBEDDING);
     for (const [type, listener] of Object.entries(listeners)) {
       embedded.view.addEventListener(type, (event, item) => listener(item?.datum ?? {}, event));
+    }
+    // Vega names a gradient by the page's whole address, which changes, or in a notebook is none.
+    for (const bar of holder.querySelectorAll('[fill^="url("]')) {
+      bar.setAttribute("fill", bar.getAttribute("fill").replace(/\(.*#/, "(#"));
     }
     this.embedded?.finalize();
     Object.assign(this, { name, embedded });
@@ -118,7 +170,10 @@ class Chart {
   async saved() {
     const svg = (await this.embedded.view.toSVG()).replace(NOT_XML, "\ufffd");
     const paper = '<rect width="100%" height="100%" fill="#fff"/>';
-    return [this.name, svg.replace(/<svg[^>]*>/, `$&${paper}`).replaceAll('="currentColor"', '="#000"')];
+    return [
+      this.name,
+      svg.replace(/<svg[^>]*>/, `$&${paper}`).replaceAll('="currentColor"', '="#000"'),
+    ];
   }
 }
 

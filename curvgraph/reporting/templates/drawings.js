@@ -2,7 +2,8 @@
 const whole = (code) => code;
 const fromCurvatureCode = (code) => (code ? (1001 - code) / 1000 : NaN);
 const fromRoot = (code) => (code / 32) ** 2;
-const fromThreeDigits = (code) => code && Number(`${(code % 900) + 100}e${Math.floor(code / 900) - 40}`);
+const fromThreeDigits = (code) =>
+  code && Number(`${(code % 900) + 100}e${Math.floor(code / 900) - 40}`);
 const PACKED_ARRAYS = {
   nodes: whole,
   tokenCurvature: fromCurvatureCode,
@@ -51,7 +52,10 @@ async function graphOf(side, [layoutNumber, text]) {
   const flowsOf = (edge) =>
     Array.from({ length: count }, (_, k) =>
       Object.fromEntries(
-        ["giver", "taker", "mass", "distance"].map((name) => [name, arrays[name][edge * count + k]]),
+        ["giver", "taker", "mass", "distance"].map((name) => [
+          name,
+          arrays[name][edge * count + k],
+        ]),
       ),
     ).filter((flow) => flow.mass > 0);
   const edges = [...arrays.source].map((source, k) => ({
@@ -65,7 +69,9 @@ async function graphOf(side, [layoutNumber, text]) {
   }));
   // A node's shares of its window's nodes, and last of all the other tokens.
   const rowsOf = (shares) =>
-    shares.length && ((node) => shares.subarray((node.window * size + node.index) * (size + 1)).subarray(0, size + 1));
+    shares.length &&
+    ((node) =>
+      shares.subarray((node.window * size + node.index) * (size + 1)).subarray(0, size + 1));
   const graph = {
     layout,
     image: layout.grid && side.image && `data:image/jpeg;base64,${side.image}`,
@@ -78,25 +84,28 @@ async function graphOf(side, [layoutNumber, text]) {
     measure: rowsOf(arrays.measures) || rowsOf(arrays.attention),
     hasOwnMeasures: arrays.measures.length > 0,
   };
-  return Object.assign(graph, { sinks: sinksOf(graph) });
+  return Object.assign(graph, peaksOf(graph));
 }
 
-// The most attended token of each window.
-function sinksOf(graph) {
-  const sinks = new Set();
+// The most attended token of each window, and the largest entry of any map.
+function peaksOf(graph) {
+  let [sinks, mostAttention] = [new Set(), 0];
   for (let window = 0; graph.attention && window < graph.windows; window++) {
     const nodes = graph.inWindow(window);
     const received = new Float64Array(nodes.length);
-    for (const row of nodes.map(graph.attention)) received.forEach((_, k) => (received[k] += row[k]));
-    sinks.add(nodes[received.indexOf(largest(received))].id);
+    for (const row of nodes.map(graph.attention)) {
+      received.forEach((_, k) => (received[k] += row[k]));
+      mostAttention = Math.max(mostAttention, largest(row.subarray(0, -1)));
+    }
+    sinks.add(nodes[received.indexOf(largest(received))]?.id);
   }
-  return sinks;
+  return { sinks, mostAttention };
 }
 
 // The isolates keep a right-to-left token from reordering what stands beside it.
 const isolated = (text) => `\u2068${text}\u2069`;
 
-function tokenName({ layout }, id) {
+function tokenName({ layout }, id, [open, close] = ["", ""]) {
   const position = layout.grid ? "" : ` (${layout.first + id})`;
-  return isolated(layout.texts[id]) + position;
+  return open + isolated(layout.texts[id]) + close + position;
 }

@@ -7,7 +7,15 @@ const heads = data.heads.stack.map((stack, row) => {
   const [layer, head] = [data.heads.layer[row], data.heads.head[row]];
   const prefix = stacks.length > 1 ? `${stack} ` : "";
   const id = `${prefix.replace(/ $/, ".")}${layer}.${head}`;
-  return { row, stack, layer, head, id, line: prefix + layer, name: `${prefix}layer ${layer}, head ${head}` };
+  return {
+    row,
+    stack,
+    layer,
+    head,
+    id,
+    line: prefix + layer,
+    name: `${prefix}layer ${layer}, head ${head}`,
+  };
 });
 const headsById = new Map(heads.map((head) => [head.id, head]));
 const columns = new Map(data.columns.map((column) => [column.name, column]));

@@ -2,19 +2,26 @@
 // A column has a `name`, a `label`, a row's `value`, and perhaps its `text` or `unsaved`/`unlisted`.
 function csvRows(tableColumns, rows) {
   const saved = tableColumns.filter((column) => !column.unsaved);
-  return [saved.map((column) => column.name), ...rows.map((row) => saved.map((column) => column.value(row)))];
+  return [
+    saved.map((column) => column.name),
+    ...rows.map((row) => saved.map((column) => column.value(row))),
+  ];
 }
 
 function cellText(column, row) {
   const value = column.value(row);
-  return column.text?.(row) ?? (typeof value === "string" ? value : isKnown(value) ? shown(value) : "");
+  return (
+    column.text?.(row) ?? (typeof value === "string" ? value : isKnown(value) ? shown(value) : "")
+  );
 }
 
 // `sort` is a column's name, with - in front for falling order. Rows without a value go last.
 function sortedRows(tableColumns, rows, sort) {
   const column = tableColumns.find(({ name }) => name === sort.replace(/^-/, ""));
   if (!column) return rows;
-  const [known, unknown] = [true, false].map((is) => rows.filter((row) => isKnown(column.value(row)) === is));
+  const [known, unknown] = [true, false].map((is) =>
+    rows.filter((row) => isKnown(column.value(row)) === is),
+  );
   const sign = sort.startsWith("-") ? -1 : 1;
   return [...known.sort((a, b) => sign * (column.value(a) - column.value(b))), ...unknown];
 }
@@ -27,7 +34,8 @@ class Table {
       if (event.target.closest("td")) onKeys({ ArrowUp: step(-1), ArrowDown: step(1) })(event);
     };
     this.table = element("table", { "aria-label": capitalized(what), onkeydown });
-    const turn = (by, text) => element("button", { onclick: () => this.fill(this.page + by) }, text);
+    const turn = (by, text) =>
+      element("button", { onclick: () => this.fill(this.page + by) }, text);
     this.turners = [turn(-1, "Previous"), turn(1, "Next")];
     this.count = element("span");
     const csv = tableButton(what, () => [this.name, csvRows(this.columns, this.rows)]);
@@ -43,9 +51,20 @@ class Table {
   }
 
   show(name, tableColumns, rows, sort, chosen) {
-    Object.assign(this, { name, columns: tableColumns, rows: sortedRows(tableColumns, rows, sort), sort });
-    const hasNewOrder = this.shownSort !== undefined && this.shownSort !== sort && this.chosen === chosen;
-    const place = hasNewOrder ? 0 : Math.max(this.rows.findIndex((row) => row.id === chosen), 0);
+    Object.assign(this, {
+      name,
+      columns: tableColumns,
+      rows: sortedRows(tableColumns, rows, sort),
+      sort,
+    });
+    const hasNewOrder =
+      this.shownSort !== undefined && this.shownSort !== sort && this.chosen === chosen;
+    const place = hasNewOrder
+      ? 0
+      : Math.max(
+          this.rows.findIndex((row) => row.id === chosen),
+          0,
+        );
     Object.assign(this, { chosen, shownSort: sort });
     this.fill(Math.floor(place / this.rowsPerPage));
   }
@@ -62,15 +81,25 @@ class Table {
       ...rows.map((row) => this.line(listed, row)),
     );
     const headings = this.table.rows[0].cells;
-    if (focus) (headings[focusedColumn] ?? this.table.querySelector("[aria-current=true]"))?.querySelector("button").focus();
+    if (focus)
+      (headings[focusedColumn] ?? this.table.querySelector("[aria-current=true]"))
+        ?.querySelector("button")
+        .focus();
     this.count.textContent = `${rows.length && start + 1} to ${start + rows.length} of ${this.rows.length}`;
-    [this.turners[0].disabled, this.turners[1].disabled] = [!page, start + rows.length >= this.rows.length];
+    [this.turners[0].disabled, this.turners[1].disabled] = [
+      !page,
+      start + rows.length >= this.rows.length,
+    ];
   }
 
   heading({ name, label }) {
     const order = { [name]: "ascending", [`-${name}`]: "descending" }[this.sort];
     const onclick = () => this.onSort(order === "ascending" ? `-${name}` : name);
-    return element("th", { scope: "col", "aria-sort": order }, element("button", { onclick }, label));
+    return element(
+      "th",
+      { scope: "col", "aria-sort": order },
+      element("button", { onclick }, label),
+    );
   }
 
   line(listed, row) {
