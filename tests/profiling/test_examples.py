@@ -5,11 +5,17 @@ import json
 import numpy as np
 import pytest
 import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from PIL import Image
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import curvgraph as cg
 import tiny
+from curvgraph.models.tokens import TokenReader
+from curvgraph.storage.drawings import Drawing
 
 
 def profiled(folder, model, data, **options):
@@ -72,3 +78,102 @@ def test_a_long_text_shows_its_start(tmp_path):
         tmp_path, tiny.model("llama", max_position_embeddings=512), ["a cat " * 200], **options
     )
     assert (len(example["heads"][0]["curvature"]), example["layouts"][0]["n_tokens"]) == (256, 300)
+
+
+def maps_of(model, batch):
+    seen = []
+    with torch.no_grad(), cg.capture(model, lambda own: seen.append(own.probabilities.numpy())):
+        model(**batch)
+    return seen
+
+
+def assert_rounded(kept, shares):
+    assert_allclose(np.sqrt(kept), np.sqrt(shares), atol=1 / 64 + 1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"spec": cg.GraphSpec(length="values")}, {"spec": cg.GraphSpec(top_k=2, laziness=0.5)}],
+)
+def test_a_drawing_has_the_runs_own_edges_and_map(tmp_path, options):
+    model, options = tiny.model("bert"), options | {"edges": "all", "save_edges": True}
+    report, [example] = profiled(
+        tmp_path, model, tiny.TEXTS[:1], processor=tiny.tokenizer(), **options
+    )
+    drawing, graph = Drawing.unpacked(example["heads"][3]["drawing"]), report.graph(1, 1)
+    edges = [graph[i][j] for i, j in zip(drawing.source, drawing.target, strict=True)]
+    assert len(edges) == len(drawing.moved) == graph.number_of_edges()
+    assert_allclose(drawing.curvature, [edge["curvature"] for edge in edges], atol=5.1e-4)
+    assert_allclose(drawing.weight, [edge["weight"] for edge in edges], rtol=5.1e-3)
+    assert_rounded(
+        drawing.attention[0, :, :-1], maps_of(model, tiny.batch("bert", tiny.TEXTS[:1]))[1][0, 1]
+    )
+    explained = (drawing.mass * drawing.distance).sum(1) / (1 - drawing.curvature)
+    assert 0.5 < explained.min() <= explained.max() < 1.02
+    if report.run["spec"]["laziness"]:
+        assert drawing.measures[0].diagonal().min() > 0.48
+    else:
+        assert not drawing.measures.size
+
+
+def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, monkeypatch):
+    monkeypatch.setattr("curvgraph.profiling.token_views._TOKENS_TIMES_PLANS", 3000)
+    model, tokenizer = tiny.model("bert", max_position_embeddings=512), tiny.tokenizer()
+    text = " ".join(np.random.default_rng(0).choice(tiny.WORDS.split(), 298))
+    _, [example] = profiled(
+        tmp_path, model, [text], processor=tokenizer, max_length=300, layers=0, heads=0
+    )
+    drawing = Drawing.unpacked(example["heads"][0]["drawing"])
+    [nodes], attention = (
+        drawing.nodes,
+        maps_of(model, tokenizer([text], return_tensors="pt"))[0][0, 0],
+    )
+    assert nodes[:256].tolist() == list(range(256))
+    assert 256 < len(nodes) <= 288
+    assert {*drawing.source, *drawing.target} <= set(nodes)
+    assert_rounded(drawing.attention[0, :, -1], np.delete(attention[nodes], nodes, 1).sum(1))
+    assert len(drawing.moved) == 10 < len(drawing.source)
+    exact = cg.ollivier_ricci(attention, edges="geodesic")[drawing.source, drawing.target]
+    assert np.isfinite(exact).sum() > 100
+    assert np.nanmax(abs(exact - drawing.curvature)) < 1e-3
+
+
+def test_each_window_keeps_its_own_edges(tmp_path):
+    options = {"processor": tiny.image_processor(), "edges": "all", "save_edges": True, "layers": 0}
+    report, [example] = profiled(tmp_path, tiny.model("swin"), tiny.images(1), **options)
+    drawing = Drawing.unpacked(example["heads"][0]["drawing"])
+    windows, n = drawing.nodes.shape
+    assert set(drawing.source // n) == set(range(windows)) != {0}
+    assert ((drawing.giver // n == drawing.source[:, None] // n) | (drawing.mass == 0)).all()
+    edges = report.edges.query("head == 0").set_index(["window", "source", "target"]).curvature
+    places = zip(*np.divmod(drawing.source, n), drawing.target % n, strict=True)
+    assert_allclose(drawing.curvature, edges[list(places)], atol=5.1e-4)
+
+
+def test_a_plan_that_does_not_converge_costs_only_its_flows(bert_folder, tmp_path, monkeypatch):
+    _, [expected] = profiled(tmp_path / "a", bert_folder, tiny.TEXTS[:1])
+    for budget in ("PIVOTS_PER_NODE", "ROUGH_PIVOTS_PER_NODE"):
+        monkeypatch.setattr(f"curvgraph.geometry.solver.transport.{budget}", 0)
+    _, [example] = profiled(tmp_path / "b", bert_folder, tiny.TEXTS[:1])
+    for view, wanted in zip(example["heads"], expected["heads"], strict=True):
+        assert_allclose(view["curvature"], wanted["curvature"], atol=1.1e-3)
+    assert not all(len(Drawing.unpacked(view["drawing"]).moved) for view in example["heads"])
+
+
+@pytest.fixture(scope="module")
+def byte_reader():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    # Tokens of a space and half a Hebrew letter, and of the halves of two.
+    merges = [("Ġ", "×"), ("©", "×")]
+    tokens = [*alphabet, *map("".join, merges)]
+    core = Tokenizer(models.BPE({token: k for k, token in enumerate(tokens)}, merges))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+    return TokenReader(tiny.model("gpt2"), tokenizer)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufffd")) | st.text("שלום 渡🚢a\n"))
+def test_tokens_that_are_bytes_spell_their_text(byte_reader, text):
+    labels = byte_reader.tokenizer.tokenize(text)
+    texts = byte_reader.spell(labels)
+    assert (len(texts), "".join(texts)) == (len(labels), text)

@@ -1,8 +1,14 @@
+import os
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 
 import curvgraph as cg
 import tiny
+from browsing import drawn
 
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 HOSTILE = "</script><img src=x onerror=alert(1)> $\\frac{$ _"
 
 
@@ -17,3 +23,32 @@ def report():
 @pytest.fixture(scope="package")
 def image_report():
     return cg.profile(tiny.model("vit"), **tiny.data("vit"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
+    if not path:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a run's page offline, and fails if it errs, runs a dialog or asks for anything."""
+    problems = []
+
+    def open_page(folder, address="", **options):
+        page, url = browser.new_page(offline=True, **options), (folder / "report.html").as_uri()
+        page.set_default_timeout(20_000)
+        for event in ("pageerror", "dialog", "console"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.on("request", lambda asked: asked.url == url or problems.append(asked.url))
+        page.goto(f"{url}#{address}" if address else url)
+        return drawn(page)
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert not problems

@@ -1,102 +1,67 @@
-import os
+import io
 import shutil
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from axe_playwright_python.sync_playwright import Axe
+from numpy.testing import assert_allclose
+from PIL import Image
 
 import curvgraph as cg
-
-NAMES = ("chromium", "chromium-browser", "google-chrome")
-CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+import tiny
+from browsing import saved, saved_table
+from curvgraph_cli.main import main
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+def folder(report, tmp_path_factory):
+    return report.save(tmp_path_factory.mktemp("run"), figures="svg")
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page offline, and fails if it errs, runs a dialog or asks for anything."""
-    page, problems = browser.new_page(offline=True), []
-    for event in ("pageerror", "dialog", "console"):
-        page.on(event, lambda problem: problems.append(problem))
-    path = tmp_path / "alone.html"
-    page.on("request", lambda asked: asked.url == path.as_uri() or problems.append(asked.url))
-
-    def open_page(html):
-        path.write_text(html, "utf-8")
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert not problems
-
-
-def saved_page(result, tmp_path):
-    return (result.save(tmp_path / "run") / "report.html").read_text("utf-8")
-
-
-def test_a_click_on_a_head_shows_its_distribution_and_its_tokens(report, show, tmp_path):
-    page = show(saved_page(report, tmp_path))
-    cells = page.locator(".heatmap button")
-    assert cells.all_inner_texts() == [f"{mean:.2f}" for mean in report.heads["mean"]]
-    colours = set()
-    for k, head in report.heads.iterrows():
-        cells.nth(k).click()
-        assert page.inner_text("#head h3") == f"encoder layer {head.layer}, head {head['head']}"
-        assert f"{head['mean']:.3f}" in page.inner_text("#head dl")
-        assert page.locator("#head rect").count() == 32
-        edges = report.edges.query(
-            f"input == 0 and layer == {head.layer} and head == {head['head']}"
-        )
-        lowest = edges.loc[edges.curvature.idxmin()]
-        assert page.locator(".example td").all_inner_texts()[:3] == [
-            lowest.source_token,
-            lowest.target_token,
-            f"{lowest.curvature:.3f}",
-        ]
-        colours.add(
-            tuple(page.locator(".words span").evaluate_all("s => s.map(x => x.style.background)"))
-        )
-    assert len(colours) == 4
-    page.keyboard.press("ArrowUp")
-    assert page.inner_text("#head h3") == "encoder layer 0, head 1"
-    page.locator(".example tr").nth(1).hover()
-    assert page.locator(".marked").count() == 2
-    assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0)") == [True] * 3
-
-
-def test_users_text_stays_text(report, show, tmp_path):
-    page = show(saved_page(report, tmp_path))
+def test_users_text_stays_text(report, folder, show):
+    page = show(folder)
     assert page.inner_text("h1").endswith(report.run["model"]["name"])
-    words = page.locator(".example").first.locator(".words span").all_inner_texts()
+    words = page.locator(".words span").all_inner_texts()
     assert words == ["[CLS]", "=", "-", "'", "<script>", "$", "NA", "007", "[SEP]"]
-    assert page.locator(".example h3").last.text_content() == f"Input 1: {report.inputs.name[1]}"
+    assert report.inputs.name[1] in page.inner_text("#choose-input")
     assert page.locator("img[src=x]").count() == 0
 
 
-def test_patches_lie_over_their_image(image_report, show, tmp_path):
-    card = show(saved_page(image_report, tmp_path)).locator(".example").first
-    assert card.locator(".words span").all_inner_texts() == ["[CLS]"]
-    picture, patch = (
-        card.locator(part).bounding_box() for part in ("image", "rect:has-text('r1c3')")
-    )
-    assert (patch["x"] - picture["x"]) / picture["width"] == pytest.approx(3 / 4, abs=0.01)
-    assert (patch["y"] - picture["y"]) / picture["height"] == pytest.approx(1 / 4, abs=0.01)
+def test_figures_and_tables_are_saved_from_the_page(report, folder, show):
+    page = show(folder)
+    name, svg = saved(page, "Save Curvature over depth as SVG")
+    assert svg == (folder / "figures" / name).read_bytes()
+    picture = Image.open(io.BytesIO(saved(page, "Save Curvature over depth as PNG")[1]))
+    assert picture.width / report.plot("depth").get_figwidth() > 280
+    assert picture.convert("L").getextrema() < (60, 256)
+    table = saved_table(page, "Layers")
+    assert table["stack"].tolist() == ["encoder"] * 2
+    assert_allclose(table.iloc[:, 1:], report.layers[table.columns[1:]], rtol=1e-14)
 
 
-def test_a_report_shows_itself_in_a_notebook(report, show):
-    frame = show(report._repr_html_()).frame_locator("iframe")
-    frame.locator(".heatmap button").nth(2).click()
-    assert frame.locator("#head h3").inner_text() == "encoder layer 1, head 0"
+def test_without_scripts_the_answer_the_figures_and_the_tables_are_there(browser, report, folder):
+    page = browser.new_page(java_script_enabled=False)
+    page.goto((folder / "report.html").as_uri())
+    assert "2 inputs" in page.inner_text("#answer")
+    assert [own.bounding_box()["height"] > 100 for own in page.locator("img").all()] == [True] * 4
+    assert f"{report.layers['mean'][0]:.3f}" in page.inner_text("[data-table=Layers]")
+    assert not page.locator("#explorer").is_visible()
 
 
-def test_a_comparisons_page(report, show, tmp_path):
-    page = show(saved_page(cg.compare(report, report), tmp_path))
-    assert "0 of 4 heads" in page.inner_text("body")
-    assert page.locator("img").count() == 3
+@pytest.mark.parametrize("kind", ["profile", "comparison", "finetuning", "probes"])
+def test_a_page_fits_a_phone_and_passes_axe_in_light_and_dark(kind, report, folder, show, tmp_path):
+    if kind == "comparison":
+        other = cg.profile(tiny.model("bert"), report.inputs.name, processor=tiny.tokenizer())
+        folder = cg.compare(report, other).save(tmp_path)
+    elif kind != "profile":
+        folder = shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
+        assert main(["plot", str(folder)]) == 0
+    page, backgrounds = show(folder, viewport={"width": 360, "height": 740}), set()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        found = Axe().run(page).response["violations"]
+        serious = [own for own in found if own["impact"] in ("serious", "critical")]
+        assert [(own["id"], own["nodes"][0]["html"]) for own in serious] == []
+    assert len(backgrounds) == 2

@@ -135,7 +135,7 @@ def test_a_stored_run_of_format_1_opens_whole():
 def test_every_stored_kind_of_format_1_is_drawn(kind, tmp_path):
     shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
     assert main(["plot", str(tmp_path / kind)]) == 0
-    assert "data:image/png" in (tmp_path / kind / "report.html").read_text("utf-8")
+    assert "data:image/svg+xml" in (tmp_path / kind / "report.html").read_text("utf-8")
 
 
 def test_a_stored_variant_of_format_1_is_restored():
