@@ -11,10 +11,12 @@ def drawn(page):
     return page
 
 
-def marks(page, selector):
+def marks(page, selector, those="*"):
     """The data of a chart's marks."""
     return (
-        drawn(page).locator(f"{selector} > *").evaluate_all("all => all.map(x => x.__data__.datum)")
+        drawn(page)
+        .locator(f"{selector} > {those}")
+        .evaluate_all("all => all.map(x => x.__data__.datum)")
     )
 
 

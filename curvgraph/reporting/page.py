@@ -51,7 +51,6 @@ class Page:
     links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
     answer: Sequence[str] = ()  # the paragraphs that the page opens with
     terms: Mapping[str, str] = field(default_factory=dict)  # with a sentence for each
-    explains_curvature: bool = True
     explorer: Callable[[], Explorer] | None = None
 
     def files(self, formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:

@@ -1,5 +1,6 @@
 """The result of an ablation."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -10,6 +11,7 @@ from curvgraph.reporting.correlation import rank_correlation
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import counted, headline, model_name
 from curvgraph.reporting.terminal import Summary, table
+from curvgraph.results.explorers import ablation_explorer
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import ABLATION, Record
 from curvgraph.storage.schema import ABLATION_COLUMNS, HEAD
@@ -145,7 +147,8 @@ class Ablation(Result):
             tables["The heads that cost most alone"] = most[
                 [*HEAD, *(c for c in (*_SCORES, "ci_high", *labels) if c in most)]
             ]
-        said = answer(run, self.curves, self.heads)
+        said, terms = answer(run, self.curves, self.heads), glossary.ablation_terms(run)
+        explorer = partial(ablation_explorer, self.heads, labels, terms)
         return Page(
             f"Removing heads of {model_name(run)}",
             {"Method": self._method()},
@@ -153,5 +156,6 @@ class Ablation(Result):
             plots,
             tables,
             answer=said.paragraphs,
-            terms=glossary.ablation_terms(run),
+            terms=terms,
+            explorer=explorer if labels or len(alone) else None,
         )

@@ -1,5 +1,6 @@
-"""The explorers of a profile and of a comparison, from their tables."""
+"""The explorers of the results that have a table of heads."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from curvgraph.measures import measures_of
 from curvgraph.reporting.examples import Record
 from curvgraph.reporting.explorer import Column, Explorer
 from curvgraph.results.extremes import extreme_samples
+from curvgraph.storage.schema import HEAD
 from curvgraph.storage.tables import AnyTable, pieces_of
 
 _EXTREMES_LISTED = 3
@@ -47,7 +49,7 @@ def profile_explorer(
     return Explorer(
         heads,
         columns,
-        start=int(heads["mean"].fillna(2).argmin()),
+        start=_highest(-heads["mean"]),
         examples=[[own] for own in examples],
         without_examples="This run has no examples. To see graphs, repeat its command with "
         "--resume and --show or --extremes.",
@@ -85,10 +87,42 @@ def comparison_explorer(
     return Explorer(
         heads.assign(**values),
         [*differences, *levels],
-        start=int(heads.difference.abs().fillna(0).argmax()),
+        start=_highest(heads.difference.abs()),
         runs=[f"{side.upper()}: {run[side]['name']}" for side in "ab"],
         examples=[[own["a"], own["b"]] for own in examples],
         without_examples="No input is an example of both runs. To see their graphs, profile both "
         "with the same --show, and compare them again.",
         is_directed=run["a"]["graph"] == "grc",
     )
+
+
+def ablation_explorer(heads: pd.DataFrame, labels: Mapping[str, str], terms: Record) -> Explorer:
+    """`labels` are those of the criteria."""
+    alone = Column("kl", "KL without the head", terms["kl"], interval=("ci_low", "ci_high"))
+    columns = [alone] * bool(heads.kl.notna().any())
+    columns += [Column(name, label, terms.get(name, "")) for name, label in labels.items()]
+    return Explorer(heads, columns, start=_highest(heads[columns[0].name]))
+
+
+def history_explorer(run: Record, steps: pd.DataFrame, terms: Record) -> Explorer:
+    """Each head at the first and the last of the `steps`, and its change between them."""
+    described = {"mean": {"label": "Curvature", "shown": True}} | measures_of(run)
+    first, last = steps.step.min(), steps.step.max()
+    before, after = (steps[steps.step == own].set_index(HEAD) for own in (first, last))
+    changes, levels, values = [], [], {}
+    for name, own in described.items():
+        label, meaning = own["label"], terms.get("Curvature" if name == "mean" else name, "")
+        values[change := f"{name}_change"] = after[name] - before[name]
+        changed = f"{label}, step {last} − step {first}"
+        changes.append(Column(change, changed, meaning, "difference", bool(own["shown"])))
+        for step, rows in {first: before, last: after}.items():
+            values[level := f"{name}_step_{step}"] = rows[name]
+            at_step = Column(level, f"{label} at step {step}", meaning, listed=name == "mean")
+            levels.append(at_step._replace(scale="curvature") if name == "mean" else at_step)
+    heads = pd.DataFrame(values, before.index).reset_index()
+    columns = changes * bool(last > first) + levels
+    return Explorer(heads, columns, start=_highest(heads.mean_change.abs()))
+
+
+def _highest(values: pd.Series) -> int:
+    return int(values.fillna(-math.inf).argmax())

@@ -16,6 +16,7 @@ from curvgraph.reporting.glossary import CURVATURE_SCALE, LAYER_SCALE
 from curvgraph.reporting.page import Page, Plot
 from curvgraph.reporting.phrases import describe_graph, headline
 from curvgraph.reporting.terminal import Summary, curvature_numbers, table
+from curvgraph.results.explorers import history_explorer
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import HISTORY
@@ -109,12 +110,14 @@ class History(Result):
         run, curvature = self.run, {"mean": MEAN_CURVATURE}
         measures = self._shown_measures()
         said = answer(run, self.heads, self.layers, measures)
+        terms = glossary.terms(run, measures_of(run), glossary.HISTORY_COLUMNS)
         return Page(
             title=f"Attention curvature over the training of {run['name']}",
             answer=said.paragraphs,
             facts={"Graph": describe_graph(run)},
             notes=said.notes,
-            terms=glossary.terms(run, measures_of(run), glossary.HISTORY_COLUMNS),
+            terms=terms,
+            explorer=lambda: history_explorer(run, self.heads, terms),
             plots={
                 "layers": Plot(
                     "Each layer over steps",

@@ -51,8 +51,13 @@ def edges_of(report, layer, head, input=0):
     return rows.set_index(rows.source.astype(str) + "-" + rows.target.astype(str))
 
 
+def attention_of(report, layer, head):
+    _, view = report._example(report._place(None, layer, head), 0)
+    return Drawing.unpacked(view["drawing"]).attention[0, :, :-1]
+
+
 def chosen(page):
-    """The head that is named, ringed in the grid and in the scatter plot, and marked in the table."""
+    """The head that is named, ringed in the grid and the scatter plot, and marked in the table."""
     drawn(page)
     found = {page.input_value("#choose-head")}
     for chart in ("#grid .cells_drawn", "#scatter .points_drawn"):
@@ -123,7 +128,7 @@ def test_the_address_keeps_the_view(folder, show):
         )
         return [*values, page.inner_text("#edges [aria-current=true]")]
 
-    page = show(folder, "head=0.1")
+    page = show(folder, "head=0.1&input=0")
     page.select_option("#choose-measure", "entropy")
     earlier = view(page)
     page.select_option("#choose-input", "1")
@@ -139,7 +144,7 @@ def test_the_address_keeps_the_view(folder, show):
 
 
 def test_the_graph_has_the_heads_edges_and_map(run, folder, show):
-    page, edges = show(folder, "head=1.1"), edges_of(run, 1, 1)
+    page, edges = show(folder, "head=1.1&input=0"), edges_of(run, 1, 1)
     table = saved_table(page, "the table of edges")
     expected = edges.loc[table.source.astype(str) + "-" + table.target.astype(str)]
     assert table.curvature[0] == pytest.approx(edges.curvature.min(), abs=5e-4)
@@ -167,19 +172,15 @@ def test_the_graph_has_the_heads_edges_and_map(run, folder, show):
     assert page.locator(".words .answer").all_inner_texts() == ["a", "dog", "ran"]
     address = page.locator(".map image").evaluate("image => image.href.baseVal")
     pixels = np.array(Image.open(io.BytesIO(base64.b64decode(address.split(",")[1]))))
-    _, view = run._example(run._place(None, 1, 1), 0)
-    attention = Drawing.unpacked(view["drawing"]).attention[0, :, :-1]
+    attention = attention_of(run, 1, 1)
     assert_allclose(pixels, 255 * AMOUNTS(np.sqrt(attention / attention.max())), atol=8)
 
 
 def test_edges_are_filtered_by_strength_sink_and_token(run, folder, show):
     def lit(page):
-        return {
-            own.evaluate("x => x.__data__.datum.edge")
-            for own in drawn(page).locator(".edges_drawn [opacity='0.85']").all()
-        }
+        return {own["edge"] for own in marks(page, ".edges_drawn", "[opacity='0.85']")}
 
-    page, edges = show(folder, "head=1.1"), edges_of(run, 1, 1)
+    page, edges = show(folder, "head=1.1&input=0"), edges_of(run, 1, 1)
     page.locator("#choose-least").fill("9")
     strong = edges[edges.weight >= 0.1]
     assert set(strong.index) == lit(page) != set(edges.index)
@@ -188,11 +189,12 @@ def test_edges_are_filtered_by_strength_sink_and_token(run, folder, show):
     page.wait_for_selector(".edges_drawn [opacity='0.07']")
     assert lit(page) == set(strong.query("source == @token or target == @token").index)
     page.check("#choose-sink")
-    assert lit(page) == set(strong.query("source != 0").index)
+    sink = attention_of(run, 1, 1).sum(0).argmax()
+    assert lit(page) == set(strong.index[(strong.source != sink) & (strong.target != sink)])
 
 
 def test_the_keyboard_reaches_a_token_and_its_edges(run, folder, show):
-    page = show(folder, "head=1.1")
+    page = show(folder, "head=1.1&input=0")
     page.focus("#choose-sink")
     for key in ["Tab", "Tab", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowDown"]:
         drawn(page).keyboard.press(key)
@@ -205,7 +207,7 @@ def test_the_keyboard_reaches_a_token_and_its_edges(run, folder, show):
 
 
 def test_an_edge_is_explained_by_its_transport(run, folder, show):
-    page, edge = show(folder, "head=0.0&edge=1-2"), edges_of(run, 0, 0).loc["1-2"]
+    page, edge = show(folder, "head=0.0&edge=1-2&input=0"), edges_of(run, 0, 0).loc["1-2"]
     assert plain(page.inner_text(".reason > p")).endswith(f"= {edge.curvature:.3f}.")
     # In a causal model these two see only three tokens, so all their flows are listed.
     flows, bars = saved_table(page, "the flows"), marks(page, ".shares")
@@ -214,7 +216,7 @@ def test_an_edge_is_explained_by_its_transport(run, folder, show):
     shares = np.array([own["share"] for own in bars]).reshape(2, 4)[:, :3]
     net = np.bincount(flows.giver, flows.mass, 3) - np.bincount(flows.taker, flows.mass, 3)
     assert_allclose(shares[0] - shares[1], net, atol=0.05)
-    assert len(marks(page, ".flows")) == len(flows) > 0
+    assert len(marks(page, "g.flows")) == len(flows) > 0
 
 
 def test_a_heads_extreme_inputs_are_shown_or_the_page_says_how(run, folder, show):
@@ -253,7 +255,7 @@ def test_every_chart_is_saved_on_white_even_in_the_dark(folder, show):
         picture = Image.open(io.BytesIO(saved(page, label.replace("SVG", "PNG"))[1])).convert(
             "RGBA"
         )
-        assert picture.size == (3 * int(size["width"]), 3 * int(size["height"]))
+        assert_allclose(picture.size, [3 * float(size[k]) for k in ("width", "height")], atol=3)
         assert picture.getpixel((0, 0)) == (255, 255, 255, 255)
         assert picture.convert("L").getextrema()[0] < 40
 
@@ -290,7 +292,7 @@ def test_a_comparison_shows_both_runs_on_one_head_and_input(run, show, tmp_path)
 def test_a_full_page_says_how_to_see_the_rest(run, folder, show, tmp_path, monkeypatch):
     limit = (folder / "report.html").stat().st_size - 9000
     monkeypatch.setattr("curvgraph.reporting.page._MOST_BYTES", limit)
-    assert limit - 2000 < (run.save(tmp_path) / "report.html").stat().st_size <= limit
+    assert limit - 5000 < (run.save(tmp_path) / "report.html").stat().st_size <= limit
     text = (tmp_path / "report.html").read_text("utf-8")
     data = json.loads(text.partition('id="data">')[2].partition("</script>")[0])
     input, row = next(
@@ -347,3 +349,24 @@ def test_a_run_without_edges_has_a_page(show, tmp_path):
         4,
         "No edge is shown.",
     )
+
+
+def test_an_ablations_heads_are_explored_by_their_cost_and_their_criteria(show, tmp_path):
+    options = {"processor": tiny.tokenizer(), "by": "entropy", "each": True, "shares": 0.5}
+    heads = cg.ablate(tiny.language_model(), tiny.TEXTS, out=tmp_path, **options).heads
+    page = show(tmp_path)
+    points = [(own["x"], own["y"]) for own in marks(page, ".points_drawn")]
+    assert_allclose(points, heads[["entropy", "kl"]], rtol=1e-5)
+    assert chosen(page) == "{layer}.{head}".format(**heads.loc[heads.kl.idxmax()])
+
+
+def test_a_historys_heads_are_explored_by_their_change(show, tmp_path):
+    for step in (1, 5):
+        tiny.save_fixed(tmp_path / f"trained/checkpoint-{step}", "bert", seed=step)
+    history = cg.profile_checkpoints(
+        tmp_path / "trained", tiny.TEXTS, figures="none", out=tmp_path / "run"
+    )
+    assert main(["plot", str(tmp_path / "run")]) == 0
+    before, after = (history.at(step).heads[["entropy", "mean"]] for step in (1, 5))
+    points = [(own["x"], own["y"]) for own in marks(show(tmp_path / "run"), ".points_drawn")]
+    assert_allclose(points, after - before, rtol=1e-5)

@@ -50,11 +50,12 @@ def test_two_results_in_one_notebook_do_not_disturb_each_other(
     (tmp_path / "two.ipynb").write_text(json.dumps(notebook | {"nbformat": 4, "nbformat_minor": 4}))
 
     page = browser.new_page(viewport={"width": 1300, "height": 900})
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.goto(f"{lab['url']}lab/tree/two.ipynb?token={lab['token']}")
     page.get_by_text("| Idle").wait_for()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    for cell in range(2):
+        page.locator(".jp-Cell .cm-content").nth(cell).click()
+        page.keyboard.press("Shift+Enter")
     first, second = (
         drawn(page.locator(".jp-OutputArea iframe").nth(k).content_frame) for k in (0, 1)
     )

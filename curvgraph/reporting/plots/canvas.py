@@ -18,6 +18,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import Colormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
@@ -64,6 +65,9 @@ _STYLE: Any = {
     "svg.hashsalt": "curvgraph",
     "pdf.fonttype": 42,
 }
+# DejaVu Sans has no Chinese, Japanese or Korean. Such a font of the system's stands behind it.
+_FALLBACKS = {"Noto Sans CJK JP", "Arial Unicode MS", "Hiragino Sans GB", "Microsoft YaHei"}
+_STYLE["font.family"] = ["sans-serif", *sorted(_FALLBACKS & {*fontManager.get_font_names()})]
 _NO_DATE: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _DPI = 200
 # Seven hues and eight shapes, so that no two of 56 series are alike.

@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -12,9 +13,9 @@ from PIL import Image
 
 from curvgraph.reporting.examples import tokens_of
 from curvgraph.reporting.phrases import head_name
-from curvgraph.reporting.plots.canvas import COLOURS, MISSING, SCALE, Sheet, label, sheet
+from curvgraph.reporting.plots.canvas import COLOURS, MISSING, SCALE, WIDE, Sheet, label, sheet
 
-_LINE_LENGTH = 84  # in characters of a monospaced font
+_LINE_LENGTH = 80  # in characters of a monospaced font
 _LINE_INCHES = 0.27
 _EDGES_LISTED = 3
 _MOST_WORDS = 256
@@ -27,7 +28,7 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     named = tokens_of(layout)
     texts = named["texts"][layout.get("start", 0) - named["first"] :][: len(values)]
     lines = [] if is_picture else _wrapped([label(text, 24) for text in texts[:_MOST_WORDS]])
-    size = (5.2, 5.8) if is_picture else (7.0, 1.5 + _LINE_INCHES * len(lines))
+    size = (5.2, 5.8) if is_picture else (WIDE, 1.5 + _LINE_INCHES * len(lines))
     with sheet(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
         if is_picture:
@@ -78,7 +79,7 @@ def _words(axis: Axes, lines: list[list[tuple[int, str]]], values: np.ndarray) -
             column,
             row,
             word,
-            family="DejaVu Sans Mono",
+            family=["DejaVu Sans Mono", *mpl.rcParams["font.family"]],
             size=9,
             va="center",
             color="white" if abs(value) > 0.6 else "black",

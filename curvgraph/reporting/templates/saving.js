@@ -13,7 +13,10 @@ async function rasterized(svg) {
   await image.decode();
   const scale = Math.min(PIXELS_PER_PIXEL, LONGEST_SIDE / Math.max(image.width, image.height));
   const canvas = element("canvas", { width: scale * image.width, height: scale * image.height });
-  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  const context = canvas.getContext("2d");
+  context.fillStyle = "#fff";
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.drawImage(image, 0, 0, canvas.width, canvas.height);
   return new Promise((resolve) => canvas.toBlob(resolve, "image/png"));
 }
 

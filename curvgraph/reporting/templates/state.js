@@ -21,6 +21,18 @@ const headsById = new Map(heads.map((head) => [head.id, head]));
 const columns = new Map(data.columns.map((column) => [column.name, column]));
 const valueOf = (name, head) => data.values[name][head.row];
 
+// An input on which every head can be seen whole; or else each head's own least curved one.
+function firstInput() {
+  const isWhole = ({ views }) => heads.every(({ row }) => views[row] && !views[row][0]);
+  const [[least] = []] = data.extremes[data.start] ?? [];
+  const hasLeast = data.examples.some(({ input, views }) => input === least && views[data.start]);
+  const [first] = data.examples;
+  const isPartial = first && Object.keys(first.views).length < heads.length;
+  return String(
+    data.examples.find(isWhole)?.input ?? (isPartial && hasLeast ? "least" : (first?.input ?? "")),
+  );
+}
+
 // Each choice is a text: its default, and which others are valid.
 const CHOICES = {
   head: [heads[data.start].id, (id) => headsById.has(id)],
@@ -28,7 +40,7 @@ const CHOICES = {
   against: [(data.columns[1] ?? data.columns[0]).name, (name) => columns.has(name)],
   sort: ["", (name) => columns.has(name.replace(/^-/, "")) || name === "-head"],
   stretch: ["", (text) => text === "yes"],
-  input: [String(data.examples[0]?.input ?? ""), (text) => /^(\d+|least|most)$/.test(text)],
+  input: [firstInput(), (text) => /^(\d+|least|most)$/.test(text)],
   token: ["", (text) => /^\d+$/.test(text)],
   edge: ["", (text) => /^\d+-\d+$/.test(text)],
   least: ["0", (text) => text >= 0 && text <= 1],
