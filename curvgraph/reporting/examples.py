@@ -7,12 +7,13 @@ from curvgraph.storage.drawings import Drawing
 
 Record = Mapping[str, Any]
 
-_BLANKS = str.maketrans({"\n": "↵", "\t": "⇥", " ": "␣"})
+_BLANKS = str.maketrans({"\n": "↵", "\t": "⇥"})
 
 
 def token_text(text: str) -> str:
     """A token as it can be seen. One that only begins a character is an ellipsis."""
     text = (text[1:] if text[1:] and text[0] == " " else text).translate(_BLANKS)
+    text = text if text.strip(" ↵⇥") else text.replace(" ", "␣")
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "…"
 
 

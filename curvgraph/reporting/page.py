@@ -22,7 +22,7 @@ _DIGITS = {"p_value": ".4f", "p_adjusted": ".4f", "level": ".3g"}
 _DIGITS |= dict.fromkeys(("kl", "influence", "gradient"), "#.3g")
 # A page stays under 10 MB, unless that leaves a large model less than so much for each head.
 _MOST_BYTES, _BYTES_PER_HEAD = 9_950_000, 6000
-_PIXELS_PER_INCH = 130
+_PIXELS_PER_INCH = 112
 
 
 class Plot(NamedTuple):
@@ -52,6 +52,7 @@ class Page:
     answer: Sequence[str] = ()  # the paragraphs that the page opens with
     terms: Mapping[str, str] = field(default_factory=dict)  # with a sentence for each
     explorer: Callable[[], Explorer] | None = None
+    leading: int = 0  # how many of the plots come before the explorer
 
     def files(self, formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """The name and content of each figure's files, and of the page."""

@@ -157,5 +157,6 @@ class Ablation(Result):
             tables,
             answer=said.paragraphs,
             terms=terms,
+            leading=1,
             explorer=explorer if labels or len(alone) else None,
         )

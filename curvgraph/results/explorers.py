@@ -9,12 +9,18 @@ import pandas as pd
 from curvgraph.measures import measures_of
 from curvgraph.reporting.examples import Record
 from curvgraph.reporting.explorer import Column, Explorer
+from curvgraph.reporting.glossary import PROFILE_COLUMNS
 from curvgraph.results.extremes import extreme_samples
 from curvgraph.storage.schema import HEAD
 from curvgraph.storage.tables import AnyTable, pieces_of
 
 _EXTREMES_LISTED = 3
 _NAME_LENGTH = 80
+_NONE_KEPT = "This comparison was saved without graphs. To see them, compare its two runs again."
+_NONE_SHARED = (
+    "No input is an example of both runs. To see their graphs, profile both with the same --show, "
+    "and compare them again."
+)
 _STATISTICS = {
     "median": ("Median curvature", "curvature"),
     "min": ("Lowest curvature", "curvature"),
@@ -27,8 +33,8 @@ def profile_explorer(
     run: Record, tables: Mapping[str, AnyTable], examples: Sequence[Record], terms: Record
 ) -> Explorer:
     heads, slices = (pd.concat(pieces_of(tables[name])) for name in ("heads", "distributions"))
-    meaning = " ".join(filter(None, map(terms.get, ("Curvature", "mean"))))
-    columns = [Column("mean", "Mean curvature", meaning, "curvature", True, ("ci_low", "ci_high"))]
+    mean = Column("mean", "Mean curvature", terms["mean"], "curvature")
+    columns = [mean._replace(interval=("ci_low", "ci_high"))]
     columns += [
         Column(name, own["label"], terms.get(name, ""), listed=own["shown"])
         for name, own in measures_of(run).items()
@@ -70,6 +76,7 @@ def comparison_explorer(
     differences, levels, values = [], [], dict[str, Any]()
     for name, rows in by_measure.items():
         label, meaning = described[name]["label"], terms.get(name, "")
+        meaning = PROFILE_COLUMNS["mean"] if name == "curvature" else meaning
         parts = ("mean_a", "mean_b", "difference", "ci_low", "ci_high", "significant")
         a, b, difference, low, high, significant = (
             f"{name}_{part.removeprefix('mean_')}" for part in parts
@@ -90,8 +97,7 @@ def comparison_explorer(
         start=_highest(heads.difference.abs()),
         runs=[f"{side.upper()}: {run[side]['name']}" for side in "ab"],
         examples=[[own["a"], own["b"]] for own in examples],
-        without_examples="No input is an example of both runs. To see their graphs, profile both "
-        "with the same --show, and compare them again.",
+        without_examples=_NONE_SHARED if "examples" in run else _NONE_KEPT,
         is_directed=run["a"]["graph"] == "grc",
     )
 
@@ -111,9 +117,9 @@ def history_explorer(run: Record, steps: pd.DataFrame, terms: Record) -> Explore
     before, after = (steps[steps.step == own].set_index(HEAD) for own in (first, last))
     changes, levels, values = [], [], {}
     for name, own in described.items():
-        label, meaning = own["label"], terms.get("Curvature" if name == "mean" else name, "")
+        label, meaning = own["label"], terms.get(name, "")
         values[change := f"{name}_change"] = after[name] - before[name]
-        changed = f"{label}, step {last} − step {first}"
+        changed = f"{label}, change from step {first} to {last}"
         changes.append(Column(change, changed, meaning, "difference", bool(own["shown"])))
         for step, rows in {first: before, last: after}.items():
             values[level := f"{name}_step_{step}"] = rows[name]

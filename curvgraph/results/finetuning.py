@@ -173,6 +173,7 @@ class FineTuning(Result):
             notes=said.notes,
             terms={**change.terms, **glossary.FINETUNING_COLUMNS},
             plots=plots | dict(change.plots),
+            leading=len(plots),
             tables=tables | dict(change.tables),
             links={
                 name: f"{folder}/{PAGE_FILE}"

@@ -117,6 +117,7 @@ class History(Result):
             facts={"Graph": describe_graph(run)},
             notes=said.notes,
             terms=terms,
+            leading=2,
             explorer=lambda: history_explorer(run, self.heads, terms),
             plots={
                 "layers": Plot(

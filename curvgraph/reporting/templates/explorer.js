@@ -251,6 +251,8 @@ if (data.leftOut) {
   const remedy = "Choose others with: curvgraph plot RUN --show INPUTS";
   byId("left-out").textContent = `${counted(data.leftOut, "more example")} did not fit. ${remedy}`;
 }
+byId("choose-stretch").parentNode.hidden = data.columns.every(({ scale }) => scale !== "curvature");
+byId("runs").textContent = data.runs.filter(Boolean).map(isolated).join(" · ");
 byId("explorer").hidden = false;
 connectControls();
 readAddress();

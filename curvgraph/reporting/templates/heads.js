@@ -66,14 +66,15 @@ function drawGrid() {
   const margin = stacks.length > 1 ? 110 : 46;
   const across = clamp((grid.width - margin) / headNumbers.length, 3, 44);
   const down = clamp(290 / lines.length, 5, 26);
+  const reach = largest(data.values[column.name].map(Math.abs));
+  const decimals = reach >= 10 ? 0 : reach >= 0.1 ? 2 : 3;
   const cells = heads.map((head) => {
     const value = valueOf(column.name, head);
     const [fill, isSignificant] = [
       colourOf(range, value),
       column.significant && valueOf(column.significant, head),
     ];
-    const text =
-      isKnown(value) && Math.abs(value) < 100 ? value.toFixed(Math.abs(value) < 10 ? 2 : 0) : "";
+    const text = isKnown(value) ? value.toFixed(decimals) : "";
     const tip = `${capitalized(head.name)}\n${shown(value)}${isSignificant ? ", significant" : ""}`;
     return {
       ...head,
@@ -84,7 +85,8 @@ function drawGrid() {
       isSignificant,
     };
   });
-  const hasNumbers = across >= 27 && down >= 13 && !column.significant;
+  const hasNumbers =
+    across >= 27 && down >= 13 && !column.significant && reach >= 0.005 && reach < 1000;
   const middle = {
     x: { ...scaled("x", "head"), band: 0.5 },
     y: { ...scaled("y", "line"), band: 0.5 },
@@ -219,7 +221,9 @@ function drawScatter() {
       { scale: "x", orient: "bottom", title: across.label, tickCount: 5, titleLimit: width },
       { scale: "y", orient: "left", title: up.label, tickCount: 6, titleLimit: 250 },
     ],
-    legends: [{ ...colourLegend("Layer", 120), titleOrient: "left", tickMinStep: 1, format: "d" }],
+    legends: [
+      { ...colourLegend("Layer", 120), titleOrient: "left", values: depth.domain, format: "d" },
+    ],
     marks: [
       mark(
         "symbol",
@@ -339,15 +343,11 @@ function listHeads() {
     })),
   ];
   headTable.show("heads", tableColumns, heads, state.sort || "head", state.head);
-  const explained = new Map(
-    data.columns
-      .filter(({ name, meaning }) => meaning && isListed(name))
-      .reverse()
-      .map((own) => [own.meaning, own.label]),
-  );
-  const entry = ([meaning, label]) =>
+  const explained = data.columns.filter(({ name, meaning }) => meaning && isListed(name));
+  const isFirst = (own) => explained.find(({ meaning }) => meaning === own.meaning) === own;
+  const entry = ({ label, meaning }) =>
     element("div", {}, element("dt", {}, label), " ", element("dd", {}, meaning));
-  byId("table-terms").replaceChildren(...[...explained].reverse().map(entry));
+  byId("table-terms").replaceChildren(...explained.filter(isFirst).map(entry));
 }
 
 const [gridFor, scatterFor, histogramFor, tableFor] = [
