@@ -15,7 +15,7 @@ from curvgraph.geometry.curvature import (
     solve_near_and_far,
     strongest_pairs,
 )
-from curvgraph.geometry.flows import main_flows
+from curvgraph.geometry.flows import Transports, main_flows
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.journal import HeadResult, Nodes
@@ -31,8 +31,8 @@ _MOST_TOKENS_FROM_AFAR = 32
 _MOST_TOKENS_IN_A_MAP = 1536
 _MOST_EDGES_OF_THE_PACKAGE = 512
 _FLOWS = 5
-# A plan takes longer the more tokens there are, so their product with the plans is bounded.
-_TOKENS_TIMES_PLANS = 1 << 18
+# A plan's time grows about as the square of the tokens. Up to some 400, every edge gets one.
+_PLANS_TIMES_SQUARED_TOKENS, _FEWEST_PLANS = 1 << 26, 16
 
 
 class View(NamedTuple):
@@ -72,17 +72,7 @@ def window_view(
     drawn = _drawn_tokens(graph.n, shown, pairs, ranks)
     is_drawn = np.isin(pairs, drawn).all(1)
 
-    has_plan = np.zeros(len(pairs), bool)
-    has_plan[np.argsort(-ranks * is_drawn)[: _TOKENS_TIMES_PLANS // max(graph.n, 1)]] = True
-    has_plan &= is_drawn
-    transports = main_flows(graph, pairs[:0], _FLOWS)
-    with suppress(CurvgraphError):  # A plan that does not converge must not end the profile.
-        transports = main_flows(graph, pairs[has_plan], _FLOWS)
-    has_plan &= len(transports.moved) > 0
-    curvature = np.empty(len(pairs))
-    curvature[has_plan] = transports.curvature
-    if not has_plan.all():
-        curvature[~has_plan] = solve_near_and_far(graph, pairs[~has_plan], shown.stop).curvature
+    curvature, has_plan, transports = _explained(graph, pairs, weights, is_drawn, shown.stop)
     edges = EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
     at_tokens = mean_at_nodes(_at(edges, places[: len(strongest)]), graph.n, chose)
@@ -115,6 +105,29 @@ def head_view(result: HeadResult, views: Sequence[View]) -> dict[str, Any]:
         **_lowest(edges, nodes, shown),
         "drawing": _joined([own.drawing for own in views], len(nodes.labels)).packed(),
     }
+
+
+def _explained(
+    graph: TokenGraph, pairs: np.ndarray, weights: np.ndarray, is_drawn: np.ndarray, last: int
+) -> tuple[np.ndarray, np.ndarray, Transports]:
+    """Every pair's curvature, a mask of those that got a plan, and their transports.
+
+    If plans cost too much for all, half go to the least curved and half to the strongest.
+    """
+    most = max(_PLANS_TIMES_SQUARED_TOKENS // max(graph.n, 1) ** 2, _FEWEST_PLANS)
+    # A plan that does not converge must not end the profile.
+    if len(pairs) <= most and is_drawn.all():
+        with suppress(CurvgraphError):
+            transports = main_flows(graph, pairs, _FLOWS)
+            return transports.curvature, is_drawn, transports
+    curvature = solve_near_and_far(graph, pairs, last).curvature
+    drawn, has_plan = np.flatnonzero(is_drawn), np.zeros(len(pairs), bool)
+    has_plan[drawn[np.argsort(curvature[drawn], kind="stable")[: most // 2]]] = True
+    left = drawn[~has_plan[drawn]]
+    has_plan[left[np.argsort(-weights[left], kind="stable")[: most - most // 2]]] = True
+    with suppress(CurvgraphError):
+        return curvature, has_plan, main_flows(graph, pairs[has_plan], _FLOWS)
+    return curvature, np.zeros_like(has_plan), main_flows(graph, pairs[:0], _FLOWS)
 
 
 def _at(edges: EdgeCurvatures, places: np.ndarray) -> EdgeCurvatures:

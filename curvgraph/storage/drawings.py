@@ -77,8 +77,10 @@ class Drawing:
             width = (int(codes.max(initial=0)).bit_length() + 7) // 8
             header.append([width, *codes.shape])
             # Each byte of all the numbers in turn, since the high ones compress well together.
-            planes += [(codes >> 8 * k).astype(np.uint8).tobytes() for k in range(width)]
-        packer = zlib.compressobj(strategy=zlib.Z_FILTERED)
+            planes += [
+                (codes >> 8 * k if k else codes).astype(np.uint8).tobytes() for k in range(width)
+            ]
+        packer = zlib.compressobj(strategy=zlib.Z_RLE)
         pieces = [packer.compress(json.dumps(header, separators=(",", ":")).encode() + b"\n")]
         for plane in planes:  # A long one gains from a Huffman code of its own.
             pieces += [packer.compress(plane), packer.flush(zlib.Z_BLOCK) if plane[200:] else b""]

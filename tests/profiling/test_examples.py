@@ -117,7 +117,7 @@ def test_a_drawing_has_the_runs_own_edges_and_map(tmp_path, options):
 
 
 def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, monkeypatch):
-    monkeypatch.setattr("curvgraph.profiling.token_views._TOKENS_TIMES_PLANS", 3000)
+    monkeypatch.setattr("curvgraph.profiling.token_views._PLANS_TIMES_SQUARED_TOKENS", 0)
     model, tokenizer = tiny.model("bert", max_position_embeddings=512), tiny.tokenizer()
     text = " ".join(np.random.default_rng(0).choice(tiny.WORDS.split(), 298))
     _, [example] = profiled(
@@ -132,7 +132,8 @@ def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, mon
     assert 256 < len(nodes) <= 288
     assert {*drawing.source, *drawing.target} <= set(nodes)
     assert_rounded(drawing.attention[0, :, -1], np.delete(attention[nodes], nodes, 1).sum(1))
-    assert len(drawing.moved) == 10 < len(drawing.source)
+    assert len(drawing.moved) == 16 < len(drawing.source)
+    assert max(drawing.curvature.argmin(), drawing.weight.argmax()) < 16
     exact = cg.ollivier_ricci(attention, edges="geodesic")[drawing.source, drawing.target]
     assert np.isfinite(exact).sum() > 100
     assert np.nanmax(abs(exact - drawing.curvature)) < 1e-3
