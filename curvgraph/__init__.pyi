@@ -4,7 +4,6 @@ from .comparisons import compare as compare
 from .errors import CurvgraphError as CurvgraphError
 from .geometry.api import ollivier_ricci as ollivier_ricci
 from .geometry.nx_graphs import attention_graph as attention_graph
-from .geometry.nx_graphs import graph_curvature as graph_curvature
 from .geometry.spec import GraphSpec as GraphSpec
 from .measures import register_measure as register_measure
 from .measures import unregister_measure as unregister_measure
@@ -14,6 +13,10 @@ from .models.head_outputs import ablate_heads as ablate_heads
 from .models.variants.base import AttentionCall as AttentionCall
 from .models.variants.base import Variant as Variant
 from .models.variants.context import vary_attention as vary_attention
+from .networks.api import forman_curvature as forman_curvature
+from .networks.api import graph_curvature as graph_curvature
+from .networks.api import ricci_communities as ricci_communities
+from .networks.api import ricci_flow as ricci_flow
 from .probes.api import probe as probe
 from .profiling.api import profile as profile
 from .profiling.history import profile_checkpoints as profile_checkpoints

@@ -14,8 +14,8 @@ LEVELS = [
     ["storage", "models", "inputs"],
     ["measures", "reporting"],
     ["results"],
-    ["profiling", "probes", "groups"],
-    ["training", "ablation", "comparisons"],
+    ["profiling", "probes", "groups", "networks"],
+    ["training", "ablation", "comparisons", "grc"],
 ]
 
 

@@ -14,8 +14,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 # numba's cache notices edits to a kernel's own file only, so its name carries those of the others.
 _SHARED = "jit simd basis simplex bipartite edges euclidean network distances rough".split()
+_SHARED += [f"sparse/{name}" for name in ("problems", "first_trees", "rough_matrix", "solving")]
 _SHARED_CHECKSUM = zlib.crc32(
-    b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED)
+    b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED)
 )
 
 

@@ -30,9 +30,9 @@ from curvgraph.geometry.solver.simd import (
 from curvgraph.geometry.solver.simplex import SLACK, STEP, Blocks, in_steps, pivot, span_of
 
 # A gain of fewer steps may be rounding, and is left to the exact simplex.
-_MARGIN = 4
+MARGIN = 4
 # The longest edge that is priced. Potentials may wrap round, if their differences do not.
-_LONGEST = 2**27
+LONGEST = 2**27
 # Longer edges than this many times the geometric mean would leave the others too few bits.
 _LONG = 16
 _NO_EDGE = 2**31 - 1
@@ -54,9 +54,9 @@ def new_rough(blocks: Blocks, lengths: np.ndarray, n: int) -> Rough:
     limits = aligned(len(blocks.limits) // 2).view(np.int32)
     potential = aligned(padded(n) // 2).view(np.int32)
     span = min(span_of(len(blocks.node)) * 2, STEP)
-    rough = Rough(limits, potential, _LONGEST / STEP / longest, span)
+    rough = Rough(limits, potential, LONGEST / STEP / longest, span)
     for edge, limit in enumerate(blocks.limits):
-        steps = int(in_steps(limit, rough.per_length)) + _MARGIN * STEP - edge // WIDTH % span
+        steps = int(in_steps(limit, rough.per_length)) + MARGIN * STEP - edge // WIDTH % span
         limits[edge] = steps if limit <= 2 * longest else _NO_EDGE
     return rough
 
@@ -75,18 +75,24 @@ def _largest_gain(blocks: Blocks, rough: Rough, start: int, stop: int) -> tuple[
 
 
 @step
-def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget: int) -> None:
-    """Pivot while that gains more than rounding could. The tree is in order, before and after."""
+def round_potentials(
+    tree: Tree, n: int, size: int, potential: np.ndarray, per_length: float
+) -> None:
+    """Find the flows of a tree that is in order, and their rough potentials."""
     route_supply(tree, n, size)
     follow_flows(tree, n)
-    potential, count = rough.potential, len(blocks.node)
     for node in range(n):
         potential[node] = 0
     for rank in range(size):
         node = tree.order[INDEX(size - 1 - rank)]
-        potential[node] = potential[tree.parent[node]] + int(
-            in_steps(tree.rise[node], rough.per_length)
-        )
+        potential[node] = potential[tree.parent[node]] + int(in_steps(tree.rise[node], per_length))
+
+
+@step
+def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget: int) -> None:
+    """Pivot while that gains more than rounding could. The tree is in order, before and after."""
+    potential, count = rough.potential, len(blocks.node)
+    round_potentials(tree, n, size, potential, rough.per_length)
     unit = 1 / (rough.per_length * STEP)
     start = unprofitable = pivots = 0
     while unprofitable < count and pivots < budget:

@@ -224,6 +224,12 @@ def widened(builder: Any, lanes: Any) -> Any:
     return lanes if lanes.type == _FLOATS else builder.fpext(lanes, _FLOATS)
 
 
+@_operation(_LanesType(types.int32), 1)
+def truncated(builder: Any, lanes: Any) -> Any:
+    """As int32. A lane that does not fit is undefined."""
+    return builder.fptosi(lanes, _vector(ir.IntType(32)))
+
+
 @_operation(_like_given, 3)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """Lane k is from `chosen` if bit k is set."""

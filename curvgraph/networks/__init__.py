@@ -1,0 +1,1 @@
+"""Curvature, Ricci flow and communities of any graph. None of it imports torch."""

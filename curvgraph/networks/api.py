@@ -1,0 +1,201 @@
+"""The public functions on networkx graphs."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.networks.communities import communities
+from curvgraph.networks.flow import CURVATURE, cut_longest, flow_graph, run_flow
+from curvgraph.networks.forman import set_forman, undirected
+from curvgraph.networks.network import Attached, without_loops
+from curvgraph.networks.ollivier import Method, ollivier_curvature
+from curvgraph.networks.options import Forman, Schedule, Walk
+from curvgraph.options import checked
+
+
+def graph_curvature(
+    graph: nx.Graph,
+    *,
+    alpha: float = 0.5,
+    weight: str | None = "weight",
+    base: float = math.e,
+    exp_power: float = 2,
+    edges: Iterable[tuple[Hashable, Hashable]] | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> nx.Graph:
+    """Compute the Ollivier-Ricci curvature of any graph, with GraphRicciCurvature's conventions.
+
+    On a directed edge, mass moves from the source's predecessors to the target's successors.
+
+    Args:
+        graph: A networkx `Graph` or `DiGraph`, which is not changed. Self-loops are left out.
+        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        alpha: The share of its mass that a node keeps.
+        base: The rest goes to its neighbours, in proportion to base ** -(length ** exp_power).
+        exp_power: With 0, all neighbours get equal shares.
+        threads: How many cores to use. By default, all.
+        progress: Show a progress bar on standard error, if the work is long.
+        edges: Compute these edges alone, as pairs of nodes. By default, all.
+
+    Returns:
+        A copy with `ricciCurvature` on those edges. A node whose edges all have it gets their mean;
+        in a directed graph, the sum over its outgoing edges divided by its degree.
+
+    Example:
+        >>> graph = cg.graph_curvature(nx.karate_club_graph(), weight=None)
+        >>> round(graph[0][1]["ricciCurvature"], 3)
+        0.111
+    """
+    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    attached = Attached(without_loops(graph), weight)
+    network = attached.network
+    if edges is None:
+        found = ollivier_curvature(network, method)
+    else:
+        rows, found = _rows_of(attached, edges), np.full(len(network.edges), np.nan)
+        found[rows] = ollivier_curvature(network, method, network.edges[rows])
+    attached.set_curvature(CURVATURE, found)
+    return attached.graph
+
+
+def _rows_of(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
+    row_of, rows = {id(own): row for row, own in enumerate(attached.attributes)}, []
+    for edge in edges:
+        try:
+            rows.append(row_of[id(attached.graph.adj[edge[0]][edge[1]])])
+        except (LookupError, TypeError):
+            raise CurvgraphError(
+                f"{edge!r} is not an edge between two nodes of the graph: give edges as a list of "
+                "pairs."
+            ) from None
+    return np.array(sorted(set(rows)), int)
+
+
+def forman_curvature(
+    graph: nx.Graph, method: Forman = "augmented", *, weight: str | None = "weight"
+) -> nx.Graph:
+    """Compute the Forman-Ricci curvature of any graph, which needs no transport.
+
+    Args:
+        graph: A networkx `Graph` or `DiGraph`, which is not changed. Directions and self-loops are
+            left out.
+        method: `"1d"` is 4 less the degrees of an edge's ends, if there are no weights.
+            `"augmented"` adds 3 for each triangle on the edge. `"balanced"` is that of Topping et
+            al. (2022), which also counts squares and takes no weights.
+        weight: The attribute that holds the weights of the edges, and of the nodes if they have it.
+
+    Returns:
+        An undirected copy with `formanCurvature` on its edges, and on each node their mean, or 0.
+
+    Example:
+        >>> cg.forman_curvature(nx.karate_club_graph(), weight=None)[0][2]["formanCurvature"]
+        -7.0
+    """
+    method = checked("method", method, Forman)
+    weight = None if method == "balanced" else weight
+    set_forman(attached := Attached(undirected(graph), weight), weight, method)
+    return attached.graph
+
+
+def ricci_flow(
+    graph: nx.Graph,
+    iterations: int = 20,
+    step: float = 1.0,
+    *,
+    delta: float = 1e-4,
+    surgery: float | Callable[[nx.Graph], nx.Graph] = 0.0,
+    surgery_every: int = 5,
+    alpha: float = 0.5,
+    weight: str | None = "weight",
+    base: float = math.e,
+    exp_power: float = 2,
+    threads: int | None = None,
+    progress: bool = True,
+) -> nx.Graph:
+    """Let edges of positive curvature shrink, and those of negative curvature grow.
+
+    Args:
+        graph: A networkx `Graph` or `DiGraph`, which is not changed. Self-loops are left out.
+        iterations: The most steps to take.
+        step: A step multiplies each length by 1 - step × κ, and scales each component's to a mean
+            of 1.
+        delta: A component stops early once its curvatures are this close together.
+        surgery: The share of the edges to remove from time to time, the longest first. Or a
+            function that takes the graph as it then is, and returns the one to go on with.
+        surgery_every: How many steps come before each surgery. None follows the last step.
+        alpha: As in `graph_curvature`.
+        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        base: As in `graph_curvature`.
+        exp_power: As in `graph_curvature`.
+        threads: How many cores to use. By default, all.
+        progress: Show a progress bar on standard error, if the work is long.
+
+    Returns:
+        A copy with the new lengths in `weight` and their curvature in `ricciCurvature`. The
+        curvature at the start is in `original_RC`.
+
+    Example:
+        >>> flowed = cg.ricci_flow(nx.barbell_graph(5, 0), iterations=5)
+        >>> max(flowed.edges, key=lambda edge: flowed.edges[edge]["weight"])
+        (4, 5)
+    """
+    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    schedule, name = Schedule(iterations=iterations, step=step, delta=delta), weight or "weight"
+    every = checked("surgery_every", surgery_every, int, 1)
+    steps = range(every, schedule.iterations if surgery else 0, every)
+    if not callable(surgery):
+        share = checked("surgery", surgery or 0, float, 0, 1)
+        surgery = partial(cut_longest, weight=name, share=share)
+    attached = Attached(without_loops(graph), weight)
+    return flow_graph(attached, name, method, schedule, surgery, steps)
+
+
+def ricci_communities(
+    graph: nx.Graph,
+    iterations: int = 20,
+    step: float = 1.0,
+    *,
+    alpha: float = 0.5,
+    weight: str | None = "weight",
+    base: float = math.e,
+    exp_power: float = 2,
+    threads: int | None = None,
+    progress: bool = True,
+) -> list[set[Hashable]]:
+    """Find communities by cutting the edges that a Ricci flow stretches.
+
+    The longest edges are cut first, and each piece is cut for as long as is best for modularity.
+    Nothing is random.
+
+    Args:
+        graph: A networkx `Graph` or `DiGraph`, which is not changed. Self-loops are left out.
+        iterations: The steps of flow. With 0, a graph from `ricci_flow` is cut as it is.
+        step: The size of a step, as in `ricci_flow`.
+        alpha: As in `graph_curvature`.
+        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        base: As in `graph_curvature`.
+        exp_power: As in `graph_curvature`.
+        threads: How many cores to use. By default, all.
+        progress: Show a progress bar on standard error, if the work is long.
+
+    Returns:
+        A set of nodes for each community, the largest first. Every node is in one.
+
+    Example:
+        >>> cg.ricci_communities(nx.barbell_graph(4, 0))
+        [{0, 1, 2, 3}, {4, 5, 6, 7}]
+    """
+    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    schedule, network = Schedule(iterations=iterations, step=step), Attached(graph, weight).network
+    flowed = run_flow(network, method, schedule)[1] if schedule.iterations else network
+    labels = communities(network, flowed.lengths).tolist()
+    found: list[set[Hashable]] = [set() for _ in set(labels)]
+    for node, label in zip(network.nodes, labels, strict=True):
+        found[label].add(node)
+    return found

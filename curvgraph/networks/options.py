@@ -1,0 +1,69 @@
+"""The options of the work on any graph. This imports no numpy, so that `--help` answers at once."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from curvgraph.option_values import read_encoding
+from curvgraph.options import Options, option
+
+Forman = Literal["augmented", "1d", "balanced"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Walk(Options):
+    """One step of a random walk from a node."""
+
+    alpha: float = option(
+        0.5, "The share of its mass that a node keeps.", "Curvature", low=0, high=1
+    )
+    base: float = option(
+        math.e,
+        "The rest goes to its neighbours, by base ^ -(length ^ power).",
+        "Curvature",
+        low=0,
+        exclusive=True,
+        shown="e",
+    )
+    exp_power: float = option(2.0, "That power. With 0, all get equal shares.", "Curvature")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Options):
+    """How far a Ricci flow goes."""
+
+    iterations: int = option(
+        20, "Steps of Ricci flow. 0 leaves out the flow and the communities.", "Curvature", low=0
+    )
+    step: float = option(
+        1.0, "A step multiplies a length by 1 - step × κ.", "Curvature", low=0, exclusive=True
+    )
+    delta: float = option(1e-4, "A component stops once its curvatures are this close.", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Options):
+    """How a file is read as a graph."""
+
+    columns: str | None = option(
+        None,
+        "An edge list's columns of sources and targets, by name or number, as in from,to.",
+        "Data",
+        shown="by the header, or the first two",
+    )
+    header: Literal["yes", "no"] | None = option(
+        None, "Whether an edge list's first row names its columns.", "Data", shown="detected"
+    )
+    weight: str | None = option(
+        None,
+        "The column or edge attribute with the lengths, or none.",
+        "Data",
+        shown="weight, length, or an unnamed third column",
+    )
+    invert: bool = option(
+        False, "The weights are strengths: a length is the mean weight over the edge's.", "Data"
+    )
+    directed: bool = option(False, "An edge list's edges lead from source to target.", "Data")
+    encoding: str | None = option(
+        None, "Of an edge list or GML.", "Data", shown="detected", read=read_encoding
+    )

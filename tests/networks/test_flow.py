@@ -1,0 +1,139 @@
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import curvgraph as cg
+from curvgraph.geometry.solver import transport
+from curvgraph.networks.communities import modularity
+from curvgraph.networks.flow import Flow
+from curvgraph.networks.network import Attached
+from curvgraph.networks.ollivier import Method
+from curvgraph.networks.options import Schedule, Walk
+from graphs import graphs, karate, on_edges, weighted
+
+
+def flow_by_hand(graph, steps, step):
+    """Every curvature is solved from nothing."""
+    for _ in range(steps):
+        graph = cg.graph_curvature(graph)
+        for component in nx.connected_components(graph.to_undirected()):
+            edges = [own for *_, own in graph.edges(component, data=True)]
+            lengths = np.array(
+                [own["weight"] * (1 - step * own["ricciCurvature"]) for own in edges]
+            )
+            for own, length in zip(edges, lengths, strict=True):
+                own["weight"] = length / lengths.mean()
+    return cg.graph_curvature(graph)
+
+
+@settings(max_examples=40)
+@given(graphs(30, spreads=(0, 1)))
+def test_a_flow_that_starts_warm_is_that_of_the_definition(graph):
+    found, expected = cg.ricci_flow(graph, 4, 0.7, delta=0), flow_by_hand(graph, 4, 0.7)
+    for name in ("weight", "ricciCurvature"):
+        assert on_edges(found, name) == pytest.approx(on_edges(expected, name), abs=1e-8)
+    assert on_edges(found, "original_RC") == on_edges(cg.graph_curvature(graph))
+
+
+def test_a_solve_starts_from_the_last_ones_trees(monkeypatch):
+    """On the same lengths they are still optimal, so no pivot is needed, and no help from POT."""
+    graph, helped = weighted(nx.complete_graph(12)), []
+    flow = Flow(Attached(graph, "weight").network, Method(Walk()), Schedule())
+    flow.measure(lambda _: None)
+    monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
+    monkeypatch.setattr(transport, "solve_with_pot", lambda *_: helped.append(1) or 0.0)
+    flow.measure(lambda _: None)
+    assert not helped
+    cg.graph_curvature(graph)
+    assert helped
+
+
+@pytest.mark.parametrize("graph", [karate(), weighted(nx.gnp_random_graph(30, 0.15, 0, True))])
+def test_a_long_flow_keeps_its_lengths_positive(graph):
+    found = cg.ricci_flow(graph, 150, delta=0)
+    lengths = np.array(list(on_edges(found, "weight").values()))
+    assert lengths.min() > 0
+    assert lengths.mean() == pytest.approx(1)
+    assert on_edges(found) == pytest.approx(on_edges(cg.graph_curvature(found)), abs=1e-5, rel=1e-6)
+
+
+def test_a_flow_ends_when_curvature_is_even():
+    assert cg.ricci_flow(nx.cycle_graph(9), 10**4, surgery=pytest.fail, surgery_every=1).size() == 9
+
+
+def test_surgery_cuts_the_longest_edges():
+    found = cg.ricci_flow(nx.barbell_graph(5, 0), 3, surgery=0.1, surgery_every=2, weight=None)
+    assert list(nx.connected_components(found)) == [set(range(5)), set(range(5, 10))]
+    assert found.size() == 20  # The next eight are equally long, and more than the share.
+    assert found.size("weight") == pytest.approx(20)
+
+
+def test_a_surgery_of_ones_own_may_add_edges_and_nodes():
+    def surgery(graph):
+        seen.append(graph[0][1]["weight"])
+        graph.add_edge(0, len(graph), weight=1.0)
+        return graph
+
+    seen = []
+    found = cg.ricci_flow(karate(), 6, surgery=surgery, surgery_every=2)
+    assert seen[0] == cg.ricci_flow(karate(), 2)[0][1]["weight"]
+    assert len(found) == 36
+    assert on_edges(found) == pytest.approx(on_edges(cg.graph_curvature(found)))
+    assert not cg.ricci_flow(karate(), 6, surgery=nx.create_empty_copy, surgery_every=2).size()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"step": 5}, "below 0"),
+        ({"step": 0}, "above 0"),
+        ({"iterations": -1}, "0 or more"),
+        ({"surgery": 5}, "from 0 to 1"),
+        ({"surgery": lambda graph: None}, "returned a NoneType"),
+        ({"base": 0}, "above 0"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(cg.CurvgraphError, match=message):
+        cg.ricci_flow(karate(), **options)
+
+
+@pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph])
+def test_planted_communities_are_found(kind):
+    graph = nx.planted_partition_graph(4, 15, 0.7, 0.03, seed=0, directed=kind is nx.DiGraph)
+    assert cg.ricci_communities(graph) == graph.graph["partition"]
+
+
+def test_many_small_cliques_stay_apart_although_pairs_of_them_have_more_modularity():
+    assert list(map(len, cg.ricci_communities(nx.ring_of_cliques(40, 4)))) == [4] * 40
+
+
+def best_modularity(graph, nodes):
+    """Of all ways to go on cutting the longest edges of each piece."""
+    own, m = graph.subgraph(nodes), graph.size()
+    both_ways = graph if graph.is_directed() else graph.to_directed()
+    given, taken = (
+        sum(k for _, k in d(nodes)) for d in (both_ways.out_degree, both_ways.in_degree)
+    )
+    whole = own.size() / m - given * taken / both_ways.size() ** 2
+    for cutoff in sorted({length for *_, length in own.edges(data="weight")}, reverse=True):
+        rest = nx.empty_graph(nodes)
+        rest.add_edges_from((u, v) for u, v, length in own.edges(data="weight") if length < cutoff)
+        if len(pieces := list(nx.connected_components(rest))) > 1:
+            return max(whole, sum(best_modularity(graph, piece) for piece in pieces))
+    return whole
+
+
+@settings(max_examples=60)
+@given(graphs(12, spreads=[1]).filter(nx.Graph.size))
+def test_the_cut_has_the_best_modularity(graph):
+    for *_, own in graph.edges(data=True):
+        own["weight"] = round(own["weight"], 1)
+    found = cg.ricci_communities(graph, iterations=0)
+    score = nx.community.modularity(graph, found, weight=None)
+    components = nx.connected_components(graph.to_undirected())
+    assert score == pytest.approx(sum(best_modularity(graph, own) for own in components), abs=1e-12)
+    assert sorted(found, key=len, reverse=True) == found
+    labels = np.array([[node in own for own in found].index(True) for node in graph])
+    assert modularity(Attached(graph, None).network, labels) == pytest.approx(score, abs=1e-12)

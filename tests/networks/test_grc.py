@@ -1,0 +1,160 @@
+"""`curvgraph.grc` beside the real GraphRicciCurvature, where that is installed."""
+
+import doctest
+import inspect
+
+import networkx as nx
+import pytest
+
+import curvgraph as cg
+from curvgraph import grc
+from graphs import karate, on_edges, weighted
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+GRAPHS = {
+    "karate": karate(),
+    "weighted": weighted(nx.gnp_random_graph(25, 0.3, 0)),
+    "dense": weighted(nx.complete_graph(20)),
+    "pieces": weighted(nx.gnm_random_graph(60, 65, seed=0)),
+    "grid": nx.grid_2d_graph(5, 4),
+    "directed": nx.gnp_random_graph(30, 0.08, 0, directed=True),
+    "weighted-directed": weighted(nx.gnp_random_graph(20, 0.4, 0, directed=True)),
+}
+UNDIRECTED = [name for name, graph in GRAPHS.items() if not graph.is_directed()]
+
+
+@pytest.fixture
+def real():
+    return pytest.importorskip("GraphRicciCurvature.OllivierRicci").OllivierRicci
+
+
+@pytest.fixture
+def real_forman():
+    return pytest.importorskip("GraphRicciCurvature.FormanRicci").FormanRicci
+
+
+def assert_same(ours, theirs, tolerance=1e-9):
+    """In every attribute of the package's nodes and edges."""
+    assert ours.subgraph(theirs).size() == theirs.size()
+    for node, attributes in theirs.nodes.items():
+        assert ours.nodes[node] == pytest.approx(attributes, abs=tolerance)
+    for edge, attributes in theirs.edges.items():
+        assert ours.edges[edge] == pytest.approx(attributes, abs=tolerance)
+
+
+def test_the_classes_have_the_packages_arguments_methods_and_attributes(real, real_forman):
+    for ours, theirs in ((grc.OllivierRicci, real), (grc.FormanRicci, real_forman)):
+        assert set(vars(theirs(karate()))) <= set(vars(ours(karate())))
+        for name, method in inspect.getmembers(theirs, inspect.isfunction):
+            given, expected = (
+                inspect.signature(m).parameters for m in (getattr(ours, name), method)
+            )
+            assert list(given) == list(expected)
+            for key in set(given) - {"proc", "surgery"}:
+                assert given[key].default == expected[key].default
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("options", [{}, {"alpha": 0, "base": 0.7, "exp_power": 1}])
+def test_curvature(real, name, options):
+    theirs = real(GRAPHS[name], method="OTD", proc=1, **options).compute_ricci_curvature()
+    assert_same(grc.OllivierRicci(GRAPHS[name], **options).compute_ricci_curvature(), theirs)
+    assert on_edges(cg.graph_curvature(GRAPHS[name], **options)) == pytest.approx(on_edges(theirs))
+
+
+@pytest.mark.parametrize(
+    ("graph", "options"),
+    [
+        (GRAPHS["weighted"], {"method": "ATD", "alpha": 0.3}),
+        (GRAPHS["weighted-directed"], {"method": "ATD"}),
+        (karate(), {"nbr_topk": 3}),
+        (GRAPHS["weighted-directed"], {"nbr_topk": 2}),
+        (weighted(karate(), 3, 9), {}),
+        (nx.Graph([("a", "b"), ("b", "b"), ("b", "c")]), {"weight": "length"}),
+    ],
+    ids=["ATD", "ATD-directed", "ties-in-topk", "topk", "long-edges", "self-loop"],
+)
+def test_the_packages_own_rules(real, graph, options):
+    options = {"method": "OTD", "proc": 1} | options
+    ours, theirs = (own(graph, **options) for own in (grc.OllivierRicci, real))
+    assert_same(ours.compute_ricci_curvature(), theirs.compute_ricci_curvature())
+
+
+@pytest.mark.parametrize("name", ["weighted", "weighted-directed"])
+def test_chosen_pairs_need_not_be_edges(real, name):
+    ours, theirs = (own(GRAPHS[name], method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    for chosen in ([(k, 0) for k in range(1, 20)] + [(0, 5)], None):
+        expected = theirs.compute_ricci_curvature_edges(chosen)
+        assert ours.compute_ricci_curvature_edges(chosen) == pytest.approx(expected, abs=1e-9)
+    assert not on_edges(ours.G)
+
+
+@pytest.mark.parametrize("name", UNDIRECTED)
+def test_flow(real, name):
+    ours, theirs = (own(GRAPHS[name], method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    assert_same(ours.compute_ricci_flow(4, 0.8), theirs.compute_ricci_flow(4, 0.8), 1e-8)
+    found = cg.ricci_flow(GRAPHS[name], 4, 0.8).subgraph(theirs.G)
+    assert on_edges(found, "weight") == pytest.approx(on_edges(theirs.G, "weight"), abs=1e-8)
+    assert_same(ours.compute_ricci_flow(1), theirs.compute_ricci_flow(1), 1e-8)
+    assert set(ours.G) == set(GRAPHS[name])
+
+
+def test_flow_with_surgery(real):
+    def surgery(graph, weight):
+        return nx.Graph(graph.edge_subgraph(e for e in graph.edges if graph.edges[e][weight] < 1.5))
+
+    ours, theirs = (own(karate(), method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    for own in (ours, theirs):
+        own.compute_ricci_flow(5, surgery=(surgery, 2))
+    assert not nx.is_connected(theirs.G)
+    assert_same(ours.G, theirs.G, 1e-8)
+
+
+def test_communities(real):
+    graph = nx.union(karate(), nx.barbell_graph(4, 0), rename=("", "other"))
+    ours, theirs = (own(graph, method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    found, expected = (own.ricci_community_all_possible_clusterings() for own in (ours, theirs))
+    assert [cutoff for cutoff, _ in found] == pytest.approx([cutoff for cutoff, _ in expected])
+    for (_, own), (_, labels) in zip(found, expected, strict=True):
+        assert {node: own[node] for node in labels} == labels
+    assert ours.ricci_community() == found[-1]
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("method", ["1d", "augmented", "balanced"])
+def test_forman_curvature(real_forman, name, method):
+    graph = GRAPHS[name].copy()
+    if name == "weighted":
+        nx.set_node_attributes(graph, {node: 1 + node / 10 for node in graph}, "weight")
+    (theirs := real_forman(graph, method=method)).compute_ricci_curvature()
+    assert_same(grc.FormanRicci(graph, method=method).compute_ricci_curvature(), theirs.G)
+    found = on_edges(cg.forman_curvature(graph, method), "formanCurvature")
+    assert found == pytest.approx(on_edges(theirs.G, "formanCurvature"))
+
+
+def test_the_examples_and_the_methods_that_are_exact():
+    assert doctest.testmod(grc, extraglobs={"nx": nx}) == (0, 4)
+    for method in ("OTD", "Sinkhorn", "OTDSinkhornMix"):
+        found = grc.OllivierRicci(karate(), method=method).compute_ricci_curvature()
+        assert on_edges(found) == on_edges(cg.graph_curvature(karate()))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda graph: grc.OllivierRicci(graph, method="otd"), "choose from OTD"),
+        (lambda graph: grc.FormanRicci(graph, method="2d"), "choose from augmented"),
+        (lambda graph: grc.OllivierRicci(nx.MultiGraph(graph)), "parallel edges"),
+        (
+            lambda graph: grc.OllivierRicci(graph).compute_ricci_curvature_edges([(0, 9)]),
+            "two nodes",
+        ),
+        (lambda graph: grc.OllivierRicci(graph).compute_ricci_curvature_edges([(0, 2)]), "No path"),
+        (lambda graph: grc.OllivierRicci(graph).compute_ricci_flow(surgery=len), "and a number"),
+        (lambda graph: grc.OllivierRicci(graph).ricci_community(), "no drop"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises(cg.CurvgraphError, match=message):
+        call(nx.Graph([(0, 1), (2, 3)]))
