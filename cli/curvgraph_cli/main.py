@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 import curvgraph
 from curvgraph.errors import OptionError
+from curvgraph_cli.networks import graph
 from curvgraph_cli.runs import ablate, finetune, probe, profile
 from curvgraph_cli.stored import compare, export, plot
 
@@ -69,7 +70,7 @@ class _Command(_PlainSwitches, TyperCommand):
 app = typer.Typer(
     cls=_Group, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (profile, finetune, probe, ablate, compare, plot, export):
+for _command in (profile, finetune, probe, ablate, compare, plot, export, graph):
     app.command(cls=_Command)(_command)
 
 

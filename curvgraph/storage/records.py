@@ -49,7 +49,11 @@ PROBING = Kind("probe.json", "a probe run")
 PROBE_COMPARISON = Kind("compare-probes.json", "a comparison of probe runs")
 GROUPS = Kind("groups.json", "a comparison of groups")
 ABLATION = Kind("ablation.json", "an ablation")
-_KINDS = (PROFILE, COMPARISON, GROUPS, ABLATION, HISTORY, FINETUNING, PROBING, PROBE_COMPARISON)
+NETWORK = Kind("graph.json", "the curvature of a graph from a file")
+_KINDS = (
+    *(PROFILE, COMPARISON, GROUPS, ABLATION, HISTORY),
+    *(FINETUNING, PROBING, PROBE_COMPARISON, NETWORK),
+)
 
 
 def library_versions(*others: str) -> dict[str, str]:

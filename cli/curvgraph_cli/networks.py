@@ -1,0 +1,44 @@
+"""The command that works on any graph."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from curvgraph.config import OutputOptions
+from curvgraph.networks.options import FileOptions, Forman, Schedule, Walk
+from curvgraph_cli.flags import with_flags
+
+_GROUPS = FileOptions, Walk, Schedule, OutputOptions
+_FLAGS = " ".join(own.name for group in _GROUPS for own in fields(group) if own.name != "resume")
+
+
+def _curvature(help: str, **details: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="Curvature", **details)
+
+
+@with_flags(*_GROUPS, only=_FLAGS)
+def graph(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="GraphML, GML or an edge list.")],
+    forman: Annotated[Forman, _curvature("The kind of Forman curvature.")] = "augmented",
+    threads: Annotated[int | None, _curvature("How many cores to use.", show_default="all")] = None,
+    **options: Any,
+) -> None:
+    """Measure any graph's curvature, and find its communities by Ricci flow."""
+    from curvgraph.networks.analysis import analyse_file
+    from curvgraph.networks.ollivier import Method
+    from curvgraph.parallel import thread_count
+    from curvgraph.storage.run_folder import output_folder
+
+    options["out"] = folder = output_folder(options["out"], file.stem)
+
+    def made(group: Any) -> Any:
+        return group(
+            **{own.name: options[own.name] for own in fields(group) if own.name in options}
+        )
+
+    reading, walk, schedule, output = map(made, _GROUPS)
+    method = Method(walk, thread_count(threads))
+    report = analyse_file(file.expanduser(), reading, method, schedule, forman, output)
+    report._summary().print(folder)

@@ -1,0 +1,41 @@
+"""The names in an edge list, where two spellings of one name would make two nodes."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+import numpy as np
+
+_NUMERAL = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d\d?)?", re.I | re.A)
+_GAP = re.compile(r"nan|n/?a|null|none|#[a-z/0]+[!?]|#n/a", re.I)
+# So many words among numbers are more likely to be slips than names.
+_FEW = 4
+
+
+def merged_spellings(names: list[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct names, and each given one's number among them.
+
+    An accent may be a character of its own, and pandas and numpy write 7 as 7.0 or 7.000e+00.
+    """
+    spelled = [unicodedata.normalize("NFC", name) for name in names]
+    if all(map(_NUMERAL.fullmatch, names)):
+        values = {name: Decimal(name) for name in names if not name.isdecimal()}
+        if all(value == value.to_integral() for value in values.values()):
+            spelled = [f"{values[name]:.0f}" if name in values else name for name in names]
+    number: dict[str, int] = {}
+    numbers = [number.setdefault(name, len(number)) for name in spelled]
+    return list(number), np.array(numbers, np.int64)
+
+
+def notes_on_names(names: list[str]) -> list[str]:
+    """What may be a slip, though it may as well be meant."""
+    words = [name for name in names if not _NUMERAL.fullmatch(name)]
+    are_strays = len(words) <= min(_FEW, len(names) // 3)
+    odd = words if are_strays else list(filter(_GAP.fullmatch, words))
+    notes = [f"{name!r} is read as the name of a node." for name in odd[:1]]
+    seen: dict[str, str] = {}
+    for name in names:
+        folded = " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("0").split())
+        if seen.setdefault(folded, name) != name:
+            return [*notes, f"{seen[folded]!r} and {name!r} are read as two nodes."]
+    return notes
