@@ -24,7 +24,6 @@ RATIOS = {
     "steps": training_steps.steps,
     "value-profile": whole_profiles.value_profile,
     "other-graphs": against_peers.other_graphs,
-    "networkx": against_peers.graphs,
     "threads": against_peers.threads,
 }
 REPORTS = {

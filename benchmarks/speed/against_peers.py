@@ -1,6 +1,5 @@
-"""The solver beside POT, pylmcf and GraphRicciCurvature. Our time is the whole public call."""
+"""The solver beside POT and pylmcf. Our time is the whole public call."""
 
-import os
 import statistics
 from argparse import Namespace
 from collections import Counter
@@ -8,7 +7,6 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import networkx as nx
 import numpy as np
 import ot
 from ot.lp.emd_wrap import emd_c
@@ -19,7 +17,6 @@ from workloads import SEVEN, Row, load, timed
 import curvgraph as cg
 from curvgraph.geometry.graph import build_graph, length_of
 
-CORES = len(os.sched_getaffinity(0))
 _ROUNDS = 3
 _MAPS = 12
 _RUN = 20
@@ -50,7 +47,6 @@ def warm_up() -> None:
     cg.ollivier_ricci(np.random.default_rng(0).random((70, 70)), cg.GraphSpec(length="log"))
     cg.ollivier_ricci(np.tri(4))
     cg.ollivier_ricci(np.tri(4), cg.GraphSpec(length="values"), values=np.eye(4))
-    cg.graph_curvature(nx.karate_club_graph())
 
 
 def _drawn(problems: Problems, count: int) -> np.ndarray:
@@ -153,32 +149,6 @@ def other_graphs(arguments: Namespace) -> Iterator[Row]:
         ):
             found = _one_set(given, cg.GraphSpec(length=length), [peer], arguments.sample, points)
             yield found[peer].row(f"All edges of {title}, {kind}", peer)
-
-
-def graphs(_: Namespace) -> Iterator[Row]:
-    from GraphRicciCurvature.OllivierRicci import OllivierRicci
-
-    for title, graph in (
-        ("Complete graph, 128 nodes", nx.complete_graph(128)),
-        ("Random graph, 5,000 nodes of degree 10", nx.gnm_random_graph(5000, 25_000, seed=0)),
-        ("Scale-free graph, 5,000 nodes", nx.barabasi_albert_graph(5000, 3, seed=0)),
-    ):
-        lengths = np.random.default_rng(0).uniform(0.5, 1.5, graph.number_of_edges())
-        nx.set_edge_attributes(
-            graph, dict(zip(graph.edges, lengths.tolist(), strict=True)), "weight"
-        )
-        ours, found = timed(cg.graph_curvature, graph, threads=CORES)
-        theirs, expected = timed(
-            OllivierRicci(graph, method="OTD", proc=CORES).compute_ricci_curvature
-        )
-        difference = np.max(
-            [
-                abs(k - expected[u][v]["ricciCurvature"])
-                for u, v, k in found.edges(data="ricciCurvature")
-            ]
-        )
-        times = (f"{seconds:.2f} s" for seconds in (ours, theirs))
-        yield title, "GraphRicciCurvature", *times, f"{theirs / ours:.0f}", f"{difference:.0e}"
 
 
 def threads(arguments: Namespace) -> Iterator[Row]:
