@@ -19,6 +19,7 @@ _MOST_NODES, _MOST_EDGES, _MOST_NAMES, _MOST_NUMBERS = 1000, 20_000, 40, 15
 _EDGE_COLOURS = LinearSegmentedColormap.from_list(
     "edges", np.array([COLOURS(0.1), (0.77, 0.77, 0.77, 1), COLOURS(0.9)])
 )
+_SMALLEST_NUMBERED = 0.025  # a disc's radius, as a share of the drawing
 _INK = "#222222"
 # In units of the room that a node takes: from a disc's rim to its nodes, and to the next disc.
 _MARGIN, _GAP = 0.6, 0.9
@@ -50,9 +51,9 @@ def graph(edges: pd.DataFrame, nodes: pd.DataFrame, groups: str) -> Sheet:
                 zorder=layer,
             )
             axis.add_collection(lines)
+        axis.scatter(*places.T, np.clip(900 / len(places), 1.5, 16), _INK, lw=0, zorder=3)
         if len(sizes) > 1:
             _draw_discs(axis, centres[sizes > 1], radii[sizes > 1], numbers[sizes > 1])
-        axis.scatter(*places.T, np.clip(900 / len(places), 1.5, 16), _INK, lw=0, zorder=3)
         if len(places) <= _MOST_NAMES:
             _write_names(axis, shown.index, places)
         if len(ends) < len(edges):
@@ -83,9 +84,10 @@ def _write_names(axis: Axes, names: pd.Index, places: np.ndarray) -> None:
 def _draw_discs(axis: Axes, centres: np.ndarray, radii: np.ndarray, numbers: np.ndarray) -> None:
     tag = {"boxstyle": "round,pad=0.2", "facecolor": _INK, "linewidth": 0}
     style: Any = {"ha": "center", "va": "center", "color": "white", "weight": "bold"}
+    least = _SMALLEST_NUMBERED * axis.dataLim.size.max()
     for rank, k in enumerate(np.argsort(-radii, kind="stable")):
         axis.add_patch(Circle(centres[k], radii[k], fc=(1, 1, 1, 0.75), ec="#777777", lw=0.6))
-        if rank < _MOST_NUMBERS:
+        if rank < _MOST_NUMBERS and radii[k] > least:
             axis.text(
                 centres[k, 0],
                 centres[k, 1] + radii[k],
