@@ -84,7 +84,7 @@ def _write_names(axis: Axes, names: pd.Index, places: np.ndarray) -> None:
 def _draw_discs(axis: Axes, centres: np.ndarray, radii: np.ndarray, numbers: np.ndarray) -> None:
     tag = {"boxstyle": "round,pad=0.2", "facecolor": _INK, "linewidth": 0}
     style: Any = {"ha": "center", "va": "center", "color": "white", "weight": "bold"}
-    least = _SMALLEST_NUMBERED * axis.dataLim.size.max()
+    least = _SMALLEST_NUMBERED * max(axis.dataLim.size)
     for rank, k in enumerate(np.argsort(-radii, kind="stable")):
         axis.add_patch(Circle(centres[k], radii[k], fc=(1, 1, 1, 0.75), ec="#777777", lw=0.6))
         if rank < _MOST_NUMBERS and radii[k] > least:
