@@ -10,7 +10,7 @@ from PIL import Image
 
 from curvgraph.inputs.loader import Input
 from curvgraph.profiling.journal import HeadResult, Nodes
-from curvgraph.profiling.token_views import shown_tokens
+from curvgraph.profiling.token_views import shown_tokens, shown_windows
 
 Head = tuple[str, int, int]
 
@@ -62,7 +62,7 @@ class Example:
         self.record["heads"].append(place | {"layout": self._layout} | (result.on_tokens or {}))
 
     def _layout_of(self, nodes: Nodes) -> dict[str, Any]:
-        windows, n, shown = len(nodes.allowed), len(nodes.labels), shown_tokens(nodes)
+        windows, n, shown = shown_windows(nodes), len(nodes.labels), shown_tokens(nodes)
         names = [nodes.name(window, k) for window in range(windows) for k in range(n)]
         segments = nodes.segments.names.tolist() * windows
         shown = shown if windows == 1 else slice(0, None)
@@ -70,7 +70,7 @@ class Example:
             "tokens": names[shown],
             "segments": segments[shown],
             "start": shown.start,
-            "n_tokens": len(names),
+            "n_tokens": n * len(nodes.allowed),
             "grid": nodes.grid and list(nodes.grid),
             "cells": None if nodes.cells is None else nodes.cells.ravel().tolist(),
             "windows": windows,

@@ -18,7 +18,13 @@ from curvgraph.geometry.value_space import contraction
 from curvgraph.measures import Measure, RowSums, pooled
 from curvgraph.profiling.journal import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
-from curvgraph.profiling.token_views import View, head_view, package_view, window_view
+from curvgraph.profiling.token_views import (
+    View,
+    head_view,
+    package_view,
+    shown_windows,
+    window_view,
+)
 
 
 class Task(NamedTuple):
@@ -72,7 +78,7 @@ class HeadMeasurer:
             result = HeadResult(*task.place, head, task.nodes, edges, means, own)
             if task.is_example:
                 started = time.monotonic()
-                result = replace(result, on_tokens=head_view(result, views))
+                result = replace(result, on_tokens=head_view(result, [*filter(None, views)]))
                 self.seconds_on_examples += (sum(seconds) + time.monotonic() - started) / workers
             results.append(result)
         return results
@@ -100,9 +106,10 @@ class HeadMeasurer:
             is_edge = edges_between(_default_edges(graph, attention), ends)
             pulled = contraction(values, maps.outputs[index], is_edge)
         started, view = time.monotonic(), None
-        if task.is_example and options.graph == "grc":
+        is_shown = task.is_example and index[1] < shown_windows(task.nodes)
+        if is_shown and options.graph == "grc":
             view = package_view(attention, task.nodes, edges)
-        elif task.is_example:
+        elif is_shown:
             view = window_view(graph, attention, task.nodes, edges)
         return _Solved(edges, mean, pulled, view, time.monotonic() - started)
 

@@ -43,10 +43,15 @@ class View(NamedTuple):
     drawing: Drawing
 
 
+def shown_windows(nodes: Nodes) -> int:
+    """All that can be put back into their image. Of others, such as its tiles, the first."""
+    return 1 if nodes.cells is None else len(nodes.allowed)
+
+
 def shown_tokens(nodes: Nodes) -> slice:
     """The tokens of each window that are shown: the first, or those around a later segment."""
     n = len(nodes.labels)
-    count = n if nodes.cells is not None or len(nodes.allowed) > 1 else min(n, _MOST_WORDS)
+    count = n if nodes.cells is not None else min(n, _MOST_WORDS)
     wanted = np.flatnonzero(nodes.segments["answer"] if nodes.ends.all() else nodes.ends[0])
     start = (
         min(max(wanted[-1] + 1 - count, 0), max(wanted[0] - count // 4, 0)) if len(wanted) else 0
@@ -60,7 +65,7 @@ def window_view(
     """Solve the shown tokens' strongest edges, and explain them and the lowest `computed` ones."""
     shown = shown_tokens(nodes)
     strongest, chose = strongest_pairs(graph, _EDGES_PER_TOKEN, shown)
-    per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * len(nodes.allowed), 1)
+    per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * shown_windows(nodes), 1)
     more = strongest_pairs(graph, per_token)[0] if per_token > _EDGES_PER_TOKEN else strongest[:0]
     lowest = computed.pairs[np.argsort(computed.curvature, kind="stable")[:_EDGES_LISTED]]
     listed = np.sort(np.concatenate([strongest, more, lowest]))
@@ -191,7 +196,10 @@ def _lowest(edges: list[tuple[int, EdgeCurvatures]], nodes: Nodes, shown: slice)
     lowest, span = [], range(shown.start, shown.stop)
     for k in np.argsort(curvature, kind="stable")[:_EDGES_LISTED]:
         window, *ends = map(int, np.unravel_index(identities[k], shape))
-        places = [window * len(span) + span.index(end) if end in span else -1 for end in ends]
+        is_shown = window < shown_windows(nodes)
+        places = [
+            window * len(span) + span.index(end) if is_shown and end in span else -1 for end in ends
+        ]
         names = [nodes.name(window, end) for end in ends]
         lowest.append([*places, *names, round(float(curvature[k]), 3)])
     return {"n_edges": len(identities), "lowest": lowest}

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from curvgraph.measures import measures_of
+from curvgraph.reporting.answers.profile import typical_column
 from curvgraph.reporting.examples import Record
 from curvgraph.reporting.explorer import Column, Explorer
 from curvgraph.reporting.glossary import PROFILE_COLUMNS
@@ -43,6 +44,7 @@ def profile_explorer(
         Column(name, label, terms.get(name, ""), scale, listed=False)  # type: ignore[arg-type]
         for name, (label, scale) in _STATISTICS.items()
     ]
+    columns.sort(key=lambda own: own.name != typical_column(run))
     extremes = None
     if run["inputs"]["profiled"] > 1:
         extremes = extreme_samples(tables["samples"], _EXTREMES_LISTED)
@@ -55,7 +57,7 @@ def profile_explorer(
     return Explorer(
         heads,
         columns,
-        start=_highest(-heads["mean"]),
+        start=_highest(-heads[columns[0].name]),
         examples=[[own] for own in examples],
         without_examples="This run has no examples. To see graphs, repeat its command with "
         "--resume and --show or --extremes.",

@@ -103,9 +103,8 @@ class Drawing:
     def sketched(cls, layout: Mapping[str, Any], view: Mapping[str, Any]) -> Self:
         """From what the first release stored: the tokens' curvature and the lowest edges."""
         count, windows = len(layout["tokens"]), layout.get("windows", 1)
-        each = layout["n_tokens"] // windows if "texts" in layout else count
-        start = layout.get("start", 0) if "texts" in layout else 0
-        nodes = start + np.arange(count // windows) + each * np.arange(windows)[:, None]
+        start = layout["start"] if "texts" in layout else 0  # Without, only these tokens are known.
+        nodes = start + np.arange(count).reshape(windows, -1)
         lowest = [edge for edge in view["lowest"] if min(edge[:2]) >= 0]
         return cls(
             nodes=nodes,

@@ -178,3 +178,17 @@ def test_tokens_that_are_bytes_spell_their_text(byte_reader, text):
     labels = byte_reader.tokenizer.tokenize(text)
     texts = byte_reader.spell(labels)
     assert (len(texts), "".join(texts)) == (len(labels), text)
+
+
+def test_of_an_images_tiles_only_the_first_is_drawn(tmp_path):
+    model, batch = tiny.illustrated_model("llava_next"), tiny.illustrated_batch("llava_next", [1])
+    report, [example] = profiled(tmp_path, model, [batch])
+    view = next(view for view in example["heads"] if view["stack"] == "vision")
+    layout, drawing = example["layouts"][view["layout"]], Drawing.unpacked(view["drawing"])
+    assert (layout["n_tokens"], len(layout["tokens"]), drawing.attention.shape) == (
+        15,
+        5,
+        (1, 5, 6),
+    )
+    assert max(place for edge in view["lowest"] for place in edge[:2]) < 5
+    assert report.plot_graph(0, 0, stack="vision").axes[0].get_title().endswith("5 of 15 tokens")

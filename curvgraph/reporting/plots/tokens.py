@@ -18,7 +18,6 @@ from curvgraph.reporting.plots.canvas import COLOURS, MISSING, SCALE, WIDE, Shee
 _LINE_LENGTH = 80  # in characters of a monospaced font
 _LINE_INCHES = 0.27
 _EDGES_LISTED = 3
-_MOST_WORDS = 256
 
 
 def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
@@ -27,14 +26,14 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     is_picture = bool(example["image"] and layout["grid"])
     named = tokens_of(layout)
     texts = named["texts"][layout.get("start", 0) - named["first"] :][: len(values)]
-    lines = [] if is_picture else _wrapped([label(text, 24) for text in texts[:_MOST_WORDS]])
+    lines = [] if is_picture else _wrapped([label(text, 24) for text in texts])
     size = (5.2, 5.8) if is_picture else (WIDE, 1.5 + _LINE_INCHES * len(lines))
     with sheet(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
         if is_picture:
             _overlay(axis, example["image"], layout, values, view["lowest"][:_EDGES_LISTED])
         else:
-            _words(axis, lines, values[:_MOST_WORDS])
+            _words(axis, lines, values)
         lowest = "; ".join(
             f"{_end(texts, edge, 0)} ↔ {_end(texts, edge, 1)} {edge[-1]:.2f}"
             for edge in view["lowest"][:_EDGES_LISTED]

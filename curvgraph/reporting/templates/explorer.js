@@ -50,7 +50,15 @@ function listExtremes(head) {
         element("ul", {}, ...samples.map(item)),
       ];
     });
-  byId("extremes").replaceChildren(...lists.flat());
+  const lacksGraph = Object.values(extremesOf(head)).some(
+    ([[input] = []]) => input !== undefined && !examples.get(String(input))?.views[head.row],
+  );
+  const hint = element(
+    "p",
+    { class: "caption" },
+    `To draw the first of each, profile with --extremes ${head.id}. With --resume, that adds them to this run.`,
+  );
+  byId("extremes").replaceChildren(...lists.flat(), lacksGraph ? hint : "");
 }
 
 function fillSelect(select, options) {

@@ -184,8 +184,7 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         {
           x: "datum.from",
           y: fixed(height + labelRoom + 16),
-          text: "datum.name",
-          limit: "datum.name === 'answer' ? 0 : max(datum.to - datum.from, 1)",
+          text: "datum.name === 'answer' || datum.to - datum.from > 7 * length(datum.name) ? datum.name : ''",
           fontWeight: "datum.name === 'answer' ? 'bold' : 'normal'",
         },
         PASSIVE,

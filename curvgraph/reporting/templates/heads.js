@@ -65,7 +65,7 @@ function drawGrid() {
   const { range, meaning } = coloursOf(column);
   const margin = stacks.length > 1 ? 110 : 46;
   const across = clamp((grid.width - margin) / headNumbers.length, 3, 44);
-  const down = clamp(290 / lines.length, 5, 26);
+  const down = clamp(290 / lines.length, 5, 34);
   const reach = largest(data.values[column.name].map(Math.abs));
   const decimals = reach >= 10 ? 0 : reach >= 0.1 ? 2 : 3;
   const cells = heads.map((head) => {
@@ -197,7 +197,13 @@ function drawScatter() {
   const [across, up] = [columns.get(state.against), columns.get(state.measure)];
   const points = heads.map(pointOf).filter(Boolean);
   const [correlation, width] = [rankCorrelation(points), Math.min(scatter.width - 66, 420)];
-  const depth = { palette: data.palettes.layers, domain: [0, largest(data.heads.layer) || 1] };
+  const depth = {
+    palette: data.palettes.layers,
+    domain: [
+      smallest(data.heads.layer),
+      largest([1 + smallest(data.heads.layer), ...data.heads.layer]),
+    ],
+  };
   const scale = (name, range) => ({
     name,
     range,
@@ -207,7 +213,7 @@ function drawScatter() {
   });
   const spec = {
     width,
-    height: 250,
+    height: 210,
     title: { text: isKnown(correlation) ? `Rank correlation ${correlation.toFixed(2)}` : " " },
     signals: [chosenSignal()],
     data: [
@@ -219,7 +225,7 @@ function drawScatter() {
     scales: [scale("x", "width"), scale("y", "height"), colourScale(depth)],
     axes: [
       { scale: "x", orient: "bottom", title: across.label, tickCount: 5, titleLimit: width },
-      { scale: "y", orient: "left", title: up.label, tickCount: 6, titleLimit: 250 },
+      { scale: "y", orient: "left", title: up.label, tickCount: 6, titleLimit: 240 },
     ],
     legends: [
       { ...colourLegend("Layer", 120), titleOrient: "left", values: depth.domain, format: "d" },

@@ -7,7 +7,7 @@ const [NARROWEST_TOKEN, SCROLLED_TOKEN] = [7, 11];
 function alongALine(nodes, room) {
   let slot = -1;
   const slots = nodes.map((node, k) => (slot += k && node.id > nodes[k - 1].id + 1 ? 2 : 1));
-  const fitting = Math.min((room - (nodes.length > 60 ? 12 : 40)) / (slot + 1), 46);
+  const fitting = Math.min((room - (nodes.length > 60 ? 12 : 40)) / (slot + 1), 64);
   const step = fitting < NARROWEST_TOKEN ? SCROLLED_TOKEN : fitting;
   const width = step * (slot + 1);
   const height = clamp(width / 3.5, 90, 190);
