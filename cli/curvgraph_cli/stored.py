@@ -29,6 +29,8 @@ Table = Literal[
     "summary",
     "training",
     "held_out",
+    "nodes",
+    "communities",
 ]
 
 

@@ -75,7 +75,7 @@ def window_view(
     ranks = weights.copy()
     ranks[places[len(places) - len(lowest) :]] += 1  # before any other
     drawn = _drawn_tokens(graph.n, shown, pairs, ranks)
-    is_drawn = np.isin(pairs, drawn).all(1)
+    is_drawn = np.asarray(np.isin(pairs, drawn).all(1))
 
     curvature, has_plan, transports = _explained(graph, pairs, weights, is_drawn, shown.stop)
     edges = EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))

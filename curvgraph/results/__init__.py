@@ -9,6 +9,7 @@ from curvgraph.results.comparison import Comparison
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.groups import GroupComparison
 from curvgraph.results.history import History
+from curvgraph.results.network import NetworkReport
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
 from curvgraph.results.report import Report
 from curvgraph.results.result import Result
@@ -24,6 +25,7 @@ def open_result(folder: Folder) -> Result:
         FineTuning,
         GroupComparison,
         History,
+        NetworkReport,
         ProbeComparison,
         ProbeReport,
     ]

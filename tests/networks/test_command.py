@@ -91,6 +91,14 @@ def test_a_large_graph_is_drawn_in_part_and_says_so(monkeypatch):
     assert sum(bar.get_height() for bar in report.plot("curvature").axes[0].patches) == 78
 
 
+def test_the_folder_is_drawn_again_and_exported():
+    nx.write_edgelist(karate(), "g.edges")
+    assert run("g.edges --out run --figures none") == main("plot run --figures svg".split()) == 0
+    assert Path("run/figures/graph.svg").exists()
+    assert main("export run --table nodes --out nodes.parquet".split()) == 0
+    assert set(pd.read_parquet("nodes.parquet").node) == set(map(str, karate()))
+
+
 def test_nothing_here_imports_torch():
     program = """
 import sys, curvgraph as cg, curvgraph.grc, curvgraph.reporting.plots.network

@@ -177,7 +177,7 @@ def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_he
     rows = [{"text": text, "id": k} for k, text in enumerate(["", *TEXTS])]
     report = cg.profile(tiny.model("t5"), rows, processor=TOKENIZER, keep="id", edges=3)
     found = report.features()
-    assert (found.shape, found.id.tolist()) == ((5, 3 + 7 * 8), [1, 2, 3, 4, 5])
+    assert (found.shape, found.id.tolist()) == ((5, 3 + 8 * 8), [1, 2, 3, 4, 5])
     for row in report.samples.itertuples():
         own, place = (
             found.set_index("input").loc[row.input],
