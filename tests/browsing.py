@@ -22,6 +22,7 @@ def marks(page, selector, those="*"):
 
 def saved(page, label):
     """The name and the bytes of the file that a button saves."""
+    page.wait_for_timeout(120)  # Chromium drops downloads beyond ten a second.
     with page.expect_download() as download:
         drawn(page).get_by_label(label, exact=True).click()
     return download.value.suggested_filename, download.value.path().read_bytes()

@@ -85,15 +85,12 @@ def plot(
 ) -> None:
     """Draw a finished run's figures and page again, for instance as SVG or PDF."""
     from curvgraph.results import open_result
-    from curvgraph.results.result import narrow_examples, redraw
+    from curvgraph.results.result import redraw
 
     if not figure_formats(options["figures"]):
         raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
-    result = open_result(folder := run.expanduser())
-    if show or layers:
-        inputs = read_inputs("show", show) if show else None
-        narrow_examples(result, inputs, read_numbers("layers", layers))
-    redraw(result, folder, options["figures"])
+    chosen = None if show is None else read_inputs("show", show), read_numbers("layers", layers)
+    redraw(open_result(folder := run.expanduser()), folder, options["figures"], *chosen)
     print(f"Drew {folder / 'figures'} and {folder / 'report.html'}")
 
 

@@ -86,21 +86,22 @@ def compare_profiles(
     }
     notes = _notes(first, second, paired, bool(heads))
     record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
-    examples = _shared_examples(*reports) if heads else []
+    examples = _shared_examples(*reports, {head for _, (head,), _ in heads})
     record |= {"measures": measures, "examples": len(examples), "versions": library_versions()}
     return Comparison(record, tables, {"examples": examples})
 
 
-def _shared_examples(first: Report, second: Report) -> list[dict[str, Any]]:
-    """The inputs that are examples of both runs, each with the heads that both show on it."""
-    of_a, of_b = (
-        {checksums[own["input"]]: own for own in report._examples}
-        for report in (first, second)
-        for checksums in [dict(zip(report.inputs.input, report.inputs.checksum, strict=True))]
-    )
+def _examples_by_checksum(report: Report) -> dict[str, Any]:
+    checksums = dict(zip(report.inputs.input, report.inputs.checksum, strict=True))
+    return {checksums[own["input"]]: own for own in report._examples}
+
+
+def _shared_examples(first: Report, second: Report, heads: set[Head]) -> list[dict[str, Any]]:
+    """The inputs that are examples of both runs, each with those `heads` that both show on it."""
+    of_a, of_b = map(_examples_by_checksum, (first, second))
     pairs = []
     for a, b in ((of_a[checksum], of_b[checksum]) for checksum in of_a if checksum in of_b):
-        if shared := {*map(place_of, a["heads"])} & {*map(place_of, b["heads"])}:
+        if shared := heads & {*map(place_of, a["heads"])} & {*map(place_of, b["heads"])}:
             a, b = (with_heads(own, shared.__contains__) for own in (a, b))
             pairs.append({"a": a, "b": b})
     return pairs

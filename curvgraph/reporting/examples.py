@@ -1,12 +1,15 @@
 """Reading a run's examples for pages and figures, whichever release stored them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.storage.drawings import Drawing
 
 Record = Mapping[str, Any]
+Examples = Sequence[Sequence[Record]]  # each as it is in one run, or in the two of a comparison
 
+_CHOICES_NAMED = 20
 _BLANKS = str.maketrans({"\n": "↵", "\t": "⇥"})
 
 
@@ -40,3 +43,21 @@ def place_of(view: Record) -> tuple[str, int, int]:
 
 def with_heads(example: Record, is_kept: Callable[[tuple[str, int, int]], bool]) -> Record:
     return {**example, "heads": [view for view in example["heads"] if is_kept(place_of(view))]}
+
+
+def only(
+    examples: Examples, inputs: Sequence[int] | None, layers: Sequence[int] | None
+) -> Examples:
+    """These examples, with the heads of these layers. None stands for all."""
+    kept = (
+        [with_heads(own, lambda head: layers is None or head[1] in layers) for own in sides]
+        for sides in examples
+    )
+    if not (found := {sides[0]["input"]: sides for sides in kept if sides[0]["heads"]}):
+        where = " in those layers" * bool(layers)
+        raise CurvgraphError(f"This run has no graphs{where}: leave out --show and --layers.")
+    if absent := [own for own in inputs or () if own not in found]:
+        listed = ", ".join(map(str, sorted(found)[:_CHOICES_NAMED]))
+        remedy = f"choose from {listed}, or profile with --resume --show"
+        raise OptionError("show", absent[0], remedy)
+    return [found[own] for own in inputs or found]

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from curvgraph.reporting.examples import Record, place_of, tokens_of
+from curvgraph.reporting.examples import Examples, Record, place_of, tokens_of
 from curvgraph.storage.drawings import Drawing
 from curvgraph.storage.schema import HEAD
 
@@ -36,16 +37,16 @@ class Explorer:
     columns: Sequence[Column]  # the first is shown at the start, against the second
     start: int = 0  # the row of the head that is chosen at the start
     runs: Sequence[str] = ("",)  # their names, if there are two
-    examples: Sequence[Sequence[Record]] = ()  # each as it is in each of the runs
+    examples: Examples = ()
     without_examples: str = ""  # why there are none, and the remedy
     slices: pd.DataFrame | None = None  # of each head's distribution
     extremes: pd.DataFrame | None = None  # some samples of each head, with their inputs' `name`
     is_directed: bool = False
-    _rows: Mapping[Any, int] = field(init=False)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def _rows(self) -> Mapping[Any, int]:
         places = self.heads[HEAD].itertuples(index=False, name=None)
-        object.__setattr__(self, "_rows", {place: row for row, place in enumerate(places)})
+        return {place: row for row, place in enumerate(places)}
 
     def data(self, room: int) -> dict[str, Any]:
         """All that the page's script reads, in about `room` bytes of JSON at most."""
@@ -139,14 +140,14 @@ def _rounded(values: Any, digits: int) -> list[float | None]:
 def _palettes() -> dict[str, list[str]]:
     from matplotlib.colors import to_hex
 
-    from curvgraph.reporting.plots import canvas, graph
+    from curvgraph.reporting.plots import canvas
 
     maps = {
         "curvature": canvas.COLOURS,
         "amount": canvas.AMOUNTS,
         "difference": canvas.DIFFERENCES,
         "layers": canvas.layer_colours(pd.Series([0]))[0],
-        "lines": graph.LINE_COLOURS,
+        "lines": canvas.LINE_COLOURS,
     }
     steps = np.linspace(0, 1, 65)
     return {name: [to_hex(c) for c in own(steps)] for name, own in maps.items()}

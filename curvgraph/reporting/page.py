@@ -4,13 +4,14 @@ import base64
 import html
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import pandas as pd
 
 from curvgraph.option_values import FIGURE_FORMATS
+from curvgraph.reporting.examples import only
 from curvgraph.reporting.explorer import Explorer
 
 if TYPE_CHECKING:
@@ -73,6 +74,12 @@ class Page:
             f'srcdoc="{html.escape(page)}"></iframe>'
         )
 
+    def narrowed(self, inputs: Sequence[int] | None, layers: Sequence[int] | None) -> "Page":
+        """With only the graphs of these examples and layers, so that there is room for those."""
+        explorer = self.explorer() if self.explorer else Explorer(pd.DataFrame(), ())
+        examples = only(explorer.examples, inputs, layers)
+        return replace(self, explorer=partial(replace, explorer, examples=examples))
+
     def terms_of(self, table: pd.DataFrame) -> list[str]:
         """The terms among a table's headings and the names of its rows."""
         cells = table.select_dtypes(["object", "string"]).to_numpy().ravel()
@@ -122,7 +129,7 @@ def _cell(value: Any, column: str) -> str:
         return "yes" if value else "no"
     if pd.isna(value):
         return ""
-    return format(value, _DIGITS.get(column, ".3f")) if isinstance(value, float) else str(value)
+    return format(value, _DIGITS.get(column, "z.3f")) if isinstance(value, float) else str(value)
 
 
 def _exact(value: Any) -> str:

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import pandas as pd
 
 from curvgraph.config import Folder, OutputOptions
-from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.errors import CurvgraphError
 from curvgraph.measures import MEASURES, measures_of
 from curvgraph.option_values import figure_formats
-from curvgraph.reporting.examples import with_heads
 from curvgraph.reporting.page import Page, picture_files
 from curvgraph.reporting.terminal import Summary
 from curvgraph.storage.commits import commit, complete_commit, locked
@@ -120,10 +119,12 @@ class Result(ABC):
         for name, content in self._attachments.items():
             (stage / f"{name}.json").write_text(json.dumps(content, separators=(",", ":")))
 
-    def _write_pictures(self, stage: Path, figures: str | Iterable[str]) -> None:
+    def _write_pictures(
+        self, stage: Path, figures: str | Iterable[str], page: Page | None = None
+    ) -> None:
         if formats := figure_formats(figures):
             (stage / "figures").mkdir()
-            for name, content in self._page().files(formats):
+            for name, content in (page or self._page()).files(formats):
                 (stage / name).write_bytes(content)
 
     @classmethod
@@ -213,27 +214,14 @@ def commit_attachments(result: Result, run: RunFolder) -> None:
     commit(run.path, write)
 
 
-def narrow_examples(result: Result, inputs: list[int] | None, layers: list[int] | None) -> None:
-    """Keep only some examples and layers in memory, so that a page has room for those."""
-    found: dict[int, Any] = {}
-    for stored in result._examples:
-        sides = stored if "a" in stored else {"": stored}  # A comparison has two of each.
-        sides = {
-            side: with_heads(own, lambda head: layers is None or head[1] in layers)
-            for side, own in sides.items()
-        }
-        if (first := next(iter(sides.values())))["heads"]:
-            found[first["input"]] = sides.get("", sides)
-    if not found:
-        where = " in those layers" * bool(layers)
-        raise CurvgraphError(f"This run has no graphs{where}: leave out --show and --layers.")
-    for absent in sorted(set(inputs or ()) - set(found)):
-        listed = ", ".join(map(str, sorted(found)[:20]))
-        raise OptionError("show", absent, f"choose from {listed}, or profile with --resume --show")
-    result._attachments["examples"] = [found[own] for own in inputs or found]
-
-
-def redraw(result: Result, folder: Path, figures: str | Iterable[str]) -> None:
-    """Write the figures and the page of a saved result again."""
+def redraw(
+    result: Result,
+    folder: Path,
+    figures: str | Iterable[str],
+    inputs: Sequence[int] | None = None,
+    layers: Sequence[int] | None = None,
+) -> None:
+    """Write the figures and the page of a saved result again, perhaps with only some graphs."""
+    page = result._page().narrowed(inputs, layers) if inputs or layers else None
     with locked(folder):
-        commit(folder, lambda stage: result._write_pictures(stage, figures))
+        commit(folder, lambda stage: result._write_pictures(stage, figures, page))

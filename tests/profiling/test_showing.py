@@ -135,3 +135,10 @@ def test_extremes_do_not_depend_on_how_the_samples_are_cut(pieces):
     for head, rows in pd.concat(tables).dropna().groupby("head"):
         means = sorted(rows["mean"])
         assert found[found["head"] == head]["mean"].tolist() == means[:2] + means[2:][-2:]
+
+
+def test_models_with_one_stack_alike_are_compared_on_that_stacks_graphs(tmp_path):
+    models = (tiny.model("t5", num_decoder_layers=count) for count in (1, 2))
+    change = cg.compare(*(cg.profile(own, TEXTS[:1], processor=tiny.tokenizer()) for own in models))
+    assert {view["stack"] for view in change._examples[0]["b"]["heads"]} == {"encoder"}
+    assert list(change._page().explorer().data(10**6)["examples"][0]["views"]) != []

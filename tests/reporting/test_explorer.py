@@ -289,6 +289,14 @@ def test_a_comparison_shows_both_runs_on_one_head_and_input(run, show, tmp_path)
     assert page.locator(".graph svg").count() == page.locator(".reason .flows table").count() == 2
 
 
+def test_a_comparison_says_when_its_runs_have_other_tokens(report, show, tmp_path):
+    options = {"processor": tiny.tokenizer(), "max_length": 5}
+    shorter = cg.profile(tiny.model("bert"), report.inputs.name, **options)
+    assert "different tokens" in show(cg.compare(report, shorter).save(tmp_path)).inner_text(
+        "#graph-notice"
+    )
+
+
 def test_a_full_page_says_how_to_see_the_rest(run, folder, show, tmp_path, monkeypatch):
     limit = (folder / "report.html").stat().st_size - 9000
     monkeypatch.setattr("curvgraph.reporting.page._MOST_BYTES", limit)

@@ -223,7 +223,7 @@ def test_the_check_finds_each_kind_of_fault():
 
 
 def test_colour_scales_can_be_read_without_hues():
-    for scale in (canvas.COLOURS, canvas.DIFFERENCES):
+    for scale in (canvas.COLOURS, canvas.LINE_COLOURS, canvas.DIFFERENCES):
         assert min(distance(scale(0.5 - x), scale(0.5 + x)) for x in (0.2, 0.35, 0.5)) > FAR
     for scale, sign in ((canvas.AMOUNTS, 1), (canvas.layer_colours(pd.Series([1]))[0], -1)):
         lightness = np.array([as_seen(own)[:, 0] for own in scale(np.linspace(0, 1, 8))])

@@ -68,6 +68,13 @@ def test_the_result_loads_plots_shows_itself_and_is_saved():
     assert not Path("other/checkpoints/checkpoint-4").exists()
 
 
+def test_its_page_has_the_chosen_graphs_before_and_after():
+    page = cg.finetune("bert", "texts.csv", **QUICK)._page().narrowed(None, [1])
+    [(before, after)] = page.explorer().examples
+    assert [view["layer"] for view in before["heads"]] == [1, 1]
+    assert before["heads"][0]["drawing"] != after["heads"][0]["drawing"]
+
+
 def test_a_stored_run_of_format_1_loads():
     stored = cg.FineTuning.load(Path(__file__).parents[1] / "reporting/format-1/finetuning")
     assert stored.training.eval_loss.iloc[-1] == stored.run["results"]["eval_loss"]

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import Colormap, ListedColormap, Normalize
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -32,6 +32,10 @@ BLUE, ORANGE = "#0173b2", "#de8f05"
 # Red is negative and blue positive, on the same scale in every figure.
 COLOURS = mpl.colormaps["RdBu"]
 SCALE = Normalize(-1, 1)
+# Curvature's own hues, but grey at 0: a white line could not be seen.
+LINE_COLOURS = LinearSegmentedColormap.from_list(
+    "curvature_lines", ["#c4161c", "#f07c3c", "#a9a9a9", "#3f9be0", "#2142b8"]
+)
 # Orange is less and purple more; and for what has no sign, dark is little and yellow much.
 DIFFERENCES, AMOUNTS = mpl.colormaps["PuOr"], mpl.colormaps["viridis"]
 # The widths of figures in inches. Text is 6 pt when the first is scaled to a column of 3.25 inches,

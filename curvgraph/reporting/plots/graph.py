@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 from PIL import Image
@@ -18,15 +17,18 @@ from PIL import Image
 from curvgraph.errors import OptionError
 from curvgraph.reporting.examples import Record, drawing_of, tokens_of
 from curvgraph.reporting.phrases import head_name
-from curvgraph.reporting.plots.canvas import CURVATURE, ORANGE, SCALE, Sheet, label, sheet
+from curvgraph.reporting.plots.canvas import (
+    CURVATURE,
+    LINE_COLOURS,
+    ORANGE,
+    SCALE,
+    Sheet,
+    label,
+    sheet,
+)
+from curvgraph.reporting.plots.fitting import FONT_SIZE
 from curvgraph.storage.drawings import Drawing
 
-# Curvature's own hues, but grey at 0: a white line could not be seen.
-LINE_COLOURS = LinearSegmentedColormap.from_list(
-    "curvature_lines", ["#c4161c", "#f07c3c", "#a9a9a9", "#3f9be0", "#2142b8"]
-)
-
-_FONT_SIZE = 8
 _INCHES_PER_TOKEN = 0.125
 _TOKENS_BY_DEFAULT, _TOKENS_FROM_AFAR = 42, 3
 _LABEL_LENGTH = 12
@@ -72,7 +74,7 @@ def graph(example: Record, view: Record, min_weight: float, tokens: Sequence[int
         title = f"{head_name(view)}, input {example['input']}"
         if len(nodes) < named["n_tokens"]:
             title += f"\n{len(nodes)} of {named['n_tokens']:,} tokens"
-        axis.set_title(title + ": no edges" * (not len(edges)), size=_FONT_SIZE)
+        axis.set_title(title + ": no edges" * (not len(edges)), size=FONT_SIZE)
         _legends(figure, axis, strongest, is_picture, bool((drawing.curvature[edges] < -1).any()))
     return figure
 
@@ -104,11 +106,11 @@ def _tokens(axis: Any, named: Record, nodes: np.ndarray) -> np.ndarray:
     places = np.zeros((len(named["texts"]), 2))
     places[nodes, 0] = x = np.diff(nodes, prepend=nodes[:1]).clip(max=2).cumsum()
     texts = [label(named["texts"][node], _LABEL_LENGTH) for node in nodes]
-    axis.set_xticks(x, texts, rotation=90 * any(text[1:] for text in texts), size=_FONT_SIZE)
+    axis.set_xticks(x, texts, rotation=90 * any(text[1:] for text in texts), size=FONT_SIZE)
     axis.tick_params(length=0, pad=9)
     axis.set(xlim=(-0.7, x.max(initial=0) + 0.7), ylim=(0, 1.04))
     for gap in x[1:][np.diff(x) > 1]:
-        axis.text(gap - 1, 0, "…", ha="center", va="baseline", size=_FONT_SIZE)
+        axis.text(gap - 1, 0, "…", ha="center", va="baseline", size=FONT_SIZE)
     segments = [named["segments"][node] for node in nodes]
     below, styles = offset_copy(axis.transData, axis.figure, y=-6, units="points"), dict[str, Any]()
     runs = groupby(zip(segments, x, strict=True), lambda own: own[0])
@@ -150,7 +152,7 @@ def _patches(axis: Axes, image: str, named: Record) -> np.ndarray:
     places[others, 0] = (np.arange(len(others)) + 0.5) * columns / max(len(others), 1)
     places[others, 1] = bottom = rows * (1.07 if len(others) else 1)
     texts = [label(named["texts"][node], _LABEL_LENGTH) for node in others]
-    axis.set_xticks(places[others, 0], texts, size=_FONT_SIZE, rotation=90 * (len(others) > 5))
+    axis.set_xticks(places[others, 0], texts, size=FONT_SIZE, rotation=90 * (len(others) > 5))
     axis.tick_params(length=0, pad=4)
     axis.set(xlim=(0, columns), ylim=(bottom, 0))
     return np.asarray(places)
@@ -172,8 +174,8 @@ def _legends(figure: Sheet, axis: Axes, strongest: float, is_picture: bool, is_c
         ticks=[-1, -0.5, 0, 0.5, 1],
         extend="min" if is_cut else "neither",
     )
-    bar.set_label(CURVATURE, size=_FONT_SIZE)
-    bar.ax.tick_params(labelsize=_FONT_SIZE)
+    bar.set_label(CURVATURE, size=FONT_SIZE)
+    bar.ax.tick_params(labelsize=FONT_SIZE)
     shares = (0.2, 0.9) if strongest else ()
     weights = np.unique([float(f"{strongest * share:.1g}") for share in shares])
     widths = _widths(weights, strongest) * (0.6 if is_picture else 1)
@@ -183,5 +185,5 @@ def _legends(figure: Sheet, axis: Axes, strongest: float, is_picture: bool, is_c
     ]
     if handles := handles + axis.get_legend_handles_labels()[0]:
         columns = int(figure.get_figwidth() / 1.25)
-        options = {"ncols": columns, "fontsize": _FONT_SIZE, "columnspacing": 1}
+        options = {"ncols": columns, "fontsize": FONT_SIZE, "columnspacing": 1}
         figure.legend(handles=handles, loc="outside lower center", **options)

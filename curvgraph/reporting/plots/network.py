@@ -7,18 +7,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 
-from curvgraph.reporting.plots.canvas import BLUE, COLOURS, CURVATURE, ORANGE, Sheet, label, sheet
+from curvgraph.reporting.plots.canvas import (
+    BLUE,
+    CURVATURE,
+    LINE_COLOURS,
+    ORANGE,
+    Sheet,
+    label,
+    sheet,
+)
 
 _WIDTH = 5.5
 _MOST_NODES, _MOST_EDGES, _MOST_NAMES, _MOST_NUMBERS = 1000, 20_000, 40, 15
-# A white line could not be seen, so the middle of the usual scale is grey here.
-_EDGE_COLOURS = LinearSegmentedColormap.from_list(
-    "edges", np.array([COLOURS(0.1), (0.77, 0.77, 0.77, 1), COLOURS(0.9)])
-)
 _SMALLEST_NUMBERED = 0.025  # a disc's radius, as a share of the drawing
 _INK = "#222222"
 # In units of the room that a node takes: from a disc's rim to its nodes, and to the next disc.
@@ -45,7 +49,7 @@ def graph(edges: pd.DataFrame, nodes: pd.DataFrame, groups: str) -> Sheet:
             lines = LineCollection(
                 list(places[ends[chosen]]),
                 array=curvature[chosen],
-                cmap=_EDGE_COLOURS,
+                cmap=LINE_COLOURS,
                 norm=Normalize(-limit, limit),
                 linewidths=width * thinning,
                 zorder=layer,
