@@ -14,6 +14,7 @@ from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.measures import Measure
 from curvgraph.models.capture import AttentionMap, LeftOut, capture
 from curvgraph.models.layers import Selection, find_sites
+from curvgraph.models.media import reads_media
 from curvgraph.models.preprocessing import seen_picture
 from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import evaluating, torch_threads
@@ -140,7 +141,8 @@ class Profiler:
                 "attn_implementation='eager', or use a model with softmax attention."
             )
         self._selection.require_present(self._head_counts)
-        if self._options.extremes:  # A wrong one is refused now, and not after the whole run.
+        # A wrong head is refused now, and not after the run. Without images, a batch lacks a stack.
+        if self._options.extremes and not reads_media(self._runner.model.config):
             extreme_heads(self._options, self._head_counts)
 
     def _facts(self, left_out: LeftOut) -> dict[str, Any]:

@@ -258,6 +258,10 @@ def test_every_chart_is_saved_on_white_even_in_the_dark(folder, show):
         assert_allclose(picture.size, [3 * float(size[k]) for k in ("width", "height")], atol=3)
         assert picture.getpixel((0, 0)) == (255, 255, 255, 255)
         assert picture.convert("L").getextrema()[0] < 40
+        assert (255, 194, 51, 255) not in {
+            colour for _, colour in picture.getcolors(10**7)
+        }  # a ring
+    assert page.locator("#grid [stroke='#ffc233']").get_attribute("opacity") == "1"
 
 
 def test_lines_join_the_patches_of_an_image(image_report, show, tmp_path):

@@ -126,6 +126,9 @@ const NOT_XML = /[^\t\n\r\x20-\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
 
 // A figure that shows one chart after another. With `onkeydown` it takes the focus.
 class Chart {
+  // The signals that take the marks of a choice out of a saved figure.
+  unmarked = () => ({});
+
   constructor(figure, what, onkeydown) {
     const role = onkeydown ? { role: "application", tabindex: 0, onkeydown } : { role: "img" };
     this.figure = figure;
@@ -168,7 +171,11 @@ class Chart {
   }
 
   async saved() {
-    const svg = (await this.embedded.view.toSVG()).replace(NOT_XML, "\ufffd");
+    const [{ view }, plain] = [this.embedded, this.unmarked()];
+    const marked = Object.fromEntries(Object.keys(plain).map((name) => [name, view.signal(name)]));
+    await this.set(plain);
+    const svg = (await view.toSVG()).replace(NOT_XML, "\ufffd");
+    await this.set(marked);
     const paper = '<rect width="100%" height="100%" fill="#fff"/>';
     return [
       this.name,

@@ -34,6 +34,9 @@ class GraphView {
       walkGraph(() => this.graph),
     );
     this.mapChart = new Chart(right, `the attention map${of}`);
+    // An edge that the reader chose stays marked, unlike the one that the page began with.
+    this.graphChart.unmarked = () => (state.edge ? {} : { chosen: "" });
+    this.mapChart.unmarked = () => (state.edge ? {} : { marked: [] });
     this.graphChart.frame.classList.add("scrolls");
     this.drawFor = whenChanged((...given) => this.draw(...given));
     const panels = element("div", { class: "panels" }, left, right);

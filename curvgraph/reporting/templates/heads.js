@@ -22,6 +22,7 @@ const walkHeads = onKeys({
 });
 const grid = new Chart(byId("grid"), "the grid of heads", walkHeads);
 const scatter = new Chart(byId("scatter"), "the scatter plot of heads", walkHeads);
+grid.unmarked = scatter.unmarked = () => ({ chosen: null });
 const histogram = new Chart(byId("histogram"), "the head's distribution");
 const headTable = new Table(
   byId("table"),
