@@ -431,6 +431,14 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         0.1, "The share of the data to hold out.", "Data", low=0, high=1, exclusive=True
     )
     eval_split: str | None = option(None, "The dataset's split to hold out.", "Data")
+    follow: Any = option(
+        None,
+        "Follow the score on a task that MODEL has learned before: the folder of that fine-tuning "
+        "run, or the task's held-out data.",
+        "Data",
+        flag_type=Path,
+        may_change=True,
+    )
     length: Length = option(
         "inverse", "The graph whose curvature is meant, as in a profile.", "Regularizer"
     )
@@ -491,6 +499,10 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         if self.lora and self.from_scratch:
             raise CurvgraphError(
                 "LoRA would freeze random weights: leave out --lora or --from-scratch."
+            )
+        if self.follow is not None and self.from_scratch:
+            raise CurvgraphError(
+                "Random weights have no task to forget: leave out --follow or --from-scratch."
             )
         if self.control and self.regularizer == "none":
             raise CurvgraphError("--control needs a regularizer: give --target or --regularizer.")

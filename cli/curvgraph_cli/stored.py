@@ -29,6 +29,7 @@ Table = Literal[
     "summary",
     "training",
     "held_out",
+    "followed",
     "nodes",
     "communities",
 ]

@@ -13,7 +13,7 @@ from curvgraph.reporting import glossary
 from curvgraph.reporting.answers.finetuning import answer, main_score, targets_of, verdict
 from curvgraph.reporting.answers.wording import number
 from curvgraph.reporting.page import PAGE_FILE, Page, Plot
-from curvgraph.reporting.phrases import SCORE_NAMES, describe_columns
+from curvgraph.reporting.phrases import SCORE_NAMES, counted, describe_columns
 from curvgraph.reporting.terminal import Summary, table
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.report import Report
@@ -41,13 +41,16 @@ class FineTuning(Result):
     """
 
     _KIND = FINETUNING
-    _COLUMNS = {"training": TRAINING_COLUMNS, "held_out": HELD_OUT_COLUMNS}  # noqa: RUF012
-    _PLOTS = ("training", "targets", *Comparison._PLOTS)
+    _COLUMNS = {"training": TRAINING_COLUMNS} | dict.fromkeys(
+        ("held_out", "followed"), HELD_OUT_COLUMNS
+    )
+    _PLOTS = ("training", "followed", "targets", *Comparison._PLOTS)
 
     folder: Path
 
     training: pd.DataFrame = table_property("training", "The log, with a row for every few steps.")
     held_out: pd.DataFrame = table_property("held_out", "Each held-out example's final scores.")
+    followed: pd.DataFrame = table_property("followed", "The same for the task of `follow`.")
 
     @property
     def before(self) -> Report:
@@ -80,7 +83,7 @@ class FineTuning(Result):
         return f"<FineTuning of {self.run['job']['model']}: {self._scores()}; {self._curvature()}>"
 
     def plot(self, kind: str = "training") -> "Figure":
-        """Return the figure `"training"`, `"targets"` (by layer), or one of `change`."""
+        """Return the figure `"training"`, `"followed"`, `"targets"`, or one of `change`."""
         return super().plot(kind)
 
     def _subfolders(self) -> list[Path]:
@@ -129,7 +132,7 @@ class FineTuning(Result):
         return Summary("\n".join(lines), tables, [])
 
     def _page(self) -> Page:
-        from curvgraph.reporting.plots.steps import targets, training
+        from curvgraph.reporting.plots.steps import followed, targets, training
 
         run, job, compared = self.run, self.run["job"], self.change
         change, said = compared._page(), answer(run, compared.run, compared._of_measures())
@@ -154,6 +157,14 @@ class FineTuning(Result):
                 ["Attention variance", *["Penalty", "Strength"] * is_penalized],
             )
         }
+        if first := run.get("followed"):
+            examples = counted(first["held_out"], "held-out example")
+            head = "the model began with" if first["head"] == "first" else "is trained"
+            plots["followed"] = Plot(
+                "The first task",
+                f"On {examples} of {first['name']}, with the head that {head}.",
+                lambda: followed(self.training, first["score"], control and control.training),
+            )
         if _LAYERS in tables:
             caption = "The mean curvature of each layer's regularized heads, on held-out inputs."
             shown = [name for name in ("target", "control") if name in tables[_LAYERS]]

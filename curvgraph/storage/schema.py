@@ -101,12 +101,12 @@ PROBE_COMPARISON_COLUMNS = {
 TRAINING_COLUMNS = (
     *("step", "epoch", "learning_rate", "task_loss", "penalty", "strength"),
     *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
-    *("eval_spearman", "eval_f1", "eval_curvature"),
+    *("eval_spearman", "eval_f1", "eval_curvature", "followed_loss", "followed_score"),
 )
 HELD_OUT_COLUMNS = ("input", "loss", "n_correct", "n_targets")
 # Runs of the first release lack these.
 LATER_COLUMNS = {"source_segment", "target_segment", "length", "eval_spearman", "eval_f1"}
-LATER_COLUMNS |= {"eval_curvature"}
+LATER_COLUMNS |= {"eval_curvature", "followed_loss", "followed_score"}
 
 _TYPES = {
     **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),

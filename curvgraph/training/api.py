@@ -32,10 +32,12 @@ from curvgraph.storage.records import FINETUNING, PROFILE, Record, find_record
 from curvgraph.storage.run_folder import RunFolder, open_run, output_folder
 from curvgraph.storage.tables import write_table
 from curvgraph.training import outcome
+from curvgraph.training.following import Follower, follow, prepare_first_task
 from curvgraph.training.held_out import HeldOutFeedback, profile_held_out
 from curvgraph.training.plan import describe_plan, name_of, plan_differences
 from curvgraph.training.preparation import Prepared, prepare
 from curvgraph.training.targets import Targets
+from curvgraph.training.tasks import by_example
 from curvgraph.training.trainer_setup import (
     TaskTrainer,
     join_launcher,
@@ -44,7 +46,7 @@ from curvgraph.training.trainer_setup import (
 )
 
 _IF_FULL = "if the disk is full, free some space and pass --resume"
-_DATA = ("data", "eval_data")
+_DATA = ("data", "eval_data", "follow")
 
 
 @takes(FinetuneOptions)
@@ -99,11 +101,15 @@ def _train(
     options: FinetuneOptions, run: RunFolder, resumed_as: Path
 ) -> tuple[FineTuning, Targets] | None:
     """Train, and save the model and its profiles. None if a resumed run is finished already."""
+    first = None if options.follow is None else prepare_first_task(options)
     prepared, on_first = prepare(options), run.processes.on_first
+    followed = first and follow(first, prepared)
+    del first  # with its copy of the model
     with with_variant(prepared.model, prepared.variant):
         trainer = make_trainer(prepared, run.work / "checkpoints", run.earlier)
         targets = None if options.target == OWN_PROFILE else _targets(options.target, prepared)
         plan = describe_plan(prepared, trainer, targets)
+        plan |= {"followed": followed.describe()} if followed else {}
         if run.earlier is not None:  # Refuse a changed run before any work.
             run.begin(plan, plan_differences)
         if run.is_finished:
@@ -117,12 +123,18 @@ def _train(
         on_first(partial(_get_ready, run, before, resumed_as))
         if targets.values:
             trainer.add_callback(HeldOutFeedback(trainer, run, measure))
+        if follower := followed and Follower(followed, run.processes):
+            trainer.add_callback(follower)
         _take_steps(trainer, run)
         tables = {"training": outcome.training_log(trainer.state.log_history)}
         tables["held_out"] = trainer.scores_by_example()
+        if follower:
+            tables["followed"] = by_example(follower.last_sums(trainer.args))
         on_first(partial(_save, run, prepared, measure))
     warning = trainer.regularizer.state_dict()["warning"]
     results = outcome.last_scores(trainer.state.log_history) | {"warning": warning}
+    if followed:
+        plan["followed"] |= outcome.first_and_last(tables["training"])
     return FineTuning(plan | {"results": results}, tables), targets
 
 

@@ -19,7 +19,7 @@ def training_log(history: list[dict[str, Any]]) -> pd.DataFrame:
     """One row for each logged step, with its evaluation if it had one."""
     rows: dict[int, dict[str, Any]] = {}
     for entry in history:
-        if entry.keys() & {"task_loss", "eval_loss", "eval_curvature"}:
+        if entry.keys() & {"task_loss", "eval_loss", "eval_curvature", "followed_loss"}:
             exact = {"eval_loss": entry.get("eval_mean_loss", math.nan)}
             rows.setdefault(entry["step"], {}).update(entry | exact)
     return make_table(TRAINING_COLUMNS, rows.values())
@@ -29,6 +29,14 @@ def last_scores(history: list[dict[str, Any]]) -> dict[str, float | None]:
     last = next(entry for entry in reversed(history) if "eval_loss" in entry)
     scores = {f"eval_{name}": last.get(f"eval_{name}") for name in SCORES}
     return {"eval_loss": last["eval_mean_loss"]} | scores
+
+
+def first_and_last(log: pd.DataFrame) -> dict[str, float | None]:
+    """The followed task's score before and after training."""
+    scores = log.dropna(subset="followed_loss").followed_score.iloc[[0, -1]]
+    return dict(
+        zip(("before", "after"), (None if math.isnan(x) else x for x in scores), strict=True)
+    )
 
 
 def curvatures(targets: Targets, before: Report, after: Report) -> dict[str, Any]:
@@ -54,16 +62,22 @@ def beside_control(
     tuned: FineTuning, control: FineTuning, control_after: Report, targets: Targets, seed: int
 ) -> dict[str, Any]:
     """The control's results, and the 95% intervals of the run's scores less the control's."""
-    ours, theirs = tuned.held_out, control.held_out
-    intervals = {
+    scores = {k: value for k, value in control.run["results"].items() if k.startswith("eval_")}
+    found = scores | {"curvature_after": _mean(Part(), control_after, targets)}
+    found["differences"] = _intervals(tuned.held_out, control.held_out, seed)
+    if "followed" in tuned.run:
+        differences = _intervals(tuned.followed, control.followed, seed)
+        found["followed"] = {"after": control.run["followed"]["after"], "differences": differences}
+    return found
+
+
+def _intervals(ours: pd.DataFrame, theirs: pd.DataFrame, seed: int) -> dict[str, Any]:
+    return {
         name: ratio_interval(
             np.asarray(ours[column] - theirs[column]), np.asarray(ours.n_targets), seed
         )
         for name, column in (("loss", "loss"), ("accuracy", "n_correct"))
     }
-    scores = {k: value for k, value in control.run["results"].items() if k.startswith("eval_")}
-    curvature = _mean(Part(), control_after, targets)
-    return scores | {"curvature_after": curvature, "differences": intervals}
 
 
 def _mean(part: Part, report: Report, targets: Targets) -> float | None:

@@ -2,12 +2,15 @@
 
 import os
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from curvgraph.config import FinetuneOptions
+from curvgraph.inputs.loader import Input
 from curvgraph.inputs.sources import checksum
 from curvgraph.models.variants.base import Variant
 from curvgraph.options import options_of
+from curvgraph.results.finetuning import FineTuning
 from curvgraph.storage import records
 from curvgraph.storage.records import Record
 from curvgraph.training.preparation import Prepared
@@ -19,9 +22,14 @@ _NOT_RECORDED = ("out", "resume", "overwrite", "progress")
 
 def name_of(given: Any) -> Any:
     """What a record says of a path, or of an object from Python."""
+    given = given.folder if isinstance(given, FineTuning) else given
     if given is None or isinstance(given, str | os.PathLike):
         return given and os.fspath(given)
     return getattr(given, "name_or_path", None) or f"a {type(given).__name__}"
+
+
+def content_checksum(inputs: Iterable[Input]) -> str:
+    return checksum("".join(own.checksum for own in inputs))
 
 
 def describe_plan(
@@ -49,7 +57,7 @@ def describe_plan(
             "train": len(prepared.train),
             "held_out": len(prepared.held_out),
             "checksum": encoded,
-            "content": checksum("".join(own.checksum for own in inputs)),
+            "content": content_checksum(inputs),
             "processes": arguments.world_size,
         },
         "source": prepared.train.examples.loader.source.describe(),
@@ -69,6 +77,8 @@ def plan_differences(earlier: Record, plan: Record) -> list[str]:
     if not found and plan["targets"] and "targets" in earlier:
         began, now = ([own["target"] for own in run["targets"]] for run in (earlier, plan))
         found += ["the target's profile has changed"] * (began != now)
+    began, now = (run.get("followed", {}).get("content") for run in (earlier, plan))
+    found += ["the task to follow has changed"] * (began != now)
     return found or records.weight_differences(earlier, plan)
 
 
@@ -84,5 +94,6 @@ def _job(options: FinetuneOptions) -> dict[str, Any]:
     elif not isinstance(target, float | list):
         job["target"] = name_of(target)
     return job | {
-        k: name_of(job[k]) for k in ("model", "processor", "data", "eval_data", "measures")
+        k: name_of(job[k])
+        for k in ("model", "processor", "data", "eval_data", "follow", "measures")
     }

@@ -4,6 +4,7 @@ import math
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import spearmanr
 from torch.nn import functional
@@ -14,6 +15,7 @@ from curvgraph.inputs.label_values import LabelKind
 from curvgraph.inputs.sources import Source
 from curvgraph.models.loading import Checkpoint
 from curvgraph.models.task_heads import supports
+from curvgraph.storage.schema import HELD_OUT_COLUMNS, make_table
 
 LABEL_KINDS: dict[str, LabelKind] = {
     "text-classification": "class",
@@ -72,6 +74,11 @@ def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.
         losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
         columns = (losses, logits.argmax(-1) == labels, labels != -100)
     return torch.stack([column.reshape(len(labels), -1).float().sum(1) for column in columns], 1)
+
+
+def by_example(sums: np.ndarray) -> pd.DataFrame:
+    """The rows of `score_batch` as a table."""
+    return make_table(HELD_OUT_COLUMNS, [(k, *own[:3]) for k, own in enumerate(sums.tolist())])
 
 
 def score(task: str, prediction: Any) -> dict[str, float]:

@@ -20,12 +20,11 @@ from curvgraph.models.runtime import choose_device
 from curvgraph.models.task_heads import head_weights
 from curvgraph.parallel import world_size
 from curvgraph.storage.records import Record
-from curvgraph.storage.schema import HELD_OUT_COLUMNS, make_table
 from curvgraph.training.examples import TaskDataset
 from curvgraph.training.preparation import Prepared
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.targets import Targets
-from curvgraph.training.tasks import score, score_batch
+from curvgraph.training.tasks import by_example, score, score_batch
 from curvgraph.training.trainer import CurvatureTrainer
 
 _OF_REGULARIZER = ("direction", "strength", "axis", "layers", "heads", "seed", "threads")
@@ -68,8 +67,7 @@ class TaskTrainer(CurvatureTrainer):
         if self._sums is None:  # The run was resumed after its last step.
             self.predict(self.eval_dataset)  # type: ignore[arg-type]
         assert self._sums is not None
-        rows = [(number, *sums[:3]) for number, sums in enumerate(self._sums.tolist())]
-        return make_table(HELD_OUT_COLUMNS, rows)
+        return by_example(self._sums)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

@@ -48,7 +48,7 @@ def answer(run: Run, change: Run, heads: Mapping[str, pd.DataFrame]) -> Answer:
 
 
 def verdict(run: Run) -> list[str]:
-    return [*_was_it_reached(run), *_what_it_cost(run)]
+    return [*_was_it_reached(run), *_what_it_cost(run), *_what_was_forgotten(run)]
 
 
 def _what_changed(run: Run, change: Run, heads: Mapping[str, pd.DataFrame]) -> str:
@@ -109,7 +109,34 @@ def _what_it_cost(run: Run) -> list[str]:
     if control.get(f"eval_{name}") is None:  # Constant predictions have no rank correlation.
         name = "loss"
     ours, theirs = results[f"eval_{name}"], control[f"eval_{name}"]
-    bounds = list(control["differences"].get("loss" if name == "perplexity" else name, {}).values())
+    change, could_be_none = _difference(name, ours, theirs, control["differences"])
+    return [
+        f"Beside the control, curvature is {number(results['curvature_after'])} against "
+        f"{number(control['curvature_after'])}, and {SCORE_NAMES[name]} {ours:.3f} against "
+        f"{theirs:.3f}: {change}."
+        + " The held-out inputs cannot tell that from no cost." * could_be_none
+        + " Both are one seed."
+    ]
+
+
+def _what_was_forgotten(run: Run) -> list[str]:
+    if (first := run.get("followed")) is None:
+        return []
+    name, ours = first["score"], first["after"]
+    went = (
+        f"On the first task ({first['name']}), {SCORE_NAMES[name]} went from "
+        f"{number(first['before'])} to {number(ours)}"
+    )
+    if control := run.get("control", {}).get("followed"):
+        went += f", against {number(theirs := control['after'])} in the control"
+        if None not in (ours, theirs):
+            went += f": {_difference(name, ours, theirs, control['differences'])[0]}"
+    return [f"{went}."]
+
+
+def _difference(name: str, ours: float, theirs: float, intervals: Run) -> tuple[str, bool]:
+    """A score less the control's in words, and whether its interval holds 0."""
+    bounds = list(intervals.get("loss" if name == "perplexity" else name, {}).values())
     if name == "perplexity":
         shown = [f"{math.expm1(min(x, 700)):+.1%}" for x in (math.log(ours / theirs), *bounds)]
     elif name == "accuracy":
@@ -117,14 +144,6 @@ def _what_it_cost(run: Run) -> list[str]:
         shown[0] += " points"
     else:
         shown = [f"{x:+.3f}" for x in (ours - theirs, *bounds)]
-    sentences = [
-        f"Beside the control, curvature is {number(results['curvature_after'])} against "
-        f"{number(control['curvature_after'])}, and {SCORE_NAMES[name]} {ours:.3f} against "
-        f"{theirs:.3f}: {shown[0]}"
-    ]
-    if bounds:
-        sentences[0] += f" (95% interval {shown[1]} to {shown[2]})"
-    sentences[0] += "."
-    if bounds and bounds[0] <= 0 <= bounds[1]:
-        sentences.append("The held-out inputs cannot tell that from no cost.")
-    return [" ".join([*sentences, "Both are one seed."])]
+    if not bounds:
+        return shown[0], False
+    return f"{shown[0]} (95% interval {shown[1]} to {shown[2]})", bounds[0] <= 0 <= bounds[1]

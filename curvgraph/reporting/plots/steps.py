@@ -96,6 +96,23 @@ def training(log: pd.DataFrame, target: float | None, control: pd.DataFrame | No
     return figure
 
 
+def followed(log: pd.DataFrame, score: str, control: pd.DataFrame | None) -> Sheet:
+    """The score and the loss on an earlier task."""
+    lines = {"This run": (log, "s-", ORANGE), "Control": (control, "^--", _GREY)}
+    titles = {"followed_score": SCORE_NAMES[score], "followed_loss": "loss"}
+    with sheet(1, 2, (canvas.WIDE / 2, 2.1)) as (figure, axes):
+        for axis, (column, title) in zip(axes.flat, titles.items(), strict=True):
+            for name, (own, style, colour) in lines.items():
+                if own is not None:
+                    rows = own.dropna(subset=column)
+                    axis.plot(rows.step, rows[column], style, color=colour, ms=3, label=name)
+            axis.set(xlabel="Step", ylabel=f"First task's {title}")
+            canvas.whole_ticks(axis)
+        if control is not None:
+            canvas.legend_below(figure)
+    return figure
+
+
 def targets(table: pd.DataFrame) -> Sheet:
     """Each layer's target, beside its curvature before and after training and in the control."""
     stacks = canvas.by_stack(table if "stack" in table else table.assign(stack=""))

@@ -1,0 +1,154 @@
+"""`--follow`: an earlier task's held-out score, while the model learns the next."""
+
+import math
+import os
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import TrainerCallback
+
+from curvgraph.config import DataOptions, FinetuneOptions
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.loading import body_of, has_random_head, open_checkpoint, pretrained_part
+from curvgraph.models.runtime import evaluating
+from curvgraph.models.task_heads import trained_classes
+from curvgraph.parallel import Processes
+from curvgraph.results.finetuning import FineTuning
+from curvgraph.storage.records import FINETUNING, Record, finished_record
+from curvgraph.training.examples import TaskDataset
+from curvgraph.training.plan import content_checksum, name_of
+from curvgraph.training.preparation import Prepared, prepare
+from curvgraph.training.tasks import score, score_batch
+
+# Most of the forgetting comes early.
+_SHARES_OF_THE_RUN = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+_OF_THE_MODEL = ("model", "processor", "revision", "trust_remote_code")
+_OF_THE_TASK = {own.name for own in fields(DataOptions)} - {"generate", "stop", "segment"}
+_OF_THE_TASK |= {"data", "eval_data", "eval_share", "eval_split", "task"}
+
+
+@dataclass(frozen=True)
+class Followed:
+    name: str
+    task: str
+    held_out: TaskDataset
+    batch_size: int
+    model: Any  # the one that is trained, or its body under the head that it began with
+    has_own_head: bool
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "task": self.task,
+            "score": _score_name(self.task),
+            "head": "first" if self.has_own_head else "trained",
+            "held_out": len(self.held_out),
+            "content": content_checksum(self.held_out.examples.inputs),
+        }
+
+    @torch.no_grad()
+    def sums(self, device: torch.device) -> np.ndarray:
+        """What `score_batch` gives for each held-out example. Training goes on as without it."""
+        model, data, found = self.model, self.held_out, []
+        model = model.to(device) if self.has_own_head else model
+        devices = [] if device.type == "cpu" else [device]
+        with evaluating(model), torch.random.fork_rng(devices, device_type=device.type):
+            for start in range(0, len(data), self.batch_size):
+                rows = range(len(data))[start : start + self.batch_size]
+                batch = data.collate([data[row] for row in rows])
+                batch = {name: own.to(device) for name, own in batch.items()}
+                labels = batch.pop("labels")
+                found.append(score_batch(self.task, model(**batch).logits, labels).cpu())
+        return torch.cat(found).numpy()
+
+    def scores(self, sums: np.ndarray) -> dict[str, float]:
+        found = score(self.task, SimpleNamespace(predictions=sums))
+        main = found.get(_score_name(self.task), math.nan)
+        return {"followed_loss": found["mean_loss"], "followed_score": main}
+
+
+def prepare_first_task(options: FinetuneOptions) -> Prepared:
+    """The task of `--follow`, on the model as it is before this run."""
+    given: Any = options.follow.folder if isinstance(options.follow, FineTuning) else options.follow
+    shared: dict[str, Any] = {name: getattr(options, name) for name in _OF_THE_MODEL}
+    record: Record = {}
+    if isinstance(given, str | os.PathLike):
+        folder = Path(given).expanduser()
+        is_run = os.path.exists(folder / FINETUNING.record)
+        record = finished_record(folder, FINETUNING) if is_run else {}
+    task = {name: value for name, value in record.get("job", {}).items() if name in _OF_THE_TASK}
+    task = task or {"data": given, "eval_data": given, "max_length": options.max_length}
+    remedy = " Or give --follow that run's held-out data." * bool(record)
+    try:
+        first = prepare(FinetuneOptions(**shared, **task, attention="none"))
+    except CurvgraphError as error:
+        raise CurvgraphError(f"The task to --follow cannot be read. {error}{remedy}") from error
+    inputs = [*first.train.examples.inputs, *first.held_out.examples.inputs]
+    # The first release kept no such checksum.
+    if record and record["data"].get("content") not in (None, content_checksum(inputs)):
+        raise CurvgraphError(
+            f"The data of {given} has changed since that run: put it back.{remedy}"
+        )
+    checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
+    is_other = first.classes is not None and first.classes != trained_classes(checkpoint)
+    if is_other or has_random_head(first.model):
+        raise CurvgraphError(
+            f"{checkpoint.name} has no trained head for the task of {name_of(given)}: start from a "
+            "model that has learned it, such as the folder model of its fine-tuning run."
+        )
+    return replace(first, options=replace(first.options, follow=given))
+
+
+def follow(first: Prepared, second: Prepared) -> Followed:
+    """A head that training replaces is kept as it was, and reads the body that is trained."""
+    has_own_head = (first.task, first.classes) != (second.task, second.classes)
+    model = first.model if has_own_head else second.model
+    if has_own_head:
+        old, new = body_of(model), body_of(pretrained_part(second.model))
+        names = [name for name, child in model.named_children() if child is old]
+        parts = [{name for name, _ in own.named_children()} for own in (old, new)]
+        if not names or type(old) is not type(new) or parts[0] - parts[1]:
+            raise CurvgraphError(
+                f"The head for {first.task} does not fit the model that {second.task} trains: "
+                "leave out --follow."
+            )
+        setattr(model, names[0], new)
+    size = 1 if first.has_illustrated_inputs else second.options.batch_size
+    name = str(name_of(first.options.follow))
+    return Followed(name, first.task, first.held_out, size, model, has_own_head)
+
+
+def _score_name(task: str) -> str:
+    special = {"regression": "spearman", "multi-label-classification": "f1"}
+    return special.get(task, "perplexity" if task.endswith("-lm") else "accuracy")
+
+
+class Follower(TrainerCallback):
+    """Puts the first task's scores into the Trainer's log, which its checkpoints keep."""
+
+    def __init__(self, followed: Followed, processes: Processes) -> None:
+        self._followed, self._processes = followed, processes
+        self._latest: np.ndarray | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not state.global_step:
+            self._log(args, state)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step in (round(share * state.max_steps) for share in _SHARES_OF_THE_RUN):
+            self._log(args, state)
+
+    def last_sums(self, args: Any) -> np.ndarray:
+        """Measured anew if the run was resumed after its last step."""
+        return self._measure(args) if self._latest is None else self._latest
+
+    def _measure(self, args: Any) -> np.ndarray:
+        return self._processes.on_first(lambda: self._followed.sums(args.device))
+
+    def _log(self, args: Any, state: Any) -> None:
+        self._latest = self._measure(args)
+        state.log_history.append({"step": state.global_step} | self._followed.scores(self._latest))
