@@ -27,7 +27,7 @@ from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
-from curvgraph.storage.commits import commit, replace_file
+from curvgraph.storage.commits import commit, locked, replace_file
 from curvgraph.storage.records import FINETUNING, PROFILE, Record, find_record
 from curvgraph.storage.run_folder import RunFolder, open_run, output_folder
 from curvgraph.storage.tables import write_table
@@ -178,6 +178,9 @@ def _profile_before(
 def _get_ready(run: RunFolder, before: Report | None, resumed_as: Path) -> None:
     if before is not None:
         before.save(run.work / "before", overwrite=True, figures=run.options.figures)
+    else:  # Taking the lock clears what a kill at the very end of that save left behind.
+        with locked(run.work / "before"):
+            pass
     # A checkpoint that was cut short would count among those that the Trainer keeps.
     folder = run.work / "checkpoints"
     for path in set(folder.glob("checkpoint-*")) - set(whole_checkpoints(folder)):
