@@ -90,8 +90,8 @@ class Explorer:
 
     def _fitting_examples(self, room: int) -> Iterator[dict[str, Any]]:
         """The examples in order: whole graphs while they fit, then sketches, then none."""
-        values = self.heads[self.columns[0].name]
-        interest = (values - values.median()).abs().fillna(0).to_numpy(copy=True)
+        values = self.heads[self.columns[0].name].fillna(0).to_numpy()
+        interest = np.abs(values - np.median(values))
         interest[self.start] = np.inf
         whole_room = room if _size(self.examples) < room else _SHARE_FOR_WHOLE_GRAPHS * room
         used = 0

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from PIL import Image
+from rich.cells import cell_len
 
 from curvgraph.reporting.examples import tokens_of
 from curvgraph.reporting.phrases import head_name
@@ -27,7 +28,7 @@ def tokens(example: Mapping[str, Any], view: Mapping[str, Any]) -> Sheet:
     named = tokens_of(layout)
     texts = named["texts"][layout.get("start", 0) - named["first"] :][: len(values)]
     lines = [] if is_picture else _wrapped([label(text, 24) for text in texts])
-    size = (5.2, 5.8) if is_picture else (WIDE, 1.5 + _LINE_INCHES * len(lines))
+    size = (5.2, 6.2) if is_picture else (WIDE, 1.5 + _LINE_INCHES * len(lines))
     with sheet(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
         if is_picture:
@@ -63,11 +64,11 @@ def _wrapped(words: Sequence[str]) -> list[list[tuple[int, str]]]:
     lines: list[list[tuple[int, str]]] = [[]]
     column = 0
     for word in words:
-        if column + len(word) > _LINE_LENGTH:
+        if column + cell_len(word) > _LINE_LENGTH:
             lines.append([])
             column = 0
         lines[-1].append((column, word))
-        column += len(word) + 1
+        column += cell_len(word) + 1
     return lines
 
 
