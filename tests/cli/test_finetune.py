@@ -83,11 +83,8 @@ def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
 
     log = pd.read_csv("run/training.csv")
     assert log.step.tolist() == [1, 10, 20, 30, 40]
-    assert (
-        log.drop(columns=["eval_perplexity", "eval_spearman", "eval_f1", "eval_curvature"])[1:]
-        .notna()
-        .all(axis=None)
-    )
+    unused = "eval_perplexity eval_spearman eval_f1 eval_curvature followed_loss followed_score"
+    assert log[1:].drop(columns=unused.split()).notna().all(axis=None)
     assert log.strength.eq(0.5).all()
     assert log.penalty[0] == pytest.approx(0.5 * math.log1p(log.variance[0]))
     before, after = (cg.Report.load(f"run/{when}") for when in ("before", "after"))

@@ -146,4 +146,5 @@ def _difference(name: str, ours: float, theirs: float, intervals: Run) -> tuple[
         shown = [f"{x:+.3f}" for x in (ours - theirs, *bounds)]
     if not bounds:
         return shown[0], False
-    return f"{shown[0]} (95% interval {shown[1]} to {shown[2]})", bounds[0] <= 0 <= bounds[1]
+    holds_zero = bool(bounds[0] <= 0 <= bounds[1])
+    return f"{shown[0]} (95% interval {shown[1]} to {shown[2]})", holds_zero
