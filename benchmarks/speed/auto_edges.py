@@ -21,9 +21,9 @@ import curvgraph as cg
 from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.sampling import choose_pairs, edges_between
 from curvgraph.geometry.strata import stratify
-from curvgraph.profiling.pooling import NEGATIVE, Weighted, mixture, quantiles, weighted_by
+from curvgraph.profiling.pooling import Weighted, mixture, quantiles, weighted_by
 from curvgraph.stats import interval
-from curvgraph.storage.schema import QUANTILES
+from curvgraph.storage.schema import NEGATIVE, QUANTILES
 
 _INTERVALS = 200  # for each head
 

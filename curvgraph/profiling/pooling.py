@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from curvgraph.stats import interval
-from curvgraph.storage.schema import QUANTILES, SLICES
+from curvgraph.storage.schema import NEGATIVE, QUANTILES, SLICES
 
-# A curvature of exactly 0 is common, and comes out as ±1e-16.
-NEGATIVE = -1e-9
 _EDGES_AT_ONCE = 1 << 18
 # A bin is the exponent and 11 more bits of 1 - κ: narrowest near 1, where sinks crowd the edges.
 _DROPPED_BITS = 41

@@ -9,10 +9,9 @@ from curvgraph.errors import CurvgraphError, OptionError, data_changed
 from curvgraph.inputs.loader import Input, InputBatch, Loader
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.sources import ReadyBatches, Source
-from curvgraph.models.head_outputs import find_heads
+from curvgraph.models.head_outputs import Head, find_heads
 from curvgraph.models.layers import Selection
 from curvgraph.parallel import ONE_PROCESS
-from curvgraph.profiling.examples import Head
 from curvgraph.profiling.journal import HeadResult
 from curvgraph.reporting.examples import place_of
 from curvgraph.results.extremes import extreme_samples

@@ -1,12 +1,13 @@
 """Reading a run's examples for pages and figures, whichever release stored them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.reporting.phrases import printable
 from curvgraph.storage.drawings import Drawing
+from curvgraph.storage.records import Record
 
-Record = Mapping[str, Any]
 Examples = Sequence[Sequence[Record]]  # each as it is in one run, or in the two of a comparison
 
 _CHOICES_NAMED = 20
@@ -17,7 +18,7 @@ def token_text(text: str) -> str:
     """A token as it can be seen. One that only begins a character is an ellipsis."""
     text = (text[1:] if text[1:] and text[0] == " " else text).translate(_BLANKS)
     text = text if text.strip(" ↵⇥") else text.replace(" ", "␣")
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "…"
+    return printable(text) or "…"
 
 
 def tokens_of(layout: Record) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from curvgraph.reporting.examples import Examples, Record, place_of, tokens_of
+from curvgraph.reporting.examples import Examples, place_of, tokens_of
 from curvgraph.storage.drawings import Drawing
+from curvgraph.storage.records import Record
 from curvgraph.storage.schema import HEAD
 
 # The rest of the room is for sketches of the graphs that do not fit whole.

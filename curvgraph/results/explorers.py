@@ -8,10 +8,10 @@ import pandas as pd
 
 from curvgraph.measures import measures_of
 from curvgraph.reporting.answers.profile import typical_column
-from curvgraph.reporting.examples import Record
 from curvgraph.reporting.explorer import Column, Explorer
 from curvgraph.reporting.glossary import PROFILE_COLUMNS
 from curvgraph.results.extremes import extreme_samples
+from curvgraph.storage.records import Record
 from curvgraph.storage.schema import HEAD
 from curvgraph.storage.tables import AnyTable, pieces_of
 

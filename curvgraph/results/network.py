@@ -10,10 +10,9 @@ from curvgraph.reporting.phrases import counted
 from curvgraph.reporting.terminal import Listing, Summary
 from curvgraph.results.result import Result, table_property
 from curvgraph.storage.records import NETWORK, Record
+from curvgraph.storage.schema import NEGATIVE
 
 _ROWS_ON_PAGE, _ROWS_PRINTED = 20, 5
-# As in a profile, a curvature that is 0 but for rounding is not negative.
-_NEGATIVE = -1e-9
 _TERMS = {
     "Curvature": "An edge's Ollivier-Ricci curvature κ is positive if its ends' neighbours are "
     "closer together than the ends, as in a tight group, and negative on a bridge between groups.",
@@ -51,7 +50,7 @@ class NetworkReport(Result):
         found = [
             f"{Path(run['file']).name} has {counted(len(self.nodes), 'node')} and {edges}"
             f"{f' in {pieces:,} components' * (pieces > 1)}. Their mean curvature is "
-            f"{curvature.mean():.3f}, and {(curvature < _NEGATIVE).mean():.0%} are negative."
+            f"{curvature.mean():.3f}, and {(curvature < NEGATIVE).mean():.0%} are negative."
         ]
         if self._has_communities:
             sizes = self._frame("communities").n_nodes

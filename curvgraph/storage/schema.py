@@ -10,6 +10,8 @@ Columns = Mapping[str, Sequence[str]]  # by table
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 SLICES = 200
+# A curvature of exactly 0 is common, and comes out as ±1e-16.
+NEGATIVE = -1e-9
 # What pandas 3 means by str. In pandas 2, str would turn a missing text into "None".
 TEXT = pd.StringDtype(na_value=np.nan)
 

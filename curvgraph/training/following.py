@@ -2,9 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,7 @@ class Followed:
         return torch.cat(found).numpy()
 
     def scores(self, sums: np.ndarray) -> dict[str, float]:
-        found = score(self.task, SimpleNamespace(predictions=sums))
+        found = score(self.task, sums)
         main = found.get(_score_name(self.task), math.nan)
         return {"followed_loss": found["mean_loss"], "followed_score": main}
 
@@ -100,7 +99,7 @@ def prepare_first_task(options: FinetuneOptions) -> Prepared:
             f"{checkpoint.name} has no trained head for the task of {name_of(given)}: start from a "
             "model that has learned it, such as the folder model of its fine-tuning run."
         )
-    return replace(first, options=replace(first.options, follow=given))
+    return first
 
 
 def follow(first: Prepared, second: Prepared) -> Followed:
@@ -118,7 +117,7 @@ def follow(first: Prepared, second: Prepared) -> Followed:
             )
         setattr(model, names[0], new)
     size = 1 if first.has_illustrated_inputs else second.options.batch_size
-    name = str(name_of(first.options.follow))
+    name = str(name_of(second.options.follow))
     return Followed(name, first.task, first.held_out, size, model, has_own_head)
 
 

@@ -1,7 +1,7 @@
 """The tasks of fine-tuning: choosing one, and scoring it on held-out data."""
 
 import math
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -81,9 +81,9 @@ def by_example(sums: np.ndarray) -> pd.DataFrame:
     return make_table(HELD_OUT_COLUMNS, [(k, *own[:3]) for k, own in enumerate(sums.tolist())])
 
 
-def score(task: str, prediction: Any) -> dict[str, float]:
+def score(task: str, sums: np.ndarray) -> dict[str, float]:
     """The held-out scores, in which every target weighs the same, whatever its batch."""
-    columns = prediction.predictions.astype(float).T
+    columns = sums.astype(float).T
     loss, correct, targets, *others = columns.sum(1).tolist()
     scores = {"mean_loss": loss / targets}
     if task == "regression":  # Ranks do not correlate with a constant.

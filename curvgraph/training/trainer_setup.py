@@ -61,7 +61,7 @@ class TaskTrainer(CurvatureTrainer):
 
     def score(self, prediction: Any) -> dict[str, float]:
         self._sums = prediction.predictions
-        return score(self.task, prediction)
+        return score(self.task, prediction.predictions)
 
     def scores_by_example(self) -> pd.DataFrame:
         if self._sums is None:  # The run was resumed after its last step.

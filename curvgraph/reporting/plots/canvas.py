@@ -22,6 +22,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
+from curvgraph.reporting.phrases import printable
 from curvgraph.reporting.plots import fitting
 from curvgraph.reporting.plots.fitting import FONT_SIZE, LINE, text_width
 
@@ -169,8 +170,8 @@ def by_stack(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 
 def label(text: str, length: int = 48) -> str:
-    """Users' text on one line, without the characters that a vector file cannot hold."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Users' text as it can be printed, shortened in the middle."""
+    text = printable(text)
     return text if len(text) <= length else f"{text[: length // 3]}…{text[-2 * length // 3 :]}"
 
 

@@ -15,7 +15,7 @@ from matplotlib.transforms import offset_copy
 from PIL import Image
 
 from curvgraph.errors import OptionError
-from curvgraph.reporting.examples import Record, drawing_of, tokens_of
+from curvgraph.reporting.examples import drawing_of, tokens_of
 from curvgraph.reporting.phrases import head_name
 from curvgraph.reporting.plots.canvas import (
     CURVATURE,
@@ -28,6 +28,7 @@ from curvgraph.reporting.plots.canvas import (
 )
 from curvgraph.reporting.plots.fitting import FONT_SIZE
 from curvgraph.storage.drawings import Drawing
+from curvgraph.storage.records import Record
 
 _INCHES_PER_TOKEN = 0.125
 _TOKENS_BY_DEFAULT, _TOKENS_FROM_AFAR = 42, 3
