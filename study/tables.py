@@ -74,8 +74,9 @@ def _verdict_row(row: Mapping) -> dict[str, str]:
 
 
 def _in_unit(value: float, unit: str) -> str:
-    special = {"points": f"{100 * value:+z.1f}", "log ratio": f"{np.expm1(value):+z.1%}"}
-    return special.get(unit, f"{value:+z.{3 if unit == 'AUROC' else 2}f}").replace("-", "−")
+    """What rounds to 0 keeps its sign, since a verdict can rest on it."""
+    special = {"points": f"{100 * value:+.1f}", "log ratio": f"{np.expm1(value):+.1%}"}
+    return special.get(unit, f"{value:+.{3 if unit == 'AUROC' else 2}f}").replace("-", "−")
 
 
 def _summary(part: str, table: pd.DataFrame) -> pd.DataFrame:
