@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from study.files import replacing
 from study.running import StudyError, Trial
 
 _TRIALS = "trials"
@@ -38,7 +39,5 @@ class Ledger:
             self.write(name, rows.sort_values("trial", kind="stable"))
 
     def write(self, name: str, table: pd.DataFrame) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        unfinished = self.folder / f"{name}.unfinished"
-        table.to_csv(unfinished, index=False, float_format="%.6g")
-        unfinished.replace(self.folder / f"{name}.csv")
+        with replacing(self.folder / f"{name}.csv") as unfinished:
+            table.to_csv(unfinished, index=False, float_format="%.6g")

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from study.files import replacing
+
 _WORDS_THAT_FILL_A_MAP = 130
 _VIT = Path(__file__).with_name("fashion-vit.json")
 
@@ -44,10 +46,8 @@ def link(source: Path, out: Path) -> None:
 
 def _write_once(path: Path, write: Callable[[Path], object]) -> None:
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(".unfinished")
-        write(unfinished)
-        unfinished.replace(path)
+        with replacing(path) as unfinished:
+            write(unfinished)
 
 
 def _read_idx(path: Path, header: int) -> np.ndarray:
