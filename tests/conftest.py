@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -18,6 +19,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "torchrun" in getattr(item, "fixturenames", ()) or "_kill" in item.name:
             item.add_marker("processes")
+
+
+def pytest_collection_finish():
+    # The Trainer collects garbage at every start, and would scan all imported libraries each time.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
