@@ -91,20 +91,20 @@ def test_a_claim_is_not_judged_before_its_last_seed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("unit", "end", "printed"),
+    ("unit", "end", "effect", "margin"),
     [
-        ("log ratio", -0.003, "−0.9% (−1.6% to −0.3%)"),
-        ("log ratio", -1e-5, "−0.9% (−1.6% to −0.0%)"),
-        ("points", -1e-5, "−0.9 (−1.6 to −0.0)"),
-        ("similarity", -1e-5, "−0.01 (−0.02 to −0.00)"),
-        ("AUROC", -1e-5, "−0.009 (−0.016 to −0.000)"),
+        ("log ratio", -0.003, "−0.9% (−1.6% to −0.3%)", "3.0%"),
+        ("log ratio", -1e-5, "−0.9% (−1.6% to −0.0%)", "3.0%"),
+        ("points", -1e-5, "−0.9 (−1.6 to −0.0)", "3.0 points"),
+        ("similarity", -1e-5, "−0.01 (−0.02 to −0.00)", "0.03 similarity"),
+        ("AUROC", -1e-5, "−0.009 (−0.016 to −0.000)", "0.030 AUROC"),
     ],
 )
-def test_an_interval_just_below_zero_is_printed_below_zero(tmp_path, unit, end, printed):
+def test_an_interval_just_below_zero_is_printed_below_zero(tmp_path, unit, end, effect, margin):
     ledger = Ledger(tmp_path)
     found = verdicts(ledger).head(1)
     found = found.assign(verdict="fails", unit=unit, value=-0.009, ci_low=-0.016, ci_high=end)
-    assert f"| {printed} |" in next(tables.of_study(ledger, found))
+    assert f"| {effect} | {margin} |" in next(tables.of_study(ledger, found))
 
 
 def test_what_is_explained_is_a_cross_validated_fit():
