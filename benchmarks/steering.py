@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pandas as pd
 
+MEASURES = {"std": "Std of κ", "entropy": "Entropy", "sink_mass": "Sink mass"}
 RUNS = {"control": "--regularizer none"}
 for kind in ("variance", "curvature", "curvature-variance"):
     for direction in ("lower", "raise"):
@@ -29,8 +30,8 @@ def finetune(model: str, flags: list[str], folder: Path, name: str, seed: int) -
     command += [*RUNS[name].split(), "--seed", str(seed), "--out", str(folder), "--resume"]
     subprocess.run(command, check=True, stdout=sys.stderr)
     results = json.loads((folder / "finetune.json").read_text())["results"]
-    spread = pd.read_csv(folder / "after" / "samples.csv")["std"].mean()
-    return {"run": name, "spread": spread} | results
+    means = pd.read_csv(folder / "after" / "samples.csv")[list(MEASURES)].mean()
+    return {"run": name, **means} | results
 
 
 def main() -> None:
@@ -53,14 +54,17 @@ def main() -> None:
         ]
     results = pd.DataFrame(future.result() for future in futures)
     metric = "accuracy" if results.eval_perplexity.isna().all() else "perplexity"
-    print(f"| Run | Mean κ | By seed | Std of κ | {metric.title()} | By seed |")
-    print("|---|---|---|---|---|---|")
+    print(
+        f"| Run | Mean κ | By seed | {' | '.join(MEASURES.values())} | {metric.title()} | By seed |"
+    )
+    print("|---" * (5 + len(MEASURES)) + "|")
     for name, runs in results.groupby("run", sort=False):
         curvature, score = (
             f"{values.mean():.3f} | {', '.join(f'{value:.3f}' for value in values)}"
             for values in (runs.curvature_after, runs[f"eval_{metric}"])
         )
-        print(f"| {name} | {curvature} | {runs.spread.mean():.2f} | {score} |")
+        measures = " | ".join(f"{runs[measure].mean():.2f}" for measure in MEASURES)
+        print(f"| {name} | {curvature} | {measures} | {score} |")
     print(f"\nBefore training, mean κ was {results.curvature_before.mean():.3f}.")
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import curvgraph as cg
-from curvgraph.stats import ratio_interval
+from curvgraph.training.outcome import cost_intervals
 from curvgraph_cli.main import main as curvgraph
 
 
@@ -30,7 +30,9 @@ def cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
     is_language = tuned.run["task"].endswith("-lm")
     column, score = ("loss", "perplexity") if is_language else ("n_correct", "accuracy")
     sums, counts = tuned.held_out[column] - control.held_out[column], tuned.held_out.n_targets
-    bounds = ratio_interval(sums.to_numpy(), counts.to_numpy(), seed=0).values()
+    bounds = cost_intervals(tuned.held_out, control.held_out)[
+        "loss" if is_language else score
+    ].values()
     changes = np.array([sums.sum() / counts.sum(), *bounds])
     change, low, high = 100 * (np.expm1(changes) if is_language else changes)
     shown = f"{change:+.1f}{'%' if is_language else ' points'} ({low:+.1f} to {high:+.1f})"

@@ -2,6 +2,7 @@ from . import probes as probes
 from .ablation.api import ablate as ablate
 from .comparisons import compare as compare
 from .errors import CurvgraphError as CurvgraphError
+from .errors import CurvgraphWarning as CurvgraphWarning
 from .geometry.api import ollivier_ricci as ollivier_ricci
 from .geometry.nx_graphs import attention_graph as attention_graph
 from .geometry.spec import GraphSpec as GraphSpec

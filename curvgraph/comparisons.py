@@ -5,11 +5,13 @@ from typing import overload
 
 from curvgraph.config import DataOptions, Folder
 from curvgraph.errors import CurvgraphError
+from curvgraph.paths import shown_path
 from curvgraph.results import open_result
 from curvgraph.results.comparison import Comparison
 from curvgraph.results.groups import GroupComparison
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
 from curvgraph.results.report import Report
+from curvgraph.results.warning import warning_of_notes
 
 Run = Report | ProbeReport | Folder
 
@@ -26,6 +28,7 @@ def compare(
 ) -> GroupComparison: ...
 
 
+@warning_of_notes
 def compare(
     a: Run,
     b: Run | None = None,
@@ -41,8 +44,9 @@ def compare(
         b: Another of the same kind, measured with the same options.
         by: In place of `b`, the column of the profile's `inputs` that gives each input's group.
         cluster: With `by`, a column whose inputs of one value share a source, such as a paragraph.
-            They are kept in one fold, and do not count as independent.
-        seed: Seeds the bootstrap, the permutation test and the folds.
+            They are kept in one fold, and do not count as independent. By default, inputs that
+            share a long passage have one source; with `"none"`, only copies have.
+        seed: Seeds the permutation tests and the folds.
 
     Returns:
         A `Comparison` or a `ProbeComparison`, whose differences are B minus A; or with `by` a
@@ -83,4 +87,4 @@ def _opened(run: Run) -> tuple[Report | ProbeReport, str]:
         raise CurvgraphError(f"A run is a {type(run).__name__}: give a report or its folder.")
     found = open_result(run)
     # For a run of another kind, this raises with what the folder holds.
-    return found if isinstance(found, Report | ProbeReport) else Report.load(run), os.fspath(run)
+    return found if isinstance(found, Report | ProbeReport) else Report.load(run), shown_path(run)

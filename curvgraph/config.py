@@ -74,13 +74,19 @@ _DATA = (
 )
 
 
-def _numbers(help: str, panel: str) -> Any:
-    return option(None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all")
+def _numbers(help: str, panel: str, **details: Any) -> Any:
+    return option(
+        None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all", **details
+    )
 
 
 def _measures_file() -> Any:
     return option(
-        None, "A Python file that registers measures of your own.", "Output", may_change=True
+        None,
+        "A Python file that registers measures of your own.",
+        "Output",
+        may_change=True,
+        given_again=True,
     )
 
 
@@ -94,8 +100,10 @@ def _distributed() -> Any:
 
 @dataclass(frozen=True)
 class ModelAndData(Options):
-    model: Any = option(MISSING, _MODEL)
-    data: Any = option(None, _DATA, "Data", shown="built-in samples", flag_type=Path)
+    model: Any = option(MISSING, _MODEL, given_again=True)
+    data: Any = option(
+        None, _DATA, "Data", shown="built-in samples", flag_type=Path, given_again=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +148,13 @@ class DataOptions(Options):
         "Answers",
         read=read_segment,
     )
+    answer_queries: Literal["choosing", "inside"] = option(
+        "choosing",
+        "In a causal model, whether the segment answer also has the query before it, which chose "
+        "its first token, or only the queries inside it.",
+        "Answers",
+        formerly="inside",
+    )
     split: str | None = option(None, "A dataset's split.", "Data", shown="train")
     subset: str | None = option(None, "A dataset's configuration.", "Data")
     encoding: str | None = option(
@@ -153,7 +168,14 @@ class DataOptions(Options):
         "Truncate inputs to this many tokens.",
         "Data",
         low=1,
-        shown="128 for single texts, else 512",
+        shown="all that the model can read",
+    )
+    related: Literal["passages", "copies", "none"] = option(
+        "passages",
+        "Which inputs count as one source in splits, tests and intervals: copies and those that "
+        "share a passage, copies alone, or none.",
+        "Data",
+        formerly="none",
     )
     seed: int = option(0, "Seeds every random draw.", "Data", low=0)
 
@@ -170,6 +192,12 @@ class DataOptions(Options):
         raise CurvgraphError(problem)
 
     @property
+    def reading(self) -> dict[str, Any]:
+        """The options that a profile needs to read some of a run's inputs as that run does."""
+        names = "generate stop segment answer_queries max_length related seed".split()
+        return {name: getattr(self, name) for name in names}
+
+    @property
     def named_columns(self) -> list[str]:
         named = (self.text_column, self.pair_column, self.answer_column, self.label_column)
         in_template = re.findall(r"\{([^{}\[\]]+)", self.template or "")
@@ -179,11 +207,14 @@ class DataOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
     processor: Any = option(
-        None, "A tokenizer or image processor, or its model's name, if not MODEL's own.", "Model"
+        None,
+        "A tokenizer or image processor, or its model's name, if not MODEL's own.",
+        "Model",
+        given_again=True,
     )
     revision: str | None = option(None, "The model's branch, tag or commit on the hub.", "Model")
     trust_remote_code: bool = option(
-        False, "Let the checkpoint's own code run.", "Model", may_change=True
+        False, "Let the checkpoint's own code run.", "Model", may_change=True, given_again=True
     )
     device: Any = option(
         None,
@@ -191,9 +222,16 @@ class ModelOptions(Options):
         "Model",
         shown="auto",
         may_change=True,
+        given_again=True,
     )
     threads: int | None = option(
-        None, "How many cores to use.", "Model", low=1, shown="all", may_change=True
+        None,
+        "How many cores to use.",
+        "Model",
+        low=1,
+        shown="all",
+        may_change=True,
+        given_again=True,
     )
     attention: Any = option(
         None,
@@ -201,6 +239,7 @@ class ModelOptions(Options):
         "spkde, mom, edge-dropout, none, or your own FILE.py:NAME. From Python also a Variant.",
         "Attention",
         shown="as the model was saved",
+        given_again=True,
     )
     attention_option: Mapping[str, Any] | Iterable[str] | None = option(
         None,
@@ -209,14 +248,23 @@ class ModelOptions(Options):
         read=read_settings,
         flag_type=list[str],
         metavar="NAME=VALUE",
+        given_again=True,
     )
-    attention_layers: Numbers = _numbers("The layers that get the variant", "Attention")
+    attention_layers: Numbers = _numbers(
+        "The layers that get the variant", "Attention", given_again=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceOptions(ModelOptions):
     dtype: Any = option(None, "float32, float64, bfloat16 or float16.", "Model", shown="float32")
-    batch_size: int = option(8, "Inputs per forward pass.", "Model", low=1, may_change=True)
+    batch_size: int = option(
+        8,
+        "Inputs per forward pass; fewer if they have over 512 tokens.",
+        "Model",
+        low=1,
+        may_change=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -305,7 +353,7 @@ class HistoryOptions(ProfileKeywords):
     checkpoints: Folder | Iterable[Folder] = option(
         MISSING, "Their folders, or the folder of a Trainer or of a fine-tuning run."
     )
-    data: Any = option(None, _DATA, shown="built-in samples")
+    data: Any = option(None, _DATA, shown="built-in samples", given_again=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -328,6 +376,7 @@ class ProbeOptions(ProbeKeywords, ModelAndData):
         f"With commas: {', '.join(PROBES)}.",
         "Probes",
         shown="the quick ones that suit the model and the data",
+        given_again=True,
     )
 
 
@@ -393,9 +442,13 @@ class PenaltyOptions(Options):
         "that the model begins with. From Python also a list, a dict or a Report.",
         "Regularizer",
         read=read_target,
+        given_again=True,
     )
-    axis: Literal["queries", "total"] = option(
-        "queries", "Take the attention variance across queries, or in total.", "Regularizer"
+    axis: Literal["auto", "queries", "total"] = option(
+        "auto",
+        "Take the attention variance across queries, or in total. auto lowers the total and raises "
+        "that across queries, since the other two ways build attention sinks.",
+        "Regularizer",
     )
 
     def __post_init__(self) -> None:
@@ -418,14 +471,28 @@ class PenaltyOptions(Options):
             return
         raise CurvgraphError(problem)
 
+    @property
+    def logged_axis(self) -> str:
+        """The axis of the variance in a log. It is one for the whole run, and for its control."""
+        if self.axis != "auto":
+            return self.axis
+        only_lowers = self.target is None and self.direction != "raise"
+        return "total" if self.regularizer == "variance" and only_lowers else "queries"
+
 
 @dataclass(frozen=True)
 class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, DataOptions):
-    model: Any = option(MISSING, _MODEL)
-    data: Any = option(MISSING, _DATA, "Data", flag_type=Path, may_change=True)
+    model: Any = option(MISSING, _MODEL, given_again=True)
+    data: Any = option(MISSING, _DATA, "Data", flag_type=Path, may_change=True, given_again=True)
     _: KW_ONLY
     eval_data: Any = option(
-        None, "Held-out data.", "Data", shown="a share of the data", flag_type=Path, may_change=True
+        None,
+        "Held-out data.",
+        "Data",
+        shown="a share of the data",
+        flag_type=Path,
+        may_change=True,
+        given_again=True,
     )
     eval_share: float = option(
         0.1, "The share of the data to hold out.", "Data", low=0, high=1, exclusive=True
@@ -438,6 +505,7 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         "Data",
         flag_type=Path,
         may_change=True,
+        given_again=True,
     )
     length: Length = option(
         "inverse", "The graph whose curvature is meant, as in a profile.", "Regularizer"
@@ -501,6 +569,9 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
     )
     profile_inputs: int = option(
         64, "How many held-out inputs to profile before and after.", "Output", low=1
+    )
+    examples: int = option(
+        3, "How many of those to show as graphs. With 0, no page quotes an input.", "Output", low=0
     )
 
     def __post_init__(self) -> None:

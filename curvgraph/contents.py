@@ -12,6 +12,9 @@ Arguments = dict[str, Any]
 ROLES = ("system", "user", "assistant", "tool")
 # The segment of the tokens that a tokenizer or a chat template adds.
 TEMPLATE = "template"
+WRITTEN_BY_THE_MODEL = ("answer", "assistant", "reasoning")
+# The keys under which a message may hold the reasoning before its content.
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # Among the kinds of input that a model reads: images inside a text.
 ILLUSTRATED = "text with images"
 
@@ -36,6 +39,10 @@ class Turn(NamedTuple):
     @property
     def text(self) -> str:
         return "".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def reasoning(self) -> str | None:
+        return next((str(self.extras[key]) for key in REASONING_KEYS if key in self.extras), None)
 
 
 class Chat(NamedTuple):
@@ -95,6 +102,7 @@ class Segments:
 
     names: np.ndarray  # the narrowest: `answer` and not `assistant`, `user` and not `prompt`
     prompt: int = 0  # how many tokens come before the answer
+    taught: np.ndarray | None = None  # of a chat to train on: what the model must write itself
 
     @classmethod
     def of(cls, names: Sequence[str] | np.ndarray, has_prompt: bool = False) -> "Segments":
@@ -105,18 +113,31 @@ class Segments:
         """A mask of the segment's tokens."""
         if segment == "prompt":
             return np.arange(len(self.names)) < self.prompt
-        is_within = (self.names == "answer") & (segment == "assistant")
-        return np.asarray((self.names == segment) | is_within)
+        if segment == "assistant":
+            return np.isin(self.names, WRITTEN_BY_THE_MODEL)
+        return np.asarray(self.names == segment)
 
-    def ends(self, choice: str | None) -> np.ndarray:
+    def queries(self, segment: str, with_choosers: bool) -> np.ndarray:
+        """A mask of the segment's queries.
+
+        In a causal model, a token is chosen by the query before it. `with_choosers` adds those
+        queries to a segment that the model writes.
+        """
+        tokens = self[segment]
+        if with_choosers and segment in WRITTEN_BY_THE_MODEL:
+            return np.asarray(tokens | np.append(tokens[1:], False))
+        return tokens
+
+    def ends(self, choice: str | None, with_choosers: bool) -> np.ndarray:
         """Masks (2, n) of the tokens that an edge of `A` or `A:B` starts from, and may go to."""
         masks = np.ones((2, len(self.names)), bool)
         for row, segment in enumerate(choice.split(":") if choice else ()):
-            masks[row] = self[segment]
+            masks[row] = self.queries(segment, with_choosers)
         return masks
 
     def at(self, places: np.ndarray) -> "Segments":
-        return Segments(self.names[places], int((places < self.prompt).sum()))
+        taught = None if self.taught is None else self.taught[places]
+        return Segments(self.names[places], int((places < self.prompt).sum()), taught)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,18 @@ class CurvgraphError(ValueError):
     """
 
 
+class CurvgraphWarning(UserWarning):
+    """Something that bears on a result, such as inputs that were truncated or skipped.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     report = cg.profile(name, ["It rained.", ""])
+        >>> [str(w.message) for w in caught if w.category is cg.CurvgraphWarning][0][:23]
+        'Skipped 1 of the inputs'
+    """
+
+
 class OptionError(CurvgraphError):
     """A bad value of one option. The command line shows the option's name as a flag."""
 
@@ -27,6 +39,10 @@ class OptionError(CurvgraphError):
 
     def __str__(self) -> str:
         return f"{self.name} {self.problem}"
+
+
+class TooLongError(CurvgraphError):
+    """An input is past curvgraph's limit. That stops a run, where other faults skip the input."""
 
 
 def first_line(error: BaseException) -> str:

@@ -21,6 +21,8 @@ Need = Literal["map", "mask", "edges", "values", "queries", "segments"]
 Pool = Literal["mean", "median", "min", "max", "sum"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_BY_HEAD = ("own", "logs", "squares", "to_prompt", "to_answer", "to_content", "received")
+_BY_WINDOW = ("keys", "uniformly_received", "viewers")
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -75,15 +77,25 @@ class RowSums(NamedTuple):
     squares: np.ndarray  # Σⱼ (Aᵢⱼ - Uᵢⱼ)², where U is uniform on the keys that i may see
     to_prompt: np.ndarray
     to_answer: np.ndarray
+    to_content: np.ndarray  # of the prompt
     received: np.ndarray  # by each key, from the queries
     # All heads share the rest.
     queries: np.ndarray  # (n,): true for the tokens of the run's segment
-    keys: np.ndarray  # (windows, n, 3): how many a token may see, in all, the prompt and the answer
+    answering: np.ndarray  # (n,): true for the queries of the answer
+    keys: np.ndarray  # (windows, n, 4): how many a token may see, in all and in those three groups
     uniformly_received: np.ndarray  # (windows, n): as `received`, from U
     viewers: np.ndarray  # (windows, n): how many queries may see each key
 
     def of(self, heads: slice) -> "RowSums":
-        return RowSums(*[own[heads] for own in self[:6]] + list(self[6:]))
+        return self._replace(**{name: getattr(self, name)[heads] for name in _BY_HEAD})
+
+    def within(self, window: slice, nodes: np.ndarray) -> "RowSums":
+        """The sums of some nodes of one window."""
+        return RowSums(
+            **{name: getattr(self, name)[:, window, nodes] for name in _BY_HEAD},
+            **{name: getattr(self, name)[nodes] for name in ("queries", "answering")},
+            **{name: getattr(self, name)[window, nodes] for name in _BY_WINDOW},
+        )
 
     def mean(self, by_token: np.ndarray) -> np.ndarray:
         """The mean over the queries."""
@@ -113,6 +125,13 @@ def _lookback_ratio(sums: RowSums, segments: Any) -> np.ndarray:
     back = sums.to_prompt / sums.keys[..., 1].clip(1)
     own = sums.to_answer / sums.keys[..., 2].clip(1)
     return np.asarray((back / np.maximum(back + own, 1e-300))[..., chosen].mean(-1))
+
+
+def _prompt_mass(sums: RowSums, segments: Any) -> np.ndarray:
+    """The share of the answer's attention that goes to the prompt, apart from its sinks."""
+    if not (segments[0][0].prompt and (chosen := sums.answering & sums.queries).any()):
+        return np.full(sums.own.shape[:2], np.nan)
+    return np.asarray(sums.to_content[..., chosen].mean(-1))
 
 
 def _variance_along(axis: str, sums: RowSums) -> np.ndarray:
@@ -157,8 +176,13 @@ _BUILT_IN = [
     _built_in("sink_mass", _sink_mass, label="Sink mass"),
     _built_in("log_self_attention", _log_self_attention, label="Log self-attention"),
     _built_in(
-        "lookback_ratio", _lookback_ratio, needs=("sums", "segments"), label="Lookback ratio"
+        "lookback_ratio",
+        _lookback_ratio,
+        needs=("sums", "segments"),
+        label="Lookback ratio",
+        shown=False,
     ),
+    _built_in("prompt_mass", _prompt_mass, needs=("sums", "segments"), label="Prompt mass"),
     # It is computed beside the curvature, since it needs the same edges.
     _built_in("contraction", np.array, needs=("contractions",), label="Contraction"),
     _built_in("forman", mean_forman, needs=("attention", "ends"), label="Forman curvature"),

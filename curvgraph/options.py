@@ -34,6 +34,9 @@ class Option:
     read: Callable[[str, Any], Any] | None = None  # checks and converts any other kind of value
     shown: str | None = None  # the default in words
     may_change: bool = False  # when a run is resumed
+    # A resumed run does not take it from its record: it names code, an object or the machine.
+    given_again: bool = False
+    formerly: Any = None  # its value before it existed, if that is not its default
     flag: str | None = None  # if it is not the option's name
     flag_type: Any = None  # if it is not the option's type
     metavar: str | None = None
@@ -156,12 +159,19 @@ def documented(target: Any, group: Any = None) -> Any:
 
 def takes(
     group: Callable[Parameters, Configured],
+    resumed: Callable[[Any, Mapping[str, Any]], Mapping[str, Any]] = lambda group, given: {},
 ) -> Callable[[Callable[[Configured], Returned]], Callable[Parameters, Returned]]:
-    """Turn a function of one group of options into a function of the options themselves."""
+    """Turn a function of one group of options into a function of the options themselves.
+
+    `resumed` gives the options of the run that a call resumes. They fill in what it leaves out.
+    """
 
     def decorate(function: Callable[[Configured], Returned]) -> Callable[Parameters, Returned]:
         @wraps(function)
         def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
+            for name, value in resumed(group, kwargs).items():
+                if kwargs.get(name) is None:
+                    kwargs[name] = value
             return function(group(*args, **kwargs))
 
         returned = inspect.signature(function).return_annotation

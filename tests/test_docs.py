@@ -26,7 +26,7 @@ from curvgraph.storage.schema import (
 from curvgraph_cli.main import app, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{k}", marks=[pytest.mark.checkpoints] * ("google/" in code))
@@ -126,9 +126,9 @@ def test_every_column_is_explained():
     groups = page + (ROOT / "docs/groups.md").read_text("utf-8")
     assert [n for names in GROUP_COLUMNS.values() for n in names if f"`{n}`" not in groups] == []
     ablation = (ROOT / "docs/ablation.md").read_text("utf-8")
-    assert [
-        n for own in ABLATION_COLUMNS.values() for n in own[4:] if f"`{n}`" not in ablation
-    ] == []
+    not_of_inputs = {name for names in ABLATION_COLUMNS.values() for name in names[4:]}
+    not_of_inputs -= set(COLUMNS["inputs"])
+    assert [name for name in not_of_inputs if f"`{name}`" not in ablation] == []
     assert [ending for ending in COMPARED if f"`NAME{ending}`" not in page] == []
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LEVELS = [
-    ["errors"],
+    ["errors", "intervals", "paths"],
     ["options", "stats"],
     ["parallel", "option_values"],
     ["geometry"],
-    ["config", "contents"],
+    ["config", "contents", "packing"],
     ["storage", "models", "inputs"],
     ["measures", "reporting"],
     ["results"],

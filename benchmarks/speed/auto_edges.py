@@ -21,8 +21,8 @@ import curvgraph as cg
 from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.sampling import choose_pairs, edges_between
 from curvgraph.geometry.strata import stratify
+from curvgraph.intervals import spread_of_mean
 from curvgraph.profiling.pooling import Weighted, mixture, quantiles, weighted_by
-from curvgraph.stats import interval
 from curvgraph.storage.schema import NEGATIVE, QUANTILES
 
 _INTERVALS = 200  # for each head
@@ -73,7 +73,8 @@ def _coverage(exact: np.ndarray, means: np.ndarray) -> float:
     for trial in range(_INTERVALS):
         inputs = generator.integers(len(exact), size=len(exact))
         seeds = np.random.default_rng(trial).integers(means.shape[1], size=len(exact))
-        found = interval(means[inputs, seeds], trial)
+        sample = means[inputs, seeds]
+        found = spread_of_mean(sample, np.arange(len(sample))).around(sample.mean())
         hits += found["ci_low"] <= exact.mean() <= found["ci_high"]
     return hits / _INTERVALS
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Annotated, Any
@@ -105,7 +106,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        return int(app(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
+        # A command prints each of these among its notes.
+        with warnings.catch_warnings(action="ignore", category=curvgraph.CurvgraphWarning):
+            return int(app(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
     except curvgraph.CurvgraphError as error:
         return _fail(str(error), 1)
     except _UsageError as error:

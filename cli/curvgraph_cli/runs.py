@@ -24,6 +24,7 @@ Model = Annotated[
 
 @with_flags(ProfileOptions, cg.GraphSpec)
 def profile(
+    context: typer.Context,
     models: Annotated[
         list[str],
         typer.Argument(
@@ -39,12 +40,15 @@ def profile(
     **options: Any,
 ) -> None:
     """Measure the curvature of every attention head, and write tables, figures and a page."""
+    options = _given(context, options)
     if text:
-        if options["data"] is not None:
+        if "data" in options:
             raise cg.CurvgraphError("Both --data and --text are given: keep one.")
-        options |= {"data": text, "text_column": None if options["template"] else "1"}
-    spec = cg.GraphSpec(**{own.name: options.pop(own.name) for own in fields(cg.GraphSpec)})
-    options |= {"spec": spec, "distributed": True}
+        options |= {"data": text, "text_column": None if options.get("template") else "1"}
+    names = [field.name for field in fields(cg.GraphSpec) if field.name in options]
+    if names:
+        options["spec"] = cg.GraphSpec(**{name: options.pop(name) for name in names})
+    options["distributed"] = True
     first = Path(models[0]).expanduser()
     for other in models[1:]:
         if os.path.isfile(other) or (" " in other.strip() and not os.path.exists(other)):
@@ -59,36 +63,46 @@ def profile(
 
 
 @with_flags(FinetuneOptions)
-def finetune(model: Model, **options: Any) -> None:
+def finetune(context: typer.Context, model: Model, **options: Any) -> None:
     """Fine-tune a model while steering the curvature of its attention."""
-    _run(partial(cg.finetune, model), model, options)
+    _run(partial(cg.finetune, model), model, _given(context, options))
 
 
 @with_flags(ProbeOptions)
-def probe(model: Model, **options: Any) -> None:
+def probe(context: typer.Context, model: Model, **options: Any) -> None:
     """Measure robustness, calibration and the geometry of the representations."""
     if world_size() > 1:
         raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
-    _run(partial(cg.probe, model), model, options)
+    _run(partial(cg.probe, model), model, _given(context, options))
 
 
 @with_flags(AblationOptions)
-def ablate(model: Model, **options: Any) -> None:
+def ablate(context: typer.Context, model: Model, **options: Any) -> None:
     """Rank the heads, remove them in that order, and measure what it costs."""
-    _run(partial(cg.ablate, model), model, options | {"distributed": True})
+    _run(partial(cg.ablate, model), model, _given(context, options) | {"distributed": True})
+
+
+def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options on the command line. A resumed run takes the others from its record."""
+    return {
+        name: value
+        for name, value in options.items()
+        if context.get_parameter_source(name).name != "DEFAULT"
+    }
 
 
 def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
     from curvgraph.storage.run_folder import output_folder
 
-    folder = output_folder(options["out"], name, options["resume"])
+    folder = output_folder(options.get("out"), name, "resume" in options)
     is_first = os.environ.get("RANK", "0") == "0"
     try:
         result = command(**options | {"out": folder, "progress": True})
     except KeyboardInterrupt:
         if is_first and folder.exists():
             flags = f"--out {shlex.quote(str(folder))} --resume"
-            flags += " in place of --overwrite" * options["overwrite"]
+            if "overwrite" in options:
+                flags += " in place of --overwrite"
             print(f"Interrupted. To go on, repeat it with {flags}", file=sys.stderr)
         raise
     if is_first:

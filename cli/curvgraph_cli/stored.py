@@ -54,7 +54,9 @@ def compare(
         str | None,
         typer.Option(
             metavar="COLUMN",
-            help="Inputs with one value of this column share a source, and stay in one fold.",
+            help="Inputs with one value of this column share a source, and stay in one fold. "
+            "With none, only copies do.",
+            show_default="inputs that share a passage",
         ),
     ] = None,
     **options: Any,

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from curvgraph.ablation.calibration import Calibration, mean_outputs, with_criteria
 from curvgraph.ablation.conditions import Condition, conditions_of, label_of, read_criteria
@@ -16,9 +17,9 @@ from curvgraph.ablation.scoring import SCORED, Scorer
 from curvgraph.ablation.tables import make_tables
 from curvgraph.config import AblationKeywords, AblationOptions
 from curvgraph.errors import CurvgraphError, data_changed
-from curvgraph.geometry.sampling import draw
 from curvgraph.inputs.labels import ClassLabels
 from curvgraph.inputs.loader import Loader, data_notes
+from curvgraph.inputs.related import describe_sources, draw_sources
 from curvgraph.inputs.sources import Source, checksum, open_data
 from curvgraph.models.description import describe_model
 from curvgraph.models.encoders import make_encoder
@@ -37,16 +38,16 @@ from curvgraph.reporting.phrases import duration, resuming_hint
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.ablation import Ablation
 from curvgraph.results.result import commit_result
+from curvgraph.results.warning import warning_of_notes
 from curvgraph.storage import records
 from curvgraph.storage.journal import open_journal
 from curvgraph.storage.records import ABLATION, Record
+from curvgraph.storage.resuming import resumed_options
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import ABLATION_SCORES
 from curvgraph.storage.tables import read_whole
 
-_RECORDED = (
-    "shares heads each replacement draws seed limit max_length segment generate stop".split()
-)
+_RECORDED = "shares heads each replacement draws limit".split()
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, name, truncated, checksum);
 CREATE TABLE IF NOT EXISTS scores (input, condition, {", ".join(ABLATION_SCORES)});
@@ -60,16 +61,18 @@ _PASSES_PER_PROFILE = 5
 
 @dataclass(frozen=True)
 class _Setup:
-    options: AblationOptions  # with the defaults that depend on the data
+    options: AblationOptions
     criteria: Mapping[str, Sequence[str]]
     scorer: Scorer
     processor: Any
     calibrating: Loader
     scoring: Loader
     plan: Record
+    relations: pd.DataFrame  # of all inputs, by position
 
 
-@takes(AblationOptions)
+@warning_of_notes
+@takes(AblationOptions, partial(resumed_options, ABLATION))
 def ablate(options: AblationOptions) -> Ablation:
     """Rank a model's heads, remove them in that order, and report how far its predictions move.
 
@@ -138,7 +141,7 @@ def _set_up(
     require_unsharded(model, run.processes.count)
     scope.enter_context(with_variant(model, variant))
     scope.enter_context(evaluating(model))
-    form, options = source.form.name, replace(options, max_length=source.max_length(options))
+    form = source.form.name
     processor = processor_for(checkpoint, form, source.has_images, options.processor)
     runner, labels = Runner(model, source.kind), None
     encoder = make_encoder(runner.model, form, processor, options)
@@ -157,8 +160,15 @@ def _set_up(
         truncated += own.truncated
     if len(usable) < 2:
         raise CurvgraphError("One input cannot both calibrate and be scored: give two or more.")
-    count = min(options.calibration, len(usable) // 2)
-    chosen = np.array(usable)[draw(np.array(usable), count, (options.seed, _CALIBRATION_DRAW))]
+    relations = reader.relations.table(options.related)
+    if (sources := relations.source_input).nunique() < 2:
+        raise CurvgraphError(
+            "The inputs are all copies or share passages, so none is left to score after the "
+            "calibration: give other inputs too, or pass --related none."
+        )
+    wanted = min(options.calibration, len(usable) // 2)
+    chosen = draw_sources(sources, wanted, (options.seed, _CALIBRATION_DRAW))
+    count, scored_sources = len(chosen), sources.drop(chosen)
     calibrating, scoring = (
         Loader(replace(source, positions=own.tolist()), encoder, options.batch_size)
         for own in (chosen, np.setdiff1d(usable, chosen))
@@ -174,7 +184,9 @@ def _set_up(
             if name != "random"
         },
         **{name: getattr(options, name) for name in _RECORDED},
-        "calibration": count,
+        **options.reading,
+        "token_limit": encoder.limit,
+        "calibration": wanted,
         "calibration_inputs": chosen.tolist(),
         "scored": SCORED[scorer.kind],
         "inputs": {
@@ -182,15 +194,17 @@ def _set_up(
             "truncated": truncated,
             "skipped": len(reader.skipped),
         },
+        "sources": scored_sources.nunique(),
         "skipped": reader.skipped,
         "notes": [
             *source.notes(),
             *notes,
             *data_notes(truncated, encoder.limit, reader.skipped, remarks),
+            *describe_sources(scored_sources),
         ],
         "versions": records.library_versions(),
     }
-    return _Setup(options, criteria, scorer, processor, calibrating, scoring, plan)
+    return _Setup(options, criteria, scorer, processor, calibrating, scoring, plan, relations)
 
 
 def _calibrate(run: RunFolder, setup: _Setup) -> Calibration:
@@ -198,9 +212,11 @@ def _calibrate(run: RunFolder, setup: _Setup) -> Calibration:
         return Calibration.load(path)
     scorer, options = setup.scorer, setup.options
     problems = list(map(scorer.problem, setup.calibrating.batches()))
+    scorer.require_plausible_labels(problems)
     started = time.monotonic()
     found = mean_outputs(scorer, problems)
-    _announce(run, setup, found, (time.monotonic() - started) / setup.plan["calibration"])
+    seconds_a_pass = (time.monotonic() - started) / len(setup.plan["calibration_inputs"])
+    _announce(run, setup, found, seconds_a_pass)
     profiled = setup.calibrating.source, setup.processor
     found = with_criteria(found, list(setup.plan["criteria"]), scorer, problems, profiled, options)
     found.save(path)
@@ -215,7 +231,7 @@ def _announce(run: RunFolder, setup: _Setup, found: Calibration, seconds_a_pass:
     conditions = len(list(conditions_of(options, setup.criteria, unranked, named)))
     costs = {"influence": len(counts) + max(counts.values()), "gradient": 3}
     costs |= dict.fromkeys(("curvature", "value_curvature"), _PASSES_PER_PROFILE)
-    passes = setup.plan["calibration"] * sum(costs.get(name, 0) for name in names)
+    passes = len(setup.plan["calibration_inputs"]) * sum(costs.get(name, 0) for name in names)
     passes += conditions * setup.plan["inputs"]["scored"] / run.processes.count
     if (seconds := passes * seconds_a_pass) > _LONG_SECONDS:
         logging.getLogger("curvgraph").warning(
@@ -272,7 +288,7 @@ def _finish(
         journal = files.enter_context(open_journal(run.work, _SCHEMA, run.has_lock))
         if journal.total("inputs") != setup.plan["inputs"]["scored"]:
             raise data_changed("an input could not be read again")
-        tables = make_tables(journal, conditions, calibration.table(), setup.options.seed)
+        tables = make_tables(journal, conditions, calibration.table(), setup.relations)
         if not run.options.out:
             return Ablation(setup.plan, read_whole(tables))
         commit_result(Ablation(setup.plan, tables), run, when_written=files.close)

@@ -22,7 +22,6 @@ from curvgraph.profiling.api import profile
 from curvgraph.storage.commits import replace_file
 from curvgraph.storage.schema import HEAD, make_table
 
-_OF_PROFILE = ("max_length", "generate", "stop", "segment", "seed", "threads", "batch_size")
 _LENGTHS: dict[str, Length] = {"value_curvature": "values", "curvature": "inverse"}
 
 
@@ -91,7 +90,10 @@ def with_criteria(
         "gradient": partial(gradient_importance, *given),
         "influence": partial(influence, *given, options.seed),
     }
-    shared = {name: getattr(options, name) for name in _OF_PROFILE}
+    shared: dict[str, Any] = options.reading | {
+        "threads": options.threads,
+        "batch_size": options.batch_size,
+    }
     shared |= {"processor": profiled[1], "examples": 0, "label_column": "none"}
     profiles: dict[Any, pd.DataFrame] = {}
     criteria = {}

@@ -1,5 +1,6 @@
 """A model's predictions on a batch, and how far they move from those of the intact model."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,11 +8,15 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.contents import TEMPLATE, Arguments
-from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.labels import ClassLabels
+from curvgraph.inputs.labels import ClassLabels, require_plausible_ids
 from curvgraph.inputs.loader import InputBatch
 from curvgraph.models.loading import has_decoder, has_random_head
-from curvgraph.models.predictions import head_kind, logits_at, padding_it_knows
+from curvgraph.models.predictions import (
+    head_kind,
+    logits_at,
+    padding_it_knows,
+    require_finite_output,
+)
 from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import precise
 
@@ -83,6 +88,19 @@ class Scorer:
         masked = ids.masked_fill(places.to(ids.device), self._mask_token)
         return Problem(arguments | {"input_ids": masked}, positions, places, list(tokens))
 
+    def require_plausible_labels(self, problems: Iterable[Problem]) -> None:
+        """Refuse numeric labels that are evidently not the model's ids, before they are scored."""
+        if not (self._labels and self._labels.has_ids):
+            return
+        pairs = [
+            (int(target), int(output.argmax()))
+            for problem in problems
+            for target, output in zip(problem.targets, self.outputs(problem), strict=True)
+            if target is not None
+        ]
+        if pairs:
+            require_plausible_ids(*np.array(pairs).T)
+
     def outputs(self, problem: Problem, with_gradient: bool = False) -> list[torch.Tensor]:
         """For each input, rows of log-probabilities, of logits, of numbers or of hidden states."""
         runner, arguments = self.runner, problem.arguments
@@ -98,8 +116,8 @@ class Scorer:
             with padding_it_knows(runner.model, arguments) as padded:
                 found = list(runner.run(padded, True, with_gradient).logits[:, None])
         found = list(map(precise, found))
-        if not all(own.sum().isfinite() or own.isfinite().all() for own in found):
-            raise CurvgraphError("The model's output is not finite: run it in float32 (--dtype).")
+        for output in found:
+            require_finite_output(output)
         return [own.log_softmax(-1) for own in found] if self._has_classes else found
 
     @property

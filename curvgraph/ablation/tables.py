@@ -9,17 +9,22 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from curvgraph.ablation.conditions import Condition
-from curvgraph.stats import interval
+from curvgraph.intervals import spread_of_mean
 from curvgraph.storage.journal import Journal
-from curvgraph.storage.schema import ABLATION_COLUMNS, ABLATION_SCORES, make_table
+from curvgraph.storage.schema import ABLATION_COLUMNS, ABLATION_SCORES, INPUT_IDENTITY, make_table
 from curvgraph.storage.tables import AnyTable, LongTable
 
 _ROWS_AT_ONCE = 10_000
 
 
 def make_tables(
-    journal: Journal, conditions: Sequence[Condition], heads: pd.DataFrame, seed: int
+    journal: Journal, conditions: Sequence[Condition], heads: pd.DataFrame, relations: pd.DataFrame
 ) -> dict[str, AnyTable]:
+    """`relations` has each input's source, by position."""
+    inputs = make_table(INPUT_IDENTITY, list(journal.rows("inputs", INPUT_IDENTITY[1:])))
+    inputs = inputs.join(relations, "input")
+    sources = inputs.source_input.to_numpy()
+
     def scores(numbers: Iterable[int]) -> np.ndarray:
         """An array (conditions, inputs, scores)."""
         rows = (journal.rows("scores", ABLATION_SCORES, condition=k) for k in numbers)
@@ -31,13 +36,13 @@ def make_tables(
             alike.setdefault((own.by, own.order, own.share), []).append(k)
     curves = [
         {"by": by, "order": order, "share": share, "n_heads": len(conditions[numbers[0]].heads)}
-        | _summary(scores(numbers), seed)
+        | _summary(scores(numbers), sources)
         for (by, order, share), numbers in alike.items()
     ]
     alone = {
-        own.draw: _summary(scores([k]), seed)
-        for k, own in enumerate(conditions)
-        if own.by == "each"
+        condition.draw: _summary(scores([k]), sources)
+        for k, condition in enumerate(conditions)
+        if condition.by == "each"
     }
     effects = make_table(
         ABLATION_COLUMNS["heads"][3:], [alone.get(k, {}) for k in range(len(heads))]
@@ -49,24 +54,25 @@ def make_tables(
             named = [(position, *conditions[k][:4], *own) for position, k, *own in piece]
             yield make_table(ABLATION_COLUMNS["samples"], named)
 
-    inputs = ABLATION_COLUMNS["inputs"]
     return {
         "curves": make_table(ABLATION_COLUMNS["curves"], curves),
         "heads": heads.join(effects),
         "samples": LongTable(journal.total("scores"), samples),
-        "inputs": make_table(inputs, list(journal.rows("inputs", inputs[1:]))),
+        "inputs": inputs,
     }
 
 
-def _summary(scores: np.ndarray, seed: int) -> dict[str, Any]:
+def _summary(scores: np.ndarray, sources: np.ndarray) -> dict[str, Any]:
     """The mean of each score over draws and inputs, with its 95% interval."""
     row: dict[str, Any] = {}
     for name, values in zip(ABLATION_SCORES, scores.transpose(2, 0, 1), strict=True):
-        values = values[:, ~np.isnan(values).any(0)]
+        has_value = ~np.isnan(values).any(0)
+        values = values[:, has_value]
         if not values.size:
             continue
         row[name], prefix = values.mean(), "" if name == "kl" else f"{name}_"
-        bounds = interval(values.mean(0), seed)
+        spread = spread_of_mean(values.mean(0), sources[has_value])
+        bounds = (spread.around_share if name == "accuracy" else spread.around_positive)(row[name])
         if (draws := len(values)) > 1:  # Other random orders would have given another mean too.
             reach = stdtrit(draws - 1, 0.975) * values.mean(1).std(ddof=1) / np.sqrt(draws)
             top = 1 if name == "accuracy" else np.inf

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, OptionError, explained
+from curvgraph.errors import CurvgraphError, CurvgraphWarning, OptionError, explained
 from curvgraph.geometry.spec import GraphSpec, require_token_limit
 
 
@@ -68,7 +68,9 @@ def node_mask(shape: tuple[int, ...], spec: GraphSpec, special: Any) -> np.ndarr
     if not spec.drop_special:
         if special is not None:
             warnings.warn(
-                "special= has no effect without GraphSpec(drop_special=True).", stacklevel=3
+                "special= has no effect without GraphSpec(drop_special=True).",
+                CurvgraphWarning,
+                stacklevel=3,
             )
         return np.ones(shape[:-1], bool)
     remedy = f"pass special=, {shape[-1]} booleans that are true for the special tokens"

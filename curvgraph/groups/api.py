@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import rankdata, wasserstein_distance
 
 from curvgraph.errors import CurvgraphError
@@ -16,15 +14,20 @@ from curvgraph.groups.lengths import length_terms
 from curvgraph.groups.separation import separation
 from curvgraph.inputs.cells import is_missing
 from curvgraph.inputs.label_values import merge_spellings, spelled
+from curvgraph.inputs.related import Marks, describe_sources, passages_in, without_common_passages
 from curvgraph.inputs.table import listed, plain
 from curvgraph.measures import measures_of
+from curvgraph.reporting.phrases import counted
 from curvgraph.results.comparison import is_significant
 from curvgraph.results.features import feature_names
 from curvgraph.results.groups import GroupComparison
+from curvgraph.results.relations import links_by
 from curvgraph.results.report import Report
+from curvgraph.stats import joined_sources
 from curvgraph.storage.records import described_profile, has_outcome, library_versions, now
 from curvgraph.storage.schema import COMPARED, GROUP_COLUMNS, HEAD, LENGTH_PREFIX, make_table
 
+_NO_CLUSTER = "none"
 _SMALLEST_GROUP = 4
 _MOST_NUMBERED_GROUPS = 20
 _MOST_GROUPS = 200
@@ -34,7 +37,9 @@ def compare_groups(
     report: Report, name: str, by: str, cluster: str | None, seed: int
 ) -> GroupComparison:
     inputs, notes = report.inputs, list[str]()
-    by, cluster = _column(inputs, by, "--by"), cluster and _column(inputs, cluster, "--cluster")
+    by = _column(inputs, by, "--by")
+    if cluster is not None and (cluster != _NO_CLUSTER or cluster in inputs):
+        cluster = _column(inputs, cluster, "--cluster")
     table = report.features()
     measures = measures_of(report.run)
     names = feature_names(report.heads, measures)
@@ -44,7 +49,12 @@ def compare_groups(
     labels = _groups(inputs[by][has_values], by, notes)
     inputs, table = inputs.loc[labels.index], table.loc[labels.index]
     groups, found = pd.factorize(labels, sort=True)
-    sources = _sources(inputs, cluster, groups)
+    kept = [column for column in report.run["data"].get("kept") or () if column != by]
+    sources = _sources(inputs, cluster, kept)
+    _require_enough_sources(sources, groups, cluster, inputs)
+    if cluster not in inputs:
+        cluster = None
+        notes += describe_sources(sources)
 
     counts = table[["n_tokens", *table.columns[table.columns.str.startswith(LENGTH_PREFIX)]]]
     terms = length_terms(counts.to_numpy(float))
@@ -111,9 +121,11 @@ def _groups(cells: pd.Series, by: str, notes: list[str]) -> pd.Series:
     sizes = labels.value_counts()
     small = sizes.index[sizes < _SMALLEST_GROUP]
     if not 2 <= len(sizes) - len(small) <= _MOST_GROUPS:
+        largest = ", ".join(f"{name!r} has {size:,}" for name, size in sizes.head(4).items())
         raise CurvgraphError(
-            f"The column {by!r} has {len(sizes) - len(small):,} groups of {_SMALLEST_GROUP} or "
-            f"more inputs, where 2 to {_MOST_GROUPS} are needed: choose another, or profile more."
+            f"The column {by!r} has {counted(len(sizes) - len(small), 'group')} of "
+            f"{_SMALLEST_GROUP} or more inputs ({largest or 'it is empty'}), where 2 to "
+            f"{_MOST_GROUPS} are needed: choose another, or profile more."
         )
     if len(small):
         notes.append(
@@ -122,21 +134,46 @@ def _groups(cells: pd.Series, by: str, notes: list[str]) -> pd.Series:
     return labels[~labels.isin(small)]
 
 
-def _sources(inputs: pd.DataFrame, cluster: str | None, groups: np.ndarray) -> np.ndarray:
-    """Number the sets of inputs that belong together: copies, and those of one `cluster`."""
-    order, links = np.arange(len(inputs)), []
-    for column in filter(None, ("checksum", cluster)):
-        cells = inputs[column].astype(object)
-        codes, _ = pd.factorize(cells.mask(cells.map(is_missing).astype(bool)))
-        firsts = pd.Series(order).groupby(codes).transform("first")
-        links.append(np.where(codes < 0, order, firsts))
-    ends = np.tile(order, len(links)), np.concatenate(links)
-    _, sources = connected_components(coo_array((np.ones(len(ends[0])), ends), (len(order),) * 2))
-    if min(len(set(sources[groups == own])) for own in set(groups)) < _SMALLEST_GROUP:
-        what = f"values of {cluster!r}" if cluster else "different inputs"
-        remedy = "choose a finer --cluster" if cluster else "profile more inputs"
-        raise CurvgraphError(f"A group has fewer than {_SMALLEST_GROUP} {what}: {remedy}.")
-    return np.asarray(sources)
+def _sources(inputs: pd.DataFrame, cluster: str | None, kept: list[str]) -> np.ndarray:
+    """Number the sources. Copies have one, and so have the inputs of one `cluster`.
+
+    Without a cluster, so have those that share a passage: in their text, or in a `kept` column.
+    """
+    links = [links_by(inputs.checksum), links_by(inputs.copy_of)]
+    if cluster is None:
+        links += [links_by(inputs.source_input), _links_by_passage(inputs[kept])]
+    elif cluster in inputs:
+        cells = inputs[cluster].astype(object)
+        links.append(links_by(cells.mask(cells.map(is_missing).astype(bool))))
+    return np.asarray(np.unique(joined_sources(len(inputs), links), return_inverse=True)[1])
+
+
+def _links_by_passage(columns: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    passages = Marks()
+    for row, cells in enumerate(columns.itertuples(index=False)):
+        passages.add(row, passages_in(cells))
+    rows, hashes = without_common_passages(passages.pairs(), len(columns)).T
+    return rows, hashes
+
+
+def _require_enough_sources(
+    sources: np.ndarray, groups: np.ndarray, cluster: str | None, inputs: pd.DataFrame
+) -> None:
+    def fewest(numbers: np.ndarray) -> int:
+        return min(len(set(numbers[groups == group])) for group in set(groups))
+
+    if fewest(sources) >= _SMALLEST_GROUP:
+        return
+    if fewest(_sources(inputs, _NO_CLUSTER, [])) < _SMALLEST_GROUP:
+        problem = "different inputs: profile more inputs"
+    elif cluster is not None:
+        problem = f"values of {cluster!r}: choose a finer --cluster"
+    else:
+        problem = (
+            "independent sources, since its inputs share passages: profile more passages, or count "
+            f"each input on its own with --cluster {_NO_CLUSTER}"
+        )
+    raise CurvgraphError(f"A group has fewer than {_SMALLEST_GROUP} {problem}.")
 
 
 def _heads(

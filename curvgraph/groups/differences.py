@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from curvgraph.groups.lengths import basis_of, without
+from curvgraph.intervals import source_sums
 from curvgraph.stats import TIE, piece_sizes
 
 _RELABELLINGS = 1999
@@ -29,7 +30,7 @@ def group_differences(
     difference is the group's coefficient in a regression on it and the length `terms`. Inputs with
     the same number in `sources` need not be independent.
     """
-    by_source = csr_array((np.ones(len(sources)), (sources, np.arange(len(sources)))))
+    by_source = source_sums(sources)
     residuals = np.zeros(values.shape)
     found = np.full((3, len(members), values.shape[1]), np.nan)
     for present, columns in _by_presence(values):

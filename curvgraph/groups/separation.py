@@ -5,26 +5,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import brentq, nnls
 from scipy.special import stdtrit
 from scipy.stats import rankdata
-from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import StratifiedGroupKFold
+
+from curvgraph.groups.ridge import Scores, ridge_scores
+from curvgraph.intervals import NORMAL_QUANTILE, Interval, wilson_interval
 
 _FOLDS = 5
 _REPEATS = 3
-_PENALTIES = np.logspace(-4, 2, 13)  # for each feature and training input
-_FARTHEST = 4.0  # in standard deviations; curvature has no lower bound
 # Each input is scored by classifiers that saw the others, so the scores are not independent. Where
 # there is nothing to find, that up to doubles the variance of an AUROC.
 _SHARED_TRAINING = 2.0
-
-
-class _Scores(NamedTuple):
-    """A classifier's scores (inputs, groups): left out one at a time, and on the test fold."""
-
-    train: np.ndarray
-    test: np.ndarray
 
 
 class _Auroc(NamedTuple):
@@ -46,11 +39,15 @@ def separation(
     scores = {names: np.zeros(members.shape) for names in wanted}
     for train, test in _folds(groups, sources, seed):
         targets = members[train] - members[train].mean(0)
-        found = {name: _ridge(own[train], own[test], targets) for name, own in features.items()}
+        of_fold = {
+            name: ridge_scores(values[train], values[test], targets, sources[train])
+            for name, values in features.items()
+        }
         for names in wanted:
-            scores[names][test] += _stacked([found[name] for name in names], targets)
+            scores[names][test] += _stacked([of_fold[name] for name in names], targets)
     aurocs = {names: _auroc(own, members, sources) for names, own in scores.items()}
-    fewest = min(len(set(sources[groups == own])) for own in set(groups))
+    smallest = min(set(groups), key=lambda group: len(set(sources[groups == group])))
+    fewest, others = (len(set(sources[side])) for side in (groups == smallest, groups != smallest))
     reach = stdtrit(fewest - 1, 0.975) * np.sqrt(_SHARED_TRAINING) if fewest > 1 else np.nan
 
     def gain(column: str, base: str, added: str) -> dict[str, Any]:
@@ -60,7 +57,9 @@ def separation(
         if alone.value < 0.5:  # That is bad luck, and no measure should gain by it.
             alone = _Auroc(0.5, 0 * alone.influence)
         value = both.value - alone.value
-        margin = reach * np.linalg.norm(both.influence - alone.influence)
+        # Two classifiers can rank a few sources alike, and still differ on others.
+        least = 1 / (fewest + others + 2) / _SHARED_TRAINING
+        margin = reach * max(float(np.linalg.norm(both.influence - alone.influence)), least)
         return {
             column: value,
             f"{column}_ci_low": value - margin,
@@ -69,7 +68,7 @@ def separation(
 
     return [
         {"measure": name, "n_features": own.shape[1], "auroc": aurocs[name,].value}
-        | _interval(aurocs[name,], reach, int(np.bincount(groups).min()))
+        | _interval(aurocs[name,], reach, fewest, others)
         | gain("over_length", "length", name)
         | gain("curvature_adds", name, "curvature")
         for name, own in features.items()
@@ -89,31 +88,7 @@ def _folds(
         yield from (own for own in folds if len(own[0]) > 1 and len(own[1]))
 
 
-def _ridge(train: np.ndarray, test: np.ndarray, targets: np.ndarray) -> _Scores:
-    """Ridge regression on each group's indicator, with the penalty that predicts it best."""
-    known = np.ma.masked_invalid(train)
-    centre, spread = known.mean(0).filled(0), known.std(0).filled(0)
-    varies = spread > 1e-9
-    if not varies.any():
-        return _Scores(np.zeros(targets.shape), np.zeros((len(test), targets.shape[1])))
-    train, test = (
-        np.nan_to_num((own[:, varies] - centre[varies]) / spread[varies]).clip(
-            -_FARTHEST, _FARTHEST
-        )
-        for own in (train, test)
-    )
-    # The targets are centred too, so no fold gets an offset of its own.
-    train, test = train - train.mean(0), test - train.mean(0)
-    # Centred rows sum to 0, so without an intercept the others would give a left-out input away.
-    best = RidgeCV(_PENALTIES * np.sqrt(train.shape[1]) * len(train)).fit(train, targets).alpha_
-    model = RidgeCV([best], scoring=lambda *_: 0, store_cv_results=True).fit(train, targets)
-    shape = -1, targets.shape[1]
-    mean_of_others = -targets / (len(train) - 1)
-    left_out = model.cv_results_.reshape(shape) - mean_of_others
-    return _Scores(left_out, model.predict(test).reshape(shape))
-
-
-def _stacked(parts: list[_Scores], targets: np.ndarray) -> np.ndarray:
+def _stacked(parts: list[Scores], targets: np.ndarray) -> np.ndarray:
     """Weigh classifiers by their left-out scores, so that many heads cannot drown one length."""
     train, test = (np.stack(own, -1) for own in zip(*parts, strict=True))
     weights = np.array([nnls(train[:, k], own)[0] for k, own in enumerate(targets.T)])
@@ -136,18 +111,25 @@ def _auroc(scores: np.ndarray, members: np.ndarray, sources: np.ndarray) -> _Aur
     return _Auroc(float(np.mean(values)), np.bincount(sources, influence) / len(values))
 
 
-def _interval(auroc: _Auroc, reach: float, smallest_group: int) -> dict[str, float]:
-    """Wilson's interval for a share with this variance, which keeps a width at 0 and at 1."""
+def _interval(auroc: _Auroc, reach: float, members: int, others: int) -> Interval:
+    """Wilson's interval with DeLong's variance, and at least Newcombe's for so many sources.
+
+    DeLong's variance vanishes as the AUROC nears 1, however few sources there are.
+    """
     value, variance = auroc.value, auroc.influence @ auroc.influence
     if not variance and value == 0.5:  # The features do not vary.
         return {"ci_low": value, "ci_high": value}
-    pull = (
-        reach**2 * variance / (value * (1 - value))
-        if variance
-        else reach**2 / _SHARED_TRAINING / smallest_group
-    )
-    centre, margin = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
-    return {
-        "ci_low": (centre - margin) / (1 + pull),
-        "ci_high": min((centre + margin) / (1 + pull), 1),
-    }
+    low, high = _newcombe_low(value, members, others), 1 - _newcombe_low(1 - value, members, others)
+    wilson = wilson_interval(value, reach**2 * variance / (value * (1 - value)) if variance else 0)
+    return {"ci_low": min(low, wilson["ci_low"]), "ci_high": max(high, wilson["ci_high"])}
+
+
+def _newcombe_low(auroc: float, members: int, others: int) -> float:
+    """The lower end of the score interval with Hanley and McNeil's variance (Newcombe, 2006)."""
+
+    def excess(true: float) -> float:
+        shape = (1 - true) / (2 - true) + true / (1 + true)
+        variance = true * (1 - true) * (1 + ((members + others) / 2 - 1) * shape) / members / others
+        return float(auroc - true - NORMAL_QUANTILE * np.sqrt(variance))
+
+    return float(brentq(excess, 0, min(auroc, 1 - 1e-12))) if auroc > 0 else 0.0

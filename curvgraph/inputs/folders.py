@@ -18,6 +18,7 @@ from curvgraph.inputs.files import (
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.table import Row, Table, few, joined_table, streamed_table
 from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile
+from curvgraph.paths import shown_path
 
 _OTHER_SPLITS = ("test", "val", "valid", "validation")
 _SPLITS = {"train", "training", "testing", "dev", "eval", "evaluation", *_OTHER_SPLITS}
@@ -46,7 +47,9 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
     has_splits = (folder / "train").is_dir() and any((folder / n).is_dir() for n in _OTHER_SPLITS)
     if has_splits and options.split is None and not (listings or has_subset):
         if table := read_folder(folder / "train", kinds, in_split):
-            table.notes.append(f"The split train of {folder} is read; --split chooses another.")
+            table.notes.append(
+                f"The split train of {shown_path(folder)} is read; --split chooses another."
+            )
         return table
     if takes_images:
         refuse_split(str(folder), options)
@@ -58,7 +61,7 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
     if left := sorted(set(files) - set(used)):
         names = ", ".join(file.relative_to(folder).as_posix() for file in left[:5])
         more = f" and {len(left) - 5:,} more" * (len(left) > 5)
-        table.notes.append(f"These files of {folder} are not read: {names}{more}.")
+        table.notes.append(f"These files of {shown_path(folder)} are not read: {names}{more}.")
     return table
 
 
@@ -127,7 +130,8 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
     else:
         chosen, in_splits = files, files
         notes = [
-            f"All {len(files)} files of {folder} are read; --split would choose by their names."
+            f"All {len(files)} files of {shown_path(folder)} are read; --split would choose by "
+            "their names."
         ]
         notes *= len(splits) > 1
     table = joined_table(str(folder), [read_table(file, options) for file in chosen])
@@ -153,6 +157,6 @@ def _class_folders(folder: Path, files: list[Path], classes: int, options: DataO
                 )
 
     unit = "line" if by_line else "file"
-    note = f"Each {unit} in {folder} is one text, labelled by its folder."
+    note = f"Each {unit} in {shown_path(folder)} is one text, labelled by its folder."
     guessed = [note for file in opened for note in file.notes]
     return streamed_table(str(folder), rows, [note, *few(guessed)], folder)

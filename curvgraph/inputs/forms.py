@@ -9,7 +9,7 @@ from curvgraph.config import DataOptions
 from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.cells import as_text, filled_text, is_missing, structure_in
-from curvgraph.inputs.chats import messages_in, read_chat
+from curvgraph.inputs.chats import ends_with_a_reply, messages_in, read_chat, with_reply
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.table import (
     PAIR_NAMES,
@@ -23,13 +23,14 @@ from curvgraph.inputs.table import (
     text_column,
 )
 from curvgraph.inputs.templates import Template
+from curvgraph.paths import shown_path
 
 _PLURAL = {"text": "text", "image": "images"}
 _SEGMENTS = {
     "text": ("text", TEMPLATE),
     "pair": ("first", "second", TEMPLATE),
     "completion": ("prompt", "answer", TEMPLATE),
-    "chat": ("prompt", "answer", *ROLES, TEMPLATE, "image"),
+    "chat": ("prompt", "answer", "reasoning", *ROLES, TEMPLATE, "image"),
     "image": ("image",),
 }
 
@@ -58,10 +59,13 @@ def choose_form(
     if images is not None and "image" in kinds:
         return Form("image", (images,), lambda row: open_image(row.get(images), table.folder))
     others = [column for column in table.columns if column != images]
-    if "text" in kinds:
-        has_text = TEXT_NAMES & set(map(plain, others)) or chooser.stored_chat(others)
-        if images is None or has_text or (options.chat and ILLUSTRATED in kinds):
-            return chooser.text_form(others)
+    if "text" in kinds and (
+        images is None
+        or TEXT_NAMES & set(map(plain, others))
+        or (options.chat and ILLUSTRATED in kinds)
+        or chooser.stored_chat(others)
+    ):
+        return chooser.text_form(others)
     given = "text" if images is None else "image"
     raise CurvgraphError(
         f"{model_name} reads {_PLURAL[kinds[0]]}, but {table.name} holds {_PLURAL[given]}: "
@@ -84,7 +88,11 @@ class _Chooser:
             template = Template.parse(options.template, self.table.name, self.table.columns)
             form = Form("text", template.columns, template.fill)
         elif (column := self._named(options.text_column, "--text-column")) is not None:
+            if self._holds_chats(column) and not second:
+                return self._chat([column], answer)
             form = self._chat([column]) if self._holds_chats(column) else _text(column)
+        elif answer and (chats := self._chat_columns(columns, without=answer)):
+            return self._chat(chats[:1], answer)
         elif second or answer:
             others = [column for column in columns if column not in (second, answer)]
             form = _text(text_column(self.table.name, others, self.sample))
@@ -100,20 +108,25 @@ class _Chooser:
 
     def stored_chat(self, columns: Sequence[str]) -> Form | None:
         """The form of data that holds chats: as messages, or in Alpaca's columns."""
-        chats = [column for column in columns if self._holds_chats(column)]
-        usual = [column for column in chats if plain(column) in ("messages", "conversations")]
-        if (both := self._find("prompt", "completion")) and set(both) & set(chats):
+        if (both := self._find("prompt", "completion")) and any(map(self._holds_chats, both)):
             return self._chat(both)
-        if len(usual or chats) > 1:
-            raise CurvgraphError(
-                f"{self.table.name} has chats in {' and '.join(map(repr, usual or chats))}: "
-                "choose one with --text-column."
-            )
-        if chats:
-            return self._chat((usual or chats)[:1])
+        if chats := self._chat_columns(columns):
+            return self._chat(chats)
         if alpaca := self._find("instruction", "output"):
             return self._alpaca(*alpaca)
         return None
+
+    def _chat_columns(self, columns: Sequence[str], without: str | None = None) -> list[str]:
+        """The column of the chats, if there is one. Raises if several could be."""
+        chats = [column for column in columns if column != without and self._holds_chats(column)]
+        for names in (("messages", "conversations"), ("prompt",)):
+            chats = [column for column in chats if plain(column) in names] or chats
+        if len(chats) > 1:
+            raise CurvgraphError(
+                f"{self.table.name} has chats in {' and '.join(map(repr, chats))}: "
+                "choose one with --text-column."
+            )
+        return chats
 
     def _detected(self, columns: Sequence[str]) -> Form:
         for first, second in filter(None, (self._find(*names) for names in PAIR_NAMES)):
@@ -122,7 +135,7 @@ class _Chooser:
         texts = [c for c in self._find("text") if not self._holds_chats(c)]
         if texts and not self.options.chat:  # Such a column is what a dataset's makers train on.
             has_chats = self._find("instruction", "output") or any(map(self._holds_chats, columns))
-            note = f"{self.table.name} also holds chats, which --chat would read."
+            note = f"{shown_path(self.table.name)} also holds chats, which --chat would read."
             return replace(_text(texts[0]), notes=(note,) * bool(has_chats))
         if chat := self.stored_chat(columns):
             return chat
@@ -142,7 +155,12 @@ class _Chooser:
         cells = [row[column] for row in self.sample if not is_missing(row.get(column))]
         return 2 * sum(messages_in(cell) is not None for cell in cells) > len(cells)
 
-    def _chat(self, columns: Sequence[str]) -> Form:
+    def _chat(self, columns: Sequence[str], reply: str | None = None) -> Form:
+        """Chats from their columns, ended by the `reply` in another, or by the chosen one."""
+        is_prompt = len(columns) == 1 and plain(columns[0]) not in ("chosen", "rejected")
+        if reply is None and is_prompt and self._lacks_replies(columns[0]):
+            reply = next(iter(self._find("chosen", "rejected")), None)
+
         def messages(row: Row) -> list[Any]:
             found: list[Any] = []
             for column, role in zip(columns, ("user", "assistant"), strict=False):
@@ -150,9 +168,14 @@ class _Chooser:
                 if own is None and len(columns) == 1:
                     raise CurvgraphError(f"its {column} is not a list of messages")
                 found += own or [_message(role, filled_text(row.get(column), column))]
-            return found
+            return found if reply is None else with_reply(found, row.get(reply), reply)
 
-        return self._chat_form(tuple(columns), messages)
+        return self._chat_form((*columns, *filter(None, [reply])), messages)
+
+    def _lacks_replies(self, column: str) -> bool:
+        """Whether the chats in a column end before the assistant's last turn."""
+        chats = filter(None, (messages_in(row.get(column)) for row in self.sample))
+        return not all(map(ends_with_a_reply, chats))
 
     def _alpaca(self, instruction: str, output: str) -> Form:
         asked = (instruction, *self._find("input"))
@@ -188,7 +211,7 @@ class _Chooser:
         images: str | None = None,
     ) -> Form:
         system = next(iter(self._find("system")), None)
-        tools = next(iter(self._find("tools")), None)
+        tools = next(iter(self._find("tools") or self._find("functions")), None)
         images = images or next(iter(self._find("images") or self._find("image")), None)
 
         def read(row: Row) -> Chat:

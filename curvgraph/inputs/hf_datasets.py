@@ -11,6 +11,7 @@ from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError, explained
 from curvgraph.inputs.files import SAVED_DATASET
 from curvgraph.inputs.table import Table
+from curvgraph.paths import shown_path
 
 Split = TypeVar("Split")
 
@@ -70,7 +71,8 @@ def choose_split(
     by_name = {str(key): value for key, value in splits.items()}
     if split is None:
         split = "train" if "train" in by_name else next(iter(by_name))
-        note = f"The split {split} of {name} is read; --split chooses from {', '.join(by_name)}."
+        choices = ", ".join(by_name)
+        note = f"The split {split} of {shown_path(name)} is read; --split chooses from {choices}."
         return by_name[split], [note] if len(by_name) > 1 else []
     if split not in by_name:
         raise CurvgraphError(f"{name} has no split {split!r}: choose from {', '.join(by_name)}.")

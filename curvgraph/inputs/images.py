@@ -52,6 +52,7 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
         raise CurvgraphError("the file is missing") from None
     except Exception as error:  # Pillow's decoders raise all sorts.
         why = "unknown format" if isinstance(error, UnidentifiedImageError) else first_line(error)
+        why = getattr(error, "strerror", None) or why  # which is without the path
         raise CurvgraphError(f"not a readable image ({why})") from error
 
 

@@ -10,6 +10,7 @@ from curvgraph.inputs.label_values import LabelKind, Labels
 from curvgraph.inputs.references import REFERENCE_NAMES
 from curvgraph.inputs.sources import Source
 from curvgraph.inputs.table import LABEL_NAMES, SCORE_NAMES, Row, listed, named_column, plain
+from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 1000
 _FEWEST_TO_JUDGE = 8
@@ -153,7 +154,8 @@ class ClassLabels:
         except CurvgraphError as error:
             if wanted:
                 raise
-            self.notes.append(f"The predictions are not scored. {error}")
+            why = str(error).replace(source.table.name, shown_path(source.table.name))
+            self.notes.append(f"The predictions are not scored. {why}")
         if self.has_ids:
             read = [f"{label} as {classes[n]}" for label, n in sorted(self._numbers.items())]
             shown = ", ".join(read[:3]) + ", and so on" * bool(read[3:])

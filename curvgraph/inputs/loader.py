@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from curvgraph.contents import Arguments, Encoded, images_in
-from curvgraph.errors import CurvgraphError, data_changed
+from curvgraph.errors import CurvgraphError, TooLongError, data_changed
+from curvgraph.inputs.batch_sizes import sized_batches, token_count
 from curvgraph.inputs.images import REMARK
 from curvgraph.inputs.label_values import Label
+from curvgraph.inputs.related import Relations
 from curvgraph.inputs.sources import Source, checksum
 from curvgraph.inputs.table import Row
 from curvgraph.parallel import ONE_PROCESS, Processes
@@ -37,8 +40,14 @@ class InputBatch(NamedTuple):
     arguments: Arguments
 
 
+class _Unusable(Exception):
+    """An input is skipped. The argument is its entry in the record."""
+
+
 class Encoder(Protocol):
     """Turns contents into a model's arguments."""
+
+    can_pad: bool
 
     def pieces(self, content: Any) -> list[Encoded]:
         """The content in one piece or several. Raises with the reason if it cannot be used."""
@@ -61,6 +70,7 @@ class Progress:
     done: Mapping[int, str] = field(default_factory=dict)  # checksums, from before a resumption
     usable: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
+    relations: Relations = field(default_factory=Relations)
 
     def owns(self, batch: int) -> bool:
         return batch % self.processes.count == self.processes.rank
@@ -69,6 +79,7 @@ class Progress:
         """Count a usable input, and return its `order`."""
         if self.done.get(position, digest) != digest:
             raise data_changed(f"input {position} has changed")
+        self.relations.add_checksum(position, digest)
         self.usable += 1
         return self.usable - 1
 
@@ -92,29 +103,66 @@ class Loader(Progress):
         for number, rows in groupby(numbered, lambda entry: entry[0] // self.batch_size):
             if self.owns(number):
                 for _, group in groupby(self._read(row for _, row in rows), _batch_key):
-                    yield self._batch(list(group))
+                    for prompts in self._sized(group):
+                        # Generated answers make the inputs longer.
+                        for inputs in self._sized(self._completed(prompts)):
+                            arguments = [entry.encoded.arguments for entry in inputs]
+                            yield InputBatch(inputs, self.encoder.collate(arguments))
 
-    def _batch(self, inputs: list[Input]) -> InputBatch:
-        whole = self.encoder.completed([own.encoded for own in inputs])
-        inputs = [own._replace(encoded=new) for own, new in zip(inputs, whole, strict=True)]
-        return InputBatch(inputs, self.encoder.collate([own.arguments for own in whole]))
+    def refuse_long_inputs(self, limit: int) -> None:
+        """Look through the data for an input that is past the `limit`, before any work is done."""
+        source = self.source
+        if source.has_images:  # Those are skipped, since they cannot be truncated.
+            return
+        for position, row in zip(
+            source.positions, source.table.rows_at(source.positions), strict=True
+        ):
+            with suppress(_Unusable):
+                # A token has at least a byte, and the other half is for a chat's markers.
+                size = len((repr(row) + (source.template or "")).encode(errors="replace"))
+                if size > limit // 2:
+                    self._pieces(position, row)
+
+    def _sized(self, inputs: Iterable[Input]) -> Iterator[list[Input]]:
+        return sized_batches(
+            inputs,
+            self.batch_size if self.encoder.can_pad else 1,
+            lambda entry: token_count(entry.encoded.arguments),
+        )
+
+    def _completed(self, inputs: Sequence[Input]) -> list[Input]:
+        completed = self.encoder.completed([entry.encoded for entry in inputs])
+        return [entry._replace(encoded=new) for entry, new in zip(inputs, completed, strict=True)]
+
+    def _pieces(self, position: int, row: Row) -> tuple[Any, Label | None, list[Encoded]]:
+        """A row's content, its label and its encoding."""
+        content = None
+        try:
+            label = None if self.label_of is None else self.label_of(row)
+            content = self.source.content(row)
+            # The tokens of an input that is done still tell its copies. Pixels would not.
+            is_needed = position not in self.done or not images_in(content)
+            return content, label, self.encoder.pieces(content) if is_needed else []
+        except TooLongError as error:
+            raise TooLongError(f"Input {position} {error}") from None
+        except CurvgraphError as reason:
+            name = self.source.name(row, content)
+            raise _Unusable({"input": position, "name": name, "reason": str(reason)}) from None
 
     def _read(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Input]:
         source = self.source
         for position, row in rows:
-            content = None
             try:
-                label = None if self.label_of is None else self.label_of(row)
-                content = source.content(row)
-                pieces = [] if position in self.done else self.encoder.pieces(content)
-            except CurvgraphError as reason:
-                name = source.name(row, content)
-                self.skipped.append({"input": position, "name": name, "reason": str(reason)})
+                content, label, pieces = self._pieces(position, row)
+            except _Unusable as unusable:
+                self.skipped.append(unusable.args[0])
                 continue
             name, digest = source.name(row, content), checksum(content)
             order = self.count(position, digest)
             guesses = {own.info[REMARK] for own in images_in(content) if REMARK in own.info}
-            for piece in pieces:
+            cells = [row.get(column) for column in source.form.columns]
+            self.relations.add_content(position, content, cells if source.template else (), pieces)
+            for piece in () if position in self.done else pieces:
                 piece = piece.with_remarks(*sorted(guesses))
                 yield Input(
                     position, name, piece.truncated, digest, order, content, row, label, piece
@@ -130,12 +178,22 @@ def _batch_key(own: Input) -> Any:
 
 
 def data_notes(
-    truncated: int, limit: int | None, skipped: Skipped, remarks: Iterable[str] = ()
+    truncated: int,
+    limit: int | None,
+    skipped: Skipped,
+    remarks: Iterable[str] = (),
+    may_quote: bool = False,
 ) -> list[str]:
-    notes = [f"{truncated} of the texts had to be truncated to {limit} tokens."] * bool(truncated)
-    notes += [f"In {count:,} of the inputs, {own}." for own, count in Counter(remarks).items()]
+    """Notes reach the page, so they quote an input only if the run shows examples anyway."""
+    notes = (
+        [f"{truncated} of the texts had to be truncated to {limit} tokens."] if truncated else []
+    )
+    notes += [
+        f"In {count:,} of the inputs, {remark}." for remark, count in Counter(remarks).items()
+    ]
     if skipped:
-        notes.append(f"Skipped {len(skipped)} of the inputs, first {_describe(skipped[0])}.")
+        first = skipped[0] if may_quote else {**skipped[0], "name": ""}
+        notes.append(f"Skipped {len(skipped)} of the inputs, first {_describe(first)}.")
     return notes
 
 

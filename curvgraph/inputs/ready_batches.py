@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch, Progress
 from curvgraph.inputs.sources import ReadyBatches, checksum
+from curvgraph.packing import packed_inputs, packed_spans
 
 _ALONG_TOKENS = (
     "input_ids",
@@ -73,33 +74,23 @@ def _padded_on_the_right(batch: Mapping[str, Any]) -> Arguments:
 
 def _unpacked(batch: Arguments) -> Iterator[Arguments]:
     """The batch, or each of its inputs alone if a row holds several and their positions restart."""
-    positions, mask = batch.get("position_ids"), batch.get("attention_mask")
-    tokens = batch.get("input_ids", batch.get("inputs_embeds"))
-    if (
-        tokens is None
-        or not isinstance(positions, torch.Tensor)
-        or positions.shape[1:] != tokens.shape[1:2]
-    ):
+    if not (spans := packed_spans(batch)):
         yield batch
         return
-    positions = positions.expand(len(tokens), -1)
-    is_real = (
-        mask != 0 if mask is not None and mask.ndim == 2 else torch.ones_like(positions).bool()
-    )
-    starts = (positions == positions[:, :1]) & is_real
-    if starts.sum(1).max() < 2 or (starts == is_real).all():
-        yield batch
-        return
-    for row, own in enumerate(starts):
-        for start, end in pairwise([*own.nonzero().flatten().tolist(), int(is_real[row].sum())]):
-            yield {
-                name: _part(name, value, row, slice(start, end), tokens.shape[:2])
-                for name, value in (batch | {"position_ids": positions}).items()
-                if not name.startswith(("cu_seq", "max_length_", "seq_idx"))
-            }
+    shape = batch.get("input_ids", batch.get("inputs_embeds")).shape[:2]  # type: ignore[union-attr]
+    if (positions := batch.get("position_ids")) is not None and positions.ndim == 2:
+        batch = batch | {"position_ids": positions.expand(shape)}
+    for row, start, end in packed_inputs(spans):
+        yield {
+            name: _part(name, value, row, slice(start, end), shape)
+            for name, value in batch.items()
+            if not name.startswith(("cu_seq", "max_length_", "seq_idx"))
+        }
 
 
 def _part(name: str, value: Any, row: int, tokens: slice, shape: torch.Size) -> Any:
+    if name == "position_ids" and getattr(value, "ndim", 0) == 3:
+        return value[:, row : row + 1, tokens]
     if not isinstance(value, torch.Tensor) or value.shape[:1] != shape[:1]:
         return value
     value = value[row : row + 1]

@@ -36,6 +36,7 @@ from curvgraph.inputs.table import (
     with_nested_columns,
     without_negative_classes,
 )
+from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 100
 _NAME_LENGTH = 120
@@ -77,20 +78,17 @@ class Source:
             cells = [turn.text for turn in content.turns if turn.role == "user"][:1]
         cells = [own.get("path") if isinstance(own, Mapping) else own for own in cells]
         texts = [own.name if isinstance(own, Path) else own for own in cells]
+        if self.form.name == "image":
+            texts = [shown_path(text) for text in texts if isinstance(text, str)]
         room = _NAME_LENGTH // max(len(texts), 1)
         starts = (" ".join(t[: 100 * room].split())[:room] for t in texts if isinstance(t, str))
         return " | ".join(starts).encode(errors="replace").decode()
-
-    def max_length(self, options: DataOptions) -> int:
-        """`--max-length`, or its default for this form."""
-        is_plain = self.form.name in ("text", "image") and not (self.template or options.generate)
-        return options.max_length or (128 if is_plain else 4096 if self.has_images else 512)
 
     def describe(self) -> dict[str, Any]:
         column, *others = self.form.columns
         return {
             "kind": self.kind,
-            "name": self.table.name,
+            "name": shown_path(self.table.name),
             "column": column,
             "size": None if self.stream else self.table.size,
             "form": None if self.form.name == self.kind else self.form.name,
@@ -196,7 +194,7 @@ def _require_suitable(form: Form, options: DataOptions) -> None:
     for name in _FOR_TEXTS if form.name == "image" else ():
         if value := getattr(options, name):
             raise OptionError(name, value, "it is for texts, and the data holds images")
-    segments = dict.fromkeys((*form.segments, *("prompt", "answer") * bool(options.generate)))
+    segments = dict.fromkeys((*form.segments, *(("prompt", "answer") if options.generate else ())))
     if options.segment and not set(options.segment.split(":")) <= set(segments):
         remedy = f"the segments of this data are {', '.join(segments)}"
         if "answer" in options.segment and "answer" not in segments and form.name != "image":
@@ -216,7 +214,10 @@ def _as_one_chat(table: Table) -> Table:
         return table
     if not all(map(is_lone_message, rows := list(table.rows_at(range(table.size))))):
         return table
-    notes = [*table.notes, f"The {table.size} messages of {table.name} are read as one chat."]
+    notes = [
+        *table.notes,
+        f"The {table.size} messages of {shown_path(table.name)} are read as one chat.",
+    ]
     return streamed_table(table.name, lambda: [{"messages": rows}], notes, table.folder)
 
 

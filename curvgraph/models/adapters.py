@@ -1,9 +1,12 @@
 """LoRA through peft: adding adapters to train, and loading a checkpoint that holds only one."""
 
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
@@ -11,6 +14,8 @@ from transformers.pytorch_utils import Conv1D
 from curvgraph.errors import CurvgraphError, explained, import_extra
 from curvgraph.models.hub import hub_errors, optional_file
 
+# What peft adds to the name of a weight.
+_WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|modules_to_save|token_adapter)\b")
 _CLASSES_OF_TASK = {
     "SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
     "TOKEN_CLS": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING",
@@ -64,22 +69,41 @@ def prompt_tuning_refusal(name: str) -> CurvgraphError:
     )
 
 
-def merge_adapter(model: Any, name: str, revision: str | None) -> Any:
+def merge_adapter(model: Any, name: str, revision: str | None) -> tuple[Any, set[str]]:
+    """The merged model, and the names of the weights that the adapter has brought whole."""
     peft = require_peft()
-    # The adapter's task head may have other classes than the base model's.
-    with hub_errors(name, revision):
-        adapted = peft.PeftModel.from_pretrained(
-            model, name, revision=revision, ignore_mismatched_sizes=True
-        )
+    remedy = "load it with peft, and pass that model in Python"
+    with (
+        explained(f"The adapter in {name} does not fit its base model", remedy, RuntimeError),
+        hub_errors(name, revision),
+    ):
+        saved = peft.load_peft_weights(name, "cpu", revision=revision)
+        shapes = {_WRAPPERS.sub("", key): weight.shape for key, weight in saved.items()}
+        _resize_like(model, shapes)
+        adapted = peft.PeftModel.from_pretrained(model, name, revision=revision)
     changes = [weight for key, weight in adapted.named_parameters() if "lora_B" in key]
     if changes and not any(weight.any() for weight in changes):
         raise CurvgraphError(
             f"The adapter in {name} changes no weight of {type(model).__name__}: "
             "merge it into the model that it was trained in, and give that."
         )
-    remedy = "load it with peft, and pass that model in Python"
     with explained(f"The adapter in {name} cannot be merged", remedy):
-        return adapted.merge_and_unload()
+        return adapted.merge_and_unload(), set(shapes)
+
+
+def _resize_like(model: Any, shapes: Mapping[str, torch.Size]) -> None:
+    """Give the model the vocabulary and the number of classes that its adapter was trained with."""
+    for path, module in list(model.named_modules()):
+        shape = shapes.get(f"{path}.weight")
+        if shape is None or shape == module.weight.shape:
+            continue
+        is_embedding = isinstance(module, nn.Embedding) and module is model.get_input_embeddings()
+        if is_embedding or module is model.get_output_embeddings():
+            model.resize_token_embeddings(shape[0], mean_resizing=False)
+        elif isinstance(module, nn.Linear) and module.out_features == model.config.num_labels:
+            has_bias, dtype = module.bias is not None, module.weight.dtype
+            model.set_submodule(path, nn.Linear(shape[1], shape[0], has_bias, dtype=dtype))
+            model.config.num_labels = model.num_labels = shape[0]
 
 
 def add_lora(model: Any, rank: int, head: list[str], revision: str | None = None) -> Any:

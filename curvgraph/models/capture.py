@@ -15,8 +15,10 @@ from torch.overrides import TorchFunctionMode
 from transformers import Cache
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.hooks import PRODUCTS, SiteHooks, Softmaxes, is_cross_attention
+from curvgraph.models.hooks import PRODUCTS, REAL_TOKENS, SiteHooks, Softmaxes, is_cross_attention
 from curvgraph.models.layers import Site, find_sites, has_sink
+from curvgraph.models.packed_rows import Packing
+from curvgraph.packing import Span, packed_inputs
 
 # The mildest additive mask in use is Swin's.
 _MASKED_BIAS = -100.0
@@ -47,6 +49,7 @@ class AttentionMap:
         allowed: Booleans of shape (batch, n, n): the keys that each real query may see.
         values: Shape (batch, heads, n, d): the vectors that the map averages. None unless `capture`
             was asked for them and could see them.
+        sequences: If the rows are packed, each sequence's `(row, start, end)`. Else it is empty.
 
     Example:
         >>> maps = []
@@ -62,11 +65,29 @@ class AttentionMap:
     probabilities: torch.Tensor
     allowed: torch.Tensor
     values: torch.Tensor | None = None
+    sequences: tuple[Span, ...] = ()
 
     @cached_property
     def token_mask(self) -> torch.Tensor:
         """Booleans of shape (batch, n), false for padding."""
         return self.allowed.diagonal(dim1=-2, dim2=-1)
+
+    def unpacked(self) -> "AttentionMap":
+        """The same maps as a padded batch, with a row for each sequence of the packed rows."""
+        if not self.sequences:
+            return self
+
+        def part(row: slice, tokens: slice) -> AttentionMap:
+            return replace(
+                self,
+                probabilities=self.probabilities[row, :, tokens, tokens],
+                allowed=self.allowed[row, tokens, tokens],
+                values=None if self.values is None else self.values[row, :, tokens],
+                sequences=(),
+            )
+
+        spans = packed_inputs(self.sequences)
+        return _stacked([part(slice(row, row + 1), slice(start, end)) for row, start, end in spans])
 
 
 def read_softmax(
@@ -89,7 +110,7 @@ def read_softmax(
     if (hides := arguments.get("attn_mask_g")) is not None:
         # XLNet lets a padded token see itself, except in this mask (queries, keys, batch, 1).
         mask = hides.permute(2, 3, 0, 1) * _MASKED_BIAS
-    allowed = _allowed_keys(logits.detach(), mask, hidden.dtype)
+    allowed = _allowed_keys(logits.detach(), mask, arguments.get(REAL_TOKENS), hidden.dtype)
     values = by_head(values, probabilities.shape)
     return AttentionMap(site.stack, layer, site.path, probabilities, allowed, values)
 
@@ -135,17 +156,42 @@ def _stacked(maps: Sequence[AttentionMap]) -> AttentionMap:
     )
 
 
-def _allowed_keys(logits: torch.Tensor, mask: object, model_dtype: torch.dtype) -> torch.Tensor:
+def _allowed_keys(
+    logits: torch.Tensor, mask: object, is_real: torch.Tensor | None, model_dtype: torch.dtype
+) -> torch.Tensor:
     floor = max(_MASKED_LOGIT, *(torch.finfo(t).min / 2 for t in (logits.dtype, model_dtype)))
     masked = (logits[:, 0] <= floor) | (logits[:, 0] == _FILLED_LOGIT)
+    # A padded query's row looks normal, but it may not see itself.
+    is_padding = masked.diagonal(dim1=-2, dim2=-1).clone()
+    # Sparse attention may hide a real token from itself too, so a mask has the last word.
+    if is_real is not None and is_real.shape == is_padding.shape:
+        is_padding &= ~is_real.to(is_padding.device)
     if isinstance(mask, torch.Tensor) and mask.is_floating_point():
         n = logits.shape[-1]
         if mask.ndim == 4 and mask.shape[-1] == n:
-            masked |= mask[:, 0] <= _MASKED_BIAS
+            by_mask = (mask[:, 0] <= _MASKED_BIAS).expand_as(masked)
+            masked |= by_mask
+            is_padding = by_mask.diagonal(dim1=-2, dim2=-1)
         elif mask.shape[1:] == (n, n):  # One mask for each window of an image.
             masked |= (mask <= _MASKED_BIAS).repeat(len(logits) // len(mask), 1, 1)
-    # A padded query's row looks normal, but it may not see itself.
-    return ~masked & ~masked.diagonal(dim1=-2, dim2=-1)[..., None]
+    allowed = ~masked & ~is_padding[..., None]
+    allowed.diagonal(dim1=-2, dim2=-1).copy_(~is_padding)
+    return allowed
+
+
+def _with_sequences(attention: AttentionMap, packing: Packing) -> AttentionMap:
+    """Under a caller's own mask, positions may start again within what is one input."""
+    if not packing.spans:
+        return attention
+    allowed = attention.allowed
+    if not (allowed & packing.crossings(allowed)).any():
+        return replace(attention, sequences=packing.spans)
+    if packing.has_own_mask:
+        return attention
+    raise CurvgraphError(
+        f"{attention.module} lets the sequences of a packed row see each other: give the model a "
+        "padded batch."
+    )
 
 
 def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
@@ -211,10 +257,17 @@ def _writes_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
     return bool(is_named_so or kwargs.get("inplace") or kwargs.get("out") is not None)
 
 
-class _Capture(SiteHooks):
-    def __init__(self, on_map: Callable[[AttentionMap], object], wants_values: bool) -> None:
+class CaptureHooks(SiteHooks):
+    """The hooks of `capture`. They watch only the calls during which `is_wanted()` holds."""
+
+    def __init__(
+        self,
+        on_map: Callable[[AttentionMap], object],
+        wants_values: bool,
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         super().__init__()
-        self.on_map, self.wants_values = on_map, wants_values
+        self.on_map, self.wants_values, self.is_wanted = on_map, wants_values, is_wanted
         self.left_out = LeftOut()
         self.watches: dict[int, _SoftmaxWatch] = {}  # torch's modes are per thread
 
@@ -225,8 +278,10 @@ class _Capture(SiteHooks):
             parts.append(read_softmax(site, layer, arguments, logits, result, values))
             if sum(part.allowed.shape[-1] for part in parts) >= softmaxes.queries:
                 whole, parts[:] = _stacked(parts), []
-                self.on_map(whole)
+                self.on_map(_with_sequences(whole, self.packed_rows.of(site)))
 
+        if not self.is_wanted():
+            return
         parts: list[AttentionMap] = []
         softmaxes = Softmaxes(site, arguments)
 
@@ -268,7 +323,7 @@ def capture(
         1
     """
     require_module(model, "capture")
-    hooks = _Capture(on_map, values)
+    hooks = CaptureHooks(on_map, values)
     with hooks.attached(model, find_sites(model)):
         yield hooks.left_out
 

@@ -10,13 +10,14 @@ from curvgraph.models.loading import Checkpoint, pretrained_part
 from curvgraph.models.placement import running_device, whole_weights
 from curvgraph.models.variants.base import describe_variant
 from curvgraph.models.variants.context import variant_in
+from curvgraph.paths import shown_path
 
 
 def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) -> dict[str, Any]:
     model = pretrained_part(loaded)
     variant = variant_in(model)
     return {
-        "name": checkpoint.name,
+        "name": shown_path(checkpoint.name),
         "revision": checkpoint.commit(),
         "checksum": fingerprint(loaded, processor),
         "type": model.config.model_type,
@@ -24,7 +25,32 @@ def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) ->
         "dtype": str(model.dtype).removeprefix("torch."),
         "device": str(running_device(model)),
         "attention": None if variant is None else describe_variant(variant),
+        "quantization": _quantization(model.config),
+        "adapter": _adapter(checkpoint, loaded),
     }
+
+
+def _quantization(config: Any) -> str | None:
+    """As in "4-bit bitsandbytes"."""
+    if (settings := getattr(config, "quantization_config", None)) is None:
+        return None
+    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    method = settings.get("quant_method", "quantization")
+    bits = next(
+        (bits for bits in (4, 8) if settings.get(f"load_in_{bits}bit")), settings.get("bits")
+    )
+    name = getattr(method, "value", method)
+    return f"{bits}-bit {name}" if bits else str(name)
+
+
+def _adapter(checkpoint: Checkpoint, loaded: nn.Module) -> str | None:
+    if checkpoint.adapter_base:
+        return f"an adapter merged into {shown_path(checkpoint.adapter_base)}"
+    configs: Any = next(
+        filter(None, (getattr(part, "peft_config", None) for part in loaded.modules())), {}
+    )
+    kinds = {getattr(config.peft_type, "value", config.peft_type) for config in configs.values()}
+    return f"an adapter ({', '.join(sorted(kinds))})" if kinds else None
 
 
 def fingerprint(model: nn.Module, processor: Any) -> str:

@@ -16,7 +16,8 @@ from curvgraph.models.text_encoder import TextEncoder
 
 
 class ImageEncoder:
-    limit = None  # of tokens
+    limit = chosen_limit = None  # of tokens
+    refuses_long_inputs, can_pad = False, True
 
     def __init__(self, model: Any, processor: Any) -> None:
         self.processor = processor
@@ -44,10 +45,9 @@ class ImageEncoder:
 def make_encoder(
     model: Any, form: str, processor: Any, options: DataOptions, for_language_loss: bool = False
 ) -> TextEncoder | ImageEncoder:
-    """The encoder for contents of this `form`. `options.max_length` must be settled."""
+    """The encoder for contents of this `form`."""
     if form == "image":
         return ImageEncoder(model, processor)
-    assert options.max_length is not None
     shared = model, processor, options.max_length, options.segment
     encoder = (
         Answerer(*shared, options.generate, list(options.stop or ()))

@@ -1,5 +1,6 @@
 """Letting a model answer: greedily, in batches, and with its key-value cache."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,18 +8,23 @@ from typing import Any
 import torch
 import transformers
 
-from curvgraph.contents import TEMPLATE, Encoded, Segments, Text, split_answer
+from curvgraph.contents import TEMPLATE, WRITTEN_BY_THE_MODEL, Encoded, Segments, Text, split_answer
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import MAX_TOKENS
-from curvgraph.models.chat_templates import ALONG_TOKENS
+from curvgraph.models.chat_templates import with_tokens
 from curvgraph.models.runner import failing_clearly, placed
 from curvgraph.models.runtime import evaluating, setting
 from curvgraph.models.task_heads import require_language_head
 from curvgraph.models.text_encoder import TextEncoder, position_count
 from curvgraph.models.variants.context import variant_in
 
-# All that is taken from a checkpoint's own settings. Its sampling and its penalties are not.
-_OWN_TOKENS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id")
+# What a checkpoint's settings say of its tokens. Its sampling and its penalties are not taken.
+_OWN_TOKENS = (
+    *("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"),
+    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+)
+_THINK, _END_OF_THINKING = "<think>", "</think>"
+_TOKENS_OF_A_MARKER = 12
 
 
 class Answerer(TextEncoder):
@@ -28,7 +34,7 @@ class Answerer(TextEncoder):
         self,
         model: Any,
         processor: Any,
-        max_length: int,
+        max_length: int | None,
         segment: str | None,
         tokens: int,
         stops: Sequence[str],
@@ -43,13 +49,10 @@ class Answerer(TextEncoder):
                 f"{room + tokens:,} positions: lower --generate."
             )
         self.limit = self.limit if self.has_decoder else min(self.limit, room)
-        own = model.generation_config.eos_token_id
-        ends = [*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id]
-        self.ends = [token for token in dict.fromkeys(ends) if token is not None]
 
     def encode(self, content: Text) -> Encoded:
         prompt, given = split_answer(content)
-        encoded = self.require_segment(self.prompt(prompt), ("answer", "assistant"))
+        encoded = self.require_segment(self.prompt(prompt), WRITTEN_BY_THE_MODEL)
         replaced = "the model's own answer takes the place of the one in the data"
         return encoded.with_remarks(*[replaced] * bool(given))
 
@@ -61,17 +64,19 @@ class Answerer(TextEncoder):
         own = self.model.generation_config
         greedy = transformers.GenerationConfig(
             max_new_tokens=self.tokens,
-            eos_token_id=self.ends or None,
-            pad_token_id=(self.ends or [0])[0],
+            eos_token_id=self.stop_tokens or None,
+            pad_token_id=(self.stop_tokens or [0])[0],
             use_cache=variant_in(self.model) is None,  # A variant needs the whole map.
             **{name: getattr(own, name, None) for name in _OWN_TOKENS},
         )
 
         def has_stopped(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            found = [
-                self._stop_in(self._text_of(row)) is not None for row in ids[:, start:].tolist()
-            ]
-            return torch.tensor(found, device=ids.device)
+            answers = (
+                row[self._reasoning_length(row, self._reasons_first(prompt)) :]
+                for prompt, row in zip(batch, ids[:, start:].tolist(), strict=True)
+            )
+            stops = [self._stop_in(self._text_of(answer)) is not None for answer in answers]
+            return torch.tensor(stops, device=ids.device)
 
         criteria = transformers.StoppingCriteriaList([has_stopped] * bool(self.stops))
         with (
@@ -86,34 +91,49 @@ class Answerer(TextEncoder):
         ]
 
     def _answered(self, prompt: Encoded, previous: int, ids: list[int]) -> Encoded:
-        ids = ids[: next((k + 1 for k, token in enumerate(ids) if token in self.ends), None)]
-        text = self._text_of(ids)
-        has_ended = ids[-1] in self.ends
+        ids = ids[: next((k + 1 for k, token in enumerate(ids) if token in self.stop_tokens), None)]
+        reasons_first = self._reasons_first(prompt)
+        reasoned = self._reasoning_length(ids, reasons_first)
+        text = self._text_of(ids[reasoned:])
+        has_ended = ids[-1] in self.stop_tokens
         if (stop := self._stop_in(text)) is not None:
             text, has_ended = text[:stop], True
-            count = next(k for k in range(len(ids) + 1) if self._text_of(ids[:k]).startswith(text))
-            ids = ids[:count]
-        remarks = ["the model's answer is empty"] * (not text.strip())
-        remarks += [f"the answer has not ended after {self.tokens} tokens"] * (not has_ended)
-        prompt = replace(prompt, answer=text.strip()).with_remarks(*remarks)
+            ends = range(reasoned, len(ids) + 1)
+            ids = ids[: next(k for k in ends if self._text_of(ids[reasoned:k]).startswith(text))]
+        prompt = replace(prompt, answer=text.strip())
+        if not text.strip():
+            prompt = prompt.with_remarks("the model's answer is empty")
+        if not has_ended:
+            prompt = prompt.with_remarks(f"the answer has not ended after {self.tokens} tokens")
         if self.has_decoder:
             return self.with_decoder_tokens(prompt, [previous, *ids])
         assert prompt.segments is not None
-        arguments = dict(prompt.arguments)
-        for name in set(ALONG_TOKENS) & set(arguments):
-            values = arguments[name]
-            added = ids if name == "input_ids" else values[-1:].tolist() * len(ids)
-            arguments[name] = torch.cat([values, values.new_tensor(added)])
-        names = [*prompt.segments.names, *self.answer_names(ids)]
+        names = [
+            *prompt.segments.names,
+            *["reasoning"] * reasoned,
+            *self.answer_names(ids[reasoned:]),
+        ]
         segments = replace(Segments.of(names), prompt=prompt.segments.prompt)
-        return replace(prompt, arguments=arguments, segments=segments)
+        return replace(prompt, arguments=with_tokens(prompt.arguments, ids), segments=segments)
+
+    def _reasons_first(self, prompt: Encoded) -> bool:
+        """Whether the chat template has opened the model's reasoning."""
+        ending = self.tokenizer.decode(prompt.arguments["input_ids"][-_TOKENS_OF_A_MARKER:])
+        return bool(ending.rstrip().endswith(_THINK))
+
+    def _reasoning_length(self, ids: list[int], is_opened: bool) -> int:
+        """How many of the generated tokens come before the answer, between `<think>` markers."""
+        decode = self.tokenizer.decode
+        if not (is_opened or decode(ids[:_TOKENS_OF_A_MARKER]).lstrip().startswith(_THINK)):
+            return 0
+        return bisect_left(range(len(ids)), True, key=lambda k: _END_OF_THINKING in decode(ids[:k]))
 
     def answer_names(self, ids: list[int]) -> list[str]:
         names = zip(ids, super().answer_names(ids), strict=True)
-        return [TEMPLATE if token in self.ends else name for token, name in names]
+        return [TEMPLATE if token in self.stop_tokens else name for token, name in names]
 
     def _text_of(self, ids: list[int]) -> str:
-        words = [token for token in ids if token not in self.ends]
+        words = [token for token in ids if token not in self.stop_tokens]
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return str(self.tokenizer.decode(words, **options))
 

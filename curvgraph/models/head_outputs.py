@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
@@ -14,7 +14,7 @@ from curvgraph.models.capture import read_softmax, require_module
 from curvgraph.models.hooks import PRODUCTS, SiteHooks, Softmaxes, is_cross_attention
 from curvgraph.models.layers import Site, find_sites, head_count, layer_sites
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.runtime import evaluating
+from curvgraph.models.runtime import evaluating, setting
 from curvgraph.option_values import read_heads
 from curvgraph.options import checked
 
@@ -141,7 +141,12 @@ def find_heads(
             )
         stack = stack or stacks[0]
         if head >= counts.get((stack, layer), 0):
-            last = max(own for own in counts if own[0] == stack)
+            layers = sorted(number for name, number in counts if name == stack)
+            if layer not in layers and layer < layers[-1]:
+                raise CurvgraphError(
+                    f"Layer {layer} has no attention: choose from the layers {layers}."
+                )
+            last = stack, layers[-1]
             raise CurvgraphError(
                 f"The model has no head {layer}.{head}: its last is {last[1]}.{counts[last] - 1}."
             )
@@ -167,7 +172,8 @@ def ablate_heads(
         replacement: Each head's `"mean"` output on those batches, or `"zero"`.
 
     Returns:
-        A context manager. Gradients flow inside it, and generation may use its cache.
+        A context manager. Gradients flow inside it, and generation may use its cache. The weights
+        do not change, so `save_pretrained` is refused.
 
     Example:
         >>> with cg.ablate_heads(model, [(1, 0)], calibration=batch):
@@ -189,5 +195,16 @@ def ablate_heads(
     else:
         sites = layer_sites(inner, find_sites(inner))
         counts = {layer: head_count(site) for layer, site in sites.items()}
-    with head_outputs(inner, gated(gates_without(find_heads(named, counts), counts), means)):
+    gates = gates_without(find_heads(named, counts), counts)
+    with head_outputs(inner, gated(gates, means)), ExitStack() as undo:
+        for module in model.modules():
+            if hasattr(type(module), "save_pretrained"):
+                undo.enter_context(setting(module, "save_pretrained", _refuse_to_save))
         yield
+
+
+def _refuse_to_save(*_: Any, **__: Any) -> None:
+    raise CurvgraphError(
+        "ablate_heads changes no weight, so the saved model would have all its heads: save it "
+        "outside the block, and use ablate_heads again after loading it."
+    )

@@ -13,20 +13,14 @@ from torch import nn
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.layers import Site, refuse_blocks
-from curvgraph.models.runtime import eager_attention, uncompiled
+from curvgraph.models.packed_rows import PackedRows
+from curvgraph.models.runtime import eager_attention, in_backward_pass, uncompiled
 
 PRODUCTS = (torch.matmul, torch.bmm, torch.Tensor.matmul, torch.Tensor.__matmul__, torch.Tensor.bmm)
+# Among a call's arguments as the hooks get them: the batch's mask of real tokens, or None.
+REAL_TOKENS = "curvgraph_real_tokens"
 _SOFTMAX = (nn.functional.softmax, torch.softmax, torch.Tensor.softmax)
 _OTHER_SEQUENCE = ("key_value_states", "encoder_hidden_states", "cross_attention_states", "context")
-
-
-def in_backward_pass() -> bool:
-    """Whether a forward pass is being repeated for gradient checkpointing."""
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def is_checkpointing(model: nn.Module) -> bool:
-    return any(getattr(m, "gradient_checkpointing", False) and m.training for m in model.modules())
 
 
 class Softmaxes:
@@ -63,6 +57,11 @@ class Softmaxes:
             raise CurvgraphError(
                 f"{self.site.path} does not compute one softmax over its keys: "
                 "use a model with plain softmax self-attention."
+            )
+        if logits.dtype == torch.float16 and not logits.detach().amax(-1).isfinite().all():
+            raise CurvgraphError(
+                f"The attention logits of {self.site.path} overflow in float16 under eager "
+                "attention, which curvgraph needs: run the model in bfloat16 or float32."
             )
         self.count += 1
         self._queries_seen += logits.shape[-2]
@@ -107,10 +106,18 @@ class SiteHooks(ABC):
         def start(stack: str, *_: object) -> None:
             self.start_stack(stack)
 
-        def enter(site: Site, names: list[str], _: nn.Module, args: Any, kwargs: Any) -> None:
+        def enter(site: Site, names: list[str], _: nn.Module, args: Any, kwargs: Any) -> Any:
             self.leave(has_returned=False)
             refuse_blocks(site)
-            self.enter(site, dict(zip(names, args, strict=False)) | kwargs)
+            positional = dict(zip(names, args, strict=False))
+            changes = {}
+            if not is_cross_attention(site.module, positional | kwargs):
+                changes = self.packed_rows.separated(site, positional | kwargs)
+            is_real = self.packed_rows.of(site).is_real
+            self.enter(site, positional | kwargs | changes | {REAL_TOKENS: is_real})
+            if changes.keys() & positional.keys():
+                return (*(positional | changes).values(), *args[len(positional) :]), kwargs
+            return args, kwargs | changes
 
         def leave(_: nn.Module, args: Any, output: Any) -> None:
             self.leave(has_returned=output is not None)
@@ -131,9 +138,11 @@ class SiteHooks(ABC):
                 hook(replace(site, module=module))
 
         hooked: set[nn.Module] = set()
+        self.packed_rows = PackedRows(model, sites)
         with ExitStack() as undo:
             undo.enter_context(uncompiled())
             undo.enter_context(eager_attention(model))
+            undo.enter_context(self.packed_rows.attached())
             undo.callback(self.leave, has_returned=False)  # Ctrl-C skips the leaving hook.
             for stack, container in {site.stack: site.container for site in sites}.items():
                 undo.enter_context(container.register_forward_pre_hook(partial(start, stack)))

@@ -100,6 +100,14 @@ def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site
     return found
 
 
+def stack_depth(model: nn.Module, site: Site) -> int:
+    """How many layers the site's stack has, with attention or not. 0 if its path does not tell."""
+    parts = site.path.split(".")
+    if len(numbered := [k for k, part in enumerate(parts) if part.isdigit()]) != 1:
+        return 0
+    return len(list(model.get_submodule(".".join(parts[: numbered[0]])).children()))
+
+
 def has_sink(site: Site) -> bool:
     """Whether its softmax has one more column, for a learned sink."""
     return hasattr(site.module, "sinks") or hasattr(site.module, "sink_proj")

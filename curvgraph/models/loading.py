@@ -92,6 +92,12 @@ def writes_with_a_decoder(model: Any) -> bool:
     return has_decoder(model) and not type(model).__name__.endswith(CLASSIFIERS)
 
 
+def takes_a_mask(model: Any) -> bool:
+    """Whether it can be told of padding. CPM-Ant, for one, guesses it from the tokens."""
+    bodies = (module for module in model.modules() if isinstance(module, PreTrainedModel))
+    return any("attention_mask" in inspect.signature(body.forward).parameters for body in bodies)
+
+
 def has_random_head(model: nn.Module) -> bool:
     """Whether its checkpoint lacked weights that only its predictions need."""
     return model in _WITH_RANDOM_HEAD
@@ -221,12 +227,10 @@ def load_weights(
             **options,
         )
         random = [*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])]
-        # An adapter brings its own head.
-        _refuse_random_weights(
-            checkpoint.name, model, random, needs_head and not checkpoint.adapter_base
-        )
-        if checkpoint.adapter_base:
-            return merge_adapter(model, checkpoint.name, checkpoint.revision)
+        if checkpoint.adapter_base:  # It may bring a head, or embeddings, of its own.
+            model, brought = merge_adapter(model, checkpoint.name, checkpoint.revision)
+            random = [key for key in random if key not in brought]
+        _refuse_random_weights(checkpoint.name, model, random, needs_head)
         if random:
             _WITH_RANDOM_HEAD.add(model)
         return model

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.contents import Arguments, Encoded
+from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import CLASSIFIERS, has_random_head
 from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import setting
@@ -48,9 +49,19 @@ def padding_it_knows(model: Any, arguments: Arguments) -> Iterator[Arguments]:
         yield arguments | {"input_ids": ids.masked_fill(mask == 0, padding)}
 
 
+def require_finite_output(output: torch.Tensor) -> None:
+    # The sum is quick, but may overflow.
+    if not (output.sum().isfinite() or output.isfinite().all()):
+        raise CurvgraphError(
+            "The model's output is not finite: run it in float32 (--dtype), and check its weights "
+            "and the options of its attention."
+        )
+
+
 def classifier_logits(runner: Runner, arguments: Arguments) -> torch.Tensor:
     with padding_it_knows(runner.model, arguments) as padded:
         logits: torch.Tensor = runner.run(padded, with_head=True).logits
+    require_finite_output(logits)
     return logits.cpu().double()
 
 
@@ -77,6 +88,7 @@ def logits_at(
         if (output_layer := runner.model.get_output_embeddings()) is not None:
             hooks.enter_context(output_layer.register_forward_pre_hook(only_those))
         logits: torch.Tensor = runner.run(arguments, True, with_gradient).logits
+    require_finite_output(logits.amax(-1))  # A logit of -inf only rules a token out.
     logits = logits[0] if logits.shape[:2] != places.shape else logits[places]
     found: Sequence[torch.Tensor] = logits.split(places.sum(1).tolist())
     return found

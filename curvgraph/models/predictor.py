@@ -13,7 +13,12 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.models.layers import has_attention
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.placement import call_part, running_device
-from curvgraph.models.predictions import class_names, head_kind, padding_it_knows
+from curvgraph.models.predictions import (
+    class_names,
+    head_kind,
+    padding_it_knows,
+    require_finite_output,
+)
 from curvgraph.models.preprocessing import normalisation
 from curvgraph.models.runner import Runner, failing_clearly
 from curvgraph.models.task_heads import output_layers, predicts_next_token
@@ -54,11 +59,7 @@ class Predictor:
         )
         with padding as padded:
             logits: torch.Tensor = self._run(self.model, padded).logits
-        if not logits.isfinite().all():
-            raise CurvgraphError(
-                "The model's output is not finite: run it in float32, and check its weights and "
-                "the options of its attention."
-            )
+        require_finite_output(logits)
         return logits
 
     def features(self, arguments: Arguments) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from curvgraph.contents import Arguments
-from curvgraph.errors import explained
+from curvgraph.errors import CurvgraphError, explained
 from curvgraph.models.adapters import prompt_tuning_refusal
 from curvgraph.models.loading import (
     TOWER_OF_KIND,
@@ -16,6 +16,7 @@ from curvgraph.models.loading import (
     has_decoder,
     is_vision_language,
     pretrained_part,
+    takes_a_mask,
 )
 from curvgraph.models.placement import call_part, running_device
 
@@ -39,7 +40,12 @@ class Runner:
     def prepare(self, arguments: Arguments) -> Arguments:
         """Complete the decoder's inputs, and move everything to the model's device."""
         arguments = dict(arguments)
-        labels = arguments.pop("labels", None)
+        labels, mask = arguments.pop("labels", None), arguments.get("attention_mask")
+        if getattr(mask, "ndim", 0) == 2 and not mask.all() and not takes_a_mask(self.model):  # type: ignore[union-attr]
+            raise CurvgraphError(
+                f"{type(self.model).__name__} takes no attention mask, so it would read padding as "
+                "text: give it batches of one input."
+            )
         if self._lacks_decoder_inputs(arguments):
             if isinstance(labels, torch.Tensor) and labels.ndim == 2:
                 arguments |= self._teacher_forced(labels.clamp(min=0), labels != -100)

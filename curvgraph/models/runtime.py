@@ -52,6 +52,15 @@ def precise(values: torch.Tensor) -> torch.Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def in_backward_pass() -> bool:
+    """Whether a forward pass is being repeated for gradient checkpointing."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_checkpointing(model: nn.Module) -> bool:
+    return any(getattr(m, "gradient_checkpointing", False) and m.training for m in model.modules())
+
+
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     """torch's generators go on after the block as if it had drawn nothing."""
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)

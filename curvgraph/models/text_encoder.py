@@ -22,17 +22,22 @@ from curvgraph.contents import (
     Text,
     split_answer,
 )
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, TooLongError
+from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.models.chat_templates import ALONG_TOKENS, ChatTemplate
-from curvgraph.models.loading import writes_with_a_decoder
+from curvgraph.models.loading import takes_a_mask, writes_with_a_decoder
 
 _SPARE_TOKENS = 256
 _CHARACTERS_PER_TOKEN = 32
+# These are trained on texts that are padded to full length, with no mask.
+_TRAINED_ON_PADDING = ("siglip_text_model", "siglip2_text_model")
+_MANY_UNKNOWN = 1 / 3
 _HAD_MARKERS = "the text has its special tokens already, so they are not added again"
 
 
 def position_count(model: Any) -> int | None:
-    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    config = model.config.get_text_config()
+    positions = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
     for name, module in model.named_modules():
         # RoBERTa and its kin number positions from after the padding index.
         offset = isinstance(module, nn.Embedding) and module.padding_idx is not None
@@ -46,21 +51,26 @@ class TextEncoder:
         self,
         model: Any,
         processor: Any,
-        max_length: int,
+        max_length: int | None,
         segment: str | None = None,
         for_language_loss: bool = False,
     ) -> None:
         """An input must have the tokens of `segment`, if one is given.
 
+        Without a `max_length`, only a text that is past the model's positions is truncated.
         With `for_language_loss`, a long text becomes several pieces instead of being truncated,
         and an answer ends with the end-of-text token.
         """
         self.model, self.processor, self.segment = model, processor, segment
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.for_language_loss = for_language_loss
-        self.limit = min(max_length, position_count(model) or max_length)
+        self.may_cut_prompts = max_length is not None
+        positions = position_count(model)
+        self.limit = min(filter(None, (max_length or MAX_TOKENS, positions)))
+        # Then the model could read more, and nobody has asked for a cut.
+        self.refuses_long_inputs = max_length is None and self.limit != positions
         self.vocabulary = getattr(model.config.get_text_config(), "vocab_size", None)
-        self.has_decoder = writes_with_a_decoder(model)
+        self.has_decoder, self.can_pad = writes_with_a_decoder(model), takes_a_mask(model)
         if self.limit <= (added := self.tokenizer.num_special_tokens_to_add()):
             raise CurvgraphError(
                 f"max_length {self.limit} only fits the {added} special tokens: raise it."
@@ -72,9 +82,23 @@ class TextEncoder:
         self._opening = [token for token, _ in takewhile(lambda own: own[1], marked)]
         self._closing = [token for token, _ in takewhile(lambda own: own[1], marked[::-1])][::-1]
 
+    @property
+    def chosen_limit(self) -> int | None:
+        """The limit, if it comes from a `max_length`."""
+        return self.limit if self.may_cut_prompts else None
+
     @cached_property
     def template(self) -> ChatTemplate:
-        return ChatTemplate(self.processor, self.tokenizer.name_or_path or "The tokenizer")
+        return ChatTemplate(
+            self.processor, self.tokenizer.name_or_path or "The tokenizer", self.stop_tokens
+        )
+
+    @cached_property
+    def stop_tokens(self) -> list[int]:
+        """The tokens that end an answer."""
+        listed = getattr(getattr(self.model, "generation_config", None), "eos_token_id", None)
+        tokens = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
+        return [token for token in dict.fromkeys(tokens) if token is not None]
 
     def require_form(self, form: str) -> None:
         """Refuse at once what no input of this form could meet."""
@@ -105,7 +129,7 @@ class TextEncoder:
             encoded = self._completion(content)
         else:
             encoded = self._pair(content) if isinstance(content, Pair) else self._text(content)
-        return self.require_segment(encoded)
+        return self.require_segment(self._as_in_training(encoded))
 
     def prompt(self, content: Text) -> Encoded:
         """The tokens that an answer would follow. All of them are the prompt."""
@@ -118,18 +142,48 @@ class TextEncoder:
         else:
             encoded = self._text(str(content), whole=True)
         assert encoded.segments is not None
+        if encoded.truncated:
+            self._require_cuttable(is_prompt=True)
         return self._truncated(replace(encoded, segments=Segments.of(encoded.segments.names, True)))
 
     def require_segment(self, encoded: Encoded, still_to_come: Sequence[str] = ()) -> Encoded:
         for name in (self.segment or "").split(":"):
             if name and name not in still_to_come and not encoded.count(name):
                 cause = "the truncation leaves" if encoded.truncated else "it has"
-                remedy = "; raise --max-length" * encoded.truncated
+                remedy = (
+                    "; raise --max-length" if encoded.truncated and self.may_cut_prompts else ""
+                )
                 raise CurvgraphError(f"{cause} no token of the segment {name}{remedy}")
         return encoded
 
     def pieces(self, content: Text) -> list[Encoded]:
         """The content as `encode` gives it, or a long text in pieces with a token to predict."""
+        return list(map(self._noting_unknown_tokens, self._pieces(content)))
+
+    def _noting_unknown_tokens(self, encoded: Encoded) -> Encoded:
+        assert encoded.segments is not None
+        words = encoded.arguments["input_ids"].numpy()[~encoded.segments[TEMPLATE]]
+        if (words == self.tokenizer.unk_token_id).sum() > _MANY_UNKNOWN * len(words):
+            return encoded.with_remarks("many of the tokens are unknown to the tokenizer")
+        return encoded
+
+    def _as_in_training(self, encoded: Encoded) -> Encoded:
+        config = self.model.config.get_text_config()
+        if config.model_type not in _TRAINED_ON_PADDING:
+            return encoded
+        assert encoded.segments is not None
+        lacking = config.max_position_embeddings - len(encoded.segments.names)
+        fill = {"input_ids": self.tokenizer.pad_token_id, "attention_mask": 1}
+        arguments = {
+            name: nn.functional.pad(values, (0, lacking), value=fill.get(name, 0))
+            for name, values in encoded.arguments.items()
+        }
+        names = np.append(encoded.segments.names, [TEMPLATE] * lacking)
+        return replace(
+            encoded, arguments=arguments, segments=replace(encoded.segments, names=names)
+        )
+
+    def _pieces(self, content: Text) -> list[Encoded]:
         if not self.for_language_loss:
             return [self.encode(content)]
         if not isinstance(content, str) or not self.tokenizer.is_fast:  # Slow ones cannot split.
@@ -176,6 +230,7 @@ class TextEncoder:
         text, length = (text, None) if whole else (self._enough_of(text), self.limit + doubled)
         found = self._tokenize(text, length=length and length + 1)
         if truncated := length is not None and len(found["input_ids"]) > length:
+            self._require_cuttable(is_prompt=False)
             found = self._tokenize(text, length=length)
         if len(found["input_ids"]) <= self.tokenizer.num_special_tokens_to_add() and not remarks:
             raise CurvgraphError("the tokenizer finds no tokens in it")
@@ -193,6 +248,7 @@ class TextEncoder:
         whole = encoded(None).with_remarks(*(stripped[0][2] or stripped[1][2]))
         if len(whole.arguments["input_ids"]) <= self.limit:
             return whole
+        self._require_cuttable(is_prompt=False)
         return self._as_cut(encoded(self.limit), whole)
 
     def _completion(self, completion: Completion) -> Encoded:
@@ -210,7 +266,8 @@ class TextEncoder:
         return self._truncated(encoded.with_remarks(*remarks))
 
     def _chat(self, chat: Chat, opens_answer: bool) -> Encoded:
-        return self._truncated(self.template.encode(chat, opens_answer, self.limit))
+        to_teach = self.for_language_loss and not opens_answer
+        return self._truncated(self.template.encode(chat, opens_answer, self.limit, to_teach))
 
     def _with_decoder(self, prompt: Encoded, answer: str) -> Encoded:
         def tokens(length: int) -> torch.Tensor:
@@ -219,6 +276,8 @@ class TextEncoder:
             return ids
 
         labels, is_cut = tokens(self.limit - 1), tokens(self.limit).shape[1] == self.limit
+        if is_cut:
+            self._require_cuttable(is_prompt=False)
         ids = torch.cat([self._decoder_start(labels), labels[0]])
         prompt = self.with_decoder_tokens(prompt, ids.tolist())
         remarks = [_cut_into("answer")] * (is_cut and "answer" in (self.segment or ""))
@@ -245,22 +304,38 @@ class TextEncoder:
         return [TEMPLATE if token in markers else "answer" for token in ids]
 
     def _truncated(self, whole: Encoded) -> Encoded:
-        """Cut the start of the prompt and the end of the answer, whichever is the longer."""
+        """Cut the end of the answer. Under a `max_length`, the start of the prompt goes first."""
         assert whole.segments is not None
         count, prompt = len(whole.segments.names), whole.segments.prompt
         if count <= self.limit:
             return whole
         if "pixel_values" in whole.arguments:
+            remedy = "raise --max-length" if self.may_cut_prompts else "give it fewer images"
             raise CurvgraphError(
                 f"it has {count:,} tokens with its images, and cannot be truncated to "
-                f"{self.limit:,}; raise --max-length"
+                f"{self.limit:,}; {remedy}"
             )
-        after = min(count - prompt, max(self.limit - prompt, self.limit // 2))
+        self._require_cuttable(is_prompt=prompt >= self.limit)
+        kept_of_answer = self.limit // 2 if self.may_cut_prompts else 0
+        after = min(count - prompt, max(self.limit - prompt, kept_of_answer))
         places = np.arange(prompt - (self.limit - after), prompt + after)
         if whole.segments.names[0] == TEMPLATE:  # Models rely on their first marker as a sink.
             places[0] = 0
         arguments = {name: values[places] for name, values in whole.arguments.items()}
         return self._as_cut(Encoded(arguments, segments=whole.segments.at(places)), whole)
+
+    def _require_cuttable(self, is_prompt: bool) -> None:
+        """Raise unless an input that is past the limit may be truncated."""
+        if self.refuses_long_inputs:
+            raise TooLongError(
+                f"is past curvgraph's limit of {self.limit:,} tokens: take it out of the data, or "
+                f"truncate inputs with --max-length {self.limit}."
+            )
+        if is_prompt and not self.may_cut_prompts:
+            raise CurvgraphError(
+                f"its prompt does not fit in the {self.limit:,} tokens that the model has room "
+                f"for; --max-length {self.limit} would truncate it"
+            )
 
     def _as_cut(self, cut: Encoded, whole: Encoded) -> Encoded:
         asked = dict.fromkeys(self.segment.split(":") if self.segment else ())
@@ -308,4 +383,4 @@ def _encoded(found: Any, names: Any, doubled: int = 0, has_prompt: bool = False)
 
 
 def _cut_into(segment: str) -> str:
-    return f"the truncation cuts into the segment {segment}; a larger --max-length would keep it"
+    return f"the truncation cuts into the segment {segment}"

@@ -1,7 +1,7 @@
 """`probe`: from a model and data to robustness and representation measurements."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,6 +14,7 @@ from curvgraph.inputs.label_values import Label, Labels
 from curvgraph.inputs.labels import label_columns, reference_column
 from curvgraph.inputs.loader import Loader, data_notes
 from curvgraph.inputs.references import references_in
+from curvgraph.inputs.related import describe_sources
 from curvgraph.inputs.sources import Source, open_data
 from curvgraph.inputs.table import Row
 from curvgraph.models.description import describe_model
@@ -32,15 +33,16 @@ from curvgraph.probes.inputs import Inputs
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.probe_report import ProbeReport
 from curvgraph.results.result import commit_result
+from curvgraph.results.warning import warning_of_notes
 from curvgraph.storage import records
 from curvgraph.storage.journal import open_journal
 from curvgraph.storage.records import PROBING, Record
+from curvgraph.storage.resuming import resumed_options
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import PROBE_COLUMNS, make_table
 
 # What must be the same of an input when a run is resumed.
 _IDENTITY = ["input", "checksum", "label"]
-_RECORDED = ("seed", "limit", "segment", "generate", "stop")
 _SAMPLES = PROBE_COLUMNS["samples"]
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, checksum, label);
@@ -48,7 +50,8 @@ CREATE TABLE IF NOT EXISTS samples ({", ".join(_SAMPLES)});
 """
 
 
-@takes(ProbeOptions)
+@warning_of_notes
+@takes(ProbeOptions, partial(resumed_options, PROBING))
 def probe(options: ProbeOptions) -> ProbeReport:
     """Measure a model's robustness, its calibration and the geometry of its representations.
 
@@ -76,7 +79,7 @@ def probe(options: ProbeOptions) -> ProbeReport:
                 "A probe changes its inputs: give texts or images, not ready batches."
             )
         model = load_model(checkpoint, options.device, options.dtype, checkpoint.predicts)
-        form, options = source.form.name, replace(options, max_length=source.max_length(options))
+        form = source.form.name
         processor = processor_for(checkpoint, form, source.has_images, options.processor)
         has_answers = source.has_answers or bool(options.generate)
         predictor = Predictor(model, source.kind, processor, has_answers)
@@ -94,8 +97,10 @@ def probe(options: ProbeOptions) -> ProbeReport:
                 "model": describe_model(checkpoint, model, processor),
                 "data": source.describe() | {"labels": column},
                 "probes": {own.name: options_of(own) for own in chosen},
-                **{name: getattr(options, name) for name in _RECORDED},
-                "max_length": encoder.limit,
+                **options.reading,
+                "limit": options.limit,
+                "max_length": encoder.chosen_limit,
+                "token_limit": encoder.limit,
                 "batch_size": options.batch_size,
                 "notes": [*source.notes(), *notes],
                 "versions": records.library_versions("ripser"),
@@ -185,22 +190,24 @@ def _rows(own: Probe, batch: Batch) -> Iterator[tuple[Any, ...]]:
 def _report(
     plan: Record, probes: Sequence[Probe], inputs: Inputs, samples: pd.DataFrame
 ) -> ProbeReport:
-    summary = summarise(samples, list(inputs.rows), inputs.seed)
+    rows = make_table(PROBE_COLUMNS["inputs"], inputs.rows.values())
+    summary = summarise(samples, list(inputs.rows), rows.source_input.to_numpy())
     summary += [
         {"probe": own.name, "condition": ""} | row for own in probes for row in own.conclude()
     ]
     names = [own.name for own in probes]
     summary.sort(key=lambda row: names.index(row["probe"]))
     table = make_table(PROBE_COLUMNS["summary"], summary)
-    rows = make_table(PROBE_COLUMNS["inputs"], inputs.rows.values())
     truncated, skipped = int(rows.truncated.sum()), inputs.skipped
     notes = [
         *plan["notes"],
-        *data_notes(truncated, plan["max_length"], skipped, chain(*inputs.remarks.values())),
+        *data_notes(truncated, plan["token_limit"], skipped, chain(*inputs.remarks.values())),
+        *describe_sources(rows.source_input),
     ]
     record = {
         **plan,
         "inputs": {"probed": len(rows), "truncated": truncated, "skipped": len(skipped)},
+        "sources": rows.source_input.nunique(),
         "skipped": skipped,
         "notes": [*notes, *_caveats(plan, inputs.predictor, table)],
     }

@@ -40,6 +40,7 @@ class Batch:
     predictor: Predictor
     encoder: Encoder
     inputs: Sequence[Input]
+    sources: Sequence[int]  # of the inputs
     segment: str | None
     arguments: Arguments
     labels: torch.Tensor | None  # of a classifier: the data's, or else its own clean predictions
@@ -73,6 +74,7 @@ class Batch:
         return replace(
             self,
             inputs=self.inputs[own],
+            sources=self.sources[own],
             arguments={name: value[own, :end] for name, value in self.arguments.items()},
             labels=None if self.labels is None else self.labels[own],
             known_logits=None if self.known_logits is None else self.known_logits[own],

@@ -2,20 +2,21 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.probes.estimates import estimates, resampled
+from curvgraph.intervals import Spread, source_sums
+from curvgraph.probes.estimates import SHARES, Estimate, estimates
 from curvgraph.results.probe_report import ProbeComparison, ProbeReport
-from curvgraph.stats import widened_interval
+from curvgraph.results.relations import sources_of
 from curvgraph.storage.records import differences, library_versions, now
 from curvgraph.storage.schema import PROBE_COMPARISON_COLUMNS, PROBE_KEY, make_table
 
 # These choose what is read, and `every` is there to match models of different depths.
 _MAY_DIFFER = ("kinds", "every")
 
-_DESCRIBED = ("model", "data", "inputs", "probes", "segment", "generate")
+_DESCRIBED = ("model", "data", "inputs", "sources", "probes", "segment", "generate", "token_limit")
 
 
 def compare_probes(
@@ -26,11 +27,8 @@ def compare_probes(
     # In the order of their checksums, the same inputs line up.
     inputs = [report.inputs.sort_values("checksum", kind="stable") for report in reports]
     paired = inputs[0].checksum.tolist() == inputs[1].checksum.tolist()
-    # With one seed both runs draw the same resamples, which pairs them.
-    values = [
-        _resampled(report, own, seed + (k and not paired))
-        for k, (report, own) in enumerate(zip(reports, inputs, strict=True))
-    ]
+    by_source = [source_sums(sources_of(*(inputs if paired else [table]))) for table in inputs]
+    values = list(map(_estimates, reports, inputs))
     sides = [
         report.summary.merge(own, on=PROBE_KEY, how="left")
         for report, own in zip(reports, values, strict=True)
@@ -48,9 +46,9 @@ def compare_probes(
     rows = []
     for row in both.to_dict("records"):
         row["difference"] = row["value_b"] - row["value_a"]
-        if all(isinstance(row[f"resampled_{side}"], np.ndarray) for side in "ab"):
-            count = min(row["n_inputs_a"], row["n_inputs_b"])
-            row |= widened_interval(row["resampled_b"] - row["resampled_a"], count)
+        pair = row["estimate_a"], row["estimate_b"]
+        if all(isinstance(estimate, Estimate) for estimate in pair):
+            row |= _spread_of_difference(*pair, by_source, paired).around(row["difference"])
         rows.append(row)
     record: dict[str, Any] = {
         side: {"name": name} | {key: report.run.get(key) for key in _DESCRIBED}
@@ -69,12 +67,21 @@ def compare_probes(
     return ProbeComparison(record | {"versions": library_versions()}, {"summary": table})
 
 
-def _resampled(report: ProbeReport, inputs: pd.DataFrame, seed: int) -> pd.DataFrame:
-    found = list(estimates(report.samples, inputs.input.tolist()))
-    keys = make_table(PROBE_KEY, [estimate.key for estimate in found])
-    return keys.assign(
-        resampled=pd.Series(list(resampled(found, len(inputs), seed)[:, 1:]), dtype=object)
-    )
+def _estimates(report: ProbeReport, inputs: pd.DataFrame) -> pd.DataFrame:
+    listed = list(estimates(report.samples, inputs.input.tolist()))
+    keys = make_table(PROBE_KEY, [estimate.key for estimate in listed])
+    return keys.assign(estimate=pd.Series(listed, dtype=object))
+
+
+def _spread_of_difference(
+    a: Estimate, b: Estimate, by_source: list[csr_array], paired: bool
+) -> Spread:
+    if paired:
+        sizes = by_source[0] @ (a.is_counted | b.is_counted).astype(float)
+        spread = Spread.of(b.pulls(by_source[0]) - a.pulls(by_source[0]), sizes)
+    else:
+        spread = b.spread(by_source[1]) - a.spread(by_source[0])
+    return spread.allowing_flips() if a.key[-1] in (*SHARES, "drop") else spread
 
 
 def _require_same_options(first: ProbeReport, second: ProbeReport) -> None:

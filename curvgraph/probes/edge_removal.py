@@ -45,7 +45,8 @@ class EdgeDropout(Probe):
 
         def plan(call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
             has_decoder, n = model.config.is_encoder_decoder, weights.shape[-1]
-            ends = batch.encoded[0].segments_of(call.stack, has_decoder, n).ends(batch.segment)
+            segments = batch.encoded[0].segments_of(call.stack, has_decoder, n)
+            ends = segments.ends(batch.segment, with_choosers=False)  # A classifier writes nothing.
             plans[call.stack, call.layer] = self.plan(weights * call.allowed, generator, ends)
             return weights
 

@@ -1,56 +1,58 @@
-"""From the rows per input to a summary. Each statistic can be taken again on resampled inputs."""
+"""From the rows per input to a summary. Each statistic is a function of sums over the inputs."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.sparse import csr_array
 
-from curvgraph.stats import RESAMPLES, Statistic, widened_interval
+from curvgraph.intervals import Interval, OfSums, Spread, pulls_of, ratio, source_sums
 from curvgraph.storage.schema import PROBE_KEY
 
 _BINS = 10
-_SHARES = ("accuracy", "agreement", "crossed")
-_COUNTS_AT_ONCE = 1 << 22
+SHARES = ("accuracy", "agreement", "crossed")
+_BOUNDS = {"similarity": (-1, 1), "confidence": (0, 1)}  # Any other metric is only not negative.
 
 
 class Estimate(NamedTuple):
     key: tuple[Any, ...]  # probe, condition, level, metric
-    statistic: Statistic  # from how often each input is drawn, (resamples, inputs), to its values
+    statistic: OfSums
+    terms: np.ndarray  # (inputs, k), whose sums it takes
     is_counted: np.ndarray  # which inputs take part
+
+    @property
+    def value(self) -> float:
+        return float(self.statistic(self.terms.sum(0)))
+
+    def pulls(self, by_source: csr_array) -> np.ndarray:
+        return pulls_of(self.statistic, self.terms, by_source)
+
+    def spread(self, by_source: csr_array) -> Spread:
+        return Spread.of(self.pulls(by_source), by_source @ self.is_counted.astype(float))
 
 
 def estimates(samples: pd.DataFrame, inputs: Sequence[int]) -> Iterator[Estimate]:
     for place, rows in samples.groupby(PROBE_KEY[:-1], sort=False, dropna=False):
         columns = {
-            metric: own.set_index("input").value.reindex(inputs).to_numpy()
-            for metric, own in rows.groupby("metric", sort=False)
+            metric: of_metric.set_index("input").value.reindex(inputs).to_numpy()
+            for metric, of_metric in rows.groupby("metric", sort=False)
         }
         tokens = columns.pop("tokens", None)
         for metric, values in columns.items():
             yield _mean((*place, metric), values, tokens)
         if tokens is not None:
-            _, loss, is_counted = _mean((), columns["loss"], tokens)
-            yield Estimate((*place, "perplexity"), partial(_exponential, loss), is_counted)
+            loss = _mean((*place, "perplexity"), columns["loss"], tokens)
+            yield loss._replace(statistic=lambda sums: np.exp(ratio(sums)))
         if "confidence" in columns:
             yield from _calibration(place, columns["confidence"], columns["accuracy"])
 
 
 def _mean(key: tuple[Any, ...], values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
     is_counted = ~np.isnan(values)
-    own = is_counted * (1.0 if weights is None else weights)
-
-    def statistic(counts: np.ndarray) -> np.ndarray:
-        total = counts @ own
-        return np.asarray(counts @ (own * np.nan_to_num(values)) / np.where(total, total, np.nan))
-
-    return Estimate(key, statistic, is_counted)
-
-
-def _exponential(statistic: Statistic, counts: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(statistic(counts)))
+    weights = np.where(is_counted, 1.0 if weights is None else weights, 0.0)
+    terms = np.column_stack([weights * np.nan_to_num(values), weights])
+    return Estimate(key, ratio, terms, is_counted)
 
 
 def _calibration(
@@ -59,7 +61,7 @@ def _calibration(
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     gaps = (correct - confidence)[:, None] * (bins[:, None] == np.arange(_BINS))
     everyone = np.ones(len(bins), bool)
-    yield Estimate((*place, "ece"), lambda n: np.abs(n @ gaps).sum(-1) / n.sum(-1), everyone)
+    yield Estimate((*place, "ece"), _ece, np.column_stack([gaps, everyone]), everyone)
     yield _mean((*place, "signed_ece"), correct - confidence)
     for k in np.unique(bins):
         for metric, values in (("confidence", confidence), ("accuracy", correct)):
@@ -67,28 +69,36 @@ def _calibration(
             yield _mean(key, np.where(bins == k, values, np.nan))
 
 
-def resampled(found: Sequence[Estimate], inputs: int, seed: int) -> np.ndarray:
-    """Each estimate's value and then its bootstrap values, as (estimates, 1 + resamples)."""
-    generator, step = np.random.default_rng(seed), max(_COUNTS_AT_ONCE // inputs, 1)
-    parts = [[estimate.statistic(np.ones((1, inputs))) for estimate in found]]
-    for done in range(0, RESAMPLES, step):
-        size = min(step, RESAMPLES - done)
-        counts = generator.multinomial(inputs, np.full(inputs, 1 / inputs), size).astype(float)
-        parts.append([estimate.statistic(counts) for estimate in found])
-    return np.concatenate(parts, axis=1) if found else np.empty((0, 1 + RESAMPLES))
+def _ece(sums: np.ndarray) -> np.ndarray:
+    return ratio(np.stack([np.abs(sums[..., :-1]).sum(-1), sums[..., -1]], -1))
 
 
-def summarise(samples: pd.DataFrame, inputs: Sequence[int], seed: int) -> list[dict[str, Any]]:
-    found = list(estimates(samples, inputs))
-    rows = []
-    for (key, _, is_counted), values in zip(
-        found, resampled(found, len(inputs), seed), strict=True
-    ):
-        count = int(is_counted.sum())
-        row = dict(zip(PROBE_KEY, key, strict=True)) | {"value": values[0], "n_inputs": count}
-        if key[-1] in _SHARES and count:  # A bootstrap has no width at 0 or 1.
-            low, high = binomtest(round(values[0] * count), count).proportion_ci(method="wilson")
-            rows.append(row | {"ci_low": low, "ci_high": high})
-        else:
-            rows.append(row | widened_interval(values[1:], count))
-    return rows
+def summarise(
+    samples: pd.DataFrame, inputs: Sequence[int], sources: np.ndarray
+) -> list[dict[str, Any]]:
+    by_source = source_sums(sources)
+    return [
+        dict(zip(PROBE_KEY, estimate.key, strict=True))
+        | {"value": estimate.value, "n_inputs": int(estimate.is_counted.sum())}
+        | _interval(estimate, by_source)
+        for estimate in estimates(samples, inputs)
+    ]
+
+
+def _interval(estimate: Estimate, by_source: csr_array) -> Interval:
+    metric, value, spread = estimate.key[-1], estimate.value, estimate.spread(by_source)
+    if metric in SHARES:
+        return spread.around_share(value)
+    if metric in ("drop", "signed_ece"):
+        return spread.allowing_flips().around(value, -1, 1)
+    if metric == "perplexity":
+        loss = _interval(estimate._replace(key=("loss",), statistic=ratio), by_source)
+        return {end: float(np.exp(min(bound, 700))) for end, bound in loss.items()}
+    if metric == "ece":  # Each bin's noise adds to it, even in a model that is calibrated.
+        gaps_by_source = by_source @ estimate.terms[:, :-1]
+        noise = np.linalg.norm(gaps_by_source, axis=0).sum() / len(estimate.terms)
+        interval = spread.allowing_flips().around(value, 0, 1)
+        if interval:
+            interval["ci_low"] = max(interval["ci_low"] - noise, 0)
+        return interval
+    return spread.around(value, *_BOUNDS.get(metric, (0, np.inf)))

@@ -15,7 +15,7 @@ from curvgraph.inputs.loader import Loader
 from curvgraph.models.predictor import Predictor
 from curvgraph.models.variants.context import plain_attention, variant_in
 from curvgraph.probes.base import Batch
-from curvgraph.storage.schema import PROBE_COLUMNS
+from curvgraph.storage.schema import INPUT_IDENTITY
 
 
 class Inputs:
@@ -29,10 +29,12 @@ class Inputs:
         found: dict[int, str] = {}
         for own in loader.inputs():
             label = "|".join(own.label) if isinstance(own.label, tuple) else ""
-            cells = (*own[:4], label, "")
-            self.rows[own.position] = dict(zip(PROBE_COLUMNS["inputs"], cells, strict=True))
+            identity = dict(zip(INPUT_IDENTITY, own[:4], strict=True))
+            self.rows[own.position] = identity | {"label": label, "prediction": ""}
             if own.label is not None:
                 found[own.position] = str(own.label)
+        for position, related in loader.relations.table(options.related).to_dict("index").items():
+            self.rows[position] |= related
         self.skipped, self._has_labels = loader.skipped, bool(found)
         self._loader = replace(loader, source=replace(loader.source, positions=list(self.rows)))
         self._labels: dict[int, int] = {}
@@ -91,6 +93,7 @@ class Inputs:
                 predictor=self.predictor,
                 encoder=self._loader.encoder,
                 inputs=inputs,
+                sources=[self.rows[position]["source_input"] for position in positions],
                 segment=self._segment,
                 has_answers=self._loader.source.has_answers,
                 arguments=arguments,

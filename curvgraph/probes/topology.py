@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -33,7 +34,7 @@ class TopoLip(Probe):
     every: int = option(1, low=1)
 
     def __post_init__(self) -> None:
-        self._points: list[tuple[float, list[torch.Tensor]]] = []
+        self._points: list[tuple[float, int, list[torch.Tensor]]] = []  # priority, source, states
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         is_image = batch.predictor.kind == "image"
@@ -46,14 +47,18 @@ class TopoLip(Probe):
             if not len(batch.states[0][k]):  # An empty answer
                 continue
             self._points.append(
-                (generator.random(), [x.to("cpu", torch.float32, copy=True) for x in point])
+                (
+                    generator.random(),
+                    batch.sources[k],
+                    [x.to("cpu", torch.float32, copy=True) for x in point],
+                )
             )
         # Keeping the lowest random priorities samples all inputs uniformly, in bounded memory.
         self._points = sorted(self._points, key=lambda entry: entry[0])[: self.inputs]
         return iter(())
 
     def conclude(self) -> list[dict[str, Any]]:
-        layers = list(zip(*(point for _, point in self._points), strict=True))
+        layers = list(zip(*(point for *_, point in self._points), strict=True))
         count = len(self._points)
         if count < 3 or any(len({len(x) for x in layer}) > 1 for layer in layers):
             return [{"metric": "topolip", "n_inputs": count}]
@@ -63,11 +68,12 @@ class TopoLip(Probe):
             changes, value = topolip([matrix[np.ix_(kept, kept)] for matrix in distances])
             return np.array([value, *changes])
 
-        everyone = np.arange(count)
-        values, groups = statistics(everyone), min(_JACKKNIFE_GROUPS, count)
-        # A bootstrap would repeat points, which changes a diagram. The jackknife does not.
-        partial = [statistics(everyone[everyone % groups != group]) for group in range(groups)]
-        margins = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * np.var(partial, axis=0))
+        sources, _ = pd.factorize(np.array([source for _, source, _ in self._points]))
+        values, groups = statistics(np.arange(count)), min(_JACKKNIFE_GROUPS, sources.max() + 1)
+        margins = np.full(len(values), np.nan)
+        if groups > 1:  # A bootstrap would repeat points, which changes a diagram.
+            partial = [statistics(np.flatnonzero(sources % groups != k)) for k in range(groups)]
+            margins = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * np.var(partial, axis=0))
         return [
             {
                 "metric": "wasserstein" if k else "topolip",

@@ -13,9 +13,9 @@ from torch import nn
 from curvgraph.config import ProfileKeywords, ProfileOptions
 from curvgraph.errors import CurvgraphError, data_changed
 from curvgraph.geometry.grc import require_grc
-from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.inputs.loader import Loader, nothing_usable
 from curvgraph.inputs.ready_batches import ReadyLoader
+from curvgraph.inputs.related import Relations
 from curvgraph.inputs.sources import ReadyBatches, Source, open_data
 from curvgraph.measures import MEASURES, Measure, measures_of
 from curvgraph.models.description import describe_model
@@ -39,14 +39,16 @@ from curvgraph.profiling.tables import make_report
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_attachments, commit_result
+from curvgraph.results.warning import warning_of_notes
 from curvgraph.storage import records
 from curvgraph.storage.records import PROFILE, Record, input_differences, option_differences
+from curvgraph.storage.resuming import resumed_options
 from curvgraph.storage.run_folder import RunFolder, open_run
 
 _RECORDED = "graph edges seed layers heads threads save_edges examples limit".split()
-_RECORDED += ["segment", "generate", "stop"]
-# The first release's default.
-_UNIFORM_EDGES = 128
+_RECORDED += ["segment", "answer_queries", "generate", "stop", "related"]
+# GraphRicciCurvature gives no bounds by which to choose edges.
+_GRC_EDGES = 128
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class _Setup:
     plan: Record
 
 
-@takes(ProfileOptions)
+@warning_of_notes
+@takes(ProfileOptions, partial(resumed_options, PROFILE))
 def profile(options: ProfileOptions) -> Report:
     """Measure the curvature of every attention head of a model, beside the simpler measures.
 
@@ -82,6 +85,7 @@ def profile(options: ProfileOptions) -> Report:
     options = replace(options, threads=thread_count(options.threads, options.distributed))
     if options.graph == "grc":
         require_grc()
+        options = replace(options, edges=_GRC_EDGES if options.edges == "auto" else options.edges)
     if options.measures:
         run_user_file(options.measures)
     with (
@@ -89,7 +93,6 @@ def profile(options: ProfileOptions) -> Report:
         open_run(PROFILE, options, processes) as run,
         ExitStack() as scope,
     ):
-        options = replace(options, edges=edges_to_solve(options, run.earlier))
         setup = _set_up(options, run, scope)
         run.begin(setup.plan, _resume_differences)
         loader = setup.loader
@@ -103,18 +106,13 @@ def profile(options: ProfileOptions) -> Report:
         skips.sort(key=itemgetter("input"))
         if not usable:
             raise nothing_usable(skips)
-        in_memory = processes.on_first(partial(_finish, run, setup, usable, skips))
+        relations = Relations()
+        for of_process in processes.gather(loader.relations):
+            relations.extend(of_process)
+        in_memory = processes.on_first(partial(_finish, run, setup, usable, skips, relations))
         if options.show or options.extremes:
             in_memory = processes.on_first(partial(_add_examples, options, run, setup, in_memory))
         return in_memory or Report.load(run.path)
-
-
-def edges_to_solve(options: ProfileKeywords, earlier: Record | None) -> EdgeChoice:
-    """`auto` is the default, so it must also resume a run that began under the one before."""
-    began_uniformly = earlier is not None and earlier.get("edges") == _UNIFORM_EDGES
-    has_no_bounds = options.graph == "grc"
-    is_uniform = options.edges == "auto" and (began_uniformly or has_no_bounds)
-    return _UNIFORM_EDGES if is_uniform else options.edges
 
 
 def profile_differences(first: Record, second: Record) -> list[str]:
@@ -141,13 +139,16 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
     scope.enter_context(with_variant(model, variant))
 
     loader: Loader | ReadyLoader
-    size, max_length, batch_size = options.limit, None, None
+    size, max_length, token_limit, batch_size = options.limit, None, None, None
     if isinstance(source, Source):
-        form, settled = source.form.name, replace(options, max_length=source.max_length(options))
+        form = source.form.name
         processor = processor_for(checkpoint, form, source.has_images, options.processor)
-        encoder = make_encoder(pretrained_part(model), form, processor, settled)
-        max_length, batch_size = encoder.limit, options.batch_size
+        encoder = make_encoder(pretrained_part(model), form, processor, options)
+        max_length, token_limit = encoder.chosen_limit, encoder.limit
+        batch_size = options.batch_size
         loader = Loader(source, encoder, batch_size, processes=processes)
+        if encoder.limit and encoder.refuses_long_inputs:
+            loader.refuse_long_inputs(encoder.limit)
         size = size if source.stream else len(source.positions)
     else:
         processor = _optional_tokenizer(checkpoint, options.processor)
@@ -163,6 +164,7 @@ def _set_up(options: ProfileOptions, run: RunFolder, scope: ExitStack) -> _Setup
         "spec": asdict(options.spec),
         **{name: getattr(options, name) for name in _RECORDED},
         "max_length": max_length,
+        "token_limit": token_limit,
         "batch_size": batch_size,
         "processes": processes.count,
         "measures": {measure.name: measure.describe() for measure in measures},
@@ -246,7 +248,9 @@ def _add_examples(
     return in_memory
 
 
-def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> Report | None:
+def _finish(
+    run: RunFolder, setup: _Setup, usable: int, skipped: list[Any], relations: Relations
+) -> Report | None:
     """Build the report and commit it. Without `out`, it is returned in memory instead."""
     with ExitStack() as files:
         journal = None if run.is_finished else files.enter_context(profile_journal(run, setup.plan))
@@ -254,7 +258,9 @@ def _finish(run: RunFolder, setup: _Setup, usable: int, skipped: list[Any]) -> R
         if profiled != usable:
             raise data_changed("an input that was profiled is gone")
         if journal is not None:
-            report = make_report(journal, setup.plan, skipped, in_memory=not run.options.out)
+            report = make_report(
+                journal, setup.plan, skipped, relations, in_memory=not run.options.out
+            )
             if not run.options.out:
                 return report
             commit_result(report, run, when_written=files.close)

@@ -15,7 +15,7 @@ from curvgraph.geometry.grc import grc_curvature
 from curvgraph.geometry.sampling import edges_between
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.value_space import contraction
-from curvgraph.measures import Measure, RowSums, pooled
+from curvgraph.measures import Measure, pooled
 from curvgraph.profiling.journal import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
 from curvgraph.profiling.token_views import (
@@ -158,8 +158,7 @@ def _unpadded(
 ) -> tuple[Task, list[list[_Solved]]]:
     """One window among its `real` nodes alone, since an input's images may differ in size."""
     (maps, sums, values, _), nodes, one = task.maps, task.nodes, slice(window, window + 1)
-    by_head = [own[:, one, real] for own in sums[:6]]
-    sums = RowSums(*[*by_head, sums.queries[real], *(own[one, real] for own in sums[7:])])
+    sums = sums.within(one, real)
     values = None if values is None else values[:, one, real]
     nodes = replace(
         nodes,

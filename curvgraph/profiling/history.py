@@ -13,21 +13,24 @@ import pandas as pd
 
 from curvgraph.config import Folder, HistoryOptions
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.measures import measures_of
 from curvgraph.models.checkpoints import by_step, checkpoints_in
 from curvgraph.options import options_of, takes
 from curvgraph.parallel import process_group
-from curvgraph.profiling.api import edges_to_solve, profile, profile_differences
+from curvgraph.paths import shown_path
+from curvgraph.profiling.api import profile, profile_differences
 from curvgraph.results.history import History, step_folders, with_profiles
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
+from curvgraph.results.warning import warning_of_notes
 from curvgraph.storage.commits import complete_commit
 from curvgraph.storage.records import HISTORY, PROFILE, find_record, library_versions, now
+from curvgraph.storage.resuming import resumed_options
 from curvgraph.storage.run_folder import RunFolder, open_run
 from curvgraph.storage.schema import HEAD, HISTORY_COLUMNS, make_table, with_measures
 
-_SHARED = "data inputs spec graph edges segment generate seed max_length versions".split()
+_SHARED = "data inputs sources spec graph edges segment generate seed versions".split()
+_SHARED += ["max_length", "token_limit"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,8 @@ class StepProfile:
         return found
 
 
-@takes(HistoryOptions)
+@warning_of_notes
+@takes(HistoryOptions, partial(resumed_options, HISTORY))
 def profile_checkpoints(options: HistoryOptions) -> History:
     """Profile each checkpoint of one training run on the same inputs.
 
@@ -82,21 +86,12 @@ def profile_checkpoints(options: HistoryOptions) -> History:
         open_run(HISTORY, options, processes) as run,
     ):
         run.begin({"versions": library_versions()}, lambda *_: [])  # Each step checks its own.
-        keywords["edges"] = processes.on_first(partial(_edges_of, run, options))
         for number, (step, checkpoint) in enumerate(steps.items()):
             if options.progress and not processes.rank:
                 print(f"Step {step:,}, checkpoint {number + 1} of {len(steps)}", file=sys.stderr)
             keywords["out"] = run.work / f"step-{step}"
             profile(checkpoint, **keywords)
-        return processes.on_first(partial(_finish, run))
-
-
-def _edges_of(run: RunFolder, options: HistoryOptions) -> EdgeChoice:
-    """New steps are measured as the finished ones were."""
-    records = (find_record(path, PROFILE) for path in HISTORY.subfolders_in(run.work))
-    return edges_to_solve(
-        options, None if run.earlier is None else next(filter(None, records), None)
-    )
+        return processes.on_first(partial(_finish, run, shown_path(steps[min(steps)].parent)))
 
 
 def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
@@ -111,7 +106,7 @@ def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
     return by_step(folders)
 
 
-def _finish(run: RunFolder) -> History:
+def _finish(run: RunFolder, name: str) -> History:
     """Join the steps' profiles, those whose checkpoints have since been deleted included."""
     steps: list[StepProfile] = []
     for step, path in step_folders(run.work).items():
@@ -123,7 +118,7 @@ def _finish(run: RunFolder) -> History:
                     f"{path} is not like the first step ({'; '.join(found)}): give the "
                     "checkpoints of one training run, and pass --overwrite."
                 )
-    history = join_steps(steps, str(Path(steps[0].run["model"]["name"]).parent))
+    history = join_steps(steps, name)
     if not run.options.out:
         return history
     commit_result(history, run)

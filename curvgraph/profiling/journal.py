@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.contents import Segments
+from curvgraph.contents import TEMPLATE, Segments
 from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.inputs.loader import Input
 from curvgraph.models.tokens import patch_name
@@ -42,9 +42,16 @@ class Nodes:
     labels: np.ndarray
     segments: Segments
     ends: np.ndarray  # (2, nodes): between these two sets lie the edges to take
+    answering: np.ndarray  # true for the queries of the answer
     allowed: np.ndarray  # (windows, nodes, nodes)
     grid: tuple[int, int] | None  # of the image's patches
     cells: np.ndarray | None  # (windows, nodes): the place in that grid, or -1
+
+    @property
+    def prompt_content(self) -> np.ndarray:
+        """A mask of the prompt without its usual sinks: its first token, and a template's."""
+        is_content = ~self.segments[TEMPLATE] & (self.positions > 0) & ~self.answering
+        return np.asarray(self.segments["prompt"] & is_content)
 
     def name(self, window: int, node: int) -> str:
         if self.grid is None or self.cells is None or self.cells[window, node] < 0:

@@ -47,7 +47,8 @@ class NodeFinder:
         real = np.flatnonzero(is_real & tokens.unpadded)
         allowed = at_nodes(attention.allowed[own], real, -2, -1).cpu()
         special = None if tokens.special is None else tokens.special[real]
-        if special is not None and len(real) > 1 and not allowed.triu(1).any():
+        is_causal = len(real) > 1 and not allowed.triu(1).any()
+        if special is not None and is_causal:
             special[0] = True  # A causal model makes a sink of its first position.
         layout = {
             "tokens": len(real),
@@ -68,6 +69,9 @@ class NodeFinder:
         grid, cells = self._reader.places(batch.arguments, tokens, allowed.numpy())
         mask, cells = at_nodes(allowed, kept, -2, -1), None if cells is None else cells[:, kept]
         encoded, has_decoder = batch.inputs[item].encoded, "decoder_input_ids" in batch.arguments
-        segments = encoded.segments_of(attention.stack, has_decoder, len(real)).at(kept)
-        ends, labels = segments.ends(self._options.segment), tokens.labels[columns]
-        return Nodes(columns, kept, labels, segments, ends, mask.numpy(), grid, cells)
+        segments = encoded.segments_of(attention.stack, has_decoder, len(real))
+        with_choosers = is_causal and self._options.answer_queries == "choosing"
+        ends = segments.ends(self._options.segment, with_choosers)[:, kept]
+        answering = segments.queries("answer", with_choosers)[kept]
+        labels, segments = tokens.labels[columns], segments.at(kept)
+        return Nodes(columns, kept, labels, segments, ends, answering, mask.numpy(), grid, cells)

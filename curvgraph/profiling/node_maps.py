@@ -53,7 +53,8 @@ class NodeMask:
         # Under a causal mask, a block of rows sees only the first so many keys.
         seen = (np.flatnonzero(nodes.allowed[:, rows].any((0, 1))) for rows in self.blocks)
         self.keys_seen = [int(keys.max(initial=-1)) + 1 for keys in seen]
-        masks = np.array([nodes.ends[0], np.ones(n), segments["prompt"], segments["answer"]])
+        groups = segments["prompt"], segments["answer"], nodes.prompt_content
+        masks = np.array([nodes.ends[0], np.ones(n), *groups])
         given = torch.as_tensor(masks, dtype=self.dtype, device=self.allowed.device)
         self.queries, self.keys = given[0], given[1:].T
         with torch.autocast(given.device.type, enabled=False):
@@ -102,7 +103,7 @@ def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], positio
         found = _on_host(torch.cat([torch.cat(by_row, -1), received[None]])).astype(float)
     _require_finite(found, f"The attention of {attention.module} is NaN", position)
     found[1] /= np.where(found[0] > 0, found[0], 1)
-    sums = RowSums(*[*found[1:], mask.nodes.ends[0], *mask.shared])
+    sums = RowSums(*[*found[1:], mask.nodes.ends[0], mask.nodes.answering, *mask.shared])
     if values is None:
         return NodeMaps(_on_host(maps), sums, None, None)
     points = _on_host(values)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -138,14 +139,7 @@ class Outcomes:
 
     def _of_answer(self, own: Input, loss: float) -> Details:
         answer = own.encoded.answer or ""
-        references = references_in(own.columns.get(self.label_column or ""))
-        correct = str(is_correct(answer, references)) if references else None
-        return {
-            "answer": answer,
-            "prediction": answer,
-            "correct": correct,
-            "confidence": math.exp(-loss),
-        }
+        return {"answer": answer, "prediction": answer, "confidence": math.exp(-loss)}
 
     def _of_logits(self, own: Input, logits: torch.Tensor) -> Details:
         if self._head == "number":
@@ -163,18 +157,34 @@ class Outcomes:
         return cells | {"confidence": confidence.item()}
 
 
-def score_notes(labels: str, details: Iterable[Details]) -> list[str]:
-    """How many predictions are right, and a warning if numeric labels seem to be misread."""
-    right, scored, ids = 0, 0, []
-    for own in details:
-        right += own["cells"].get("correct") == "True"
-        scored += own["cells"].get("correct") is not None
-        ids += [own["ids"]] * bool(own["ids"])
-    share = f"{right:,} of {scored:,} predictions ({right / max(scored, 1):.1%})"
-    notes = [f"{share} are correct, by the column {labels!r}."]
+def with_answer_scored(plan: Record, details: Details) -> Details:
+    """Add whether a generated answer is correct, by the references that are kept beside it."""
+    if not (plan["generate"] and (column := plan["data"]["labels"])):
+        return details
+    kept_as = next(name for name, kept in plan["data"]["kept"].items() if kept == column)
+    cells = details["cells"]
+    references = references_in(cells[kept_as])
+    correct = str(is_correct(cells["answer"], references)) if references else None
+    return details | {"cells": cells | {"correct": correct}}
+
+
+def without_misread_labels(plan: Record, details: Iterable[Details]) -> Record:
+    """The plan, with a note in place of `correct` if numeric labels are not the model's ids."""
     try:
-        if ids:
+        if ids := [entry["ids"] for entry in details if entry["ids"]]:
             require_plausible_ids(*np.array(ids).T)
     except CurvgraphError as error:
-        notes.append(str(error))
-    return notes * bool(scored)
+        columns = {name: kind for name, kind in plan["input_columns"].items() if name != "correct"}
+        notes = [*plan["notes"], f"The predictions are not scored. {error}"]
+        return {**plan, "input_columns": columns, "notes": notes}
+    return plan
+
+
+def score_notes(labels: str, details: Iterable[Details]) -> list[str]:
+    """How many predictions are right."""
+    counts = Counter(entry["cells"].get("correct") for entry in details)
+    right, scored = counts["True"], counts["True"] + counts["False"]
+    if not scored:
+        return []
+    share = f"{right:,} of {scored:,} predictions ({right / scored:.1%})"
+    return [f"{share} are correct, by the column {labels!r}."]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.stats import interval
+from curvgraph.intervals import spread_of_mean
 from curvgraph.storage.schema import NEGATIVE, QUANTILES, SLICES
 
 _EDGES_AT_ONCE = 1 << 18
@@ -78,18 +78,19 @@ def quantiles(ordered: Weighted) -> dict[str, float]:
 
 
 def pooled(
-    read: Callable[[], Iterable[tuple[float, Weighted]]], seed: int
+    read: Callable[[], Iterable[tuple[int, float, Weighted]]],
 ) -> tuple[dict[str, float], np.ndarray]:
-    """The curvature columns and the slice means. `read` gives every input's mean and edges."""
+    """The curvature columns and the slice means. `read` gives (source, mean, edges) by input."""
     counts = {"n_inputs": 0, "n_edges": 0}
-    means = []
+    means, sources = [], []
 
     def counted() -> Iterator[Weighted]:
-        for own_mean, part in read():
+        for source, input_mean, part in read():
             counts["n_inputs"] += 1
             counts["n_edges"] += len(part.values)
             if len(part.values):
-                means.append(own_mean)
+                means.append(input_mean)
+                sources.append(source)
             yield part
 
     chunks: Iterable[Weighted] = _in_chunks(counted())
@@ -98,8 +99,8 @@ def pooled(
     if len(first) == 1:
         chunks, (values, weights) = first, first[0]
     else:
-        values, weights = _condensed(chain(first, chunks), _in_chunks(own for _, own in read()))
-        chunks = _in_chunks(own for _, own in read())
+        values, weights = _condensed(chain(first, chunks), _in_chunks(part for *_, part in read()))
+        chunks = _in_chunks(part for *_, part in read())
     order = np.argsort(values, kind="stable")
     ordered = Weighted(values[order], weights[order] / len(means))
 
@@ -116,7 +117,8 @@ def pooled(
         "max": high,
         "frac_negative": min(negative / len(means), 1.0),
     }
-    summary |= quantiles(ordered) | interval(np.array(means), seed)
+    spread = spread_of_mean(np.array(means), np.array(sources))
+    summary |= quantiles(ordered) | spread.around(summary["mean"], high=max(high, 1.0))
     return summary, np.maximum.accumulate(_slice_means(ordered).clip(low, high))
 
 

@@ -13,7 +13,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.measures import Measure
 from curvgraph.models.capture import AttentionMap, LeftOut, capture
-from curvgraph.models.layers import Selection, find_sites
+from curvgraph.models.layers import Selection, find_sites, stack_depth
 from curvgraph.models.media import reads_media
 from curvgraph.models.preprocessing import seen_picture
 from curvgraph.models.runner import Runner
@@ -60,7 +60,10 @@ class Profiler:
         self._batch = InputBatch([], {})
         self._examples: dict[int, Example] = {}  # of this batch
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
-        self._layers_expected = len(self._selection.layers or find_sites(model))
+        sites = find_sites(self._runner.model)
+        self._depths = {site.stack: stack_depth(self._runner.model, site) for site in sites}
+        self._autocast: torch.dtype | None = None
+        self._layers_expected = len(self._selection.layers or sites)
         self._inputs_done = 0
         self._layers_done = 0.0
         self._progress_lock = threading.Lock()
@@ -111,6 +114,8 @@ class Profiler:
                 f"{attention.module} ran twice on one batch, so its maps cannot be told apart: "
                 "use capture and ollivier_ricci on this model."
             )
+        if torch.is_autocast_enabled(device := attention.probabilities.device.type):
+            self._autocast = torch.get_autocast_dtype(device)
         rows, head_count = attention.probabilities.shape[:2]
         self._head_counts[attention.stack, attention.layer] = head_count
         heads = self._selection.heads_of(attention.layer, head_count)
@@ -150,11 +155,21 @@ class Profiler:
             notes.append("Cross-attention is left out: it is not a graph on one set of tokens.")
         if silent := sorted(left_out.without_softmax):
             notes.append(f"Attention modules that form no map are left out, such as {silent[0]}.")
-        if self._runner.model.dtype in (torch.float16, torch.bfloat16):
+        if (dtype := self._autocast or self._runner.model.dtype) in (torch.float16, torch.bfloat16):
             notes.append("The model ran in half precision, where maps vary with the batch size.")
-        stacks = {
-            stack: layout | {"heads": [n for (s, _), n in self._head_counts.items() if s == stack]}
-            for stack, layout in self._finder.layouts.items()
-        }
+        stacks = {}
+        for stack, layout in self._finder.layouts.items():
+            heads = {layer: n for (name, layer), n in self._head_counts.items() if name == stack}
+            depth = max(self._depths.get(stack, 0), max(heads, default=-1) + 1)
+            stacks[stack] = layout | {
+                "heads": list(heads.values()),
+                "layers": list(heads),
+                "depth": depth,
+            }
         paths = {why: sorted(found) for why, found in asdict(left_out).items()}
-        return {"stacks": stacks, "left_out": paths, "notes": notes}
+        return {
+            "stacks": stacks,
+            "left_out": paths,
+            "notes": notes,
+            "dtype": str(dtype).removeprefix("torch."),
+        }

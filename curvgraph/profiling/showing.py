@@ -66,9 +66,7 @@ def wanted_examples(options: ProfileOptions, report: Report) -> Wanted:
     """What the options ask for, with the heads that those inputs already show."""
     for position in sorted(set(_shown(options)) - set(report.inputs.input)):
         raise _no_such_input(position)
-    stacks = report.run["stacks"].items()
-    counts = {(name, layer): n for name, own in stacks for layer, n in enumerate(own["heads"])}
-    named, found = set(extreme_heads(options, counts)), dict[int, set[Head]]()
+    named, found = set(extreme_heads(options, report._head_counts())), dict[int, set[Head]]()
     if named:
         rows = extreme_samples(table_of(report, "samples"), 1)[["input", *HEAD]]
         for position, stack, layer, head in rows.itertuples(index=False):

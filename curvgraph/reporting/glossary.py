@@ -25,7 +25,9 @@ _MEANINGS = {
     "log_self_attention": "The mean logarithm of a token's attention to itself: 0 if that is all "
     "of it, and far below if it is little.",
     "lookback_ratio": "How far an answer's tokens attend to the prompt (1) rather than to the "
-    "answer so far (0).",
+    "answer so far (0). A sink in the prompt counts too.",
+    "prompt_mass": "The share of the answer's attention that goes to the prompt's content. The "
+    "first token and a template's markers, which are the usual sinks, do not count.",
     "contraction": "How much closer together a head's outputs are than its values: 0 if no closer, "
     "1 if every token gets the same output.",
     "forman": "A simpler curvature that needs no transport: 4 less the weighted degrees of an "
@@ -59,7 +61,7 @@ def _interval(of: str, prefix: str = "") -> dict[str, str]:
 # The columns of each kind's tables. Those of the measures are added by `terms`.
 PROFILE_COLUMNS = {
     "mean": "The mean curvature of the edges. Every input weighs the same.",
-    **_interval("the mean, from resampling the inputs"),
+    **_interval("the mean, over the independent inputs"),
     "median": "Half of the edges have a lower curvature. Unlike the mean, it ignores far edges.",
     "min": "The lowest curvature among the computed edges. A sample can miss the true lowest.",
     "std": "The standard deviation of curvature over the edges, not the error of the mean.",

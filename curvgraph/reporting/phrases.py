@@ -1,7 +1,8 @@
 """Short descriptions of a run, for pages and terminals."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from curvgraph.geometry.spec import DEFAULT_SPEC
@@ -26,6 +27,13 @@ def listed(parts: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def _as_ranges(numbers: Iterable[int]) -> str:
+    """Rising numbers as `--layers` takes them, as in 0-2,4."""
+    runs = groupby(enumerate(numbers), lambda entry: entry[1] - entry[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
 def printable(text: str) -> str:
     """Users' text on one line, without the characters that a vector file cannot hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -46,15 +54,25 @@ def head_name(row: Mapping[str, Any]) -> str:
 
 
 def model_name(run: Record) -> str:
+    """The model, with whatever makes it differ from the checkpoint of that name."""
     model = run["model"]
-    if not (variant := model.get("attention")):
-        return str(model["name"])
+    changes = []
+    if quantization := model.get("quantization"):
+        changes.append(f"{quantization} weights")
+    if adapter := model.get("adapter"):
+        changes.append(adapter)
+    if variant := model.get("attention"):
+        changes.append(_variant_name(variant))
+    return f"{model['name']} with {listed(changes)}" if changes else str(model["name"])
+
+
+def _variant_name(variant: Record) -> str:
     details = [
         f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
         for name, value in variant["options"].items()
     ]
     details += [f"layers {variant['layers']}"] if variant["layers"] else []
-    return f"{model['name']} with {variant['name']}" + f" ({', '.join(details)})" * bool(details)
+    return f"{variant['name']} ({', '.join(details)})" if details else str(variant["name"])
 
 
 def describe_inputs(run: Record, count: str = "profiled") -> str:
@@ -74,6 +92,14 @@ def _as_read(run: Record) -> str:
     facts += [f"answered in up to {run.get('generate')} tokens"] * bool(run.get("generate"))
     facts += [f"segment {run.get('segment')}"] * bool(run.get("segment"))
     return f" ({'; '.join(facts)})" * bool(facts)
+
+
+def describe_layers_without_maps(stacks: Record) -> Iterator[str]:
+    """A note for each stack of a hybrid model, which has attention in only some layers."""
+    for stack, layout in stacks.items():
+        if lacking := sorted(set(range(layout.get("depth", 0))) - set(layout.get("layers", ()))):
+            of_stack = f" of the {stack} stack" if len(stacks) > 1 else ""
+            yield f"These layers{of_stack} have no attention map: {_as_ranges(lacking)}."
 
 
 def graph_kind(run: Record) -> str:

@@ -100,7 +100,7 @@ class Ablation(Result):
     def _method(self) -> str:
         run = self.run
         fill = "its mean output" if run["replacement"] == "mean" else "zero"
-        inputs = counted(run["calibration"], "other input")
+        inputs = counted(len(run["calibration_inputs"]), "other input")
         return (
             f"A removed head gives {fill}. The calibration is on {inputs}, and the KL is that of "
             f"{run['scored']}."

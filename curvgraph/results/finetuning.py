@@ -89,6 +89,9 @@ class FineTuning(Result):
     def _subfolders(self) -> list[Path]:
         return FINETUNING.subfolders_in(self.folder)
 
+    def _failures(self) -> list[str]:
+        return verdict(self.run)[:1] if self.run["results"]["target_reached"] is False else []
+
     def _scores(self, without: str = "") -> str:
         results = self.run["results"]
         scores = {

@@ -182,6 +182,16 @@ class Report(Result):
         place = self._place(stack, layer, head) | {"input": chosen, "window": window}
         return head_graph(table_of(self, "edges"), place, self.run)
 
+    def _head_counts(self) -> dict[tuple[str, int], int]:
+        """The number of heads in each stack and layer that has attention, measured or not."""
+        counts: dict[tuple[str, int], int] = {}
+        for stack, layout in self.run["stacks"].items():
+            measured = self.layers.layer[self.layers["stack"] == stack].tolist()
+            is_complete = len(measured) == len(layout["heads"])
+            layers = layout.get("layers", measured if is_complete else range(len(layout["heads"])))
+            counts |= {(stack, layer): n for layer, n in zip(layers, layout["heads"], strict=True)}
+        return counts
+
     def _place(self, stack: str | None, layer: int, head: int) -> dict[str, Any]:
         rows, place = self.heads, {"stack": stack, "layer": layer, "head": head}
         if stack is None and rows["stack"].nunique() == 1:
@@ -236,7 +246,7 @@ class Report(Result):
                 ),
                 "depth": Plot(
                     "Curvature over depth",
-                    "The band is a 95% interval of the layer's mean, from resampling the inputs.",
+                    "The band is a 95% interval of the layer's mean, over the independent inputs.",
                     lambda: draw.depth(self.layers, self.heads),
                 ),
                 "concentration": Plot(

@@ -80,6 +80,10 @@ class Result(ABC):
             name: own["label"] for name, own in found if own["shown"] and name + ending in layers
         }
 
+    def _failures(self) -> list[str]:
+        """What the run set out to do, and did not."""
+        return []
+
     @abstractmethod
     def _page(self) -> Page: ...
 

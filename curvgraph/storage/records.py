@@ -66,7 +66,8 @@ def now() -> str:
 
 def described_profile(run: Record, name: str) -> dict[str, Any]:
     """What a comparison records of a profile."""
-    keys = "model data inputs spec graph edges segment generate max_length seed".split()
+    keys = "model data inputs sources spec graph edges segment generate seed".split()
+    keys += ["max_length", "token_limit"]
     return {"name": name} | {key: run.get(key) for key in keys}
 
 
@@ -136,13 +137,14 @@ def differences(first: Record, second: Record, keys: Iterable[str], of: str = ""
 
 
 def option_differences(first: Record, second: Record, group: Any) -> list[str]:
-    """List the recorded options that differ and may not. An older record has the defaults."""
+    """List the recorded options that differ and may not. An older record may lack some."""
     found = []
     for own in fields(group):
         if is_dataclass(own.default):
             found += option_differences(first[own.name], second[own.name], own.default)
         elif own.name in second and not declared(own).may_change:
-            found += differences({own.name: own.default, **first}, second, [own.name])
+            formerly = declared(own).formerly or own.default
+            found += differences({own.name: formerly, **first}, second, [own.name])
     return found
 
 
@@ -155,6 +157,9 @@ def weight_differences(first: Record, second: Record) -> list[str]:
 
 def input_differences(first: Record, second: Record) -> list[str]:
     """List the differences in what the model was given, and in how it ran."""
-    return differences(first["model"], second["model"], ["dtype", "attention"]) + differences(
-        first["data"], second["data"], _OF_THE_DATA, "the data's "
-    )
+    models = [
+        run["model"] | {"dtype": run["model"].get("weights_dtype", run["model"]["dtype"])}
+        for run in (first, second)
+    ]
+    of_model = differences(models[0], models[1], ["dtype", "attention"])
+    return of_model + differences(first["data"], second["data"], _OF_THE_DATA, "the data's ")

@@ -25,6 +25,10 @@ _POOLED = (
     *("std", "min", *QUANTILES, "max", "frac_negative"),
 )
 
+INPUT_IDENTITY = ("input", "name", "truncated", "checksum")
+# The first of an input's copies, and the first input of its source.
+INPUT_RELATIONS = ("copy_of", "source_input")
+
 COLUMNS = {
     "heads": (*HEAD, *_POOLED),
     "layers": (*LAYER, "n_heads", *_POOLED),
@@ -33,7 +37,7 @@ COLUMNS = {
         *("n_edges", "mean", "std", "min", "max", "frac_negative"),
     ),
     "distributions": (*HEAD, "slice", "curvature"),
-    "inputs": ("input", "name", "truncated", "checksum"),
+    "inputs": (*INPUT_IDENTITY, *INPUT_RELATIONS),
     "edges": (
         *("input", *HEAD, "window"),
         *("source", "target", "source_token", "target_token", "weight", "curvature"),
@@ -102,10 +106,13 @@ TRAINING_COLUMNS = (
     *("variance", "curvature", "eval_loss", "eval_accuracy", "eval_perplexity"),
     *("eval_spearman", "eval_f1", "eval_curvature", "followed_loss", "followed_score"),
 )
-HELD_OUT_COLUMNS = ("input", "loss", "n_correct", "n_targets")
-# Runs of the first release lack these.
+# What Spearman's correlation and F1 are made of.
+SCORE_TERMS = ("predicted", "actual", "n_true_positives", "n_positives")
+HELD_OUT_COLUMNS = ("input", "loss", "n_correct", "n_targets", "source_input", *SCORE_TERMS)
+# Runs of earlier releases lack these.
 LATER_COLUMNS = {"source_segment", "target_segment", "length", "eval_spearman", "eval_f1"}
-LATER_COLUMNS |= {"eval_curvature", "followed_loss", "followed_score"}
+LATER_COLUMNS |= {"eval_curvature", "followed_loss", "followed_score", *INPUT_RELATIONS}
+LATER_COLUMNS |= set(SCORE_TERMS)
 
 _TYPES = {
     **dict.fromkeys(("stack", "name", "checksum", "source_token", "target_token"), str),
@@ -114,7 +121,7 @@ _TYPES = {
     **dict.fromkeys(("input", "layer", "head", "window", "source", "target", "slice", "step"), int),
     **dict.fromkeys(("n_inputs", "n_edges", "n_heads", "n_tokens", "n_features", "draw"), int),
     **dict.fromkeys(("n_inputs_a", "n_inputs_b", "layer_a", "layer_b"), int),
-    **dict.fromkeys(("n_correct", "n_targets"), int),
+    **dict.fromkeys(("n_correct", "n_targets", *INPUT_RELATIONS), int),
     **dict.fromkeys(("truncated", "significant"), bool),
 }
 RESERVED_NAMES = {*_TYPES, *_POOLED, *JOURNAL_COLUMNS, "rowid", "level", "histogram"}

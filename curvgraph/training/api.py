@@ -26,17 +26,19 @@ from curvgraph.reporting.terminal import progress_bar
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.report import Report
 from curvgraph.results.result import commit_result
+from curvgraph.results.warning import warning_of_notes
 from curvgraph.storage.commits import commit, locked, replace_file
 from curvgraph.storage.records import FINETUNING, PROFILE, Record, find_record
+from curvgraph.storage.resuming import resumed_options
 from curvgraph.storage.run_folder import RunFolder, open_run, output_folder
 from curvgraph.storage.tables import write_table
 from curvgraph.training import outcome
+from curvgraph.training.data_paths import save_data_paths
 from curvgraph.training.following import Follower, follow, prepare_first_task
 from curvgraph.training.held_out import HeldOutFeedback, profile_held_out
 from curvgraph.training.plan import describe_plan, name_of, plan_differences
 from curvgraph.training.preparation import Prepared, prepare
 from curvgraph.training.targets import Targets
-from curvgraph.training.tasks import by_example
 from curvgraph.training.trainer_setup import (
     TaskTrainer,
     join_launcher,
@@ -48,7 +50,8 @@ _IF_FULL = "if the disk is full, free some space and pass --resume"
 _DATA = ("data", "eval_data", "follow")
 
 
-@takes(FinetuneOptions)
+@warning_of_notes
+@takes(FinetuneOptions, partial(resumed_options, FINETUNING))
 def finetune(options: FinetuneOptions) -> FineTuning:
     """Fine-tune a model while steering the curvature of its attention.
 
@@ -84,6 +87,7 @@ def _run(options: FinetuneOptions, processes: Processes, resumed_as: Path) -> Fi
         if trained := _train(options, run, resumed_as):
             control = _run_control(options, run) if options.control else None
             processes.on_first(partial(_commit, run, *trained, control))
+            processes.on_first(partial(save_data_paths, options, run.path))
         return processes.on_first(partial(FineTuning.load, run.path))
 
 
@@ -92,6 +96,7 @@ def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
     gc.collect()  # The trained model is in reference cycles, and two may not fit.
     _announce(run, "Now the control, without the regularizer.")
     changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
+    changes["axis"] = options.logged_axis
     changes |= {"control": False, "out": run.work / "control", "resume": True, "overwrite": False}
     return _run(replace(options, **changes), run.processes, run.path)
 
@@ -128,7 +133,7 @@ def _train(
         tables = {"training": outcome.training_log(trainer.state.log_history)}
         tables["held_out"] = trainer.scores_by_example()
         if follower:
-            tables["followed"] = by_example(follower.last_sums(trainer.args))
+            tables["followed"] = follower.scores_by_example(trainer.args)
         on_first(partial(_save, run, prepared, measure))
     warning = trainer.regularizer.state_dict()["warning"]
     results = outcome.last_scores(trainer.state.log_history) | {"warning": warning}
@@ -246,8 +251,6 @@ def _commit(
     results |= outcome.curvatures(targets, *reports.values())
     if control is not None:
         reports["control"] = control.after
-        tuned.run["control"] = outcome.beside_control(
-            tuned, control, reports["control"], targets, tuned.run["job"]["seed"]
-        )
+        tuned.run["control"] = outcome.beside_control(tuned, control, reports["control"], targets)
     tuned.run["targets"] = outcome.each_target(targets, reports)
     commit_result(tuned, run)

@@ -30,6 +30,7 @@ from curvgraph.parallel import Processes, thread_count
 from curvgraph.profiling.api import profile
 from curvgraph.profiling.history import StepProfile, join_steps
 from curvgraph.results.history import History, with_profiles
+from curvgraph.storage.resuming import recorded_options
 from curvgraph.training.regularizer import Regularizer
 from curvgraph.training.watched_inputs import WatchedInputs, read_inputs
 from curvgraph.training.watched_steps import WatchedStep
@@ -93,9 +94,8 @@ class CurvatureCallback(TrainerCallback):
         if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
             raise OptionError("name", name, "use letters, digits, _ and -")
         self._data, self._every, self._name = data, checked("every", every, int, 1), name
-        self._options = ProfileKeywords(
-            limit=checked("limit", limit, int, 1), **_DEFAULTS | options
-        )
+        self._given = options | {"limit": checked("limit", limit, int, 1)}
+        self._options = ProfileKeywords(**_DEFAULTS | self._given)
         self._inputs: WatchedInputs | None = None
         self._steps: list[WatchedStep] = []
         self._trainer: Any = None  # while it trains
@@ -114,15 +114,18 @@ class CurvatureCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._trainer = trainer = _calling_trainer()
         self._require_suitable(trainer)
+        root = Path(args.output_dir, _FOLDER).absolute()
+        # A folder of its own for each start, so that no earlier run's profiles are replaced.
+        self._folder = root / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+        self._steps = [WatchedStep.unpacked(step, root) for step in self._stored()]
+        if self._steps:  # A resumed run goes on with the options that it began with.
+            recorded = recorded_options(self._steps[0].profile.run, ProfileKeywords)
+            self._options = ProfileKeywords(**_DEFAULTS | recorded | self._given)
         if self._inputs is None:
             given = self._options.processor
             given = trainer.processing_class if given is None else given
             with _own_random_state(args.device, self._options.seed):
                 self._inputs = read_inputs(self._data, trainer.model, given, self._options)
-        root = Path(args.output_dir, _FOLDER).absolute()
-        # A folder of its own for each start, so that no earlier run's profiles are replaced.
-        self._folder = root / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
-        self._steps = [WatchedStep.unpacked(own, root) for own in self._stored()]
         self._latest, self._has_advised = state.global_step, False
         if self._steps:
             self._on_first(self._require_as_before)

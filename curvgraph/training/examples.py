@@ -1,16 +1,17 @@
 """The examples of a fine-tuning run, and their labels as a model takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.contents import TEMPLATE, Arguments, Encoded, Segments
-from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.sampling import draw
+from curvgraph.inputs.batch_sizes import token_count
 from curvgraph.inputs.loader import Input, Loader
 from curvgraph.inputs.sources import Source
 from curvgraph.models.text_encoder import TextEncoder
@@ -18,7 +19,6 @@ from curvgraph.training.meter import SEGMENT_ENDS, SegmentEnds
 
 _MASKED_SHARE = 0.15
 _MOST_PIXEL_BYTES_KEPT = 16_384  # Decoding such an image takes as long as training on it.
-_HELD_OUT_DRAW = 1  # Keeps this draw apart from that of --limit.
 
 
 @dataclass(frozen=True)
@@ -27,31 +27,32 @@ class Examples:
 
     loader: Loader
     inputs: list[Input]
+    sources: pd.Series  # of the loader's usable inputs, by position
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def read(cls, loader: Loader) -> "Examples":
-        return cls(loader, list(map(_lightened, loader.inputs())), loader.skipped)
+    def read(cls, loader: Loader, related: str) -> "Examples":
+        inputs = list(map(_lightened, loader.inputs()))
+        return cls(loader, inputs, loader.relations.sources(related), loader.skipped)
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that an example has."""
+        return max(token_count(entry.encoded.arguments) for entry in self.inputs)
+
+    @property
+    def source_of_each(self) -> np.ndarray:
+        return np.asarray(self.sources.loc[[entry.position for entry in self.inputs]])
+
+    def without(self, positions: Collection[int]) -> "Examples":
+        kept = [entry for entry in self.inputs if entry.position not in positions]
+        return replace(self, inputs=kept)
 
     def sample(self, count: int, seed: int) -> Source:
         """Some of the inputs, to profile."""
-        return replace(self.loader.source, positions=self._draw(count, (seed,)))
-
-    def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
-        """Split the inputs into those to train on and those to hold out."""
-        if (usable := self.loader.usable) < 2:
-            name = self.loader.source.table.name
-            raise CurvgraphError(f"{name} has one usable input: give more data.")
-        count = min(max(round(share * usable), 1), usable - 1)
-        held_out = set(self._draw(count, (seed, _HELD_OUT_DRAW)))
-        return (
-            replace(self, inputs=[own for own in self.inputs if own.position not in held_out]),
-            Examples(self.loader, [own for own in self.inputs if own.position in held_out]),
-        )
-
-    def _draw(self, count: int, key: tuple[int, ...]) -> list[int]:
-        positions = np.unique([own.position for own in self.inputs])
-        return list(positions[draw(positions, count, key)].tolist())
+        positions = np.unique([entry.position for entry in self.inputs])
+        drawn = positions[draw(positions, count, (seed,))]
+        return replace(self.loader.source, positions=drawn.tolist())
 
 
 def _lightened(own: Input) -> Input:
@@ -69,6 +70,7 @@ class TaskDataset(torch.utils.data.Dataset):
     numbers: dict[str, int]  # each label's class
     class_count: int
     segment: str | None
+    with_choosers: bool  # whether a segment has the queries that chose its tokens
     seed: int
     epoch: int = 0  # Kept up to date by the run, for the training set.
 
@@ -91,7 +93,9 @@ class TaskDataset(torch.utils.data.Dataset):
         padded = pad_sequence(labels, True, -100) if labels[0].ndim else torch.stack(labels)
         batch = self.examples.loader.encoder.collate(inputs) | {"labels": padded}
         if self.segment:
-            batch[SEGMENT_ENDS] = SegmentEnds([item[SEGMENT_ENDS] for item in items], self.segment)
+            batch[SEGMENT_ENDS] = SegmentEnds(
+                [item[SEGMENT_ENDS] for item in items], self.segment, self.with_choosers
+            )
         return batch
 
     def _targets(self, own: Input, encoded: Encoded, index: int) -> Arguments:
@@ -132,6 +136,8 @@ class TaskDataset(torch.utils.data.Dataset):
 
 
 def _is_taught(segments: Segments) -> np.ndarray:
-    """Every answer's tokens, and the marker that follows each, so that the model learns to stop."""
+    """An answer's tokens, and the marker that follows them, so that the model learns to stop."""
+    if segments.taught is not None:
+        return segments.taught
     answers = segments["assistant"]
     return np.asarray(answers | (np.append(False, answers[:-1]) & segments[TEMPLATE]))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from transformers import TrainerCallback
 
@@ -18,11 +19,13 @@ from curvgraph.models.task_heads import trained_classes
 from curvgraph.parallel import Processes
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.storage.records import FINETUNING, Record, finished_record
+from curvgraph.storage.resuming import recorded_options
+from curvgraph.training.data_paths import load_data_paths
 from curvgraph.training.examples import TaskDataset
 from curvgraph.training.ordering import longest_first
 from curvgraph.training.plan import content_checksum, name_of
 from curvgraph.training.preparation import Prepared, prepare
-from curvgraph.training.tasks import score, score_batch
+from curvgraph.training.tasks import by_example, score, score_batch
 
 # Most of the forgetting comes early.
 _SHARES_OF_THE_RUN = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -79,10 +82,16 @@ def prepare_first_task(options: FinetuneOptions) -> Prepared:
         is_run = os.path.exists(folder / FINETUNING.record)
         record = finished_record(folder, FINETUNING) if is_run else {}
     task = {name: value for name, value in record.get("job", {}).items() if name in _OF_THE_TASK}
-    task = task or {"data": given, "eval_data": given, "max_length": options.max_length}
+    if task:
+        task["related"] = recorded_options(record, DataOptions)["related"]
+        task |= load_data_paths(folder)
+    else:
+        task = {"data": given, "eval_data": given, "max_length": options.max_length}
     remedy = " Or give --follow that run's held-out data." * bool(record)
     try:
-        first = prepare(FinetuneOptions(**shared, **task, attention="none"))
+        first = prepare(
+            FinetuneOptions(**shared, **task, attention="none"), is_trained=bool(record)
+        )
     except CurvgraphError as error:
         raise CurvgraphError(f"The task to --follow cannot be read. {error}{remedy}") from error
     # The first release kept no such checksum.
@@ -114,7 +123,7 @@ def follow(first: Prepared, second: Prepared) -> Followed:
                 "leave out --follow."
             )
         setattr(model, names[0], new)
-    size = 1 if first.has_illustrated_inputs else second.options.batch_size
+    size = first.inputs_per_pass(second.options.batch_size)
     name = str(name_of(second.options.follow))
     return Followed(name, first.task, first.held_out, size, model, has_own_head)
 
@@ -139,9 +148,12 @@ class Follower(TrainerCallback):
         if state.global_step in (round(share * state.max_steps) for share in _SHARES_OF_THE_RUN):
             self._log(args, state)
 
-    def last_sums(self, args: Any) -> np.ndarray:
+    def scores_by_example(self, args: Any) -> pd.DataFrame:
         """Measured anew if the run was resumed after its last step."""
-        return self._measure(args) if self._latest is None else self._latest
+        sums = self._measure(args) if self._latest is None else self._latest
+        return by_example(
+            self._followed.task, sums, self._followed.held_out.examples.source_of_each
+        )
 
     def _measure(self, args: Any) -> np.ndarray:
         return self._processes.on_first(lambda: self._followed.sums(args.device))

@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.profiling.api import profile
 from curvgraph.results.report import Report
 from curvgraph.storage.records import PROFILE, find_record
@@ -19,9 +20,17 @@ _FIRST_STEP_PROFILED = 10
 
 def profile_held_out(prepared: Prepared, run: RunFolder, model: Any, **changes: Any) -> Report:
     options = prepared.options
-    # A resumed run may have begun under another default.
+    shared: dict[str, Any] = options.reading | {
+        "threads": options.threads,
+        "progress": options.progress,
+        "examples": options.examples,
+    }
+    encoder = prepared.held_out.examples.loader.encoder
+    if isinstance(encoder, TextEncoder) and encoder.for_language_loss and not options.generate:
+        # Training takes a text of any length in pieces, so its profile must not refuse it.
+        shared["max_length"] = encoder.limit if encoder.refuses_long_inputs else options.max_length
+    # Both profiles must solve the same edges, whenever the run began.
     before = None if run.earlier is None else find_record(run.work / "before", PROFILE)
-    shared = ("generate", "stop", "segment", "max_length", "seed", "threads", "progress")
     return profile(
         model,
         prepared.held_out.examples.sample(options.profile_inputs, options.seed),
@@ -29,7 +38,7 @@ def profile_held_out(prepared: Prepared, run: RunFolder, model: Any, **changes: 
         label_column="none",
         spec=options.spec,
         edges="auto" if before is None else before["edges"],
-        **{name: getattr(options, name) for name in shared} | changes,
+        **shared | changes,
     )
 
 

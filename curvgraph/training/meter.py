@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from curvgraph.contents import Encoded
@@ -20,17 +22,24 @@ from curvgraph.geometry.gradients import attach_gradient
 from curvgraph.geometry.sampling import draw, priorities
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.measures import variance
-from curvgraph.models.capture import AttentionMap, capture, unseen_values
-from curvgraph.models.hooks import in_backward_pass, is_checkpointing
-from curvgraph.models.layers import Selection
+from curvgraph.models.capture import AttentionMap, CaptureHooks, unseen_values
+from curvgraph.models.layers import Selection, find_sites
 from curvgraph.models.media import inputs_of_maps, reads_media
 from curvgraph.models.placement import running_device
 from curvgraph.models.preprocessing import decoder_padding
-from curvgraph.models.runtime import evaluating, precise
+from curvgraph.models.runtime import (
+    evaluating,
+    in_backward_pass,
+    is_checkpointing,
+    precise,
+    setting,
+)
+from curvgraph.packing import packed_spans, unpacked_rows
 from curvgraph.training.targets import Part
 
 CURVATURES = {"curvature", "curvature-variance"}
 WITHOUT_DROPOUT = "curvature-without-dropout"
+VARIANCE_TO_LOWER = "variance-to-lower"
 # The key of a batch's `SegmentEnds`. The meter takes it out before the model sees the batch.
 SEGMENT_ENDS = "segment_ends"
 
@@ -41,17 +50,19 @@ class SegmentEnds:
 
     inputs: Sequence[Encoded]
     choice: str
+    with_choosers: bool  # in a causal stack
 
     def of(self, attention: AttentionMap) -> np.ndarray:
         """Masks (maps, 2, n) of the tokens that an edge starts from, and may go to."""
         is_real = attention.token_mask.cpu().numpy()
+        with_choosers = self.with_choosers and not attention.allowed.triu(1).any()
         ends = np.zeros((len(is_real), 2, is_real.shape[1]), bool)
         for row, real in enumerate(is_real):
             own = self.inputs[row * len(self.inputs) // len(is_real)]
             segments = own.segments_of(
                 attention.stack, own.decoder_segments is not None, real.sum()
             )
-            ends[row][:, real] = segments.ends(self.choice)
+            ends[row][:, real] = segments.ends(self.choice, with_choosers)
         return ends
 
 
@@ -76,7 +87,6 @@ class Meter:
 
     model: nn.Module
     penalised: str | None  # the quantity that carries gradients
-    axis: str
     selection: Selection
     depth: int  # how many layers are measured
     spec: GraphSpec
@@ -87,6 +97,7 @@ class Meter:
     threads: int
     parts: Sequence[Part]  # the layers with targets of their own, which are also tallied apart
 
+    axes: dict[str, str] = field(init=False)  # of the variances, by the name of their tally
     wanted: set[str] = field(default_factory=set)
     step: int = 0
     tallies: dict[str, Tally] = field(default_factory=dict)
@@ -106,15 +117,18 @@ class Meter:
         if self.is_attached:
             raise CurvgraphError("This regularizer is already in use: enter it once.")
         with ExitStack() as undo:
-            undo.enter_context(
-                capture(self.model, self._on_map, values=self.spec.length == "values")
-            )
+            hooks = CaptureHooks(self._on_map, self.spec.length == "values", self._is_measuring)
+            undo.enter_context(hooks.attached(self.model, find_sites(self.model)))
             for module in self.model.modules():
                 if isinstance(module, PreTrainedModel) or module is self.model:
                     hook = module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
                     undo.enter_context(hook)
                 if isinstance(module, PreTrainedModel) and reads_media(module.config):
                     undo.enter_context(module.register_forward_hook(self._on_end, always_call=True))
+                if isinstance(module, PreTrainedModel) and hasattr(module, "generate"):
+                    undo.enter_context(
+                        setting(module, "generate", partial(self._unmeasured, module.generate))
+                    )
             self.is_attached = True
             try:
                 yield
@@ -150,6 +164,14 @@ class Meter:
         for name, tally in repeated.items():
             self.tallies[name.replace("curvature", WITHOUT_DROPOUT, 1)] = tally
 
+    def _is_measuring(self) -> bool:
+        return bool(self.wanted) and (not self._is_skipping or in_backward_pass())
+
+    def _unmeasured(self, generate: Any, *args: Any, **kwargs: Any) -> Any:
+        """Generation is no training pass, and with its cache it has no whole maps."""
+        with setting(self, "wanted", set()):
+            return generate(*args, **kwargs)
+
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -166,7 +188,10 @@ class Meter:
             self.needs_gradient = torch.is_grad_enabled()
         config = module.config if isinstance(module, PreTrainedModel) else None
         if has_media := reads_media(config) and kwargs.get("input_ids") is not None:
-            self._with_media = config, kwargs
+            ids = kwargs["input_ids"]
+            if spans := packed_spans(kwargs):
+                ids = pad_sequence(unpacked_rows(ids, spans), True, -1)
+            self._with_media = config, kwargs | {"input_ids": ids}
         if has_media or self._with_media is None:  # Its towers' arguments have no row an input.
             self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
         if module is self.model:
@@ -177,9 +202,7 @@ class Meter:
         self._with_media = None
 
     def _on_map(self, attention: AttentionMap) -> None:
-        repeated = in_backward_pass()
-        if not self.wanted or (self._is_skipping and not repeated):
-            return
+        repeated, attention = in_backward_pass(), attention.unpacked()
         if not repeated:
             if (attention.stack, attention.layer) in self.head_counts:
                 self.clear()
@@ -196,16 +219,16 @@ class Meter:
             )
         with torch.autocast(attention.probabilities.device.type, enabled=False):
             # Checkpointing replays this, and expects the same tensors to be saved again.
-            values = None
+            variances = {}
             if "variance" in self.wanted and (not repeated or self.penalised == "variance"):
-                values = self._variance(attention, heads, ends)
+                variances = self._variances(attention, heads, ends)
             if repeated:
                 return
             inputs = self._inputs(attention)
             # The rest is kept out of checkpointing, so that no drawn map is solved twice.
             with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved):
-                if values is not None:
-                    self._add_variance(values, inputs)
+                for name, values in variances.items():
+                    self._add_variance(name, values, inputs)
                 if self.wanted & CURVATURES:
                     self._add_curvature(attention, heads, inputs, ends)
 
@@ -225,16 +248,18 @@ class Meter:
         tally = self.tallies.setdefault(quantity, Tally())
         tally.add(values, weight, maps, running_device(self.model))
 
-    def _add_variance(self, values: torch.Tensor, inputs: list[tuple[int, range]]) -> None:
+    def _add_variance(
+        self, name: str, values: torch.Tensor, inputs: list[tuple[int, range]]
+    ) -> None:
         """Every input counts once, however many windows or images it has."""
         windows = np.array([len(rows) for _, rows in inputs for _ in rows])
         for count in (counts := np.unique(windows).tolist()):
             own = values if len(counts) == 1 else values[np.flatnonzero(windows == count).tolist()]
-            self._add("variance", own, 1 / count, own.numel() / count)
+            self._add(name, own, 1 / count, own.numel() / count)
 
-    def _variance(
+    def _variances(
         self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
-    ) -> torch.Tensor:
+    ) -> dict[str, torch.Tensor]:
         rows = _maps(attention, with_gradient=self.penalised == "variance")
         if len(heads) < rows.shape[1]:
             rows = rows[:, heads]
@@ -242,8 +267,8 @@ class Meter:
         allowed = attention.allowed
         if ends is not None:
             allowed = allowed & torch.as_tensor(ends[:, 0, :, None], device=allowed.device)
-        values: torch.Tensor = variance(rows, allowed[:, None].to(rows.dtype), self.axis)
-        return values
+        mask = allowed[:, None].to(rows.dtype)
+        return {name: variance(rows, mask, axis) for name, axis in self.axes.items()}
 
     def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
         """The places of the inputs that this layer measures, and how many each stands for."""
@@ -339,10 +364,13 @@ def _identify(args: tuple[Any, ...], kwargs: dict[str, Any], by_content: bool) -
     """A number for each input, so that its draws do not depend on the batch that it is in."""
     given = [kwargs.get(name) for name in ("input_ids", "pixel_values", "input_features")]
     tensors = [x for x in (*given, *args, *kwargs.values()) if isinstance(x, torch.Tensor)]
-    if not tensors or not by_content:
-        return list(range(len(tensors[0]))) if tensors else []
+    if not tensors:
+        return []
     inputs, mask = tensors[0].detach(), kwargs.get("attention_mask")
-    rows = list(inputs.float().cpu().numpy())
-    if isinstance(mask, torch.Tensor) and mask.shape == inputs.shape[:2]:
-        rows = [row[real] for row, real in zip(rows, mask.bool().cpu().numpy(), strict=True)]
-    return [zlib.crc32(row.tobytes()) for row in rows]
+    spans = packed_spans(kwargs | {"input_ids": inputs})
+    rows = unpacked_rows(inputs, spans) if spans else list(inputs)
+    if not by_content:
+        return list(range(len(rows)))
+    if not spans and isinstance(mask, torch.Tensor) and mask.shape == inputs.shape[:2]:
+        rows = [row[real] for row, real in zip(rows, mask.bool().to(inputs.device), strict=True)]
+    return [zlib.crc32(row.float().cpu().numpy().tobytes()) for row in rows]

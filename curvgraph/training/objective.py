@@ -14,7 +14,7 @@ from curvgraph.config import DEFAULT_STRENGTHS, PenaltyOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.runtime import setting
-from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
+from curvgraph.training.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter
 from curvgraph.training.steering import Steering
 from curvgraph.training.targets import Part, Targets
 
@@ -47,6 +47,13 @@ class Penalty(PenaltyOptions):
         strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
         return -strength if self.direction == "raise" else strength
 
+    @property
+    def axes(self) -> dict[str, str]:
+        """The axis of each variance to tally. A controller may need either, from step to step."""
+        if self.kind == "variance" and self.axis == "auto" and self.target is not None:
+            return {"variance": self.logged_axis, VARIANCE_TO_LOWER: "total"}
+        return {"variance": self.logged_axis}
+
     def of(self, value: torch.Tensor, weight: float) -> torch.Tensor:
         if self.is_linear:
             return weight * value
@@ -64,6 +71,7 @@ class Objective:
         if targets.values:
             self.needed.add("curvature")
         meter.wanted = self.needed
+        meter.axes = penalty.axes
         self._selection_is_checked = False
 
     @property
@@ -97,7 +105,8 @@ class Objective:
             self._selection_is_checked = True
         if meter.needs_gradient and self.steering.needs_pass_without_dropout(meter.step):
             meter.repeat_without_dropout()
-        tally = meter.tallies.get(meter.penalised or "")
+        lowers_the_total = VARIANCE_TO_LOWER in meter.axes and self.weight >= 0
+        tally = meter.tallies.get(VARIANCE_TO_LOWER if lowers_the_total else meter.penalised or "")
         if tally is None:
             return torch.zeros((), device=model.device)
         if meter.needs_gradient and not tally.total.requires_grad:

@@ -5,11 +5,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
+from curvgraph.intervals import (
+    Interval,
+    Spread,
+    pulls_of,
+    ratio,
+    source_sums,
+    spread_of,
+    spread_of_mean,
+)
 from curvgraph.reporting.answers.finetuning import TARGET_TOLERANCE
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.results.report import Report
-from curvgraph.stats import ratio_interval
 from curvgraph.storage.schema import TRAINING_COLUMNS, make_table
 from curvgraph.training.targets import Part, Targets
 from curvgraph.training.tasks import SCORES
@@ -59,25 +68,61 @@ def each_target(targets: Targets, reports: dict[str, Report]) -> list[dict[str, 
 
 
 def beside_control(
-    tuned: FineTuning, control: FineTuning, control_after: Report, targets: Targets, seed: int
+    tuned: FineTuning, control: FineTuning, control_after: Report, targets: Targets
 ) -> dict[str, Any]:
     """The control's results, and the 95% intervals of the run's scores less the control's."""
     scores = {k: value for k, value in control.run["results"].items() if k.startswith("eval_")}
     found = scores | {"curvature_after": _mean(Part(), control_after, targets)}
-    found["differences"] = _intervals(tuned.held_out, control.held_out, seed)
+    found["differences"] = cost_intervals(tuned.held_out, control.held_out)
     if "followed" in tuned.run:
-        differences = _intervals(tuned.followed, control.followed, seed)
+        differences = cost_intervals(tuned.followed, control.followed)
         found["followed"] = {"after": control.run["followed"]["after"], "differences": differences}
     return found
 
 
-def _intervals(ours: pd.DataFrame, theirs: pd.DataFrame, seed: int) -> dict[str, Any]:
-    return {
-        name: ratio_interval(
-            np.asarray(ours[column] - theirs[column]), np.asarray(ours.n_targets), seed
-        )
-        for name, column in (("loss", "loss"), ("accuracy", "n_correct"))
+def cost_intervals(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, Interval]:
+    """For each score, the interval of its difference between two tables of the same examples."""
+    ours, theirs = (table[ours.n_targets > 0] for table in (ours, theirs))
+    sources, counts = ours.source_input.to_numpy(), ours.n_targets.to_numpy(float)
+
+    def per_target(column: str) -> tuple[float, Spread]:
+        differences = (ours[column] - theirs[column]).to_numpy() / counts
+        return np.average(differences, weights=counts), spread_of_mean(differences, sources, counts)
+
+    (loss, of_loss), (accuracy, of_accuracy) = per_target("loss"), per_target("n_correct")
+    intervals = {
+        "loss": of_loss.around(loss),
+        "accuracy": of_accuracy.allowing_flips(1 / counts.mean()).around(accuracy, -1, 1),
     }
+    if theirs.n_positives.notna().all():
+        intervals["f1"] = _f1_interval(ours, theirs, sources)
+    if theirs.predicted.notna().all():
+        intervals["spearman"] = _spearman_interval(ours, theirs, sources)
+    return intervals
+
+
+def _f1_interval(ours: pd.DataFrame, theirs: pd.DataFrame, sources: np.ndarray) -> Interval:
+    def difference(sums: np.ndarray) -> np.ndarray:
+        ours, theirs = (np.nan_to_num(2 * ratio(part), nan=1) for part in np.split(sums, 2, -1))
+        return np.asarray(ours - theirs)
+
+    terms = np.hstack([table[["n_true_positives", "n_positives"]] for table in (ours, theirs)])
+    by_source = source_sums(sources)
+    spread = Spread.of(pulls_of(difference, terms, by_source), by_source.sum(1))
+    return spread.allowing_flips().around(float(difference(terms.sum(0))), -1, 1)
+
+
+def _spearman_interval(ours: pd.DataFrame, theirs: pd.DataFrame, sources: np.ndarray) -> Interval:
+    columns = np.array([ours.actual, ours.predicted, theirs.predicted])
+
+    def difference(kept: np.ndarray) -> float:
+        if kept.sum() < 2 or not np.ptp(columns[:, kept], axis=1).all():  # Nothing has ranks.
+            return math.nan
+        _, of_ours, of_theirs = np.corrcoef(rankdata(columns[:, kept], axis=1))[0]
+        return float(of_ours - of_theirs)
+
+    spread = spread_of(difference, sources).allowing_flips()
+    return spread.around(difference(np.ones(len(sources), bool)), -2, 2)
 
 
 def _mean(part: Part, report: Report, targets: Targets) -> float | None:

@@ -10,9 +10,11 @@ from curvgraph.inputs.loader import Input
 from curvgraph.inputs.sources import checksum
 from curvgraph.models.variants.base import Variant
 from curvgraph.options import options_of
+from curvgraph.paths import shown_path
 from curvgraph.results.finetuning import FineTuning
 from curvgraph.storage import records
 from curvgraph.storage.records import Record
+from curvgraph.storage.resuming import recorded_options
 from curvgraph.training.preparation import Prepared
 from curvgraph.training.targets import Targets
 from curvgraph.training.trainer_setup import TaskTrainer
@@ -24,8 +26,8 @@ def name_of(given: Any) -> Any:
     """What a record says of a path, or of an object from Python."""
     given = given.folder if isinstance(given, FineTuning) else given
     if given is None or isinstance(given, str | os.PathLike):
-        return given and os.fspath(given)
-    return getattr(given, "name_or_path", None) or f"a {type(given).__name__}"
+        return given and shown_path(given)
+    return shown_path(getattr(given, "name_or_path", None) or "") or f"a {type(given).__name__}"
 
 
 def content_checksum(inputs: Iterable[Input]) -> str:
@@ -68,7 +70,8 @@ def describe_plan(
 
 def plan_differences(earlier: Record, plan: Record) -> list[str]:
     # Reading the stored options again gives them today's form.
-    job = _job(FinetuneOptions(**{k: v for k, v in earlier["job"].items() if k in plan["job"]}))
+    stored = {name: value for name, value in earlier["job"].items() if name in plan["job"]}
+    job = _job(FinetuneOptions(**recorded_options(earlier, FinetuneOptions) | stored))
     found = records.option_differences(job, plan["job"], FinetuneOptions)
     found += records.differences(earlier["data"], plan["data"], ["processes"])
     if not found and records.differences(earlier["data"], plan["data"], earlier["data"]):
@@ -94,5 +97,5 @@ def _job(options: FinetuneOptions) -> dict[str, Any]:
         job["target"] = name_of(target)
     return job | {
         k: name_of(job[k])
-        for k in ("model", "processor", "data", "eval_data", "follow", "measures")
+        for k in ("model", "processor", "data", "eval_data", "follow", "measures", "attention")
     }

@@ -10,9 +10,11 @@ import transformers
 
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.batch_sizes import inputs_that_fit
 from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import label_columns, named_label_columns, number_classes
 from curvgraph.inputs.loader import Input, Loader, data_notes
+from curvgraph.inputs.related import describe_sources
 from curvgraph.inputs.sources import Source, open_data
 from curvgraph.inputs.table import listed
 from curvgraph.models.adapters import add_lora, require_peft
@@ -34,6 +36,7 @@ from curvgraph.models.variants.context import variant_in
 from curvgraph.models.variants.lookup import choose_variant
 from curvgraph.models.variants.saved import CONFIG_KEY
 from curvgraph.training.examples import Examples, TaskDataset
+from curvgraph.training.splitting import split, without_copies
 from curvgraph.training.tasks import LABEL_KINDS, choose_task
 
 _CLASSES_NAMED = 10
@@ -41,7 +44,7 @@ _CLASSES_NAMED = 10
 
 @dataclass(frozen=True)
 class Prepared:
-    options: FinetuneOptions  # with the defaults that depend on the data
+    options: FinetuneOptions
     model: Any
     revision: str | None
     checksum: str | None  # of the pretrained weights
@@ -59,12 +62,23 @@ class Prepared:
         return [*self.train.examples.inputs, *self.held_out.examples.inputs]
 
     @property
-    def has_illustrated_inputs(self) -> bool:
-        """Whether a text has images in it. Such an input's tensors are not kept."""
-        return any(own.encoded.segments and not own.encoded.arguments for own in self.inputs)
+    def longest(self) -> int:
+        """The most tokens that an example has."""
+        return max(self.train.examples.longest, self.held_out.examples.longest)
+
+    def inputs_per_pass(self, batch_size: int) -> int:
+        """Long inputs pass in smaller batches, which are accumulated to the same step."""
+        # A text with images passes alone. Its tensors are not kept.
+        if any(entry.encoded.segments and not entry.encoded.arguments for entry in self.inputs):
+            return 1
+        if not self.train.examples.loader.encoder.can_pad:
+            return 1
+        most = max(inputs_that_fit(batch_size, self.longest), 1)
+        return max(size for size in range(1, most + 1) if batch_size % size == 0)
 
 
-def prepare(options: FinetuneOptions) -> Prepared:
+def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
+    """A task that is not trained is only scored, so its held-out data may be its data."""
     if options.lora:
         require_peft()
     checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
@@ -74,9 +88,6 @@ def prepare(options: FinetuneOptions) -> Prepared:
     if variant is not None and options.from_scratch:
         variant.learned.clear()
     source = _open(options.data, checkpoint, options)
-    options = replace(
-        options, max_length=source.max_length(replace(options, generate=None, stop=None))
-    )
     trained = None if options.from_scratch else trained_classes(checkpoint)
     labels = _find_labels(source, options, trained, notes)
     task = choose_task(checkpoint, source, labels.kind if labels else None, options.task)
@@ -84,12 +95,22 @@ def prepare(options: FinetuneOptions) -> Prepared:
     *parts, known = _read(
         Loader(source, encoder, label_of=labels.of if labels else None), labels, checkpoint, options
     )
+    if is_trained and parts[0].loader is not parts[1].loader:
+        parts[0], overlap_notes = without_copies(parts[0], parts[1], options.related)
+        notes += overlap_notes
 
     inputs = [own for part in parts for own in part.inputs]
     skipped = [skip for part in parts for skip in part.skipped]
     remarks = (remark for own in inputs for remark in own.encoded.remarks)
     notes += source.notes()
-    notes += data_notes(sum(own.truncated for own in inputs), encoder.limit, skipped, remarks)
+    notes += data_notes(
+        sum(entry.truncated for entry in inputs),
+        encoder.limit,
+        skipped,
+        remarks,
+        options.examples > 0,
+    )
+    notes += _describe_related(parts[1])
     classes = None
     numbers: dict[str, int] = {}
     if labels is not None:
@@ -113,7 +134,15 @@ def prepare(options: FinetuneOptions) -> Prepared:
         head = head_modules(model) if classes else []
         model = add_lora(model, options.lora, head, revision)
     train, held_out = (
-        TaskDataset(part, task, numbers, len(classes or ()), options.segment, options.seed)
+        TaskDataset(
+            part,
+            task,
+            numbers,
+            len(classes or ()),
+            options.segment,
+            options.answer_queries == "choosing",
+            options.seed,
+        )
         for part in parts
     )
     return Prepared(
@@ -206,9 +235,9 @@ def _read(
     loader: Loader, labels: Labels | None, checkpoint: Checkpoint, options: FinetuneOptions
 ) -> tuple[Examples, Examples, set[str]]:
     """The training examples, the held-out ones, and all classes."""
-    train, source = Examples.read(loader), loader.source
+    train, source = Examples.read(loader, options.related), loader.source
     if options.eval_data is None and options.eval_split is None:
-        return *train.split(options.eval_share, options.seed), _classes_of(train)
+        return *split(train, options), _classes_of(train)
     data = options.data if options.eval_data is None else options.eval_data
     other = _open(data, checkpoint, replace(options, split=options.eval_split, limit=None))
     columns = label_columns(other, options.label_column) if labels else ()
@@ -217,10 +246,16 @@ def _read(
             f"{other.table.name} is not like the training data: give it the same columns."
         )
     if labels is None:
-        return train, Examples.read(Loader(other, loader.encoder)), set()
+        return train, Examples.read(Loader(other, loader.encoder), options.related), set()
     theirs = Labels.read(other.table, columns, labels.kind, labels.classes).spelled_like(labels)
     # The classes are the whole table's, since one that --limit left out may be held out.
-    return train, Examples.read(Loader(other, loader.encoder, label_of=theirs.of)), labels.classes
+    held_out = Examples.read(Loader(other, loader.encoder, label_of=theirs.of), options.related)
+    return train, held_out, labels.classes
+
+
+def _describe_related(held_out: Examples) -> list[str]:
+    positions = sorted({entry.position for entry in held_out.inputs})
+    return describe_sources(held_out.sources.loc[positions], "held-out inputs")
 
 
 def _classes_of(examples: Examples) -> set[str]:

@@ -10,11 +10,11 @@ from torch import nn
 from curvgraph.config import Numbers
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
-from curvgraph.models.hooks import is_checkpointing
 from curvgraph.models.layers import Selection, find_sites
+from curvgraph.models.runtime import is_checkpointing
 from curvgraph.options import checked
 from curvgraph.parallel import thread_count
-from curvgraph.training.meter import WITHOUT_DROPOUT, Meter
+from curvgraph.training.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter
 from curvgraph.training.objective import Objective, Penalty
 from curvgraph.training.targets import Part, Targets
 
@@ -31,7 +31,8 @@ class Regularizer:
             A list or a dict gives each layer its own, and so does a `Report` or its folder.
         steps: How many steps your own loop will take, so that a target is reached in time.
             `CurvatureTrainer` knows that itself.
-        axis: The attention variance across `"queries"`, or in `"total"`.
+        axis: The attention variance across `"queries"`, or in `"total"`. By default the total is
+            lowered and that across queries is raised, since the other two ways build sinks.
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
         b: By default 0 to raise and 1 to lower.
         layers: The layers to regularize, from 0. By default, all.
@@ -95,7 +96,6 @@ class Regularizer:
         meter = Meter(
             model,
             kind if is_active else None,
-            axis,
             selection,
             len(selection.layers or sites),
             spec,
@@ -140,7 +140,9 @@ class Regularizer:
     def measured(self) -> dict[str, float]:
         """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
         return {
-            k: value for k, value in self._measured.items() if not k.startswith(WITHOUT_DROPOUT)
+            name: value
+            for name, value in self._measured.items()
+            if not name.startswith((WITHOUT_DROPOUT, VARIANCE_TO_LOWER))
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.packing import packed_inputs, packed_spans
 from curvgraph.training.meter import WITHOUT_DROPOUT
 from curvgraph.training.objective import Objective
 
@@ -19,6 +20,8 @@ Batch = Mapping[str, Any]
 
 
 def count_inputs(batch: Batch) -> int:
+    if isinstance(batch, Mapping) and (spans := packed_spans(batch)):
+        return len(packed_inputs(spans))
     # The tokens first: a batch may have more images than inputs.
     for value in (batch.get("input_ids"), *batch.values()) if isinstance(batch, Mapping) else ():
         if isinstance(value, torch.Tensor) and value.ndim:

@@ -23,6 +23,10 @@ LABEL_KINDS: dict[str, LabelKind] = {
     "multi-label-classification": "classes",
     "regression": "number",
 }
+_FURTHER_SUMS = {
+    "regression": ("predicted", "actual"),
+    "multi-label-classification": ("n_true_positives", "n_positives"),
+}
 SCORES = ("accuracy", "perplexity", "spearman", "f1")
 
 
@@ -76,9 +80,13 @@ def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.
     return torch.stack([column.reshape(len(labels), -1).float().sum(1) for column in columns], 1)
 
 
-def by_example(sums: np.ndarray) -> pd.DataFrame:
+def by_example(task: str, sums: np.ndarray, sources: np.ndarray) -> pd.DataFrame:
     """The rows of `score_batch` as a table."""
-    return make_table(HELD_OUT_COLUMNS, [(k, *own[:3]) for k, own in enumerate(sums.tolist())])
+    names = ("loss", "n_correct", "n_targets", *_FURTHER_SUMS.get(task, ()))
+    columns = dict(zip(names, sums.astype(float).T, strict=True))
+    return make_table(
+        HELD_OUT_COLUMNS, columns | {"input": range(len(sums)), "source_input": sources}
+    )
 
 
 def score(task: str, sums: np.ndarray) -> dict[str, float]:

@@ -30,6 +30,8 @@ from curvgraph.training.trainer import CurvatureTrainer
 _OF_REGULARIZER = "direction strength axis layers heads spec input_share seed threads".split()
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500
+# Of a longer input, the maps of all layers together would not fit in memory.
+_MOST_TOKENS_KEPT = 2048
 
 
 class _EpochKeeper(TrainerCallback):
@@ -74,7 +76,8 @@ class TaskTrainer(CurvatureTrainer):
         if self._sums is None:  # The run was resumed after its last step.
             self.predict(self.eval_dataset)  # type: ignore[arg-type]
         assert self._sums is not None
-        return by_example(self._sums)
+        held_out: Any = self.eval_dataset
+        return by_example(self.task, self._sums, held_out.examples.source_of_each)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -123,9 +126,12 @@ def make_trainer(prepared: Prepared, checkpoints: Path, earlier: Record | None) 
         )
     if options.precision == "fp16" and device.type == "cpu":
         raise CurvgraphError("fp16 training needs an accelerator: use --precision bf16 or fp32.")
-    size, accumulated = options.batch_size, options.accumulate
-    if prepared.has_illustrated_inputs:  # Each takes a pass of its own, which gives the same step.
-        size, accumulated = 1, size * accumulated
+    size = prepared.inputs_per_pass(options.batch_size)
+    accumulated = options.accumulate * options.batch_size // size
+    recomputes = options.gradient_checkpointing or (
+        prepared.longest > _MOST_TOKENS_KEPT
+        and pretrained_part(prepared.model).supports_gradient_checkpointing
+    )
     arguments = TrainingArguments(
         output_dir=os.curdir,  # The Trainer makes it at once, and a refused run must leave none.
         max_steps=steps,
@@ -151,8 +157,7 @@ def make_trainer(prepared: Prepared, checkpoints: Path, earlier: Record | None) 
         report_to="none",
     )
     # transformers renamed this: older releases refuse the new keyword, and newer warn of the old.
-    arguments.activation_checkpointing = options.gradient_checkpointing
-    arguments.gradient_checkpointing = options.gradient_checkpointing
+    arguments.activation_checkpointing = arguments.gradient_checkpointing = recomputes
     trainer = TaskTrainer(
         prepared.model,
         arguments,

@@ -20,6 +20,7 @@ from curvgraph.config import ProfileKeywords
 from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError, OptionError, explained
 from curvgraph.geometry.sampling import draw
+from curvgraph.inputs.batch_sizes import sized_batches, token_count
 from curvgraph.inputs.chats import messages_in
 from curvgraph.inputs.hf_datasets import choose_split
 from curvgraph.inputs.loader import data_notes
@@ -38,7 +39,6 @@ from curvgraph.models.preprocessing import load_processor, processor_for
 # The axes of a single input. A ready batch has one more.
 _AXES = {"input_ids": 1, "input_values": 1, "input_features": 2, "pixel_values": 3}
 _OF_TEXTS = "text_column pair_column answer_column template chat generate segment".split()
-_MOST_TOKENS = 512
 _NO_LABEL = -100
 
 
@@ -134,12 +134,12 @@ def _from_rows(rows: Sequence[Row], model: Any, options: ProfileKeywords) -> Wat
     with explained("The dataset's rows are not the model's inputs", "give its texts or images"):
         items = [item for row in rows for item in _sequences(row, names)]
     items = [items[k] for k in _drawn(len(items), options)]
-    limit = options.max_length or _MOST_TOKENS
-    cut = [_truncated(item, limit) for item in items]
+    limit = options.max_length
+    cut = [_truncated(item, limit) if limit else item for item in items]
     truncated = sum(own is not item for own, item in zip(cut, items, strict=True))
     # Images and sounds may differ in size, and padding them would change their maps.
     size = options.batch_size if set(cut[0]) & set(_AXES) == {"input_ids"} else 1
-    batches = [_padded(cut[start : start + size]) for start in range(0, len(cut), size)]
+    batches = list(map(_padded, sized_batches(cut, size, token_count)))
     return WatchedInputs(batches, None, "the prepared dataset", data_notes(truncated, limit, []))
 
 

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import binom
-from sklearn.linear_model import Ridge, RidgeCV
+from scipy.stats import binom, norm
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
+from curvgraph.groups import ridge
 from curvgraph.groups import separation as module
 from curvgraph.groups.differences import _donors, group_differences
 from curvgraph.groups.lengths import length_terms
@@ -146,12 +149,51 @@ def test_more_heads_than_inputs_are_shrunk_and_do_not_drown_a_better_measure():
     assert rows["confidence"]["curvature_adds"] > -0.03
 
 
-def test_a_left_out_score_is_that_of_a_fit_without_the_input():
+@pytest.mark.parametrize("features", [2, 30])
+def test_a_left_out_score_is_that_of_a_fit_without_the_inputs_source(features):
     rng = np.random.default_rng(0)
-    train, targets = rng.normal(size=(12, 30)), np.resize([0.5, -0.5], (12, 1))
-    scores = module._ridge(train, train, targets).train
-    train = (train - train.mean(0)) / train.std(0)
-    penalty = RidgeCV(module._PENALTIES * np.sqrt(30) * 12).fit(train, targets).alpha_
-    others = np.delete(train, 0, 0), np.delete(targets, 0, 0)
-    expected = Ridge(penalty).fit(*others).predict(train[:1]) - others[1].mean()
-    assert scores[0].item() == pytest.approx(expected.item())
+    train, targets = rng.normal(size=(16, features)), np.resize([0.5, -0.5], (16, 1))
+    sources = rng.permutation(np.arange(7).repeat([1, 1, 1, 2, 2, 3, 6]))
+    scores = ridge.ridge_scores(train, train, targets, sources)
+    train, folds = (
+        (train - train.mean(0)) / train.std(0),
+        {"cv": LeaveOneGroupOut(), "groups": sources},
+    )
+    penalties = ridge._PENALTIES * np.sqrt(features) * 16
+    fits = [cross_val_predict(Ridge(own), train, targets[:, 0], **folds) for own in penalties]
+    best = np.argmin([((fit - targets[:, 0]) ** 2).sum() for fit in fits])
+    intercepts = cross_val_predict(DummyRegressor(), train, targets[:, 0], **folds)
+    assert_allclose(scores.train[:, 0], fits[best] - intercepts, atol=1e-9)
+    whole = Ridge(penalties[best]).fit(train, targets[:, 0])
+    assert_allclose(scores.test[:, 0], whole.predict(train), atol=1e-9)
+
+
+def siblings(seed, telling):
+    """Two measures of 40 sources, with five inputs and one label each. One tells the labels."""
+    rng, sources = np.random.default_rng(seed), np.arange(200) // 5
+    groups = sources % 2
+    measures = {
+        name: rng.normal(size=(40, 60))[sources] + 0.3 * rng.normal(size=(200, 60))
+        for name in ("curvature", "other")
+    }
+    measures[telling] = (rng.normal(size=(40, 1)) + 2 * (np.arange(40) % 2)[:, None])[sources]
+    rows = separation(measures | {"length": np.empty((200, 0))}, groups, sources, 0)
+    return {row["measure"]: row for row in rows}
+
+
+def test_what_curvature_adds_is_not_swayed_by_a_sources_siblings():
+    useless = [siblings(seed, telling="other")["other"]["curvature_adds"] for seed in range(6)]
+    assert abs(np.mean(useless)) < 0.03
+    useful = [siblings(seed, telling="curvature")["other"]["curvature_adds"] for seed in range(6)]
+    assert np.mean(useful) > 0.3
+
+
+def test_a_perfect_auroc_on_few_sources_has_an_interval_clear_of_chance():
+    groups = np.arange(12) % 2
+    values = 10 * groups[:, None] + np.random.default_rng(0).normal(size=(12, 1))
+    row = separated(values, groups, np.empty((12, 0)), np.arange(12))["curvature"]
+    assert (row["auroc"], row["ci_high"]) == (1, 1)
+    # At this bound, six against six are told apart perfectly about 2.5% of the time.
+    shift = np.sqrt(2) * norm.ppf(row["ci_low"])
+    others, members = np.random.default_rng(0).normal(size=(2, 20_000, 6))
+    assert 0.005 < ((members + shift).min(1) > others.max(1)).mean() < 0.03

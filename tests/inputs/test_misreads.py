@@ -178,7 +178,11 @@ def test_splits_are_not_taken_for_classes_or_joined(files):
 
 
 def test_class_folders_of_texts_train_a_classifier(bert_folder, capsys):
-    assert main(["finetune", bert_folder, "--data", str(FILES / "class-folders"), *QUICK]) == 0
+    # The tokenizer knows none of these words, so to it the texts are all copies.
+    command = ["finetune", bert_folder, "--data", str(FILES / "class-folders"), *QUICK]
+    assert main(command) == 1
+    assert "pass --related none" in capsys.readouterr().err
+    assert main([*command, "--related", "none"]) == 0
     printed = capsys.readouterr().out
     assert "text-classification on 3 examples, 1 held out" in printed
     assert "2 classes ('neg', 'pos')" in printed

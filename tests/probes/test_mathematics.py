@@ -146,7 +146,7 @@ def summary_of(probe, **metrics):
     samples = pd.DataFrame(
         rows, columns=["input", "probe", "condition", "level", "metric", "value"]
     )
-    table = pd.DataFrame(summarise(samples, samples.input.unique(), 0))
+    table = pd.DataFrame(summarise(samples, samples.input.unique(), samples.input.unique()))
     return table[table.condition == ""].set_index("metric")
 
 

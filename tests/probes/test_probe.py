@@ -259,7 +259,11 @@ def test_a_run_is_saved_drawn_and_compared_with_itself(everything, tmp_path):
     assert (tmp_path / "run/report.html").read_text("utf-8").count("<img") == 8
     same = cg.compare(everything, tmp_path / "run")
     assert len(same.summary) == len(everything.summary)
-    assert same.summary[["difference", "ci_low", "ci_high"]].fillna(0).eq(0).all(axis=None)
+    assert same.summary.difference.fillna(0).eq(0).all()
+    # Equal predictions on a few inputs do not show that two models always agree.
+    is_share = same.summary.metric.isin(["accuracy", "agreement", "crossed", "drop"])
+    assert same.summary.ci_high[is_share].dropna().gt(0).all()
+    assert same.summary.ci_high[~is_share].fillna(0).eq(0).all()
     assert len(list(same.save(tmp_path / "same").glob("figures/*"))) == 8
 
 

@@ -60,9 +60,29 @@ def test_generation_uses_the_cache_and_the_maps_come_from_one_pass():
         model, chats, processor=TOKENIZER, generate=4, segment="answer:prompt", edges="all"
     )
     assert shapes == [(2, 10), (2, 1), (2, 1), (2, 1), (2, 14)]
-    expected = [pot_curvature(own.detach())[6:, :6].mean() for own in maps]
+    is_chosen = np.tri(10, k=-1, dtype=bool) & np.outer(np.arange(10) >= 5, np.arange(10) < 6)
+    expected = [pot_curvature(own.detach())[is_chosen].mean() for own in maps]
     assert_allclose(report.samples.query("input == 0")["mean"], expected, atol=1e-5)
     assert "In 1 of the inputs, the model's own answer takes the place" in str(report.run["notes"])
+
+
+@pytest.mark.parametrize("setting", ["suppress_tokens", "begin_suppress_tokens", "bad_words_ids"])
+def test_tokens_that_the_checkpoint_rules_out_are_not_generated(setting):
+    model, prompt = tiny.language_model(), TOKENIZER(TEXTS[0], return_tensors="pt")
+    [favourite], _ = continued(model, prompt.input_ids[0].tolist(), 1)
+    setattr(model.generation_config, setting, [[favourite]] if "bad" in setting else [favourite])
+    expected = model.generate(**prompt, max_new_tokens=3)[0, prompt.input_ids.shape[1] :]
+    report = cg.profile(model, TEXTS[:1], processor=TOKENIZER, generate=3, edges=1)
+    assert expected[0] != favourite
+    assert report.inputs.answer[0] == TOKENIZER.decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("run", [cg.profile, cg.probe, cg.ablate])
+def test_a_classifier_whose_output_is_not_a_number_is_refused(run):
+    model, rows = tiny.model("bert", CLASSIFIER), [{"text": t, "label": 0} for t in TEXTS]
+    model.classifier.bias.data[:] = torch.nan
+    with pytest.raises(cg.CurvgraphError, match="output is not finite"):
+        run(model, rows, processor=TOKENIZER)
 
 
 def test_a_variant_and_a_vision_language_model_answer_too():
@@ -99,9 +119,11 @@ def test_a_stop_ends_the_answer_and_references_score_it():
         cg.profile(model, rows, processor=TOKENIZER, generate=6, stop=whole[0], segment="answer")
 
 
-def test_the_prompt_makes_room_for_the_answer_at_its_start():
+def test_under_a_max_length_the_prompt_makes_room_for_the_answer_at_its_start():
     model = tiny.language_model("gpt2")
-    report = cg.profile(model, ["a " * 40 + "cat"], processor=TOKENIZER, generate=8, layers=0)
+    report = cg.profile(
+        model, ["a " * 40 + "cat"], processor=TOKENIZER, generate=8, layers=0, max_length=512
+    )
     assert report._attachments["examples"][0]["layouts"][0]["tokens"][22:24] == ["cat", "[SEP]"]
     with pytest.raises(cg.CurvgraphError, match="lower --generate"):
         cg.profile(model, ["a"], processor=TOKENIZER, generate=32)
@@ -122,6 +144,18 @@ def test_a_classifiers_predictions(family):
     assert found.prediction.tolist() == list(names)
     assert found.correct.tolist() == [True, False, pd.NA, True, True]
     assert_allclose(found.confidence, chances.max(1).values.detach(), rtol=1e-5)
+
+
+def test_labels_that_are_counted_from_1_are_never_scored():
+    model = tiny.model("bert", CLASSIFIER, num_labels=4)
+    model.classifier.bias.data[3] = -99
+    texts = [f"{first} {second}" for first in TEXTS for second in ("a", "cat", "dog", "mat")]
+    predicted = model(**TOKENIZER(texts, padding=True, return_tensors="pt")).logits.argmax(1)
+    rows = pd.DataFrame({"text": texts, "label": predicted + 1})
+    with pytest.warns(cg.CurvgraphWarning, match="not scored. The labels seem to be .* plus one"):
+        assert "correct" not in cg.profile(model, rows, processor=TOKENIZER, edges=1).inputs
+    with pytest.raises(cg.CurvgraphError, match="ids plus one"):
+        cg.ablate(model, rows, processor=TOKENIZER, by="random")
 
 
 def test_labels_of_another_task_are_not_scored(tmp_path):
@@ -150,7 +184,7 @@ def test_kept_columns_keep_their_values_and_types_on_disk(bert_folder, tmp_path)
     }
     frame = pd.DataFrame({"text": TEXTS[:2]} | columns)
     report = cg.profile(bert_folder, frame, keep=list(columns), edges=1)
-    found = report.inputs.iloc[:, 4:].to_dict("list")
+    found = report.inputs.iloc[:, 6:].to_dict("list")
     assert_allclose(found.pop("score"), [0.1, np.nan])
     assert found == {
         **{name: columns[name] for name in ("id", "section", '=a, "b"')},

@@ -6,7 +6,7 @@ from scipy import stats
 
 import curvgraph as cg
 import tiny
-from curvgraph.stats import interval, p_values
+from curvgraph.stats import p_values
 
 TEXTS = [
     " ".join(np.random.default_rng(k).choice(tiny.WORDS.split(), 8).tolist()) for k in range(24)
@@ -134,20 +134,20 @@ def test_p_values_are_those_of_scipys_permutation_test(paired):
         permutation_type="samples" if paired else "independent",
         alternative="greater",
     )
-    assert_allclose(p_values(a[:, None], b[:, None], paired, 0), expected.pvalue, atol=0.015)
+    sources = (np.arange(7),) * 2
+    assert_allclose(
+        p_values(a[:, None], b[:, None], sources, paired, 0), expected.pvalue, atol=0.015
+    )
 
 
 @pytest.mark.parametrize("paired", [True, False])
 def test_the_correction_holds_the_chance_of_any_false_finding(paired, monkeypatch):
     monkeypatch.setattr("curvgraph.stats._RELABELLINGS", 199)
     rng = np.random.default_rng(0)
-    trials = [p_values(*rng.exponential(size=(2, 10, 40)), paired, seed) for seed in range(1500)]
+    sources = (np.arange(10),) * 2
+    trials = [
+        p_values(*rng.exponential(size=(2, 10, 40)), sources, paired, seed) for seed in range(1500)
+    ]
     plain, adjusted = (np.array(trials).min(2) <= 0.05).mean(0)
     assert plain > 0.7
     assert 0.03 < adjusted < 0.07
-
-
-def test_the_unpaired_interval_covers_the_true_difference():
-    rng = np.random.default_rng(0)
-    found = [interval(rng.normal(1, 2, 20), seed, rng.normal(size=30)) for seed in range(400)]
-    assert 0.92 < np.mean([i["ci_low"] < 1 < i["ci_high"] for i in found]) < 0.985

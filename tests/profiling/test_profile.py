@@ -80,7 +80,7 @@ def test_a_model_in_training_with_sdpa_is_profiled_as_eager_and_handed_back():
 
 @pytest.mark.parametrize(
     ("family", "positions"),
-    [("bert", 32), ("gpt2", 32), ("bart", 32), ("roberta", 30), ("mpnet", 30), ("t5", 128)],
+    [("bert", 32), ("gpt2", 32), ("bart", 32), ("roberta", 30), ("mpnet", 30)],
 )
 def test_a_long_text_is_truncated_and_counted(family, positions):
     texts = ["cat " * 200, "cat " * (positions - 2), "cat " * (positions - 1)]
@@ -101,6 +101,8 @@ def test_dinov2_with_registers():
         "grid": [16, 16],
         "windows": 1,
         "heads": [2, 2],
+        "layers": [0, 1],
+        "depth": 2,
     }
     assert report.samples.n_tokens.eq(261).all()
     assert cg.profile(model, spec=DROP, **options).samples.n_tokens.eq(256).all()
@@ -162,7 +164,7 @@ def test_other_modalities_come_as_ready_batches():
     report = run("whisper", data=iter([sound, sound, sound]), limit=4)
     assert report.inputs.input.tolist() == [0, 1, 2, 3]
     assert set(report.heads["stack"]) == {"encoder"}
-    assert "The decoder was not run" in report.run["notes"][0]
+    assert "The decoder was not run" in report.run["notes"][-1]
     with pytest.raises(cg.CurvgraphError, match="ready batches"):
         run("whisper", data=tiny.TEXTS)
 

@@ -18,6 +18,7 @@ LLAMA = tiny.language_model(max_position_embeddings=256)
 # [CLS] = the cat sat [SEP] - the cat sat [SEP]
 ECHO = tiny.chat(" the cat sat ", "the cat sat")
 PROMPT, ANSWER = np.arange(11) < 7, np.isin(np.arange(11), [7, 8, 9])
+ANSWERING = np.isin(np.arange(11), [6, 7, 8, 9])  # with the query that chose the first word
 
 
 def encoded(data, limit=256, segment=None, tokenizer=None, model=LLAMA):
@@ -37,9 +38,9 @@ def maps_of(model, **arguments):
 @pytest.mark.parametrize(
     ("segment", "sources", "targets"),
     [
-        ("answer", ANSWER, True),
-        ("answer:prompt", ANSWER, PROMPT),
-        ("answer:answer", ANSWER, ANSWER),
+        ("answer", ANSWERING, True),
+        ("answer:prompt", ANSWERING, PROMPT),
+        ("answer:answer", ANSWERING, ANSWERING),
         (
             "user:template",
             np.isin(np.arange(11), [2, 3, 4]),
@@ -80,6 +81,42 @@ def test_the_lookback_ratio():
     assert cg.profile(LLAMA, ["a cat"], processor=tokenizer).heads.lookback_ratio.isna().all()
 
 
+def test_a_one_word_answer_has_the_query_that_chose_it():
+    tokenizer, chat = tiny.chat_tokenizer(), tiny.chat("the cat sat", "mat")
+    maps = maps_of(LLAMA, **tokenizer.apply_chat_template(chat, return_tensors="pt"))
+    entropies = torch.special.entr(torch.tensor(maps)).sum(-1)
+    options = {"processor": tokenizer, "segment": "answer", "edges": 1}
+    choosing = cg.profile(LLAMA, [chat], **options)
+    inside = cg.profile(LLAMA, [chat], answer_queries="inside", **options)
+    assert_allclose(choosing.samples.entropy, entropies[:, 6:8].mean(1), atol=1e-5)
+    assert_allclose(inside.samples.entropy, entropies[:, 7], atol=1e-5)
+    assert choosing.inputs.n_tokens_answer.tolist() == [1]
+    assert_allclose(choosing.samples.prompt_mass, maps[:, 6:8, 2:5].sum(-1).mean(1), atol=1e-5)
+    with pytest.raises(cg.CurvgraphError, match="answer_queries choosing against inside"):
+        cg.compare(choosing, inside)
+
+
+def test_no_query_of_an_encoder_chooses_a_token():
+    rows, options = [{"prompt": "a cat ", "completion": "sat"}], {"processor": tiny.tokenizer()}
+    report = cg.profile(tiny.model("bert"), rows, segment="answer", edges="all", **options)
+    assert report.samples.n_edges.eq(4).all()
+
+
+@pytest.mark.parametrize(("key", "mass"), [(0, 0), (1, 0), (3, 1)])
+def test_a_sink_does_not_count_as_attention_to_the_prompt(key, mass):
+    """Token 0 is the first, 1 is a marker of the template, and 3 is a word of the prompt."""
+
+    class Fixed(cg.Variant):
+        def weights(self, call):
+            keys = torch.arange(call.logits.shape[-1]).clamp(max=key)
+            return torch.eye(len(keys))[keys].expand_as(call.probabilities)
+
+    report = cg.profile(LLAMA, [ECHO], processor=tiny.chat_tokenizer(), attention=Fixed())
+    assert_allclose(report.heads.prompt_mass, mass, atol=1e-6)
+    assert_allclose(report.heads.lookback_ratio, 1)
+    assert "lookback_ratio" not in report._shown_measures()
+
+
 def test_a_pair_has_its_separators_and_type_ids():
     model, tokenizer = tiny.model("bert", attention="eager"), tiny.tokenizer(type_ids=True)
     pairs = [("a cat", "a cat sat"), ("the dog ran under the bridge", "a dog")]
@@ -114,13 +151,12 @@ def test_a_template_that_rewrites_a_turn():
     assert (words("assistant"), words("answer")) == ("dog cat then mat", "cat then mat")
 
 
-def test_a_turn_that_the_template_drops_gets_a_note():
+def test_a_chat_whose_turn_the_template_drops_is_skipped():
     template = tiny.CHAT_TEMPLATE.replace("in messages", "in messages if m.role != 'human.'")
     chat = [{"role": "human.", "content": "a dog"}, *ECHO]
-    assert encoded(chat, tokenizer=tiny.chat_tokenizer(template))[0].remarks == (
-        "a turn has the unusual role 'human.'",
-        "the chat template leaves out a turn of 'human.'",
-    )
+    report = cg.profile(LLAMA, [chat, ECHO], processor=tiny.chat_tokenizer(template), edges=1)
+    assert report.run["skipped"][0]["reason"] == "the chat template leaves out a turn of 'human.'"
+    assert encoded(chat)[0].remarks == ("a turn has the unusual role 'human.'",)
 
 
 def test_a_prompt_and_a_completion_are_joined_as_they_are():
@@ -173,7 +209,7 @@ def test_an_encoder_decoders_answer_goes_to_its_decoder(family):
     )
     maps = torch.cat(output.decoder_attentions).flatten(0, 1).detach()
     assert_allclose(
-        report.samples.entropy, torch.special.entr(maps[:, 2:5]).sum(-1).mean(-1), atol=1e-5
+        report.samples.entropy, torch.special.entr(maps[:, 1:5]).sum(-1).mean(-1), atol=1e-5
     )
     assert "The encoder stack is left out: the segment has no tokens in it." in report.run["notes"]
     with pytest.raises(cg.CurvgraphError, match="cross-attention"):
@@ -195,7 +231,7 @@ def test_each_chat_gets_the_maps_of_its_own_images():
     given = processor.apply_chat_template(
         chats[0], tokenize=True, return_dict=True, return_tensors="pt"
     )
-    expected = [pot_curvature(own)[14:16, 2:10].mean() for own in maps_of(model, **given)]
+    expected = [pot_curvature(own)[13:16, 2:10].mean() for own in maps_of(model, **given)]
     assert_allclose(found.samples.query("input == 0")["mean"], expected, atol=1e-5)
     assert found.inputs.n_tokens_image.tolist() == [8, 4]
     with pytest.raises(cg.CurvgraphError, match="cannot be truncated to 8; raise --max-length"):
@@ -223,4 +259,4 @@ def test_a_measure_of_your_own_can_follow_the_segments():
         return 10 * queries.sum() + segments["prompt"].sum()
 
     report = cg.profile(LLAMA, [ECHO], processor=tiny.chat_tokenizer(), segment="answer")
-    assert report.samples["counts"].eq(37).all()
+    assert report.samples["counts"].eq(47).all()

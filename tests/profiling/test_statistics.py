@@ -14,13 +14,14 @@ from curvgraph.models.capture import AttentionMap
 from curvgraph.profiling import node_maps, pooling
 from curvgraph.profiling.journal import Nodes
 from curvgraph.profiling.pooling import equally_weighted
-from curvgraph.stats import interval
 from maps import plain_maps
 
 
 def pooled(parts):
     return pooling.pooled(
-        lambda: ((own.sum() / max(len(own), 1), equally_weighted(own)) for own in parts), seed=0
+        lambda: (
+            (k, own.sum() / max(len(own), 1), equally_weighted(own)) for k, own in enumerate(parts)
+        )
     )
 
 
@@ -48,13 +49,6 @@ def test_quantiles_are_exact_when_many_edges_share_a_bin(spread, monkeypatch):
     assert slices.mean() == pytest.approx(found["mean"], rel=1e-9)
 
 
-@pytest.mark.parametrize("inputs", [8, 40])
-def test_the_interval_covers_the_true_mean(inputs):
-    rng = np.random.default_rng(0)
-    intervals = [interval(rng.normal(size=inputs), seed) for seed in range(600)]
-    assert 0.92 < np.mean([i["ci_low"] < 0 < i["ci_high"] for i in intervals]) < 0.98
-
-
 def test_one_input_has_no_interval_however_many_edges():
     assert "ci_low" not in pooled([np.linspace(0, 1, 500)])[0]
 
@@ -63,7 +57,9 @@ def measured(maps, allowed, queries=True):
     """The measures that need only the sums of maps (heads, n, n)."""
     tokens = np.arange(n := len(allowed))
     ends = np.array([np.ones(n, bool) & queries, np.ones(n, bool)])
-    nodes = Nodes(tokens, tokens, tokens, Segments.of([""] * n), ends, allowed[None], None, None)
+    nodes = Nodes(
+        tokens, tokens, tokens, Segments.of([""] * n), ends, tokens < 0, allowed[None], None, None
+    )
     layer = AttentionMap("", 0, "", torch.tensor(maps[None]), torch.tensor(allowed[None] > 0))
     mask = node_maps.NodeMask(layer, slice(1), nodes)
     sums = node_maps.read_maps(layer, mask, list(range(len(maps))), 0).sums

@@ -16,7 +16,9 @@ WORDS = tiny.WORDS.split()[:14]
 QUICK = "--batch-size 2 --figures none --threads 1 --device cpu"
 ONE_LAYER = "--edges 8 --examples 0 --layers 1"
 # The flags that give a new fine-tuning run the defaults of that commit.
-FINETUNING_DEFAULTS = "--max-length 128 --axis queries".split()
+FINETUNING_DEFAULTS = (
+    "--max-length 128 --axis queries --related none --answer-queries inside".split()
+)
 # These can be interrupted. Each has a finished run, and an unfinished one.
 RESUMABLE = {
     "profile": f"profile bert --data texts.csv --edges 8 --examples 0 --layers 1 {QUICK}",

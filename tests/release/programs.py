@@ -60,7 +60,8 @@ def python_interface():
     exported = {name: getattr(cg, name) for name in cg.__all__ if name != "probes"}
     exported |= {f"probes.{name}": getattr(cg.probes, name) for name in cg.probes.__all__}
     for name, value in exported.items():
-        found[name] = {} if value is cg.CurvgraphError else arguments_of(value)
+        is_exception = isinstance(value, type) and issubclass(value, Exception)
+        found[name] = {} if is_exception else arguments_of(value)
         if not isinstance(value, type):
             continue
         own = [base for base in value.__mro__ if base.__module__.startswith("curvgraph")]

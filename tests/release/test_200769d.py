@@ -26,7 +26,7 @@ BLOCKS = [
 # The Python of these guides reads what their commands wrote.
 GUIDES = ("heads", "holding", "own-graph", "what-changed", "wrong-answers")
 # CHANGELOG.md has an entry for each of these.
-NEW_DEFAULTS = {"axis", "--axis"}
+NEW_DEFAULTS = {"axis", "--axis", "--invert"}
 TABLES = {"probes": "summary", "ablation": "curves", "finetuning": "training"}
 
 

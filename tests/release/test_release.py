@@ -19,10 +19,11 @@ PYTHON, FLAGS = (json.loads((HERE / f"{name}.json").read_text()) for name in ("p
 REQUIRED = "<class 'inspect._empty'>"
 # The command line left these to the library, which does the same.
 SAME_DEFAULT = {"auto": None, "float32": None, "128": 128}
-# This default is now None, which is still 128 for single texts.
+# This default is now None, for all that the model can read.
 BY_THE_DATA = ("max_length", "--max-length")
 # These estimate the same numbers as 128 uniform edges did, more precisely.
 AUTO_EDGES = ("profile", "profile_checkpoints", "profile --edges")
+AUTO_FLAGS = (*AUTO_EDGES, "finetune --axis")
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,8 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     assert set(PYTHON) <= set(today)
     for name, arguments in PYTHON.items():
         arguments = {k: [v[0], "None"] if k in BY_THE_DATA else v for k, v in arguments.items()}
+        if "axis" in arguments:  # It now follows the direction.
+            arguments["axis"] = [arguments["axis"][0], "'auto'"]
         if name in AUTO_EDGES and "edges" in arguments:
             arguments["edges"] = [arguments["edges"][0], "'auto'"]
         for key, (place, default) in arguments.items():  # One that was required may have a default.
@@ -50,7 +53,7 @@ def test_every_flag_takes_what_it_took():
         flag = today[name]
         assert (not flag.is_flag, flag.multiple) == (then["takes_value"], then["repeats"]), name
         default = None if name.endswith(BY_THE_DATA) else then["default"]
-        default = "auto" if name in AUTO_EDGES else SAME_DEFAULT.get(default, default)
+        default = "auto" if name in AUTO_FLAGS else SAME_DEFAULT.get(default, default)
         assert flag.default == default, name
         kind = getattr(flag, "type_descriptor", None) or flag.type  # click's, in older typers
         if choices := getattr(kind, "choices", None):
@@ -58,15 +61,9 @@ def test_every_flag_takes_what_it_took():
             assert set(then["choices"]) <= set(choices), name
 
 
-def test_single_texts_are_still_cut_to_128_tokens():
-    model = tiny.model("bert", max_position_embeddings=200)
-    options = {"data": ["a cat " * 90], "processor": tiny.tokenizer()}
-    assert cg.profile(model, edges=1, examples=0, **options).samples.n_tokens.eq(128).all()
-    assert cg.probes.oversmoothing(model, **options).run["max_length"] == 128
-
-
 def assert_same_numbers(found, expected):
     """Up to the float32 rounding of the model, which differs between processors."""
+    expected = expected.drop(columns=["ci_low", "ci_high"], errors="ignore")  # a better method now
     assert_frame_equal(found[expected.columns], expected, atol=1e-5, rtol=1e-4, check_dtype=False)
 
 

@@ -124,7 +124,7 @@ def test_a_sink_is_told_once_and_its_remedy_stays():
     report = cg.profile(tiny.model("gpt2"), TEXTS[-1:], processor=tiny.tokenizer(), **sharp)
     assert any("one token draws" in note for note in report.run["notes"])
     assert f"one token draws {report.heads.sink_mass.mean():.0%}" in said(report)
-    assert "one input cannot show" in said(report)
+    assert "one independent input cannot show" in said(report)
     assert report._page().notes[-1].startswith("--drop-special")
 
 
@@ -196,7 +196,7 @@ def test_an_ablation_sets_its_best_order_beside_chance_and_curvature(ablated):
     assert f"first, gives {best.iloc[1]:.3g}." in text
     head = ablated.heads.loc[ablated.heads.kl.idxmax()]
     assert f"layer {head.layer}, head {head['head']} has the highest KL, {head.kl:.3g}" in text
-    assert "3 inputs are too few" in text
+    assert "rest on only 3 independent inputs" in text
     assert OVERLAP in ablation.verdict(with_intervals(curves, "kl", 9), ablated.heads)
     assert OVERLAP not in ablation.verdict(with_intervals(curves, "kl", 0), ablated.heads)
     alone = ablation.verdict(curves.query("order == ''"), ablated.heads)

@@ -67,7 +67,7 @@ def test_users_text_stays_text_in_labels(report):
         ("bert", {"data": ["[CLS]"], "spec": cg.GraphSpec(drop_special=True)}),
     ],
 )
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::curvgraph.errors.CurvgraphWarning")
 def test_odd_runs_are_drawn(family, options, tmp_path):
     report = cg.profile(tiny.model(family), **tiny.data(family) | options)
     assert len(list(report.save(tmp_path).glob("figures/*.png"))) == len(KINDS)

@@ -40,14 +40,14 @@ def test_the_columns_of_heads_csv(report, tmp_path):
     assert header == (
         "stack,layer,head,n_inputs,n_edges,mean,ci_low,ci_high,std,min,q05,q25,median,q75,q95,max,"
         "frac_negative,entropy,variance_total,variance_queries,sink_mass,"
-        "log_self_attention,lookback_ratio,contraction,forman"
+        "log_self_attention,lookback_ratio,prompt_mass,contraction,forman"
     )
 
 
 @given(st.lists(st.text() | st.text("=+-@'\"\r\n\t, NA07"), min_size=1, max_size=5))
 def test_any_text_stays_text(report, tmp_path_factory, names):
     inputs = make_table(
-        COLUMNS["inputs"], [(k, name, False, "007") for k, name in enumerate(names)]
+        COLUMNS["inputs"], [(k, name, False, "007", k, k) for k, name in enumerate(names)]
     )
     folder = saved(changed(report, inputs=inputs), tmp_path_factory.mktemp("run"))
     assert cg.Report.load(folder).inputs.name.tolist() == names

@@ -147,15 +147,15 @@ def test_the_command_sets_it_beside_the_control_and_resumes(first, capsys, monke
 
 def test_what_cannot_be_followed_is_refused_and_nothing_is_written(first):
     untrained = first.folder.parent / "bert"
-    shutil.copytree(first.folder, "changed")
-    record = Path("changed/finetune.json")
+    changed = shutil.copytree(first.folder, first.folder.with_name("changed"))
+    record = changed / "finetune.json"
     record.write_text(record.read_text().replace(first.run["data"]["content"], "0"))
     for model, options, message in [
         (untrained, {"follow": first}, "no trained head"),
         (untrained, {"follow": TEXTS}, "no trained head"),
         (first.folder / "model", {"follow": SECOND}, "no trained head"),
         (first.folder / "model", {"follow": "absent.csv"}, "--follow cannot be read"),
-        (first.folder / "model", {"follow": "changed"}, "has changed since that run"),
+        (first.folder / "model", {"follow": changed}, "has changed since that run"),
         (first.folder / "model", {"follow": first, "task": "masked-lm"}, "does not fit"),
         (untrained, {"follow": first, "from_scratch": True}, "no task to forget"),
     ]:

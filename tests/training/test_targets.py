@@ -17,7 +17,6 @@ from torch.testing import assert_close
 import curvgraph as cg
 import tiny
 from curvgraph.option_values import read_target
-from curvgraph.stats import ratio_interval
 from curvgraph_cli.main import main
 
 WORDS = tiny.WORDS.split()
@@ -115,6 +114,11 @@ def test_layers_go_opposite_ways_to_their_own_targets():
     assert regularizer.measured["curvature/layer_0"] > regularizer.measured["curvature/layer_1"]
 
 
+def test_a_control_logs_the_same_variance_as_its_run(bert_folder):
+    tuned = tune(bert_folder, regularizer="variance", control=True, max_steps=1)
+    assert tuned.training.variance[0] == pytest.approx(tuned.control.training.variance[0])
+
+
 def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
     options = {"max_steps": 100, "learning_rate": 5e-3, "profile_inputs": 10, "figures": "svg"}
     tuned = tune(bert_folder, target="before", control=True, **options)
@@ -183,17 +187,8 @@ def test_a_run_that_stopped_in_its_control_resumes(bert_folder, monkeypatch):
     assert not Path("run/control").exists()
 
 
-def test_the_interval_of_a_cost_covers_it_when_inputs_differ_in_length():
-    generator, covered = np.random.default_rng(0), 0
-    for seed in range(100):
-        counts = generator.integers(1, 60, 30)
-        found = ratio_interval(counts * generator.normal(0.2, 1, 30), counts, seed)
-        covered += found["ci_low"] < 0.2 < found["ci_high"]
-    assert 88 <= covered < 100
-
-
 def save_images():
-    for number, image in enumerate(tiny.images() * 4):
+    for number, image in enumerate(tiny.images(12)):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         image.save(f"photos/{number % 2}/{number}.png")
     return ["finetune", tiny.save_fixed("vit", "vit"), "--data", "photos", "--figures", "none"]

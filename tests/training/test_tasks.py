@@ -79,7 +79,7 @@ def test_a_chats_loss_is_on_its_answers_and_their_ends(tune):
 def test_a_completion_learns_to_end():
     tokenizer = tiny.tokenizer()
     tokenizer.eos_token, tokenizer.backend_tokenizer.post_processor = "[SEP]", None
-    rows = [{"prompt": "a cat ", "completion": "sat"}] * 2
+    rows = [{"prompt": prompt, "completion": "sat"} for prompt in ("a cat ", "a dog ")]
     prepared = prepare(FinetuneOptions(tiny.language_model(), rows, processor=tokenizer))
     assert prepared.train[0]["labels"].tolist() == [-100, -100, tiny.VOCABULARY.index("sat"), 2]
 
@@ -126,7 +126,7 @@ def test_a_target_steers_the_edges_of_a_segment(tune):
     }
     chats = [tiny.chat(text, "the dog") for text in TEXTS[:3]]
     tuned = tune(tiny.language_model(num_attention_heads=1, num_hidden_layers=1), chats, **options)
-    assert tuned.before.samples.n_edges.eq(1).all()
+    assert tuned.before.samples.n_edges.eq(3).all()  # with the query that chose the first word
     assert tuned.training.curvature[0] == pytest.approx(
         tuned.run["results"]["curvature_before"], abs=1e-5
     )

@@ -19,10 +19,10 @@ from curvgraph.models.hooks import (
     PRODUCTS,
     SiteHooks,
     Softmaxes,
-    is_checkpointing,
     is_cross_attention,
 )
 from curvgraph.models.layers import Site
+from curvgraph.models.runtime import is_checkpointing
 from curvgraph.models.variants.base import AttentionCall, Variant
 
 Edit = Callable[[AttentionCall, torch.Tensor], torch.Tensor]

@@ -17,7 +17,10 @@ def answer(run: Record, curves: pd.DataFrame, heads: pd.DataFrame) -> Answer:
         f"its predictions on {describe_inputs(run, 'scored')}."
     )
     found = [verdict(curves, heads), *map(sentence, _alone(heads))]
-    warnings = [*cautions.of_inputs(run), *cautions.few_inputs(run["inputs"]["scored"])]
+    warnings = [
+        *cautions.of_inputs(run),
+        *cautions.few_inputs(cautions.source_count(run, "scored")),
+    ]
     return compose([ran, " ".join(found)], warnings, run["notes"])
 
 

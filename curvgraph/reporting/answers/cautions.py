@@ -13,8 +13,8 @@ from curvgraph.storage.records import Record
 TRUNCATED = r"\d+ of the texts had to be truncated.*"
 _SKIPPED = r"Skipped \d+ of the inputs, first (.*)"
 _SINKS = r"In most maps one token draws .* raises curvature\. (.*)"
-# With fewer, a bootstrap interval is too narrow.
-_ENOUGH_INPUTS = 8
+# With fewer, a sample says little of how skewed the inputs' values are.
+_ENOUGH_SOURCES = 8
 # A comparison does not keep its profiles' notes, so it goes by the mean sink mass.
 _HEAVY_SINK = 1 / 3
 
@@ -49,9 +49,21 @@ def noted(notes: Iterable[str], *beginnings: str) -> Iterator[Caution]:
 
 def of_inputs(run: Record, where: str = "") -> Iterator[Caution]:
     if count := run["inputs"]["truncated"]:
-        limit = f" to {run.get('max_length')} tokens" * bool(run.get("max_length"))
-        yield Caution(f"{_were(count)} truncated{limit}{where}", TRUNCATED)
+        limit = run.get("token_limit") or run.get("max_length")
+        to_limit = f" to {limit} tokens" if limit else ""
+        yield Caution(f"{_were(count)} truncated{to_limit}{where}", TRUNCATED)
     yield from skipped(run["inputs"]["skipped"], where)
+    yield from of_reading(run.get("notes", ()))
+
+
+def of_reading(notes: Iterable[str]) -> Iterator[Caution]:
+    """What the notes say of inputs that are related, or that the tokenizer hardly knows."""
+    return noted(
+        notes,
+        r"The [\d,]+ (held-out )?inputs count as",
+        "In the given split",
+        r"In [\d,]+ of the inputs, many of the tokens",
+    )
 
 
 def of_both_sides(run: Record) -> list[Caution]:
@@ -70,11 +82,17 @@ def _were(count: int) -> str:
     return f"{counted(count, 'input')} {'was' if count == 1 else 'were'}"
 
 
+def source_count(run: Record, counted_as: str) -> int:
+    """How many independent inputs a run has. `counted_as` is its word for its inputs."""
+    return int(run.get("sources") or run["inputs"][counted_as])
+
+
 def few_inputs(count: int) -> Iterator[Caution]:
+    """`count` is that of the independent ones."""
     if count == 1:
-        yield Caution("one input cannot show how far others would differ")
-    elif count < _ENOUGH_INPUTS:
-        yield Caution(f"{count} inputs are too few to trust the intervals")
+        yield Caution("one independent input cannot show how far others would differ")
+    elif count < _ENOUGH_SOURCES:
+        yield Caution(f"the intervals rest on only {count} independent inputs")
 
 
 def noted_sinks(run: Record, heads: pd.DataFrame) -> Iterator[Caution]:

@@ -26,7 +26,9 @@ def answer(run: Record, by_measure: Mapping[str, pd.DataFrame]) -> Answer:
         *cautions.of_both_sides(run),
     ]
     if not any(cautions.noted(run["notes"], "Fewer than")):
-        warnings += cautions.few_inputs(min(run[side]["inputs"]["profiled"] for side in "ab"))
+        warnings += cautions.few_inputs(
+            min(cautions.source_count(run[side], "profiled") for side in "ab")
+        )
     found = " ".join(map(sentence, _differences(run, by_measure)))
     return compose([both_sides(run, "profiled"), found], warnings, run["notes"])
 

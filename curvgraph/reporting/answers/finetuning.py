@@ -74,6 +74,7 @@ def _cautions(
     yield from cautions.sinks_beside(change["a"], heads, "mean_b")
     yield from cautions.noted(notes, cautions.TRUNCATED, "Fewer than")
     yield from cautions.skipped(len(run["skipped"]))
+    yield from cautions.of_reading(run["notes"])
     if (held_out := run["data"]["held_out"]) < _ENOUGH_HELD_OUT:
         yield Caution(f"the score rests on {counted(held_out, 'held-out example')}")
 

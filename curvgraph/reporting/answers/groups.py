@@ -55,7 +55,11 @@ def describe_groups(run: Record) -> str:
     groups, cluster = run["groups"], run["cluster"]
     shown = [f"{own['name']} ({own['inputs']:,})" for own in groups[:GROUPS_SHOWN]]
     more = f" and {len(groups) - GROUPS_SHOWN} more" * (len(groups) > GROUPS_SHOWN)
-    together = f", from {run['sources']:,} sources by {cluster}" if cluster else ""
+    together = ""
+    if cluster:
+        together = f", from {run['sources']:,} sources by {cluster}"
+    elif run["sources"] < sum(group["inputs"] for group in groups):
+        together = f", from {run['sources']:,} sources (copies, or inputs that share a passage)"
     return f"{run['by']}: {', '.join(shown)}{more}{together}"
 
 
@@ -65,14 +69,20 @@ def verdict(ranked: pd.DataFrame, heads: pd.DataFrame) -> str:
     clear = rows.index[rows.ci_low > 0.5]
     best = clear[0] if len(clear) else rows.index[0]
     score = f"an AUROC of {with_interval(rows.loc[best], 'auroc', '.2f')}"
+    tied = [best]
     if len(clear):
-        first = f"{measure_name(best)} separates the groups with {score}, where 0.5 is chance"
+        tied = [name for name in clear if f"{rows.auroc[name]:.2f}" == f"{rows.auroc[best]:.2f}"]
+        verb = "separates the groups" if len(tied) == 1 else "tie: each separates the groups"
+        first = f"{listed(map(measure_name, tied))} {verb} with {score}, where 0.5 is chance"
     else:
         first = f"no measure separates the groups clearly: {measure_name(best)} has {score}"
     # The strongest of the simpler measures is the one that curvature must add to.
     rival = next((name for name in rows.index if name not in ("curvature", *CONTROLS)), "length")
-    others = [own for own in rows.index if own in ("curvature", rival, *CONTROLS) and own != best]
-    first += "; " + listed(f"{measure_name(own)} scores {rows.auroc[own]:.2f}" for own in others)
+    others = [name for name in rows.index if name in ("curvature", rival, *CONTROLS)]
+    if scores := [
+        f"{measure_name(name)} scores {rows.auroc[name]:.2f}" for name in others if name not in tied
+    ]:
+        first += f"; {listed(scores)}"
     gain = "nothing clear"
     if (row := rows.loc[rival]).curvature_adds_ci_low > 0:
         gain = with_interval(row, "curvature_adds", ".2f", "curvature_adds_")

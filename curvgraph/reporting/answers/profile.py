@@ -40,8 +40,10 @@ def of_profile(run: Record, heads: pd.DataFrame) -> Iterator[Caution]:
     yield from cautions.noted_sinks(run, heads)
     yield from cautions.of_graph(run)
     yield from cautions.of_inputs(run)
-    yield from cautions.few_inputs(run["inputs"]["profiled"])
-    yield from cautions.noted(run["notes"], r"\d+ maps have no edges", "The model ran in half")
+    yield from cautions.few_inputs(cautions.source_count(run, "profiled"))
+    yield from cautions.noted(
+        run["notes"], r"\d+ maps have no edges", "The model ran in half", "These layers"
+    )
 
 
 def _level(run: Record, heads: pd.DataFrame, column: str) -> str:
