@@ -32,8 +32,13 @@ def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, A
     return perf_counter() - start, result
 
 
+def our_curvature(graph: nx.Graph) -> nx.Graph:
+    """Weights are read as the package reads them: as lengths, in their own unit."""
+    return cg.graph_curvature(graph, invert=False, unit=1)
+
+
 def median_seconds(graph: nx.Graph) -> float:
-    return statistics.median(timed(cg.graph_curvature, graph)[0] for _ in range(_ROUNDS))
+    return statistics.median(timed(our_curvature, graph)[0] for _ in range(_ROUNDS))
 
 
 def with_lengths(graph: nx.Graph) -> nx.Graph:
@@ -70,7 +75,7 @@ def curvature(_: argparse.Namespace) -> Iterator[str]:
     ):
         ours = median_seconds(with_lengths(graph))
         theirs, expected = timed(the_package(graph).compute_ricci_curvature)
-        yield beside(title, (ours, theirs), (cg.graph_curvature(graph), expected), "ricciCurvature")
+        yield beside(title, (ours, theirs), (our_curvature(graph), expected), "ricciCurvature")
 
 
 def flow(arguments: argparse.Namespace) -> Iterator[str]:
@@ -117,7 +122,7 @@ def million(_: argparse.Namespace) -> Iterator[str]:
     for title, prepare in (("All 1", lambda own: own), ("From 0.5 to 1.5", with_lengths)):
         prepare(graph)
         Path("/proc/self/clear_refs").write_text("5")  # Starts the peak again.
-        before, seconds = megabytes("VmRSS"), timed(cg.graph_curvature, graph)[0]
+        before, seconds = megabytes("VmRSS"), timed(our_curvature, graph)[0]
         yield f"| {title} | {seconds:.0f} | {before:,.0f} | {megabytes('VmHWM'):,.0f} |"
 
 
@@ -131,7 +136,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:3])
     arguments = parser.parse_args()
     for graph in (nx.karate_club_graph(), scale_free(5000)):  # Compiles or loads the kernels.
-        cg.graph_curvature(graph)
+        our_curvature(graph)
     for part in arguments.parts:
         for line in PARTS[part](arguments):
             print(line, flush=True)

@@ -1,10 +1,19 @@
 """Graphs for the tests of networks, and curvature straight from its definition."""
 
+from functools import partial
+
 import networkx as nx
 import numpy as np
 from hypothesis import strategies as st
 
+import curvgraph as cg
 from curvgraph.geometry.solver.transport import solve_with_pot
+
+# With the weights as they are given, which is what the definitions and GraphRicciCurvature take.
+graph_curvature, forman_curvature, ricci_flow, ricci_communities = (
+    partial(function, invert=False, unit=1)
+    for function in (cg.graph_curvature, cg.forman_curvature, cg.ricci_flow, cg.ricci_communities)
+)
 
 
 def weighted(graph, low=0.1, high=2):

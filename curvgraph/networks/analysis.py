@@ -12,9 +12,11 @@ from curvgraph.networks.communities import communities, modularity
 from curvgraph.networks.files import GraphFile, read_graph
 from curvgraph.networks.flow import run_flow
 from curvgraph.networks.forman import forman
+from curvgraph.networks.lengths import in_units, mean_length
 from curvgraph.networks.network import Network
 from curvgraph.networks.ollivier import Method
 from curvgraph.networks.options import FileOptions, Forman, Schedule
+from curvgraph.paths import shown_path
 from curvgraph.results.network import NetworkReport
 from curvgraph.results.result import commit_result
 from curvgraph.storage.records import NETWORK, library_versions, now
@@ -36,19 +38,22 @@ def analyse_file(
     """The folder is checked before the work begins, and changes only once all is done."""
     with open_run(NETWORK, output, can_resume=False) as run:
         file = read_graph(path, reading)
-        tables, facts = _measure(file, method, schedule, kind)
+        unit = reading.unit or mean_length(file.network)
+        network = in_units(file.network, unit)
+        tables, facts = _measure(file, network, method, schedule, kind)
         record = {
             "created": now(),
-            "file": str(path),
+            "file": shown_path(path),
             "reading": asdict(reading),
             "weight": file.weight,
+            "unit": unit,
             "directed": file.network.is_directed,
             **asdict(method.walk),
             **asdict(schedule),
             "forman": kind,
             **facts,
             "columns": {name: _types(table) for name, table in tables.items()},
-            "notes": [*file.notes, *_notes_on_lengths(file.network, method)],
+            "notes": [*file.notes, *_notes_on_lengths(network, method)],
             "versions": library_versions("networkx"),
         }
         commit_result(report := NetworkReport(record, tables), run)
@@ -60,16 +65,16 @@ def _types(table: pd.DataFrame) -> dict[str, str]:
 
 
 def _measure(
-    file: GraphFile, method: Method, schedule: Schedule, kind: Forman
+    file: GraphFile, network: Network, method: Method, schedule: Schedule, kind: Forman
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    network = file.network
+    """`network` is the file's, with its lengths in their unit."""
     curvature, flow = run_flow(network, method, schedule)
     plain, rows = _without_directions(network)
     formans, names = forman(plain, kind), pd.array(network.nodes, TEXT)
     edges = {
         "source": names[network.edges[:, 0]],
         "target": names[network.edges[:, 1]],
-        "length": network.lengths,
+        "length": file.network.lengths,
         "curvature": curvature,
         "forman": formans[rows],
     }
@@ -132,12 +137,11 @@ def _attribute_column(values: list[Any]) -> Any:
 
 
 def _notes_on_lengths(network: Network, method: Method) -> list[str]:
-    """The walk depends on the lengths' unit, which a file's author never chose for it."""
     lower, upper = np.quantile(network.lengths, [0.25, 0.75])
     scores = method.scores(np.array([lower, upper]))
     if not scores[0] - scores[1] > _STEEP:
         return []
     return [
-        f"Half the lengths lie from {lower:.3g} to {upper:.3g}, so a node gives almost no mass to "
-        "its further neighbours. Smaller lengths even the shares out, as does --exp-power 0."
+        f"Half the lengths lie from {lower:.3g} to {upper:.3g} units, so a node gives almost no "
+        "mass to its further neighbours. A larger --unit evens that out, as does --exp-power 0."
     ]

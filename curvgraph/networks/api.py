@@ -10,11 +10,12 @@ import numpy as np
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.networks.communities import communities
-from curvgraph.networks.flow import CURVATURE, cut_longest, flow_graph, run_flow
+from curvgraph.networks.flow import CURVATURE, FLOWED_LENGTHS, cut_longest, flow_graph, run_flow
 from curvgraph.networks.forman import set_forman, undirected
+from curvgraph.networks.lengths import as_lengths, in_units
 from curvgraph.networks.network import Attached, without_loops
 from curvgraph.networks.ollivier import Method, ollivier_curvature
-from curvgraph.networks.options import Forman, Schedule, Walk
+from curvgraph.networks.options import Forman, Schedule, Walk, Weights
 from curvgraph.options import checked
 
 
@@ -23,6 +24,8 @@ def graph_curvature(
     *,
     alpha: float = 0.5,
     weight: str | None = "weight",
+    invert: bool | None = None,
+    unit: float | None = None,
     base: float = math.e,
     exp_power: float = 2,
     edges: Iterable[tuple[Hashable, Hashable]] | None = None,
@@ -35,7 +38,11 @@ def graph_curvature(
 
     Args:
         graph: A networkx `Graph` or `DiGraph`, which is not changed. Self-loops are left out.
-        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        weight: The edge attribute that holds the weights. With None, or if no edge has it, all
+            lengths are 1.
+        invert: True reads the weights as strengths, where larger is closer, and False as lengths.
+            It must be given if they differ, unless they are named `length`, `distance` or `cost`.
+        unit: The length that counts as 1. By default the mean, so that units do not matter.
         alpha: The share of its mass that a node keeps.
         base: The rest goes to its neighbours, in proportion to base ** -(length ** exp_power).
         exp_power: With 0, all neighbours get equal shares.
@@ -53,7 +60,7 @@ def graph_curvature(
         0.111
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    attached = Attached(without_loops(graph), weight)
+    attached = _measured(without_loops(graph), weight, invert, unit)
     network = attached.network
     if edges is None:
         found = ollivier_curvature(network, method)
@@ -62,6 +69,22 @@ def graph_curvature(
         found[rows] = ollivier_curvature(network, method, network.edges[rows])
     attached.set_curvature(CURVATURE, found)
     return attached.graph
+
+
+def _measured(
+    graph: nx.Graph, weight: str | None, invert: bool | None, unit: float | None
+) -> Attached:
+    """The graph with its weights read as lengths, in their unit."""
+    meaning, attached = Weights(invert=invert, unit=unit), Attached(graph, weight)
+    has_flowed = meaning.invert is None and graph.graph.get(FLOWED_LENGTHS) == weight
+    choices = (
+        "pass invert=True for strengths, invert=False for lengths, or weight=None to ignore them"
+    )
+    network = as_lengths(
+        attached.network, repr(weight), False if has_flowed else meaning.invert, choices
+    )
+    attached.network = in_units(network, meaning.unit)
+    return attached
 
 
 def _rows_of(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
@@ -78,7 +101,12 @@ def _rows_of(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
 
 
 def forman_curvature(
-    graph: nx.Graph, method: Forman = "augmented", *, weight: str | None = "weight"
+    graph: nx.Graph,
+    method: Forman = "augmented",
+    *,
+    weight: str | None = "weight",
+    invert: bool | None = None,
+    unit: float | None = None,
 ) -> nx.Graph:
     """Compute the Forman-Ricci curvature of any graph, which needs no transport.
 
@@ -89,6 +117,8 @@ def forman_curvature(
             `"augmented"` adds 3 for each triangle on the edge. `"balanced"` is that of Topping et
             al. (2022), which also counts squares and takes no weights.
         weight: The attribute that holds the weights of the edges, and of the nodes if they have it.
+        invert: As in `graph_curvature`.
+        unit: As in `graph_curvature`.
 
     Returns:
         An undirected copy with `formanCurvature` on its edges, and on each node their mean, or 0.
@@ -99,7 +129,7 @@ def forman_curvature(
     """
     method = checked("method", method, Forman)
     weight = None if method == "balanced" else weight
-    set_forman(attached := Attached(undirected(graph), weight), weight, method)
+    set_forman(attached := _measured(undirected(graph), weight, invert, unit), weight, method)
     return attached.graph
 
 
@@ -113,6 +143,8 @@ def ricci_flow(
     surgery_every: int = 5,
     alpha: float = 0.5,
     weight: str | None = "weight",
+    invert: bool | None = None,
+    unit: float | None = None,
     base: float = math.e,
     exp_power: float = 2,
     threads: int | None = None,
@@ -130,7 +162,9 @@ def ricci_flow(
             function that takes the graph as it then is, and returns the one to go on with.
         surgery_every: How many steps come before each surgery. None follows the last step.
         alpha: As in `graph_curvature`.
-        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        weight: As in `graph_curvature`.
+        invert: As in `graph_curvature`.
+        unit: As in `graph_curvature`.
         base: As in `graph_curvature`.
         exp_power: As in `graph_curvature`.
         threads: How many cores to use. By default, all.
@@ -152,7 +186,7 @@ def ricci_flow(
     if not callable(surgery):
         share = checked("surgery", surgery or 0, float, 0, 1)
         surgery = partial(cut_longest, weight=name, share=share)
-    attached = Attached(without_loops(graph), weight)
+    attached = _measured(without_loops(graph), weight, invert, unit)
     return flow_graph(attached, name, method, schedule, surgery, steps)
 
 
@@ -163,6 +197,8 @@ def ricci_communities(
     *,
     alpha: float = 0.5,
     weight: str | None = "weight",
+    invert: bool | None = None,
+    unit: float | None = None,
     base: float = math.e,
     exp_power: float = 2,
     threads: int | None = None,
@@ -178,7 +214,9 @@ def ricci_communities(
         iterations: The steps of flow. With 0, a graph from `ricci_flow` is cut as it is.
         step: The size of a step, as in `ricci_flow`.
         alpha: As in `graph_curvature`.
-        weight: The edge attribute that holds a length. With None, or if no edge has it, all are 1.
+        weight: As in `graph_curvature`.
+        invert: As in `graph_curvature`.
+        unit: As in `graph_curvature`.
         base: As in `graph_curvature`.
         exp_power: As in `graph_curvature`.
         threads: How many cores to use. By default, all.
@@ -192,7 +230,8 @@ def ricci_communities(
         [{0, 1, 2, 3}, {4, 5, 6, 7}]
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    schedule, network = Schedule(iterations=iterations, step=step), Attached(graph, weight).network
+    schedule = Schedule(iterations=iterations, step=step)
+    network = _measured(graph, weight, invert, unit).network
     flowed = run_flow(network, method, schedule)[1] if schedule.iterations else network
     labels = communities(network, flowed.lengths).tolist()
     found: list[set[Hashable]] = [set() for _ in set(labels)]

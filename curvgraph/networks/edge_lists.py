@@ -15,7 +15,7 @@ from curvgraph.inputs.table import listed, named_column, plain
 from curvgraph.inputs.text_files import TextFile
 from curvgraph.networks.options import FileOptions
 
-WEIGHT_NAMES = ("length", "weight", "distance")
+WEIGHT_NAMES = ("length", "weight", "distance", "cost")
 _SOURCE = re.compile(r"(source|src|from|start|origin|sender)(node)?(id)?|(node|vertex|id)(1|a)")
 _TARGET = re.compile(
     r"(target|dst|dest|to|end|destination|receiver)(node)?(id)?|(node|vertex|id)(2|b)"
@@ -83,6 +83,11 @@ def read_edge_list(file: TextFile | Sheet, options: FileOptions) -> Listed:
     if weight is not None and any(found.weights):
         is_named = has_header and weight < len(names)
         found.weight = repr(names[weight]) if is_named else f"column {weight + 1}"
+        if is_by_key:
+            keys = (repr(key) for key in ([options.weight] if options.weight else WEIGHT_NAMES))
+            found.weight = next(
+                (key for key in keys if f"{key}: " in "".join(dictionaries)), found.weight
+            )
     elif options.weight not in (None, "none") and found.lines:
         raise OptionError("weight", options.weight, f"no edge of {path} has it, so name another")
     elif options.weight is None:
@@ -209,7 +214,7 @@ def _weight_column(
     if len(others) > 1:
         raise CurvgraphError(
             f"{path} has {len(names)} columns and no header: give --weight the number of the one "
-            "with the lengths, or none."
+            "with the weights, or none."
         )
     return others[0] if others else None
 

@@ -13,6 +13,7 @@ from curvgraph.inputs.sheets import Sheet
 from curvgraph.inputs.table import listed, plain
 from curvgraph.inputs.text_files import COMPRESSIONS, TextFile
 from curvgraph.networks.edge_lists import WEIGHT_NAMES, Listed, read_edge_list, unused_note
+from curvgraph.networks.lengths import as_lengths
 from curvgraph.networks.names import merged_spellings, notes_on_names
 from curvgraph.networks.network import Network
 from curvgraph.networks.options import FileOptions
@@ -20,6 +21,7 @@ from curvgraph.reporting.phrases import counted
 
 _FORMATS = {".graphml": "GraphML", ".gml": "GML"}
 _EDGE_LISTS = (".csv", ".tsv", ".txt", ".edges", ".edgelist", ".el", ".ncol", ".dat", ".xlsx")
+_CHOICES = "pass --invert for strengths, --no-invert for lengths, or --weight none to ignore them"
 
 
 class GraphFile(NamedTuple):
@@ -120,23 +122,13 @@ def _simplified(path: Path, found: Listed, options: FileOptions) -> GraphFile:
         is_reversed = (edges[rows, 0] != edges[rows[firsts[same]], 0]).any() and bool(found.lines)
         hint = " --directed tells an edge from its reverse." * bool(is_reversed)
         notes.append(f"Left out: {counted(repeats, 'repeat')} of an edge.{hint}")
-    lengths = weights[firsts := np.sort(firsts)]
     if options.invert and not found.weight:
         raise CurvgraphError(
             f"--invert needs weights, and none are read from {path}: leave it out."
         )
-    if options.invert:
-        lengths = lengths.mean() / lengths
-    elif (
-        found.weight
-        and options.weight is None
-        and plain(found.weight[1:-1]) not in ("length", "distance")
-    ):
-        notes.append(
-            f"The weights in {found.weight} are read as lengths. If a larger one means a closer "
-            "tie, pass --invert; --weight none ignores them."
-        )
-    network = Network(names, edges[rows[firsts]], lengths, found.is_directed)
+    firsts = np.sort(firsts)
+    weighted = Network(names, edges[rows[firsts]], weights[firsts], found.is_directed)
+    network = as_lengths(weighted, found.weight or "", options.invert, _CHOICES)
     return GraphFile(network, found.weight, found.attributes, notes)
 
 

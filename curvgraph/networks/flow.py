@@ -13,6 +13,8 @@ from curvgraph.networks.ollivier import Method, Ollivier
 from curvgraph.networks.options import Schedule
 
 CURVATURE, FIRST_CURVATURE = "ricciCurvature", "original_RC"
+# The graph attribute that names the edge attribute in which a flow has left its lengths.
+FLOWED_LENGTHS = "flowed_lengths"
 # The mean length is 1. An edge whose ends are closer than this is left as it is.
 _COLLAPSED = 1e-7
 # No length falls below the first, nor below the second times the longest.
@@ -92,6 +94,7 @@ def flow_graph(
     part_of = dict(zip(attached.network.nodes, flow.parts.tolist(), strict=True))
 
     def write() -> None:
+        attached.graph.graph[FLOWED_LENGTHS] = weight
         attached.set_on_edges(weight, flow.lengths)
         attached.set_curvature(CURVATURE, flow.curvature)
 

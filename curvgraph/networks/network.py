@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, CurvgraphWarning
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Attached:
         nodes, edges = list(number), np.array(ends, np.int64).reshape(-1, 2)
         if weight not in (None, "weight") and ends and not _has(self.attributes, weight):
             warnings.warn(
-                f"No edge has the attribute {weight!r}, so all lengths are 1.", stacklevel=3
+                f"No edge has the attribute {weight!r}, so all lengths are 1.",
+                CurvgraphWarning,
+                stacklevel=3,
             )
         lengths = positive_values(
             self.attributes, weight, lambda k: f"Edge {tuple(nodes[end] for end in edges[k])!r}"

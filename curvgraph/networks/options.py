@@ -42,7 +42,23 @@ class Schedule(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOptions(Options):
+class Weights(Options):
+    """What a graph's weights mean."""
+
+    invert: bool | None = option(
+        None,
+        "Whether the weights are strengths, where larger is closer, or lengths.",
+        "Data",
+        flag="--invert/--no-invert",
+        shown="lengths if they are named length, distance or cost",
+    )
+    unit: float | None = option(
+        None, "The length that counts as 1.", "Data", low=0, exclusive=True, shown="the mean length"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Weights):
     """How a file is read as a graph."""
 
     columns: str | None = option(
@@ -56,12 +72,9 @@ class FileOptions(Options):
     )
     weight: str | None = option(
         None,
-        "The column or edge attribute with the lengths, or none.",
+        "The column or edge attribute with the weights, or none.",
         "Data",
-        shown="weight, length, or an unnamed third column",
-    )
-    invert: bool = option(
-        False, "The weights are strengths: a length is the mean weight over the edge's.", "Data"
+        shown="length, weight, distance, cost, or an unnamed third column",
     )
     directed: bool = option(False, "An edge list's edges lead from source to target.", "Data")
     encoding: str | None = option(

@@ -75,9 +75,13 @@ class NetworkReport(Result):
 
         run, groups = self.run, "community" if self._has_communities else "component"
         lengths = f"from {run['weight']}" if run["weight"] else "all 1"
+        if run["reading"]["invert"]:
+            lengths += ", inverted"
+        if run.get("unit", 1) != 1:
+            lengths += f", in units of {run['unit']:.4g}"
         facts = {
             "File": run["file"],
-            "Lengths": lengths + ", inverted" * run["reading"]["invert"],
+            "Lengths": lengths,
             "Walk": "alpha {alpha:g}, base {base:.4g}, power {exp_power:g}".format_map(run),
             "Forman curvature": run["forman"],
         }

@@ -28,12 +28,19 @@ def test_the_tables_hold_what_the_functions_give(directed):
     graph.graph.clear()
     graph.add_node(24, block=9, degree="high")
     nx.write_graphml(graph, "g.graphml")
-    assert run("g.graphml --out run --figures none --alpha 0.3 --iterations 5 --forman 1d") == 0
+    assert (
+        run("g.graphml --out run --figures none --alpha 0.3 --iterations 5 --forman 1d --no-invert")
+        == 0
+    )
     edges, nodes, groups = (
         pd.read_csv(f"run/{own}.csv") for own in ("edges", "nodes", "communities")
     )
     found = nx.from_pandas_edgelist(edges, edge_attr=True, create_using=type(graph))
-    flowed, forman = cg.ricci_flow(graph, 5, alpha=0.3), cg.forman_curvature(graph, "1d")
+    options = {"alpha": 0.3, "invert": False}
+    flowed, forman = (
+        cg.ricci_flow(graph, 5, **options),
+        cg.forman_curvature(graph, "1d", invert=False),
+    )
     columns = {
         "curvature": "original_RC",
         "flowed_length": "weight",
@@ -43,9 +50,9 @@ def test_the_tables_hold_what_the_functions_give(directed):
         assert on_edges(found, column) == pytest.approx(on_edges(flowed, name))
     for u, v, value in found.edges(data="forman"):
         assert value == pytest.approx(forman[u][v]["formanCurvature"])
-    means = nx.get_node_attributes(cg.graph_curvature(graph, alpha=0.3), "ricciCurvature")
+    means = nx.get_node_attributes(cg.graph_curvature(graph, **options), "ricciCurvature")
     assert nodes.curvature.dropna().to_dict() == pytest.approx(means)
-    expected = cg.ricci_communities(graph, 5, alpha=0.3)
+    expected = cg.ricci_communities(graph, 5, **options)
     assert nodes.groupby("community").node.agg(set).tolist() == expected
     assert groups.n_edges.tolist() == [graph.subgraph(own).size() for own in expected]
     assert groups.n_edges.sum() + groups.n_edges_to_others.sum() / 2 == graph.size()

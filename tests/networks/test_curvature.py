@@ -9,9 +9,19 @@ from curvgraph.geometry.forman import mean_forman
 from curvgraph.geometry.solver import transport
 from curvgraph.geometry.solver.sparse import balls, pairs, tables
 from curvgraph.networks import ollivier
-from graphs import curvature_by_definition, graphs, karate, on_edges, weighted
+from graphs import (
+    curvature_by_definition,
+    forman_curvature,
+    graph_curvature,
+    graphs,
+    karate,
+    on_edges,
+    ricci_communities,
+    ricci_flow,
+    weighted,
+)
 
-FUNCTIONS = [cg.graph_curvature, cg.forman_curvature, cg.ricci_flow, cg.ricci_communities]
+FUNCTIONS = [graph_curvature, forman_curvature, ricci_flow, ricci_communities]
 
 
 def triangle(*lengths):
@@ -27,7 +37,7 @@ def use_balls(patch, hubs=3):
 
 def test_karate_club():
     graph = nx.karate_club_graph()
-    assert cg.graph_curvature(graph, weight=None)[0][1]["ricciCurvature"] == pytest.approx(1 / 9)
+    assert graph_curvature(graph, weight=None)[0][1]["ricciCurvature"] == pytest.approx(1 / 9)
     assert "ricciCurvature" not in graph[0][1]
 
 
@@ -36,12 +46,12 @@ def test_karate_club():
     [((10, 1, 1), [1 / 2] * 3), ((30, 40, 35), [1, 1 / 2, 3 / 7]), ((1e-9,) * 3, [3 / 4] * 3)],
 )
 def test_triangles(lengths, expected):
-    found = on_edges(cg.graph_curvature(triangle(*lengths)))
+    found = on_edges(graph_curvature(triangle(*lengths)))
     assert list(found.values()) == pytest.approx(expected)
 
 
 def test_mass_moves_from_predecessors_to_successors():
-    found = cg.graph_curvature(nx.path_graph(4, nx.DiGraph))
+    found = graph_curvature(nx.path_graph(4, nx.DiGraph))
     assert on_edges(found) == pytest.approx({(0, 1): -0.5, (1, 2): -1, (2, 3): -0.5})
 
 
@@ -51,9 +61,9 @@ def test_both_ways_to_the_distances_agree_with_pot(graph, alpha, hubs):
     expected = pytest.approx(curvature_by_definition(graph, alpha), abs=1e-7, rel=1e-9)
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(transport, "solve_with_pot")  # Importing POT imports torch.
-        assert on_edges(cg.graph_curvature(graph, alpha=alpha)) == expected
+        assert on_edges(graph_curvature(graph, alpha=alpha)) == expected
         use_balls(patch, hubs)
-        assert on_edges(cg.graph_curvature(graph, alpha=alpha)) == expected
+        assert on_edges(graph_curvature(graph, alpha=alpha)) == expected
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -61,7 +71,7 @@ def test_a_far_node_without_much_mass_does_not_blur_a_directed_graph_of_tiny_edg
     graph = weighted(nx.gnp_random_graph(14, 0.7, seed, directed=True), 1e-11, 1e-10)
     expected = curvature_by_definition(graph)
     graph.add_edges_from([(14, node) for node in graph], weight=7.0)  # exp(-49) of the mass
-    found = on_edges(cg.graph_curvature(graph, edges=expected))
+    found = on_edges(graph_curvature(graph, edges=expected))
     assert found == pytest.approx(expected, abs=1e-4)
 
 
@@ -69,7 +79,7 @@ def test_a_far_node_without_much_mass_does_not_blur_a_directed_graph_of_tiny_edg
 def test_problems_that_are_first_solved_roughly(directed):
     graph = weighted(nx.gnp_random_graph(110, 0.7, 0, directed))
     chosen = list(graph.edges)[::150]
-    found = on_edges(cg.graph_curvature(graph, edges=chosen))
+    found = on_edges(graph_curvature(graph, edges=chosen))
     assert found == pytest.approx(curvature_by_definition(graph, edges=chosen), abs=1e-10)
 
 
@@ -79,9 +89,9 @@ def test_a_large_sparse_graph_is_searched_locally_and_gets_the_same(directed, mo
     graph = weighted(nx.DiGraph(graph) if directed else graph, 0.5, 1.5)
     with monkeypatch.context() as patch:
         patch.delattr(pairs, "portions")
-        local = on_edges(cg.graph_curvature(graph))
+        local = on_edges(graph_curvature(graph))
     monkeypatch.setattr(pairs, "_balls_if_faster", lambda _: None)
-    assert max(abs(k - local[e]) for e, k in on_edges(cg.graph_curvature(graph)).items()) < 1e-12
+    assert max(abs(k - local[e]) for e, k in on_edges(graph_curvature(graph)).items()) < 1e-12
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -97,30 +107,30 @@ def test_little_memory_or_unfinished_solves_change_nothing(
     module, name, value, directed, monkeypatch
 ):
     graph = weighted(nx.gnp_random_graph(60, 0.1, 0, directed))
-    expected = on_edges(cg.graph_curvature(graph, threads=1))
-    assert on_edges(cg.graph_curvature(graph, threads=3)) == expected
+    expected = on_edges(graph_curvature(graph, threads=1))
+    assert on_edges(graph_curvature(graph, threads=3)) == expected
     monkeypatch.setattr(module, name, value)
-    assert on_edges(cg.graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
+    assert on_edges(graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
     use_balls(monkeypatch)
-    assert on_edges(cg.graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
+    assert on_edges(graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
 
 
 def test_chosen_edges_get_what_they_get_among_all_and_older_values_go():
-    whole = cg.graph_curvature(karate(), alpha=0)
-    found = cg.graph_curvature(whole, edges=iter([(11, 0), (0, 1), (0, 1)]))
-    expected = cg.graph_curvature(karate())
+    whole = graph_curvature(karate(), alpha=0)
+    found = graph_curvature(whole, edges=iter([(11, 0), (0, 1), (0, 1)]))
+    expected = graph_curvature(karate())
     assert on_edges(found) == {
         frozenset(e): on_edges(expected)[frozenset(e)] for e in [(0, 11), (0, 1)]
     }
     assert nx.get_node_attributes(found, "ricciCurvature") == {11: found[0][11]["ricciCurvature"]}
-    assert on_edges(cg.graph_curvature(whole, edges=[])) == {}
-    assert not cg.graph_curvature(nx.DiGraph([(0, 1)]), edges=[]).nodes[1]
+    assert on_edges(graph_curvature(whole, edges=[])) == {}
+    assert not graph_curvature(nx.DiGraph([(0, 1)]), edges=[]).nodes[1]
 
 
 @pytest.mark.parametrize("edges", [[(0, 9)], [(0, 0)], [(0, "x")], (0, 1), [(0,)], [([], 1)]])
 def test_a_chosen_edge_must_be_one(edges):
     with pytest.raises(cg.CurvgraphError, match="is not an edge"):
-        cg.graph_curvature(karate(), edges=edges)
+        graph_curvature(karate(), edges=edges)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -130,7 +140,7 @@ def test_any_nodes_loops_and_other_components_change_nothing(function):
     alone = function(graph)
     graph.add_edges_from([("a", "a"), ("x", "y"), ("p", "q"), ("q", "r"), ("z", "z")])
     found = function(graph)
-    if function is cg.ricci_communities:
+    if function is ricci_communities:
         assert sorted(map(len, found)) == sorted([*map(len, alone), 1, 2, 3])
         assert all(own in found for own in alone)
         return
@@ -168,22 +178,22 @@ def test_bad_graphs(function, graph, message):
 )
 def test_lengths_that_floats_cannot_resolve(lengths, message):
     with pytest.raises(cg.CurvgraphError, match=message):
-        cg.graph_curvature(triangle(*lengths))
+        graph_curvature(triangle(*lengths))
 
 
 def test_only_long_work_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    cg.ricci_flow(karate(), 2)
+    ricci_flow(karate(), 2)
     monkeypatch.setattr(ollivier, "_LONG_WORK", 0)
-    cg.ricci_flow(karate(), 2, progress=False)
+    ricci_flow(karate(), 2, progress=False)
     assert not capsys.readouterr().err
-    cg.ricci_flow(karate(), 2)
+    ricci_flow(karate(), 2)
     assert "/234 edges" in capsys.readouterr().err
 
 
 @given(graphs(15, spreads=[0], directed=[False]))
 def test_forman_curvature_counts_neighbours_and_triangles(graph):
-    plain, augmented = (cg.forman_curvature(graph, own) for own in ("1d", "augmented"))
+    plain, augmented = (forman_curvature(graph, own) for own in ("1d", "augmented"))
     for u, v, found in plain.edges(data="formanCurvature"):
         assert found == 4 - graph.degree(u) - graph.degree(v)
         triangles = len(set(graph[u]) & set(graph[v]))
@@ -201,13 +211,13 @@ def test_forman_curvature_counts_neighbours_and_triangles(graph):
     ],
 )
 def test_known_balanced_forman_curvatures(graph, expected):
-    found = on_edges(cg.forman_curvature(graph, "balanced"), "formanCurvature")
+    found = on_edges(forman_curvature(graph, "balanced"), "formanCurvature")
     assert found == pytest.approx(dict.fromkeys(found, expected))
 
 
 def test_the_measure_of_a_map_is_the_forman_curvature_of_its_graph():
     attention = np.random.default_rng(0).random((9, 9)) ** 4
-    graph = cg.forman_curvature(cg.attention_graph(attention), "1d", weight="length")
+    graph = forman_curvature(cg.attention_graph(attention), "1d", weight="length")
     values, weights = (list(on_edges(graph, own).values()) for own in ("formanCurvature", "weight"))
     expected = np.average(values, weights=weights)
     assert mean_forman(attention.astype("f4"), np.ones((2, 9))) == pytest.approx(expected)

@@ -28,7 +28,7 @@ def edges_of(file):
 def read(tmp_path):
     def read(content, name="graph.txt", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_graph(tmp_path / name, FileOptions(**options))
+        return read_graph(tmp_path / name, FileOptions(**{"invert": False} | options))
 
     return read
 
@@ -84,7 +84,6 @@ def test_options(read, content, options, expected):
     [
         ("1 2\n2 2\n", "1 self-loop"),
         ("1 2\n2 1\n1 2\n", "2 repeats of an edge. --directed"),
-        ("1 2 3\n", "read as lengths"),
         ("from,to,km\n1,2,3\n", "--weight takes them from one of 'km'"),
         ("1 2 {'km': 3}\n", "--weight"),
         ("left,right\na,b\nb,c\n", "--header yes"),
@@ -150,7 +149,7 @@ def test_any_table_of_edges_comes_back(tmp_path_factory, edges, delimiter, quoti
     ) as file:
         rows = [("source", "target", "weight"), *((*ends, own) for ends, own in edges.items())]
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
-    assert edges_of(read_graph(path, FileOptions(directed=True))) == edges
+    assert edges_of(read_graph(path, FileOptions(directed=True, invert=False))) == edges
 
 
 @pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph, nx.MultiGraph])

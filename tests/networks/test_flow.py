@@ -10,13 +10,21 @@ from curvgraph.networks.flow import Flow
 from curvgraph.networks.network import Attached
 from curvgraph.networks.ollivier import Method
 from curvgraph.networks.options import Schedule, Walk
-from graphs import graphs, karate, on_edges, weighted
+from graphs import (
+    graph_curvature,
+    graphs,
+    karate,
+    on_edges,
+    ricci_communities,
+    ricci_flow,
+    weighted,
+)
 
 
 def flow_by_hand(graph, steps, step):
     """Every curvature is solved from nothing."""
     for _ in range(steps):
-        graph = cg.graph_curvature(graph)
+        graph = graph_curvature(graph)
         for component in nx.connected_components(graph.to_undirected()):
             edges = [own for *_, own in graph.edges(component, data=True)]
             lengths = np.array(
@@ -24,16 +32,16 @@ def flow_by_hand(graph, steps, step):
             )
             for own, length in zip(edges, lengths, strict=True):
                 own["weight"] = length / lengths.mean()
-    return cg.graph_curvature(graph)
+    return graph_curvature(graph)
 
 
 @settings(max_examples=40)
 @given(graphs(30, spreads=(0, 1)))
 def test_a_flow_that_starts_warm_is_that_of_the_definition(graph):
-    found, expected = cg.ricci_flow(graph, 4, 0.7, delta=0), flow_by_hand(graph, 4, 0.7)
+    found, expected = ricci_flow(graph, 4, 0.7, delta=0), flow_by_hand(graph, 4, 0.7)
     for name in ("weight", "ricciCurvature"):
         assert on_edges(found, name) == pytest.approx(on_edges(expected, name), abs=1e-8)
-    assert on_edges(found, "original_RC") == on_edges(cg.graph_curvature(graph))
+    assert on_edges(found, "original_RC") == on_edges(graph_curvature(graph))
 
 
 def test_a_solve_starts_from_the_last_ones_trees(monkeypatch):
@@ -45,25 +53,25 @@ def test_a_solve_starts_from_the_last_ones_trees(monkeypatch):
     monkeypatch.setattr(transport, "solve_with_pot", lambda *_: helped.append(1) or 0.0)
     flow.measure(lambda _: None)
     assert not helped
-    cg.graph_curvature(graph)
+    graph_curvature(graph)
     assert helped
 
 
 @pytest.mark.parametrize("graph", [karate(), weighted(nx.gnp_random_graph(30, 0.15, 0, True))])
 def test_a_long_flow_keeps_its_lengths_positive(graph):
-    found = cg.ricci_flow(graph, 150, delta=0)
+    found = ricci_flow(graph, 150, delta=0)
     lengths = np.array(list(on_edges(found, "weight").values()))
     assert lengths.min() > 0
     assert lengths.mean() == pytest.approx(1)
-    assert on_edges(found) == pytest.approx(on_edges(cg.graph_curvature(found)), abs=1e-5, rel=1e-6)
+    assert on_edges(found) == pytest.approx(on_edges(graph_curvature(found)), abs=1e-5, rel=1e-6)
 
 
 def test_a_flow_ends_when_curvature_is_even():
-    assert cg.ricci_flow(nx.cycle_graph(9), 10**4, surgery=pytest.fail, surgery_every=1).size() == 9
+    assert ricci_flow(nx.cycle_graph(9), 10**4, surgery=pytest.fail, surgery_every=1).size() == 9
 
 
 def test_surgery_cuts_the_longest_edges():
-    found = cg.ricci_flow(nx.barbell_graph(5, 0), 3, surgery=0.1, surgery_every=2, weight=None)
+    found = ricci_flow(nx.barbell_graph(5, 0), 3, surgery=0.1, surgery_every=2, weight=None)
     assert list(nx.connected_components(found)) == [set(range(5)), set(range(5, 10))]
     assert found.size() == 20  # The next eight are equally long, and more than the share.
     assert found.size("weight") == pytest.approx(20)
@@ -76,11 +84,11 @@ def test_a_surgery_of_ones_own_may_add_edges_and_nodes():
         return graph
 
     seen = []
-    found = cg.ricci_flow(karate(), 6, surgery=surgery, surgery_every=2)
-    assert seen[0] == cg.ricci_flow(karate(), 2)[0][1]["weight"]
+    found = ricci_flow(karate(), 6, surgery=surgery, surgery_every=2)
+    assert seen[0] == ricci_flow(karate(), 2)[0][1]["weight"]
     assert len(found) == 36
-    assert on_edges(found) == pytest.approx(on_edges(cg.graph_curvature(found)))
-    assert not cg.ricci_flow(karate(), 6, surgery=nx.create_empty_copy, surgery_every=2).size()
+    assert on_edges(found) == pytest.approx(on_edges(graph_curvature(found)))
+    assert not ricci_flow(karate(), 6, surgery=nx.create_empty_copy, surgery_every=2).size()
 
 
 @pytest.mark.parametrize(
@@ -96,17 +104,17 @@ def test_a_surgery_of_ones_own_may_add_edges_and_nodes():
 )
 def test_bad_options(options, message):
     with pytest.raises(cg.CurvgraphError, match=message):
-        cg.ricci_flow(karate(), **options)
+        ricci_flow(karate(), **options)
 
 
 @pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph])
 def test_planted_communities_are_found(kind):
     graph = nx.planted_partition_graph(4, 15, 0.7, 0.03, seed=0, directed=kind is nx.DiGraph)
-    assert cg.ricci_communities(graph) == graph.graph["partition"]
+    assert ricci_communities(graph) == graph.graph["partition"]
 
 
 def test_many_small_cliques_stay_apart_although_pairs_of_them_have_more_modularity():
-    assert list(map(len, cg.ricci_communities(nx.ring_of_cliques(40, 4)))) == [4] * 40
+    assert list(map(len, ricci_communities(nx.ring_of_cliques(40, 4)))) == [4] * 40
 
 
 def best_modularity(graph, nodes):
@@ -130,7 +138,7 @@ def best_modularity(graph, nodes):
 def test_the_cut_has_the_best_modularity(graph):
     for *_, own in graph.edges(data=True):
         own["weight"] = round(own["weight"], 1)
-    found = cg.ricci_communities(graph, iterations=0)
+    found = ricci_communities(graph, iterations=0)
     score = nx.community.modularity(graph, found, weight=None)
     components = nx.connected_components(graph.to_undirected())
     assert score == pytest.approx(sum(best_modularity(graph, own) for own in components), abs=1e-12)

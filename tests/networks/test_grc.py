@@ -8,7 +8,14 @@ import pytest
 
 import curvgraph as cg
 from curvgraph import grc
-from graphs import karate, on_edges, weighted
+from graphs import (
+    forman_curvature,
+    graph_curvature,
+    karate,
+    on_edges,
+    ricci_flow,
+    weighted,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -60,7 +67,7 @@ def test_the_classes_have_the_packages_arguments_methods_and_attributes(real, re
 def test_curvature(real, name, options):
     theirs = real(GRAPHS[name], method="OTD", proc=1, **options).compute_ricci_curvature()
     assert_same(grc.OllivierRicci(GRAPHS[name], **options).compute_ricci_curvature(), theirs)
-    assert on_edges(cg.graph_curvature(GRAPHS[name], **options)) == pytest.approx(on_edges(theirs))
+    assert on_edges(graph_curvature(GRAPHS[name], **options)) == pytest.approx(on_edges(theirs))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +101,7 @@ def test_chosen_pairs_need_not_be_edges(real, name):
 def test_flow(real, name):
     ours, theirs = (own(GRAPHS[name], method="OTD", proc=1) for own in (grc.OllivierRicci, real))
     assert_same(ours.compute_ricci_flow(4, 0.8), theirs.compute_ricci_flow(4, 0.8), 1e-8)
-    found = cg.ricci_flow(GRAPHS[name], 4, 0.8).subgraph(theirs.G)
+    found = ricci_flow(GRAPHS[name], 4, 0.8).subgraph(theirs.G)
     assert on_edges(found, "weight") == pytest.approx(on_edges(theirs.G, "weight"), abs=1e-8)
     assert_same(ours.compute_ricci_flow(1), theirs.compute_ricci_flow(1), 1e-8)
     assert set(ours.G) == set(GRAPHS[name])
@@ -129,7 +136,7 @@ def test_forman_curvature(real_forman, name, method):
         nx.set_node_attributes(graph, {node: 1 + node / 10 for node in graph}, "weight")
     (theirs := real_forman(graph, method=method)).compute_ricci_curvature()
     assert_same(grc.FormanRicci(graph, method=method).compute_ricci_curvature(), theirs.G)
-    found = on_edges(cg.forman_curvature(graph, method), "formanCurvature")
+    found = on_edges(forman_curvature(graph, method), "formanCurvature")
     assert found == pytest.approx(on_edges(theirs.G, "formanCurvature"))
 
 
@@ -137,7 +144,7 @@ def test_the_examples_and_the_methods_that_are_exact():
     assert doctest.testmod(grc, extraglobs={"nx": nx}) == (0, 4)
     for method in ("OTD", "Sinkhorn", "OTDSinkhornMix"):
         found = grc.OllivierRicci(karate(), method=method).compute_ricci_curvature()
-        assert on_edges(found) == on_edges(cg.graph_curvature(karate()))
+        assert on_edges(found) == on_edges(graph_curvature(karate()))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,51 @@
+"""From the weights that a graph has to the lengths that curvature needs."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.networks.network import Network
+
+_WORDS_FOR_LENGTH = {"length", "distance", "dist", "cost", "km", "metre", "meter", "mile"}
+
+
+def names_a_length(name: str) -> bool:
+    """Whether a name such as `length`, `distance_km` or `travelCost` says what the weights are."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    return any(word.lower().removesuffix("s") in _WORDS_FOR_LENGTH for word in words)
+
+
+def as_lengths(network: Network, name: str, invert: bool | None, choices: str) -> Network:
+    """Read the network's weights as lengths or as strengths, unless it is unclear which they are.
+
+    `name` is where they are from, and `choices` tells the user how to say what they are.
+    """
+    weights = network.lengths
+    if invert:
+        return replace(network, lengths=mean_length(network) / weights)
+    if invert is None and len(set(weights.tolist())) > 1 and not names_a_length(name):
+        raise CurvgraphError(
+            f"The weights in {name}, from {weights.min():.10g} to {weights.max():.10g}, may be "
+            f"strengths (larger is closer) or lengths (larger is further): {choices}."
+        )
+    return network
+
+
+def mean_length(network: Network) -> float:
+    if not len(lengths := network.lengths):
+        return 1.0
+    return float((lengths / lengths.max()).mean() * lengths.max())  # A plain sum could overflow.
+
+
+def in_units(network: Network, unit: float | None) -> Network:
+    """The lengths in a `unit`, by default their mean, so that metres and kilometres agree."""
+    with np.errstate(over="ignore"):
+        lengths = network.lengths / (unit or mean_length(network))
+    if not ((lengths > 0) & (lengths < np.inf)).all():
+        raise CurvgraphError(
+            f"Edge lengths from {network.lengths.min():.3g} to {network.lengths.max():.3g} are too "
+            "far apart, or too far from their unit: drop the longest or the shortest edges."
+        )
+    return replace(network, lengths=lengths)
