@@ -21,7 +21,7 @@ _SPECS = {"default": "", "drop-special": "--drop-special", "log": "--length log"
 
 def trials() -> Iterator[Trial]:
     for model in _MODELS:
-        profile = f"profile {with_data(model)} --limit 16 --examples 0"
+        profile = f"profile {with_data(model)} --limit 16 --max-length 128 --examples 0"
         commands = {spec: f"{profile} {flags}" for spec, flags in _SPECS.items()}
         yield Trial(f"atlas/{model}", commands, partial(_read, model))
 

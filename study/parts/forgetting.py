@@ -14,7 +14,7 @@ from study.running import Tables, Trial
 
 _FIRST = (
     f"finetune {BERT_TINY} --data data/banking77/train.csv --eval-data data/banking77/test.csv "
-    "--epochs 4 --learning-rate 1e-3"
+    "--epochs 4 --learning-rate 1e-3 --related none"
 )
 _SECOND = (
     "finetune {here}/first/model --data data/sst2/train.tsv --eval-data data/sst2/dev.tsv "
