@@ -106,8 +106,33 @@ class ModelAndData(Options):
     )
 
 
+def _of_files(help: str, **details: Any) -> Any:
+    # A resumed run checks the inputs themselves, so these are free to change.
+    return option(None, help, "Files", **{"shown": "detected", "may_change": True} | details)
+
+
 @dataclass(frozen=True, kw_only=True)
-class DataOptions(Options):
+class TableOptions(Options):
+    """What a file leaves unclear about how it is to be read."""
+
+    header: bool | None = _of_files(
+        "Whether a table's first row, below any title, names its columns.",
+        flag="--header/--no-header",
+    )
+    delimiter: Literal["comma", "semicolon", "tab", "bar", "space", "none"] | None = _of_files(
+        "What separates the fields of a line. With none, a line is one field."
+    )
+    quoting: Literal["csv", "lines", "none"] | None = _of_files(
+        "With csv, a field in double quotes may span lines; with lines, each line is a row; with "
+        "none, quotes are plain text."
+    )
+    decimal: Literal["point", "comma"] | None = _of_files("The decimal mark of labels or weights.")
+    sheet: str | None = _of_files("A workbook's sheet.", shown="the only one with data")
+    encoding: str | None = _of_files("Of text files.", read=read_encoding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(TableOptions):
     text_column: str | None = option(
         None, "The column with the texts: a name, or a number from 1.", "Data"
     )
@@ -155,10 +180,14 @@ class DataOptions(Options):
         "Answers",
         formerly="inside",
     )
-    split: str | None = option(None, "A dataset's split.", "Data", shown="train")
+    split: str | None = option(
+        None, "The split of a dataset, a folder or a JSON file.", "Data", shown="train"
+    )
     subset: str | None = option(None, "A dataset's configuration.", "Data")
-    encoding: str | None = option(
-        None, "Of text files.", "Data", shown="detected", read=read_encoding, may_change=True
+    missing_labels: str | Iterable[str] | None = _of_files(
+        "The labels that stand for no label, as in NA,unknown. With '', only an empty cell does.",
+        shown="NA, null and the like",
+        read=read_columns,
     )
     limit: int | None = option(
         None, "Draw this many inputs from the whole of the data, by the seed.", "Data", low=1

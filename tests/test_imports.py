@@ -16,6 +16,7 @@ LEVELS = [
     ["results"],
     ["profiling", "probes", "groups", "networks"],
     ["training", "ablation", "comparisons", "grc"],
+    ["previews"],
 ]
 
 

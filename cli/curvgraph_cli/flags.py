@@ -12,7 +12,19 @@ from curvgraph.options import declared, plain_type
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_PANELS = "Data Answers Probes Ablation Curvature Regularizer Training Attention Model".split()
+DryRun = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Show what is read from the data, and stop. No weights are loaded, and nothing is "
+        "written.",
+        rich_help_panel="Data",
+    ),
+]
+
+_PANELS = (
+    "Data Files Answers Probes Ablation Curvature Regularizer Training Attention Model".split()
+)
 _PANELS += ["Examples", "Output"]
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 

@@ -59,7 +59,7 @@ class _Command(_PlainSwitches, TyperCommand):
         for flag in given:
             if flag not in own and (meant := _USUAL_FLAGS.get(flag.replace("_", "-"))) in own:
                 raise typer.BadParameter(f"it is called {meant} here.", param_hint=flag)
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, _with_header_as_a_switch(args))
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -67,6 +67,19 @@ class _Command(_PlainSwitches, TyperCommand):
         except OptionError as error:
             flags = {own.name: own.opts[0] for own in self.params}
             return _fail(f"{flags.get(error.name, error.name)} {error.problem}", 2)
+
+
+def _with_header_as_a_switch(words: list[str]) -> list[str]:
+    """--header may be followed by yes or no."""
+    switches = {"yes": "--header", "no": "--no-header"}
+    spelled: list[str] = []
+    for word in words:
+        flag, _, value = word.partition("=")
+        if spelled[-1:] == ["--header"] and word in switches:
+            spelled[-1] = switches[word]
+        else:
+            spelled.append(switches.get(value, word) if flag == "--header" else word)
+    return spelled
 
 
 app = typer.Typer(

@@ -8,7 +8,7 @@ import typer
 
 from curvgraph.config import OutputOptions
 from curvgraph.networks.options import FileOptions, Forman, Schedule, Walk
-from curvgraph_cli.flags import with_flags
+from curvgraph_cli.flags import DryRun, with_flags
 
 _GROUPS = FileOptions, Walk, Schedule, OutputOptions
 _FLAGS = " ".join(own.name for group in _GROUPS for own in fields(group) if own.name != "resume")
@@ -20,14 +20,21 @@ def _curvature(help: str, **details: Any) -> Any:
 
 @with_flags(*_GROUPS, only=_FLAGS)
 def graph(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="GraphML, GML or an edge list.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="An edge list, an adjacency matrix, GraphML or the like."
+        ),
+    ],
     forman: Annotated[Forman, _curvature("The kind of Forman curvature.")] = "augmented",
     threads: Annotated[int | None, _curvature("How many cores to use.", show_default="all")] = None,
+    dry_run: DryRun = False,
     **options: Any,
 ) -> None:
     """Measure any graph's curvature, and find its communities by Ricci flow."""
     from curvgraph.networks.analysis import analyse_file
     from curvgraph.networks.ollivier import Method
+    from curvgraph.networks.reading.preview import preview_file
     from curvgraph.parallel import thread_count
     from curvgraph.storage.run_folder import output_folder
 
@@ -39,6 +46,9 @@ def graph(
         )
 
     reading, walk, schedule, output = map(made, _GROUPS)
+    if dry_run:
+        print("\n".join(preview_file(file.expanduser(), reading)))
+        return
     method = Method(walk, thread_count(threads))
     report = analyse_file(file.expanduser(), reading, method, schedule, forman, output)
     report._summary().print(folder)

@@ -15,7 +15,7 @@ import curvgraph as cg
 from curvgraph.config import AblationOptions, FinetuneOptions, ProbeOptions, ProfileOptions
 from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
 from curvgraph.parallel import world_size
-from curvgraph_cli.flags import with_flags
+from curvgraph_cli.flags import DryRun, with_flags
 
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A hub name, a folder or a Trainer checkpoint.")
@@ -37,6 +37,7 @@ def profile(
         list[str] | None,
         typer.Option(help="A text to profile. May be repeated.", rich_help_panel="Data"),
     ] = None,
+    dry_run: DryRun = False,
     **options: Any,
 ) -> None:
     """Measure the curvature of every attention head, and write tables, figures and a page."""
@@ -54,7 +55,10 @@ def profile(
         if os.path.isfile(other) or (" " in other.strip() and not os.path.exists(other)):
             flag = "--data" if os.path.isfile(other) else "--text"
             raise cg.CurvgraphError(f"{other[:60]!r} is not a model: give it with {flag}.")
-    if models[1:]:
+    if dry_run:
+        steps = [] if is_model_folder(first) else checkpoints_in(first)
+        _preview("profile", steps[0] if steps else models[0], options)
+    elif models[1:]:
         _run(partial(cg.profile_checkpoints, models), str(first.parent), options)
     elif not is_model_folder(first) and checkpoints_in(first):
         _run(partial(cg.profile_checkpoints, first), models[0], options)
@@ -63,22 +67,28 @@ def profile(
 
 
 @with_flags(FinetuneOptions)
-def finetune(context: typer.Context, model: Model, **options: Any) -> None:
+def finetune(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
     """Fine-tune a model while steering the curvature of its attention."""
+    if dry_run:
+        return _preview("finetune", model, _given(context, options))
     _run(partial(cg.finetune, model), model, _given(context, options))
 
 
 @with_flags(ProbeOptions)
-def probe(context: typer.Context, model: Model, **options: Any) -> None:
+def probe(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
     """Measure robustness, calibration and the geometry of the representations."""
+    if dry_run:
+        return _preview("probe", model, _given(context, options))
     if world_size() > 1:
         raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
     _run(partial(cg.probe, model), model, _given(context, options))
 
 
 @with_flags(AblationOptions)
-def ablate(context: typer.Context, model: Model, **options: Any) -> None:
+def ablate(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
     """Rank the heads, remove them in that order, and measure what it costs."""
+    if dry_run:
+        return _preview("ablate", model, _given(context, options))
     _run(partial(cg.ablate, model), model, _given(context, options) | {"distributed": True})
 
 
@@ -89,6 +99,12 @@ def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
         if context.get_parameter_source(name).name != "DEFAULT"
     }
+
+
+def _preview(command: str, model: Any, options: dict[str, Any]) -> None:
+    from curvgraph.previews import PREVIEWS
+
+    print("\n".join(PREVIEWS[command](model, **options)))
 
 
 def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:

@@ -120,9 +120,10 @@ def export(
     input: Annotated[int | None, _graphml("The input.", show_default="the first")] = None,
     window: Annotated[int, _graphml("The window, in a model like Swin.")] = 0,
 ) -> None:
-    """Write one table of a run as CSV, Parquet or JSON, or one head's graph as GraphML."""
+    """Write one table of a run as CSV, Parquet or JSON, or a graph as GraphML."""
     from curvgraph.results import open_result
     from curvgraph.results.graphs import write_graphml
+    from curvgraph.results.network import NetworkReport
     from curvgraph.results.result import table_of
     from curvgraph.storage.tables import write_table
 
@@ -142,9 +143,14 @@ def export(
         write = partial(write_table, rows, format=chosen)
         _deliver(write, f"{len(rows):,} rows", f"{stem}-{table}.{chosen}", out, overwrite)
         return
+    if isinstance(result := open_result(run), NetworkReport):
+        graph = result._graph()
+        what = f"{graph.number_of_edges():,} edges"
+        _deliver(partial(write_graphml, graph), what, f"{stem}.graphml", out, overwrite)
+        return
+    report = result if isinstance(result, cg.Report) else cg.Report.load(run)  # which says why not
     if layer is None or head is None or table not in (None, "edges"):
         raise CurvgraphError("GraphML holds one head's edges: give --layer and --head, no --table.")
-    report = cg.Report.load(run)
     graph = report.graph(layer, head, stack=stack, input=input, window=window)
     what = f"{graph.number_of_edges():,} edges (of --edges {report.run['edges']})"
     name = f"{stem}-input{graph.graph['input']}-layer{layer}-head{head}.graphml"

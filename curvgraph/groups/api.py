@@ -12,10 +12,9 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.groups.differences import group_differences
 from curvgraph.groups.lengths import length_terms
 from curvgraph.groups.separation import separation
-from curvgraph.inputs.cells import is_missing
+from curvgraph.inputs.cells import is_missing, listed, plain
 from curvgraph.inputs.label_values import merge_spellings, spelled
 from curvgraph.inputs.related import Marks, describe_sources, passages_in, without_common_passages
-from curvgraph.inputs.table import listed, plain
 from curvgraph.measures import measures_of
 from curvgraph.reporting.phrases import counted
 from curvgraph.results.comparison import is_significant

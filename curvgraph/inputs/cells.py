@@ -4,17 +4,34 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.text_files import RECORD_LIMIT, is_too_long
+from curvgraph.inputs.limits import RECORD_LIMIT, is_too_deep, is_too_long
 
+_WITHOUT_SPACES = re.compile("[\u0e00-\U0010ffff]")
 _OPENS_A_STRUCTURE = re.compile(r"\s*[\[{]")
+
+
+def plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:most]) + (", ..." if names[most:] else "")
+
+
+def is_prose(values: Sequence[Any], words: int = 3) -> bool:
+    """Whether the values are running text, in a script with spaces or without."""
+    texts = [value for value in values if isinstance(value, str) and value.strip()]
+    lengths = [max(len(t.split()), len(_WITHOUT_SPACES.findall(t)) / 2) for t in texts]
+    return bool(lengths) and fmean(lengths) >= words
 
 
 def is_missing(value: object) -> bool:
@@ -49,7 +66,7 @@ def structure_in(value: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):
             for parse in (json.loads, _python_literal):
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    return parse(value)
+                    return value if is_too_deep(parsed := parse(value)) else parsed
     if isinstance(value, np.ndarray) and value.ndim == 1:  # pandas reads Parquet's lists so.
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value

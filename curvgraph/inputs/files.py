@@ -1,7 +1,9 @@
-"""Reading a data file as a table, by its extension."""
+"""Reading a data file as a table: by its extension, or by its content if that is unknown."""
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -9,25 +11,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curvgraph.config import DataOptions
-from curvgraph.errors import CurvgraphError, explained
-from curvgraph.inputs.csv_files import read_delimited
-from curvgraph.inputs.json_files import json_rows
-from curvgraph.inputs.sheets import Sheet
+from curvgraph.errors import explained
+from curvgraph.inputs.cells import plain
+from curvgraph.inputs.columns import is_usual_name
+from curvgraph.inputs.json_files import read_json
+from curvgraph.inputs.parts import refuse_split
 from curvgraph.inputs.table import Row, Table, streamed_table, without_negative_classes
-from curvgraph.inputs.text_files import COMPRESSIONS, TextFile
+from curvgraph.inputs.tables.dialects import split_file
+from curvgraph.inputs.tables.grid import Grid, Vocabulary
+from curvgraph.inputs.tables.layouts import Layout
+from curvgraph.inputs.tables.splitting import NO_DELIMITER
+from curvgraph.inputs.tables.workbooks import read_sheet
+from curvgraph.inputs.text_files import TextFile, suffix_of, unpacked
 
 TEXT_SUFFIXES = (".txt", ".md")
 SAVED_DATASET = ("state.json", "dataset_dict.json")  # Either marks a folder from save_to_disk.
-_COMPRESSIBLE = (*TEXT_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".ndjson")
-_SUFFIXES = (*_COMPRESSIBLE, ".parquet", ".xlsx")
-_SNIFFED_LINES = 400
-
-
-def suffix_of(path: Path) -> str:
-    """A file's extension in lowercase, without that of its compression."""
-    inner = Path(path.stem).suffix.lower()
-    is_compressed = path.suffix.lower() in COMPRESSIONS and inner in _COMPRESSIBLE
-    return inner if is_compressed else path.suffix.lower()
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_SUFFIXES = (*TEXT_SUFFIXES, *_JSON_SUFFIXES, ".csv", ".tsv", ".parquet", ".xlsx")
+_SIGNATURES = {b"PAR1\x15": ".parquet", b"PK\x03\x04": ".xlsx"}
+_OPENS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"[^"\n]*"\s*:|\s*(\[\s*)+"([^"\\\n]|\\.)*"\s*(,|\]\s*$)')
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 400, 100_000
 
 
 def is_table_file(path: Path) -> bool:
@@ -36,35 +39,72 @@ def is_table_file(path: Path) -> bool:
 
 def read_table(path: Path, options: DataOptions) -> Table:
     if (suffix := suffix_of(path)) not in _SUFFIXES:
-        raise CurvgraphError(
-            f"{path} is of a type that curvgraph does not read: "
-            f"give an image, or save it as one of {', '.join(_SUFFIXES)}."
-        )
-    if suffix == ".parquet":
-        return streamed_table(str(path), lambda: _parquet_rows(path), folder=path.parent)
+        with unpacked(path) as stream:
+            start = stream.read(5)
+        suffix = next((s for mark, s in _SIGNATURES.items() if start.startswith(mark)), ".txt")
+    names = {plain(name) for name in options.named_columns if not name.isdecimal()}
+    vocabulary = Vocabulary(is_usual_name, {"text", "label", *names})
+    refuse_split(path, None, options.subset)
     if suffix == ".xlsx":
-        return read_delimited(Sheet.at(path), ",", options.named_columns)
+        return _table_of(read_sheet(path, options.split or options.sheet), vocabulary, options)
+    if suffix == ".parquet":
+        refuse_split(path, options.split, None)
+        return streamed_table(str(path), lambda: _parquet_rows(path), (), path.parent, "Parquet")
     file = TextFile.at(path, options.encoding)
-    if suffix in (".csv", ".tsv"):
-        return read_delimited(file, ",;\t|" if suffix == ".csv" else "\t,;|", options.named_columns)
-    if suffix in TEXT_SUFFIXES:
-        rows = _paragraphs if suffix == ".md" else _lines
-        return streamed_table(str(path), lambda: rows(file), file.notes, path.parent)
-    is_lines = suffix != ".json"
-    return streamed_table(str(path), lambda: json_rows(file, is_lines), file.notes, path.parent)
+    return replace(_read_text(file, suffix, vocabulary, options), text_file=file)
 
 
-def _lines(file: TextFile) -> Iterator[Row]:
-    return ({"text": line.strip()} for line in file.lines() if line.strip())
+def _read_text(file: TextFile, suffix: str, vocabulary: Vocabulary, options: DataOptions) -> Table:
+    path = file.path
+    if suffix in _JSON_SUFFIXES or (suffix == ".txt" and not options.delimiter and _is_json(file)):
+        return read_json(file, suffix in (".jsonl", ".ndjson"), options.split)
+    refuse_split(path, options.split, None)
+    if suffix == ".md" and _has_paragraphs(file):
+        description = f"one text a paragraph, in {file.encoding}"
+        return streamed_table(
+            str(path), lambda: _paragraphs(file), file.notes, path.parent, description
+        )
+    if suffix == ".md":
+        options = replace(options, delimiter=options.delimiter or "none")
+    grid = split_file(file, options, vocabulary, file.lines, may_be_prose=suffix in TEXT_SUFFIXES)
+    if suffix not in TEXT_SUFFIXES:
+        return _table_of(grid, vocabulary, options)
+    if grid.delimiter != NO_DELIMITER:
+        grid.notes.append(f"{path.name} is read as a table; --delimiter none reads whole lines.")
+        return _table_of(grid, vocabulary, options)
+
+    def lines() -> Iterator[Row]:
+        records = islice(grid.records(), bool(options.header), None)
+        return ({"text": record.fields[0].strip()} for record in records)
+
+    description = f"one text a line, in {file.encoding}"
+    return streamed_table(str(path), lines, file.notes, path.parent, description)
+
+
+def _table_of(grid: Grid, vocabulary: Vocabulary, options: DataOptions) -> Table:
+    layout = Layout.find(grid, vocabulary, options.header, bool(options.named_columns))
+
+    def rows() -> Iterator[Row]:
+        return (dict(zip(layout.columns, fields, strict=False)) for _, fields in layout.rows())
+
+    table = streamed_table(str(grid.path), rows, folder=grid.path.parent)
+    return replace(table, notes=layout.all_notes(), description=layout.describe())
+
+
+def _is_json(file: TextFile) -> bool:
+    with file.open() as stream:
+        return bool(_OPENS_JSON.match(stream.read(_SNIFFED_CHARACTERS)))
+
+
+def _has_paragraphs(file: TextFile) -> bool:
+    """Markdown wraps its paragraphs. A file without blank lines is a list of texts."""
+    start = "\n".join(line.strip() for _, line in islice(file.lines(), _SNIFFED_LINES))
+    return "\n\n" in start.strip()
 
 
 def _paragraphs(file: TextFile) -> Iterator[Row]:
-    """Markdown wraps its paragraphs. A file without blank lines is a list of texts."""
-    start = "".join(islice(file.lines(), _SNIFFED_LINES)).strip()
-    if all(line.strip() for line in start.split("\n")):
-        return _lines(file)
-    blocks = (lines for is_blank, lines in groupby(file.lines(), str.isspace) if not is_blank)
-    return ({"text": "".join(lines).strip()} for lines in blocks)
+    blocks = groupby((line for _, line in file.lines()), lambda line: bool(line.strip()))
+    return ({"text": "\n".join(lines).strip()} for is_filled, lines in blocks if is_filled)
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -72,6 +112,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     with explained(problem, remedy, pa.ArrowException), pq.ParquetFile(path) as file:
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {}).items()
-        classes = [name for name, own in features if "names" in own]
+        classes = [name for name, feature in features if "names" in feature]
         for batch in file.iter_batches(batch_size=256):
             yield from without_negative_classes(batch.to_pylist(), classes)

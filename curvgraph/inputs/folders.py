@@ -13,15 +13,15 @@ from curvgraph.inputs.files import (
     TEXT_SUFFIXES,
     is_table_file,
     read_table,
-    suffix_of,
 )
 from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.limits import MAX_RECORD_BYTES
+from curvgraph.inputs.parts import SPLIT_NAMES, refuse_split
 from curvgraph.inputs.table import Row, Table, few, joined_table, streamed_table
-from curvgraph.inputs.text_files import MAX_RECORD_BYTES, TextFile
+from curvgraph.inputs.text_files import TextFile, suffix_of
 from curvgraph.paths import shown_path
 
 _OTHER_SPLITS = ("test", "val", "valid", "validation")
-_SPLITS = {"train", "training", "testing", "dev", "eval", "evaluation", *_OTHER_SPLITS}
 _LISTINGS = ("metadata.csv", "metadata.jsonl")
 _ABOUT_THE_DATA = ("readme", "license", "licence", "citation", "dataset_info", "dataset_infos")
 _OF_THE_SYSTEM = ("Thumbs.db", "desktop.ini")
@@ -52,7 +52,7 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
             )
         return table
     if takes_images:
-        refuse_split(str(folder), options)
+        refuse_split(folder, options.split, options.subset)
         table, used = _images(folder, images, listings, options), [*images, *listings[:1]]
     elif not texts:
         return None
@@ -63,11 +63,6 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
         more = f" and {len(left) - 5:,} more" * (len(left) > 5)
         table.notes.append(f"These files of {shown_path(folder)} are not read: {names}{more}.")
     return table
-
-
-def refuse_split(name: str, options: DataOptions) -> None:
-    if options.split is not None or options.subset is not None:
-        raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -120,7 +115,7 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
     card = folder / "README.md"  # A dataset's card may say which files make which split.
     is_chosen |= card.is_file() and b"\nconfigs:" in card.read_bytes()
     classes = {_class_of(file, folder) for file in files} - {""}
-    if suffix == ".txt" and len(classes) > 1 and not (is_chosen or classes <= _SPLITS):
+    if suffix == ".txt" and len(classes) > 1 and not (is_chosen or classes <= SPLIT_NAMES):
         return _class_folders(folder, files, len(classes), options), files
     splits = split_files(folder, options.subset, is_chosen)
     in_splits = [file for own in splits.values() for file in own]
@@ -134,7 +129,8 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
             "their names."
         ]
         notes *= len(splits) > 1
-    table = joined_table(str(folder), [read_table(file, options) for file in chosen])
+    in_split = replace(options, split=None, subset=None)
+    table = joined_table(str(folder), [read_table(file, in_split) for file in chosen])
     table.notes.extend(notes)
     return table, in_splits
 
@@ -148,7 +144,7 @@ def _class_folders(folder: Path, files: list[Path], classes: int, options: DataO
         for file in opened:
             with file.open() as stream:
                 texts = (
-                    filter(str.strip, file.lines())
+                    (line for _, line in file.lines() if line.strip())
                     if by_line
                     else [stream.read(MAX_RECORD_BYTES + 1)]
                 )

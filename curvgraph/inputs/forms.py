@@ -8,20 +8,18 @@ from typing import Any
 from curvgraph.config import DataOptions
 from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import as_text, filled_text, is_missing, structure_in
+from curvgraph.inputs.cells import as_text, filled_text, is_missing, plain, structure_in
 from curvgraph.inputs.chats import ends_with_a_reply, messages_in, read_chat, with_reply
-from curvgraph.inputs.images import open_image
-from curvgraph.inputs.table import (
+from curvgraph.inputs.columns import (
     PAIR_NAMES,
     TEXT_NAMES,
-    Row,
-    Rows,
-    Table,
+    holds_words,
     image_column,
     named_column,
-    plain,
     text_column,
 )
+from curvgraph.inputs.images import open_image
+from curvgraph.inputs.table import Row, Rows, Table
 from curvgraph.inputs.templates import Template
 from curvgraph.paths import shown_path
 
@@ -90,12 +88,12 @@ class _Chooser:
         elif (column := self._named(options.text_column, "--text-column")) is not None:
             if self._holds_chats(column) and not second:
                 return self._chat([column], answer)
-            form = self._chat([column]) if self._holds_chats(column) else _text(column)
+            form = self._chat([column]) if self._holds_chats(column) else self._text(column)
         elif answer and (chats := self._chat_columns(columns, without=answer)):
             return self._chat(chats[:1], answer)
         elif second or answer:
             others = [column for column in columns if column not in (second, answer)]
-            form = _text(text_column(self.table.name, others, self.sample))
+            form = self._text(text_column(self.table.name, others, self.sample))
         else:
             form = self._detected(columns)
         if (second or answer) and (form.name != "text" or (second or answer) in form.columns):
@@ -112,7 +110,7 @@ class _Chooser:
             return self._chat(both)
         if chats := self._chat_columns(columns):
             return self._chat(chats)
-        if alpaca := self._find("instruction", "output"):
+        if alpaca := self._instructions():
             return self._alpaca(*alpaca)
         return None
 
@@ -134,14 +132,33 @@ class _Chooser:
                 return _pair(_text(first), second)
         texts = [c for c in self._find("text") if not self._holds_chats(c)]
         if texts and not self.options.chat:  # Such a column is what a dataset's makers train on.
-            has_chats = self._find("instruction", "output") or any(map(self._holds_chats, columns))
+            has_chats = self._instructions() or any(map(self._holds_chats, columns))
             note = f"{shown_path(self.table.name)} also holds chats, which --chat would read."
             return replace(_text(texts[0]), notes=(note,) * bool(has_chats))
         if chat := self.stored_chat(columns):
             return chat
         if both := self._find("prompt", "completion"):
             return _completion(_text(both[0]), both[1])
-        return _text(text_column(self.table.name, columns, self.sample))
+        # A model that is to answer needs a prompt, which only a template can give it.
+        both = () if self.options.generate else self._find("question", "context")
+        if both and all(isinstance(row.get(c), str) for row in self.sample for c in both):
+            return _pair(_text(both[0]), both[1])
+        return self._text(text_column(self.table.name, columns, self.sample))
+
+    def _text(self, column: str) -> Form:
+        if not holds_words(column, self.sample):
+            return _text(column)
+
+        def joined(row: Row) -> str:
+            words = structure_in(row.get(column))
+            return filled_text(" ".join(map(as_text, words)) if isinstance(words, list) else words)
+
+        note = f"The words in the column {column!r} are joined with spaces."
+        return Form("text", (column,), joined, (note,))
+
+    def _instructions(self) -> tuple[str, ...]:
+        """The columns of an instruction and its answer, as Alpaca or Dolly names them."""
+        return self._find("instruction", "output") or self._find("instruction", "response")
 
     def _find(self, *names: str) -> tuple[str, ...]:
         """The columns with these names in any case, if the table has each of them once."""
@@ -178,7 +195,7 @@ class _Chooser:
         return not all(map(ends_with_a_reply, chats))
 
     def _alpaca(self, instruction: str, output: str) -> Form:
-        asked = (instruction, *self._find("input"))
+        asked = (instruction, *(self._find("input") or self._find("context")))
 
         def messages(row: Row) -> list[Any]:
             texts = [text for column in asked if (text := as_text(row.get(column))).strip()]

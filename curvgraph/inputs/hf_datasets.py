@@ -3,17 +3,15 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import datasets
 
 from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError, explained
 from curvgraph.inputs.files import SAVED_DATASET
+from curvgraph.inputs.parts import choose_part
 from curvgraph.inputs.table import Table
-from curvgraph.paths import shown_path
-
-Split = TypeVar("Split")
 
 
 def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
@@ -35,6 +33,12 @@ def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
         notes,
         class_names={c: f.names for c, f in items.items() if isinstance(f, datasets.ClassLabel)},
     )
+
+
+def choose_split(splits: Mapping[Any, Any], name: str, split: str | None) -> tuple[Any, list[str]]:
+    by_name = {str(key): part for key, part in splits.items()}
+    split, notes = choose_part(name, "split", list(by_name), split, list(by_name)[:1])
+    return by_name[split], notes
 
 
 def split_files(folder: Path, subset: str | None, is_needed: bool) -> dict[str, list[Path]]:
@@ -63,17 +67,3 @@ def read_dataset(path: Path, options: DataOptions) -> Table:
         if any((path / own).is_file() for own in SAVED_DATASET):
             return dataset_table(datasets.load_from_disk(name), name, split)
         return dataset_table(datasets.load_dataset(name, subset), name, split)
-
-
-def choose_split(
-    splits: Mapping[Any, Split], name: str, split: str | None
-) -> tuple[Split, list[str]]:
-    by_name = {str(key): value for key, value in splits.items()}
-    if split is None:
-        split = "train" if "train" in by_name else next(iter(by_name))
-        choices = ", ".join(by_name)
-        note = f"The split {split} of {shown_path(name)} is read; --split chooses from {choices}."
-        return by_name[split], [note] if len(by_name) > 1 else []
-    if split not in by_name:
-        raise CurvgraphError(f"{name} has no split {split!r}: choose from {', '.join(by_name)}.")
-    return by_name[split], []

@@ -2,43 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import Any, Literal, Self
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_missing, structure_in
-from curvgraph.inputs.table import Row, Table, listed
+from curvgraph.inputs.cells import is_missing, listed, structure_in
+from curvgraph.inputs.numbers import decimal_mark_of, is_number, read_number
+from curvgraph.inputs.sources import Source
+from curvgraph.inputs.table import Row
 
 LabelKind = Literal["class", "classes", "number"]
 Label = str | float | tuple[str, ...]
 
-# With a decimal point or a decimal comma. Leading zeros make a code, such as 007.
-_NUMBER = re.compile(
-    r"[-+−]?(?:(?:0|[1-9]\d{0,17})(?:[.,]\d{0,30})?|[.,]\d{1,30})(?:[eE][-+]?\d{1,2})?"
-)
-# Grouped digits that cannot be misread: by spaces, twice, or before the other decimal sign.
-_GROUPED = re.compile(
-    r"[-+−]?[1-9]\d{0,2}(?:(?P<space>[\s'])\d{3}(?:(?P=space)\d{3})*(?:[.,]\d+)?"
-    r"|(?P<sign>[.,])\d{3}(?:(?:(?P=sign)\d{3})*(?!(?P=sign))[.,]\d+|(?:(?P=sign)\d{3})+))"
-)
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _NO_VALUE = re.compile(r"n/?a|nan|null|<na>|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?")
 _NO_NUMBER = ("none", "-", "?", ".", "--")
 _SEPARATORS = re.compile(r"[|;,]")
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def number_in(text: str) -> float | None:
-    if grouped := _GROUPED.fullmatch(text):
-        text = text.replace(grouped["space"] or grouped["sign"], "")
-    return float(text.replace(",", ".").replace("−", "-")) if _NUMBER.fullmatch(text) else None
-
-
-def spelled(value: Any) -> str:
+def spelled(value: Any, decimal_mark: str | None = None) -> str:
     """A label as text. Each number has one spelling, so +1, 1.0 and 1 are the same."""
     text = str(value).strip()
-    if (number := number_in(text)) is None or (text.isdecimal() and text.isascii()):
+    number = read_number(text, decimal_mark)
+    if number is None or text.isdecimal() or abs(number) > 2**53:  # 007 is a code.
         return text
     return str(int(number)) if number.is_integer() else repr(number)
 
@@ -49,23 +37,26 @@ def _folded(label: str) -> str:
 
 
 def merge_spellings(
-    counts: Mapping[str, int], known: Collection[str] = ()
+    counts: Mapping[str, int], known: Collection[str] = (), gaps: Iterable[str] | None = None
 ) -> dict[str, str | None]:
     """Map each label to the most common spelling of its class, or to None if it marks a gap.
 
-    The `known` classes of a model stay apart and are never gaps, however they are spelled.
+    The `known` classes of a model stay apart and are never gaps, however they are spelled. The
+    user may say which labels are `gaps`.
     """
     names = {name.strip() for own in known for name in (own, *own.split(","))}
     alike = Counter(map(_folded, names))
-    words = [label for label in counts if not _NO_VALUE.fullmatch(label.casefold())]
-    are_numbers = all(number_in(w) is not None or w.casefold() in _NO_NUMBER for w in words)
+    words = dict.fromkeys(label for label in counts if not _NO_VALUE.fullmatch(label.casefold()))
+    are_numbers = all(is_number(w) or w.casefold() in _NO_NUMBER for w in words)
     are_codes = len(words) > 1 and all(re.fullmatch("[A-Z]{2,5}", word) for word in words)
     are_codes &= not {word.lower() for word in words} <= {*_TRUTHS, "pos", "neg"}
     usual: dict[str, str] = {}
     found: dict[str, str | None] = {}
     for label in sorted(counts, key=lambda own: -counts[own]):
         is_gap = label not in words or (are_numbers and label.casefold() in _NO_NUMBER)
-        if alike[_folded(label)] > 1 or (label == "NA" and are_codes):  # As among EU and APAC.
+        is_gap = is_gap and not (label == "NA" and are_codes)  # As among EU and APAC.
+        is_gap = is_gap if gaps is None else label in gaps
+        if alike[_folded(label)] > 1:
             found[label] = label
         elif is_gap and not alike[_folded(label)]:
             found[label] = None
@@ -83,16 +74,19 @@ class Labels:
     class_names: Sequence[str] | None  # of a dataset that numbers its labels
     spellings: Mapping[str, str | None]
     vector_length: int | None = None  # if each list has a 0 or a 1 for every class
+    decimal_mark: str | None = None
 
     @classmethod
     def read(
         cls,
-        table: Table,
+        source: Source,
         columns: Sequence[str],
         kind: LabelKind | None = None,
         known: Collection[str] = (),
     ) -> Self:
         """Read all rows. Without a `kind`, lists are several classes, and fractions numbers."""
+        table, options = source.table, source.options
+        where = f"in the column {columns[0]!r} of {table.name}"
         made = cls(tuple(columns), "classes", table.class_names.get(columns[0]), {})
         if len(columns) > 1 and kind not in (None, "classes"):
             raise CurvgraphError("Several columns are several labels: give --label-column one.")
@@ -114,18 +108,31 @@ class Labels:
             return replace(
                 made, spellings={str(k): str(k) for k in range(size)}, vector_length=size
             )
+        is_numeric = kind in (None, "number") and not made.class_names
+        first_cells = (row.get(columns[0]) for row in table.rows_at(range(min(table.size, 100))))
+        are_typed = any(isinstance(cell, int | float) and cell == cell for cell in first_cells)
+        written = [str(cell) for cell in cells] if is_numeric and not are_typed else []
+        mark = decimal_mark_of(written, where, options.decimal if written else None)
         counts: Counter[str] = Counter()
         for cell, count in cells.items():
             for item in _items(cell) if kind == "classes" else [cell]:
-                counts[spelled(item)] += count
-        spellings = merge_spellings(counts, known)
-        numbers = [number_in(label) for label in spellings.values() if label is not None]
-        has_fractions = any(number is not None and not number.is_integer() for number in numbers)
+                counts[spelled(item, mark)] += count
+        spellings = merge_spellings(counts, known, options.missing_labels)
+        classes = {label for label in spellings.values() if label is not None}
+        if options.missing_labels is None and not all(map(_is_number_or_truth, classes)):
+            _require_rare_gaps(counts, spellings, where)
         if kind is None:
-            kind = "number" if has_fractions and not made.class_names else "class"
-        if kind == "number":
-            _require_numbers(table, columns[0], [str(cell) for cell in cells], spellings)
-        return replace(made, kind=kind, spellings=spellings)
+            numbers = filter(None, map(read_number, classes))
+            has_fractions = is_numeric and not all(number.is_integer() for number in numbers)
+            kind = "number" if has_fractions else "class"
+            _require_single_labels(classes if kind == "class" else (), where)
+        for label in sorted(classes) if kind == "number" else ():
+            if read_number(label, ".") is None or "," in label:
+                raise CurvgraphError(
+                    f"The label {label[:40]!r} {where} is not a number, as regression needs: "
+                    "correct it, or name another column with --label-column."
+                )
+        return replace(made, kind=kind, spellings=spellings, decimal_mark=mark)
 
     @property
     def classes(self) -> set[str]:
@@ -145,14 +152,6 @@ class Labels:
         gaps = [label for label, own in self.spellings.items() if own is None]
         notes = [f"Labels are read in one spelling: {', '.join(merged[:5])}."] * bool(merged)
         notes += [f"{listed(gaps)} stands for no label."] * bool(gaps)
-        parts = [_SEPARATORS.split(label) for label in self.classes]
-        if self.kind == "class" and any(
-            own[1:] and own[0].strip() in self.classes for own in parts
-        ):
-            notes.append(
-                "Each combination of labels is one class here. To learn them apart, fine-tune "
-                "with --task multi-label-classification."
-            )
         return notes
 
     def of(self, row: Row) -> Label:
@@ -163,7 +162,8 @@ class Labels:
         if cell is not None and self.vector_length is not None:
             return _marked(list(self.spellings), _items(cell))
         items = [] if cell is None else _items(cell) if self.kind == "classes" else [cell]
-        found = [self.spellings.get(label, label) for label in map(spelled, items)]
+        written = [spelled(item, self.decimal_mark) for item in items]
+        found = [self.spellings.get(label, label) for label in written]
         labels = [label for label in found if label is not None]
         if not labels and (cell is None or found):  # An empty list says that no class applies.
             raise CurvgraphError("it has no label")
@@ -194,23 +194,30 @@ def _marked(classes: Sequence[str], marks: Sequence[Any]) -> tuple[str, ...]:
     return tuple(name for name, truth in zip(classes, truths, strict=True) if truth)
 
 
-def _require_numbers(
-    table: Table, column: str, cells: list[str], spellings: Mapping[str, str | None]
+def _is_number_or_truth(label: str) -> bool:
+    return is_number(label) or label.lower() in _TRUTHS
+
+
+def _require_rare_gaps(
+    counts: Counter[str], spellings: Mapping[str, str | None], where: str
 ) -> None:
-    where = f"in the column {column!r} of {table.name}"
-    for label in spellings.values():
-        if label is not None and number_in(label) is None:
+    """A marker such as NA that is as common as a usual class may well be one."""
+    usual = median_low(count for label, count in counts.items() if spellings[label] is not None)
+    for label, count in counts.items():
+        if spellings[label] is None and count >= max(usual, 2):
             raise CurvgraphError(
-                f"The label {label[:40]!r} {where} is not a number, as regression needs: correct "
-                "it, or name another column with --label-column."
+                f"The label {label!r} {where}, which {count:,} inputs have, may be a class or mark "
+                "a missing label: pass --missing-labels '' for the first, or --missing-labels "
+                f"{label!r} for the second."
             )
-    # 1,250 needs another label to show that the comma is decimal, and 1.250 that none does.
-    doubtful = [cell for cell in cells if _THOUSANDS.fullmatch(cell)]
-    clear = (cell for cell in cells if not _THOUSANDS.fullmatch(cell))
-    has_decimal_commas = any(re.search(r"^[^,]*,\d+$", cell) for cell in clear)
-    for cell in doubtful:
-        if ("," in cell) != has_decimal_commas:
+
+
+def _require_single_labels(classes: Collection[str], where: str) -> None:
+    for label in sorted(classes):
+        first, *others = _SEPARATORS.split(label)
+        if others and first.strip() in classes:
             raise CurvgraphError(
-                f"The label {cell} {where} may have a decimal sign or mark thousands: write all "
-                "with a decimal point, and without such marks."
+                f"The label {label[:40]!r} {where} may be several labels or one class: pass --task "
+                "multi-label-classification for the first, or --task text-classification "
+                "(image-classification for images) for the second."
             )

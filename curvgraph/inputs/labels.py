@@ -6,10 +6,18 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.cells import listed, plain, structure_in
+from curvgraph.inputs.columns import (
+    IDENTIFIER,
+    LABEL_NAMES,
+    SCORE_NAMES,
+    named_column,
+    nested_columns,
+)
 from curvgraph.inputs.label_values import LabelKind, Labels
 from curvgraph.inputs.references import REFERENCE_NAMES
 from curvgraph.inputs.sources import Source
-from curvgraph.inputs.table import LABEL_NAMES, SCORE_NAMES, Row, listed, named_column, plain
+from curvgraph.inputs.table import Row
 from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 1000
@@ -25,7 +33,7 @@ def label_columns(
         return named_label_columns(source, wanted)
     others = _other_columns(source)
     scores = [own for own in others if plain(own) in SCORE_NAMES and source.form.name == "pair"]
-    candidates = _named_as_labels(others) or scores or [c for c in others if _repeats(source, c)]
+    candidates = _named_as_labels(others) or scores or _repeating(source, others)
     if len(candidates) > 1:
         raise CurvgraphError(
             f"It is not clear which column of {source.table.name} holds the labels: give "
@@ -61,9 +69,17 @@ def reference_column(source: Source, wanted: str | None) -> str | None:
 
 
 def _other_columns(source: Source) -> list[str]:
-    columns = source.table.columns
-    is_nested = {own: "." in own and own.partition(".")[0] in columns for own in columns}
-    return [c for c in columns if c not in source.form.columns and plain(c) and not is_nested[c]]
+    taken = {*source.form.columns, *nested_columns(source.table.columns)}
+    [row] = source.table.rows_at([0])
+    if source.form.name == "text" and isinstance(
+        words := structure_in(row.get(source.form.columns[0])), list
+    ):
+        # A tag for each word is no label of the text.
+        cells = {column: structure_in(cell) for column, cell in row.items()}
+        taken |= {
+            c for c, cell in cells.items() if isinstance(cell, list) and len(cell) == len(words)
+        }
+    return [column for column in source.table.columns if column not in taken and plain(column)]
 
 
 def _named_as_labels(columns: Sequence[str]) -> list[str]:
@@ -71,10 +87,14 @@ def _named_as_labels(columns: Sequence[str]) -> list[str]:
     return exact or [column for column in columns if plain(column) in LABEL_NAMES]
 
 
-def _repeats(source: Source, column: str) -> bool:
+def _repeating(source: Source, columns: Sequence[str]) -> list[str]:
+    """The columns, other than identifiers, whose values vary and repeat."""
     spread = range(0, source.table.size, max(source.table.size // _SAMPLED_ROWS, 1))
-    values = {str(row.get(column)) for row in source.table.rows_at(spread)}
-    return 1 < len(values) < len(spread)
+    values = {column: set[int]() for column in columns if not IDENTIFIER.fullmatch(column.strip())}
+    for row in source.table.rows_at(spread if values else ()):
+        for column, hashes in values.items():
+            hashes.add(hash(str(row.get(column))))
+    return [column for column, hashes in values.items() if 1 < len(hashes) < len(spread)]
 
 
 def number_classes(
@@ -147,7 +167,7 @@ class ClassLabels:
         self._labels: Labels | None = None
         try:
             if self.columns:
-                labels = Labels.read(source.table, self.columns, kind, classes)
+                labels = Labels.read(source, self.columns, kind, classes)
                 found = match_classes(labels.classes, classes, labels.class_names)
                 self._numbers, self.has_ids = found
                 self._labels, self.notes = labels, labels.notes()

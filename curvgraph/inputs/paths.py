@@ -7,8 +7,9 @@ from pathlib import Path
 from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.files import is_table_file, read_table
-from curvgraph.inputs.folders import read_folder, refuse_split
+from curvgraph.inputs.folders import read_folder
 from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.parts import refuse_split
 from curvgraph.inputs.table import Table, streamed_table
 
 _PHOTOS = (
@@ -20,8 +21,8 @@ _PHOTOS = (
 
 def read_path(path: Path, kinds: Sequence[str], options: DataOptions) -> Table:
     if path.is_file():
-        refuse_split(str(path), options)
         if looks_like_image(path):
+            refuse_split(path, options.split, options.subset)
             return streamed_table(str(path), lambda: [{"image": path.name}], folder=path.parent)
         return read_table(path, options)
     could_be_hub_name = len(path.parts) <= 2 and not path.is_absolute() and ".." not in path.parts

@@ -22,9 +22,9 @@ from curvgraph.geometry.checks import is_tensor
 from curvgraph.geometry.sampling import draw
 from curvgraph.inputs.chats import is_lone_message, is_message, messages_in
 from curvgraph.inputs.files import is_table_file
-from curvgraph.inputs.folders import refuse_split
 from curvgraph.inputs.forms import Form, choose_form
 from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.parts import refuse_split
 from curvgraph.inputs.paths import read_path, sample_table
 from curvgraph.inputs.table import (
     Row,
@@ -51,9 +51,13 @@ class Source:
     table: Table
     form: Form
     positions: Sequence[int]
+    options: DataOptions  # that it was opened with
     stream: Iterator[Any] | None = None  # what follows the table, and can be read only once
-    template: str | None = None
     has_images: bool = False  # in its chats
+
+    @property
+    def template(self) -> str | None:
+        return self.options.template
 
     @property
     def kind(self) -> str:
@@ -168,7 +172,7 @@ def open_data(
     if options.limit is not None and options.limit < table.size:
         positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
     has_images = form.name == "chat" and any(_has_images(form, row) for row in sample)
-    return Source(table, form, positions, stream if streams else None, options.template, has_images)
+    return Source(table, form, positions, options, stream if streams else None, has_images)
 
 
 def _read(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
@@ -218,7 +222,8 @@ def _as_one_chat(table: Table) -> Table:
         *table.notes,
         f"The {table.size} messages of {shown_path(table.name)} are read as one chat.",
     ]
-    return streamed_table(table.name, lambda: [{"messages": rows}], notes, table.folder)
+    chat = {"messages": rows}
+    return streamed_table(table.name, lambda: [chat], notes, table.folder, table.description)
 
 
 def _is_ready_batch(value: object) -> bool:
@@ -249,7 +254,7 @@ def _as_table(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
         from curvgraph.inputs.hf_datasets import dataset_table
 
         return dataset_table(data, "the dataset", options.split)
-    refuse_split("the data", options)
+    refuse_split("the data", options.split, options.subset)
     is_one_chat = isinstance(data, Mapping) and any(map(messages_in, data.values()))
     if isinstance(data, pd.DataFrame):
         data = data.rename(columns=str).to_dict("records")

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.inputs.cells import as_text, is_missing, structure_in
-from curvgraph.inputs.table import Row, named_column
+from curvgraph.inputs.columns import named_column
+from curvgraph.inputs.table import Row
 
 _ITEM = re.compile(r"(.+)\[(\d{1,6})\]")
 

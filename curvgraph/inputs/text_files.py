@@ -8,21 +8,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, Self, TextIO
 
 import chardet
 
 from curvgraph.errors import CurvgraphError, explained
+from curvgraph.inputs.limits import MAX_RECORD_BYTES, is_too_long, record_too_long
 
-MAX_RECORD_BYTES = 16_000_000
-RECORD_LIMIT = "16 MB a record"
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
-_SURE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
-# With more to choose from, chardet misreads English texts that have only an accent or two.
-_GUESSED = tuple("utf-16-le utf-16-be cp1252 cp1251 gb18030 big5hkscs cp949 cp932 euc-jp".split())
+_EXAMINED_BYTES = 8_000_000
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+# With all of its encodings to choose from, chardet misreads English that has an accent or two.
+_OTHERS = tuple(
+    "utf-16-le utf-16-be cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 "
+    "iso8859-2 iso8859-7 koi8-r mac-roman gb18030 big5hkscs cp949 cp932 euc-jp".split()
+)
 
 
 @dataclass(frozen=True)
@@ -35,42 +37,54 @@ class TextFile:
     def at(cls, path: Path, encoding: str | None) -> Self:
         if encoding is not None:
             return cls(path, encoding)
-        with _opened(path, "rb") as file:
-            # Plain ASCII tells nothing, so the sample starts after it.
-            blocks = dropwhile(_is_plain, iter(partial(file.read, 4096), b""))
-            sample = b"".join(islice(blocks, 64))
-        detected = chardet.detect(sample, include_encodings=_SURE + _GUESSED, compat_names=False)
-        if (found := detected["encoding"]) in _SURE:
-            return cls(path, str(found))
-        if found is None or _is_damaged_utf8(sample):
-            raise _not_text(path, "one encoding that can be detected")
-        note = f"{path.name} is not UTF-8, and was read as {found}; --encoding names another."
-        return cls(path, found, (note,))
+        with unpacked(path) as file:
+            encoding = chardet.detect(
+                file.read(_EXAMINED_BYTES + 1),
+                max_bytes=_EXAMINED_BYTES,
+                include_encodings=_UNICODE + _OTHERS,
+                compat_names=False,
+                no_match_encoding=None,
+            )["encoding"]
+        if encoding is None:
+            raise CurvgraphError(
+                f"{path} is not text (it may hold NUL characters), nor of another type that "
+                "curvgraph reads: save it as text in UTF-8, or name its encoding with --encoding."
+            )
+        if encoding in _UNICODE:
+            return cls(path, "utf-8" if encoding == "ascii" else encoding)
+        note = f"{path.name} is not UTF-8, and was read as {encoding}; --encoding names another."
+        return cls(path, encoding, (note,))
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         """Open the file after any byte order mark. Every kind of line ending reads as a newline."""
-        try:
-            with _opened(self.path, "rt", encoding=self.encoding) as file:
-                if file.read(1) != "\ufeff":
-                    file.seek(0)
-                yield file
-        except UnicodeError as error:
-            raise _not_text(self.path, self.encoding) from error
+        problem = f"{self.path} is not text in {self.encoding}"
+        with (
+            explained(problem, "name its encoding with --encoding", UnicodeError),
+            unpacked(self.path, "rt", encoding=self.encoding) as file,
+        ):
+            if file.read(1) != "\ufeff":
+                file.seek(0)
+            yield file
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, and without its line break."""
         with self.open() as file:
             read_line = partial(file.readline, MAX_RECORD_BYTES + 2)
             for number, line in enumerate(iter(read_line, ""), 1):
                 if "\0" in line:
-                    raise _not_text(self.path, f"{self.encoding} (line {number} has a NUL)")
-                if is_too_long(line.removesuffix("\n")):
+                    raise CurvgraphError(
+                        f"Line {number} of {self.path} has a NUL character, which no text has: "
+                        "remove it."
+                    )
+                if is_too_long(line := line.removesuffix("\n")):
                     raise record_too_long(f"Line {number} of {self.path}")
-                yield line
+                yield number, line.removeprefix("\ufeff")  # Joined files have one each.
 
 
 @contextmanager
-def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+def unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
+    """Open a file, through its compression if it has one."""
     damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
     with (
         COMPRESSIONS.get(path.suffix.lower(), open)(path, mode, **options) as file,
@@ -79,29 +93,13 @@ def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
         yield file
 
 
-def _is_plain(block: bytes) -> bool:
-    return block.isascii() and 0 not in block
+def suffix_of(path: Path) -> str:
+    """A file's extension in lowercase, without that of its compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
-def _is_damaged_utf8(sample: bytes) -> bool:
-    """Whether this is UTF-8 with a few stray bytes, which any other encoding would garble."""
-    others = [character for character in sample.decode(errors="replace") if not character.isascii()]
-    return 0 < 2 * others.count("\ufffd") <= len(others) and 0 not in sample
-
-
-def _not_text(path: Path, encoding: str) -> CurvgraphError:
-    return CurvgraphError(
-        f"{path} is not text in {encoding}: name its encoding with --encoding, or save it as UTF-8."
-    )
-
-
-def is_too_long(text: str) -> bool:
-    return (
-        4 * len(text) > MAX_RECORD_BYTES and len(text.encode(errors="replace")) > MAX_RECORD_BYTES
-    )
-
-
-def record_too_long(which: str) -> CurvgraphError:
-    return CurvgraphError(
-        f"{which} is longer than the limit of {RECORD_LIMIT}: split it into shorter texts."
-    )
+def is_larger(path: Path, most_bytes: int) -> bool:
+    """Whether a file holds more than so many bytes, once it is unpacked."""
+    with unpacked(path) as file:
+        file.seek(most_bytes)
+        return bool(file.read(1))

@@ -45,6 +45,19 @@ def hub_errors(name: str, revision: str | None, file: str = "") -> Iterator[None
         raise
 
 
+def require_config(name: str, revision: str | None) -> None:
+    """Raise if the hub has said that the repository lacks a config. The cache remembers that."""
+    if os.path.exists(name):
+        return
+    with suppress(errors.HFValidationError):
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        if not isinstance(cached, str | None):
+            raise CurvgraphError(
+                f"{name} has no config.json, so it holds no transformers model (perhaps GGUF or "
+                "ONNX files): give the repository of the model that it was made from."
+            )
+
+
 def raise_if_withheld(name: str, file: str, revision: str | None) -> None:
     """Ask again for a file that seems absent: transformers takes a failed download for that."""
     if not os.path.exists(name) and try_to_load_from_cache(name, file, revision=revision) is None:
@@ -72,6 +85,11 @@ def _explanation(causes: list[BaseException], name: str, revision: str | None) -
         return (
             f"{name} is not a folder, and the Hugging Face hub has no such model: "
             "check the spelling, and run `hf auth login` if it is private."
+        )
+    if status == 404 and not has(errors.RemoteEntryNotFoundError):  # A mirror does not say more.
+        return (
+            f"The Hugging Face hub has no model {name}, or a file of it such as config.json is "
+            "missing: check the spelling, and that it is a model for transformers."
         )
     if status == 429:
         return (

@@ -1,5 +1,6 @@
 """Opening a hub name, a folder or a live model."""
 
+import copy
 import inspect
 import os
 from collections.abc import Iterator
@@ -19,10 +20,10 @@ from transformers.models.auto import modeling_auto
 from curvgraph.contents import ILLUSTRATED
 from curvgraph.errors import CurvgraphError, explained
 from curvgraph.models.adapters import merge_adapter, read_adapter
-from curvgraph.models.hub import hub_errors
+from curvgraph.models.hub import hub_errors, require_config
 from curvgraph.models.layers import refuse_unsupported
 from curvgraph.models.placement import running_device
-from curvgraph.models.runtime import choose_device, choose_dtype
+from curvgraph.models.runtime import choose_device, choose_dtype, hiding_load_report
 
 _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
@@ -155,9 +156,13 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
     problem = f"The config of {name} cannot be read"
     remedy = "check the file, or upgrade transformers"
     with _reading(name, problem, remedy), hub_errors(name, revision):
-        config = transformers.AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
+        try:
+            config = transformers.AutoConfig.from_pretrained(
+                name, revision=revision, trust_remote_code=trust_remote_code
+            )
+        except (OSError, ValueError):
+            require_config(name, revision)
+            raise
     refuse_unsupported(config)
     return config
 
@@ -210,13 +215,33 @@ def load_model(
     return moved
 
 
+def model_outline(checkpoint: Checkpoint) -> Any:
+    """The model without any weights, which is enough to encode its inputs."""
+    model_class, config = checkpoint.model_class, copy.deepcopy(checkpoint.config)
+    with loading(checkpoint, "config", "correct it"), torch.device("meta"):
+        if hasattr(model_class, "from_config"):  # An auto class.
+            return model_class.from_config(config, trust_remote_code=checkpoint.trust_remote_code)
+        return model_class(config)
+
+
 def load_weights(
     checkpoint: Checkpoint, model_class: Any, needs_head: bool = False, **options: Any
 ) -> Any:
     """Load a checkpoint. A missing weight is an error, except in a task head that is not needed."""
     name, revision = checkpoint.base
+    if any((getattr(checkpoint.config, "pruned_heads", None) or {}).values()):
+        raise CurvgraphError(
+            f"{name} has pruned heads, which transformers 5 cannot load: give the model as it was "
+            "before pruning. `curvgraph ablate --heads` removes heads from that."
+        )
     remedy = "check that the checkpoint is complete"
-    with loading(checkpoint, "weights", remedy), hub_errors(name, revision, "model.safetensors"):
+    if getattr(checkpoint.config, "quantization_config", None):
+        remedy = "it is quantized, so install what its method needs, or give the unquantized model"
+    with (
+        loading(checkpoint, "weights", remedy),
+        hub_errors(name, revision, "model.safetensors"),
+        hiding_load_report(),
+    ):
         model, info = model_class.from_pretrained(
             name,
             revision=revision,

@@ -1,5 +1,6 @@
 """How a model runs: its device and precision, and temporary changes that are undone afterwards."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -124,12 +125,28 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def hiding_transformers_bars() -> Iterator[None]:
-    """transformers draws a progress bar for each checkpoint that it saves, across any other."""
+    """transformers draws a progress bar for each checkpoint that it loads or saves."""
     before = set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
     try:
         yield
     finally:
         set_tqdm_hook(before)
+
+
+@contextmanager
+def hiding_load_report() -> Iterator[None]:
+    """curvgraph checks the weights itself. A user who has asked transformers for more gets it."""
+    logger = logging.getLogger("transformers.modeling_utils")
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return "LOAD REPORT" not in str(record.msg) or logger.isEnabledFor(logging.INFO)
+
+    logger.addFilter(is_wanted)
+    try:
+        with hiding_transformers_bars():
+            yield
+    finally:
+        logger.removeFilter(is_wanted)
 
 
 @contextmanager

@@ -9,13 +9,13 @@ import pandas as pd
 
 from curvgraph.config import OutputOptions
 from curvgraph.networks.communities import communities, modularity
-from curvgraph.networks.files import GraphFile, read_graph
 from curvgraph.networks.flow import run_flow
 from curvgraph.networks.forman import forman
 from curvgraph.networks.lengths import in_units, mean_length
 from curvgraph.networks.network import Network
 from curvgraph.networks.ollivier import Method
 from curvgraph.networks.options import FileOptions, Forman, Schedule
+from curvgraph.networks.reading.files import GraphFile, read_graph
 from curvgraph.paths import shown_path
 from curvgraph.results.network import NetworkReport
 from curvgraph.results.result import commit_result

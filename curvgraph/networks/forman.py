@@ -3,6 +3,7 @@
 import networkx as nx
 import numpy as np
 
+from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.solver.sparse.cycles import squares, triangles
 from curvgraph.networks.network import Attached, Network, positive_values, without_loops
 from curvgraph.networks.options import Forman
@@ -30,7 +31,13 @@ def forman(network: Network, method: Forman, at_nodes: np.ndarray | None = None)
         parallel = matrix.sum(1)[edges] - faces[:, 1:] - 1 / np.sqrt(weights[:, None])
         at_ends = 1.0 if at_nodes is None else at_nodes[edges]
         found = (at_ends * (1 - np.sqrt(weights[:, None]) * parallel)).sum(1)
-        found += faces[:, 0] * weights**2
+        with np.errstate(over="ignore", invalid="ignore"):
+            found += faces[:, 0] * weights * weights
+        if not np.isfinite(found).all():
+            raise CurvgraphError(
+                f"With lengths of up to {weights.max():.3g} units, Forman's curvature is too large "
+                "for a float: take them in a larger unit."
+            )
     return np.asarray(found[order.argsort()])
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from curvgraph.option_values import read_encoding
+from curvgraph.config import TableOptions
 from curvgraph.options import Options, option
 
 Forman = Literal["augmented", "1d", "balanced"]
@@ -58,7 +58,7 @@ class Weights(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOptions(Weights):
+class FileOptions(TableOptions, Weights):
     """How a file is read as a graph."""
 
     columns: str | None = option(
@@ -67,16 +67,23 @@ class FileOptions(Weights):
         "Data",
         shown="by the header, or the first two",
     )
-    header: Literal["yes", "no"] | None = option(
-        None, "Whether an edge list's first row names its columns.", "Data", shown="detected"
-    )
     weight: str | None = option(
         None,
         "The column or edge attribute with the weights, or none.",
         "Data",
         shown="length, weight, distance, cost, or an unnamed third column",
     )
-    directed: bool = option(False, "An edge list's edges lead from source to target.", "Data")
-    encoding: str | None = option(
-        None, "Of an edge list or GML.", "Data", shown="detected", read=read_encoding
+    directed: bool | None = option(
+        None,
+        "Whether the edges lead from source to target.",
+        "Data",
+        flag="--directed/--undirected",
+        shown="as the file says, or else undirected",
+    )
+    comments: bool | None = option(
+        None,
+        "Whether a line that starts with # or % is a comment.",
+        "Files",
+        flag="--comments/--no-comments",
+        shown="detected",
     )

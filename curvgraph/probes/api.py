@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from curvgraph.config import ProbeKeywords, ProbeOptions
+from curvgraph.config import DataOptions, ProbeKeywords, ProbeOptions
 from curvgraph.errors import CurvgraphError, data_changed
 from curvgraph.inputs.label_values import Label, Labels
 from curvgraph.inputs.labels import label_columns, reference_column
@@ -84,7 +84,7 @@ def probe(options: ProbeOptions) -> ProbeReport:
         has_answers = source.has_answers or bool(options.generate)
         predictor = Predictor(model, source.kind, processor, has_answers)
         encoder = make_encoder(predictor.model, form, processor, options)
-        column, labels, label_of = _find_labels(source, predictor, options)
+        column, labels, label_of = find_labels(source, predictor.classes, options)
         chosen = suitable(chosen, predictor, column is not None, required)
         loader = Loader(source, encoder, options.batch_size, label_of)
         inputs = Inputs(loader, predictor, labels, options)
@@ -114,8 +114,8 @@ def probe(options: ProbeOptions) -> ProbeReport:
     return report
 
 
-def _find_labels(
-    source: Source, predictor: Predictor, options: ProbeOptions
+def find_labels(
+    source: Source, classes: list[str] | None, options: DataOptions
 ) -> tuple[str | None, Labels | None, Callable[[Row], Label] | None]:
     """The column of the labels or the reference answers, the labels, and what reads a row's."""
     if options.generate and (column := reference_column(source, options.label_column)):
@@ -126,11 +126,11 @@ def _find_labels(
             return tuple(found)
 
         return column, None, references
-    if predictor.classes is None:
+    if classes is None:
         return None, None, None
     if not (columns := label_columns(source, options.label_column, "--label-column none")):
         return None, None, None
-    labels = Labels.read(source.table, columns, "class", predictor.classes)
+    labels = Labels.read(source, columns, "class", classes)
     return columns[0], labels, labels.of
 
 

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from curvgraph.config import ProfileOptions
+from curvgraph.geometry.solver.compiling import seconds_compiling
 from curvgraph.geometry.strata import FEW_EDGES, STRATA
 from curvgraph.reporting.phrases import duration, resuming_hint
 
@@ -55,8 +56,8 @@ class Forecast:
             )
 
     def advance(self, done: float, seconds_aside: float) -> None:
-        """Estimate the time from this process's inputs `done`, once the solver has compiled."""
-        now = time.monotonic() - seconds_aside
+        """Estimate the time from this process's inputs `done`, without the compiling."""
+        now = time.monotonic() - seconds_aside - seconds_compiling()
         self._start = self._start or (now, done)
         elapsed, gained = now - self._start[0], done - self._start[1]
         is_due = elapsed >= _SECONDS_TO_JUDGE and gained and not self._has_estimated_time

@@ -11,6 +11,7 @@ import torch
 
 from curvgraph.config import ProfileOptions
 from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.labels import (
     ClassLabels,
     named_label_columns,
@@ -20,7 +21,7 @@ from curvgraph.inputs.labels import (
 from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.inputs.references import is_correct, references_in
 from curvgraph.inputs.sources import Source, checksum
-from curvgraph.inputs.table import Row, named_column
+from curvgraph.inputs.table import Row
 from curvgraph.models.predictions import (
     answer_losses,
     class_names,

@@ -118,6 +118,18 @@ def progress_bar(
     total: int | None, shown: bool, title: str, unit: str, start: int = 0
 ) -> Iterator[Callable[[float], object]]:
     """Yields a function that takes how many units are done, fractions included."""
+    from curvgraph.geometry.solver.compiling import seconds_compiling
+
+    compiled_before = seconds_compiling()
+
+    class Bar(tqdm):  # type: ignore[misc]
+        @property
+        def format_dict(self) -> dict[str, Any]:
+            """The time that is left follows from the pace of the work, without the compiling."""
+            values: dict[str, Any] = super().format_dict
+            working = values["elapsed"] - (seconds_compiling() - compiled_before)
+            return values | {"elapsed": max(working, 0), "rate": None}
+
     layout = "{desc}: {n:.0f} {unit}"
     if total is not None:
         layout = "{desc} {bar:30} {n:.0f}/{total} {unit}, {remaining} left"
@@ -125,7 +137,7 @@ def progress_bar(
     pace: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": is_log}
     if is_log:  # A log file gets a line now and then.
         layout, pace = f"{layout}\n", pace | {"mininterval": 30, "maxinterval": 30, "delay": 30}
-    with tqdm(
+    with Bar(
         desc=title,
         total=total,
         unit=unit,

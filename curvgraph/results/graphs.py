@@ -47,9 +47,14 @@ def head_graph(edges: AnyTable, place: Mapping[str, Any], run: Record) -> nx.Gra
 
 
 def write_graphml(graph: nx.Graph, file: BinaryIO) -> None:
-    graph = graph.copy()
+    def escaped(text: str) -> str:
+        return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
+
+    graph = nx.relabel_nodes(
+        graph, {node: escaped(node) for node in graph if isinstance(node, str)}
+    )
     for attributes in (graph.graph, *graph.nodes.values()):
         for name, value in attributes.items():
             if isinstance(value, str):
-                attributes[name] = _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], value)
+                attributes[name] = escaped(value)
     nx.write_graphml_xml(graph, file, named_key_ids=True)

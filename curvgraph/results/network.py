@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import networkx as nx
 import pandas as pd
 
 from curvgraph.reporting.page import Page, Plot
@@ -42,6 +43,15 @@ class NetworkReport(Result):
     @property
     def _has_communities(self) -> bool:
         return "communities" in self._tables
+
+    def _graph(self) -> nx.Graph:
+        """The graph, with the tables' columns as attributes."""
+        graph = nx.DiGraph() if self.run["directed"] else nx.Graph()
+        for row in self.nodes.to_dict("records"):
+            graph.add_nodes_from([(row.pop("node"), {k: v for k, v in row.items() if pd.notna(v)})])
+        for row in self.edges.to_dict("records"):
+            graph.add_edge(row.pop("source"), row.pop("target"), **row)
+        return graph
 
     def _answer(self) -> list[str]:
         run, curvature = self.run, self.edges.curvature

@@ -17,6 +17,7 @@ from curvgraph.reporting.page import Page, picture_files
 from curvgraph.reporting.terminal import Summary
 from curvgraph.storage.commits import commit, complete_commit, locked
 from curvgraph.storage.records import (
+    FINETUNING,
     FORMAT_VERSION,
     Kind,
     Record,
@@ -180,7 +181,11 @@ def table_of(result: Result, name: str) -> AnyTable:
         return derived
     if name not in result._tables:
         remedy = f"choose from {', '.join(result._tables)}"
-        if name == "edges" and name in result._COLUMNS:
+        if result._KIND is FINETUNING:
+            remedy += (
+                ", or export from the profiles before/ and after/ in its folder, or from change/"
+            )
+        elif name == "edges" and name in result._COLUMNS:
             remedy = "profile again with --save-edges"
         raise CurvgraphError(f"This run has no {name} table: {remedy}.")
     return result._tables[name]

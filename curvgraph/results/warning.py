@@ -19,7 +19,7 @@ _BEARS_ON_THE_RESULT = re.compile(
         [
             # Inputs that were not read whole, or not for certain.
             r"had to be truncated|^Skipped \d|^In [\d,]+ of the inputs|^Training leaves out",
-            "^Quotes make one row|seems to have no header|is not UTF-8|^Of the .* sheets",
+            "^Left out of |is its header;|is not UTF-8|^The sheet .* is read|is read as a table",
             "^These files of .* are not read|lists only|stands for no label",
             "^The predictions are not scored",
             # What the statistics rest on.

@@ -7,6 +7,7 @@ Checkpoints and profiles of steps are of use at once, so they go straight into a
 import json
 import logging
 import re
+import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from curvgraph.config import Folder, OutputOptions
-from curvgraph.errors import CurvgraphError
+from curvgraph.errors import CurvgraphError, explained
 from curvgraph.parallel import ONE_PROCESS, Processes, world_size
 from curvgraph.storage.commits import IN_USE, commit, locked
 from curvgraph.storage.journal import holds_work
@@ -136,7 +137,7 @@ def open_run(
     with ExitStack() as scope:
         if not options.out and (options.resume or processes.count > 1):
             raise CurvgraphError(_NEEDS_OUT)
-        path = options.out or scope.enter_context(tempfile.TemporaryDirectory(prefix="curvgraph-"))
+        path = options.out or scope.enter_context(_temporary_folder())
         run = RunFolder(kind, Path(path).expanduser(), options, processes)
         run.has_lock, run.work, run.earlier = processes.on_first(
             lambda: (scope.enter_context(locked(run.path)), *run.check(can_resume))
@@ -148,6 +149,25 @@ def open_run(
             yield run
         except BaseException:
             run.discard_if_empty()
+            raise
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[str]:
+    """If it cannot be written, neither its own name nor --out would be of any help."""
+    remedy = "free some space, or set the variable TMPDIR to a folder on another disk"
+    problem = "The disk for temporary files cannot be written"
+    with explained(problem, remedy, OSError):
+        temporary = tempfile.TemporaryDirectory(prefix="curvgraph-")
+    with temporary as folder:
+        try:
+            yield folder
+        except CurvgraphError as error:
+            if folder in str(error) and isinstance(
+                cause := error.__cause__, OSError | sqlite3.Error
+            ):
+                why = getattr(cause, "strerror", None) or cause
+                raise CurvgraphError(f"{problem} ({why}): {remedy}.") from cause
             raise
 
 

@@ -11,12 +11,12 @@ import transformers
 from curvgraph.config import FinetuneOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.batch_sizes import inputs_that_fit
+from curvgraph.inputs.cells import listed
 from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import label_columns, named_label_columns, number_classes
 from curvgraph.inputs.loader import Input, Loader, data_notes
 from curvgraph.inputs.related import describe_sources
 from curvgraph.inputs.sources import Source, open_data
-from curvgraph.inputs.table import listed
 from curvgraph.models.adapters import add_lora, require_peft
 from curvgraph.models.description import fingerprint
 from curvgraph.models.encoders import ImageEncoder, make_encoder
@@ -77,6 +77,19 @@ class Prepared:
         return max(size for size in range(1, most + 1) if batch_size % size == 0)
 
 
+@dataclass(frozen=True)
+class TaskData:
+    """All that is known of a task before any weights are loaded."""
+
+    task: str
+    processor: Any
+    train: Examples
+    held_out: Examples
+    classes: list[str] | None
+    numbers: dict[str, int]  # each label's class
+    notes: list[str]
+
+
 def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
     """A task that is not trained is only scored, so its held-out data may be its data."""
     if options.lora:
@@ -87,6 +100,62 @@ def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
     variant = copy.deepcopy(variant or (checkpoint.live and variant_in(checkpoint.live)) or None)
     if variant is not None and options.from_scratch:
         variant.learned.clear()
+    data = read_task_data(checkpoint, options, is_trained)
+    task, processor, classes, source = (
+        data.task,
+        data.processor,
+        data.classes,
+        data.train.loader.source,
+    )
+    trained = None if options.from_scratch else trained_classes(checkpoint)
+
+    transformers.set_seed(options.seed)
+    model = load_for_task(checkpoint, task, source.kind, classes, options.from_scratch)
+    checksum = None if options.from_scratch else fingerprint(body_of(model), processor)
+    vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
+    if classes is not None and source.kind == "text":
+        _agree_on_padding(model, getattr(processor, "tokenizer", processor))
+    has_new_image_head = source.kind == "image" and not options.from_scratch and classes != trained
+    if has_new_image_head:
+        zero_output_layers(model, len(classes or ()))
+    if task == "regression" and classes != trained:
+        start_outputs_at(model, fmean(cast(float, own.label) for own in data.train.inputs))
+    revision = checkpoint.commit()
+    if options.lora:
+        head = head_modules(model) if classes else []
+        model = add_lora(model, options.lora, head, revision)
+    train, held_out = (
+        TaskDataset(
+            part,
+            task,
+            data.numbers,
+            len(classes or ()),
+            options.segment,
+            options.answer_queries == "choosing",
+            options.seed,
+        )
+        for part in (data.train, data.held_out)
+    )
+    return Prepared(
+        options,
+        model,
+        revision,
+        checksum,
+        processor,
+        variant,
+        task,
+        classes,
+        has_new_image_head,
+        train,
+        held_out,
+        notes + data.notes,
+    )
+
+
+def read_task_data(
+    checkpoint: Checkpoint, options: FinetuneOptions, is_trained: bool = True
+) -> TaskData:
+    notes: list[str] = []
     source = _open(options.data, checkpoint, options)
     trained = None if options.from_scratch else trained_classes(checkpoint)
     labels = _find_labels(source, options, trained, notes)
@@ -117,48 +186,7 @@ def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
         classes, numbers = _number_labels(labels, known, trained)
         _require_known(parts[1], numbers)
         notes += [_describe_labels(labels, classes, classes == trained), *labels.notes()]
-
-    transformers.set_seed(options.seed)
-    model = load_for_task(checkpoint, task, source.kind, classes, options.from_scratch)
-    checksum = None if options.from_scratch else fingerprint(body_of(model), processor)
-    vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
-    if labels is not None and source.kind == "text":
-        _agree_on_padding(model, getattr(processor, "tokenizer", processor))
-    has_new_image_head = source.kind == "image" and not options.from_scratch and classes != trained
-    if has_new_image_head:
-        zero_output_layers(model, len(classes or ()))
-    if task == "regression" and classes != trained:
-        start_outputs_at(model, fmean(cast(float, own.label) for own in parts[0].inputs))
-    revision = checkpoint.commit()
-    if options.lora:
-        head = head_modules(model) if classes else []
-        model = add_lora(model, options.lora, head, revision)
-    train, held_out = (
-        TaskDataset(
-            part,
-            task,
-            numbers,
-            len(classes or ()),
-            options.segment,
-            options.answer_queries == "choosing",
-            options.seed,
-        )
-        for part in parts
-    )
-    return Prepared(
-        options,
-        model,
-        revision,
-        checksum,
-        processor,
-        variant,
-        task,
-        classes,
-        has_new_image_head,
-        train,
-        held_out,
-        notes,
-    )
+    return TaskData(task, processor, parts[0], parts[1], classes, numbers, notes)
 
 
 def _find_labels(
@@ -173,7 +201,7 @@ def _find_labels(
         return None
     columns = label_columns(source, options.label_column)
     kind = LABEL_KINDS.get(options.task or "")
-    return Labels.read(source.table, columns, kind, trained or ()) if columns else None
+    return Labels.read(source, columns, kind, trained or ()) if columns else None
 
 
 def _encoding(
@@ -247,7 +275,7 @@ def _read(
         )
     if labels is None:
         return train, Examples.read(Loader(other, loader.encoder), options.related), set()
-    theirs = Labels.read(other.table, columns, labels.kind, labels.classes).spelled_like(labels)
+    theirs = Labels.read(other, columns, labels.kind, labels.classes).spelled_like(labels)
     # The classes are the whole table's, since one that --limit left out may be held out.
     held_out = Examples.read(Loader(other, loader.encoder, label_of=theirs.of), options.related)
     return train, held_out, labels.classes

@@ -36,11 +36,11 @@ def test_an_ambiguous_label_column_is_asked_for():
     assert label_columns(ambiguous, "MOOD") == ("mood",)
 
 
-def labels_in(data, kind=None, known=(), columns=("label",)):
+def labels_in(data, kind=None, known=(), columns=("label",), **options):
     """The kind of the labels, and each row's, or None where it has none."""
-    table = open_data(data, ["text"], "model", DataOptions(text_column="text")).table
-    labels, found = Labels.read(table, columns, kind, known), []
-    for row in table.rows_at(range(table.size)):
+    opened = open_data(data, ["text"], "model", DataOptions(text_column="text", **options))
+    labels, found = Labels.read(opened, columns, kind, known), []
+    for _, row in opened.rows():
         try:
             found.append(labels.of(row))
         except CurvgraphError:
@@ -69,6 +69,9 @@ def rows(values):
         (['["x y"]', "['x y', 'z']", "['X y' 'z']"], "classes", [("x y",), *[("x y", "z")] * 2]),
         ([[0, 1, 1], [1.0, 0.0, 0.0], "[0 0 0]"], "classes", [("1", "2"), ("0",), ()]),
         (["1,250.25", "1.250,5", "1 250", "2,000,000"], "number", [1250.25, 1250.5, 1250, 2e6]),
+        (["1.250", "0,5"], "number", [1250, 0.5]),
+        (["1.250", "3.000"], "number", [1.25, 3]),
+        ([1.125, 2], "number", [1.125, 2]),
         ([[3], [0, 1]], "classes", [("3",), ("0", "1")]),
     ],
 )
@@ -102,8 +105,8 @@ def test_numbers_are_read_back_with_either_decimal_sign(numbers, sign):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["1,250", "980"], "decimal sign or mark thousands"),
-        (["1.250", "0,5"], "mark thousands"),
+        (["1,250", "980"], "may be 1250 or 1.25"),
+        (["1.250", "980"], "may be 1.25 or 1250"),
         ([0.5, "high"], "'high' .* a number"),
     ],
 )

@@ -1,6 +1,8 @@
 import json
+import math
 import struct
 import zlib
+from pathlib import Path
 
 import pytest
 import torch
@@ -50,7 +52,7 @@ def test_a_book_in_one_field_is_one_text(tmp_path):
 
 
 def test_a_stray_quote_in_a_large_file_loses_no_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("curvgraph.inputs.csv_files.MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr("curvgraph.inputs.tables.splitting.MAX_RECORD_BYTES", 100)
     (tmp_path / "a.csv").write_text('text,label\n"stray,a\n' + "plain,b\n" * 50)
     assert len(rows(tmp_path / "a.csv")) == 51
 
@@ -62,16 +64,68 @@ JSON = st.recursive(
 )
 
 
-@given(st.lists(JSON, max_size=5), st.sampled_from([None, 2]), st.integers(1, 9))
-def test_a_json_list_is_the_same_wherever_its_pieces_end(tmp_path_factory, items, indent, piece):
+@given(st.lists(JSON, max_size=5), st.sampled_from([None, 2]), st.booleans())
+def test_a_streamed_json_list_is_what_json_wrote(tmp_path_factory, items, indent, escapes):
     path = tmp_path_factory.mktemp("json") / "a.json"
-    path.write_text(json.dumps(items, indent=indent))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("curvgraph.inputs.json_files._READ_AT_ONCE", piece)
-        assert rows(path) == [as_row(item, "text") for item in items]
+    path.write_text(json.dumps(items, indent=indent, ensure_ascii=escapes), "utf-8")
+    assert rows(path) == [as_row(item, "text") for item in items]
 
 
-@pytest.mark.parametrize("content", ['["a"\n"b"]', '["a",\n]', '["a"]\n]', '["a",\n"b'])
+def test_a_json_list_may_have_what_python_writes_for_gaps_and_hashes(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"score": math.nan, "hash": 2**64 - 1}]))
+    [row] = rows(tmp_path / "a.json")
+    assert (math.isnan(row["score"]), row["hash"]) == (True, 2**64 - 1)
+
+
+@pytest.mark.parametrize("levels", [101, 900, 100_000])
+@pytest.mark.parametrize("layout", ["{}\n", "[{}]", '{{"data": [{}]}}'])
+def test_nesting_past_the_limit_is_refused(tmp_path, levels, layout):
+    def nested(levels):
+        return layout.format('{"text": "a", "x": ' * levels + "1" + "}" * levels)
+
+    (path := tmp_path / "a.json").write_text(nested(levels))
+    with pytest.raises(cg.CurvgraphError, match="limit of 100 levels"):
+        rows(path)
+    path.write_text(nested(100))
+    assert rows(path)[0]["text"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", lambda n: "text" + ",c" * (n - 1) + "\na" + ",1" * (n - 1)),
+        ("b.csv", lambda n: '"text"' + ',"c"' * (n - 1) + "\na" + ",1" * (n - 1)),
+        ("a.jsonl", lambda n: json.dumps(dict.fromkeys(map(str, range(n)), "a"))),
+    ],
+)
+def test_columns_past_the_limit_are_refused(tmp_path, name, content):
+    (path := tmp_path / name).write_text(content(20_001))
+    with pytest.raises(cg.CurvgraphError, match="limit of 20,000 columns"):
+        rows(path)
+    path.write_text(content(20_000))
+    assert len(rows(path)[0]) == 20_000
+
+
+@pytest.mark.parametrize("commas", [2_000, 50_000])
+def test_empty_columns_at_the_end_do_not_count(tmp_path, commas):
+    (tmp_path / "a.csv").write_text(f"text{',' * commas}\nIt rained.{',' * commas}\n")
+    assert rows(tmp_path / "a.csv") == [{"text": "It rained."}]
+
+
+@pytest.mark.parametrize(
+    ("limit", "name"),
+    [
+        ("json_files._MAX_OBJECT_BYTES", "two-splits.json"),
+        ("tables.workbooks._MAX_UNPACKED_BYTES", "far-empty-cell.xlsx"),
+    ],
+)
+def test_a_file_that_cannot_be_streamed_has_a_limit(monkeypatch, limit, name):
+    monkeypatch.setattr(f"curvgraph.inputs.{limit}", 20)
+    with pytest.raises(cg.CurvgraphError, match="the limit of"):
+        rows(Path(__file__).with_name("files") / "texts" / name)
+
+
+@pytest.mark.parametrize("content", ['["a",\nb]', '["a",\n]', '["a"]\n]', '["a",\n"b'])
 def test_a_broken_json_list_names_its_line(tmp_path, content):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(cg.CurvgraphError, match=r"Line 2 .* not valid JSON"):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -222,13 +223,6 @@ def test_spaces_after_commas():
     assert read("a.csv")[1] == "Yes, and the river rose."
 
 
-def test_rows_that_stray_quotes_may_have_merged_are_named():
-    [note] = opened(FILES / "stray-quotes.csv").notes()
-    assert "lines 2 to 4 of stray-quotes.csv" in note
-    Path("a.csv").write_text('text,label\n"Dear all, hello\nand goodbye",pos\n')
-    assert opened("a.csv").notes() == []
-
-
 def test_cyrillic_from_windows():
     assert read(FILES / "cp1251.txt")[0] == "Сегодня утром паром ушёл раньше обычного."
 
@@ -250,11 +244,11 @@ def test_images_with_odd_names():
 
 
 def test_a_json_object_that_does_not_fit_in_memory_gets_one_line(monkeypatch):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise MemoryError
 
     shutil.copy(FILES / "nested-text.jsonl", "a.jsonl")
-    monkeypatch.setattr(json_files, "_parsed", exhausted)
+    monkeypatch.setattr(json_files, "json", SimpleNamespace(loads=exhausted))
     with pytest.raises(cg.CurvgraphError, match="does not fit in the memory"):
         read("a.jsonl")
 

@@ -137,6 +137,15 @@ def test_a_wrong_name_a_wrong_revision_and_offline_mode(hub, monkeypatch):
         heads("own/base")
 
 
+def test_a_repository_without_a_config(hub, tmp_path):
+    (tmp_path / "main" / "config.json").unlink()
+    with pytest.raises(cg.CurvgraphError, match=r"has no config\.json"):
+        heads("own/base")
+    hub.failure = (404,)
+    with pytest.raises(cg.CurvgraphError, match=r"such as config\.json is missing"):
+        heads("own/other")
+
+
 def test_a_cached_model_needs_no_connection(hub):
     expected = heads("own/base")
     hub.failure = httpx.ConnectError("no route")

@@ -1,7 +1,6 @@
 import csv
 import gzip
 import io
-import re
 
 import networkx as nx
 import openpyxl
@@ -10,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import curvgraph as cg
-from curvgraph.networks.files import read_graph
 from curvgraph.networks.options import FileOptions
+from curvgraph.networks.reading.files import read_graph
 
 PATH = {("1", "2"): 1.0, ("2", "3"): 1.0}
 WEIGHTED = {("1", "2"): 0.5, ("2", "3"): 2.0}
@@ -86,9 +85,8 @@ def test_options(read, content, options, expected):
         ("1 2\n2 1\n1 2\n", "2 repeats of an edge. --directed"),
         ("from,to,km\n1,2,3\n", "--weight takes them from one of 'km'"),
         ("1 2 {'km': 3}\n", "--weight"),
-        ("left,right\na,b\nb,c\n", "--header yes"),
         ("left,right\n1,2\n", "columns 'left', 'right'"),
-        ("Title\n1 2\n", "before line 2"),
+        ("Title\n1 2\n", "as a title: line 1"),
         ("a b\nb A\n", "'a' and 'A' are read as two nodes"),
         ("1 2\n2 3\n3 #DIV/0!\n", "'#DIV/0!' is read as the name"),
         ("a b\nb NaN\n", "'NaN' is read as the name"),
@@ -109,19 +107,19 @@ def test_whatever_is_guessed_or_left_out_gets_a_note(read, content, note):
         ("New York c\na b\nb c\n", {}, "Line 1 .* has 3 fields"),
         ("1 2 1\n2 3\n3 4 1\n", {}, "line 2 .* has no weight"),
         ("1 2 1\n2 3 -1\n", {}, "line 2 .* the weight '-1'"),
-        ("1;2;1,250\n", {}, "thousands separators"),
-        ("1;2;1,5\n2;3;1.5\n", {}, "one kind of decimal mark"),
+        ("1;2;1,250\n", {}, "may be 1250 or 1.25"),
         ("1 2 1\n2 1 3\n", {}, "line 2 .* and before that 1: pass --directed"),
         ("1 2 1\n1 2 3\n", {}, "merge the two"),
         ("0,1,1,0\n1,0,0,1\n", {}, "4 columns and no header"),
         ("1 2\n", {"invert": True}, "needs weights"),
         ("1 2 {}\n", {"weight": "km"}, "no edge .* has it"),
-        ("from,to\n1,2\n", {"weight": "km"}, "no single column 'km'"),
+        ("from,to\n1,2\n", {"weight": "km"}, "no edge .* has it"),
         ("1 2\n", {"columns": "1"}, "name two columns"),
-        ("1 2\n", {"name": "graph.gexf"}, "does not read"),
+        ('{"nodes": [], "links": []}', {}, "does not read"),
+        ("digraph G {\na -> b\n}", {}, "does not read"),
         ("<graphml", {"name": "graph.graphml"}, "not valid GraphML"),
         ("graph [ node [", {"name": "graph.gml"}, "not valid GML"),
-        ("graph [ ]", {"name": "graph.gml", "directed": True}, "are for edge lists"),
+        ("graph [ ]", {"name": "graph.gml", "directed": True}, "leave out --directed"),
         ("graph [ ]", {"name": "graph.gml", "weight": "km"}, "no edge .* has it"),
     ],
 )
@@ -131,7 +129,7 @@ def test_what_cannot_be_read(read, content, options, message):
 
 
 NAMES = st.text("ab1é漢#%,;|\t \"'{}=\\", min_size=1, max_size=5).filter(
-    lambda own: own == own.strip() and not re.match(r"[#%]+( |==)", own)
+    lambda own: own == own.strip()
 )
 
 
@@ -149,7 +147,8 @@ def test_any_table_of_edges_comes_back(tmp_path_factory, edges, delimiter, quoti
     ) as file:
         rows = [("source", "target", "weight"), *((*ends, own) for ends, own in edges.items())]
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
-    assert edges_of(read_graph(path, FileOptions(directed=True, invert=False))) == edges
+    options = FileOptions(directed=True, invert=False, comments=False)
+    assert edges_of(read_graph(path, options)) == edges
 
 
 @pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph, nx.MultiGraph])

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from decimal import Decimal
 
 import numpy as np
 
-_NUMERAL = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d\d?)?", re.I | re.A)
+from curvgraph.inputs.numbers import is_number, read_number
+
 _GAP = re.compile(r"nan|n/?a|null|none|#[a-z/0]+[!?]|#n/a", re.I)
 # So many words among numbers are more likely to be slips than names.
 _FEW = 4
@@ -18,10 +18,11 @@ def merged_spellings(names: list[str]) -> tuple[list[str], np.ndarray]:
     An accent may be a character of its own, and pandas and numpy write 7 as 7.0 or 7.000e+00.
     """
     spelled = [unicodedata.normalize("NFC", name) for name in names]
-    if all(map(_NUMERAL.fullmatch, names)):
-        values = {name: Decimal(name) for name in names if not name.isdecimal()}
-        if all(value == value.to_integral() for value in values.values()):
-            spelled = [f"{values[name]:.0f}" if name in values else name for name in names]
+    values = {name: read_number(name, ".") for name in names if not name.isdecimal()}
+    if all(
+        value is not None and value.is_integer() and abs(value) < 2**53 for value in values.values()
+    ):
+        spelled = [f"{values[name]:z.0f}" if name in values else name for name in names]
     number: dict[str, int] = {}
     numbers = [number.setdefault(name, len(number)) for name in spelled]
     return list(number), np.array(numbers, np.int64)
@@ -29,7 +30,7 @@ def merged_spellings(names: list[str]) -> tuple[list[str], np.ndarray]:
 
 def notes_on_names(names: list[str]) -> list[str]:
     """What may be a slip, though it may as well be meant."""
-    words = [name for name in names if not _NUMERAL.fullmatch(name)]
+    words = [name for name in names if not (name.isdecimal() or is_number(name))]
     are_strays = len(words) <= min(_FEW, len(names) // 3)
     odd = words if are_strays else list(filter(_GAP.fullmatch, words))
     notes = [f"{name!r} is read as the name of a node." for name in odd[:1]]

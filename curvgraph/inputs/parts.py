@@ -1,0 +1,38 @@
+"""Choosing one of several splits or sheets."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.cells import listed, plain
+from curvgraph.paths import shown_path
+
+SPLIT_NAMES = frozenset(
+    "train training test testing val valid validation dev eval evaluation".split()
+)
+
+
+def choose_part(
+    source: Path | str, kind: str, names: Sequence[str], wanted: str | None, likely: Sequence[str]
+) -> tuple[str, list[str]]:
+    """The `wanted` part, or else train, or else the only `likely` one; and a note on the choice."""
+    if wanted is not None:
+        if wanted not in names:
+            raise CurvgraphError(f"{source} has no {kind} {wanted!r}: choose from {listed(names)}.")
+        return wanted, []
+    candidates = [name for name in names if plain(name) == "train"] or likely or names
+    if len(candidates) > 1:
+        raise CurvgraphError(
+            f"{source} has several {kind}s that may hold the data: give --{kind} one of "
+            f"{listed(candidates)}."
+        )
+    note = (
+        f"The {kind} {candidates[0]!r} of {shown_path(source)} is read; --{kind} chooses from "
+        f"{listed(names)}."
+    )
+    return candidates[0], [note] if len(names) > 1 else []
+
+
+def refuse_split(name: Path | str, split: str | None, subset: str | None) -> None:
+    if split is not None or subset is not None:
+        raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")

@@ -1,0 +1,123 @@
+"""Finding a table's header below any title, or stopping if a row may be a header or data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.inputs.cells import is_prose, listed, plain
+from curvgraph.inputs.images import looks_like_image
+from curvgraph.inputs.numbers import is_number
+from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled, usual_width
+from curvgraph.inputs.tables.splitting import Record
+
+TITLE_ROWS = 12
+_GAPS = ("", "na", "n/a", "nan", "null", "none", "-", "?")
+# A first row is data if another row could easily be as odd, and a header if hardly any could.
+_LIKELY, _UNLIKELY = 0.5, 0.05
+
+
+def cell_kind(cell: str) -> str | None:
+    """number, image, sentence, code (a name with digits) or name. None for a gap."""
+    if plain(cell) in _GAPS:
+        return None
+    if is_number(cell):
+        return "number"
+    if looks_like_image(cell):
+        return "image"
+    if is_prose([cell[:100]], words=4) or cell.rstrip().endswith(tuple(".!?。")):
+        return "sentence"
+    return "code" if re.search(r"\d", cell) else "name"
+
+
+def names_columns(record: Record, vocabulary: Vocabulary) -> bool:
+    """Whether a record has a column's usual name, and no sentence that would make it data."""
+    names = set(map(plain, record.fields))
+    return not names.isdisjoint(vocabulary.certain) or (
+        any(map(vocabulary.is_usual, names)) and "sentence" not in map(cell_kind, record.fields)
+    )
+
+
+def find_header(grid: Grid, vocabulary: Vocabulary, choice: bool | None) -> tuple[int, bool]:
+    """Which record follows any title, and whether it is a header. `choice` is the user's word."""
+    if choice is False:
+        return 0, False
+    top, width = grid.sample[:TITLE_ROWS], usual_width(grid.sample)
+    first_full = next(
+        (k for k, record in enumerate(top) if any(map(str.strip, record.fields[1:]))), 0
+    )
+    for rank, record in enumerate(top):
+        if names_columns(record, vocabulary) and _follows_a_title(top, rank):
+            verdict = choice or _is_header(grid, rank, vocabulary)
+            if rank and width == 1 and record.line == top[rank - 1].line + 1 and not choice:
+                # With no blank line between, the lines above may as well be texts.
+                verdict = None if plain(record.fields[0]) in vocabulary.certain else False
+            if verdict is not False:
+                return rank, _settled(grid, record, verdict)
+    first_usual = next((k for k, record in enumerate(top) if filled(record) >= width), first_full)
+    if len(top[first_full].fields) < width and _is_header(grid, first_usual, vocabulary):
+        return first_usual, True
+    if _settled(grid, top[first_full], choice or _is_header(grid, first_full, vocabulary)):
+        return first_full, True
+    # A row that has all its delimiters is data with gaps, and not a title.
+    return next((k for k in range(first_full) if len(top[k].fields) == width), first_full), False
+
+
+def _follows_a_title(records: Sequence[Record], rank: int) -> bool:
+    header = records[rank]
+    return all(
+        filled(above) < max(filled(header), 2) or len(above.fields) > len(header.fields)
+        for above in records[:rank]
+    )
+
+
+def _settled(grid: Grid, record: Record, verdict: bool | None) -> bool:
+    if verdict is None:
+        raise CurvgraphError(
+            f"Line {record.line} of {grid.path} ({listed(record.fields, 4)}) may name the columns, "
+            "or be data: pass --header for the first, or --no-header for the second."
+        )
+    return verdict
+
+
+def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
+    """Judge a record by those below it. None if it could be either."""
+    record = grid.sample[rank]
+    names = list(map(plain, record.fields))
+    usual_names = sum(bool(vocabulary.is_usual(name)) for name in set(names))
+    if usual_names > 1 or not set(names).isdisjoint(vocabulary.certain):
+        return True
+    rows = [list(map(plain, below.fields)) for below in grid.sample[rank + 1 :]]
+    if not rows:
+        return bool(usual_names) and names_columns(record, vocabulary)
+    counts = Counter(cell for row in rows if row != names for cell in row)
+    is_from_pandas = names == [str(k) for k in range(len(names))]  # Its default names.
+    for_header = bool(usual_names) and names_columns(record, vocabulary)
+    for_data, chance, words_above_sentences = False, 1.0, 0
+    for place, (name, *column) in enumerate(zip_longest(names, *rows, fillvalue="")):
+        kind, kinds = cell_kind(name), Counter(filter(None, map(cell_kind, column)))
+        if place == 0 and not name and column == [str(k) for k in range(len(column))]:
+            return True  # pandas' index
+        if kind is None or not kinds:
+            continue
+        if is_from_pandas and not kinds["number"]:
+            return True
+        is_uniform = set(kinds) in ({"number"}, {"image"})
+        for_header |= is_uniform and not kinds[kind]
+        words_above_sentences += name.isidentifier() and set(kinds) == {"sentence"}
+        for_data |= counts[name] > 0 or (is_uniform and kinds[kind] > 0 and not is_from_pandas)
+        if kind != "sentence" or not kinds[kind]:
+            lone_values = sum(counts[cell] == 1 for cell in column)
+            chance *= (min(kinds[kind], lone_values) + 1) / (kinds.total() + 1)
+    for_header |= words_above_sentences > 1
+    if for_header or for_data:
+        return None if for_header and for_data else for_header
+    if chance >= _LIKELY and not is_from_pandas:
+        return False
+    later_rows = (later.fields for later in grid.records() if later.line > record.line)
+    given = {field for field in record.fields if field.strip()}
+    if any(fields != record.fields and not given.isdisjoint(fields) for fields in later_rows):
+        return False
+    are_names = "sentence" not in map(cell_kind, names) and not vocabulary.is_of_edges
+    return True if chance < _UNLIKELY and are_names else None
