@@ -25,12 +25,12 @@ def read_json(file: TextFile, is_lines: bool, split: str | None) -> Table:
     """`is_lines` says that the file's name promises JSON Lines."""
     path, notes = file.path, list(file.notes)
     with file.open() as stream:
-        is_list = next(filter(str.strip, iter(lambda: stream.read(1), "")), "") == "["
+        opening = next(filter(str.strip, iter(lambda: stream.read(1), "")), "")
     records: Callable[[], Iterable[Any]]
-    if _has_lines(file) or (is_lines and not is_list):
+    if _has_lines(file) or not opening or (is_lines and opening != "["):
         refuse_split(path, split, None)
         shape, records = "JSON Lines", lambda: _line_records(file)
-    elif is_list:
+    elif opening == "[":
         refuse_split(path, split, None)
         shape, records = "a JSON list", lambda: _list_records(file)
     else:

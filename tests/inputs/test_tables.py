@@ -159,6 +159,8 @@ SENTENCES = [f"This is the sentence number {k}." for k in range(30)]
         ("Where is it?,question\nIt is here.,answer\n", ["Where is it?", "question"]),
         ("Great,NA\nToo long by half.,1\nFine,0\nDull,0\n", ["Great", "NA"]),
         ("Great,\nToo long by half.,a\nFine,a\n", ["Great", ""]),
+        ('text\tlabel\n"def f(a,\nb, title, author)"\tx\n', ["def f(a,\nb, title, author)", "x"]),
+        ("It rained all day.,b\nIt did not.,a\nSo it is.,a\n", ["It rained all day.", "b"]),
         ("a.png,cat\nb.png,dog\n", ["a.png", "cat"]),
         ('text,label\n"Say \\"hi\\", Ann",a\n', ['Say "hi", Ann', "a"]),
         (

@@ -222,6 +222,7 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
         ("a.csv", "", "empty"),
         ("a.csv", "text,label\n", "no inputs"),
         ("a.txt", "\n\n", "no inputs"),
+        ("a.json", "", "no inputs"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81\x90 and more bytes", "not text"),
         ("a.txt", b"a line of plain words, which has a \0 in the middle of it", "Line 1 .* NUL"),
         ("a.txt", "déjà vu".encode() + b"\xe9", "not text"),

@@ -96,6 +96,7 @@ def test_stray_quotes_lose_no_edge():
         ("a;b;1.200\nb;c;0,5\n", {"a-b": 1200, "b-c": 0.5}),
         ('"a" "b" "c"\n"a" 0 1 0\n"b" 1 0 2\n"c" 0 2 0\n', {"a-b": 1, "b-c": 2}),
         (";a;b;c\nc;;0,5;\na;;1;\nb;1;;0,5\n", {"a-b": 1, "b-c": 0.5}),
+        ("a,b,c\n1,.5,0\n.5,1,.25\n0,.25,1\n", {"a-b": 0.5, "b-c": 0.25}),
         ("0 1 0\n0 0 2\n0 0 0\n", {"0-1": 1, "1-2": 2}),
         (
             "graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 length 5e-05 ] ]",
@@ -120,6 +121,7 @@ def test_a_file_that_can_mean_one_thing_needs_no_flag(content, expected):
         ((FILES / "plain-header.csv").read_text(), "'person', 'friend'", [3, 4]),
         ("4 3\n1 2\n2 3\n1 4\n", "may count 4 nodes and 3 edges", [3, 4]),
         ("source,target\n#ai,bob\nann,bob\n", "line 2 may mark a comment", [1, 2]),
+        ("#ai,bob\nann,bob\nann,cy\n", "line 1 may mark a comment", [2, 3]),
         ("Source,Target,Type\na,b,Directed\nb,a,Undirected\n", "both directed and", [2, 1]),
     ],
 )
@@ -140,6 +142,7 @@ def test_dots_may_part_thousands():
     ("content", "options", "expected"),
     [
         ("a,likes,b\nb,likes,c\n", {"columns": "1,3", "weight": "none"}, "a-b b-c"),
+        ("source,length\na,2\n", {"columns": "1,2"}, "2-a"),
         ("7,x,y\n8,y,z\n", {"columns": "2,3", "weight": "none"}, "x-y y-z"),
         ("year,a,b\n2001,1,2\n2002,2,3\n", {"columns": "a,b"}, "1-2 2-3"),
         (",a,b,c\nx,0,1,1\ny,1,0,1\n", {"columns": "a,b"}, "0-1"),
@@ -243,6 +246,7 @@ def test_what_networkx_writes(writer, kind, mark):
         ("a.mtx", "%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 3\n", "not a valid"),
         ("a.mtx", f"%%MatrixMarket matrix coordinate real general\n{10**9} {10**9} 1\n", "limit"),
         ("a.net", f"*Vertices {10**9}\n", "limit"),
+        ("a.txt", 'a "\nb a\ntarge"t', "no edges"),
         ("a.net", "*Vertices 2\n*Edges\n1 3\n", "line 3"),
         ("a.npy", saved(np.save, np.ones((2, 3, 3))), r"shape \(2, 3, 3\)"),
         ("a.csv", ",a,b,c\na,0,1,1\nb,1,0,1\nd,1,1,0\n", "one name"),

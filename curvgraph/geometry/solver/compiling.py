@@ -7,7 +7,7 @@ from typing import Any
 from numba.core import event
 
 
-class _Clock(event.Listener):  # type: ignore[misc]
+class _Clock(event.Listener):
     """It runs while any thread holds the compiler or waits for it."""
 
     def __init__(self) -> None:

@@ -1,16 +1,15 @@
-"""Finding a file's delimiter and what its quotes mean, or stopping if that is unclear."""
+"""Finding a file's delimiter, and splitting the file by it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 from curvgraph.config import TableOptions
-from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled, sample_of, usual_width
-from curvgraph.inputs.tables.headers import TITLE_ROWS, cell_kind, names_columns
+from curvgraph.inputs.tables.headers import TITLE_ROWS, cell_kind, names_columns, names_for_certain
+from curvgraph.inputs.tables.quoting import choose_quoting
 from curvgraph.inputs.tables.splitting import NO_DELIMITER, SPACES, Line, Record, Splitter
 from curvgraph.inputs.text_files import TextFile
 
@@ -35,6 +34,10 @@ class _Reading:
         """The share of rows of one width. Those with a space after each delimiter count half."""
         rows = self.usual_rows
         return (2 * len(rows) - sum(map(_is_spaced, rows))) / max(2 * len(self.records), 1)
+
+    def keeps_width_from(self, rank: int) -> bool:
+        widths = [len(record.fields) for record in self.records[rank:]]
+        return 2 * widths.count(widths[0]) > len(widths)
 
     @property
     def has_labels(self) -> bool:
@@ -83,7 +86,7 @@ def split_file(
     is_spaced = any(_is_spaced(record.fields) for record in sample[:1])
     splitter = replace(splitter, width=usual_width(sample), is_spaced=is_spaced)
     if quoting is None:
-        quoting = _choose_quoting(file.path, splitter, records(splitter), sample, vocabulary)
+        quoting = choose_quoting(file.path, splitter, records(splitter), sample, vocabulary)
         splitter = replace(splitter, quoting=quoting)
     name = next((name for name, mark in DELIMITERS.items() if mark == delimiter), repr(delimiter))
     shape = "one column" if delimiter == NO_DELIMITER else f"a table with the delimiter {name}"
@@ -93,30 +96,38 @@ def split_file(
 
 def _choose_delimiter(readings: list[_Reading], vocabulary: Vocabulary, may_be_prose: bool) -> str:
     headers = [
-        (filled(record), len(record.fields), -record.line, reading.delimiter)
+        (record, reading.delimiter)
         for reading in readings
         if reading.delimiter != SPACES and not (may_be_prose and reading.regularity <= 0.5)
-        for record in reading.records[: 1 if may_be_prose else TITLE_ROWS]
-        if names_columns(record, vocabulary)
+        for rank, record in enumerate(reading.records[: 1 if may_be_prose else TITLE_ROWS])
+        if names_columns(record, vocabulary) and (rank == 0 or reading.keeps_width_from(rank))
     ]
     if headers:
-        _, width, minus_line, delimiter = max(headers)
-        if width > 1:
+        header, delimiter = max(
+            headers, key=lambda pair: _likeness_to_a_header(pair[0], vocabulary)
+        )
+        if len(header.fields) > 1:
             return delimiter
-        if -minus_line == readings[0].records[0].line and not vocabulary.is_of_edges:
+        if header.line == readings[0].records[0].line and not vocabulary.is_of_edges:
             return NO_DELIMITER
-
     if vocabulary.is_of_edges:
         return _delimiter_of_edges(readings)
     best = max(readings, key=lambda reading: reading.regularity)
     if may_be_prose and best.delimiter != "\t":
-        is_table = best.regularity > 0.5 and best.has_labels
+        has_spaced = any(cell[:1] == " " for row in best.usual_rows for cell in row[1:])
+        is_table = best.has_labels and not has_spaced
     else:
         first_rows = best.usual_rows[:1]
         has_names = all(cell_kind(cell) == "name" for row in first_rows for cell in row)
         is_regular = len(best.usual_rows) > max(len(best.records) - TITLE_ROWS, 2)
         is_table = best.regularity > 0.5 or best.has_labels or (has_names and is_regular)
     return best.delimiter if is_table else NO_DELIMITER
+
+
+def _likeness_to_a_header(record: Record, vocabulary: Vocabulary) -> tuple[int, ...]:
+    """A certain name counts most, then having several columns, then coming first."""
+    has_columns = len(record.fields) > 1
+    return names_for_certain(record, vocabulary), has_columns, -record.line, filled(record)
 
 
 def _delimiter_of_edges(readings: list[_Reading]) -> str:
@@ -127,50 +138,3 @@ def _delimiter_of_edges(readings: list[_Reading]) -> str:
     enough = max(0.9 * counts.pop(SPACES), 1)
     others = [reading for reading in readings if counts.get(reading.delimiter, 0) >= enough]
     return max(others, key=lambda reading: reading.regularity).delimiter if others else SPACES
-
-
-def _choose_quoting(
-    path: Path,
-    splitter: Splitter,
-    records: Iterable[Record],
-    sample: list[Record],
-    vocabulary: Vocabulary,
-) -> str:
-    """Weigh the whole file's signs of proper quoting against those of stray quotes."""
-    seen = {(k, field) for record in sample for k, field in enumerate(record.fields)}
-    doubtful = []  # the lines of records that could also be several rows
-    has_proper_quotes = has_stray_quotes = needs_quotes = False
-    are_like_rows = True
-    for record in records:
-        if not (lines := record.quoted_lines):
-            continue
-        if rows := splitter.as_rows(lines):
-            doubtful.append(f"{record.line} to {record.line + len(lines) - 1}")
-            are_like_rows = are_like_rows and _share_a_column(rows, seen)
-            has_stray_quotes |= len(record.fields) != splitter.width
-            has_proper_quotes |= any('"' in field for field in record.fields)
-        elif record.has_stray_quote:
-            has_stray_quotes = True
-        else:
-            has_proper_quotes = True
-            needs_quotes |= len(lines) > 1 or any("\t" in field for field in record.fields)
-    if splitter.delimiter == "\t" and has_stray_quotes and not needs_quotes:
-        return "none"
-    for_rows = has_stray_quotes + (are_like_rows or vocabulary.is_of_edges)
-    for_quoting = has_proper_quotes or (len(doubtful) > 1 and not for_rows)
-    if not doubtful or for_rows != for_quoting:
-        return "rows" if for_rows > for_quoting else "csv"
-    more = f" (and {len(doubtful) - 3:,} more)" if len(doubtful) > 3 else ""
-    raise CurvgraphError(
-        f"Lines {', '.join(doubtful[:3])}{more} of {path} may be one row with a quoted line break, "
-        "or several rows with stray quotes: pass --quoting csv for the first, or --quoting lines "
-        "for the second."
-    )
-
-
-def _share_a_column(rows: list[list[str]], seen: set[tuple[int, str]]) -> bool:
-    """Whether in some column every row has a number, or a label that other rows have too."""
-    return len(rows[0]) > 1 and any(
-        all(map(is_number, column)) or all((k, cell) in seen for cell in column)
-        for k, column in enumerate(zip(*rows, strict=False))
-    )

@@ -1,9 +1,11 @@
 """Finding a table's header below any title, or stopping if a row may be a header or data."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.cells import is_prose, listed, plain
@@ -33,10 +35,14 @@ def cell_kind(cell: str) -> str | None:
 
 def names_columns(record: Record, vocabulary: Vocabulary) -> bool:
     """Whether a record has a column's usual name, and no sentence that would make it data."""
-    names = set(map(plain, record.fields))
-    return not names.isdisjoint(vocabulary.certain) or (
-        any(map(vocabulary.is_usual, names)) and "sentence" not in map(cell_kind, record.fields)
+    has_usual_name = any(vocabulary.is_usual(plain(field)) for field in record.fields)
+    return names_for_certain(record, vocabulary) or (
+        has_usual_name and "sentence" not in map(cell_kind, record.fields)
     )
+
+
+def names_for_certain(record: Record, vocabulary: Vocabulary) -> bool:
+    return any(plain(field) in vocabulary.certain for field in record.fields)
 
 
 def find_header(grid: Grid, vocabulary: Vocabulary, choice: bool | None) -> tuple[int, bool]:
@@ -52,7 +58,7 @@ def find_header(grid: Grid, vocabulary: Vocabulary, choice: bool | None) -> tupl
             verdict = choice or _is_header(grid, rank, vocabulary)
             if rank and width == 1 and record.line == top[rank - 1].line + 1 and not choice:
                 # With no blank line between, the lines above may as well be texts.
-                verdict = None if plain(record.fields[0]) in vocabulary.certain else False
+                verdict = None if names_for_certain(record, vocabulary) else False
             if verdict is not False:
                 return rank, _settled(grid, record, verdict)
     first_usual = next((k for k, record in enumerate(top) if filled(record) >= width), first_full)
@@ -86,34 +92,34 @@ def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
     record = grid.sample[rank]
     names = list(map(plain, record.fields))
     usual_names = sum(bool(vocabulary.is_usual(name)) for name in set(names))
-    if usual_names > 1 or not set(names).isdisjoint(vocabulary.certain):
+    if usual_names > 1 or names_for_certain(record, vocabulary):
         return True
     rows = [list(map(plain, below.fields)) for below in grid.sample[rank + 1 :]]
-    if not rows:
-        return bool(usual_names) and names_columns(record, vocabulary)
+    if not names[0] and rows and all(row[0] == str(k) for k, row in enumerate(rows)):
+        return True  # pandas' index
     counts = Counter(cell for row in rows if row != names for cell in row)
+    columns = [
+        _Column(name, kind, kinds, sum(counts[cell] == 1 for cell in cells))
+        for name, *cells in zip_longest(names, *rows, fillvalue="")
+        if (kind := cell_kind(name)) and (kinds := Counter(filter(None, map(cell_kind, cells))))
+    ]
     is_from_pandas = names == [str(k) for k in range(len(names))]  # Its default names.
-    for_header = bool(usual_names) and names_columns(record, vocabulary)
-    for_data, chance, words_above_sentences = False, 1.0, 0
-    for place, (name, *column) in enumerate(zip_longest(names, *rows, fillvalue="")):
-        kind, kinds = cell_kind(name), Counter(filter(None, map(cell_kind, column)))
-        if place == 0 and not name and column == [str(k) for k in range(len(column))]:
-            return True  # pandas' index
-        if kind is None or not kinds:
-            continue
-        if is_from_pandas and not kinds["number"]:
-            return True
-        is_uniform = set(kinds) in ({"number"}, {"image"})
-        for_header |= is_uniform and not kinds[kind]
-        words_above_sentences += name.isidentifier() and set(kinds) == {"sentence"}
-        for_data |= counts[name] > 0 or (is_uniform and kinds[kind] > 0 and not is_from_pandas)
-        if kind != "sentence" or not kinds[kind]:
-            lone_values = sum(counts[cell] == 1 for cell in column)
-            chance *= (min(kinds[kind], lone_values) + 1) / (kinds.total() + 1)
-    for_header |= words_above_sentences > 1
+    if is_from_pandas and not all(column.kinds["number"] for column in columns):
+        return True
+    uniform = [column for column in columns if set(column.kinds) in ({"number"}, {"image"})]
+    for_header = (
+        names_columns(record, vocabulary)
+        or any(not column.alike for column in uniform)
+        or sum(c.first.isidentifier() and set(c.kinds) == {"sentence"} for c in columns) > 1
+    )
+    for_data = any(counts[column.first] for column in columns) or (
+        any(column.alike for column in uniform) and not is_from_pandas
+    )
     if for_header or for_data:
         return None if for_header and for_data else for_header
-    if chance >= _LIKELY and not is_from_pandas:
+
+    chance = _chance_of_such_a_row(columns)
+    if chance >= (1 if vocabulary.is_of_edges else _LIKELY) and not (is_from_pandas and rows):
         return False
     later_rows = (later.fields for later in grid.records() if later.line > record.line)
     given = {field for field in record.fields if field.strip()}
@@ -121,3 +127,22 @@ def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
         return False
     are_names = "sentence" not in map(cell_kind, names) and not vocabulary.is_of_edges
     return True if chance < _UNLIKELY and are_names else None
+
+
+class _Column(NamedTuple):
+    first: str
+    kind: str  # of the first cell
+    kinds: Counter[str]  # of the cells below it
+    lone_values: int  # how many of those occur only once
+
+    @property
+    def alike(self) -> int:
+        return self.kinds[self.kind]
+
+
+def _chance_of_such_a_row(columns: Sequence[_Column]) -> float:
+    """How likely a row of data is to have cells of these kinds, with values that no other has."""
+    others = [column for column in columns if column.kind != "sentence" or not column.alike]
+    if len(others) < len(columns):  # Beside a sentence, a new label is no surprise.
+        return math.prod((column.alike + 1) / (column.kinds.total() + 1) for column in others)
+    return math.prod((min(c.alike, c.lone_values) + 1) / (c.kinds.total() + 1) for c in others)

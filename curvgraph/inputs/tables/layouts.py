@@ -52,13 +52,11 @@ class Layout:
         if grid.delimiter is None or (may_be_ragged and grid.delimiter == "\t" and not has_header):
             most = MAX_COLUMNS
         columns = _names(first.fields[:width], most) if has_header else map(str, range(1, most + 1))
+        telling_rows = [row.fields for row in (rows[:1] if has_header else rows)]
         spaced = [
             k
             for k in range(1, width)
-            if all(
-                row.fields[k : k + 1] and row.fields[k][:1] == " "
-                for row in rows[: 1 if has_header else None]
-            )
+            if all("".join(row[k : k + 1])[:1] == " " for row in telling_rows)
         ]
         return cls(grid, first, has_header, list(columns), width, spaced, notes)
 

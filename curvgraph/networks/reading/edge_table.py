@@ -24,6 +24,9 @@ class EdgeTable:
     lines: Sequence[int] = ()  # of each edge, in an edge list
     node_attributes: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unnamed_weights: str | None = (
+        None  # where the values called weight are, if the file has no names
+    )
 
 
 def as_columns(attributes: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -15,7 +15,8 @@ from curvgraph.inputs.text_files import TextFile, is_larger, suffix_of, unpacked
 from curvgraph.networks.lengths import as_lengths
 from curvgraph.networks.network import Network
 from curvgraph.networks.options import FileOptions
-from curvgraph.networks.reading.edge_lists import read_edge_list, read_edges
+from curvgraph.networks.reading.edge_lists import read_edge_list
+from curvgraph.networks.reading.edge_rows import read_edges
 from curvgraph.networks.reading.edge_table import MAX_BYTES, WEIGHT_NAMES, EdgeTable, require_size
 from curvgraph.networks.reading.formats import READERS, read_format
 from curvgraph.networks.reading.matrices import read_arrays, read_matrix_market
@@ -147,7 +148,10 @@ def _simplified(path: Path, table: EdgeTable, options: FileOptions) -> GraphFile
         raise CurvgraphError(
             f"--invert needs weights, and none are read from {path}: leave it out."
         )
-    firsts, shown = np.sort(firsts), None if weight is None else repr(weight)
+    firsts, shown = np.sort(firsts), None
+    if weight is not None:
+        named = f"column {weight}" if weight.isdecimal() else repr(weight)
+        shown = (weight == "weight" and table.unnamed_weights) or named
     weighted = Network(names, edges[rows[firsts]], weights[firsts], table.is_directed)
     network = as_lengths(weighted, shown or "", options.invert, _CHOICES)
     return GraphFile(network, shown, table.node_attributes, notes, table.description)

@@ -27,7 +27,7 @@ def matrix_in(grid: Grid, options: FileOptions) -> EdgeTable | None:
     if options.columns is not None or len(sample) < 3:
         return None
     width = max(map(len, sample))
-    if len(sample[-1]) == width and not any(row[width - 1 :] != [""] for row in sample):
+    if all(row[width - 1 :] == [""] for row in sample):
         width -= 1  # Each line ends in a delimiter.
     row_count = sum(1 for _ in islice(grid.records(), width + 2))
     for top, left in product((1, 0), repeat=2):
@@ -68,7 +68,8 @@ def _square_table(
     names = above if top else beside if left else [str(k) for k in range(size)]
     is_labelled = bool(top and left) and sorted(above) == sorted(beside)
     is_bare_and_large = not (top or left) and size > 5
-    has_its_shape = not any(matrix.diagonal()) or (size > 3 and _is_symmetric(matrix))
+    may_be_edges = size == 3 and not (matrix.toarray()[:, :2] % 1).any()
+    has_its_shape = not any(matrix.diagonal()) or (_is_symmetric(matrix) and not may_be_edges)
     counts_up = names in ([str(k + first) for k in range(size)] for first in (0, 1))
     are_names = counts_up or not all(map(is_number, names))
     if not (is_labelled or is_bare_and_large or (has_its_shape and are_names)):
@@ -164,4 +165,12 @@ def _from_matrix(
     entries = sparse.coo_array(sparse.triu(matrix) if is_symmetric and not is_directed else matrix)
     ends = np.column_stack([entries.row, entries.col]).astype(np.int64)
     values = {} if (entries.data == 1).all() else {"weight": entries.data.tolist()}
-    return EdgeTable(description, list(names), ends, is_directed, values, notes=notes)
+    return EdgeTable(
+        description,
+        list(names),
+        ends,
+        is_directed,
+        values,
+        notes=notes,
+        unnamed_weights="the matrix",
+    )
