@@ -60,6 +60,8 @@ def _parsing(path: Path, line: Callable[[], int]) -> Iterator[None]:
         why, remedy = getattr(error, "msg", first_line(error)), "correct it"
         if "integer string conversion" in why:
             why, remedy = "it has a number that is too long to read", "put it in double quotes"
+        elif "surrogate" in why:  # Half an emoji, which only the parser of lists refuses.
+            remedy = "correct it, or save the file as JSON Lines"
         raise CurvgraphError(
             f"Line {number} of {path} is not valid JSON ({why}): {remedy}."
         ) from error

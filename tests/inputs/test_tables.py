@@ -266,6 +266,7 @@ def test_dollys_columns_are_a_chat():
             f'{{"text": "{"9" * 5000}"}}',
             {},
         ),
+        ("a.json", '["a \\ud83d"]', "as JSON Lines", '"a \\ud83d"\n"b"\n', {}),
         ("a.json", '["a",\n"b]', "Line 2 .*correct it", '["a",\n"b"]', {}),
         (
             "a.csv",

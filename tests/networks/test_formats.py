@@ -263,3 +263,25 @@ def test_formans_curvature_of_huge_lengths_is_finite_or_refused():
     assert np.isfinite([value for *_, value in result.edges(data="formanCurvature")]).all()
     with pytest.raises(cg.CurvgraphError, match="larger unit"):
         cg.forman_curvature(graph, invert=False, unit=1)
+
+
+@pytest.mark.parametrize(
+    ("content", "given", "advice", "mended", "options"),
+    [
+        ("1 2 1\n2 3 -1\n", {}, "--weight none", None, {"weight": "none"}),
+        ("1 2 1\n2 1 3\n", {}, "pass --directed", None, {"directed": True}),
+        ("1 2 1 9\n2 3 3 9\n", {}, "--weight the number", None, {"weight": "3"}),
+        ("1 2 {'km': 2}\n", {"weight": "miles"}, "one of 'km'", None, {"weight": "km"}),
+        ("1 2 2\n2 3 4\n", {"invert": None}, "column 3.*--invert", None, {"invert": True}),
+        ("0 1 0\n1 0 2\n0 2 0\n", {"invert": None}, "matrix.*--invert", None, {"invert": True}),
+        ("1\t2\n2\t3\n3\t4\tx\n", {}, "by their numbers", None, {"columns": "1,2"}),
+        ("a b\nb c\nNew York c\n", {}, "double quotes", 'a b\nb c\n"New York" c\n', {}),
+        ("1,2\n3,\n", {}, "remove the line", "1,2\n", {}),
+        ("1 2 {'weight': }\n", {}, "line 1 .* correct", "1 2 {'weight': 2}\n", {}),
+        ("*Vertices 2\n*Edges\n1 2\n", {"header": True}, "leave them out", None, {}),
+    ],
+)
+def test_the_advice_of_an_error_works(content, given, advice, mended, options):
+    with pytest.raises(cg.CurvgraphError, match=advice):
+        read(written(content), **given)
+    assert edges(written(mended or content), **options)
