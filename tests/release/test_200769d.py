@@ -26,7 +26,9 @@ BLOCKS = [
 # The Python of these guides reads what their commands wrote.
 GUIDES = ("heads", "holding", "own-graph", "what-changed", "wrong-answers")
 # CHANGELOG.md has an entry for each of these.
-NEW_DEFAULTS = {"axis", "--axis", "--invert"}
+NEW_DEFAULTS = {"axis", "--axis", "--invert", "--directed"}
+# Its value may now be left out. The test of --dry-run gives it both ways.
+OPTIONAL_VALUES = {"graph --header"}
 TABLES = {"probes": "summary", "ablation": "curves", "finetuning": "training"}
 
 
@@ -49,7 +51,8 @@ def test_every_flag_keeps_its_form():
     today = programs.flags()
     for name, stored in json.loads((STORED / "flags.json").read_text()).items():
         flag = today[name]
-        assert (not flag.is_flag, flag.multiple) == (stored["takes_value"], stored["repeats"]), name
+        takes_value = not flag.is_flag or name in OPTIONAL_VALUES
+        assert (takes_value, flag.multiple) == (stored["takes_value"], stored["repeats"]), name
         if stored["default"] is not None and name.split()[1] not in NEW_DEFAULTS:
             assert flag.default == stored["default"], name
 

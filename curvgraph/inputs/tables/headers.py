@@ -21,13 +21,15 @@ _LIKELY, _UNLIKELY = 0.5, 0.05
 
 
 def cell_kind(cell: str) -> str | None:
-    """number, image, sentence, code (a name with digits) or name. None for a gap."""
+    """number, image, list, sentence, code (a name with digits) or name. None for a gap."""
     if plain(cell) in _GAPS:
         return None
     if is_number(cell):
         return "number"
     if looks_like_image(cell):
         return "image"
+    if re.match(r"""\s*\[\s*[{'"]""", cell):  # of messages, words or labels
+        return "list"
     if is_prose([cell[:100]], words=4) or cell.rstrip().endswith(tuple(".!?。")):
         return "sentence"
     return "code" if re.search(r"\d", cell) else "name"
@@ -106,7 +108,9 @@ def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
     is_from_pandas = names == [str(k) for k in range(len(names))]  # Its default names.
     if is_from_pandas and not all(column.kinds["number"] for column in columns):
         return True
-    uniform = [column for column in columns if set(column.kinds) in ({"number"}, {"image"})]
+    uniform = [
+        column for column in columns if set(column.kinds) in ({"number"}, {"image"}, {"list"})
+    ]
     for_header = (
         names_columns(record, vocabulary)
         or any(not column.alike for column in uniform)
