@@ -71,14 +71,10 @@ def reference_column(source: Source, wanted: str | None) -> str | None:
 def _other_columns(source: Source) -> list[str]:
     taken = {*source.form.columns, *nested_columns(source.table.columns)}
     [row] = source.table.rows_at([0])
-    if source.form.name == "text" and isinstance(
-        words := structure_in(row.get(source.form.columns[0])), list
-    ):
-        # A tag for each word is no label of the text.
-        cells = {column: structure_in(cell) for column, cell in row.items()}
-        taken |= {
-            c for c, cell in cells.items() if isinstance(cell, list) and len(cell) == len(words)
-        }
+    words = structure_in(row.get(source.form.columns[0])) if source.form.name == "text" else None
+    if isinstance(words, list):  # A tag for each word is no label of the text.
+        lists = {name: cell for name in row if isinstance(cell := structure_in(row[name]), list)}
+        taken |= {name for name, cell in lists.items() if len(cell) == len(words)}
     return [column for column in source.table.columns if column not in taken and plain(column)]
 
 
@@ -88,13 +84,14 @@ def _named_as_labels(columns: Sequence[str]) -> list[str]:
 
 
 def _repeating(source: Source, columns: Sequence[str]) -> list[str]:
-    """The columns, other than identifiers, whose values vary and repeat."""
+    """The columns whose values vary and repeat. One such as `topic_id` counts only by itself."""
     spread = range(0, source.table.size, max(source.table.size // _SAMPLED_ROWS, 1))
-    values = {column: set[int]() for column in columns if not IDENTIFIER.fullmatch(column.strip())}
+    values = {column: set[int]() for column in columns}
     for row in source.table.rows_at(spread if values else ()):
         for column, hashes in values.items():
             hashes.add(hash(str(row.get(column))))
-    return [column for column, hashes in values.items() if 1 < len(hashes) < len(spread)]
+    repeating = [column for column, hashes in values.items() if 1 < len(hashes) < len(spread)]
+    return [column for column in repeating if not IDENTIFIER.fullmatch(column.strip())] or repeating
 
 
 def number_classes(

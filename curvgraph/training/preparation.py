@@ -101,12 +101,8 @@ def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
     if variant is not None and options.from_scratch:
         variant.learned.clear()
     data = read_task_data(checkpoint, options, is_trained)
-    task, processor, classes, source = (
-        data.task,
-        data.processor,
-        data.classes,
-        data.train.loader.source,
-    )
+    task, processor, classes = data.task, data.processor, data.classes
+    source = data.train.loader.source
     trained = None if options.from_scratch else trained_classes(checkpoint)
 
     transformers.set_seed(options.seed)

@@ -22,6 +22,8 @@ def source(**columns):
         ({}, None),
         ({"id": [1, 2, 3, 4]}, None),
         ({"id": [1, 2, 3, 4], "topic": list("xxyy")}, "topic"),
+        ({"topic_id": [1, 1, 2, 2]}, "topic_id"),
+        ({"#1 ID": [1, 1, 2, 2], "Quality": [0, 1, 0, 1]}, "Quality"),
         ({"Label": list("xxyy"), "category": list("xyxy")}, "Label"),
     ],
 )

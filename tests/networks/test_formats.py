@@ -78,6 +78,7 @@ def test_stray_quotes_lose_no_edge():
     [
         (",0,1\n0,a,b\n1,b,c\n", {"a-b": 1, "b-c": 1}),
         ("Unnamed: 0,u,v\n0,a,b\n1,b,c\n", {"a-b": 1, "b-c": 1}),
+        ("\n" * 60 + "a b\n", {"a-b": 1}),
         ("0,1\n1,2\n", {"0-1": 1, "1-2": 1}),
         ("head\trelation\ttail\na\tlikes\tb\n", {"a-b": 1}),
         ("user,film,stars\nann,up,5\nbob,up,3\n", {"ann-up": 1, "bob-up": 1}),

@@ -69,7 +69,7 @@ def _format_of(path: Path) -> str | None:
     by_content = [name for name, mark in _BY_CONTENT.items() if re.search(mark, start, re.DOTALL)]
     name = _BY_SUFFIX.get(suffix_of(path)) or next(iter(by_content), None)
     # Under another extension, this banner may be left over in a list that lacks the line of sizes.
-    lacks_sizes = not re.search(rb"\A(%[^\n]*\n|\s*\n)+\s*(\d+)\s+\2\s+\d+\s*\n", start)
+    lacks_sizes = not re.search(rb"\A(?:%[^\n]*+|\s)*+(\d+)[ \t]+\1[ \t]+\d+\s*\n", start)
     return None if name == "Matrix Market" and suffix_of(path) != ".mtx" and lacks_sizes else name
 
 
