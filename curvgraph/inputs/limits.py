@@ -6,6 +6,7 @@ from curvgraph.errors import CurvgraphError
 
 MAX_RECORD_BYTES = 16_000_000
 RECORD_LIMIT = "16 MB a record"
+MAX_RECORD_LINES = 100_000
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100
 

@@ -41,6 +41,13 @@ def test_a_record_past_the_limit_is_refused(tmp_path, name, content):
         rows(tmp_path / name)
 
 
+def test_a_quote_that_stays_open_for_too_many_lines_is_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text('text\n"' + "a\n" * 100_001)
+    with pytest.raises(cg.CurvgraphError, match=r"line 2 .*limit of 100,000 lines.*quoting lines"):
+        rows(path)
+    assert read_table(path, DataOptions(quoting="lines")).size == 100_001
+
+
 def test_a_text_past_the_limit_from_python_is_skipped(bert_folder):
     assert "16 MB" in cg.profile(bert_folder, [HUGE, "a cat"]).run["skipped"][0]["reason"]
 

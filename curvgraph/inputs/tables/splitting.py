@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.limits import MAX_COLUMNS, MAX_RECORD_BYTES, RECORD_LIMIT
+from curvgraph.inputs.limits import MAX_COLUMNS, MAX_RECORD_BYTES, MAX_RECORD_LINES, RECORD_LIMIT
 
 Line = tuple[int, str]  # its number and its text
 NO_DELIMITER, SPACES = "\0", " "
@@ -154,12 +154,14 @@ class Splitter:
             parts.append(match[1])
             if match[2]:
                 return match if self._ends_field(text, match) else None
-            if (length := length + len(text) + 1) > MAX_RECORD_BYTES:
+            length += len(text) + 1
+            if length > MAX_RECORD_BYTES or len(taken) > MAX_RECORD_LINES:
                 first_lines = [text for _, text in taken[:100]]
                 if not self.width or (self.width > 1 and self.as_rows(first_lines)):
                     return None
+                limit = RECORD_LIMIT if length > MAX_RECORD_BYTES else f"{MAX_RECORD_LINES:,} lines"
                 raise CurvgraphError(
                     f"The quote that opens in line {taken[0][0]} is not closed within the limit "
-                    f"of {RECORD_LIMIT}: split the text, or pass --quoting lines."
+                    f"of {limit}: split the text, or pass --quoting lines."
                 )
         return None

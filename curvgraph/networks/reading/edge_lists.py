@@ -24,7 +24,7 @@ _HEADER = re.compile(r"\W*(source|src|from|node)", re.IGNORECASE)
 _LATER_HASHTAG = re.compile(r"[\s,;|][#%]\w")
 _NAME_IN_A_TABLE = re.compile(r"[^\d,;|\t][^,;|\t]*[,;|\t]")
 # networkx ends each line with the edge's attributes.
-_ATTRIBUTES = re.compile(r"[\s,;|](\{(?:'.*)?\}) *$")
+_ATTRIBUTES = re.compile(r"[\s,;|](\{(?:'.*)?\})\s*$")
 # The first lines of KONECT's and SNAP's files say what kind of graph they hold.
 _DIRECTED, _BIPARTITE = re.compile(r"%\s*asym\b|# Directed graph"), re.compile(r"%\s*bip\b")
 
