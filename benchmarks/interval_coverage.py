@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import curvgraph as cg
-from curvgraph.intervals import spread_of_mean
+from curvgraph.statistics.intervals import spread_of_mean
 
 SOURCE_COUNTS = (2, 3, 5, 8, 12)
 COPIES = 3

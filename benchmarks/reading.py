@@ -20,12 +20,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.labels import label_columns
 from curvgraph.inputs.sources import open_data
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.files import read_graph
+from curvgraph.options.common import DataOptions
 
 ROWS_OF_A_WIDE_FILE = 50
 MEMORY_CAP = 2_000_000_000

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import curvgraph as cg
-from curvgraph.training.outcome import cost_intervals
+from curvgraph.finetuning.outcome import cost_intervals
 from curvgraph_cli.main import main as curvgraph
 
 

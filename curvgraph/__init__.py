@@ -7,6 +7,9 @@ seconds. The examples in docstrings assume `import curvgraph as cg`, the `name` 
 
 import lazy_loader
 
+# Each of these registers its kinds of run, and imports nothing heavy.
+from curvgraph import ablation, comparing, finetuning, groups, history, networks, probes, profiling  # noqa: F401
+
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -176,3 +176,7 @@ class Encoded:
             segments = self.decoder_segments or Segments.of([TEMPLATE, *segments.names[:-1]])
         is_known = segments is not None and len(segments.names) == tokens
         return segments if segments and is_known else Segments.of([""] * tokens)
+
+
+def patch_name(row: int, column: int) -> str:
+    return f"r{row}c{column}"

@@ -41,6 +41,18 @@ class OptionError(CurvgraphError):
         return f"{self.name} {self.problem}"
 
 
+class FolderInUseError(CurvgraphError):
+    """Another command is still writing to a run's folder."""
+
+    def __init__(self, folder: object) -> None:
+        super().__init__(folder)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is in use by a command that is still running: wait for it, or stop it."
+        )
+
+
 class TooLongError(CurvgraphError):
     """An input is past curvgraph's limit. That stops a run, where other faults skip the input."""
 
@@ -52,7 +64,7 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def explained(problem: str, remedy: str, errors: Any = Exception) -> Iterator[None]:
+def reraise_as_user_error(problem: str, remedy: str, errors: Any = Exception) -> Iterator[None]:
     """Turn another library's error, or one in a user's code, into one line of ours."""
     try:
         yield
@@ -65,7 +77,9 @@ def explained(problem: str, remedy: str, errors: Any = Exception) -> Iterator[No
 def import_extra(module: str, purpose: str, extra: str, where: str = "") -> Any:
     """Import a package that only an extra installs."""
     remedy = f"in the curvgraph checkout, run pip install '.[{extra}]'{where}"
-    with explained(f"{purpose} needs the {module.split('.')[0]} package", remedy, ImportError):
+    with reraise_as_user_error(
+        f"{purpose} needs the {module.split('.')[0]} package", remedy, ImportError
+    ):
         return import_module(module)
 
 

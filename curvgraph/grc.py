@@ -18,8 +18,8 @@ from curvgraph.networks.forman import set_forman, undirected
 from curvgraph.networks.modularity_drops import cutoffs_at_drops
 from curvgraph.networks.network import Attached, without_loops
 from curvgraph.networks.ollivier import Method, ollivier_curvature
-from curvgraph.networks.options import Forman, Schedule, Walk
-from curvgraph.options import checked
+from curvgraph.networks.options import FlowOptions, Forman, Walk
+from curvgraph.options.declaring import checked
 
 __all__ = ["FormanRicci", "OllivierRicci"]
 
@@ -137,7 +137,7 @@ class OllivierRicci:
             surgery: A function and a number k. After the steps k + 1, 2k + 1 and so on, the
                 function gets the graph and `weight`, and returns the graph to go on with.
         """
-        schedule = Schedule(iterations=iterations, step=step, delta=delta)
+        schedule = FlowOptions(iterations=iterations, step=step, delta=delta)
         if surgery is None:
             surgery = (lambda graph, _: graph), schedule.iterations + 1
         if not (isinstance(surgery, tuple | list) and len(surgery) == 2 and callable(surgery[0])):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from curvgraph.errors import CurvgraphError, explained
-from curvgraph.options import checked
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
+from curvgraph.options.declaring import checked
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -108,5 +108,7 @@ def _torch_distributed() -> Iterator[Any]:
     import torch.distributed  # Comparing and plotting do without torch.
 
     remedy = "see their errors, and start them all with torchrun or accelerate launch"
-    with explained("The other processes cannot be reached", remedy, (RuntimeError, ValueError)):
+    with reraise_as_user_error(
+        "The other processes cannot be reached", remedy, (RuntimeError, ValueError)
+    ):
         yield torch.distributed

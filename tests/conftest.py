@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import tiny
-from curvgraph.measures import MEASURES
+from curvgraph.measures.registry import MEASURES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -14,13 +14,16 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["curvgraph"]):
-    from curvgraph.config import DataOptions
     from curvgraph.errors import CurvgraphError
     from curvgraph.inputs.files import read_table
     from curvgraph.inputs.tables.splitting import Splitter
     from curvgraph.networks.options import FileOptions
+    from curvgraph.networks.reading import edge_table
     from curvgraph.networks.reading.files import read_graph
+    from curvgraph.options.common import DataOptions
 
+# A few bytes can declare millions of nodes. That is a large job, and no hang.
+edge_table._MAX_NODES = 100_000
 FOLDER = tempfile.TemporaryDirectory()
 
 

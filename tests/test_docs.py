@@ -1,6 +1,7 @@
 import doctest
 import inspect
 import re
+import runpy
 import shlex
 from dataclasses import fields
 from pathlib import Path
@@ -14,16 +15,7 @@ import typer
 from PIL import Image
 
 import curvgraph as cg
-from curvgraph.measures import MEASURES
-from curvgraph.storage.schema import (
-    ABLATION_COLUMNS,
-    COLUMNS,
-    COMPARED,
-    COMPARISON_COLUMNS,
-    GROUP_COLUMNS,
-    TRAINING_COLUMNS,
-)
-from curvgraph_cli.main import app, main
+from curvgraph_cli.main import main, make_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -87,7 +79,7 @@ COMPLETE = [name for name, commands in BLOCKS.items() if not re.search("[A-Z]{3}
 @pytest.mark.parametrize("name", BLOCKS)
 def test_commands_have_only_flags_that_exist(name):
     for verb, *arguments in BLOCKS[name]:
-        typer.main.get_command(app).commands[verb].make_context(verb, arguments)
+        typer.main.get_command(make_app()).commands[verb].make_context(verb, arguments)
 
 
 @pytest.mark.checkpoints
@@ -115,25 +107,13 @@ def test_a_guide_leads_to_the_figure_that_it_shows(guide, tmp_path, monkeypatch,
         assert first.size == second.size
 
 
-def test_every_column_is_explained():
-    page = (ROOT / "docs/columns.md").read_text("utf-8")
-    assert [name for name in MEASURES if f"`{name}`" not in page] == []
-    assert [name for names in COLUMNS.values() for name in names if f"`{name}`" not in page] == []
-    page = (ROOT / "docs/formats.md").read_text("utf-8")
-    assert [name for name in TRAINING_COLUMNS if f"`{name}`" not in page] == []
-    page = (ROOT / "docs/comparing.md").read_text("utf-8")
-    assert [n for names in COMPARISON_COLUMNS.values() for n in names if f"`{n}`" not in page] == []
-    groups = page + (ROOT / "docs/groups.md").read_text("utf-8")
-    assert [n for names in GROUP_COLUMNS.values() for n in names if f"`{n}`" not in groups] == []
-    ablation = (ROOT / "docs/ablation.md").read_text("utf-8")
-    not_of_inputs = {name for names in ABLATION_COLUMNS.values() for name in names[4:]}
-    not_of_inputs -= set(COLUMNS["inputs"])
-    assert [name for name in not_of_inputs if f"`{name}`" not in ablation] == []
-    assert [ending for ending in COMPARED if f"`NAME{ending}`" not in page] == []
+def test_the_page_of_columns_is_what_the_declarations_give():
+    written = runpy.run_path(ROOT / "docs/write_columns.py")["columns_page"]()
+    assert (ROOT / "docs/columns.md").read_text("utf-8") == written, "run make docs"
 
 
 def test_every_probe_and_variant_is_explained_with_its_options():
-    from curvgraph.models.variants.base import _KINDS, _is_built_in
+    from curvgraph.attention.variants.base import _KINDS, _is_built_in
     from curvgraph.probes.catalogue import PROBES
 
     variants = {name: kind for name, kind in _KINDS.items() if _is_built_in(kind)}

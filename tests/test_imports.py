@@ -1,22 +1,26 @@
 """Imports point one way, as docs/architecture.md says. Those inside functions count too."""
 
 import ast
+import re
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LEVELS = [
-    ["errors", "intervals", "paths"],
-    ["options", "stats"],
-    ["parallel", "option_values"],
+    ["errors", "notes", "paths", "columns", "statistics"],
+    ["options", "kinds"],
+    ["parallel"],
     ["geometry"],
-    ["config", "contents", "packing"],
-    ["storage", "models", "inputs"],
-    ["measures", "reporting"],
-    ["results"],
-    ["profiling", "probes", "groups", "networks"],
-    ["training", "ablation", "comparisons", "grc"],
-    ["previews"],
+    ["contents", "packing"],
+    ["inputs", "models"],
+    ["attention", "measures", "reporting"],
+    ["runs"],
+    ["profiling", "networks"],
+    ["comparing", "history", "ablation", "probes", "regularizing", "grc"],
+    ["groups", "finetuning", "watching"],
+    ["compare_runs"],
 ]
 
 
@@ -71,3 +75,31 @@ def test_the_study_uses_the_public_interface_alone():
         "curvgraph",
         "curvgraph_cli.main",
     }
+
+
+def test_the_command_line_starts_without_the_heavy_libraries():
+    script = "import sys, curvgraph_cli.main as cli; cli.make_app(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "curvgraph.ablation.options" in loaded
+    assert not {"numpy", "pandas", "torch"} & set(loaded)
+
+
+def test_one_file_uses_the_private_methods_of_the_trainer():
+    from transformers import Trainer
+
+    private = {name for name in vars(Trainer) if name.startswith("_") and not name.endswith("__")}
+    users = {
+        name
+        for name, path in LIBRARY.items()
+        if "Trainer" in (source := path.read_text("utf-8"))
+        and private & set(re.findall(r"\w+", source))
+    }
+    assert users == {"curvgraph.models.transformers_internals"}
+
+
+def test_no_variable_has_a_name_that_says_nothing():
+    for name, path in (LIBRARY | modules("cli")).items():
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        variables = {node.id for node in nodes if isinstance(node, ast.Name)}
+        variables |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        assert not variables & {"own", "found"}, name

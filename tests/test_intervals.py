@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from curvgraph import intervals
-from curvgraph.intervals import spread_of_mean
-from curvgraph.stats import joined_sources, p_values
-from curvgraph.training.outcome import cost_intervals
-from curvgraph.training.tasks import by_example
+from curvgraph.finetuning.outcome import cost_intervals
+from curvgraph.finetuning.tasks import by_example
+from curvgraph.statistics import intervals
+from curvgraph.statistics.intervals import spread_of_mean
+from curvgraph.statistics.permutation import p_values
+from curvgraph.statistics.sources import joined_sources
 
 
 def coverage(bounds, truth):
@@ -156,7 +157,7 @@ def test_a_cost_in_spearmans_correlation_or_f1_is_covered(name, draw, score):
 @pytest.mark.parametrize("paired", [True, False])
 @pytest.mark.parametrize(("count", "likeness"), [(2, 1), (8, 1), (12, 0.5)])
 def test_related_inputs_raise_no_more_false_alarms(paired, count, likeness, monkeypatch):
-    monkeypatch.setattr("curvgraph.stats._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
     rng, alarms = np.random.default_rng(0), []
     for seed in range(400):
         sources = np.arange(count).repeat(rng.integers(2, 9, count))

@@ -14,7 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import curvgraph as cg
 import tiny
-from curvgraph_cli.main import app
+from curvgraph_cli.main import make_app
 from study import tables
 from study.claims import ALPHA, CLAIMS, Claim, replicates
 from study.concluding import verdicts
@@ -119,7 +119,7 @@ def test_what_is_explained_is_a_cross_validated_fit():
 
 
 def test_every_command_is_one_that_curvgraph_takes_and_has_a_folder_of_its_own():
-    verbs = typer.main.get_command(app).commands
+    verbs = typer.main.get_command(make_app()).commands
     for trial in TRIALS:
         for verb, *arguments in map(trial.arguments, trial.commands):
             verbs[verb].make_context(verb, arguments)

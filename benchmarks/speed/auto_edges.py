@@ -18,12 +18,13 @@ import numpy as np
 from workloads import MODELS, SEVEN, load
 
 import curvgraph as cg
+from curvgraph.columns import NEGATIVE
 from curvgraph.geometry.graph import TokenGraph, build_graph
 from curvgraph.geometry.sampling import choose_pairs, edges_between
 from curvgraph.geometry.strata import stratify
-from curvgraph.intervals import spread_of_mean
+from curvgraph.profiling.columns import QUANTILES
 from curvgraph.profiling.pooling import Weighted, mixture, quantiles, weighted_by
-from curvgraph.storage.schema import NEGATIVE, QUANTILES
+from curvgraph.statistics.intervals import spread_of_mean
 
 _INTERVALS = 200  # for each head
 

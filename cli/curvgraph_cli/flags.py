@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from curvgraph.options import declared, plain_type
+from curvgraph.options.declaring import declared, plain_type
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -22,10 +22,8 @@ DryRun = Annotated[
     ),
 ]
 
-_PANELS = (
-    "Data Files Answers Probes Ablation Curvature Regularizer Training Attention Model".split()
-)
-_PANELS += ["Examples", "Output"]
+# The order of the panels in --help. That of a kind's own options goes where the empty name is.
+_PANELS = ["Data", "Files", "Answers", "", "Curvature", "Attention", "Model", "Examples", "Output"]
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
@@ -33,7 +31,7 @@ def with_flags(*groups: Any, only: str = "") -> Callable[[Command], Command]:
     """Give a command a flag for each option of the groups, or for `only` some, as `**options`."""
     chosen = [own for group in groups for own in fields(group) if declared(own).panel]
     chosen = [own for own in chosen if not only or own.name in only.split()]
-    chosen.sort(key=lambda own: (_PANELS.index(str(declared(own).panel)), own.name != "data"))
+    chosen.sort(key=lambda own: (_panel_rank(own), own.name != "data"))
 
     def decorate(command: Command) -> Command:
         *explicit, keywords = inspect.signature(command).parameters.values()
@@ -42,6 +40,11 @@ def with_flags(*groups: Any, only: str = "") -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _panel_rank(option_field: Field[Any]) -> int:
+    panel = declared(option_field).panel
+    return _PANELS.index(panel if panel in _PANELS else "")
 
 
 def _unescaped(value: Any) -> Any:

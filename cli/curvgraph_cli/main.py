@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Annotated, Any
 
@@ -13,8 +13,9 @@ from typer.core import TyperCommand, TyperGroup
 
 import curvgraph
 from curvgraph.errors import OptionError
+from curvgraph.kinds import KINDS
 from curvgraph_cli.networks import graph
-from curvgraph_cli.runs import ablate, finetune, probe, profile
+from curvgraph_cli.runs import command_of, profile
 from curvgraph_cli.sample_data import samples
 from curvgraph_cli.stored import compare, export, plot
 
@@ -82,26 +83,38 @@ def _with_header_as_a_switch(words: list[str]) -> list[str]:
     return spelled
 
 
-app = typer.Typer(
-    cls=_Group, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-for _command in (profile, finetune, probe, ablate, compare, plot, export, graph, samples):
-    app.command(cls=_Command)(_command)
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"curvgraph {curvgraph.__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
     """Exact Ollivier-Ricci curvature of the attention in HuggingFace models."""
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(
+        cls=_Group, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback()(_root)
+    of_kinds = [command_of(kind, kind.command) for kind in KINDS.values() if kind.command]
+    commands: list[Callable[..., None]] = [
+        profile,
+        *of_kinds,
+        compare,
+        plot,
+        export,
+        graph,
+        samples,
+    ]
+    for command in commands:
+        app.command(cls=_Command)(command)
+    return app
 
 
 def _quiet_libraries() -> None:
@@ -121,7 +134,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # A command prints each of these among its notes.
         with warnings.catch_warnings(action="ignore", category=curvgraph.CurvgraphWarning):
-            return int(app(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
+            return int(make_app()(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
     except curvgraph.CurvgraphError as error:
         return _fail(str(error), 1)
     except _UsageError as error:

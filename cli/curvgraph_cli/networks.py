@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from curvgraph.config import OutputOptions
-from curvgraph.networks.options import FileOptions, Forman, Schedule, Walk
+from curvgraph.networks.options import FileOptions, FlowOptions, Forman, Walk
+from curvgraph.options.common import OutputOptions
 from curvgraph_cli.flags import DryRun, with_flags
 
-_GROUPS = FileOptions, Walk, Schedule, OutputOptions
+_GROUPS = FileOptions, Walk, FlowOptions, OutputOptions
 _FLAGS = " ".join(own.name for group in _GROUPS for own in fields(group) if own.name != "resume")
 
 
@@ -32,11 +32,11 @@ def graph(
     **options: Any,
 ) -> None:
     """Measure any graph's curvature, and find its communities by Ricci flow."""
-    from curvgraph.networks.analysis import analyse_file
     from curvgraph.networks.ollivier import Method
     from curvgraph.networks.reading.preview import preview_file
+    from curvgraph.networks.run import analyse_file
     from curvgraph.parallel import thread_count
-    from curvgraph.storage.run_folder import output_folder
+    from curvgraph.runs.folder import output_folder
 
     options["out"] = folder = output_folder(options["out"], file.stem)
 

@@ -1,4 +1,4 @@
-"""The commands that run a model: profile, finetune, probe and ablate."""
+"""The commands that run a model: `profile`, and one for each kind of run that declares its own."""
 
 import os
 import shlex
@@ -7,14 +7,18 @@ from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 
 import curvgraph as cg
-from curvgraph.config import AblationOptions, FinetuneOptions, ProbeOptions, ProfileOptions
+from curvgraph.kinds import Command, Kind
 from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
+from curvgraph.options.declaring import takes
 from curvgraph.parallel import world_size
+from curvgraph.profiling import PROFILE
+from curvgraph.profiling.options import ProfileOptions
 from curvgraph_cli.flags import DryRun, with_flags
 
 Model = Annotated[
@@ -57,7 +61,9 @@ def profile(
             raise cg.CurvgraphError(f"{other[:60]!r} is not a model: give it with {flag}.")
     if dry_run:
         steps = [] if is_model_folder(first) else checkpoints_in(first)
-        _preview("profile", steps[0] if steps else models[0], options)
+        _preview(
+            PROFILE, "curvgraph.profiling.run:preview", steps[0] if steps else models[0], options
+        )
     elif models[1:]:
         _run(partial(cg.profile_checkpoints, models), str(first.parent), options)
     elif not is_model_folder(first) and checkpoints_in(first):
@@ -66,30 +72,26 @@ def profile(
         _run(partial(cg.profile, models[0]), models[0], options)
 
 
-@with_flags(FinetuneOptions)
-def finetune(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
-    """Fine-tune a model while steering the curvature of its attention."""
-    if dry_run:
-        return _preview("finetune", model, _given(context, options))
-    _run(partial(cg.finetune, model), model, _given(context, options))
+def command_of(kind: Kind, command: Command) -> Callable[..., None]:
+    """The function behind `curvgraph NAME MODEL`, with a flag for each of the kind's options."""
 
+    @with_flags(kind.options)
+    def run_model(
+        context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any
+    ) -> None:
+        options = _given(context, options)
+        if dry_run:
+            return _preview(kind, command.preview, model, options)
+        if world_size() > 1 and not command.runs_on_several_processes:
+            raise cg.CurvgraphError(
+                f"{command.name} runs in one process: start it without torchrun."
+            )
+        if hasattr(kind.options, "distributed"):
+            options["distributed"] = True
+        _run(partial(resolve_name(command.function), model), model, options)
 
-@with_flags(ProbeOptions)
-def probe(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
-    """Measure robustness, calibration and the geometry of the representations."""
-    if dry_run:
-        return _preview("probe", model, _given(context, options))
-    if world_size() > 1:
-        raise cg.CurvgraphError("probe runs in one process: start it without torchrun.")
-    _run(partial(cg.probe, model), model, _given(context, options))
-
-
-@with_flags(AblationOptions)
-def ablate(context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any) -> None:
-    """Rank the heads, remove them in that order, and measure what it costs."""
-    if dry_run:
-        return _preview("ablate", model, _given(context, options))
-    _run(partial(cg.ablate, model), model, _given(context, options) | {"distributed": True})
+    run_model.__name__, run_model.__doc__ = command.name, command.help
+    return run_model
 
 
 def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -101,14 +103,15 @@ def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _preview(command: str, model: Any, options: dict[str, Any]) -> None:
-    from curvgraph.previews import PREVIEWS
+def _preview(kind: Kind, function: str, model: Any, options: dict[str, Any]) -> None:
+    from curvgraph.runs.entry import resumed_options
 
-    print("\n".join(PREVIEWS[command](model, **options)))
+    preview = takes(kind.options, partial(resumed_options, kind))(resolve_name(function))
+    print("\n".join(preview(model, **options)))
 
 
 def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
-    from curvgraph.storage.run_folder import output_folder
+    from curvgraph.runs.folder import output_folder
 
     folder = output_folder(options.get("out"), name, "resume" in options)
     is_first = os.environ.get("RANK", "0") == "0"

@@ -10,29 +10,18 @@ import typer
 
 import curvgraph as cg
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions, OutputOptions
-from curvgraph.option_values import figure_formats, read_inputs, read_numbers
+from curvgraph.kinds import KINDS
+from curvgraph.options.common import DataOptions, OutputOptions
+from curvgraph.options.values import figure_formats, read_inputs, read_numbers
 from curvgraph_cli.flags import with_flags
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Format = Literal["csv", "parquet", "json", "graphml"]
-Table = Literal[
-    "heads",
-    "layers",
-    "samples",
-    "distributions",
-    "inputs",
-    "edges",
-    "features",
-    "separation",
-    "curves",
-    "summary",
-    "training",
-    "held_out",
-    "followed",
-    "nodes",
-    "communities",
-]
+_TABLE_NAMES = dict.fromkeys(
+    name
+    for kind in KINDS.values()
+    for name in (*(table.name for table in kind.tables), *kind.derived_tables)
+)
 
 
 @with_flags(DataOptions, OutputOptions, only="seed out figures overwrite")
@@ -62,7 +51,7 @@ def compare(
     **options: Any,
 ) -> None:
     """Find where two runs differ (B minus A), or which heads tell a profile's groups apart."""
-    from curvgraph.storage.run_folder import output_folder
+    from curvgraph.runs.folder import output_folder
 
     figure_formats(options["figures"])
     choices: Any = {"by": by, "cluster": cluster, "seed": options.pop("seed")}
@@ -87,8 +76,7 @@ def plot(
     **options: Any,
 ) -> None:
     """Draw a finished run's figures and page again, for instance as SVG or PDF."""
-    from curvgraph.results import open_result
-    from curvgraph.results.result import redraw
+    from curvgraph.runs.result import open_result, redraw
 
     if not figure_formats(options["figures"]):
         raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
@@ -104,7 +92,10 @@ def _graphml(help: str, **details: Any) -> Any:
 def export(
     run: Run,
     table: Annotated[
-        Table | None, typer.Option(help="Which table.", show_default="the first")
+        str | None,
+        typer.Option(
+            help=f"One of the run's tables: {', '.join(_TABLE_NAMES)}.", show_default="the first"
+        ),
     ] = None,
     format: Annotated[
         Format | None, typer.Option(help="The file's format.", show_default="that of --out, or csv")
@@ -121,11 +112,10 @@ def export(
     window: Annotated[int, _graphml("The window, in a model like Swin.")] = 0,
 ) -> None:
     """Write one table of a run as CSV, Parquet or JSON, or a graph as GraphML."""
-    from curvgraph.results import open_result
-    from curvgraph.results.graphs import write_graphml
-    from curvgraph.results.network import NetworkReport
-    from curvgraph.results.result import table_of
-    from curvgraph.storage.tables import write_table
+    from curvgraph.networks.result import NetworkReport
+    from curvgraph.runs.graphml import write_graphml
+    from curvgraph.runs.result import open_result
+    from curvgraph.runs.tables import write_table
 
     suffix = out.suffix.lower().removeprefix(".") if out else ""
     chosen = format or suffix or "csv"
@@ -138,8 +128,8 @@ def export(
         if window or {layer, head, stack, input} != {None}:
             raise CurvgraphError("A table is exported whole: choose a head with --format graphml.")
         result = open_result(run)
-        table = table or next(iter(result.run["tables"]))
-        rows = table_of(result, table)
+        table = table or next(iter(result._tables))
+        rows = result._table(table)
         write = partial(write_table, rows, format=chosen)
         _deliver(write, f"{len(rows):,} rows", f"{stem}-{table}.{chosen}", out, overwrite)
         return
@@ -152,7 +142,7 @@ def export(
     if layer is None or head is None or table not in (None, "edges"):
         raise CurvgraphError("GraphML holds one head's edges: give --layer and --head, no --table.")
     graph = report.graph(layer, head, stack=stack, input=input, window=window)
-    what = f"{graph.number_of_edges():,} edges (of --edges {report.run['edges']})"
+    what = f"{graph.number_of_edges():,} edges (of --edges {report.record.edges})"
     name = f"{stem}-input{graph.graph['input']}-layer{layer}-head{head}.graphml"
     _deliver(partial(write_graphml, graph), what, name, out, overwrite)
 
@@ -160,7 +150,7 @@ def export(
 def _deliver(
     write: Callable[[BinaryIO], None], what: str, name: str, out: Path | None, overwrite: bool
 ) -> None:
-    from curvgraph.storage.commits import replace_file
+    from curvgraph.runs.commits import replace_file
 
     if out == Path("-"):
         write(sys.stdout.buffer)

@@ -12,15 +12,16 @@ import safetensors.numpy
 import torch
 
 from curvgraph.ablation.importance import gradient_importance, influence
+from curvgraph.ablation.options import AblationOptions
 from curvgraph.ablation.scoring import Problem, Scorer
-from curvgraph.config import AblationOptions
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.attention.head_outputs import MeanOutputs, head_outputs
+from curvgraph.columns import HEAD, HEAD_COLUMNS, Layer
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.geometry.spec import GraphSpec, Length
 from curvgraph.inputs.sources import Source
-from curvgraph.models.head_outputs import Layer, MeanOutputs, head_outputs
-from curvgraph.profiling.api import profile
-from curvgraph.storage.commits import replace_file
-from curvgraph.storage.schema import HEAD, make_table
+from curvgraph.profiling.run import profile
+from curvgraph.runs.commits import replace_file
+from curvgraph.runs.tables import make_table
 
 _LENGTHS: dict[str, Length] = {"value_curvature": "values", "curvature": "inverse"}
 
@@ -40,7 +41,7 @@ class Calibration:
 
     def table(self) -> pd.DataFrame:
         heads = [(*layer, head) for layer, n in self.counts.items() for head in range(n)]
-        return make_table(HEAD, heads).join(pd.DataFrame(dict(self.criteria), dtype=float))
+        return make_table(HEAD_COLUMNS, heads).join(pd.DataFrame(dict(self.criteria), dtype=float))
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -52,7 +53,7 @@ class Calibration:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with explained(f"{path} cannot be read", "start again with --overwrite"):
+        with reraise_as_user_error(f"{path} cannot be read", "start again with --overwrite"):
             arrays = safetensors.numpy.load(path.read_bytes())
         means, criteria = {}, {}
         for key, own in sorted(arrays.items()):

@@ -1,4 +1,4 @@
-"""Which criteria rank the heads, and the sets of heads that an ablation then removes."""
+"""The sets of heads that an ablation removes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -6,19 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from curvgraph.config import DEFAULT_CRITERIA, AblationOptions
-from curvgraph.errors import OptionError
-from curvgraph.measures import MEASURES
-from curvgraph.models.head_outputs import Head
-from curvgraph.storage.schema import HEAD
-
-_ORDERS = ("highest", "lowest")
-_OWN_CRITERIA = {
-    "influence": "Influence",
-    "gradient": "Gradient importance",
-    "value_curvature": "Curvature in value space",
-    "curvature": "Curvature",
-}
+from curvgraph.ablation.options import AblationOptions
+from curvgraph.columns import HEAD, Head
 
 
 class Condition(NamedTuple):
@@ -29,26 +18,6 @@ class Condition(NamedTuple):
     draw: int  # the number of a random order, or of the head that is removed alone
     share: float
     heads: frozenset[Head]
-
-
-def read_criteria(options: AblationOptions) -> dict[str, list[str]]:
-    """Each criterion's column in heads.csv, and the orders to take."""
-    default = () if options.heads is not None else DEFAULT_CRITERIA
-    known, found = [*_OWN_CRITERIA, *MEASURES], dict[str, list[str]]()
-    for given in options.by or default:
-        name, _, order = given.strip().lower().replace("-", "_").partition(":")
-        if name not in (*known, "random") or order not in ("", *_ORDERS):
-            choices = ", ".join(own.replace("_", "-") for own in (*known, "random"))
-            raise OptionError(
-                "by", given, f"choose from {choices}, perhaps with :highest or :lowest"
-            )
-        orders = {*found.get(name, ()), *([order] if order else _ORDERS)}
-        found[name] = sorted(orders)
-    return found
-
-
-def label_of(criterion: str) -> str:
-    return _OWN_CRITERIA.get(criterion) or MEASURES[criterion].label
 
 
 def conditions_of(

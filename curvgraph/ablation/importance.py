@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from curvgraph.ablation.scoring import Problem, Scorer
-from curvgraph.models.head_outputs import Layer, gated, head_outputs
-from curvgraph.models.layers import Site, find_sites
+from curvgraph.attention.head_outputs import gated, head_outputs
+from curvgraph.attention.sites import Site, find_sites
+from curvgraph.columns import Layer
 
 ByLayer = dict[Layer, np.ndarray]  # a value for each of its heads
 Means = Mapping[Layer, torch.Tensor]

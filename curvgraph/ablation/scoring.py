@@ -14,6 +14,7 @@ from curvgraph.models.loading import has_decoder, has_random_head
 from curvgraph.models.predictions import (
     head_kind,
     logits_at,
+    next_tokens,
     padding_it_knows,
     require_finite_output,
 )
@@ -67,23 +68,19 @@ class Scorer:
             truths = [labels.truth(own.columns) if labels else None for own in batch.inputs]
             targets = [None if own is None else torch.tensor(own) for own in truths]
             return Problem(arguments, positions, None, targets)
+        if self.kind == "language":
+            scored = next_tokens([entry.encoded for entry in batch.inputs], self._has_answers)
+            return Problem(arguments, positions, scored.places, list(scored.targets))
         tokens, masks = [], []
-        for own in batch.inputs:
-            ids, is_scored = own.encoded.answer_tokens()
-            if self.kind == "masked":
-                assert own.encoded.segments is not None
-                words = np.flatnonzero(~own.encoded.segments[TEMPLATE])
-                drawn = np.random.default_rng((self._seed, own.position)).permutation(words)
-                is_scored = np.isin(
-                    np.arange(len(ids)), drawn[: max(round(_MASKED_SHARE * len(words)), 1)]
-                )
-            else:  # Nothing predicts the first token.
-                is_scored = (is_scored | (not self._has_answers)) & (np.arange(len(ids)) > 0)
-            masks.append(torch.as_tensor(is_scored))
+        for entry in batch.inputs:
+            ids, _ = entry.encoded.answer_tokens()
+            assert entry.encoded.segments is not None
+            words = np.flatnonzero(~entry.encoded.segments[TEMPLATE])
+            shuffled = np.random.default_rng((self._seed, entry.position)).permutation(words)
+            drawn = shuffled[: max(round(_MASKED_SHARE * len(words)), 1)]
+            masks.append(torch.as_tensor(np.isin(np.arange(len(ids)), drawn)))
             tokens.append(ids[masks[-1]])
         places = pad_sequence(masks, True)
-        if self.kind == "language":
-            return Problem(arguments, positions, places.roll(-1, 1), list(tokens))
         ids = arguments["input_ids"]
         masked = ids.masked_fill(places.to(ids.device), self._mask_token)
         return Problem(arguments | {"input_ids": masked}, positions, places, list(tokens))

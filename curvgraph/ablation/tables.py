@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from curvgraph.ablation.columns import CURVES, EFFECT_COLUMNS, SAMPLES, SCORES
 from curvgraph.ablation.conditions import Condition
-from curvgraph.intervals import spread_of_mean
-from curvgraph.storage.journal import Journal
-from curvgraph.storage.schema import ABLATION_COLUMNS, ABLATION_SCORES, INPUT_IDENTITY, make_table
-from curvgraph.storage.tables import AnyTable, LongTable
+from curvgraph.columns import INPUT_IDENTITY_COLUMNS
+from curvgraph.runs.journal import Journal
+from curvgraph.runs.tables import AnyTable, LongTable, make_table
+from curvgraph.statistics.intervals import spread_of_mean
 
 _ROWS_AT_ONCE = 10_000
 
@@ -21,13 +22,13 @@ def make_tables(
     journal: Journal, conditions: Sequence[Condition], heads: pd.DataFrame, relations: pd.DataFrame
 ) -> dict[str, AnyTable]:
     """`relations` has each input's source, by position."""
-    inputs = make_table(INPUT_IDENTITY, list(journal.rows("inputs", INPUT_IDENTITY[1:])))
+    inputs = make_table(INPUT_IDENTITY_COLUMNS, list(journal.input_rows()))
     inputs = inputs.join(relations, "input")
     sources = inputs.source_input.to_numpy()
 
     def scores(numbers: Iterable[int]) -> np.ndarray:
         """An array (conditions, inputs, scores)."""
-        rows = (journal.rows("scores", ABLATION_SCORES, condition=k) for k in numbers)
+        rows = (journal.rows("scores", SCORES, condition=k) for k in numbers)
         return np.array([np.array(list(own), float)[:, 1:] for own in rows])
 
     alike: dict[tuple[str, str, float], list[int]] = {}
@@ -44,18 +45,16 @@ def make_tables(
         for k, condition in enumerate(conditions)
         if condition.by == "each"
     }
-    effects = make_table(
-        ABLATION_COLUMNS["heads"][3:], [alone.get(k, {}) for k in range(len(heads))]
-    )
+    effects = make_table(EFFECT_COLUMNS, [alone.get(k, {}) for k in range(len(heads))])
 
     def samples() -> Iterator[pd.DataFrame]:
-        rows = journal.rows("scores", ["condition", *ABLATION_SCORES])
+        rows = journal.rows("scores", ["condition", *SCORES])
         while piece := list(islice(rows, _ROWS_AT_ONCE)):
             named = [(position, *conditions[k][:4], *own) for position, k, *own in piece]
-            yield make_table(ABLATION_COLUMNS["samples"], named)
+            yield make_table(SAMPLES, named)
 
     return {
-        "curves": make_table(ABLATION_COLUMNS["curves"], curves),
+        "curves": make_table(CURVES, curves),
         "heads": heads.join(effects),
         "samples": LongTable(journal.total("scores"), samples),
         "inputs": inputs,
@@ -65,7 +64,7 @@ def make_tables(
 def _summary(scores: np.ndarray, sources: np.ndarray) -> dict[str, Any]:
     """The mean of each score over draws and inputs, with its 95% interval."""
     row: dict[str, Any] = {}
-    for name, values in zip(ABLATION_SCORES, scores.transpose(2, 0, 1), strict=True):
+    for name, values in zip(SCORES, scores.transpose(2, 0, 1), strict=True):
         has_value = ~np.isnan(values).any(0)
         values = values[:, has_value]
         if not values.size:

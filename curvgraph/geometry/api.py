@@ -8,7 +8,7 @@ import numpy as np
 from curvgraph.geometry.batches import Maps
 from curvgraph.geometry.checks import as_maps, as_values, is_tensor, node_mask
 from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
-from curvgraph.options import checked
+from curvgraph.options.declaring import checked
 from curvgraph.parallel import thread_count
 
 

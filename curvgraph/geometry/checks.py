@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, CurvgraphWarning, OptionError, explained
+from curvgraph.errors import CurvgraphError, CurvgraphWarning, OptionError, reraise_as_user_error
 from curvgraph.geometry.spec import GraphSpec, require_token_limit
 
 
@@ -20,7 +20,7 @@ def as_maps(attention: Any) -> np.ndarray:
     if is_tensor(attention):
         attention = attention.detach().cpu().double().numpy()
     remedy = "give one array or tensor of shape (..., n, n)"
-    with explained("The attention is not an array of numbers", remedy):
+    with reraise_as_user_error("The attention is not an array of numbers", remedy):
         maps = np.asarray(attention, dtype=np.float64)
     if maps.ndim < 2 or maps.shape[-1] != maps.shape[-2]:
         raise CurvgraphError(
@@ -38,14 +38,14 @@ def as_maps(attention: Any) -> np.ndarray:
 def as_values(values: Any, shape: tuple[int, ...], spec: GraphSpec) -> np.ndarray | None:
     """Return checked float64 values (..., n, d) for maps of this shape, if the spec needs them."""
     remedy = f"pass values= of shape (..., {shape[-1]}, d), such as AttentionMap.values"
-    if (values is None) == (spec.length == "values"):
+    if (values is None) == spec.is_in_value_space:
         unused = "values= has no effect here: pass GraphSpec(length='values') too."
         raise CurvgraphError(
             f"Value space needs the values: {remedy}." if values is None else unused
         )
     if values is None:
         return None
-    with explained("The values do not fit the attention", remedy):
+    with reraise_as_user_error("The values do not fit the attention", remedy):
         points = np.asarray(values.detach().cpu().double() if is_tensor(values) else values, float)
         if points.ndim < 2 or points.shape[-2] != shape[-1] or not points.shape[-1]:
             raise ValueError(f"they have the shape {points.shape}")

@@ -53,7 +53,7 @@ def build_graph(
     attention: np.ndarray, spec: GraphSpec, values: np.ndarray | None = None
 ) -> "TokenGraph":
     """The graph of a map (n, n), whose rows need not sum to 1. Value space needs the `values`."""
-    if spec.length != "values":
+    if not spec.is_in_value_space:
         return TokenGraph(attention, spec)
     assert values is not None
     return ValueGraph(attention, spec, values)
@@ -73,7 +73,7 @@ class TokenGraph:
         totals, received = sums_of(attention := np.ascontiguousarray(attention))
         if not totals.all():
             totals, received = sums_of(attention := normalise_rows(attention.astype(np.float64)))
-        kind = LENGTH_KINDS.index("hop" if spec.length == "values" else spec.length)
+        kind = LENGTH_KINDS.index("hop" if spec.is_in_value_space else spec.length)
         least = np.zeros(self.n)
         self._weights = Weights(attention, 1 / totals, float(spec.min_weight), least, kind)
         if spec.top_k is not None and spec.top_k < self.n - 1:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from curvgraph.errors import CurvgraphError, OptionError
-from curvgraph.options import Options, checked, documented, option
+from curvgraph.options.declaring import Options, checked, documented, option
 
 Length = Literal["inverse", "log", "hop", "values"]
 EdgeChoice = Literal["auto", "all", "geodesic"] | int
@@ -45,6 +45,11 @@ class GraphSpec(Options):
     drop_special: bool = option(
         False, "Remove CLS, SEP, BOS and registers, and renormalise the rows.", "Curvature"
     )
+
+    @property
+    def is_in_value_space(self) -> bool:
+        """Whether distances are those between the head's value vectors."""
+        return self.length == "values"
 
 
 DEFAULT_SPEC = GraphSpec()

@@ -1,24 +1,20 @@
 """How each group differs from the rest at equal length, with intervals and corrected tests."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from curvgraph.groups.lengths import basis_of, without
-from curvgraph.intervals import source_sums
-from curvgraph.stats import TIE, piece_sizes
+from curvgraph.statistics.intervals import source_sums
+from curvgraph.statistics.permutation import Resampled, max_t_p_values, piece_sizes
 
 _RELABELLINGS = 1999
 _FEWEST_TO_EXCHANGE = 8  # sources
 # With less than this left of a group's indicator, length alone tells the group.
 _LEAST_OVERLAP = 0.05
-
-# Gives one group's observed statistics, and then pieces (relabellings, columns) of their null.
-Test = Callable[[np.ndarray], Iterator[np.ndarray]]
 
 
 def group_differences(
@@ -43,11 +39,11 @@ def group_differences(
     is_tested, basis = ~np.isnan(found[1]), basis_of(terms)
     # A finding must pass both: the first is safe with skewed values, and the second with unequal
     # spreads.
-    tests: list[Test] = [
-        partial(_permuted, residuals, basis, seed, sources=sources),
-        partial(_flipped, residuals, basis, seed, by_source=by_source),
-    ]
-    plain, adjusted = np.max([_p_values(test, members, is_tested) for test in tests], axis=0)
+    indicators = members.astype(float)
+    permuted = (_permuted(residuals, basis, seed, group, sources) for group in indicators)
+    flipped = (_flipped(residuals, basis, seed, group, by_source) for group in indicators)
+    larger = np.maximum(max_t_p_values(permuted, is_tested), max_t_p_values(flipped, is_tested))
+    plain, adjusted = np.where(is_tested, larger, np.nan)
     names = ("difference", "ci_low", "ci_high", "p_value", "p_adjusted")
     return dict(zip(names, [*found, plain, adjusted], strict=True))
 
@@ -82,24 +78,9 @@ def _estimate(
     return found
 
 
-def _p_values(test: Test, members: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
-    """Plain p-values, and those from the largest statistic of all groups and columns (max-T)."""
-    observed, reached = np.zeros(is_tested.shape), np.ones(is_tested.shape)
-    largest = np.zeros(_RELABELLINGS)
-    for k, own in enumerate(members):
-        statistics, done = test(own.astype(float)), 0
-        observed[k] = next(statistics)[0] * TIE
-        for piece in statistics:
-            reached[k] += (piece >= observed[k]).sum(0)
-            part = slice(done, done := done + len(piece))
-            largest[part] = np.maximum(largest[part], (piece * is_tested[k]).max(1))
-    beaten = 1 + _RELABELLINGS - np.searchsorted(np.sort(largest), observed)
-    return np.where(is_tested, np.array([reached, beaten]) / (_RELABELLINGS + 1), np.nan)
-
-
 def _permuted(
     residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray, sources: np.ndarray
-) -> Iterator[np.ndarray]:
+) -> Resampled:
     """The studentised score under permutations of the labels. It is exact if they mean nothing."""
     generator, squares = np.random.default_rng(seed), residuals**2
 
@@ -107,9 +88,9 @@ def _permuted(
         groups = without(basis, groups.T).T
         return np.asarray(np.abs(groups @ residuals) / np.sqrt(groups**2 @ squares).clip(1e-150))
 
-    yield statistic(group[None])
-    for count in piece_sizes(_RELABELLINGS, max(residuals.shape)):
-        yield statistic(group[_donors(sources, count, generator)])
+    sizes = piece_sizes(_RELABELLINGS, max(residuals.shape))
+    null = (statistic(group[_donors(sources, count, generator)]) for count in sizes)
+    return Resampled(statistic(group[None])[0], null)
 
 
 def _donors(sources: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
@@ -137,11 +118,11 @@ def _donors(sources: np.ndarray, count: int, generator: np.random.Generator) -> 
 
 def _flipped(
     residuals: np.ndarray, basis: np.ndarray, seed: int, group: np.ndarray, by_source: csr_array
-) -> Iterator[np.ndarray]:
+) -> Resampled:
     """The same score, summed within each source, under random signs for the sources."""
     generator = np.random.default_rng(seed)
     scores = by_source @ (without(basis, group)[:, None] * residuals)
     scores /= np.sqrt((scores**2).sum(0)).clip(1e-150)
-    yield np.abs(scores.sum(0, keepdims=True))
-    for count in piece_sizes(_RELABELLINGS, max(scores.shape)):
-        yield np.abs(generator.choice([-1.0, 1.0], (count, len(scores))) @ scores)
+    sizes = piece_sizes(_RELABELLINGS, max(scores.shape))
+    null = (np.abs(generator.choice([-1.0, 1.0], (count, len(scores))) @ scores) for count in sizes)
+    return Resampled(np.abs(scores.sum(0)), null)

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from sklearn.model_selection import StratifiedGroupKFold
 
 from curvgraph.groups.ridge import Scores, ridge_scores
-from curvgraph.intervals import NORMAL_QUANTILE, Interval, wilson_interval
+from curvgraph.statistics.intervals import NORMAL_QUANTILE, Interval, wilson_interval
 
 _FOLDS = 5
 _REPEATS = 3

@@ -23,7 +23,7 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def listed(names: Sequence[str], most: int = 20) -> str:
+def quoted_list(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(repr(name[:40]) for name in names[:most]) + (", ..." if names[most:] else "")
 
 

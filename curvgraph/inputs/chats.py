@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from curvgraph.contents import REASONING_KEYS, ROLES, Chat, Turn
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.cells import as_text, filled_text, is_missing, structure_in
 from curvgraph.inputs.images import open_image
 
@@ -166,6 +166,8 @@ def _image(value: Any, folder: Path) -> Image.Image:
     if isinstance(value, str) and value.startswith(("http://", "https://")):
         raise CurvgraphError("its image is on the web; download it, and give its path")
     if isinstance(value, str) and value.startswith("data:"):
-        with explained("its image is not valid base64", "write it again", binascii.Error):
+        with reraise_as_user_error(
+            "its image is not valid base64", "write it again", binascii.Error
+        ):
             value = {"bytes": base64.b64decode(value.partition(",")[2]), "path": None}
     return open_image(value.removeprefix("file://") if isinstance(value, str) else value, folder)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_missing, is_prose, listed, plain, structure_in
+from curvgraph.inputs.cells import is_missing, is_prose, plain, quoted_list, structure_in
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.table import Rows, Table
@@ -60,7 +60,7 @@ def named_column(source: str, columns: Sequence[str], wanted: str, flag: str) ->
     if re.fullmatch(r"\d{1,6}", wanted) and 1 <= int(wanted) <= len(columns):
         return columns[int(wanted) - 1]
     raise CurvgraphError(
-        f"{source} has no single column {wanted!r}: give {flag} one of {listed(columns)}."
+        f"{source} has no single column {wanted!r}: give {flag} one of {quoted_list(columns)}."
     )
 
 
@@ -101,7 +101,7 @@ def text_column(source: str, columns: Sequence[str], sample: Rows) -> str:
     several = "; --pair-column or --template reads several" * bool(candidates)
     raise CurvgraphError(
         f"It is not clear which column of {source} holds the text: "
-        f"give --text-column one of {listed(candidates or columns)}{several}."
+        f"give --text-column one of {quoted_list(candidates or columns)}{several}."
     )
 
 
@@ -122,6 +122,6 @@ def image_column(table: Table, sample: Rows) -> str | None:
     preferred = [c for c in found if plain(c) in _IMAGE_NAMES]
     if len(preferred or found) > 1:
         raise CurvgraphError(
-            f"{table.name} has images in {listed(found)}: call the one to read image."
+            f"{table.name} has images in {quoted_list(found)}: call the one to read image."
         )
     return next(iter(preferred or found), None)

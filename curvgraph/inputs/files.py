@@ -10,8 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curvgraph.config import DataOptions
-from curvgraph.errors import explained
+from curvgraph.errors import reraise_as_user_error
 from curvgraph.inputs.cells import plain
 from curvgraph.inputs.columns import is_usual_name
 from curvgraph.inputs.json_files import read_json
@@ -23,6 +22,8 @@ from curvgraph.inputs.tables.layouts import Layout
 from curvgraph.inputs.tables.splitting import NO_DELIMITER
 from curvgraph.inputs.tables.workbooks import read_sheet
 from curvgraph.inputs.text_files import TextFile, suffix_of, unpacked
+from curvgraph.notes import warning
+from curvgraph.options.common import DataOptions
 
 TEXT_SUFFIXES = (".txt", ".md")
 SAVED_DATASET = ("state.json", "dataset_dict.json")  # Either marks a folder from save_to_disk.
@@ -70,7 +71,8 @@ def _read_text(file: TextFile, suffix: str, vocabulary: Vocabulary, options: Dat
     if suffix not in TEXT_SUFFIXES:
         return _table_of(grid, vocabulary, options)
     if grid.delimiter != NO_DELIMITER:
-        grid.notes.append(f"{path.name} is read as a table; --delimiter none reads whole lines.")
+        text = f"{path.name} is read as a table; --delimiter none reads whole lines."
+        grid.notes.append(warning("text-read-as-table", text))
         return _table_of(grid, vocabulary, options)
 
     def lines() -> Iterator[Row]:
@@ -109,7 +111,7 @@ def _paragraphs(file: TextFile) -> Iterator[Row]:
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
     problem, remedy = f"{path} is not valid Parquet", "write or download it again"
-    with explained(problem, remedy, pa.ArrowException), pq.ParquetFile(path) as file:
+    with reraise_as_user_error(problem, remedy, pa.ArrowException), pq.ParquetFile(path) as file:
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {}).items()
         classes = [name for name, feature in features if "names" in feature]

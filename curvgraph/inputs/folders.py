@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.files import (
     SAVED_DATASET,
@@ -19,6 +18,8 @@ from curvgraph.inputs.limits import MAX_RECORD_BYTES
 from curvgraph.inputs.parts import SPLIT_NAMES, refuse_split
 from curvgraph.inputs.table import Row, Table, few, joined_table, streamed_table
 from curvgraph.inputs.text_files import TextFile, suffix_of
+from curvgraph.notes import Note, warning
+from curvgraph.options.common import DataOptions
 from curvgraph.paths import shown_path
 
 _OTHER_SPLITS = ("test", "val", "valid", "validation")
@@ -47,9 +48,8 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
     has_splits = (folder / "train").is_dir() and any((folder / n).is_dir() for n in _OTHER_SPLITS)
     if has_splits and options.split is None and not (listings or has_subset):
         if table := read_folder(folder / "train", kinds, in_split):
-            table.notes.append(
-                f"The split train of {shown_path(folder)} is read; --split chooses another."
-            )
+            text = f"The split train of {shown_path(folder)} is read; --split chooses another."
+            table.notes.append(Note("split-chosen", text))
         return table
     if takes_images:
         refuse_split(folder, options.split, options.subset)
@@ -61,7 +61,8 @@ def read_folder(folder: Path, kinds: Sequence[str], options: DataOptions) -> Tab
     if left := sorted(set(files) - set(used)):
         names = ", ".join(file.relative_to(folder).as_posix() for file in left[:5])
         more = f" and {len(left) - 5:,} more" * (len(left) > 5)
-        table.notes.append(f"These files of {shown_path(folder)} are not read: {names}{more}.")
+        text = f"These files of {shown_path(folder)} are not read: {names}{more}."
+        table.notes.append(warning("files-not-read", text))
     return table
 
 
@@ -87,8 +88,8 @@ def _images(folder: Path, files: list[Path], listings: list[Path], options: Data
         if not any(map(looks_like_image, cells)):
             raise CurvgraphError(f"{listings[0]} names no image: give it a column file_name.")
         if len(files) > table.size:
-            listed = f"{listings[0].name} lists only {table.size} of the {len(files)} images."
-            table.notes.append(listed)
+            text = f"{listings[0].name} lists only {table.size} of the {len(files)} images."
+            table.notes.append(warning("images-not-listed", text))
         return table
     rows = [{"image": file.relative_to(folder).as_posix()} for file in files]
     if any(file.parent != folder for file in files):
@@ -124,11 +125,11 @@ def _texts(folder: Path, files: list[Path], options: DataOptions) -> tuple[Table
         chosen, notes = choose_split(splits, str(folder), options.split)
     else:
         chosen, in_splits = files, files
-        notes = [
+        text = (
             f"All {len(files)} files of {shown_path(folder)} are read; --split would choose by "
             "their names."
-        ]
-        notes *= len(splits) > 1
+        )
+        notes = [Note("all-splits-read", text)] if len(splits) > 1 else []
     in_split = replace(options, split=None, subset=None)
     table = joined_table(str(folder), [read_table(file, in_split) for file in chosen])
     table.notes.extend(notes)
@@ -153,6 +154,8 @@ def _class_folders(folder: Path, files: list[Path], classes: int, options: DataO
                 )
 
     unit = "line" if by_line else "file"
-    note = f"Each {unit} in {shown_path(folder)} is one text, labelled by its folder."
+    note = Note(
+        "class-folders", f"Each {unit} in {shown_path(folder)} is one text, labelled by its folder."
+    )
     guessed = [note for file in opened for note in file.notes]
     return streamed_table(str(folder), rows, [note, *few(guessed)], folder)

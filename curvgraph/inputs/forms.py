@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from curvgraph.config import DataOptions
 from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.cells import as_text, filled_text, is_missing, plain, structure_in
@@ -21,6 +20,8 @@ from curvgraph.inputs.columns import (
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.table import Row, Rows, Table
 from curvgraph.inputs.templates import Template
+from curvgraph.notes import Note
+from curvgraph.options.common import DataOptions
 from curvgraph.paths import shown_path
 
 _PLURAL = {"text": "text", "image": "images"}
@@ -40,7 +41,7 @@ class Form:
     name: str  # text, pair, completion, chat or image
     columns: tuple[str, ...]  # that it reads, the main one first
     read: Callable[[Row], Any]  # raises with the reason if the row has no content
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @property
     def segments(self) -> tuple[str, ...]:
@@ -133,8 +134,11 @@ class _Chooser:
         texts = [c for c in self._find("text") if not self._holds_chats(c)]
         if texts and not self.options.chat:  # Such a column is what a dataset's makers train on.
             has_chats = self._instructions() or any(map(self._holds_chats, columns))
-            note = f"{shown_path(self.table.name)} also holds chats, which --chat would read."
-            return replace(_text(texts[0]), notes=(note,) * bool(has_chats))
+            note = Note(
+                "chats-not-read",
+                f"{shown_path(self.table.name)} also holds chats, which --chat would read.",
+            )
+            return replace(_text(texts[0]), notes=(note,) if has_chats else ())
         if chat := self.stored_chat(columns):
             return chat
         if both := self._find("prompt", "completion"):
@@ -153,7 +157,7 @@ class _Chooser:
             words = structure_in(row.get(column))
             return filled_text(" ".join(map(as_text, words)) if isinstance(words, list) else words)
 
-        note = f"The words in the column {column!r} are joined with spaces."
+        note = Note("words-joined", f"The words in the column {column!r} are joined with spaces.")
         return Form("text", (column,), joined, (note,))
 
     def _instructions(self) -> tuple[str, ...]:

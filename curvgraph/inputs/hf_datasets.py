@@ -7,15 +7,16 @@ from typing import Any
 
 import datasets
 
-from curvgraph.config import DataOptions
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.files import SAVED_DATASET
 from curvgraph.inputs.parts import choose_part
 from curvgraph.inputs.table import Table
+from curvgraph.notes import Note
+from curvgraph.options.common import DataOptions
 
 
 def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
-    notes: list[str] = []
+    notes: list[Note] = []
     if isinstance(dataset, Mapping):
         dataset, notes = choose_split(dataset, name, split)
     elif split is not None and split != str(dataset.split):
@@ -35,7 +36,7 @@ def dataset_table(dataset: Any, name: str, split: str | None) -> Table:
     )
 
 
-def choose_split(splits: Mapping[Any, Any], name: str, split: str | None) -> tuple[Any, list[str]]:
+def choose_split(splits: Mapping[Any, Any], name: str, split: str | None) -> tuple[Any, list[Note]]:
     by_name = {str(key): part for key, part in splits.items()}
     split, notes = choose_part(name, "split", list(by_name), split, list(by_name)[:1])
     return by_name[split], notes
@@ -44,7 +45,9 @@ def choose_split(splits: Mapping[Any, Any], name: str, split: str | None) -> tup
 def split_files(folder: Path, subset: str | None, is_needed: bool) -> dict[str, list[Path]]:
     """The files of each split, by their names or the dataset's card. Empty if that is unknown."""
     try:
-        with explained(f"{folder} has no such split or subset", "leave out --split and --subset"):
+        with reraise_as_user_error(
+            f"{folder} has no such split or subset", "leave out --split and --subset"
+        ):
             splits = datasets.load_dataset_builder(folder.as_posix(), subset).config.data_files
     except CurvgraphError:
         if is_needed:
@@ -63,7 +66,7 @@ def read_dataset(path: Path, options: DataOptions) -> Table:
     if not path.exists():
         cause = "is not a file or a folder, and the Hugging Face hub did not give such a dataset"
         remedy = "check the spelling and the connection, and give --subset if it has several"
-    with explained(f"{name} {cause}", remedy):
+    with reraise_as_user_error(f"{name} {cause}", remedy):
         if any((path / own).is_file() for own in SAVED_DATASET):
             return dataset_table(datasets.load_from_disk(name), name, split)
         return dataset_table(datasets.load_dataset(name, subset), name, split)

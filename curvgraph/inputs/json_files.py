@@ -16,6 +16,7 @@ from curvgraph.inputs.limits import MAX_RECORD_BYTES, record_too_long, too_deep
 from curvgraph.inputs.parts import SPLIT_NAMES, choose_part, refuse_split
 from curvgraph.inputs.table import Row, Table, as_row, streamed_table
 from curvgraph.inputs.text_files import TextFile, is_larger
+from curvgraph.notes import Note
 
 _MAX_OBJECT_BYTES = 200_000_000
 _SQUAD_LEVELS = ("data", "paragraphs", "qas")
@@ -134,7 +135,7 @@ def _whole_document(file: TextFile) -> Any:
         return json.load(stream)
 
 
-def _object_records(path: Path, document: Any, split: str | None) -> tuple[list[Any], list[str]]:
+def _object_records(path: Path, document: Any, split: str | None) -> tuple[list[Any], list[Note]]:
     """Find the records in one JSON object: a list under one key, or an object of columns."""
     is_one_record = not isinstance(document, dict) or any(map(messages_in, document.values()))
     entries = {} if is_one_record else document

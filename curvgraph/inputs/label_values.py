@@ -8,10 +8,11 @@ from statistics import median_low
 from typing import Any, Literal, Self
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_missing, listed, structure_in
+from curvgraph.inputs.cells import is_missing, quoted_list, structure_in
 from curvgraph.inputs.numbers import decimal_mark_of, is_number, read_number
 from curvgraph.inputs.sources import Source
 from curvgraph.inputs.table import Row
+from curvgraph.notes import Note, warning
 
 LabelKind = Literal["class", "classes", "number"]
 Label = str | float | tuple[str, ...]
@@ -147,11 +148,18 @@ class Labels:
         }
         return replace(self, spellings=spellings)
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         merged = [f"{k!r} as {own!r}" for k, own in self.spellings.items() if own not in (k, None)]
         gaps = [label for label, own in self.spellings.items() if own is None]
-        notes = [f"Labels are read in one spelling: {', '.join(merged[:5])}."] * bool(merged)
-        notes += [f"{listed(gaps)} stands for no label."] * bool(gaps)
+        notes = []
+        if merged:
+            notes.append(
+                Note(
+                    "label-spellings", f"Labels are read in one spelling: {', '.join(merged[:5])}."
+                )
+            )
+        if gaps:
+            notes.append(warning("missing-labels", f"{quoted_list(gaps)} stands for no label."))
         return notes
 
     def of(self, row: Row) -> Label:

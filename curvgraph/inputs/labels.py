@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import listed, plain, structure_in
+from curvgraph.inputs.cells import plain, quoted_list, structure_in
 from curvgraph.inputs.columns import (
     IDENTIFIER,
     LABEL_NAMES,
@@ -18,6 +18,7 @@ from curvgraph.inputs.label_values import LabelKind, Labels
 from curvgraph.inputs.references import REFERENCE_NAMES
 from curvgraph.inputs.sources import Source
 from curvgraph.inputs.table import Row
+from curvgraph.notes import Note, warning
 from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 1000
@@ -37,7 +38,7 @@ def label_columns(
     if len(candidates) > 1:
         raise CurvgraphError(
             f"It is not clear which column of {source.table.name} holds the labels: give "
-            f"--label-column one of {listed(candidates)}, or {otherwise}."
+            f"--label-column one of {quoted_list(candidates)}, or {otherwise}."
         )
     return tuple(candidates)
 
@@ -146,9 +147,13 @@ def match_classes(
     wrong = max(labels, key=int) if has_ids else min(k for k in labels if len(found[k]) != 1)
     raise CurvgraphError(
         f"The label {wrong!r} is {'several' if len(found[wrong]) > 1 else 'none'} of the model's "
-        f"classes ({listed(classes, 6)}): give their names or their ids from 0 to "
+        f"classes ({quoted_list(classes, 6)}): give their names or their ids from 0 to "
         f"{len(classes) - 1}, or pass --label-column none."
     )
+
+
+def not_scored(reason: object) -> Note:
+    return warning("not-scored", f"The predictions are not scored. {reason}")
 
 
 class ClassLabels:
@@ -159,7 +164,7 @@ class ClassLabels:
     ) -> None:
         """Labels that are not the model's are an error if their column is `wanted`, else a note."""
         self.columns, self._classes = named_label_columns(source, wanted), classes
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.has_ids = False
         self._labels: Labels | None = None
         try:
@@ -172,11 +177,13 @@ class ClassLabels:
             if wanted:
                 raise
             why = str(error).replace(source.table.name, shown_path(source.table.name))
-            self.notes.append(f"The predictions are not scored. {why}")
+            self.notes.append(not_scored(why))
         if self.has_ids:
             read = [f"{label} as {classes[n]}" for label, n in sorted(self._numbers.items())]
             shown = ", ".join(read[:3]) + ", and so on" * bool(read[3:])
-            self.notes.append(f"The labels are read as the model's ids: {shown}.")
+            self.notes.append(
+                Note("labels-are-ids", f"The labels are read as the model's ids: {shown}.")
+            )
 
     def __bool__(self) -> bool:
         return self._labels is not None

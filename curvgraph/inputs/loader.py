@@ -15,6 +15,7 @@ from curvgraph.inputs.label_values import Label
 from curvgraph.inputs.related import Relations
 from curvgraph.inputs.sources import Source, checksum
 from curvgraph.inputs.table import Row
+from curvgraph.notes import SKIPPED, TRUNCATED, UNKNOWN_TOKENS, UNKNOWN_TOKENS_REMARK, Note, warning
 from curvgraph.parallel import ONE_PROCESS, Processes
 
 Skipped = Sequence[Mapping[str, Any]]
@@ -22,7 +23,7 @@ _NOTHING: Any = {}
 
 
 class Input(NamedTuple):
-    """One usable input. Its first four fields are its row of inputs.csv."""
+    """One usable input."""
 
     position: int  # in the data
     name: str
@@ -33,6 +34,11 @@ class Input(NamedTuple):
     columns: Row = _NOTHING  # the user's own, as the data has them
     label: Label | None = None
     encoded: Encoded = Encoded()
+
+    @property
+    def identity(self) -> tuple[int, str, bool, str]:
+        """The start of its row in inputs.csv."""
+        return self.position, self.name, self.truncated, self.checksum
 
 
 class InputBatch(NamedTuple):
@@ -183,17 +189,19 @@ def data_notes(
     skipped: Skipped,
     remarks: Iterable[str] = (),
     may_quote: bool = False,
-) -> list[str]:
+) -> list[Note]:
     """Notes reach the page, so they quote an input only if the run shows examples anyway."""
-    notes = (
-        [f"{truncated} of the texts had to be truncated to {limit} tokens."] if truncated else []
-    )
-    notes += [
-        f"In {count:,} of the inputs, {remark}." for remark, count in Counter(remarks).items()
-    ]
+    notes = []
+    if truncated:
+        text = f"{truncated} of the texts had to be truncated to {limit} tokens."
+        notes.append(warning(TRUNCATED, text, count=truncated, limit=limit))
+    for remark, count in Counter(remarks).items():
+        code = UNKNOWN_TOKENS if remark == UNKNOWN_TOKENS_REMARK else "remark"
+        notes.append(warning(code, f"In {count:,} of the inputs, {remark}.", count=count))
     if skipped:
-        first = skipped[0] if may_quote else {**skipped[0], "name": ""}
-        notes.append(f"Skipped {len(skipped)} of the inputs, first {_describe(first)}.")
+        first = _describe(skipped[0] if may_quote else {**skipped[0], "name": ""})
+        text = f"Skipped {len(skipped)} of the inputs, first {first}."
+        notes.append(warning(SKIPPED, text, count=len(skipped), first=first))
     return notes
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import listed, plain
+from curvgraph.inputs.cells import plain, quoted_list
+from curvgraph.notes import Note
 from curvgraph.paths import shown_path
 
 SPLIT_NAMES = frozenset(
@@ -14,22 +15,26 @@ SPLIT_NAMES = frozenset(
 
 def choose_part(
     source: Path | str, kind: str, names: Sequence[str], wanted: str | None, likely: Sequence[str]
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Note]]:
     """The `wanted` part, or else train, or else the only `likely` one; and a note on the choice."""
     if wanted is not None:
         if wanted not in names:
-            raise CurvgraphError(f"{source} has no {kind} {wanted!r}: choose from {listed(names)}.")
+            raise CurvgraphError(
+                f"{source} has no {kind} {wanted!r}: choose from {quoted_list(names)}."
+            )
         return wanted, []
     candidates = [name for name in names if plain(name) == "train"] or likely or names
     if len(candidates) > 1:
         raise CurvgraphError(
             f"{source} has several {kind}s that may hold the data: give --{kind} one of "
-            f"{listed(candidates)}."
+            f"{quoted_list(candidates)}."
         )
-    note = (
+    text = (
         f"The {kind} {candidates[0]!r} of {shown_path(source)} is read; --{kind} chooses from "
-        f"{listed(names)}."
+        f"{quoted_list(names)}."
     )
+    # A split called train is the expected choice, but the right sheet is less sure.
+    note = Note(f"{kind}-chosen", text, is_warning=kind == "sheet")
     return candidates[0], [note] if len(names) > 1 else []
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from curvgraph.config import DataOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.files import is_table_file, read_table
 from curvgraph.inputs.folders import read_folder
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.parts import refuse_split
 from curvgraph.inputs.table import Table, streamed_table
+from curvgraph.options.common import DataOptions
 
 _PHOTOS = (
     ("sklearn", "datasets/images/china.jpg"),

@@ -17,7 +17,8 @@ from PIL import Image
 
 from curvgraph.contents import Chat, Encoded
 from curvgraph.geometry.sampling import draw
-from curvgraph.stats import joined_sources
+from curvgraph.notes import RELATED_INPUTS, Note, warning
+from curvgraph.statistics.sources import joined_sources
 
 # In UTF-8 and without spaces. That is about 20 English words, which do not recur by chance.
 _SHORTEST_PASSAGE_BYTES = 100
@@ -119,15 +120,16 @@ def draw_sources(sources: pd.Series, wanted: int, key: tuple[int, ...]) -> np.nd
     return np.asarray(sources.index[sources.isin(chosen)])
 
 
-def describe_sources(sources: Iterable[int], inputs: str = "inputs") -> list[str]:
+def describe_sources(sources: Iterable[int], inputs: str = "inputs") -> list[Note]:
     """A note on the inputs that are not independent, if there are any."""
     firsts = np.asarray(sources)
     if (count := len(np.unique(firsts))) == len(firsts):
         return []
-    return [
+    text = (
         f"The {len(firsts):,} {inputs} count as {count:,} independent source"
         f"{'' if count == 1 else 's'}, since some are copies or share a passage."
-    ]
+    )
+    return [warning(RELATED_INPUTS, text)]
 
 
 def _parts_of(content: Any) -> Iterator[Any]:

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from curvgraph.config import DataOptions
 from curvgraph.contents import Chat, images_in
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.checks import is_tensor
@@ -36,6 +35,8 @@ from curvgraph.inputs.table import (
     with_nested_columns,
     without_negative_classes,
 )
+from curvgraph.notes import Note
+from curvgraph.options.common import DataOptions
 from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 100
@@ -100,10 +101,12 @@ class Source:
             "template": self.template,
         }
 
-    def notes(self) -> list[str]:
-        drawn = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
-        is_drawn = len(self.positions) < self.table.size
-        return [*self.table.notes, *self.form.notes, *[drawn] * is_drawn]
+    def notes(self) -> list[Note]:
+        notes = [*self.table.notes, *self.form.notes]
+        if len(self.positions) < self.table.size:
+            text = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
+            notes.append(Note("inputs-drawn", text))
+        return notes
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class ReadyBatches:
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, "name": "ready batches"}
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return []
 
 
@@ -220,7 +223,10 @@ def _as_one_chat(table: Table) -> Table:
         return table
     notes = [
         *table.notes,
-        f"The {table.size} messages of {shown_path(table.name)} are read as one chat.",
+        Note(
+            "one-chat",
+            f"The {table.size} messages of {shown_path(table.name)} are read as one chat.",
+        ),
     ]
     chat = {"messages": rows}
     return streamed_table(table.name, lambda: [chat], notes, table.folder, table.description)

@@ -8,6 +8,7 @@ from typing import Any
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.limits import MAX_COLUMNS, is_too_deep, too_deep, too_many_columns
 from curvgraph.inputs.text_files import TextFile
+from curvgraph.notes import Note
 
 Row = Mapping[str, Any]
 Rows = Sequence[Row]
@@ -21,7 +22,7 @@ class Table:
     columns: list[str]
     size: int
     rows_at: Callable[[Sequence[int]], Iterable[Row]]  # takes increasing positions
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     folder: Path = Path()  # where its file names start from
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of numbered labels
     description: str = ""  # of the file, as it was read
@@ -31,7 +32,7 @@ class Table:
 def streamed_table(
     name: str,
     rows: Callable[[], Iterable[Row]],
-    notes: Iterable[str] = (),
+    notes: Iterable[Note] = (),
     folder: Path = Path(),
     description: str = "",
 ) -> Table:
@@ -65,10 +66,11 @@ def joined_table(name: str, tables: Sequence[Table]) -> Table:
     )
 
 
-def few(notes: Sequence[str]) -> list[str]:
+def few(notes: Sequence[Note]) -> list[Note]:
     """The first of the notes on many files, and a count of the others."""
-    more = len(notes) - _MOST_NOTES
-    return [*notes[:_MOST_NOTES], *[f"There are {more:,} more notes like these."] * (more > 0)]
+    if (more := len(notes) - _MOST_NOTES) <= 0:
+        return list(notes)
+    return [*notes[:_MOST_NOTES], Note("more-notes", f"There are {more:,} more notes like these.")]
 
 
 def as_row(item: Any, name: str = "input") -> Row:

@@ -13,8 +13,9 @@ from typing import Any, Self, TextIO
 
 import chardet
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.limits import MAX_RECORD_BYTES, is_too_long, record_too_long
+from curvgraph.notes import Note, warning
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -31,7 +32,7 @@ _OTHERS = tuple(
 class TextFile:
     path: Path
     encoding: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @classmethod
     def at(cls, path: Path, encoding: str | None) -> Self:
@@ -52,15 +53,15 @@ class TextFile:
             )
         if encoding in _UNICODE:
             return cls(path, "utf-8" if encoding == "ascii" else encoding)
-        note = f"{path.name} is not UTF-8, and was read as {encoding}; --encoding names another."
-        return cls(path, encoding, (note,))
+        text = f"{path.name} is not UTF-8, and was read as {encoding}; --encoding names another."
+        return cls(path, encoding, (warning("encoding-detected", text),))
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         """Open the file after any byte order mark. Every kind of line ending reads as a newline."""
         problem = f"{self.path} is not text in {self.encoding}"
         with (
-            explained(problem, "name its encoding with --encoding", UnicodeError),
+            reraise_as_user_error(problem, "name its encoding with --encoding", UnicodeError),
             unpacked(self.path, "rt", encoding=self.encoding) as file,
         ):
             if file.read(1) != "\ufeff":
@@ -88,7 +89,9 @@ def unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
     damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
     with (
         COMPRESSIONS.get(path.suffix.lower(), open)(path, mode, **options) as file,
-        explained(f"{path} cannot be read to its end", "write or download it again", damage),
+        reraise_as_user_error(
+            f"{path} cannot be read to its end", "write or download it again", damage
+        ),
     ):
         yield file
 

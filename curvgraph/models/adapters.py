@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from curvgraph.errors import CurvgraphError, explained, import_extra
+from curvgraph.errors import CurvgraphError, import_extra, reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file
 
 # What peft adds to the name of a weight.
@@ -74,7 +74,9 @@ def merge_adapter(model: Any, name: str, revision: str | None) -> tuple[Any, set
     peft = require_peft()
     remedy = "load it with peft, and pass that model in Python"
     with (
-        explained(f"The adapter in {name} does not fit its base model", remedy, RuntimeError),
+        reraise_as_user_error(
+            f"The adapter in {name} does not fit its base model", remedy, RuntimeError
+        ),
         hub_errors(name, revision),
     ):
         saved = peft.load_peft_weights(name, "cpu", revision=revision)
@@ -87,7 +89,7 @@ def merge_adapter(model: Any, name: str, revision: str | None) -> tuple[Any, set
             f"The adapter in {name} changes no weight of {type(model).__name__}: "
             "merge it into the model that it was trained in, and give that."
         )
-    with explained(f"The adapter in {name} cannot be merged", remedy):
+    with reraise_as_user_error(f"The adapter in {name} cannot be merged", remedy):
         return adapted.merge_and_unload(), set(shapes)
 
 

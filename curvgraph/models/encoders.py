@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from curvgraph.config import DataOptions
 from curvgraph.contents import Arguments, Encoded
 from curvgraph.errors import CurvgraphError, first_line
 from curvgraph.models.generation import Answerer
 from curvgraph.models.preprocessing import is_from_timm
 from curvgraph.models.text_encoder import TextEncoder
+from curvgraph.options.common import DataOptions
 
 
 class ImageEncoder:

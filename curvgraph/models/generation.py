@@ -13,10 +13,9 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.models.chat_templates import with_tokens
 from curvgraph.models.runner import failing_clearly, placed
-from curvgraph.models.runtime import evaluating, setting
+from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, evaluating, setting
 from curvgraph.models.task_heads import require_language_head
 from curvgraph.models.text_encoder import TextEncoder, position_count
-from curvgraph.models.variants.context import variant_in
 
 # What a checkpoint's settings say of its tokens. Its sampling and its penalties are not taken.
 _OWN_TOKENS = (
@@ -66,7 +65,7 @@ class Answerer(TextEncoder):
             max_new_tokens=self.tokens,
             eos_token_id=self.stop_tokens or None,
             pad_token_id=(self.stop_tokens or [0])[0],
-            use_cache=variant_in(self.model) is None,  # A variant needs the whole map.
+            use_cache=not any(hasattr(part, NEEDS_WHOLE_MAPS) for part in self.model.modules()),
             **{name: getattr(own, name, None) for name in _OWN_TOKENS},
         )
 

@@ -18,10 +18,9 @@ from transformers import PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from curvgraph.contents import ILLUSTRATED
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.adapters import merge_adapter, read_adapter
 from curvgraph.models.hub import hub_errors, require_config
-from curvgraph.models.layers import refuse_unsupported
 from curvgraph.models.placement import running_device
 from curvgraph.models.runtime import choose_device, choose_dtype, hiding_load_report
 
@@ -29,6 +28,15 @@ _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
 TOWER_OF_KIND = {"image": "vision_model", "text": "text_model"}
 _REMOTE_CODE = "needs code from its repository: read that code, then pass --trust-remote-code."
+_REFUSED = {
+    "wavlm": "computes attention in a fused call that yields no maps",
+    "longformer": "keeps attention as a band, not as a map of tokens to tokens",
+    "led": "keeps attention as a band, not as a map of tokens to tokens",
+    "longt5": "keeps attention in blocks, not as a map of tokens to tokens",
+    "reformer": "keeps attention in buckets, not as a map of tokens to tokens",
+    "nystromformer": "approximates attention, and lets padding into it",
+    "vit_mae": "drops and shuffles its patches at random",
+}
 _WITH_RANDOM_HEAD: WeakSet[nn.Module] = WeakSet()
 
 ModelLike = str | os.PathLike[str] | nn.Module
@@ -76,6 +84,15 @@ class Checkpoint:
         if self.adapter_base:
             return self.adapter_base, self.base_revision
         return self.name, self.revision
+
+
+def refuse_unsupported(config: object) -> None:
+    model_type = getattr(config, "model_type", None)
+    if model_type in _REFUSED:
+        raise CurvgraphError(
+            f"The model type {model_type} {_REFUSED[model_type]}: "
+            "use a model with plain softmax self-attention."
+        )
 
 
 def is_vision_language(config: Any) -> bool:
@@ -191,7 +208,7 @@ def loading(checkpoint: Checkpoint, part: str, remedy: str) -> AbstractContextMa
 
 @contextmanager
 def _reading(name: str, problem: str, remedy: str) -> Iterator[None]:
-    with explained(problem, remedy):
+    with reraise_as_user_error(problem, remedy):
         try:
             yield
         except Exception as error:
@@ -207,7 +224,7 @@ def load_model(
     needs_head: bool = False,
 ) -> nn.Module:
     if checkpoint.live is not None:
-        return _unmoved(checkpoint.live, device, dtype)
+        return _require_same_device_and_dtype(checkpoint.live, device, dtype)
     target = choose_device(device)
     model = load_weights(checkpoint, checkpoint.model_class, needs_head, dtype=choose_dtype(dtype))
     with loading(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
@@ -261,7 +278,7 @@ def load_weights(
         return model
 
 
-def _unmoved(
+def _require_same_device_and_dtype(
     model: nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None
 ) -> nn.Module:
     inner = pretrained_part(model)

@@ -13,7 +13,6 @@ import torch
 
 from curvgraph.contents import Arguments
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.capture import AttentionMap
 
 
 class _Medium(NamedTuple):
@@ -63,11 +62,14 @@ def each_input(config: Any, arguments: Arguments) -> Iterator[Arguments]:
 
 
 def inputs_of_maps(
-    config: Any, arguments: Mapping[str, Any], attention: AttentionMap
+    config: Any, arguments: Mapping[str, Any], stack: str, token_mask: torch.Tensor
 ) -> np.ndarray | None:
-    """The input that each of a layer's maps belongs to. None if they are not maps of media."""
-    rows, _, n, _ = attention.probabilities.shape
-    kinds = (_IMAGES, _VIDEOS) if attention.stack == "vision" else (_SOUNDS,)
+    """The input that each of a layer's maps belongs to. None if they are not maps of media.
+
+    `token_mask` has the shape (maps, n), and is false for padding.
+    """
+    rows, n = token_mask.shape
+    kinds = (_IMAGES, _VIDEOS) if stack == "vision" else (_SOUNDS,)
     medium = next((own for own in kinds if _has(config, arguments, own)), None)
     if medium is None or (medium is _SOUNDS and n == arguments["input_ids"].shape[1]):
         return None
@@ -76,7 +78,7 @@ def inputs_of_maps(
     if len(counts) == 1:
         return np.zeros(rows, int)
     if entries.ndim == 2:  # An entry is a patch, and a map is an image or a window of patches.
-        sizes = attention.token_mask.sum(1).cpu().numpy()
+        sizes = token_mask.sum(1).cpu().numpy()
         if sizes.sum() == len(entries):
             first, last = owners[sizes.cumsum() - sizes], owners[sizes.cumsum() - 1]
             if (first == last).all():

@@ -11,6 +11,7 @@ from torch.distributed.fsdp import FSDPModule
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.runtime import setting
+from curvgraph.models.transformers_internals import offloaded_execution_device
 
 
 def running_device(model: nn.Module) -> torch.device:
@@ -18,9 +19,8 @@ def running_device(model: nn.Module) -> torch.device:
     if (device := next(model.parameters()).device).type != "meta":
         return device
     for module in model.modules():
-        found = getattr(getattr(module, "_hf_hook", None), "execution_device", None)
-        if found is not None:
-            return torch.device(found)
+        if (execution_device := offloaded_execution_device(module)) is not None:
+            return torch.device(execution_device)
     raise CurvgraphError(
         f"{type(model).__name__} is on the meta device, where it has no weights: load them."
     )

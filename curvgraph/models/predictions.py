@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -65,14 +65,31 @@ def classifier_logits(runner: Runner, arguments: Arguments) -> torch.Tensor:
     return logits.cpu().double()
 
 
-def answer_losses(runner: Runner, arguments: Arguments, batch: Sequence[Encoded]) -> list[float]:
-    """For each input, the mean cross-entropy of its answer's tokens, or NaN if there are none."""
-    tokens, masks = zip(*(own.answer_tokens() for own in batch), strict=True)
-    is_answer = pad_sequence([torch.as_tensor(mask) for mask in masks], True)
-    is_answer[:, 0] = False  # Nothing predicts the first token.
-    targets = pad_sequence(list(tokens), True)[is_answer].split(is_answer.sum(1).tolist())
-    parts = zip(logits_at(runner, arguments, is_answer.roll(-1, 1)), targets, strict=True)
-    return [cross_entropy(own.float(), wanted.to(own.device)).item() for own, wanted in parts]
+class ScoredTokens(NamedTuple):
+    """The tokens of a batch that a language model is scored on."""
+
+    places: torch.Tensor  # (inputs, n): true where the model's output predicts one of them
+    targets: list[torch.Tensor]  # for each input, their ids
+
+
+def next_tokens(batch: Sequence[Encoded], only_answers: bool) -> ScoredTokens:
+    """The tokens of each input's answer, or else all of its tokens."""
+    masks, targets = [], []
+    for encoded in batch:
+        ids, is_answer = encoded.answer_tokens()
+        is_scored = (
+            torch.tensor(is_answer) if only_answers else torch.ones(len(ids), dtype=torch.bool)
+        )
+        is_scored[:1] = False  # Nothing predicts the first token.
+        masks.append(is_scored)
+        targets.append(ids[is_scored])
+    return ScoredTokens(pad_sequence(masks, batch_first=True).roll(-1, 1), targets)
+
+
+def language_losses(runner: Runner, arguments: Arguments, tokens: ScoredTokens) -> list[float]:
+    """For each input, the mean cross-entropy of its scored tokens, or NaN if there are none."""
+    pairs = zip(logits_at(runner, arguments, tokens.places), tokens.targets, strict=True)
+    return [cross_entropy(logits.float(), ids.to(logits.device)).item() for logits, ids in pairs]
 
 
 def logits_at(

@@ -15,7 +15,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils.generic import is_timm_local_checkpoint
 
 from curvgraph.contents import ILLUSTRATED, Arguments
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file, raise_if_withheld
 from curvgraph.models.loading import Checkpoint, loading
 
@@ -94,7 +94,7 @@ def _has_processor(folder: Path) -> bool:
     patterns = ("tokenizer*", "vocab*", "*.model", "*processor_config.json")
     if any(any(folder.glob(pattern)) for pattern in patterns):
         return True
-    with explained(f"The config of {folder} cannot be read", "check the file"):
+    with reraise_as_user_error(f"The config of {folder} cannot be read", "check the file"):
         return bool(is_timm_local_checkpoint(str(folder)))  # Its config describes the processor.
 
 

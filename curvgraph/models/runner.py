@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from curvgraph.contents import Arguments
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.adapters import prompt_tuning_refusal
 from curvgraph.models.loading import (
     TOWER_OF_KIND,
@@ -19,6 +19,14 @@ from curvgraph.models.loading import (
     takes_a_mask,
 )
 from curvgraph.models.placement import call_part, running_device
+from curvgraph.notes import Note
+
+_DECODER_READS_THE_TEXT = Note(
+    "decoder-reads-the-text", "The decoder reads the encoder's text, shifted right by one token."
+)
+_DECODER_NOT_RUN = Note(
+    "decoder-not-run", "The decoder was not run: give batches with decoder_input_ids for it."
+)
 
 
 class Runner:
@@ -35,7 +43,7 @@ class Runner:
             self.part = getattr(body, TOWER_OF_KIND[kind])
         elif kind == "batch" and not _is_plain_wrapper(model, self.model):
             self.part = model  # The user's own module decides what its arguments mean.
-        self.notes: set[str] = set()
+        self.notes: set[Note] = set()
 
     def prepare(self, arguments: Arguments) -> Arguments:
         """Complete the decoder's inputs, and move everything to the model's device."""
@@ -52,7 +60,7 @@ class Runner:
             elif (ids := arguments.get("input_ids")) is not None:
                 mask = arguments.get("attention_mask", torch.ones_like(ids))
                 arguments |= self._teacher_forced(ids, mask)
-                self.notes.add("The decoder reads the encoder's text, shifted right by one token.")
+                self.notes.add(_DECODER_READS_THE_TEXT)
         return placed(arguments, self.model)
 
     def run(
@@ -61,7 +69,7 @@ class Runner:
         part = self.model if with_head else self.part
         if self._lacks_decoder_inputs(arguments) and not hasattr(self.model.config, "num_queries"):
             part = self.model.get_encoder()
-            self.notes.add("The decoder was not run: give batches with decoder_input_ids for it.")
+            self.notes.add(_DECODER_NOT_RUN)
         arguments = {k: v for k, v in arguments.items() if k != "special_tokens_mask"}
         accepted = inspect.signature(part.forward).parameters
         for keeps_tensors in ("use_cache", "output_attentions"):
@@ -98,7 +106,7 @@ def placed(arguments: Arguments, model: Any) -> Arguments:
 def failing_clearly(model: nn.Module) -> AbstractContextManager[None]:
     remedy = "check that the inputs suit the model, and lower --batch-size if memory ran out"
     errors = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
-    return explained(f"{type(model).__name__} failed on a batch", remedy, errors)
+    return reraise_as_user_error(f"{type(model).__name__} failed on a batch", remedy, errors)
 
 
 def _is_plain_wrapper(model: nn.Module, inner: nn.Module) -> bool:

@@ -12,9 +12,12 @@ from torch import nn
 from transformers import PreTrainedConfig
 from transformers.utils.logging import set_tqdm_hook
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
+from curvgraph.models.transformers_internals import ATTENTION_IMPLEMENTATION
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16")
+# A model has this attribute while its attention needs whole maps, which a key-value cache lacks.
+NEEDS_WHOLE_MAPS = "_curvgraph_needs_whole_maps"
 _ABSENT = object()
 _stance_lock = threading.Lock()
 _stances: list[Any] = []  # one for each block that is open, in any thread
@@ -24,7 +27,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     """An accelerator if there is one, unless a device is named."""
     if name is None or name == "auto":
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    with explained(f"The device {name} cannot be used", "give auto or cpu"):
+    with reraise_as_user_error(f"The device {name} cannot be used", "give auto or cpu"):
         probe = torch.zeros(1, device=name)
         probe.cpu()
     return probe.device
@@ -88,8 +91,7 @@ def eager_attention(model: nn.Module) -> Iterator[None]:
     configs = {id(config): config for config in found if isinstance(config, PreTrainedConfig)}
     with ExitStack() as undo:
         for config in configs.values():
-            # The public setter recurses into sub-configs, so it cannot restore a mixed setting.
-            undo.enter_context(setting(config, "_attn_implementation_internal", "eager"))
+            undo.enter_context(setting(config, ATTENTION_IMPLEMENTATION, "eager"))
         for module in model.modules():
             if getattr(module, "fused_attn", None) is True:  # timm's own switch
                 undo.enter_context(setting(module, "fused_attn", False))
@@ -105,7 +107,7 @@ def uncompiled() -> Iterator[None]:
     The stance is one for the whole process, so the last block to end restores it.
     """
     problem, remedy = "Attention cannot be reached from compiled code", "enter the block outside it"
-    with _stance_lock, explained(problem, remedy, RuntimeError):
+    with _stance_lock, reraise_as_user_error(problem, remedy, RuntimeError):
         _stances.append(torch.compiler.set_stance("force_eager"))
     try:
         yield

@@ -23,6 +23,7 @@ from curvgraph.models.loading import (
     loading,
     pretrained_part,
 )
+from curvgraph.models.transformers_internals import auto_class_supports
 
 _AUTO_CLASSES = {
     "text-classification": "AutoModelForSequenceClassification",
@@ -49,7 +50,7 @@ def supports(config: Any, task: str, kind: str) -> bool:
         return bool(getattr(config, "is_decoder", False))
     auto = _auto_class(config, task, kind)
     remote = getattr(config, "auto_map", None) or {}
-    return auto in remote or type(config) in getattr(transformers, auto)._model_mapping
+    return auto in remote or auto_class_supports(getattr(transformers, auto), config)
 
 
 def predicts_next_token(model: Any) -> bool:

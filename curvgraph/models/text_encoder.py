@@ -26,6 +26,7 @@ from curvgraph.errors import CurvgraphError, TooLongError
 from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.models.chat_templates import ALONG_TOKENS, ChatTemplate
 from curvgraph.models.loading import takes_a_mask, writes_with_a_decoder
+from curvgraph.notes import UNKNOWN_TOKENS_REMARK
 
 _SPARE_TOKENS = 256
 _CHARACTERS_PER_TOKEN = 32
@@ -164,7 +165,7 @@ class TextEncoder:
         assert encoded.segments is not None
         words = encoded.arguments["input_ids"].numpy()[~encoded.segments[TEMPLATE]]
         if (words == self.tokenizer.unk_token_id).sum() > _MANY_UNKNOWN * len(words):
-            return encoded.with_remarks("many of the tokens are unknown to the tokenizer")
+            return encoded.with_remarks(UNKNOWN_TOKENS_REMARK)
         return encoded
 
     def _as_in_training(self, encoded: Encoded) -> Encoded:

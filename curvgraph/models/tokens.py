@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.contents import Arguments
+from curvgraph.contents import Arguments, patch_name
 from curvgraph.geometry.spec import require_token_limit
 
 _LEARNED_TOKENS = ("cls_token", "class_embedding", "register_token", "distillation_token")
@@ -127,10 +127,6 @@ class TokenReader:
         labels = [f"[{other}{k}]" if k else "[CLS]" for k in range(leading)]
         labels += [patch_name(row, column) for row in range(rows) for column in range(columns)]
         return Tokens(_labels(labels), np.arange(n) < leading, (rows, columns))
-
-
-def patch_name(row: int, column: int) -> str:
-    return f"r{row}c{column}"
 
 
 def _window_places(

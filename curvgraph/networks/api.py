@@ -15,8 +15,8 @@ from curvgraph.networks.forman import set_forman, undirected
 from curvgraph.networks.lengths import as_lengths, in_units
 from curvgraph.networks.network import Attached, without_loops
 from curvgraph.networks.ollivier import Method, ollivier_curvature
-from curvgraph.networks.options import Forman, Schedule, Walk, Weights
-from curvgraph.options import checked
+from curvgraph.networks.options import FlowOptions, Forman, Walk, Weights
+from curvgraph.options.declaring import checked
 
 
 def graph_curvature(
@@ -180,7 +180,7 @@ def ricci_flow(
         (4, 5)
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    schedule, name = Schedule(iterations=iterations, step=step, delta=delta), weight or "weight"
+    schedule, name = FlowOptions(iterations=iterations, step=step, delta=delta), weight or "weight"
     every = checked("surgery_every", surgery_every, int, 1)
     steps = range(every, schedule.iterations if surgery else 0, every)
     if not callable(surgery):
@@ -230,7 +230,7 @@ def ricci_communities(
         [{0, 1, 2, 3}, {4, 5, 6, 7}]
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    schedule = Schedule(iterations=iterations, step=step)
+    schedule = FlowOptions(iterations=iterations, step=step)
     network = _measured(graph, weight, invert, unit).network
     flowed = run_flow(network, method, schedule)[1] if schedule.iterations else network
     labels = communities(network, flowed.lengths).tolist()

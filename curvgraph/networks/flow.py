@@ -10,7 +10,7 @@ from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.solver.sparse.pairs import OnSolved
 from curvgraph.networks.network import Attached, Network
 from curvgraph.networks.ollivier import Method, Ollivier
-from curvgraph.networks.options import Schedule
+from curvgraph.networks.options import FlowOptions
 
 CURVATURE, FIRST_CURVATURE = "ricciCurvature", "original_RC"
 # The graph attribute that names the edge attribute in which a flow has left its lengths.
@@ -25,7 +25,11 @@ class Flow:
     """Each part of the graph flows on its own, and keeps a mean length of 1."""
 
     def __init__(
-        self, network: Network, method: Method, schedule: Schedule, parts: np.ndarray | None = None
+        self,
+        network: Network,
+        method: Method,
+        schedule: FlowOptions,
+        parts: np.ndarray | None = None,
     ) -> None:
         """`parts` numbers each node's part. By default, the parts are the components."""
         self.ollivier = Ollivier(network, method, is_repeated=schedule.iterations > 0)
@@ -64,7 +68,7 @@ class Flow:
         return np.where(self._distances < _COLLAPSED * means[self._part], 0.0, self.curvature)
 
 
-def run_flow(network: Network, method: Method, schedule: Schedule) -> tuple[np.ndarray, Flow]:
+def run_flow(network: Network, method: Method, schedule: FlowOptions) -> tuple[np.ndarray, Flow]:
     """The curvature at the start, and the flow at its end."""
     flow = Flow(network, method, schedule)
     title = "Ricci flow" if schedule.iterations else "Curvature"
@@ -81,7 +85,7 @@ def flow_graph(
     attached: Attached,
     weight: str,
     method: Method,
-    schedule: Schedule,
+    schedule: FlowOptions,
     surgery: Callable[[nx.Graph], Any],
     surgery_steps: Container[int],
 ) -> nx.Graph:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from curvgraph.config import TableOptions
-from curvgraph.options import Options, option
+from curvgraph.options.common import TableOptions
+from curvgraph.options.declaring import Options, option
 
 Forman = Literal["augmented", "1d", "balanced"]
 
@@ -29,7 +29,7 @@ class Walk(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule(Options):
+class FlowOptions(Options):
     """How far a Ricci flow goes."""
 
     iterations: int = option(

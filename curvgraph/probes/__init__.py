@@ -1,47 +1,53 @@
 """One function for each probe, such as `probes.pgd` or `probes.word_swap`."""
 
-import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from importlib import import_module
+from typing import Any
 
-from curvgraph.options import options_of
-from curvgraph.probes.api import probe
-from curvgraph.probes.catalogue import PROBES
-from curvgraph.results.probe_report import ProbeReport
+from curvgraph.kinds import Command, Kind, register_kind
+from curvgraph.probes.columns import ATTACKS, COMPARED_SUMMARY, TABLES
+from curvgraph.probes.options import PROBE_CLASSES, ProbeOptions
 
-_DOCSTRING = """{summary}
-
-Args:
-    model: As in `probe`.
-    data: As in `probe`.
-    keywords: Those of `probe`{own}.
-
-Returns:
-    A `ProbeReport`.
-
-Example:
-    cg.probes.{name}(model, data, limit=8).summary
-"""
-
-
-def _function(name: str) -> Callable[..., ProbeReport]:
-    defaults = options_of(PROBES[name]())
-
-    def run(model: Any, data: Any = None, **keywords: Any) -> ProbeReport:
-        own = {key: keywords.pop(key) for key in defaults if key in keywords}
-        return probe(model, data, name, options={name: own}, **keywords)
-
-    run.__name__ = run.__qualname__ = name.replace("-", "_")
-    own = "".join(f", {key}={value!r}" for key, value in defaults.items())
-    run.__doc__ = _DOCSTRING.format(
-        summary=inspect.getdoc(PROBES[name]), own=own, name=run.__name__
+PROBING = register_kind(
+    Kind(
+        "probe.json",
+        "a probe run",
+        "curvgraph.probes.result:ProbeReport",
+        tables=TABLES,
+        figures=("attacks", *(name for name in PROBE_CLASSES if name not in ATTACKS)),
+        options=ProbeOptions,
+        command=Command(
+            "probe",
+            "Measure robustness, calibration and the geometry of the representations.",
+            function="curvgraph.probes.run:probe",
+            preview="curvgraph.probes.run:preview",
+            runs_on_several_processes=False,
+        ),
     )
-    return run
+)
+PROBE_COMPARISON = register_kind(
+    Kind(
+        "compare-probes.json",
+        "a comparison of probe runs",
+        "curvgraph.probes.result:ProbeComparison",
+        tables=(COMPARED_SUMMARY,),
+        figures=PROBING.figures,
+    )
+)
+
+__all__ = sorted(name.replace("-", "_") for name in PROBE_CLASSES)
 
 
-__all__ = sorted(name.replace("-", "_") for name in PROBES)
-globals().update({function.__name__: function for function in map(_function, PROBES)})
+@cache
+def __getattr__(name: str) -> Callable[..., Any]:
+    """Each function is made on first use, since the probes import torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.functions")
+    function: Callable[..., Any] = module.probe_function(name.replace("_", "-"))
+    return function
 
-if TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Callable[..., ProbeReport]: ...
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from curvgraph.models.runtime import precise
-from curvgraph.options import option
+from curvgraph.options.declaring import option
 from curvgraph.probes.base import (
     IMAGE_CLASSIFIER,
     Batch,

@@ -9,14 +9,13 @@ from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from curvgraph.contents import Arguments, Encoded
 from curvgraph.inputs.loader import Encoder, Input
 from curvgraph.inputs.references import is_correct
-from curvgraph.models.predictions import answer_losses
-from curvgraph.models.predictor import Predictor
+from curvgraph.models.predictions import language_losses, next_tokens
 from curvgraph.models.runner import placed
+from curvgraph.probes.predictor import Predictor
 
 # What a probe may need, in words that end "it needs ...".
 IMAGE_CLASSIFIER = "an image classifier"
@@ -144,18 +143,11 @@ class Batch:
     ) -> list[Measurement]:
         if encoded[0].answer is not None:
             return self._share(list(map(_is_right, self.inputs, encoded)))
-        if self.has_answers:
-            counts = [own.count("answer") for own in encoded]
-            arguments = placed(arguments, self.predictor.model)
-            losses = answer_losses(self.predictor.runner, arguments, encoded)
-            return [Measurement("loss", losses), Measurement("tokens", counts)]
-        logits = self.predictor.logits(arguments)
-        lengths, ids = arguments["attention_mask"].sum(1), arguments["input_ids"].to(logits.device)
-        losses = [
-            cross_entropy(own[: end - 1].float(), tokens[1:end]).item()
-            for own, tokens, end in zip(logits, ids, lengths.tolist(), strict=True)
-        ]
-        return [Measurement("loss", losses), Measurement("tokens", lengths - 1)]
+        tokens = next_tokens(encoded, only_answers=self.has_answers)
+        losses = language_losses(
+            self.predictor.runner, placed(arguments, self.predictor.model), tokens
+        )
+        return [Measurement("loss", losses), Measurement("tokens", list(map(len, tokens.targets)))]
 
 
 def _is_right(own: Input, changed: Encoded) -> bool:

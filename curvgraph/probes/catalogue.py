@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
-from curvgraph import config
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.predictor import Predictor
-from curvgraph.options import configure
+from curvgraph.options.declaring import configure
 from curvgraph.probes import base
 from curvgraph.probes.base import Probe
 from curvgraph.probes.clean import Clean
+from curvgraph.probes.options import PROBE_CLASSES
+from curvgraph.probes.predictor import Predictor
 
 PROBES: dict[str, type[Probe]] = {
-    name: resolve_name(f"curvgraph.probes.{path}") for name, path in config.PROBES.items()
+    name: resolve_name(f"curvgraph.probes.{path}") for name, path in PROBE_CLASSES.items()
 }
 
 

@@ -1,29 +1,30 @@
 """Two probe runs side by side."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
 from scipy.sparse import csr_array
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.intervals import Spread, source_sums
+from curvgraph.notes import UNPAIRED, Note, warning
+from curvgraph.probes.columns import COMPARED_SUMMARY, KEY_COLUMNS, PROBE_KEY
 from curvgraph.probes.estimates import SHARES, Estimate, estimates
-from curvgraph.results.probe_report import ProbeComparison, ProbeReport
-from curvgraph.results.relations import sources_of
-from curvgraph.storage.records import differences, library_versions, now
-from curvgraph.storage.schema import PROBE_COMPARISON_COLUMNS, PROBE_KEY, make_table
+from curvgraph.probes.record import MODELS_DIFFER, ProbeComparisonRecord, ProbeRecord, ProbeSummary
+from curvgraph.probes.result import ProbeComparison, ProbeReport
+from curvgraph.runs.records import library_versions, now
+from curvgraph.runs.tables import make_table
+from curvgraph.statistics.intervals import Spread, source_sums
+from curvgraph.statistics.sources import sources_of
 
 # These choose what is read, and `every` is there to match models of different depths.
 _MAY_DIFFER = ("kinds", "every")
-
-_DESCRIBED = ("model", "data", "inputs", "sources", "probes", "segment", "generate", "token_limit")
 
 
 def compare_probes(
     reports: tuple[ProbeReport, ProbeReport], names: tuple[str, str], seed: int
 ) -> ProbeComparison:
     first, second = reports
-    _require_same_options(first, second)
+    _require_same_options(first.record, second.record)
     # In the order of their checksums, the same inputs line up.
     inputs = [report.inputs.sort_values("checksum", kind="stable") for report in reports]
     paired = inputs[0].checksum.tolist() == inputs[1].checksum.tolist()
@@ -35,7 +36,7 @@ def compare_probes(
     ]
     # A deeper model keeps its further layers, and a run its own bins.
     keys = pd.concat([side[PROBE_KEY] for side in sides]).drop_duplicates()
-    shared = [name for name in first.run["probes"] if name in second.run["probes"]]
+    shared = [name for name in first.record.probes if name in second.record.probes]
     if not shared:
         raise CurvgraphError("The runs have no probe in common: run the same ones on both.")
     both = pd.concat([keys[keys.probe == name] for name in shared]).merge(
@@ -50,26 +51,34 @@ def compare_probes(
         if all(isinstance(estimate, Estimate) for estimate in pair):
             row |= _spread_of_difference(*pair, by_source, paired).around(row["difference"])
         rows.append(row)
-    record: dict[str, Any] = {
-        side: {"name": name} | {key: report.run.get(key) for key in _DESCRIBED}
-        for side, name, report in zip("ab", names, reports, strict=True)
-    }
-    notes = ["The inputs differ, so they are not paired."] * (not paired)
-    if alone := sorted(set(first.run["probes"]) ^ set(second.run["probes"])):
-        notes.append(f"Only one of the runs has {', '.join(alone)}.")
-    if first.run["model"]["type"] != second.run["model"]["type"]:
-        notes.append(
+    record = ProbeComparisonRecord(
+        a=ProbeSummary.extending(first.record, name=names[0]),
+        b=ProbeSummary.extending(second.record, name=names[1]),
+        created=now(),
+        paired=paired,
+        seed=seed,
+        notes=list(_notes(first.record, second.record, paired)),
+        versions=library_versions(),
+    )
+    return ProbeComparison(record, {"summary": make_table(COMPARED_SUMMARY, rows)})
+
+
+def _notes(first: ProbeRecord, second: ProbeRecord, paired: bool) -> Iterator[Note]:
+    if not paired:
+        yield warning(UNPAIRED, "The inputs differ, so they are not paired.")
+    if unshared := sorted(set(first.probes) ^ set(second.probes)):
+        yield Note("probes-differ", f"Only one of the runs has {', '.join(unshared)}.")
+    if first.model.type != second.model.type:
+        yield warning(
+            MODELS_DIFFER,
             "Between kinds of model, layers are matched by number, and perplexity depends on the "
-            "tokenizer."
+            "tokenizer.",
         )
-    record |= {"created": now(), "paired": paired, "seed": seed, "notes": notes}
-    table = make_table(PROBE_COMPARISON_COLUMNS["summary"], rows)
-    return ProbeComparison(record | {"versions": library_versions()}, {"summary": table})
 
 
 def _estimates(report: ProbeReport, inputs: pd.DataFrame) -> pd.DataFrame:
     listed = list(estimates(report.samples, inputs.input.tolist()))
-    keys = make_table(PROBE_KEY, [estimate.key for estimate in listed])
+    keys = make_table(KEY_COLUMNS, [estimate.key for estimate in listed])
     return keys.assign(estimate=pd.Series(listed, dtype=object))
 
 
@@ -84,17 +93,11 @@ def _spread_of_difference(
     return spread.allowing_flips() if a.key[-1] in (*SHARES, "drop") else spread
 
 
-def _require_same_options(first: ProbeReport, second: ProbeReport) -> None:
-    found = [
-        f"{probe}.{name} {value} against {other[name]}"
-        for probe, options in first.run["probes"].items()
-        if (other := second.run["probes"].get(probe))
-        for name, value in options.items()
-        if other.get(name, value) != value and name not in _MAY_DIFFER
-    ]
-    found += differences(first.run, second.run, ["segment", "generate", "stop"])
-    if found:
+def _require_same_options(first: ProbeRecord, second: ProbeRecord) -> None:
+    differences = first.probe_differences(second, ignored=_MAY_DIFFER)
+    differences += first.differences_in(second, ["segment", "generate", "stop"])
+    if differences:
         raise CurvgraphError(
-            f"The runs measure different things ({'; '.join(found)}): "
+            f"The runs measure different things ({'; '.join(differences)}): "
             "probe both with the same options."
         )

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from curvgraph.attention.variants.base import AttentionCall
+from curvgraph.attention.variants.context import editing_maps
 from curvgraph.geometry.curvature import strongest_curvatures
 from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.spec import DEFAULT_SPEC, require_token_limit
-from curvgraph.models.variants.base import AttentionCall
-from curvgraph.models.variants.context import editing_maps
-from curvgraph.options import option
+from curvgraph.options.declaring import option
 from curvgraph.parallel import map_threads
 from curvgraph.probes.base import ATTENTION, CLASSIFIER, Batch, Measurement, Probe
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from curvgraph.intervals import Interval, OfSums, Spread, pulls_of, ratio, source_sums
-from curvgraph.storage.schema import PROBE_KEY
+from curvgraph.probes.columns import PROBE_KEY
+from curvgraph.statistics.intervals import Interval, OfSums, Spread, pulls_of, ratio, source_sums
 
 _BINS = 10
 SHARES = ("accuracy", "agreement", "crossed")

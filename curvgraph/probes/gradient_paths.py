@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from curvgraph.options import option
+from curvgraph.options.declaring import option
 from curvgraph.probes.attacks import Classify, uphill
 from curvgraph.probes.base import IMAGE_CLASSIFIER, Batch, Measurement, Probe, random_signs
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from curvgraph.config import DataOptions
+from curvgraph.attention.variants.context import plain_attention, variant_in
+from curvgraph.columns import INPUT_IDENTITY_COLUMNS
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import match_classes, require_plausible_ids
 from curvgraph.inputs.loader import Loader
-from curvgraph.models.predictor import Predictor
-from curvgraph.models.variants.context import plain_attention, variant_in
+from curvgraph.options.common import DataOptions
 from curvgraph.probes.base import Batch
-from curvgraph.storage.schema import INPUT_IDENTITY
+from curvgraph.probes.predictor import Predictor
 
 
 class Inputs:
@@ -29,7 +29,10 @@ class Inputs:
         found: dict[int, str] = {}
         for own in loader.inputs():
             label = "|".join(own.label) if isinstance(own.label, tuple) else ""
-            identity = dict(zip(INPUT_IDENTITY, own[:4], strict=True))
+            identity = {
+                column.name: value
+                for column, value in zip(INPUT_IDENTITY_COLUMNS, own.identity, strict=True)
+            }
             self.rows[own.position] = identity | {"label": label, "prediction": ""}
             if own.label is not None:
                 found[own.position] = str(own.label)

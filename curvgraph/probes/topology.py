@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import stdtrit
 
-from curvgraph.options import option
+from curvgraph.options.declaring import option
 from curvgraph.probes.base import Batch, Measurement, Probe
 
 Diagram = Sequence[np.ndarray]  # the births and deaths of H0 and of H1

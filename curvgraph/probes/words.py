@@ -11,7 +11,7 @@ from curvgraph.contents import with_texts
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.generation import Answerer
 from curvgraph.models.text_encoder import TextEncoder
-from curvgraph.options import option
+from curvgraph.options.declaring import option
 from curvgraph.probes.base import TEXT_PREDICTOR, Batch, Measurement, Probe
 
 _FILLER = "AAA"

@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image
 
+from curvgraph.columns import Head
 from curvgraph.inputs.loader import Input
-from curvgraph.profiling.journal import HeadResult, Nodes
+from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.token_views import shown_tokens, shown_windows
-from curvgraph.storage.schema import Head
 
 _PICTURE_SIDE = 448
 

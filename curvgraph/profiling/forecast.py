@@ -5,9 +5,9 @@ import shutil
 import time
 from pathlib import Path
 
-from curvgraph.config import ProfileOptions
 from curvgraph.geometry.solver.compiling import seconds_compiling
 from curvgraph.geometry.strata import FEW_EDGES, STRATA
+from curvgraph.profiling.options import ProfileOptions
 from curvgraph.reporting.phrases import duration, resuming_hint
 
 _LOG = logging.getLogger("curvgraph")

@@ -8,26 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.config import ProfileOptions
-from curvgraph.geometry.curvature import EdgeCurvatures, map_curvature
+from curvgraph.geometry.curvature import EdgeCurvatures
 from curvgraph.geometry.graph import TokenGraph, build_graph, normalise_rows
-from curvgraph.geometry.grc import grc_curvature
 from curvgraph.geometry.sampling import edges_between
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.value_space import contraction
-from curvgraph.measures import Measure, pooled
-from curvgraph.profiling.journal import HeadResult, Nodes
+from curvgraph.measures.measure import Measure, pool_values
+from curvgraph.profiling.curvature_kinds import MapProblem, curvature_kind
+from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
+from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.token_views import (
     View,
     head_view,
-    package_view,
     shown_windows,
-    window_view,
 )
 
 
-class Task(NamedTuple):
+class HeadGroup(NamedTuple):
     """Some heads of one input."""
 
     place: tuple[int, str, int]  # the input's position, the stack and the layer
@@ -50,16 +48,17 @@ class _Solved(NamedTuple):
 class HeadMeasurer:
     def __init__(self, options: ProfileOptions, measures: Sequence[Measure]) -> None:
         self._options, self._measures = options, measures
+        self.curvature = curvature_kind(options.spec, options.graph)
         self._needs = {need for measure in measures for need in measure.needs}
         self.seconds_on_examples = 0.0
 
     @property
     def needs_values(self) -> bool:
         is_measured = bool(self._needs & {"values", "contractions"})
-        return is_measured or self._options.spec.length == "values"
+        return is_measured or self.curvature.needs_values
 
     def run(
-        self, workers: int, threads: int, on_solved: Callable[[float], None], task: Task
+        self, workers: int, threads: int, on_solved: Callable[[float], None], task: HeadGroup
     ) -> list[HeadResult]:
         """Measure a task with some `threads`, as one of so many `workers`."""
         position, stack, layer = task.place
@@ -85,7 +84,7 @@ class HeadMeasurer:
 
     def _solve(
         self,
-        task: Task,
+        task: HeadGroup,
         index: tuple[int, int],
         key: tuple[int, ...],
         threads: int,
@@ -95,25 +94,18 @@ class HeadMeasurer:
         attention = maps.attention[index]
         values = None if maps.values is None else maps.values[index]
         graph = build_graph(attention, options.spec, values)
-        if options.graph == "grc":
-            rows = normalise_rows(attention.astype(float))
-            edges, mean = grc_curvature(rows, options.edges, key, threads, ends), None
-            on_solved(1)
-        else:
-            edges, mean = map_curvature(graph, options.edges, key, ends, threads, on_solved)
+        problem = MapProblem(attention, graph, ends, options.edges, key)
+        edges, mean = self.curvature.solve(problem, threads, on_solved)
         pulled = np.nan
         if values is not None and maps.outputs is not None and "contractions" in self._needs:
             is_edge = edges_between(_default_edges(graph, attention), ends)
             pulled = contraction(values, maps.outputs[index], is_edge)
         started, view = time.monotonic(), None
-        is_shown = task.is_example and index[1] < shown_windows(task.nodes)
-        if is_shown and options.graph == "grc":
-            view = package_view(attention, task.nodes, edges)
-        elif is_shown:
-            view = window_view(graph, attention, task.nodes, edges)
+        if task.is_example and index[1] < shown_windows(task.nodes):
+            view = self.curvature.view(problem, task.nodes, edges)
         return _Solved(edges, mean, pulled, view, time.monotonic() - started)
 
-    def _measure(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
+    def _measure(self, task: HeadGroup, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
         """Each registered measure's value for each head. A map without nodes has none."""
         is_real = task.nodes.allowed.diagonal(axis1=-2, axis2=-1)
         if is_real.all():
@@ -124,11 +116,11 @@ class HeadMeasurer:
             if real.any()
         ]
         return {
-            own.name: pooled(np.array([found[own.name] for found in each]), own.pool)
+            own.name: pool_values(np.array([found[own.name] for found in each]), own.pool)
             for own in self._measures
         }
 
-    def _measure_alike(self, task: Task, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
+    def _measure_alike(self, task: HeadGroup, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
         """The same, for windows that have no padding."""
         (maps, sums, values, _), nodes, shape = task.maps, task.nodes, task.maps.attention.shape
         given: dict[str, Any] = {
@@ -154,8 +146,8 @@ class HeadMeasurer:
 
 
 def _unpadded(
-    task: Task, solved: list[list[_Solved]], window: int, real: np.ndarray
-) -> tuple[Task, list[list[_Solved]]]:
+    task: HeadGroup, solved: list[list[_Solved]], window: int, real: np.ndarray
+) -> tuple[HeadGroup, list[list[_Solved]]]:
     """One window among its `real` nodes alone, since an input's images may differ in size."""
     (maps, sums, values, _), nodes, one = task.maps, task.nodes, slice(window, window + 1)
     sums = sums.within(one, real)

@@ -1,28 +1,29 @@
-"""What is measured of one head on one input, and how a profile keeps it in its journal."""
+"""How a profile keeps its measurements in its journal."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from curvgraph.contents import TEMPLATE, Segments
-from curvgraph.geometry.curvature import EdgeCurvatures
+from curvgraph.columns import Head
 from curvgraph.inputs.loader import Input
-from curvgraph.models.tokens import patch_name
+from curvgraph.profiling.columns import SAMPLES
+from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.pooling import Weighted, mixture, moments, weighted_by
-from curvgraph.storage.journal import ROWS_AT_ONCE, Journal, open_journal, quoted
-from curvgraph.storage.records import Record
-from curvgraph.storage.run_folder import RunFolder
-from curvgraph.storage.schema import COLUMNS, JOURNAL_COLUMNS, Head
+from curvgraph.profiling.record import ProfilePlan
+from curvgraph.runs.folder import RunFolder
+from curvgraph.runs.journal import INPUTS_TABLE, ROWS_AT_ONCE, Journal, open_journal, quoted
 
 NODE_TYPE = np.uint16
 _EDGES_WORTH_A_STATEMENT = 10_000
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, name, truncated, checksum);
+# What is kept of each map, after the columns of its sample.
+_JOURNAL_COLUMNS = ("turn", "sizes", "curvature", "pairs", "weight", "nodes")
+_SCHEMA = (
+    INPUTS_TABLE
+    + """
 CREATE TABLE IF NOT EXISTS details (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS examples (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS facts (input INTEGER PRIMARY KEY, json);
@@ -31,65 +32,26 @@ CREATE INDEX IF NOT EXISTS by_input ON maps (input);
 CREATE INDEX IF NOT EXISTS by_layer ON maps (stack, layer, input);
 CREATE INDEX IF NOT EXISTS by_head ON maps (stack, layer, head, input);
 """
-
-
-@dataclass(frozen=True)
-class Nodes:
-    """The tokens of one input that become a graph's nodes."""
-
-    columns: np.ndarray  # in the padded map
-    positions: np.ndarray  # among the real tokens
-    labels: np.ndarray
-    segments: Segments
-    ends: np.ndarray  # (2, nodes): between these two sets lie the edges to take
-    answering: np.ndarray  # true for the queries of the answer
-    allowed: np.ndarray  # (windows, nodes, nodes)
-    grid: tuple[int, int] | None  # of the image's patches
-    cells: np.ndarray | None  # (windows, nodes): the place in that grid, or -1
-
-    @property
-    def prompt_content(self) -> np.ndarray:
-        """A mask of the prompt without its usual sinks: its first token, and a template's."""
-        is_content = ~self.segments[TEMPLATE] & (self.positions > 0) & ~self.answering
-        return np.asarray(self.segments["prompt"] & is_content)
-
-    def name(self, window: int, node: int) -> str:
-        if self.grid is None or self.cells is None or self.cells[window, node] < 0:
-            return str(self.labels[node])
-        return patch_name(*divmod(self.cells[window, node], self.grid[1]))
-
-
-@dataclass(frozen=True)
-class HeadResult:
-    input: int
-    stack: str
-    layer: int
-    head: int
-    nodes: Nodes
-    windows: Sequence[EdgeCurvatures]
-    means: Sequence[float | None]  # where a window has a better one than that of its edges
-    measures: dict[str, float]
-    on_tokens: dict[str, Any] | None = None  # for an example
+)
 
 
 def profile_journal(
-    run: RunFolder, plan: Record, rank: int | None = None
+    run: RunFolder, plan: ProfilePlan, rank: int | None = None
 ) -> AbstractContextManager[Journal]:
     return open_journal(run.work, _SCHEMA.format(quoted(_map_columns(plan))), run.has_lock, rank)
 
 
-def _map_columns(plan: Record) -> tuple[str, ...]:
-    return (*COLUMNS["samples"], *plan["measures"], *JOURNAL_COLUMNS, *length_column(plan))
+def _map_columns(plan: ProfilePlan) -> tuple[str, ...]:
+    return (*SAMPLES.names, *plan.measures, *_JOURNAL_COLUMNS, *length_column(plan))
 
 
-def length_column(plan: Record) -> list[str]:
-    """In value space an edge counts by its length, which does not follow from its weight."""
-    return ["length"] * (plan["spec"]["length"] == "values")
+def length_column(plan: ProfilePlan) -> list[str]:
+    return ["length"] if plan.curvature.weighs_by_length else []
 
 
-class Writer:
-    def __init__(self, journal: Journal, plan: Record) -> None:
-        self._journal, self._save_edges = journal, plan["save_edges"]
+class JournalWriter:
+    def __init__(self, journal: Journal, plan: ProfilePlan) -> None:
+        self._journal, self._save_edges = journal, plan.save_edges
         self._columns, self._facts = _map_columns(plan), ""
         self._rows: list[list[Any]] = []
 
@@ -121,7 +83,7 @@ class Writer:
         self._write_rows()
         positions = (own.position for own in inputs)
         self._journal.insert("details", zip(positions, map(json.dumps, details), strict=True))
-        self._journal.insert("inputs", (own[:4] for own in inputs))
+        self._journal.insert("inputs", (entry.identity for entry in inputs))
         self._journal.insert("examples", ((own["input"], json.dumps(own)) for own in examples))
         if (text := json.dumps(facts)) != self._facts:
             self._journal.insert("facts", [(inputs[0].position, text)])
@@ -141,7 +103,7 @@ def _better_mean(result: HeadResult, by_length: bool) -> float:
 
 
 def curvatures(
-    journal: Journal, plan: Record, **place: Any
+    journal: Journal, plan: ProfilePlan, **place: Any
 ) -> Iterator[tuple[int, float | None, Weighted]]:
     """Each map's input, mean and edges, for one head or one layer."""
     columns = ["mean", "sizes", "curvature", *length_column(plan)]

@@ -7,18 +7,18 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import islice
 
-from curvgraph.config import ProfileOptions
+from curvgraph.attention.maps import AttentionMap, unseen_values
+from curvgraph.attention.sites import Selection
 from curvgraph.geometry.curvature import share_threads
 from curvgraph.geometry.spec import require_token_limit
 from curvgraph.inputs.loader import InputBatch
-from curvgraph.models.capture import AttentionMap, unseen_values
-from curvgraph.models.layers import Selection
 from curvgraph.parallel import thread_count
 from curvgraph.profiling.examples import ExampleChoice
-from curvgraph.profiling.head_measurer import HeadMeasurer, Task
-from curvgraph.profiling.journal import HeadResult
+from curvgraph.profiling.head_measurer import HeadGroup, HeadMeasurer
+from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.node_maps import ENTRIES_AT_ONCE, NodeMask, read_maps
+from curvgraph.profiling.options import ProfileOptions
 
 # A task takes enough heads of one input to outweigh its overhead in Python, if that leaves each
 # thread a few.
@@ -26,7 +26,8 @@ _ENTRIES_PER_TASK = 1 << 18
 _TASKS_PER_THREAD = 4
 # Maps are copied and solved in rounds of about this size, which bounds the memory.
 _ENTRIES_PER_ROUND = 1 << 26
-# Long inputs pass that, to give each thread a map. Solving one takes about as much memory as the
+# Long inputs may exceed this budget, so that no thread idles.
+# Solving one takes about as much memory as the
 # model needs for three.
 _SHARE_OF_A_LAYER = 1 / 3
 
@@ -60,7 +61,7 @@ class LayerMeasurer:
         require_token_limit(n)
         if not (heads := self._selection.heads_of(attention.layer, head_count)):
             return
-        if self._options.spec.length == "values" and attention.values is None:
+        if self._measurer.curvature.needs_values and attention.values is None:
             raise unseen_values(attention)
         masks = self._finder.masks(attention, batch)
         entries = max(rows // len(masks) * n * n, 1)  # of one head on one input
@@ -73,7 +74,7 @@ class LayerMeasurer:
         share = 1 / (rows * len(heads))
         while round_ := list(islice(tasks, per_round)):
             workers, threads = share_threads(self._threads, len(round_), self._options.edges, n)
-            if forks := self._options.graph == "grc":  # Then no other thread may run.
+            if forks := self._measurer.curvature.forks_processes:
                 workers, threads = 1, self._threads
             run = partial(
                 self._measurer.run, workers, threads, lambda maps: self._on_progress(maps * share)
@@ -106,7 +107,7 @@ class LayerMeasurer:
         heads: list[int],
         entries: int,
         per_task: int,
-    ) -> Iterator[Task]:
+    ) -> Iterator[HeadGroup]:
         per_copy = max(ENTRIES_AT_ONCE // entries, 1)
         for own, mask in zip(batch.inputs, masks, strict=True):
             if self._options.segment and not mask.nodes.ends.any(1).all():
@@ -116,7 +117,9 @@ class LayerMeasurer:
             for copied in (needed[k : k + per_copy] for k in range(0, len(needed), per_copy)):
                 maps = read_maps(attention, mask, copied, own.position)
                 for part in (slice(k, k + per_task) for k in range(0, len(copied), per_task)):
-                    yield Task(place, copied[part], mask.nodes, maps.of(part), examples.has(own))
+                    yield HeadGroup(
+                        place, copied[part], mask.nodes, maps.of(part), examples.has(own)
+                    )
 
 
 def _shares_cores(attention: AttentionMap) -> bool:

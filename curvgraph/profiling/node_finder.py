@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from curvgraph.config import ProfileOptions
+from curvgraph.attention.maps import AttentionMap
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import InputBatch
-from curvgraph.models.capture import AttentionMap
 from curvgraph.models.tokens import TokenReader
-from curvgraph.profiling.journal import Nodes
+from curvgraph.profiling.head_results import Nodes
 from curvgraph.profiling.node_maps import NodeMask, at_nodes
+from curvgraph.profiling.options import ProfileOptions
 
 
 class NodeFinder:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curvgraph.attention.maps import AttentionMap
 from curvgraph.errors import CurvgraphError
-from curvgraph.measures import RowSums
-from curvgraph.models.capture import AttentionMap
-from curvgraph.profiling.journal import Nodes
+from curvgraph.measures.row_sums import RowSums
+from curvgraph.profiling.head_results import Nodes
 
 # Rows are summed in blocks of about this many entries, so that temporary tensors stay small.
 ENTRIES_AT_ONCE = 1 << 19

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from curvgraph.config import ProfileOptions
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.labels import (
     ClassLabels,
     named_label_columns,
+    not_scored,
     reference_column,
     require_plausible_ids,
 )
@@ -23,15 +23,18 @@ from curvgraph.inputs.references import is_correct, references_in
 from curvgraph.inputs.sources import Source, checksum
 from curvgraph.inputs.table import Row
 from curvgraph.models.predictions import (
-    answer_losses,
     class_names,
     classifier_logits,
     head_kind,
+    language_losses,
+    next_tokens,
 )
 from curvgraph.models.runner import Runner
+from curvgraph.notes import Note
+from curvgraph.profiling.columns import INPUTS, LENGTH_PREFIX
 from curvgraph.profiling.kept_columns import stored_text
-from curvgraph.storage.records import Record
-from curvgraph.storage.schema import COLUMNS, LENGTH_PREFIX
+from curvgraph.profiling.options import ProfileOptions
+from curvgraph.profiling.record import ProfilePlan
 
 Details = dict[str, Any]
 
@@ -39,11 +42,9 @@ Details = dict[str, Any]
 class Outcomes:
     """Runs each batch through the model, and gives each input's further columns."""
 
-    def __init__(
-        self, source: Source | None, model: Any, options: ProfileOptions, earlier: Record | None
-    ) -> None:
-        """Ready batches have no `source`. A resumed run keeps the columns that it began with."""
-        self.notes: list[str] = []
+    def __init__(self, source: Source | None, model: Any, options: ProfileOptions) -> None:
+        """Ready batches have no `source`."""
+        self.notes: list[Note] = []
         self.kept: dict[str, str] = {}  # the data's column, by its name in inputs.csv
         self.columns: dict[str, str | None] = {}  # with their types, where those are known
         self.label_column: str | None = None
@@ -55,20 +56,20 @@ class Outcomes:
         if source is None:
             return
         table, wanted = source.table, options.label_column
-        if wanted is None and earlier is not None and not earlier["data"].get("labels"):
-            wanted = "none"
         kept = [named_column(table.name, table.columns, n, "--keep") for n in options.keep or ()]
         kept += (labelled := self._find_labels(source, wanted))
         self.label_column = ",".join(labelled) or None
         self._choose_columns(source, options, bool(kept))
-        taken = {*COLUMNS["inputs"], *self.columns, "n_tokens"}
+        taken = {*INPUTS.names, *self.columns, "n_tokens"}
         for column in dict.fromkeys(kept):
             name = column.strip() or "unnamed"
             while name in taken or name in self.kept or name.startswith(LENGTH_PREFIX):
                 name = f"data_{name}"
             self.kept[name] = column
             if name != column:
-                self.notes.append(f"The column {column!r} is kept as {name}.")
+                self.notes.append(
+                    Note("column-renamed", f"The column {column!r} is kept as {name}.")
+                )
         self.columns = dict.fromkeys(self.kept) | self.columns
 
     def _find_labels(self, source: Source, wanted: str | None) -> Sequence[str]:
@@ -118,8 +119,9 @@ class Outcomes:
         if not self._predicts:
             runner.run(batch.arguments)
         elif self._head == "language":
-            found = answer_losses(runner, batch.arguments, [x.encoded for x in batch.inputs])
-            predicted = list(map(self._of_answer, batch.inputs, found))
+            answers = next_tokens([entry.encoded for entry in batch.inputs], only_answers=True)
+            losses = language_losses(runner, batch.arguments, answers)
+            predicted = list(map(self._of_answer, batch.inputs, losses))
         else:
             logits = classifier_logits(runner, batch.arguments)
             predicted = list(map(self._of_logits, batch.inputs, logits))
@@ -158,34 +160,33 @@ class Outcomes:
         return cells | {"confidence": confidence.item()}
 
 
-def with_answer_scored(plan: Record, details: Details) -> Details:
+def with_answer_scored(plan: ProfilePlan, details: Details) -> Details:
     """Add whether a generated answer is correct, by the references that are kept beside it."""
-    if not (plan["generate"] and (column := plan["data"]["labels"])):
+    if not (plan.generate and (column := plan.data.labels)):
         return details
-    kept_as = next(name for name, kept in plan["data"]["kept"].items() if kept == column)
+    kept_as = next(name for name, kept in (plan.data.kept or {}).items() if kept == column)
     cells = details["cells"]
     references = references_in(cells[kept_as])
     correct = str(is_correct(cells["answer"], references)) if references else None
     return details | {"cells": cells | {"correct": correct}}
 
 
-def without_misread_labels(plan: Record, details: Iterable[Details]) -> Record:
+def without_misread_labels(plan: ProfilePlan, details: Iterable[Details]) -> ProfilePlan:
     """The plan, with a note in place of `correct` if numeric labels are not the model's ids."""
     try:
         if ids := [entry["ids"] for entry in details if entry["ids"]]:
             require_plausible_ids(*np.array(ids).T)
     except CurvgraphError as error:
-        columns = {name: kind for name, kind in plan["input_columns"].items() if name != "correct"}
-        notes = [*plan["notes"], f"The predictions are not scored. {error}"]
-        return {**plan, "input_columns": columns, "notes": notes}
+        columns = {name: kind for name, kind in plan.input_columns.items() if name != "correct"}
+        return plan.changed(input_columns=columns, notes=[*plan.notes, not_scored(error)])
     return plan
 
 
-def score_notes(labels: str, details: Iterable[Details]) -> list[str]:
+def score_notes(labels: str | None, details: Iterable[Details]) -> list[Note]:
     """How many predictions are right."""
     counts = Counter(entry["cells"].get("correct") for entry in details)
     right, scored = counts["True"], counts["True"] + counts["False"]
     if not scored:
         return []
     share = f"{right:,} of {scored:,} predictions ({right / scored:.1%})"
-    return [f"{share} are correct, by the column {labels!r}."]
+    return [Note("score", f"{share} are correct, by the column {labels!r}.")]

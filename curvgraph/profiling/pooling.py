@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.intervals import spread_of_mean
-from curvgraph.storage.schema import NEGATIVE, QUANTILES, SLICES
+from curvgraph.columns import NEGATIVE
+from curvgraph.profiling.columns import QUANTILES, SLICES
+from curvgraph.statistics.intervals import spread_of_mean
 
 _EDGES_AT_ONCE = 1 << 18
 # A bin is the exponent and 11 more bits of 1 - κ: narrowest near 1, where sinks crowd the edges.

@@ -8,24 +8,25 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from curvgraph.config import ProfileOptions
+from curvgraph.attention.capture import LeftOut, capture
+from curvgraph.attention.maps import AttentionMap
+from curvgraph.attention.sites import Selection, find_sites, stack_depth
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
-from curvgraph.measures import Measure
-from curvgraph.models.capture import AttentionMap, LeftOut, capture
-from curvgraph.models.layers import Selection, find_sites, stack_depth
+from curvgraph.measures.measure import Measure
 from curvgraph.models.media import reads_media
 from curvgraph.models.preprocessing import seen_picture
 from curvgraph.models.runner import Runner
-from curvgraph.models.runtime import evaluating, torch_threads
 from curvgraph.models.tokens import TokenReader
+from curvgraph.notes import HALF_PRECISION, Note, warning
 from curvgraph.parallel import thread_count, thread_pool
 from curvgraph.profiling.examples import Example, ExampleChoice
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.head_measurer import HeadMeasurer
-from curvgraph.profiling.journal import HeadResult
+from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.layer_measurer import LayerMeasurer
 from curvgraph.profiling.node_finder import NodeFinder
+from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.outcomes import Outcomes
 from curvgraph.profiling.showing import extreme_heads
 
@@ -52,7 +53,7 @@ class Profiler:
         choice: ExampleChoice,
     ) -> None:
         self._outcomes, self._choice = outcomes, choice
-        self._model, self._processor, self._runner = model, processor, Runner(model, kind)
+        self._processor, self._runner = processor, Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
         self._options, self._selection = options, Selection.of(options.layers, options.heads)
         self._finder = NodeFinder(options, self._reader)
@@ -77,7 +78,7 @@ class Profiler:
     ) -> None:
         self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
         threads, needs_values = thread_count(self._options.threads), self._heads.needs_values
-        with torch_threads(threads), evaluating(self._model), thread_pool(threads) as pool:
+        with thread_pool(threads) as pool:
             self._measurer = LayerMeasurer(
                 self._options, self._heads, self._finder, pool, self._on_result, self._advance
             )
@@ -150,13 +151,19 @@ class Profiler:
 
     def _facts(self, left_out: LeftOut) -> dict[str, Any]:
         """What the record can learn only from a forward pass."""
-        notes = sorted(self._runner.notes)
+        notes = sorted(self._runner.notes, key=str)
         if left_out.cross_attention:
-            notes.append("Cross-attention is left out: it is not a graph on one set of tokens.")
-        if silent := sorted(left_out.without_softmax):
-            notes.append(f"Attention modules that form no map are left out, such as {silent[0]}.")
+            text = "Cross-attention is left out: it is not a graph on one set of tokens."
+            notes.append(Note("cross-attention", text))
+        if left_out.without_softmax:
+            text = (
+                "Attention modules that form no map are left out, such as "
+                f"{min(left_out.without_softmax)}."
+            )
+            notes.append(warning("modules-without-maps", text))
         if (dtype := self._autocast or self._runner.model.dtype) in (torch.float16, torch.bfloat16):
-            notes.append("The model ran in half precision, where maps vary with the batch size.")
+            text = "The model ran in half precision, where maps vary with the batch size."
+            notes.append(warning(HALF_PRECISION, text))
         stacks = {}
         for stack, layout in self._finder.layouts.items():
             heads = {layer: n for (name, layer), n in self._head_counts.items() if name == stack}
@@ -170,6 +177,6 @@ class Profiler:
         return {
             "stacks": stacks,
             "left_out": paths,
-            "notes": notes,
+            "notes": [asdict(note) for note in notes],
             "dtype": str(dtype).removeprefix("torch."),
         }

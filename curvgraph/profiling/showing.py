@@ -4,20 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from curvgraph.config import ProfileOptions
+from curvgraph.attention.head_outputs import find_heads
+from curvgraph.attention.sites import Selection
+from curvgraph.columns import HEAD, Head
 from curvgraph.errors import CurvgraphError, OptionError, data_changed
 from curvgraph.inputs.loader import Input, InputBatch, Loader
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.sources import ReadyBatches, Source
-from curvgraph.models.head_outputs import find_heads
-from curvgraph.models.layers import Selection
 from curvgraph.parallel import ONE_PROCESS
-from curvgraph.profiling.journal import HeadResult
+from curvgraph.profiling.explorer import extreme_samples
+from curvgraph.profiling.head_results import HeadResult
+from curvgraph.profiling.options import ProfileOptions
+from curvgraph.profiling.result import Report
 from curvgraph.reporting.examples import place_of
-from curvgraph.results.extremes import extreme_samples
-from curvgraph.results.report import Report
-from curvgraph.results.result import table_of
-from curvgraph.storage.schema import HEAD, Head
 
 Wanted = dict[int, set[Head] | None]  # the heads to show on each input; None is all
 Examples = list[dict[str, Any]]
@@ -66,9 +65,9 @@ def wanted_examples(options: ProfileOptions, report: Report) -> Wanted:
     """What the options ask for, with the heads that those inputs already show."""
     for position in sorted(set(_shown(options)) - set(report.inputs.input)):
         raise _no_such_input(position)
-    named, found = set(extreme_heads(options, report._head_counts())), dict[int, set[Head]]()
+    named, found = set(extreme_heads(options, report.record.head_counts)), dict[int, set[Head]]()
     if named:
-        rows = extreme_samples(table_of(report, "samples"), 1)[["input", *HEAD]]
+        rows = extreme_samples(report._table("samples"), 1)[["input", *HEAD]]
         for position, stack, layer, head in rows.itertuples(index=False):
             if (stack, layer, head) in named:
                 found.setdefault(position, set()).add((stack, layer, head))

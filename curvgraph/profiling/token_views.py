@@ -19,8 +19,8 @@ from curvgraph.geometry.curvature import (
 from curvgraph.geometry.flows import Transports, main_flows
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.spec import DEFAULT_SPEC
-from curvgraph.profiling.journal import HeadResult, Nodes
-from curvgraph.storage.drawings import Drawing
+from curvgraph.profiling.head_results import HeadResult, Nodes
+from curvgraph.reporting.drawings import Drawing
 
 _MOST_WORDS = 256
 _EDGES_LISTED = 5

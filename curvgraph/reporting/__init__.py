@@ -1,1 +1,1 @@
-"""What a user sees: figures, pages, terminal summaries and progress. It stores nothing."""
+"""What a user sees: pages, figures, terminal summaries and progress. It knows no kind of run."""

@@ -1,15 +1,14 @@
-"""Reading a run's examples for pages and figures, whichever release stored them."""
+"""Reading a run's examples for pages and figures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from curvgraph.columns import Head
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.reporting.phrases import printable
-from curvgraph.storage.drawings import Drawing
-from curvgraph.storage.records import Record
-from curvgraph.storage.schema import Head
 
-Examples = Sequence[Sequence[Record]]  # each as it is in one run, or in the two of a comparison
+JsonObject = Mapping[str, Any]  # an example, a layout or a head's view, as examples.json has it
+Examples = Sequence[Sequence[JsonObject]]  # each as it is in one run, or in the two of a comparison
 
 _CHOICES_NAMED = 20
 _BLANKS = str.maketrans({"\n": "↵", "\t": "⇥"})
@@ -22,32 +21,24 @@ def token_text(text: str) -> str:
     return printable(text) or "…"
 
 
-def tokens_of(layout: Record) -> dict[str, Any]:
-    """The text and segment of each token that a `Drawing` can name, and the number of the first."""
-    found = {name: layout[name] for name in ("grid", "cells", "n_tokens")}
-    if "texts" in layout:
-        texts, segments, first = layout["texts"], layout["all_segments"], 0
-    else:  # Only labels, in which many tokenizers put a mark for a leading space.
-        texts = [own[1:] if own[1:] and own[0] in "Ġ▁" else own for own in layout["tokens"]]
-        segments, first = layout.get("segments") or [""] * len(texts), layout.get("start", 0)
-    return found | {"texts": list(map(token_text, texts)), "segments": segments, "first": first}
+def tokens_of(layout: JsonObject) -> dict[str, Any]:
+    """The text and the segment of each token that a `Drawing` can name."""
+    shape = {name: layout[name] for name in ("grid", "cells", "n_tokens")}
+    return shape | {
+        "texts": list(map(token_text, layout["texts"])),
+        "segments": layout["all_segments"],
+    }
 
 
-def drawing_of(example: Record, view: Record) -> Drawing:
-    if "drawing" in view:
-        return Drawing.unpacked(view["drawing"])
-    return Drawing.sketched(example["layouts"][view["layout"]], view)
-
-
-def place_of(view: Record) -> Head:
+def place_of(view: JsonObject) -> Head:
     return view["stack"], view["layer"], view["head"]
 
 
-def with_heads(example: Record, is_kept: Callable[[Head], bool]) -> Record:
+def with_heads(example: JsonObject, is_kept: Callable[[Head], bool]) -> JsonObject:
     return {**example, "heads": [view for view in example["heads"] if is_kept(place_of(view))]}
 
 
-def only(
+def chosen_examples(
     examples: Examples, inputs: Sequence[int] | None, layers: Sequence[int] | None
 ) -> Examples:
     """These examples, with the heads of these layers. None stands for all."""

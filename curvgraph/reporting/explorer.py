@@ -10,17 +10,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from curvgraph.reporting.examples import Examples, place_of, tokens_of
-from curvgraph.storage.drawings import Drawing
-from curvgraph.storage.records import Record
-from curvgraph.storage.schema import HEAD
+from curvgraph.columns import HEAD
+from curvgraph.reporting.drawings import Drawing
+from curvgraph.reporting.examples import Examples, JsonObject, place_of, tokens_of
 
 # The rest of the room is for sketches of the graphs that do not fit whole.
 _SHARE_FOR_WHOLE_GRAPHS = 0.9
 _BYTES_BESIDE_A_GRAPH = 16
+_BINS = 32
 
 
-class Column(NamedTuple):
+class HeadValue(NamedTuple):
     """A number of each head that the explorer can show."""
 
     name: str
@@ -35,7 +35,7 @@ class Column(NamedTuple):
 @dataclass(frozen=True)
 class Explorer:
     heads: pd.DataFrame
-    columns: Sequence[Column]  # the first is shown at the start, against the second
+    columns: Sequence[HeadValue]  # the first is shown at the start, against the second
     start: int = 0  # the row of the head that is chosen at the start
     runs: Sequence[str] = ("",)  # their names, if there are two
     examples: Examples = ()
@@ -71,11 +71,9 @@ class Explorer:
         return found | {"examples": examples, "leftOut": len(self.examples) - len(examples)}
 
     def _histograms(self) -> dict[int, Any]:
-        from curvgraph.reporting.plots.profile import histogram
-
         found = {}
         for place, values in () if self.slices is None else self.slices.groupby(HEAD).curvature:
-            shares, bounds = histogram(values.to_numpy())
+            shares, bounds = slice_histogram(values.to_numpy())
             counts = np.rint(shares * len(values)).astype(int).tolist()
             found[self._rows[place]] = [*_rounded(bounds[[0, -1]], 6), len(values), *counts]
         return found
@@ -107,12 +105,12 @@ class Explorer:
             by_row = [{self._rows[place_of(v)]: v for v in own["heads"]} for own in records]
             for row in sorted(by_row[0], key=lambda row: -interest[row]):
                 stored = [(own, of[row]) for own, of in zip(records, by_row, strict=True)]
-                packed = [view.get("drawing") or _sketch(own, view) for own, view in stored]
-                if is_cut := used + _bytes(packed) > whole_room:
-                    whole_room, packed = 0, [_sketch(*own) for own in stored]
+                packed = whole = [view["drawing"] for _, view in stored]
+                if used + _bytes(whole) > whole_room:
+                    whole_room, packed = 0, [_sketch(example, view) for example, view in stored]
                 if (used := used + _bytes(packed)) > room:
                     break
-                is_cut = is_cut and all("drawing" in view for _, view in stored)
+                is_cut = packed != whole
                 layouts = (view["layout"] for _, view in stored)
                 views[row] = [int(is_cut), *zip(layouts, packed, strict=True)]
             if views:
@@ -121,7 +119,19 @@ class Explorer:
                 return
 
 
-def _sketch(example: Record, view: Record) -> str:
+def row_of_highest(values: pd.Series) -> int:
+    return int(values.fillna(-math.inf).argmax())
+
+
+def slice_histogram(slices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The share of a head's edges in each bin, and the bins' bounds. A far tail is left out."""
+    floor = slices[0] if slices[0] > -2 else min(np.quantile(slices, 0.05), -2)
+    low = min(floor, slices[-1] - 0.01)
+    counts, bounds = np.histogram(slices, _BINS, (low, slices[-1]))
+    return counts / len(slices), bounds
+
+
+def _sketch(example: JsonObject, view: JsonObject) -> str:
     return Drawing.sketched(example["layouts"][view["layout"]], view).packed()
 
 
@@ -141,7 +151,7 @@ def _rounded(values: Any, digits: int) -> list[float | None]:
 def _palettes() -> dict[str, list[str]]:
     from matplotlib.colors import to_hex
 
-    from curvgraph.reporting.plots import canvas
+    from curvgraph.reporting import canvas
 
     maps = {
         "curvature": canvas.COLOURS,

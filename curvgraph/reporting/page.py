@@ -4,32 +4,43 @@ import base64
 import html
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import pandas as pd
 
-from curvgraph.option_values import FIGURE_FORMATS
-from curvgraph.reporting.examples import only
+from curvgraph.columns import Column
+from curvgraph.options.values import FIGURE_FORMATS
+from curvgraph.reporting.examples import chosen_examples
 from curvgraph.reporting.explorer import Explorer
 
 if TYPE_CHECKING:
-    from curvgraph.reporting.plots.canvas import Sheet
+    from curvgraph.reporting.canvas import ReportFigure
 
 PAGE_FILE = "report.html"
 
-_DIGITS = {"p_value": ".4f", "p_adjusted": ".4f", "level": ".3g"}
-_DIGITS |= dict.fromkeys(("kl", "influence", "gradient"), "#.3g")
+# For captions.
+CURVATURE_SCALE = "Curvature is red at −1 and below, white at 0 and blue at 1."
+LAYER_SCALE = "Later layers are darker."
+NO_VALUE = "A grey cell with a cross has no value."
 # A page stays under 10 MB, unless that leaves a large model less than so much for each head.
 _MOST_BYTES, _BYTES_PER_HEAD = 9_950_000, 6000
 _PIXELS_PER_INCH = 112
 
 
+class Answer(NamedTuple):
+    """What a page opens with."""
+
+    paragraphs: list[str]
+    notes: list[str]  # the run's notes, without what the paragraphs say
+
+
 class Plot(NamedTuple):
     title: str
     caption: str
-    draw: Callable[[], "Sheet"]
+    draw: Callable[[], "ReportFigure"]
     terms: Sequence[str] = ()  # those of the page's that are explained beside it
 
 
@@ -38,22 +49,38 @@ class _Picture(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, sheet: "Sheet", svg: bytes) -> "_Picture":
+    def of(cls, sheet: "ReportFigure", svg: bytes) -> "_Picture":
         return cls(base64.b64encode(svg).decode(), round(sheet.get_figwidth() * _PIXELS_PER_INCH))
 
 
 @dataclass(frozen=True)
 class Page:
     title: str
-    facts: Mapping[str, str]
-    notes: Sequence[str]
+    answer: Answer
     plots: Mapping[str, Plot]
     tables: Mapping[str, pd.DataFrame]
+    facts: Mapping[str, str] = field(default_factory=dict)
     links: Mapping[str, str] = field(default_factory=dict)  # to pages in subfolders
-    answer: Sequence[str] = ()  # the paragraphs that the page opens with
-    terms: Mapping[str, str] = field(default_factory=dict)  # with a sentence for each
+    columns: Sequence[Column] = ()  # of the tables; these give their formats and their meanings
+    terms: Mapping[str, str] = field(default_factory=dict)  # any others, with a sentence for each
     explorer: Callable[[], Explorer] | None = None
     leading: int = 0  # how many of the plots come before the explorer
+
+    @cached_property
+    def glossary(self) -> dict[str, str]:
+        """The sentence of each term that the page may show."""
+        meanings = {column.name: column.meaning for column in self.columns if column.meaning}
+        return meanings | dict(self.terms)
+
+    def cell_text(self, value: Any, column_name: str) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if pd.isna(value):
+            return ""
+        if not isinstance(value, float):
+            return str(value)
+        formats = {column.name: column.format for column in self.columns}
+        return format(value, formats.get(column_name, Column.format))
 
     def files(self, formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """The name and content of each figure's files, and of the page."""
@@ -77,14 +104,14 @@ class Page:
     def narrowed(self, inputs: Sequence[int] | None, layers: Sequence[int] | None) -> "Page":
         """With only the graphs of these examples and layers, so that there is room for those."""
         explorer = self.explorer() if self.explorer else Explorer(pd.DataFrame(), ())
-        examples = only(explorer.examples, inputs, layers)
+        examples = chosen_examples(explorer.examples, inputs, layers)
         return replace(self, explorer=partial(replace, explorer, examples=examples))
 
     def terms_of(self, table: pd.DataFrame) -> list[str]:
         """The terms among a table's headings and the names of its rows."""
         cells = table.select_dtypes(["object", "string"]).to_numpy().ravel()
         names = dict.fromkeys(map(str, (*table.columns, *cells)))
-        return [name for name in names if name in self.terms]
+        return [name for name in names if name in self.glossary]
 
     def _render(self, pictures: Mapping[str, _Picture]) -> bytes:
         def filled(data: Mapping[str, Any] | None) -> bytes:
@@ -111,25 +138,15 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "exact": _exact}
+    environment.filters |= {"exact": _exact}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("page.html")
 
 
 @cache
 def _vega() -> str:
-    """The plotting library as one script. It is put together from files in the package."""
-    import vl_convert
-
-    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
-
-
-def _cell(value: Any, column: str) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if pd.isna(value):
-        return ""
-    return format(value, _DIGITS.get(column, "z.3f")) if isinstance(value, float) else str(value)
+    """The plotting library as one script, which the package's build has bundled."""
+    return files("curvgraph.reporting").joinpath("templates", "vega.bundle.js").read_text("utf-8")
 
 
 def _exact(value: Any) -> str:

@@ -1,25 +1,18 @@
-"""Short descriptions of a run, for pages and terminals."""
+"""Numbers, intervals and names in words, for pages and terminals."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
-from curvgraph.geometry.spec import DEFAULT_SPEC
-from curvgraph.storage.records import Record
-
-# The held-out scores of a fine-tuning run, by the endings of their columns.
-SCORE_NAMES = {
-    "loss": "loss",
-    "accuracy": "accuracy",
-    "perplexity": "perplexity",
-    "spearman": "Spearman's correlation",
-    "f1": "F1",
-}
+import pandas as pd
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {plural(noun, count)}"
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
 
 
 def listed(parts: Iterable[str]) -> str:
@@ -27,7 +20,7 @@ def listed(parts: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _as_ranges(numbers: Iterable[int]) -> str:
+def as_ranges(numbers: Iterable[int]) -> str:
     """Rising numbers as `--layers` takes them, as in 0-2,4."""
     runs = groupby(enumerate(numbers), lambda entry: entry[1] - entry[0])
     spans = ([number for _, number in run] for _, run in runs)
@@ -53,73 +46,33 @@ def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 
 
-def model_name(run: Record) -> str:
-    """The model, with whatever makes it differ from the checkpoint of that name."""
-    model = run["model"]
-    changes = []
-    if quantization := model.get("quantization"):
-        changes.append(f"{quantization} weights")
-    if adapter := model.get("adapter"):
-        changes.append(adapter)
-    if variant := model.get("attention"):
-        changes.append(_variant_name(variant))
-    return f"{model['name']} with {listed(changes)}" if changes else str(model["name"])
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
 
 
-def _variant_name(variant: Record) -> str:
-    details = [
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in variant["options"].items()
-    ]
-    details += [f"layers {variant['layers']}"] if variant["layers"] else []
-    return f"{variant['name']} ({', '.join(details)})" if details else str(variant["name"])
+def number_or_dash(value: float | None, style: str = ".3f") -> str:
+    return "-" if pd.isna(value) else format(value, style)
 
 
-def describe_inputs(run: Record, count: str = "profiled") -> str:
-    return f"{counted(run['inputs'][count], 'input')} from {run['data']['name']}{_as_read(run)}"
+def with_interval(row: Any, column: str, style: str, prefix: str = "") -> str:
+    low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
+    interval = f" (95% interval {low:{style}} to {high:{style}})" if pd.notna(low) else ""
+    return number_or_dash(row[column], style) + interval
 
 
-def describe_columns(data: Record) -> str:
-    """What was read, as in "pairs in the columns 'a' and 'b'"."""
-    others = data.get("other_columns") or ()
-    columns = f"column{'s' * bool(others)} {listed(map(repr, [data['column'], *others]))}"
-    form = data.get("form") or data["kind"]
-    return f"{'prompts and answers' if form == 'completion' else form + 's'} in the {columns}"
+def are_apart(first: Any, second: Any) -> bool:
+    """Whether two rows both have an interval, and those do not meet."""
+    return bool(first.ci_high < second.ci_low or second.ci_high < first.ci_low)
 
 
-def _as_read(run: Record) -> str:
-    facts = [describe_columns(run["data"])] if "column" in run["data"] else []
-    facts += [f"answered in up to {run.get('generate')} tokens"] * bool(run.get("generate"))
-    facts += [f"segment {run.get('segment')}"] * bool(run.get("segment"))
-    return f" ({'; '.join(facts)})" * bool(facts)
+def overlap_caveat(first: Any, second: Any) -> str:
+    """What to add to two rows' numbers, so that a gap that may be chance is not read as one."""
+    if pd.isna(first.ci_low) or pd.isna(second.ci_low):
+        return ", with no interval to tell them apart"
+    return "" if are_apart(first, second) else ", but their 95% intervals overlap"
 
 
-def describe_layers_without_maps(stacks: Record) -> Iterator[str]:
-    """A note for each stack of a hybrid model, which has attention in only some layers."""
-    for stack, layout in stacks.items():
-        if lacking := sorted(set(range(layout.get("depth", 0))) - set(layout.get("layers", ()))):
-            of_stack = f" of the {stack} stack" if len(stacks) > 1 else ""
-            yield f"These layers{of_stack} have no attention map: {_as_ranges(lacking)}."
-
-
-def graph_kind(run: Record) -> str:
-    """Which of the three curvatures a profile took: `attention`, `values` or `grc`."""
-    if run["graph"] == "grc":
-        return "grc"
-    return "values" if run["spec"]["length"] == "values" else "attention"
-
-
-def describe_graph(run: Record) -> str:
-    defaults = asdict(DEFAULT_SPEC)
-    changed = [f"{name} {value}" for name, value in run["spec"].items() if value != defaults[name]]
-    if run["graph"] == "grc":
-        changed.insert(0, "GraphRicciCurvature's")
-    edges = f"{run['edges']} edges" + " drawn from each map" * isinstance(run["edges"], int)
-    edges = "edges chosen by their bounds" if run["edges"] == "auto" else edges
-    return f"{', '.join(changed) or 'default'}; {edges}"
-
-
-def headline(name: str, run: Record, count: str = "profiled") -> str:
-    return (
-        f"{name} on {run['data']['name']}: {counted(run['inputs'][count], 'input')}{_as_read(run)}"
-    )
+def place_name(row: Any, rows: pd.DataFrame) -> str:
+    """The name of a head or a layer, with its stack only if `rows` have several."""
+    name = head_name(row) if "head" in row else f"{row['stack']} layer {row['layer']}"
+    return name if rows["stack"].nunique() > 1 else name.removeprefix(f"{row['stack']} ")

@@ -14,20 +14,25 @@ from rich.console import Console, ConsoleOptions
 from rich.table import Table
 from tqdm import tqdm
 
+from curvgraph.columns import Column
 from curvgraph.reporting.page import PAGE_FILE
+from curvgraph.reporting.phrases import printable
 
-Numbers = Mapping[Any, tuple[str, str]]  # each column's heading and format
-Column = Sequence[str]  # its heading, and then its cells
 
-_TEXTS = ("probe", "condition", "metric", "stack", "measure", "group", "by", "order")
-_KEYS = ["probe", "condition", "level", "metric", "measure", "group", "by", "order", "step"]
-_KEYS += ["stack", "layer", "layer_a", "layer_b", "head"]
+class ListedColumn(NamedTuple):
+    heading: str
+    cells: Sequence[str]
+    is_text: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(map(len, [self.heading, *self.cells])) + 2
 
 
 class Summary(NamedTuple):
     headline: str
     tables: Sequence["Listing"]
-    notes: Sequence[str]
+    notes: Sequence[object]
 
     def print(self, folder: Path) -> None:
         # Names and texts come from users, so nothing in them is read as markup.
@@ -35,20 +40,12 @@ class Summary(NamedTuple):
         if not console.is_terminal:  # A log file has no width to wrap at.
             console.width = 200
         console.print(self.headline, soft_wrap=True)
-        for own in self.tables:
-            console.print(own)
+        for listed_table in self.tables:
+            console.print(listed_table)
         page = folder / PAGE_FILE
-        saved = f"Saved in {folder}" + f"; open {page}" * page.exists()
+        saved = f"Saved in {folder}; open {page}" if page.exists() else f"Saved in {folder}"
         for line in (*(f"Note: {note}" for note in self.notes), saved):
             console.print(line, soft_wrap=True)
-
-
-def curvature_numbers(measures: Iterable[str]) -> dict[str, tuple[str, str]]:
-    return {
-        "mean": ("mean", ".3f"),
-        "ci_low": ("95% interval", ".3f"),
-        "frac_negative": ("negative", ".1%"),
-    } | {name: (name.replace("_", " "), "#.3g") for name in measures}
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,19 @@ class Listing:
     """A table whose further columns go below the first ones if the terminal is too narrow."""
 
     title: str
-    keys: Sequence[Column]
-    numbers: Sequence[Column]
+    keys: Sequence[ListedColumn]
+    numbers: Sequence[ListedColumn]
 
     def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[Table]:
-        parts: list[list[Column]] = [[]]
+        parts: list[list[ListedColumn]] = [[]]
         for column in self.numbers:
-            if parts[-1] and sum(map(_width, [*self.keys, *parts[-1], column])) > options.max_width:
+            width = sum(other.width for other in (*self.keys, *parts[-1], column))
+            if parts[-1] and width > options.max_width:
                 parts.append([])
             parts[-1].append(column)
         for number, part in enumerate(parts):
             columns = [*self.keys, *part]
-            made = Table(
+            table = Table(
                 title=" " if number else f"\n{self.title}",
                 title_justify="left",
                 box=box.SIMPLE_HEAD,
@@ -75,42 +73,47 @@ class Listing:
                 collapse_padding=True,
                 min_width=len(self.title),
             )
-            for name, *_cells in columns:
-                made.add_column(
-                    name, overflow="fold", justify="left" if name in _TEXTS else "right"
+            for column in columns:
+                table.add_column(
+                    column.heading, overflow="fold", justify="left" if column.is_text else "right"
                 )
-            for cells in zip(*(column[1:] for column in columns), strict=True):
-                made.add_row(*cells)
-            yield made
+            for cells in zip(*(column.cells for column in columns), strict=True):
+                table.add_row(*cells)
+            yield table
 
 
-def _width(column: Column) -> int:
-    return max(map(len, column)) + 2
+def listing(
+    title: str, rows: pd.DataFrame, keys: Iterable[Column], numbers: Iterable[Column]
+) -> Listing:
+    """The `keys` that identify a row, and then its `numbers`. Those that `rows` lack are left out.
 
-
-def table(title: str, rows: pd.DataFrame, numbers: Numbers) -> Listing:
-    """The columns that identify a row, and then its `numbers`. `ci_low` shows the interval."""
+    The lower end of an interval stands for the whole interval.
+    """
     records = rows.to_dict("records")
-    return Listing(
-        title,
-        [[key, *(_key(row[key]) for row in records)] for key in _KEYS if key in rows],
-        [
-            [name, *(_number(row, column, style) for row in records)]
-            for column, (name, style) in numbers.items()
-            if column in rows
-        ],
-    )
+
+    def listed_columns(columns: Iterable[Column], missing: str) -> list[ListedColumn]:
+        return [
+            ListedColumn(
+                column.heading or column.name,
+                [_cell(row, column, missing) for row in records],
+                is_text=column.type is str,
+            )
+            for column in columns
+            if column.name in rows
+        ]
+
+    return Listing(title, listed_columns(keys, missing=""), listed_columns(numbers, missing="-"))
 
 
-def _key(value: Any) -> str:
-    return ("" if math.isnan(value) else f"{value:.3g}") if isinstance(value, float) else str(value)
-
-
-def _number(row: Mapping[str, Any], column: str, style: str) -> str:
-    if math.isnan(row[column]):
-        return "-"
-    upper = f" to {row['ci_high']:{style}}" if column == "ci_low" else ""
-    return format(row[column], style) + upper
+def _cell(row: Mapping[str, Any], column: Column, missing: str) -> str:
+    value = row[column.name]
+    if not isinstance(value, float):
+        return printable(str(value))  # A user's text must not send the terminal a command.
+    if math.isnan(value):
+        return missing
+    if column.upper_end is None:
+        return format(value, column.format)
+    return f"{value:{column.format}} to {row[column.upper_end]:{column.format}}"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.storage.journal import Journal
+from curvgraph.runs.journal import Journal
 from curvgraph_cli.main import main
 
 WORDS, TOKENIZER = tiny.WORDS.split(), tiny.chat_tokenizer()
@@ -140,7 +140,7 @@ def test_a_masked_model_is_scored_on_masked_tokens_and_a_chat_on_its_answer():
 
 def test_a_measure_of_your_own_ranks_the_heads_and_a_long_run_says_so(monkeypatch, caplog):
     cg.register_measure("first_key")(lambda attention: attention[:, 0].mean())
-    monkeypatch.setattr("curvgraph.ablation.api._LONG_SECONDS", 0)
+    monkeypatch.setattr("curvgraph.ablation.run._LONG_SECONDS", 0)
     with caplog.at_level(logging.WARNING, "curvgraph"):
         result = ablate(by="first-key", shares=0.5)
     assert result.curves.order.tolist() == ["", "highest", "lowest", ""]
@@ -186,7 +186,7 @@ def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
         patch.setattr(Journal, "commit", interrupted)
         assert main([*command, "run"]) != 0
         patch.setattr(
-            "curvgraph.ablation.api.mean_outputs", lambda *_: pytest.fail("calibrated again")
+            "curvgraph.ablation.run.mean_outputs", lambda *_: pytest.fail("calibrated again")
         )
         patch.setattr(Journal, "commit", lambda journal: commits.append(commit(journal)))
         for changed in (["--shares", "0.5"], ["--by", "gradient"], ["--calibration", "1"]):

@@ -5,7 +5,7 @@ from transformers.pytorch_utils import Conv1D
 
 import curvgraph as cg
 import tiny
-from curvgraph.models.head_outputs import head_outputs
+from curvgraph.attention.head_outputs import head_outputs
 
 
 def projection_of(model, layer):

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.storage.schema import COLUMNS
+from curvgraph.profiling import PROFILE
 from curvgraph_cli.main import main
 
 VERBS = ["profile", "finetune", "probe", "compare", "plot", "export"]
@@ -121,7 +121,7 @@ def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, fail
     assert main(["profile", bert_folder, *command, "--overwrite"]) == 0
 
 
-@pytest.mark.parametrize("table", COLUMNS)
+@pytest.mark.parametrize("table", [table.name for table in PROFILE.tables])
 def test_export(bert_folder, failure, table):
     report = cg.profile(bert_folder, ["= NA 007"], save_edges=True)
     report.save("run", figures="none")

@@ -352,7 +352,7 @@ def test_a_users_own_variant_runs_only_when_the_user_names_its_file(
         "    def output(self, call, weights): return self.factor * weights @ call.values\n"
     )
     finetune(bert_folder, "--attention own.py:halve --attention-option factor=0.25")
-    monkeypatch.delitem(sys.modules["curvgraph.models.variants.base"]._KINDS, "halve")
+    monkeypatch.delitem(sys.modules["curvgraph.attention.variants.base"]._KINDS, "halve")
     assert "FILE.py:NAME" in failure("profile", "run/model")
     assert main("profile run/model --attention own.py:halve --out own --figures none".split()) == 0
     assert cg.Report.load("own").run["model"]["attention"]["options"] == {"factor": 0.25}

@@ -14,10 +14,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import DataOptions
 from curvgraph.inputs.sources import open_data
 from curvgraph.models.chat_templates import ChatTemplate
 from curvgraph.models.generation import Answerer
+from curvgraph.options.common import DataOptions
 
 FILES = Path(__file__).parent / "files/chats"
 FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"

@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 
 import tiny
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions
 from curvgraph.contents import ILLUSTRATED, Completion, Pair, images_in
 from curvgraph.inputs.references import is_correct, references_in
 from curvgraph.inputs.sources import checksum, open_data
+from curvgraph.options.common import DataOptions
 
 SAID = [("system", "Be brief."), ("user", "Add these.\n\n1, 2"), ("assistant", 'It\'s "3".')]
 MESSAGES = [{"role": role, "content": text} for role, text in SAID]
@@ -75,7 +75,7 @@ def test_a_line_may_be_a_bare_list_of_messages(tmp_path):
 def test_a_column_called_text_is_read_unless_chats_are_asked_for():
     rows = [CHATS["alpaca"] | {"text": "All of it."}]
     source = open_data(rows, ["text"], "model", DataOptions())
-    assert (read(rows), source.notes()) == (
+    assert (read(rows), list(map(str, source.notes()))) == (
         ["All of it."],
         ["the data also holds chats, which --chat would read."],
     )

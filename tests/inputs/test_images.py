@@ -6,9 +6,9 @@ from PIL import Image
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import DataOptions
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.sources import open_data
+from curvgraph.options.common import DataOptions
 
 IMAGES = tiny.images(3, size=8)
 NAMES = ["cats/a.PNG", "cats/b.png", "dogs/a.bmp"]

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions
 from curvgraph.inputs.label_values import Labels
 from curvgraph.inputs.labels import label_columns, match_classes, number_classes
 from curvgraph.inputs.sources import open_data
+from curvgraph.options.common import DataOptions
 
 
 def source(**columns):

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import DataOptions
 from curvgraph.inputs.files import read_table
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.table import as_row
 from curvgraph.models.text_encoder import TextEncoder
+from curvgraph.options.common import DataOptions
 
 HUGE = "é" * 8_100_000
 

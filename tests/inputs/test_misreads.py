@@ -15,10 +15,10 @@ from PIL import Image
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import DataOptions
 from curvgraph.contents import Chat, Pair
 from curvgraph.inputs import json_files
 from curvgraph.inputs.sources import open_data
+from curvgraph.options.common import DataOptions
 from curvgraph_cli.main import main
 
 FILES = Path(__file__).with_name("files")
@@ -154,16 +154,18 @@ def test_no_file_of_a_folder_is_left_out_without_a_note():
         {"a.txt": "one", "B.TXT": "two", "c.csv": "text\nthree", "logo.png": picture}
     )
     assert read(folder) == ["two", "one"]
-    assert opened(folder).notes() == ["These files of data are not read: c.csv, logo.png."]
+    assert list(map(str, opened(folder).notes())) == [
+        "These files of data are not read: c.csv, logo.png."
+    ]
     folder_of({"photo.jfif": picture, "photo.HEIC": "", "train.txt": "x"})
     assert len(read(folder, "image")) == 2
-    assert "c.csv, photo.HEIC, train.txt." in opened(folder, "image").notes()[0]
+    assert "c.csv, photo.HEIC, train.txt." in opened(folder, "image").notes()[0].text
 
 
 def test_files_beside_the_splits_get_a_note():
     folder = folder_of({f"{name}.txt": name for name in ("train", "test", "extra")})
     assert (read(folder), read(folder, split="test")) == (["train"], ["test"])
-    assert "not read: extra.txt." in opened(folder).notes()[-1]
+    assert "not read: extra.txt." in opened(folder).notes()[-1].text
 
 
 @pytest.mark.parametrize(

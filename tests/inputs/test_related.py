@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import FinetuneOptions
+from curvgraph.finetuning.options import FinetuneOptions
+from curvgraph.finetuning.preparation import prepare
 from curvgraph.inputs.related import draw_sources
-from curvgraph.training.preparation import prepare
 
 WORDS = tiny.WORDS.split()[:14]
 BERT = tiny.model(
@@ -78,7 +78,9 @@ def test_a_draw_takes_whole_sources_and_leaves_some(numbers, wanted, seed):
 def split_of(data, **options):
     prepared = prepare(FinetuneOptions(BERT, data, processor=tiny.tokenizer(), **options))
     parts = (prepared.train, prepared.held_out)
-    return *({own.position for own in part.examples.inputs} for part in parts), prepared.notes
+    return *({own.position for own in part.examples.inputs} for part in parts), list(
+        map(str, prepared.notes)
+    )
 
 
 def coin_flips(count):

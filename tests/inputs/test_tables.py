@@ -14,7 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions
 from curvgraph.contents import Pair
 from curvgraph.inputs.files import read_table
 from curvgraph.inputs.label_values import Labels
@@ -22,6 +21,7 @@ from curvgraph.inputs.labels import label_columns
 from curvgraph.inputs.numbers import read_number
 from curvgraph.inputs.sources import open_data
 from curvgraph.inputs.tables.splitting import Splitter
+from curvgraph.options.common import DataOptions
 from remedies import offered_options
 
 FILES = Path(__file__).with_name("files") / "texts"
@@ -219,12 +219,12 @@ def test_sheets_and_splits():
     about, data = [["This book has reviews."]], [["text"], ["one"]]
     path = written(workbook(**{"Read me": about, "Reviews": data}), "a.xlsx")
     assert contents(path) == ["one"]
-    assert "The sheet 'Reviews'" in opened(path).notes()[0]
+    assert "The sheet 'Reviews'" in opened(path).notes()[0].text
     written(workbook(May=data, June=[["text"], ["two"]]), "a.xlsx")
     with pytest.raises(CurvgraphError, match="--sheet one of 'May', 'June'"):
         contents(path)
     assert contents(path, sheet="June") == contents(path, split="June") == ["two"]
-    assert "The split 'train'" in opened(FILES / "two-splits.json").notes()[0]
+    assert "The split 'train'" in opened(FILES / "two-splits.json").notes()[0].text
     path = written(json.dumps({"dev": ["a"], "test": ["b"]}), "a.json")
     with pytest.raises(CurvgraphError, match="--split one of 'dev', 'test'"):
         contents(path)
@@ -233,7 +233,7 @@ def test_sheets_and_splits():
 
 def test_no_line_is_left_out_unnamed():
     content = "Survey\nof May\n\ntext,label\nx,a\ntext,label\ny,b\n"
-    assert opened(written(content)).notes() == [
+    assert list(map(str, opened(written(content)).notes())) == [
         "Left out of a.csv as a title: lines 1, 2.",
         "Left out of a.csv as a repeated header: line 6.",
     ]

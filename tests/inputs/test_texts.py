@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curvgraph import CurvgraphError
-from curvgraph.config import DataOptions
 from curvgraph.inputs.sources import open_data
+from curvgraph.options.common import DataOptions
 
 TEXTS = [
     "The café is shut today, sadly.",
@@ -139,7 +139,7 @@ def test_a_named_encoding_overrules_the_detected_one(tmp_path, name):
 def test_a_guessed_encoding_gets_a_note(tmp_path):
     for encoding, count in (("cp1252", 1), ("utf-8", 0)):
         path = written(tmp_path, "a.txt", FILES["a.txt"], encoding)
-        notes = open_data(path, ["text"], "model", DataOptions()).notes()
+        notes = list(map(str, open_data(path, ["text"], "model", DataOptions()).notes()))
         assert sum("read as cp1252; --encoding" in note for note in notes) == count
 
 

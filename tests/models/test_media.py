@@ -39,7 +39,7 @@ def test_a_batch_is_profiled_as_its_inputs_are_alone(family, inputs):
 def test_each_map_of_a_batch_is_booked_to_its_input(family, inputs):
     model, batch = tiny.illustrated_model(family), tiny.illustrated_batch(family, *inputs)
     for layer, attention in enumerate(vision_maps(model, batch, values=True)):
-        owners = inputs_of_maps(model.config, batch, attention)
+        owners = inputs_of_maps(model.config, batch, attention.stack, attention.token_mask)
         assert set(owners) == {k for k, own in enumerate(inputs) if own}
         for k in set(owners):
             alone = vision_maps(model, tiny.illustrated_batch(family, inputs[k]), values=True)

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
-from curvgraph.models.variants.simplex_program import minimise_on_simplex
+from curvgraph.attention.variants.simplex_program import minimise_on_simplex
 
 ACTIVE = {
     "twicing": {"strength": 0.7},

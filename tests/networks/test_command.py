@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import curvgraph as cg
-from curvgraph.reporting.plots import network as draw
-from curvgraph.results.network import NetworkReport
+from curvgraph.networks import plots as draw
+from curvgraph.networks.result import NetworkReport
 from curvgraph_cli.main import main
 from graphs import karate, on_edges, weighted
 

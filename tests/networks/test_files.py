@@ -93,7 +93,7 @@ def test_options(read, content, options, expected):
     ],
 )
 def test_whatever_is_guessed_or_left_out_gets_a_note(read, content, note):
-    assert any(note in own for own in read(content).notes)
+    assert any(note in own.text for own in read(content).notes)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_gml_with_repeated_labels_and_edges(read):
     edges = "".join(f"edge [ source {u} target {v} value 4 ]\n" for u, v in ("12", "23", "32"))
     found = read(f'Creator "me"\ngraph\n[\n{nodes}{edges}]', "graph.gml")
     assert (edges_of(found), found.attributes[0]) == (PATH, {"label": "é"})
-    assert "'value'" in found.notes[0]
+    assert "'value'" in found.notes[0].text
 
 
 def test_a_default_weight_of_graphml(read):

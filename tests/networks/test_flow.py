@@ -9,7 +9,7 @@ from curvgraph.networks.communities import modularity
 from curvgraph.networks.flow import Flow
 from curvgraph.networks.network import Attached
 from curvgraph.networks.ollivier import Method
-from curvgraph.networks.options import Schedule, Walk
+from curvgraph.networks.options import FlowOptions, Walk
 from graphs import (
     graph_curvature,
     graphs,
@@ -47,7 +47,7 @@ def test_a_flow_that_starts_warm_is_that_of_the_definition(graph):
 def test_a_solve_starts_from_the_last_ones_trees(monkeypatch):
     """On the same lengths they are still optimal, so no pivot is needed, and no help from POT."""
     graph, helped = weighted(nx.complete_graph(12)), []
-    flow = Flow(Attached(graph, "weight").network, Method(Walk()), Schedule())
+    flow = Flow(Attached(graph, "weight").network, Method(Walk()), FlowOptions())
     flow.measure(lambda _: None)
     monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     monkeypatch.setattr(transport, "solve_with_pot", lambda *_: helped.append(1) or 0.0)

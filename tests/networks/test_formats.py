@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -156,8 +157,9 @@ def test_unclear_columns_are_asked_for(content, options, expected):
 
 
 def test_every_line_that_is_no_edge_is_named():
-    assert read(FILES / "commented-edge.txt").notes == ["Left out as comments: line 3."]
-    assert "counts of nodes and edges: line 1" in read(FILES / "count-line.txt").notes[0]
+    [note] = read(FILES / "commented-edge.txt").notes
+    assert note.text == "Left out as comments: line 3."
+    assert "counts of nodes and edges: line 1" in read(FILES / "count-line.txt").notes[0].text
 
 
 def saved(save, *arguments, **arrays):
@@ -286,3 +288,11 @@ def test_the_advice_of_an_error_works(content, given, advice, mended, options):
     with pytest.raises(cg.CurvgraphError, match=advice):
         read(written(content), **given)
     assert edges(written(mended or content), **options)
+
+
+def test_the_vertices_that_pajek_only_counts_are_not_parsed_one_by_one(tmp_path, monkeypatch):
+    parsed, split = [], shlex.split
+    monkeypatch.setattr(shlex, "split", lambda line: parsed.append(line) or split(line))
+    (tmp_path / "a.net").write_text("*Vertices 5000\n*Edges\n1 2\n")
+    assert len(read(tmp_path / "a.net").network.nodes) == 5000
+    assert parsed == ["1 2"]

@@ -10,7 +10,7 @@ import transformers
 import curvgraph as cg
 import tiny
 from curvgraph.probes.words import WordSwap
-from curvgraph.storage.journal import open_journal
+from curvgraph.runs.journal import open_journal
 from curvgraph_cli.main import main
 
 WORDS = tiny.WORDS.split()

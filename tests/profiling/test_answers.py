@@ -10,8 +10,8 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.profiling.journal import Writer
-from curvgraph.results import features
+from curvgraph.profiling import features
+from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
 from oracle import pot_curvature
 
@@ -220,8 +220,8 @@ def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_he
         assert (own[f"curvature_{place}"], own[f"entropy_{place}"]) == (row.mean, row.entropy)
     report.save(tmp_path / "run", figures="none")
     monkeypatch.setattr(features, "_CELLS_AT_ONCE", 100)
-    monkeypatch.setattr("curvgraph.results.result._BYTES_READ_AT_ONCE", 0)
-    monkeypatch.setattr("curvgraph.storage.tables._BLOCK_BYTES", 700)
+    monkeypatch.setattr("curvgraph.runs.result._BYTES_READ_AT_ONCE", 0)
+    monkeypatch.setattr("curvgraph.runs.tables._BLOCK_BYTES", 700)
     assert (
         main(["export", f"{tmp_path}/run", "--table", "features", "--out", f"{tmp_path}/f.parquet"])
         == 0
@@ -240,7 +240,7 @@ def test_a_run_with_answers_resumes_unless_its_references_have_changed(tmp_path,
     command = command.split()
     assert main([*command, "whole"]) == 0
     assert cg.Report.load("whole").run["data"]["template"] == "{q}\n="
-    finish = Writer.finish_batch
+    finish = JournalWriter.finish_batch
 
     def interrupted(self, inputs, *others):
         if inputs[0].position:
@@ -248,7 +248,7 @@ def test_a_run_with_answers_resumes_unless_its_references_have_changed(tmp_path,
         finish(self, inputs, *others)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "finish_batch", interrupted)
+        patch.setattr(JournalWriter, "finish_batch", interrupted)
         assert main([*command, "run"]) != 0
     for changed in (
         ["--generate", "4"],

@@ -13,7 +13,7 @@ import curvgraph as cg
 import tiny
 from curvgraph.profiling import layer_measurer, node_maps
 from curvgraph.profiling.head_measurer import HeadMeasurer
-from curvgraph.profiling.journal import Writer
+from curvgraph.profiling.journal import JournalWriter
 
 TEXTS = [
     " ".join(np.random.default_rng(k).choice(tiny.WORDS.split(), 30 + 3 * k)) for k in range(6)
@@ -72,14 +72,17 @@ def test_beside_an_accelerator_a_layer_is_solved_while_the_next_is_computed(monk
 
 
 def test_a_run_begun_under_the_old_default_resumes_with_it(tmp_path, monkeypatch):
-    options, finish = {"out": tmp_path, "batch_size": 2, "figures": "none"}, Writer.finish_batch
+    options, finish = (
+        {"out": tmp_path, "batch_size": 2, "figures": "none"},
+        JournalWriter.finish_batch,
+    )
 
     def interrupted(*arguments):
         finish(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "finish_batch", interrupted)
+        patch.setattr(JournalWriter, "finish_batch", interrupted)
         with pytest.raises(KeyboardInterrupt):
             run(edges=128, **options)
     resumed = run(resume=True, **options)

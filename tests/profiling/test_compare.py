@@ -6,7 +6,7 @@ from scipy import stats
 
 import curvgraph as cg
 import tiny
-from curvgraph.stats import p_values
+from curvgraph.statistics.permutation import p_values
 
 TEXTS = [
     " ".join(np.random.default_rng(k).choice(tiny.WORDS.split(), 8).tolist()) for k in range(24)
@@ -142,7 +142,7 @@ def test_p_values_are_those_of_scipys_permutation_test(paired):
 
 @pytest.mark.parametrize("paired", [True, False])
 def test_the_correction_holds_the_chance_of_any_false_finding(paired, monkeypatch):
-    monkeypatch.setattr("curvgraph.stats._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
     rng = np.random.default_rng(0)
     sources = (np.arange(10),) * 2
     trials = [

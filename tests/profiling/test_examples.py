@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import curvgraph as cg
 import tiny
 from curvgraph.models.tokens import TokenReader
-from curvgraph.storage.drawings import Drawing
+from curvgraph.reporting.drawings import Drawing
 
 
 def profiled(folder, model, data, **options):

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 import curvgraph as cg
 import tiny
 from curvgraph.geometry.forman import mean_forman
-from curvgraph.profiling.journal import Writer
+from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
 from release import programs
 
@@ -101,7 +101,7 @@ def test_every_family_has_values_and_they_change_no_other_number(family):
 
 
 def test_values_that_cannot_be_seen_leave_the_column_empty_with_a_note(monkeypatch):
-    monkeypatch.setattr("curvgraph.models.capture.PRODUCTS", ())
+    monkeypatch.setattr("curvgraph.attention.stages.PRODUCTS", ())
     cg.register_measure("rows", needs="values")(len)
     report = profile()
     assert report.heads.rows.isna().all()
@@ -150,7 +150,7 @@ def test_the_commands_take_a_file_of_measures(kind, capsys):
 
 
 def test_a_resumed_run_keeps_the_measures_that_it_began_with(monkeypatch, caplog):
-    def add(self, result, turn, own=Writer.add):
+    def add(self, result, turn, own=JournalWriter.add):
         if result.input == 2:
             raise KeyboardInterrupt
         own(self, result, turn)
@@ -159,7 +159,7 @@ def test_a_resumed_run_keeps_the_measures_that_it_began_with(monkeypatch, caplog
     unbroken = profile(batch_size=1)
     options = {"batch_size": 1, "out": "run", "figures": "none", "resume": True}
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "add", add)
+        patch.setattr(JournalWriter, "add", add)
         with pytest.raises(KeyboardInterrupt):
             profile(**options)
     cg.unregister_measure("diagonal")

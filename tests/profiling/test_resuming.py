@@ -10,9 +10,9 @@ import pytest
 
 import curvgraph as cg
 import tiny
+from curvgraph.profiling import PROFILE
 from curvgraph.profiling.profiler import Profiler
-from curvgraph.storage.journal import open_journal
-from curvgraph.storage.schema import COLUMNS
+from curvgraph.runs.journal import open_journal
 
 WORDS = tiny.WORDS.split()
 TEXTS = [" ".join(WORDS[k : k + 3 + k % 5]) if k != 1 else "" for k in range(11)]
@@ -21,7 +21,7 @@ FLAGS = "--batch-size 2 --edges 5 --save-edges --figures none --threads 1".split
 
 
 def tables(folder):
-    files = [*(f"{name}.csv" for name in COLUMNS), "examples.json"]
+    files = [*(f"{table.name}.csv" for table in PROFILE.tables), "examples.json"]
     run = json.loads((folder / "run.json").read_text())
     facts = {key: run[key] for key in ("inputs", "skipped", "stacks", "notes", "left_out")}
     return {name: (folder / name).read_bytes() for name in files} | facts
@@ -82,8 +82,10 @@ def test_a_resumed_profile_does_only_what_is_left_and_ends_as_an_unbroken_one(
 
 def test_a_killed_profile_is_resumed(bert_folder, data, unbroken, tmp_path):
     script = (
-        "import os, sys; from curvgraph.profiling.journal import Writer; add = Writer.add\n"
-        "Writer.add = lambda s, r, t: add(s, r, t) if r.input < 7 else os.kill(os.getpid(), 9)\n"
+        "import os, sys; from curvgraph.profiling.journal import JournalWriter; add = "
+        "JournalWriter.add\n"
+        "JournalWriter.add = lambda s, r, t: add(s, r, t) if r.input < 7 else "
+        "os.kill(os.getpid(), 9)\n"
         "from curvgraph_cli.main import main; main(sys.argv[1:])"
     )
     command = ["profile", bert_folder, "--data", data, "--out", tmp_path, *FLAGS]

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import DataOptions
 from curvgraph.inputs.sources import open_data
 from curvgraph.models.text_encoder import TextEncoder
+from curvgraph.options.common import DataOptions
 from oracle import pot_curvature
 
 LLAMA = tiny.language_model(max_position_embeddings=256)

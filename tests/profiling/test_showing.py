@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.results.extremes import extreme_samples
-from curvgraph.storage.tables import LongTable
+from curvgraph.profiling.explorer import extreme_samples
+from curvgraph.runs.tables import LongTable
 from curvgraph_cli.main import main
 
 TEXTS = [*tiny.TEXTS, "", "a cat slept quickly", "the mat and the bridge", "dog dog dog dog"]

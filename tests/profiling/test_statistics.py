@@ -8,11 +8,12 @@ from scipy.special import entr
 
 import curvgraph as cg
 import tiny
+from curvgraph.attention.maps import AttentionMap
 from curvgraph.contents import Segments
-from curvgraph.measures import MEASURES, variance
-from curvgraph.models.capture import AttentionMap
+from curvgraph.measures.built_in import attention_variance
+from curvgraph.measures.registry import MEASURES
 from curvgraph.profiling import node_maps, pooling
-from curvgraph.profiling.journal import Nodes
+from curvgraph.profiling.head_results import Nodes
 from curvgraph.profiling.pooling import equally_weighted
 from maps import plain_maps
 
@@ -80,7 +81,9 @@ def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, 
         "log_self_attention": np.log(rows.diagonal()[queries]).mean(),
     }
     for axis in ("total", "queries"):
-        expected[f"variance_{axis}"] = variance(rows, 1.0 * allowed * queries[:, None], axis)
+        expected[f"variance_{axis}"] = attention_variance(
+            rows, 1.0 * allowed * queries[:, None], axis
+        )
     assert {name: own[0] for name, own in found.items()} == pytest.approx(expected, abs=1e-12)
 
 
@@ -91,14 +94,14 @@ def test_concentration_of_a_sink_and_of_the_identity():
     )
     assert_allclose(measured(rows, allowed)["entropy"], [0, 0, np.log(4)], atol=1e-15)
     assert_allclose(measured(rows, allowed)["sink_mass"], [1, 0.25, 0.25])
-    assert_allclose(variance(rows, allowed, "total"), [0.75, 0.75, 0], atol=1e-15)
-    assert_allclose(variance(rows, allowed, "queries"), [0, 0.75, 0])
+    assert_allclose(attention_variance(rows, allowed, "total"), [0.75, 0.75, 0], atol=1e-15)
+    assert_allclose(attention_variance(rows, allowed, "queries"), [0, 0.75, 0])
 
 
 def test_variance_under_a_causal_mask():
     # Query 1 departs from uniform by (-1/2, 1/2); column 0 shares -1/4 and column 1 all of its 1/2.
-    assert variance(np.eye(2), np.tri(2), "total") == pytest.approx(1 / 4)
-    assert variance(np.eye(2), np.tri(2), "queries") == pytest.approx(1 / 16)
+    assert attention_variance(np.eye(2), np.tri(2), "total") == pytest.approx(1 / 4)
+    assert attention_variance(np.eye(2), np.tri(2), "queries") == pytest.approx(1 / 16)
 
 
 def test_the_tables_agree_with_each_other():

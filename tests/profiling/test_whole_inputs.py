@@ -13,7 +13,7 @@ import curvgraph as cg
 import tiny
 from curvgraph.inputs import batch_sizes
 from curvgraph.models import text_encoder
-from curvgraph.profiling.journal import Writer
+from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
 
 TOKENIZER = tiny.chat_tokenizer()
@@ -161,7 +161,7 @@ def test_long_examples_are_accumulated_to_the_same_step(monkeypatch, tmp_path):
     options = TUNING | {"batch_size": 4, "max_steps": 2, "log_steps": 1, "learning_rate": 1e-2}
     whole = cg.finetune(model, rows, out=tmp_path / "whole", **options)
     monkeypatch.setattr(batch_sizes, "FULL_BATCH_TOKENS", 16)
-    monkeypatch.setattr("curvgraph.training.trainer_setup._MOST_TOKENS_KEPT", 16)
+    monkeypatch.setattr("curvgraph.finetuning.trainer_setup._MOST_TOKENS_KEPT", 16)
     divided = cg.finetune(model, rows, out=tmp_path / "divided", **options)
     saved = tmp_path / "divided/checkpoints/checkpoint-2/training_args.bin"
     arguments = torch.load(saved, weights_only=False)
@@ -176,14 +176,14 @@ def test_a_resumed_run_takes_its_options_from_its_record(
     command = ["profile", bert_folder, "--data", str(data), "--figures", "none"]
     flags = "--max-length 9 --edges 5 --seed 3 --layers 1 --laziness 0.5 --batch-size 2".split()
     assert main([*command, *flags, "--out", str(tmp_path / "whole")]) == 0
-    finish, command = Writer.finish_batch, [*command, "--out", str(tmp_path / "run")]
+    finish, command = JournalWriter.finish_batch, [*command, "--out", str(tmp_path / "run")]
 
     def interrupted(*arguments):
         finish(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "finish_batch", interrupted)
+        patch.setattr(JournalWriter, "finish_batch", interrupted)
         assert main([*command, *flags]) == 130
     assert main([*command, "--resume", "--seed", "0"]) == 1
     assert "seed 3 against 0" in capsys.readouterr().err

@@ -10,7 +10,7 @@ import typer
 
 import curvgraph as cg
 import tiny
-from curvgraph_cli.main import app
+from curvgraph_cli.main import make_app
 
 WORDS = tiny.WORDS.split()
 TEXTS = [" ".join(WORDS[k : k + 9 + k % 4]) for k in range(6)]
@@ -78,7 +78,7 @@ def python_interface():
 def flags():
     return {
         f"{verb} {flag}": own
-        for verb, command in typer.main.get_command(app).commands.items()
+        for verb, command in typer.main.get_command(make_app()).commands.items()
         for own in command.params
         for flag in own.opts
         if flag.startswith("-")

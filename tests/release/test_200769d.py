@@ -12,8 +12,8 @@ import typer
 from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
-from curvgraph.results import open_result
-from curvgraph_cli.main import app, main
+from curvgraph.runs.result import open_result
+from curvgraph_cli.main import main, make_app
 from release import commands_200769d as commands
 from release import programs
 
@@ -62,7 +62,7 @@ def test_the_commands_of_the_manual_are_accepted():
     lines = re.findall(r"^curvgraph (.*)", text, re.M)
     assert len(lines) > 40
     for verb, *arguments in (shlex.split(line, comments=True) for line in lines):
-        typer.main.get_command(app).commands[verb].make_context(verb, arguments)
+        typer.main.get_command(make_app()).commands[verb].make_context(verb, arguments)
 
 
 @pytest.mark.parametrize(

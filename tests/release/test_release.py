@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.profiling.journal import Writer
+from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
 from release import programs
 
@@ -83,8 +83,8 @@ def test_a_seeded_profile_has_the_same_numbers(family):
 def test_an_unfinished_run_resumes(kind, table, batches_left, monkeypatch):
     programs.write_inputs()
     shutil.copytree(HERE / "unfinished" / kind, "run")
-    batches, finish = [], Writer.finish_batch
-    monkeypatch.setattr(Writer, "finish_batch", lambda *own: batches.append(finish(*own)))
+    batches, finish = [], JournalWriter.finish_batch
+    monkeypatch.setattr(JournalWriter, "finish_batch", lambda *own: batches.append(finish(*own)))
     assert main([*programs.COMMANDS[kind].split(), "--out", "run", "--resume"]) == 0
     assert len(batches) == batches_left
     assert_same_numbers(*map(pd.read_csv, (f"run/{table}.csv", HERE / f"unbroken/{kind}.csv")))

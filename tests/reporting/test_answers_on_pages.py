@@ -10,10 +10,14 @@ from scipy.stats import spearmanr
 
 import curvgraph as cg
 import tiny
-from curvgraph.ablation.conditions import _OWN_CRITERIA
-from curvgraph.measures import MEASURES
-from curvgraph.reporting import glossary
-from curvgraph.reporting.answers import ablation, finetuning, groups, history, probes, profile
+from curvgraph.ablation import answer as ablation
+from curvgraph.ablation.criteria import OWN_CRITERIA, criterion_meaning
+from curvgraph.finetuning import answer as finetuning
+from curvgraph.groups import answer as groups
+from curvgraph.history import answer as history
+from curvgraph.measures.registry import MEASURES
+from curvgraph.probes import answer as probes
+from curvgraph.profiling import answer as profile
 
 STORED = Path(__file__).with_name("format-1")
 KINDS = {
@@ -34,7 +38,7 @@ def stored(kind):
 
 
 def said(result):
-    return " ".join(result._page().answer)
+    return " ".join(result._page().answer.paragraphs)
 
 
 def told(answer):
@@ -81,7 +85,7 @@ def test_a_profile_names_its_extremes_and_what_was_cut_or_skipped(plain):
     assert f"{plain.inputs.truncated.sum()} inputs were truncated to 12 tokens" in text
     assert "1 input was skipped" in text
     assert "too few" not in text
-    reason, notes = plain.run["skipped"][0]["reason"], " ".join(plain._page().notes)
+    reason, notes = plain.run["skipped"][0]["reason"], " ".join(plain._page().answer.notes)
     assert reason in notes
     assert "truncated" not in notes
 
@@ -93,7 +97,7 @@ def many_heads(**columns):
 
 
 def test_a_profile_says_when_another_measure_ranks_the_heads_alike():
-    run, noise = stored("profile").run, np.random.default_rng(0).random(16)
+    run, noise = stored("profile").record, np.random.default_rng(0).random(16)
     text = told(profile.answer(run, rows := many_heads(own=noise), ["own", "sink_mass"]))
     assert f"correlation {spearmanr(noise, rows['mean'])[0]:+.2f} over 16 heads)." in text
     assert "0.420 in the encoder stack and 0.480 in the decoder stack" in text
@@ -114,7 +118,9 @@ def test_a_profile_says_when_another_measure_ranks_the_heads_alike():
     ],
 )
 def test_odd_profiles_get_true_answers(rows, change, expected):
-    text = told(profile.answer(stored("profile").run | change, rows, ["entropy", "sink_mass"]))
+    text = told(
+        profile.answer(stored("profile").record.changed(**change), rows, ["entropy", "sink_mass"])
+    )
     assert expected in text
     assert "nan" not in text
 
@@ -125,7 +131,7 @@ def test_a_sink_is_told_once_and_its_remedy_stays():
     assert any("one token draws" in note for note in report.run["notes"])
     assert f"one token draws {report.heads.sink_mass.mean():.0%}" in said(report)
     assert "one independent input cannot show" in said(report)
-    assert report._page().notes[-1].startswith("--drop-special")
+    assert report._page().answer.notes[-1].startswith("--drop-special")
 
 
 def test_a_comparison_counts_its_significant_heads_by_measure(changed):
@@ -151,11 +157,11 @@ def test_models_of_two_shapes_are_compared_by_layer(plain):
     found = cg.compare(plain, cg.profile(deeper, TEXTS[:9], processor=tiny.tokenizer(), examples=0))
     assert f"in {found.layers.significant.sum()} of 4 layers" in said(found)
     assert "they are not paired" in said(found)
-    assert found._page().notes == []
+    assert found._page().answer.notes == []
 
 
 def test_a_history_tells_its_ends_and_the_layer_that_moved_most():
-    run = stored("history").run
+    run = stored("history").record
     rows = pd.DataFrame({"step": [1, 1, 2, 2], "stack": "encoder", "layer": [0, 1] * 2})
     rows = rows.assign(mean=[0.5, 0.7, 0.6, 0.4], entropy=[1, 1, 2, 2])
 
@@ -165,7 +171,7 @@ def test_a_history_tells_its_ends_and_the_layer_that_moved_most():
     assert "curvature went from 0.600 to 0.500 and entropy from 1.000 to 2.000" in text(0.1)
     assert "most in layer 1, from 0.700 to 0.400." in text(0.1)
     assert OVERLAP in text(0.2)
-    assert "curvature is 0.600 and entropy is 1.000" in text(0.1, run | {"steps": run["steps"][:1]})
+    assert "curvature is 0.600 and entropy is 1.000" in text(0.1, run.changed(steps=run.steps[:1]))
     rows["mean"] = np.nan
     assert "No head has an edge" in text(0.1)
 
@@ -210,16 +216,17 @@ def test_a_fine_tuning_gives_its_score_and_warns_without_a_control():
     assert "without --control" in said(tuned)
     assert "significantly" not in said(tuned)  # One input cannot be tested.
 
-    run = copy.deepcopy(tuned.run)
-    run["job"] |= {"regularizer": "none", "target": None}
-    run["results"]["curvature_after"] = 0.7
+    job, results = tuned.record.job.changed(regularizer="none"), tuned.record.results
+    run = tuned.record.changed(job=job, targets=[], results=results.changed(curvature_after=0.7))
     rows = pd.DataFrame({"p_adjusted": 0.0, "significant": [True, False, True], "mean_b": 0.7})
-    text = told(finetuning.answer(run, tuned.change.run, {"curvature": rows, "entropy": rows[1:]}))
+    text = told(
+        finetuning.answer(run, tuned.change.record, {"curvature": rows, "entropy": rows[1:]})
+    )
     assert "from 0.859 to 0.700; it changed significantly in 2 of 3 heads (entropy in 1)" in text
     assert "control" not in text
     assert "one token draws" not in text
     heads = {"curvature": rows, "sink_mass": rows.assign(significant=False)}
-    text = told(finetuning.answer(run, tuned.change.run, heads))
+    text = told(finetuning.answer(run, tuned.change.record, heads))
     assert "3 heads (the other measures in none)" in text
     assert "one token draws 70%" in text
 
@@ -245,7 +252,7 @@ def test_probes_name_the_worst_change_and_set_edges_beside_chance(metric, reach,
     rows += [("edge-dropout", k, x, own * x / 0.6) for k, own in orders.items() for x in (0.3, 0.6)]
     rows = pd.DataFrame(rows, columns=["probe", "condition", "level", "value"])
     summary = with_intervals(rows.assign(metric=metric), "value", reach)
-    assert expected in told(probes.answer(stored("probes").run, summary))
+    assert expected in told(probes.answer(stored("probes").record, summary))
 
 
 def test_stored_probes_and_their_comparison():
@@ -264,18 +271,18 @@ def test_stored_probes_and_their_comparison():
 @pytest.mark.parametrize("kind", [*KINDS, "plain", "changed", "grouped", "ablated"])
 def test_every_page_answers_and_explains_its_columns_and_figures(kind, request):
     page = (stored(kind) if kind in KINDS else request.getfixturevalue(kind))._page()
-    assert 2 <= len(page.answer) <= 4
-    assert "nan" not in " ".join(page.answer)
+    assert 2 <= len(page.answer.paragraphs) <= 4
+    assert "nan" not in " ".join(page.answer.paragraphs)
     named = [column for table in page.tables.values() for column in table]
     named += [term for plot in page.plots.values() for term in plot.terms]
-    assert [name for name in named if not page.terms.get(name)] == []
+    assert [name for name in named if not page.glossary.get(name)] == []
 
 
 def test_each_built_in_measure_and_graph_has_its_own_sentence():
-    sentences = [glossary.meaning(name) for name in (*MEASURES, *_OWN_CRITERIA)]
+    sentences = [criterion_meaning(name) for name in (*MEASURES, *OWN_CRITERIA)]
     assert len(set(filter(None, sentences))) == len(sentences)
-    assert glossary.meaning("my_own") == ""
-    run = stored("profile").run
-    assert "attend alike" in glossary.curvature_meaning(run)
-    assert "value vectors" in glossary.curvature_meaning(run | {"spec": {"length": "values"}})
-    assert "GraphRicciCurvature" in glossary.curvature_meaning(run | {"graph": "grc"})
+    assert criterion_meaning("my_own") == ""
+    record = stored("profile").record
+    assert "attend alike" in record.curvature.meaning
+    assert "value vectors" in record.changed(spec={"length": "values"}).curvature.meaning
+    assert "GraphRicciCurvature" in record.changed(graph="grc").curvature.meaning

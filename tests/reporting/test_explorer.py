@@ -13,8 +13,8 @@ from PIL import Image
 import curvgraph as cg
 import tiny
 from browsing import drawn, marks, plain, saved, saved_table
-from curvgraph.reporting.plots.canvas import AMOUNTS
-from curvgraph.storage.drawings import Drawing
+from curvgraph.reporting.canvas import AMOUNTS
+from curvgraph.reporting.drawings import Drawing
 from curvgraph_cli.main import main
 
 SCRIPTS = ["שלום", "渡船", "عبارة", "=1+1", "</script>", "a\x00b"]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.results.graphs import write_graphml
+from curvgraph.runs.graphml import write_graphml
 from curvgraph_cli.main import main
 
 KINDS = ["heads", "distributions", "depth", "concentration"]

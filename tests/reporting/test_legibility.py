@@ -9,7 +9,14 @@ from matplotlib.colors import to_rgb
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
-from curvgraph.reporting.plots import ablation, canvas, comparison, groups, probes, profile, steps
+from curvgraph.ablation import plots as ablation
+from curvgraph.comparing import plots as comparison
+from curvgraph.finetuning import plots as finetuning
+from curvgraph.groups import plots as groups
+from curvgraph.history import plots as history
+from curvgraph.probes import plots as probes
+from curvgraph.profiling.plots import heads as profile
+from curvgraph.reporting import canvas
 
 BERT, SMOL, HUGE = {"encoder": (12, 12)}, {"decoder": (30, 9)}, {"decoder": (80, 64)}
 T5 = {"encoder": (12, 12), "decoder": (12, 12)}
@@ -87,7 +94,7 @@ def training(_):
     names = "task_loss penalty strength variance curvature eval_loss eval_accuracy eval_curvature"
     log = log.assign(**dict.fromkeys(names.split(), log.own))
     log = log.assign(**dict.fromkeys(("eval_perplexity", "eval_spearman", "eval_f1"), np.nan))
-    return steps.training(log, 0.5, log)
+    return finetuning.training(log, 0.5, log)
 
 
 def corruptions(_):
@@ -118,10 +125,10 @@ FIGURES = {
     "compared measures": lambda s: comparison.depth(
         dict.fromkeys(list(LABELS.values())[-2:], compared(s).drop(columns="wasserstein")), NAMES
     ),
-    "layers over steps": lambda s: steps.layers(layers(s, **STEPS), {"mean": "Mean curvature"}),
-    "measures over steps": lambda s: steps.layers(layers(s, **STEPS), LABELS),
-    "heads over steps": lambda s: steps.heads(heads(s, **STEPS)),
-    "targets": lambda s: steps.targets(layers(s).eval("control = own")),
+    "layers over steps": lambda s: history.layers(layers(s, **STEPS), {"mean": "Mean curvature"}),
+    "measures over steps": lambda s: history.layers(layers(s, **STEPS), LABELS),
+    "heads over steps": lambda s: history.heads(heads(s, **STEPS)),
+    "targets": lambda s: finetuning.targets(layers(s).eval("control = own")),
     "two groups": lambda s: by_group(s, 1),
     "six groups": lambda s: by_group(s, 6),
     "criteria": lambda s: ablation.criteria(heads(s), LABELS),

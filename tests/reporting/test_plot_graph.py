@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
-from curvgraph.reporting.plots.canvas import LINE_COLOURS
+from curvgraph.reporting.canvas import LINE_COLOURS
 
 
 def labels(figure):

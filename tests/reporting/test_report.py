@@ -11,8 +11,12 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.storage.schema import COLUMNS, make_table
+from curvgraph.columns import INPUT_COLUMNS
+from curvgraph.profiling import PROFILE
+from curvgraph.runs.tables import make_table
 from curvgraph_cli.main import main
+
+TABLES = [table.name for table in PROFILE.tables]
 
 
 def contents(folder):
@@ -24,14 +28,14 @@ def saved(report, folder, **options):
 
 
 def changed(report, **tables):
-    tables = {name: getattr(report, name) for name in COLUMNS if name != "edges"} | tables
+    tables = {name: getattr(report, name) for name in TABLES if name != "edges"} | tables
     return cg.Report(report.run, tables, {"examples": []})
 
 
 def test_a_report_comes_back_unchanged(report, tmp_path):
     loaded = cg.Report.load(saved(report, tmp_path / "new" / "run"))
     assert loaded.run == report.run
-    for name in COLUMNS:
+    for name in TABLES:
         assert_frame_equal(getattr(loaded, name), getattr(report, name), check_exact=True)
 
 
@@ -47,7 +51,7 @@ def test_the_columns_of_heads_csv(report, tmp_path):
 @given(st.lists(st.text() | st.text("=+-@'\"\r\n\t, NA07"), min_size=1, max_size=5))
 def test_any_text_stays_text(report, tmp_path_factory, names):
     inputs = make_table(
-        COLUMNS["inputs"], [(k, name, False, "007", k, k) for k, name in enumerate(names)]
+        INPUT_COLUMNS, [(k, name, False, "007", k, k) for k, name in enumerate(names)]
     )
     folder = saved(changed(report, inputs=inputs), tmp_path_factory.mktemp("run"))
     assert cg.Report.load(folder).inputs.name.tolist() == names
@@ -79,7 +83,7 @@ def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("curvgraph.results.result.write_table", fail)
+    monkeypatch.setattr("curvgraph.runs.result.write_table", fail)
     with pytest.raises(cg.CurvgraphError, match="No space left"):
         saved(report, tmp_path, overwrite=True)
     assert contents(tmp_path) == before
@@ -106,7 +110,7 @@ def test_a_damaged_run_is_refused(report, tmp_path, name, damage, message):
 def test_a_long_table_is_read_on_first_use_and_never_from_another_run(
     report, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("curvgraph.results.result._BYTES_READ_AT_ONCE", 0)
+    monkeypatch.setattr("curvgraph.runs.result._BYTES_READ_AT_ONCE", 0)
     loaded = cg.Report.load(saved(report, tmp_path))
     assert_frame_equal(loaded.edges, report.edges, check_exact=True)
     saved(changed(report, samples=report.samples[:1]), tmp_path, overwrite=True)

@@ -436,7 +436,7 @@ def test_callbacks_of_one_name_are_refused(tmp_path):
 
 
 def test_a_sharded_model_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("curvgraph.training.callback.is_deepspeed_zero3_enabled", lambda: True)
+    monkeypatch.setattr("curvgraph.watching.callback.is_deepspeed_zero3_enabled", lambda: True)
     with pytest.raises(cg.CurvgraphError, match=r"sharded: use profile_checkpoints"):
         watched(tmp_path)
 
@@ -480,7 +480,7 @@ def test_a_costly_interval_is_told_once(tmp_path, caplog, monkeypatch):
         def on_log(self, *_, logs, **__):
             self.now += 6 * ("curvature" in logs)
 
-    monkeypatch.setattr("curvgraph.training.callback.time", clock := Clock())
+    monkeypatch.setattr("curvgraph.watching.callback.time", clock := Clock())
     trainer_of(tmp_path, cg.CurvatureCallback(TEXTS[:1], every=2), clock).train()
     assert caplog.text.count("takes 6 s, which adds 30% to this run. With every=12") == 1
 

@@ -6,20 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curvgraph.training.controller import MAX_WEIGHT, Controller, Schedule
-from curvgraph.training.steering import Steering
-from curvgraph.training.targets import Part
+from curvgraph.regularizing.controller import MAX_WEIGHT, Controller, TrainingProgress
+from curvgraph.regularizing.steering import Steering
+from curvgraph.regularizing.targets import TargetScope
+from curvgraph.runs.upgrade import upgrade_regularizer_state
 
 
 def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01):
     """A model that the task pulls back to 0.6, behind momentum and a rate that rises and falls."""
-    generator, steering = np.random.default_rng(0), Steering({Part(): target}, steps)
+    generator, steering = np.random.default_rng(0), Steering({TargetScope(): target}, steps)
     curvatures, push, warned_at = [0.6], 0.0, None
     for step in range(steps):
         now, pace = curvatures[-1], min(20 * step / steps, (steps - step) / (0.95 * steps))
         if step % (steps // 5) == 0:
-            steering.observe_held_out({Part(): now})
-        push += 0.1 * (steering.weights[Part()] - push)
+            steering.observe_held_out({TargetScope(): now})
+        push += 0.1 * (steering.weights[TargetScope()] - push)
         curvatures.append(now + pace * (pull * (0.6 - now) - response * push))
         measured = now - gap + noise * generator.standard_t(4)
         steering.advance({"curvature": measured}, step + 1, pace)
@@ -63,17 +64,17 @@ def test_one_extreme_edge_does_not_swing_the_weight():
     controller = Controller(0.5)
     for step, curvature in enumerate([0.49, 0.51] * 30 + [-500]):
         controller.observe(curvature)
-        controller.advance(Schedule(step))
+        controller.advance(TrainingProgress(step))
     assert controller.curvature == pytest.approx(0.5, abs=0.01)
 
 
 def test_the_first_releases_state_goes_on_with_its_weight():
     state = {"target": 0.5, "integral": 3.0, "error": 0.01, "shift": 0.02, "trend": 0.0}
-    controller = Controller.restored(0.5, state)
+    controller = Controller(**upgrade_regularizer_state({"controller": state})["controller"])
     assert controller.weight == pytest.approx(3.04)
     for step in range(500, 520):
         controller.observe(0.48)
-        controller.advance(Schedule(step))
+        controller.advance(TrainingProgress(step))
         assert controller.weight == pytest.approx(3, rel=0.25)
 
 
@@ -82,7 +83,7 @@ def test_the_weight_is_bounded_and_the_state_is_plain(steps):
     controller = Controller(0.5)
     for step, (curvature, pace) in enumerate(steps):
         controller.observe(curvature)
-        controller.advance(Schedule(step, 60, pace))
+        controller.advance(TrainingProgress(step, 60, pace))
         assert abs(controller.weight) <= MAX_WEIGHT
     saved = json.loads(json.dumps(asdict(controller), allow_nan=False))
-    assert Controller.restored(0.5, saved) == controller
+    assert Controller(**saved) == controller

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curvgraph.training.ordering import SimilarLengths
+from curvgraph.finetuning.ordering import SimilarLengths
 
 
 def dataset(lengths, epoch=0):

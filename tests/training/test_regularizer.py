@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
-from curvgraph.training import meter
+from curvgraph.regularizing import meter
 
 KINDS = ["variance", "curvature", "curvature-variance"]
 EVERYTHING = {"edges": "all", "head_share": 1}

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
-from curvgraph.option_values import read_target
+from curvgraph.options.values import read_target
 from curvgraph_cli.main import main
 
 WORDS = tiny.WORDS.split()

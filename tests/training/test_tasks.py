@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score
 
 import curvgraph as cg
 import tiny
-from curvgraph.config import FinetuneOptions
-from curvgraph.training.preparation import prepare
+from curvgraph.finetuning.options import FinetuneOptions
+from curvgraph.finetuning.preparation import prepare
 
 WORDS = tiny.WORDS.split()[:12]
 TEXTS = [" ".join(WORDS[k : k + 2 + k % 3]) for k in range(8)]

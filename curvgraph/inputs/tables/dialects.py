@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from curvgraph.config import TableOptions
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled, sample_of, usual_width
 from curvgraph.inputs.tables.headers import TITLE_ROWS, cell_kind, names_columns, names_for_certain
 from curvgraph.inputs.tables.quoting import choose_quoting
 from curvgraph.inputs.tables.splitting import NO_DELIMITER, SPACES, Line, Record, Splitter
 from curvgraph.inputs.text_files import TextFile
+from curvgraph.options.common import TableOptions
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": SPACES}
 _DECIMAL_COMMA = re.compile(r"\s*[^\s,]+ +[^\s,]+ +\d+,\d+\s*")

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from curvgraph.inputs.tables.splitting import Record
+from curvgraph.notes import Note
 
 _SAMPLED_RECORDS, _FEWEST_SAMPLED, _SAMPLED_CHARACTERS = 400, 15, 1_000_000
 
@@ -26,7 +27,7 @@ class Grid:
     delimiter: str | None  # A workbook has none.
     description: str
     records: Callable[[], Iterator[Record]]
-    notes: list[str]
+    notes: list[Note]
 
     @cached_property
     def sample(self) -> list[Record]:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_prose, listed, plain
+from curvgraph.inputs.cells import is_prose, plain, quoted_list
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled, usual_width
@@ -83,7 +83,8 @@ def _follows_a_title(records: Sequence[Record], rank: int) -> bool:
 def _settled(grid: Grid, record: Record, verdict: bool | None) -> bool:
     if verdict is None:
         raise CurvgraphError(
-            f"Line {record.line} of {grid.path} ({listed(record.fields, 4)}) may name the columns, "
+            f"Line {record.line} of {grid.path} ({quoted_list(record.fields, 4)}) may name the "
+            "columns, "
             "or be data: pass --header for the first, or --no-header for the second."
         )
     return verdict

@@ -11,6 +11,7 @@ from curvgraph.inputs.limits import MAX_COLUMNS, too_many_columns
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, usual_width
 from curvgraph.inputs.tables.headers import find_header, names_columns
 from curvgraph.inputs.tables.splitting import Record
+from curvgraph.notes import Note, warning
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Layout:
     columns: list[str]  # a name for every field that a row may have
     width: int  # how many of those every row gets
     spaced: Sequence[int]  # the columns whose cells follow a space
-    notes: list[str]
+    notes: list[Note]
     # These are counted as the rows are read.
     repeated_headers: list[int] = field(default_factory=list)
     continued_lines: int = 0
@@ -40,12 +41,17 @@ class Layout:
         notes = list(grid.notes)
         if rank:
             title = [record.line for record in grid.sample[:rank]]
-            notes.append(f"Left out of {name} as a title: {line_numbers(title)}.")
+            notes.append(warning("title", f"Left out of {name} as a title: {line_numbers(title)}."))
         if header is None and not has_header and not vocabulary.is_of_edges:
-            notes.append(f"{name} has no header: its data is read from line {first.line}.")
+            notes.append(
+                Note("no-header", f"{name} has no header: its data is read from line {first.line}.")
+            )
         elif header is None and has_header and not names_columns(first, vocabulary):
             notes.append(
-                f"Line {first.line} of {name} is its header; --no-header reads it as data."
+                warning(
+                    "header-assumed",
+                    f"Line {first.line} of {name} is its header; --no-header reads it as data.",
+                )
             )
         most = len(first.fields) if has_header else usual_width(rows)
         width = max(len(_trimmed(row, grid)[:most]) for row in (rows[:1] if has_header else rows))
@@ -84,12 +90,13 @@ class Layout:
                 fields[k] = fields[k].lstrip()
             yield record.line, fields
 
-    def all_notes(self) -> list[str]:
+    def all_notes(self) -> list[Note]:
         """Once the rows have been read."""
         if not self.repeated_headers:
             return self.notes
         lines = line_numbers(self.repeated_headers)
-        return [*self.notes, f"Left out of {self.grid.path.name} as a repeated header: {lines}."]
+        text = f"Left out of {self.grid.path.name} as a repeated header: {lines}."
+        return [*self.notes, warning("repeated-header", text)]
 
     def describe(self) -> str:
         """Once the rows have been read."""

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.parts import choose_part
 from curvgraph.inputs.tables.grid import Grid
 from curvgraph.inputs.tables.splitting import Record
@@ -54,7 +54,7 @@ def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
     problem, remedy = f"{path} is not a workbook that can be read", "save it as .xlsx or .csv"
-    with explained(problem, remedy), path.open("rb") as file:
+    with reraise_as_user_error(problem, remedy), path.open("rb") as file:
         if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > _MAX_UNPACKED_BYTES:
             raise CurvgraphError(
                 f"{path} unpacks to more than the limit of 1 GB for a workbook: save it as .csv."

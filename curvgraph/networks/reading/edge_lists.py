@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.tables.dialects import split_file
 from curvgraph.inputs.tables.layouts import line_numbers
 from curvgraph.inputs.tables.splitting import Line
@@ -17,6 +17,7 @@ from curvgraph.inputs.text_files import TextFile
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_rows import read_edges, vocabulary_of
 from curvgraph.networks.reading.edge_table import EdgeTable, as_columns
+from curvgraph.notes import Note
 
 _COMMENT = re.compile(r"\s*[#%]+( |\s*$|[-=*]{2}|MatrixMarket)")
 _COMMENT_OR_NAME = re.compile(r"\s*[#%]")
@@ -53,7 +54,9 @@ def read_edge_list(file: TextFile, options: FileOptions) -> EdgeTable:
     grid = split_file(file, options, vocabulary_of(options), lines)
     table = read_edges(grid, options)
     if lines.comments:
-        table.notes.append(f"Left out as comments: {line_numbers(sorted(lines.comments))}.")
+        table.notes.append(
+            Note("comments", f"Left out as comments: {line_numbers(sorted(lines.comments))}.")
+        )
     if lines.dictionaries:
         attributes = (_attributes(lines, number) for number in table.lines)
         table.values = {**table.values, **as_columns(attributes)}
@@ -62,14 +65,18 @@ def read_edge_list(file: TextFile, options: FileOptions) -> EdgeTable:
         sides = [f"{side} {name}" for side in ("left", "right") for name in table.nodes]
         used, ends = np.unique(table.ends + np.array([0, len(table.nodes)]), return_inverse=True)
         table.nodes, table.ends = [sides[k] for k in used], ends.reshape(-1, 2)
-        table.notes.append("The file says that it is bipartite, so each side has its own nodes.")
+        table.notes.append(
+            Note("bipartite", "The file says that it is bipartite, so each side has its own nodes.")
+        )
     if options.directed is None and any(map(_DIRECTED.match, lines.comments.values())):
         forward, backward = (
             table.ends @ key for key in ([len(table.nodes), 1], [1, len(table.nodes)])
         )
         if not np.isin(backward, forward).all():  # SNAP stores undirected graphs both ways.
             table.is_directed = True
-            table.notes.append("The file says that it is directed; --undirected overrules that.")
+            table.notes.append(
+                Note("directed", "The file says that it is directed; --undirected overrules that.")
+            )
     return table
 
 
@@ -100,7 +107,7 @@ def _comment_pattern(file: TextFile, choice: bool | None) -> re.Pattern[str] | N
 
 def _attributes(lines: _Lines, number: int) -> dict[str, Any]:
     problem = f"The attributes in line {number} of {lines.file.path} cannot be read"
-    with explained(problem, "correct them"), warnings.catch_warnings(action="ignore"):
+    with reraise_as_user_error(problem, "correct them"), warnings.catch_warnings(action="ignore"):
         dictionary: Any = ast.parse(lines.dictionaries.get(number, "{}"), mode="eval").body
         # numpy's numbers are written as np.float64(0.5).
         values = (v.args[0] if isinstance(v, ast.Call) and v.args else v for v in dictionary.values)

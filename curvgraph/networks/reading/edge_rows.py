@@ -8,7 +8,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError
-from curvgraph.inputs.cells import listed, plain
+from curvgraph.inputs.cells import plain, quoted_list
 from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary
@@ -17,6 +17,7 @@ from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_table import WEIGHT_NAMES, EdgeTable
 from curvgraph.networks.reading.matrices import matrix_in
 from curvgraph.networks.reading.names import merged_spellings, notes_on_names
+from curvgraph.notes import Note
 
 _NOUN = r"(node|vertex|user|name)?(id)?"
 _SOURCE = re.compile(rf"(source|src|from|start|origin|sender|head){_NOUN}|(node|vertex|id)(1|a)")
@@ -47,7 +48,9 @@ def read_edges(grid: Grid, options: FileOptions) -> EdgeTable:
     if (matrix := matrix_in(grid, options)) is not None:
         return matrix
     if options.header is None and _starts_with_counts(grid):
-        note = f"Left out as the counts of nodes and edges: line {grid.sample[0].line}."
+        note = Note(
+            "count-line", f"Left out as the counts of nodes and edges: line {grid.sample[0].line}."
+        )
         records = grid.records
         grid = replace(grid, records=lambda: islice(records(), 1, None), notes=[*grid.notes, note])
     no_edges = CurvgraphError(f"{grid.path} has no edges: give two nodes on each line.")
@@ -74,7 +77,8 @@ def read_edges(grid: Grid, options: FileOptions) -> EdgeTable:
     nodes, merged = merged_spellings(list(numbers))
     is_directed = _is_directed(values, grid) if options.directed is None else options.directed
     return EdgeTable(
-        f"an edge list from the columns {listed([names[k] for k in ends])} of {layout.describe()}",
+        f"an edge list from the columns {quoted_list([names[k] for k in ends])} of "
+        f"{layout.describe()}",
         nodes,
         merged[np.array(pairs, np.int64).reshape(-1, 2)],
         is_directed,
@@ -111,7 +115,7 @@ def _starts_with_counts(grid: Grid) -> bool:
 
 def _end_columns(
     layout: Layout, names: list[str], options: FileOptions
-) -> tuple[list[int], list[str]]:
+) -> tuple[list[int], list[Note]]:
     """The columns of the sources and the targets, and a note if they were not named as such."""
     path = layout.grid.path
     if options.columns is not None:
@@ -136,12 +140,14 @@ def _end_columns(
         and _may_be_ends(ends, cells, layout)
         and not _is_like_a_matrix(layout, candidates, cells)
     ):
-        chosen = listed([names[k] for k in ends])
-        note = f"The edges are read from the columns {chosen}; --columns names others."
+        chosen = quoted_list([names[k] for k in ends])
+        note = Note(
+            "end-columns", f"The edges are read from the columns {chosen}; --columns names others."
+        )
         return ends, [note] if layout.has_header else []
     raise CurvgraphError(
         f"It is not clear which columns of {path} hold the nodes, and it is no square adjacency "
-        f"matrix: give --columns two of {listed(names)}, as in --columns 1,2."
+        f"matrix: give --columns two of {quoted_list(names)}, as in --columns 1,2."
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
+from curvgraph.notes import Note
 
 WEIGHT_NAMES = ("length", "weight", "distance", "cost")
 MAX_ATTRIBUTES = 500
@@ -23,7 +24,7 @@ class EdgeTable:
     values: Mapping[str, Sequence[Any]]  # the edges' other columns or attributes
     lines: Sequence[int] = ()  # of each edge, in an edge list
     node_attributes: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     unnamed_weights: str | None = (
         None  # where the values called weight are, if the file has no names
     )

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, OptionError, explained
-from curvgraph.inputs.cells import listed, plain
+from curvgraph.errors import CurvgraphError, OptionError, reraise_as_user_error
+from curvgraph.inputs.cells import plain, quoted_list
 from curvgraph.inputs.numbers import decimal_mark_of, read_number
 from curvgraph.inputs.tables.workbooks import read_sheet
 from curvgraph.inputs.text_files import TextFile, is_larger, suffix_of, unpacked
@@ -20,6 +20,7 @@ from curvgraph.networks.reading.edge_rows import read_edges
 from curvgraph.networks.reading.edge_table import MAX_BYTES, WEIGHT_NAMES, EdgeTable, require_size
 from curvgraph.networks.reading.formats import READERS, read_format
 from curvgraph.networks.reading.matrices import read_arrays, read_matrix_market
+from curvgraph.notes import Note
 from curvgraph.reporting.phrases import counted
 
 _BY_SUFFIX = {
@@ -50,14 +51,14 @@ class GraphFile(NamedTuple):
     network: Network
     weight: str | None  # where its lengths are from
     attributes: list[dict[str, Any]]  # of each node, or none
-    notes: list[str]
+    notes: list[Note]
     description: str  # of the file, as it was read
 
 
 def read_graph(path: Path, options: FileOptions) -> GraphFile:
     if not path.is_file():
         raise CurvgraphError(f"{path} is not a file: check the path.")
-    with explained(f"{path} cannot be read", "check its permissions", OSError):
+    with reraise_as_user_error(f"{path} cannot be read", "check its permissions", OSError):
         require_size(path, is_too_large=is_larger(path, MAX_BYTES))
         table = _read_edge_table(path, options)
     return _simplified(path, table, options)
@@ -104,10 +105,15 @@ def _weight_name(path: Path, table: EdgeTable, wanted: str | None) -> str | None
         if matches := [name for name in names if plain(name) == plain(candidate)]:
             return candidate if candidate in matches else matches[0]
     if wanted is not None:
-        remedy = f"no edge of {path} has it, so give one of {listed([*names, 'none'])}"
+        remedy = f"no edge of {path} has it, so give one of {quoted_list([*names, 'none'])}"
         raise OptionError("weight", wanted, remedy)
     if names:
-        table.notes.append(f"All lengths are 1. --weight takes them from one of {listed(names)}.")
+        table.notes.append(
+            Note(
+                "weights-not-read",
+                f"All lengths are 1. --weight takes them from one of {quoted_list(names)}.",
+            )
+        )
     return None
 
 
@@ -125,7 +131,7 @@ def _simplified(path: Path, table: EdgeTable, options: FileOptions) -> GraphFile
     if not len(rows):
         raise CurvgraphError(f"{path} has no edges between two nodes: give a graph with some.")
     if loops := len(edges) - len(rows):
-        notes.append(f"Left out: {counted(loops, 'self-loop')}.")
+        notes.append(Note("self-loops", f"Left out: {counted(loops, 'self-loop')}."))
     weights = np.ones(len(rows))
     if weight is not None:
         cells = [table.values[weight][row] for row in rows.tolist()]
@@ -141,9 +147,10 @@ def _simplified(path: Path, table: EdgeTable, options: FileOptions) -> GraphFile
             f"{weights[firsts[same[row]]]:g}: {remedy}, or pass --weight none."
         )
     if repeats := len(rows) - len(firsts):
-        notes.append(f"Left out: {counted(repeats, 'repeat')} of an edge.")
+        text = f"Left out: {counted(repeats, 'repeat')} of an edge."
         if is_reversed.any() and may_be_directed:
-            notes[-1] += " --directed tells an edge from its reverse."
+            text += " --directed tells an edge from its reverse."
+        notes.append(Note("repeated-edges", text))
     if options.invert and weight is None:
         raise CurvgraphError(
             f"--invert needs weights, and none are read from {path}: leave it out."

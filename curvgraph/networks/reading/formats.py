@@ -9,17 +9,18 @@ from xml.etree import ElementTree
 import networkx as nx
 import numpy as np
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.text_files import TextFile, unpacked
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_table import EdgeTable, as_columns, require_size
+from curvgraph.notes import Note
 
 # networkx reads 5e-05, as igraph writes it, as 5 and a key e.
 _TEXT_OR_EXPONENT = re.compile(r'"[^"]*"|(?<![\w.])(\d+)(?=[eE][-+]?\d)')
 
 
 def read_format(path: Path, name: str, options: FileOptions) -> EdgeTable:
-    with explained(f"{path} is not valid {name}", "correct it, or save it again"):
+    with reraise_as_user_error(f"{path} is not valid {name}", "correct it, or save it again"):
         graph, notes = READERS[name](path, options)
     nodes = [graph.graph.get("node_default", {}) | given for given in graph.nodes.values()]
     names, labels = list(map(str, graph)), [str(node.get("label", "")) for node in nodes]
@@ -36,7 +37,7 @@ def read_format(path: Path, name: str, options: FileOptions) -> EdgeTable:
     return EdgeTable(name, names, ends.reshape(-1, 2), is_directed, values, (), nodes, notes)
 
 
-def _graphml(path: Path, _: FileOptions) -> tuple[nx.Graph, list[str]]:
+def _graphml(path: Path, _: FileOptions) -> tuple[nx.Graph, list[Note]]:
     with unpacked(path) as file:  # XML names its own encoding.
         root = ElementTree.parse(file).getroot()
     if len(graphs := root.findall("{*}graph")) > 1:
@@ -50,10 +51,11 @@ def _graphml(path: Path, _: FileOptions) -> tuple[nx.Graph, list[str]]:
         if not element.tag.startswith("{"):
             element.tag = f"{{http://graphml.graphdrawing.org/xmlns}}{element.tag}"
     graph = nx.read_graphml(io.BytesIO(ElementTree.tostring(root)), force_multigraph=True)
-    return graph, ["The nodes and edges of nested graphs join the outer one."] if nested else []
+    note = Note("nested-graphs", "The nodes and edges of nested graphs join the outer one.")
+    return graph, [note] if nested else []
 
 
-def _gexf(path: Path, _: FileOptions) -> tuple[nx.Graph, list[str]]:
+def _gexf(path: Path, _: FileOptions) -> tuple[nx.Graph, list[Note]]:
     with unpacked(path) as file:
         graph = nx.read_gexf(file)
     for attributes in graph.nodes.values():
@@ -61,7 +63,7 @@ def _gexf(path: Path, _: FileOptions) -> tuple[nx.Graph, list[str]]:
     return graph, []
 
 
-def _gml(path: Path, options: FileOptions) -> tuple[nx.Graph, list[str]]:
+def _gml(path: Path, options: FileOptions) -> tuple[nx.Graph, list[Note]]:
     file = TextFile.at(path, options.encoding)
     with file.open() as stream:
         text = _TEXT_OR_EXPONENT.sub(lambda m: f"{m[1]}.0" if m[1] else m[0], stream.read())
@@ -70,7 +72,7 @@ def _gml(path: Path, options: FileOptions) -> tuple[nx.Graph, list[str]]:
     return nx.parse_gml(text.split("\n"), label=None), list(file.notes)
 
 
-def _pajek(path: Path, options: FileOptions) -> tuple[nx.Graph, list[str]]:
+def _pajek(path: Path, options: FileOptions) -> tuple[nx.Graph, list[Note]]:
     """networkx knows one section of edges, needs every vertex listed, and merges equal labels."""
     file = TextFile.at(path, options.encoding)
     vertices: dict[str, str] = {}  # their labels, by number
@@ -94,17 +96,17 @@ def _pajek(path: Path, options: FileOptions) -> tuple[nx.Graph, list[str]]:
             raise ValueError(f"line {number} is no vertex, edge or arc of its network")
     edges, arcs = rows["*edges"], rows["*arcs"]
     both_ways = [*edges, *(re.sub(r"(\S+) (\S+)", r"\2 \1", edge, count=1) for edge in edges)]
-    graph = nx.parse_pajek(
-        [f"*vertices {len(vertices)}", *(f"{k} {k}" for k in vertices)]
-        + (["*arcs", *arcs, *both_ways] if arcs else ["*edges", *edges])
+    # networkx would take seconds over the vertices of a large graph, so it gets only the edges.
+    parsed = nx.parse_pajek(
+        ["*vertices 0", *(["*arcs", *arcs, *both_ways] if arcs else ["*edges", *edges])]
     )
-    for node, attributes in graph.nodes.items():
-        attributes.clear()
-        attributes["label"] = vertices[node]
+    graph = type(parsed)()
+    graph.add_nodes_from((vertex, {"label": label}) for vertex, label in vertices.items())
+    graph.add_edges_from(parsed.edges(data=True))
     return graph, list(file.notes)
 
 
-READERS: dict[str, Callable[[Path, FileOptions], tuple[nx.Graph, list[str]]]] = {
+READERS: dict[str, Callable[[Path, FileOptions], tuple[nx.Graph, list[Note]]]] = {
     "GraphML": _graphml,
     "GEXF": _gexf,
     "GML": _gml,

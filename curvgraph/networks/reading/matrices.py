@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 from scipy.io import mminfo, mmread
 
-from curvgraph.errors import CurvgraphError, explained
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.numbers import decimal_mark_of, is_number, read_number
 from curvgraph.inputs.parts import choose_part
 from curvgraph.inputs.tables.grid import Grid
 from curvgraph.inputs.text_files import unpacked
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_table import MAX_BYTES, EdgeTable, require_size
+from curvgraph.notes import Note
 
 _SAMPLED_ROWS = 12
 
@@ -83,15 +84,15 @@ def _square_table(
         row_of = {name: k for k, name in enumerate(beside)}
         matrix = matrix[[row_of[name] for name in above]]
     table = _from_matrix(matrix, names, f"an adjacency matrix in {grid.description}", options)
-    table.notes += [
-        *grid.notes,
-        f"{grid.path.name} is read as an adjacency matrix; --columns reads a list of edges.",
-    ]
+    text = f"{grid.path.name} is read as an adjacency matrix; --columns reads a list of edges."
+    table.notes += [*grid.notes, Note("adjacency-matrix", text)]
     return table
 
 
 def read_matrix_market(path: Path, options: FileOptions) -> EdgeTable:
-    with explained(f"{path} is not a valid Matrix Market file", "correct it, or save it again"):
+    with reraise_as_user_error(
+        f"{path} is not a valid Matrix Market file", "correct it, or save it again"
+    ):
         with unpacked(path) as file:
             content = file.read()  # SciPy ends the process if a file that it has read is closed.
         rows, columns, entries, *_ = mminfo(io.BytesIO(content))
@@ -104,8 +105,8 @@ def read_matrix_market(path: Path, options: FileOptions) -> EdgeTable:
 def read_arrays(path: Path, options: FileOptions) -> EdgeTable:
     """A matrix, or edges as rows or columns of numbers. Nothing is ever unpickled."""
     remedy = "save an array of numbers with numpy.save, or a matrix with scipy.sparse.save_npz"
-    notes: list[str] = []
-    with explained(f"{path} holds no array that can be read", remedy):
+    notes: list[Note] = []
+    with reraise_as_user_error(f"{path} holds no array that can be read", remedy):
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(array, np.lib.npyio.NpzFile):
             with array as arrays:
@@ -159,9 +160,10 @@ def _from_matrix(
     is_directed = not (is_symmetric or is_half) if options.directed is None else options.directed
     notes = []
     if is_half and options.directed is None:
-        notes.append(
+        text = (
             "Half of the matrix is empty, so it is read as undirected; --directed overrules that."
         )
+        notes.append(Note("half-matrix", text))
     entries = sparse.coo_array(sparse.triu(matrix) if is_symmetric and not is_directed else matrix)
     ends = np.column_stack([entries.row, entries.col]).astype(np.int64)
     values = {} if (entries.data == 1).all() else {"weight": entries.data.tolist()}

@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 
 from curvgraph.inputs.numbers import is_number, read_number
+from curvgraph.notes import Note
 
 _GAP = re.compile(r"nan|n/?a|null|none|#[a-z/0]+[!?]|#n/a", re.I)
 # So many words among numbers are more likely to be slips than names.
@@ -28,15 +29,18 @@ def merged_spellings(names: list[str]) -> tuple[list[str], np.ndarray]:
     return list(number), np.array(numbers, np.int64)
 
 
-def notes_on_names(names: list[str]) -> list[str]:
+def notes_on_names(names: list[str]) -> list[Note]:
     """What may be a slip, though it may as well be meant."""
     words = [name for name in names if not (name.isdecimal() or is_number(name))]
     are_strays = len(words) <= min(_FEW, len(names) // 3)
     odd = words if are_strays else list(filter(_GAP.fullmatch, words))
-    notes = [f"{name!r} is read as the name of a node." for name in odd[:1]]
+    notes = [Note("odd-node-name", f"{name!r} is read as the name of a node.") for name in odd[:1]]
     seen: dict[str, str] = {}
     for name in names:
         folded = " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("0").split())
         if seen.setdefault(folded, name) != name:
-            return [*notes, f"{seen[folded]!r} and {name!r} are read as two nodes."]
+            return [
+                *notes,
+                Note("similar-node-names", f"{seen[folded]!r} and {name!r} are read as two nodes."),
+            ]
     return notes

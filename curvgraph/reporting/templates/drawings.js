@@ -106,6 +106,6 @@ function peaksOf(graph) {
 const isolated = (text) => `\u2068${text}\u2069`;
 
 function tokenName({ layout }, id, [open, close] = ["", ""]) {
-  const position = layout.grid ? "" : ` (${layout.first + id})`;
+  const position = layout.grid ? "" : ` (${id})`;
   return open + isolated(layout.texts[id]) + close + position;
 }

@@ -288,7 +288,7 @@ function flowTable(graph, edge, flows, name) {
     {
       name,
       label: text,
-      value: (flow) => graph.layout.first + flow[name],
+      value: (flow) => flow[name],
       text: (flow) => tokenName(graph, flow[name]),
     },
     { name: `${name}_token`, value: (flow) => graph.layout.texts[flow[name]], unlisted: true },

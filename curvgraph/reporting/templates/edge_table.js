@@ -33,7 +33,7 @@ function listEdges(graphs, name) {
     {
       name: end,
       label: capitalized(end),
-      value: (row) => row.graph.layout.first + row[end],
+      value: (row) => row[end],
       text: (row) => tokenName(row.graph, row[end]),
     },
     { name: `${end}_token`, value: (row) => row.graph.layout.texts[row[end]], unlisted: true },

@@ -1,0 +1,1 @@
+"""Reaching the attention inside a model: finding it, reading it and changing it."""

@@ -1,0 +1,191 @@
+"""Reading and replacing the output of single heads, with no code per family."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from curvgraph.attention.interceptor import Participant
+from curvgraph.attention.maps import read_softmax
+from curvgraph.attention.sites import (
+    Site,
+    find_sites,
+    head_count,
+    layer_sites,
+    require_module,
+)
+from curvgraph.attention.stages import ModuleCall, Outcome, Softmax, Stages
+from curvgraph.columns import Head, Layer
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.loading import pretrained_part
+from curvgraph.models.runtime import evaluating, setting
+from curvgraph.options.declaring import checked
+from curvgraph.options.values import read_heads
+
+# Takes a layer's outputs (batch, heads, n, d), and what gives its mask of real tokens (batch, n).
+OnOutput = Callable[[Layer, Site, torch.Tensor, Callable[[], torch.Tensor]], torch.Tensor]
+
+
+class _HeadOutputs(Participant):
+    def __init__(self, on_output: OnOutput) -> None:
+        super().__init__()
+        self.on_output = on_output
+
+    def stages(self, call: ModuleCall) -> Stages:
+        site, layer = call.site, self.count_layer(call.site)
+
+        def output(product: torch.Tensor, softmax: Softmax) -> torch.Tensor:
+            def token_mask() -> torch.Tensor:
+                return read_softmax(call, layer, softmax).token_mask
+
+            has_heads_in_batch = product.ndim == 3
+            outputs = (
+                product.unflatten(0, (len(call.hidden_states), -1))
+                if has_heads_in_batch
+                else product
+            )
+            return self.on_output((site.stack, layer), site, outputs, token_mask).view_as(product)
+
+        def finish(outcome: Outcome) -> None:
+            if outcome.softmax_count and not outcome.has_met_values:
+                raise CurvgraphError(
+                    f"{site.path} does not multiply its map by its values in one product, "
+                    "so its heads cannot be ablated: use another model."
+                )
+
+        return Stages(output=output, finish=finish)
+
+
+@contextmanager
+def head_outputs(model: nn.Module, on_output: OnOutput) -> Iterator[None]:
+    """Pass the outputs of each layer's heads through `on_output`, before they are joined."""
+    with _HeadOutputs(on_output).attached(model, find_sites(model)):
+        yield
+
+
+class MeanOutputs:
+    """An `OnOutput` that changes nothing, and averages each head's output over the real tokens."""
+
+    def __init__(self) -> None:
+        self._sums: dict[Layer, Any] = {}
+        self._counts: dict[Layer, int] = {}
+
+    def __call__(
+        self, layer: Layer, _: Site, outputs: torch.Tensor, token_mask: Callable[[], torch.Tensor]
+    ) -> torch.Tensor:
+        real = outputs.detach().transpose(1, 2)[token_mask()]
+        self._sums[layer] = self._sums.get(layer, 0) + real.float().sum(0).cpu().double()
+        self._counts[layer] = self._counts.get(layer, 0) + len(real)
+        return outputs
+
+    def means(self) -> dict[Layer, torch.Tensor]:
+        """For each layer, in the order in which they ran, a tensor (heads, d)."""
+        return {layer: total / self._counts[layer] for layer, total in self._sums.items()}
+
+
+def gated(gates: Mapping[Layer, torch.Tensor], means: Mapping[Layer, torch.Tensor]) -> OnOutput:
+    """An `OnOutput` under which a head with gate 0 gives its mean, or zero, and with 1 its own.
+
+    A layer's gates have the shape (heads,), or (inputs, heads).
+    """
+
+    def on_output(layer: Layer, _: Site, outputs: torch.Tensor, __: Any) -> torch.Tensor:
+        if layer not in gates:
+            return outputs
+        own = gates[layer].to(outputs).reshape(-1, outputs.shape[1], 1, 1)
+        own = own.repeat_interleave(len(outputs) // len(own), 0)  # An input may have many windows.
+        fill = means[layer][:, None].to(outputs) if means else outputs.new_zeros(())
+        return torch.lerp(fill, outputs, own)
+
+    return on_output
+
+
+def gates_without(heads: Iterable[Head], counts: Mapping[Layer, int]) -> dict[Layer, torch.Tensor]:
+    gates: dict[Layer, torch.Tensor] = {}
+    for stack, layer, head in heads:
+        gates.setdefault((stack, layer), torch.ones(counts[stack, layer]))[head] = 0
+    return gates
+
+
+def find_heads(
+    named: Iterable[tuple[str | None, int, int]], counts: Mapping[Layer, int]
+) -> list[Head]:
+    """Give each named head its stack. Raises if the model lacks one."""
+    stacks, found = list(dict.fromkeys(stack for stack, _ in counts)), []
+    for stack, layer, head in named:
+        if stack not in stacks and (stack is not None or stacks[1:]):
+            raise CurvgraphError(
+                f"The model has the stacks {', '.join(stacks)}: name a head as in "
+                f"{stacks[-1]}.{layer}.{head}."
+            )
+        stack = stack or stacks[0]
+        if head >= counts.get((stack, layer), 0):
+            layers = sorted(number for name, number in counts if name == stack)
+            if layer not in layers and layer < layers[-1]:
+                raise CurvgraphError(
+                    f"Layer {layer} has no attention: choose from the layers {layers}."
+                )
+            last = stack, layers[-1]
+            raise CurvgraphError(
+                f"The model has no head {layer}.{head}: its last is {last[1]}.{counts[last] - 1}."
+            )
+        found.append((stack, layer, head))
+    return found
+
+
+@contextmanager
+def ablate_heads(
+    model: nn.Module,
+    heads: Any,
+    calibration: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
+    *,
+    replacement: Literal["mean", "zero"] = "mean",
+) -> Iterator[None]:
+    """Replace the output of some heads inside a `with` block, and restore the model afterwards.
+
+    Args:
+        model: A transformers model, wrapped or not. It runs eager attention inside the block.
+        heads: Pairs (layer, head), or a text such as `"3.7,5.0"`. If the model has several stacks,
+            put the stack first, as in `("decoder", 3, 7)`.
+        calibration: One or more batches of the model's arguments, on which the means are taken.
+        replacement: Each head's `"mean"` output on those batches, or `"zero"`.
+
+    Returns:
+        A context manager. Gradients flow inside it, and generation may use its cache. The weights
+        do not change, so `save_pretrained` is refused.
+
+    Example:
+        >>> with cg.ablate_heads(model, [(1, 0)], calibration=batch):
+        ...     output = model(**batch)
+    """
+    require_module(model, "ablate_heads")
+    inner, means = pretrained_part(model), {}
+    named = read_heads("heads", heads)
+    if checked("replacement", replacement, Literal["mean", "zero"]) == "mean":
+        batches = [calibration] if isinstance(calibration, Mapping) else calibration or ()
+        with head_outputs(inner, averaging := MeanOutputs()), evaluating(model), torch.no_grad():
+            for batch in batches:
+                model(**batch)
+        if not (means := averaging.means()):
+            raise CurvgraphError(
+                "A head's mean needs inputs: pass calibration=batch, or replacement='zero'."
+            )
+        counts = {layer: len(own) for layer, own in means.items()}
+    else:
+        sites = layer_sites(inner, find_sites(inner))
+        counts = {layer: head_count(site) for layer, site in sites.items()}
+    gates = gates_without(find_heads(named, counts), counts)
+    with head_outputs(inner, gated(gates, means)), ExitStack() as undo:
+        for module in model.modules():
+            if hasattr(type(module), "save_pretrained"):
+                undo.enter_context(setting(module, "save_pretrained", _refuse_to_save))
+        yield
+
+
+def _refuse_to_save(*_: Any, **__: Any) -> None:
+    raise CurvgraphError(
+        "ablate_heads changes no weight, so the saved model would have all its heads: save it "
+        "outside the block, and use ablate_heads again after loading it."
+    )

@@ -1,0 +1,162 @@
+"""The one interceptor, through which capture, ablation and variants all reach a model's attention.
+
+Each of them is a `Participant`. An attention module has one `_Interceptor`, however many take part.
+At each call it asks them for their `Stages`, and runs those together.
+"""
+
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from curvgraph.attention.packed_rows import PackedRows
+from curvgraph.attention.sites import Site, is_cross_attention, refuse_blocks
+from curvgraph.attention.stages import ModuleCall, StageRunner, Stages
+from curvgraph.models.runtime import eager_attention, in_backward_pass, uncompiled
+
+_INTERCEPTORS: dict[nn.Module, "_Interceptor"] = {}  # of the modules that have a participant now
+_interceptors_lock = threading.Lock()
+
+
+class Participant(ABC):
+    """Something that reads or changes a model's attention for the length of a block."""
+
+    def __init__(self) -> None:
+        self._next_layer: dict[str, int] = {}  # by stack
+        self._last_layer: dict[str, int] = {}  # by the module's path
+        self.running: dict[int, StageRunner] = {}  # by thread, as torch's modes are
+
+    @abstractmethod
+    def stages(self, call: ModuleCall) -> Stages | None:
+        """What to do during this call of self-attention, or None to take no part in it."""
+
+    def on_cross_attention(self, site: Site) -> None:  # noqa: B027
+        """Called in place of `stages` for a module that attends to another sequence."""
+
+    def start_stack(self, stack: str) -> None:
+        self._next_layer[stack] = 0
+
+    def count_layer(self, site: Site) -> int:
+        """This call's layer number. Counting calls also suits a model that reuses a module."""
+        is_replayed = in_backward_pass() and site.path in self._last_layer
+        if not is_replayed:
+            self._last_layer[site.path] = max(site.block, self._next_layer.get(site.stack, 0))
+            self._next_layer[site.stack] = self._last_layer[site.path] + 1
+        return self._last_layer[site.path]
+
+    def stop_running(self, has_returned: bool) -> None:
+        if (runner := self.running.pop(threading.get_ident(), None)) is not None:
+            runner.stop(has_returned)
+
+    @contextmanager
+    def attached(self, model: nn.Module, sites: Sequence[Site]) -> Iterator[None]:
+        """Take part in every call of these attention modules, for the length of a block."""
+        joined: set[nn.Module] = set()
+
+        def start_stack(stack: str, *_: object) -> None:
+            self.start_stack(stack)
+
+        def join(site: Site) -> None:
+            undo.enter_context(_joining(site, self))
+            joined.add(site.module)
+
+        def follow_replacement(site: Site, name: str, parent: nn.Module, _: Any) -> None:
+            """BigBird replaces its attention modules in the middle of a pass."""
+            if (module := getattr(parent, name)) not in joined:
+                undo.callback(setattr, parent, name, site.module)
+                join(replace(site, module=module))
+
+        self.packed_rows = PackedRows(model, sites)
+        with ExitStack() as undo:
+            undo.enter_context(uncompiled())
+            undo.enter_context(eager_attention(model))
+            undo.enter_context(self.packed_rows.attached())
+            undo.callback(
+                self.stop_running, has_returned=False
+            )  # Ctrl-C skips a module's last hook.
+            for stack, container in {site.stack: site.container for site in sites}.items():
+                undo.enter_context(container.register_forward_pre_hook(partial(start_stack, stack)))
+            for site in sites:
+                join(site)
+                parent_path, _, name = site.path.rpartition(".")
+                parent = model.get_submodule(parent_path)
+                if hasattr(parent, "set_attention_type"):
+                    follow = partial(follow_replacement, site, name)
+                    undo.enter_context(parent.register_forward_pre_hook(follow))
+            yield
+
+
+class _Interceptor:
+    """The hooks on one attention module."""
+
+    def __init__(self, module: nn.Module) -> None:
+        # Each participant names the module by its path in the model that it was given.
+        self.sites: dict[Participant, Site] = {}
+        self._parameter_names = list(inspect.signature(module.forward).parameters)
+        # Unlike bound methods, functions are shared when the model is copied with its hooks.
+        self.hooks = [
+            module.register_forward_pre_hook(
+                lambda _, *call: self._before(*call), with_kwargs=True
+            ),
+            module.register_forward_hook(
+                lambda _, __, output: self._after(output), always_call=True
+            ),
+        ]
+
+    def _before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        positional = dict(zip(self._parameter_names, args, strict=False))
+        arguments, changes = positional | kwargs, dict[str, Any]()
+        taking_part: list[tuple[Participant, ModuleCall, Stages]] = []
+        for participant, site in self.sites.items():
+            participant.stop_running(has_returned=False)
+            refuse_blocks(site)
+            if is_cross_attention(site.module, arguments):
+                participant.on_cross_attention(site)
+                continue
+            changes = changes or participant.packed_rows.separated(site, arguments)
+            call = ModuleCall(site, arguments | changes, participant.packed_rows.of(site).is_real)
+            if (stages := participant.stages(call)) is not None:
+                taking_part.append((participant, call, stages))
+        if taking_part:
+            participants, calls, all_stages = zip(*taking_part, strict=True)
+            runner = StageRunner(calls[0], all_stages)
+            for participant in participants:
+                participant.running[threading.get_ident()] = runner
+            runner.start()
+        if changes.keys() & positional.keys():
+            return (*(positional | changes).values(), *args[len(positional) :]), kwargs
+        return args, kwargs | changes
+
+    def _after(self, output: Any) -> None:
+        for participant in self.sites:
+            participant.stop_running(has_returned=output is not None)
+
+
+@contextmanager
+def _joining(site: Site, participant: Participant) -> Iterator[None]:
+    """The first participant installs a module's hooks, and the last one removes them."""
+    with _interceptors_lock:
+        if site.module not in _INTERCEPTORS:
+            _INTERCEPTORS[site.module] = _Interceptor(site.module)
+        interceptor = _INTERCEPTORS[site.module]
+        # A new dictionary, since another thread may be going through the old one.
+        interceptor.sites = interceptor.sites | {participant: site}
+    try:
+        yield
+    finally:
+        with _interceptors_lock:
+            interceptor.sites = {
+                other: its_site
+                for other, its_site in interceptor.sites.items()
+                if other is not participant
+            }
+            if not interceptor.sites:
+                del _INTERCEPTORS[site.module]
+                for hook in interceptor.hooks:
+                    hook.remove()

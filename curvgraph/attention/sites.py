@@ -1,0 +1,196 @@
+"""Finding a model's attention layers and their stacks, and choosing among them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from transformers.models.auto import modeling_auto
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.loading import refuse_unsupported
+from curvgraph.options.common import Numbers
+from curvgraph.options.values import read_numbers
+
+_ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
+_CROSS_PATH = re.compile(r"cross|encoder_attn|EncDec", re.IGNORECASE)
+_OTHER_SEQUENCE = ("key_value_states", "encoder_hidden_states", "cross_attention_states", "context")
+_HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "num_attn_heads")
+_HEAD_SIZES = ("v_head_dim", "attention_head_size", "head_dim", "key_value_proj_dim", "head_size")
+_TOWERS = {"text": "text", "language": "text", "vision": "vision", "visual": "vision"}
+
+
+@dataclass(frozen=True)
+class Site:
+    """One attention module and its place in the model."""
+
+    module: nn.Module
+    path: str
+    stack: str
+    container: nn.Module  # runs the stack's layers in turn
+    block: int  # the layer's number where the path tells it, else 0
+
+
+def require_module(model: object, function: str) -> None:
+    if not isinstance(model, nn.Module):
+        raise CurvgraphError(
+            f"{function} got a {type(model).__name__}: give it a loaded model, "
+            "such as transformers.AutoModel.from_pretrained(name)."
+        )
+
+
+def refuse_blocks(site: Site) -> None:
+    """BigBird runs these modules only on long inputs."""
+    if type(site.module).__name__.endswith("BlockSparseAttention"):
+        longest = (5 + 2 * site.module.num_random_blocks) * site.module.block_size  # type: ignore[operator]
+        raise CurvgraphError(
+            f"Past {longest} tokens BigBird keeps attention in blocks, not as a map of tokens to "
+            "tokens: lower --max-length, or load it with attention_type='original_full'."
+        )
+
+
+def find_sites(model: nn.Module) -> list[Site]:
+    """The innermost attention modules. Raises if there are none."""
+    for module in model.modules():
+        refuse_unsupported(getattr(module, "config", None))
+        if type(module).__name__ == "PrefixEncoder":
+            raise CurvgraphError(
+                "Prefix tuning adds keys that are no tokens, so its attention is not a graph on "
+                "one set of tokens: use the base model."
+            )
+    names: dict[str, str] = {}
+    sites = []
+    for path, module in model.named_modules():
+        if sum(map(_is_attention, module.modules())) != 1 or not _is_attention(module):
+            continue
+        container = _container_path(model, path)
+        if container not in names:
+            name = _stack_name(model, path, module)
+            names[container] = container or "main" if name in names.values() else name
+        numbers = [int(part) for part in path[len(container) :].split(".") if part.isdigit()]
+        block = numbers[0] if len(numbers) == 1 else 0
+        sites.append(Site(module, path, names[container], model.get_submodule(container), block))
+    if not sites:
+        raise CurvgraphError(
+            f"{type(model).__name__} has no attention layers: "
+            "use a transformer, such as google/vit-base-patch16-224 or openai-community/gpt2."
+        )
+    return sites
+
+
+def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site]:
+    """The self-attention of each stack and layer, as a forward pass would number them."""
+    if hasattr(model.config, "num_hidden_groups"):  # ALBERT's layers share their modules.
+        return {(sites[0].stack, k): sites[0] for k in range(model.config.num_hidden_layers)}
+    found: dict[tuple[str, int], Site] = {}
+    following: dict[str, int] = {}
+    for site in sites:
+        if not _CROSS_PATH.search(site.path) and "Pooling" not in type(site.container).__name__:
+            layer = max(site.block, following.get(site.stack, 0))
+            found[site.stack, layer], following[site.stack] = site, layer + 1
+    return found
+
+
+def stack_depth(model: nn.Module, site: Site) -> int:
+    """How many layers the site's stack has, with attention or not. 0 if its path does not tell."""
+    parts = site.path.split(".")
+    if len(numbered := [k for k, part in enumerate(parts) if part.isdigit()]) != 1:
+        return 0
+    return len(list(model.get_submodule(".".join(parts[: numbered[0]])).children()))
+
+
+def is_cross_attention(module: nn.Module, arguments: dict[str, Any]) -> bool:
+    if isinstance(module, nn.MultiheadAttention):  # SigLIP pools its tokens with one.
+        return bool(arguments["query"].shape != arguments["key"].shape)
+    return "Cross" in type(module).__name__ or any(
+        arguments.get(name) is not None for name in _OTHER_SEQUENCE
+    )
+
+
+def has_sink(site: Site) -> bool:
+    """Whether its softmax has one more column, for a learned sink."""
+    return hasattr(site.module, "sinks") or hasattr(site.module, "sink_proj")
+
+
+def head_count(site: Site) -> int:
+    """The number of heads, before any forward pass."""
+    return _attribute(site, _HEAD_COUNTS)
+
+
+def head_shape(site: Site) -> tuple[int, int]:
+    return head_count(site), _attribute(site, _HEAD_SIZES)
+
+
+def _attribute(site: Site, names: Sequence[str]) -> int:
+    owners = site.module, getattr(site.module, "config", None)
+    for value in (getattr(owner, name, None) for owner in owners for name in names):
+        if isinstance(value, int):
+            return value
+    raise CurvgraphError(
+        f"The heads of {type(site.module).__name__} cannot be told from its attributes: "
+        "choose a variant that learns nothing, or ablate with the mean."
+    )
+
+
+def has_attention(model: nn.Module) -> bool:
+    return any(map(_is_attention, model.modules()))
+
+
+def _is_attention(module: nn.Module) -> bool:
+    return bool(_ATTENTION_CLASS.search(type(module).__name__))
+
+
+def _container_path(model: nn.Module, path: str) -> str:
+    """The module that calls the outermost list of layers on the path."""
+    parts = path.split(".")
+    end = next((k for k, part in enumerate(parts) if part.isdigit()), len(parts) - 1)
+    while end and isinstance(
+        model.get_submodule(".".join(parts[:end])), nn.ModuleList | nn.ModuleDict
+    ):
+        end -= 1
+    return ".".join(parts[:end])
+
+
+def _stack_name(model: nn.Module, path: str, module: nn.Module) -> str:
+    words = re.split(r"[._]", path)
+    for word in words:
+        if word in _TOWERS:
+            return _TOWERS[word]
+    causal = getattr(module, "is_causal", None)
+    if causal is None and "encoder" not in words:
+        model_type = getattr(getattr(model, "config", None), "model_type", None)
+        causal = (
+            model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+            and model_type not in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        )
+    return "decoder" if causal or "decoder" in words else "encoder"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen layers and heads. None stands for all."""
+
+    layers: list[int] | None
+    heads: list[int] | None
+
+    @classmethod
+    def of(cls, layers: Numbers, heads: Numbers) -> "Selection":
+        return cls(read_numbers("layers", layers), read_numbers("heads", heads))
+
+    def heads_of(self, layer: int, head_count: int) -> list[int]:
+        if self.layers is not None and layer not in self.layers:
+            return []
+        return [head for head in self.heads or range(head_count) if head < head_count]
+
+    def require_present(self, head_counts: Mapping[tuple[str, int], int]) -> None:
+        """Refuse layers or heads that are absent, given the head count of each stack and layer."""
+        _require_among("layer", self.layers, {layer for _, layer in head_counts})
+        chosen = [n for (_, layer), n in head_counts.items() if layer in (self.layers or [layer])]
+        _require_among("head", self.heads, set(range(max(chosen))))
+
+
+def _require_among(name: str, chosen: list[int] | None, present: set[int]) -> None:
+    if absent := sorted(set(chosen or ()) - present):
+        listed = f"0 to {max(present)}" if len(present) > max(present) else str(sorted(present))
+        raise CurvgraphError(f"The model has no {name} {absent[0]}: choose {name}s from {listed}.")

@@ -1,0 +1,90 @@
+"""The answer of a comparison of two profiles: where B differs from A."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
+from curvgraph.measures.registry import name_in_prose
+from curvgraph.notes import has_note
+from curvgraph.profiling.answer import about_the_graph, describe_sinks
+from curvgraph.profiling.curvature_kinds import AttentionCurvature
+from curvgraph.reporting.page import Answer
+from curvgraph.reporting.phrases import counted, listed, place_name, sentence, with_interval
+from curvgraph.runs import cautions
+from curvgraph.runs.cautions import Caution, compose
+
+# A comparison does not keep its profiles' notes, so it goes by the mean sink mass.
+_HEAVY_SINK = 1 / 3
+
+
+def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> Answer:
+    """`by_measure` has the rows of the heads, or of the layers if the models differ in shape."""
+    a, b, notes = record.a, record.b, record.notes
+    caveats = [
+        *cautions.from_notes(notes, *(note.code for note in notes)),  # Each of them is a caution.
+        *about_heavy_sinks(a.curvature, by_measure, "mean_a", "mean_b"),
+        *about_the_graph(a.curvature),
+        *cautions.about_inputs_of_both(a, b),
+    ]
+    if not has_note(notes, TOO_FEW_SOURCES):
+        caveats += cautions.about_few_sources(min(a.sources, b.sources))
+    findings = " ".join(map(sentence, _differences(a.curvature, by_measure)))
+    return compose([cautions.describe_both(a, b, record.paired), findings], caveats, notes)
+
+
+def about_heavy_sinks(
+    curvature: AttentionCurvature, by_measure: Mapping[str, pd.DataFrame], *columns: str
+) -> Iterator[Caution]:
+    """A caution if the mean sink mass is high in one of these columns."""
+    has_edges = by_measure["curvature"][list(columns)].notna().any(axis=None)
+    if has_edges and curvature.is_raised_by_sinks and "sink_mass" in by_measure:
+        means = by_measure["sink_mass"][list(columns)].mean()
+        if means.max() > _HEAVY_SINK:
+            side = f" in {means.idxmax()[-1].upper()}" if len(columns) > 1 else ""
+            yield Caution(describe_sinks(means.max(), side))
+
+
+def others_that_differ(by_measure: Mapping[str, pd.DataFrame]) -> str:
+    """In how many rows each other measure differs, to follow the same count for curvature."""
+    counts = {
+        name_in_prose(name): rows.significant.sum()
+        for name, rows in by_measure.items()
+        if name != "curvature"
+    }
+    if not counts:
+        return ""
+    if not any(counts.values()):
+        return " (the other measures in none)"
+    return f" ({listed(f'{name} in {count}' for name, count in counts.items())})"
+
+
+def _differences(
+    curvature: AttentionCurvature, by_measure: Mapping[str, pd.DataFrame]
+) -> list[str]:
+    rows = by_measure["curvature"]
+    unit = "head" if "head" in rows else "layer"
+    compared = rows.dropna(subset="difference")
+    if compared.empty:
+        return [f"no {unit} has edges in both runs, so their curvature cannot be compared"]
+    means = (
+        f"the mean {curvature.name} is {compared.mean_a.mean():.3f} in A and "
+        f"{compared.mean_b.mean():.3f} in B"
+    )
+    if unit == "layer":
+        means += " over the matched layers"
+    if not rows.p_adjusted.count():
+        return [f"{means}, and no difference can be tested"]
+    count = f"{rows.significant.sum()} of {counted(len(rows), unit)}"
+    findings = [f"{means}, and it differs significantly in {count}{others_that_differ(by_measure)}"]
+    if len(significant := rows[rows.significant]):
+        largest = significant.loc[significant.difference.abs().idxmax()]
+        name = place_name(largest, rows) if unit == "head" else _pair_of_layers(largest, rows)
+        difference = with_interval(largest, "difference", "+#.3g")
+        findings.append(f"the largest significant difference, B − A, is {difference} in {name}")
+    return findings
+
+
+def _pair_of_layers(row: pd.Series, rows: pd.DataFrame) -> str:
+    layer_of_a = place_name({"stack": row["stack"], "layer": row.layer_a}, rows)
+    return f"{layer_of_a} of A against layer {row.layer_b} of B"

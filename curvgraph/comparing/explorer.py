@@ -1,0 +1,66 @@
+"""The explorer on the page of a comparison."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from curvgraph.comparing.differences import of_measure
+from curvgraph.comparing.record import ComparisonRecord
+from curvgraph.measures.registry import meaning_of
+from curvgraph.profiling import columns as profile_columns
+from curvgraph.reporting.examples import JsonObject
+from curvgraph.reporting.explorer import Explorer, HeadValue, row_of_highest
+
+_NONE_KEPT = "This comparison was saved without graphs. To see them, compare its two runs again."
+_NONE_SHARED = (
+    "No input is an example of both runs. To see their graphs, profile both with the same --show, "
+    "and compare them again."
+)
+_ENDINGS = {"a": "mean_a", "b": "mean_b"} | {
+    name: name for name in ("difference", "ci_low", "ci_high", "significant")
+}
+
+
+def comparison_explorer(
+    record: ComparisonRecord, heads: pd.DataFrame, examples: Sequence[JsonObject]
+) -> Explorer:
+    curvature = HeadValue(
+        "curvature", "Curvature", profile_columns.HEADS["mean"].meaning, "curvature"
+    )
+    quantities = [(curvature, heads)] + [
+        (
+            HeadValue(name, measure.label, meaning_of(name), listed=measure.shown),
+            of_measure(heads, name),
+        )
+        for name, measure in record.measures.items()
+    ]
+    differences, levels, numbers = [], [], dict[str, pd.Series]()
+    for quantity, rows in quantities:
+        name = quantity.name
+        numbers |= {f"{name}_{ending}": rows[column] for ending, column in _ENDINGS.items()}
+        differences.append(
+            quantity._replace(
+                name=f"{name}_difference",
+                label=f"{quantity.label}, B − A",
+                scale="difference",
+                interval=(f"{name}_ci_low", f"{name}_ci_high"),
+                significant=f"{name}_significant",
+            )
+        )
+        levels += [
+            quantity._replace(
+                name=f"{name}_{side}",
+                label=f"{quantity.label} in {side.upper()}",
+                listed=quantity is curvature,
+            )
+            for side in "ab"
+        ]
+    return Explorer(
+        heads.assign(**numbers),
+        [*differences, *levels],
+        start=row_of_highest(heads.difference.abs()),
+        runs=[f"A: {record.a.name}", f"B: {record.b.name}"],
+        examples=[[pair["a"], pair["b"]] for pair in examples],
+        without_examples=_NONE_KEPT if record.examples is None else _NONE_SHARED,
+        is_directed=record.a.curvature.is_directed,
+    )

@@ -1,0 +1,164 @@
+"""The result of comparing two profiles."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from curvgraph.columns import HEAD_COLUMNS, TableSchema
+from curvgraph.comparing import COMPARISON
+from curvgraph.comparing.answer import answer
+from curvgraph.comparing.columns import HEADS, LAYERS, MEASURE_NAME_COLUMN
+from curvgraph.comparing.differences import of_measure
+from curvgraph.comparing.explorer import comparison_explorer
+from curvgraph.comparing.record import ComparisonRecord
+from curvgraph.profiling.record import shown_measures
+from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
+from curvgraph.reporting.page import CURVATURE_SCALE, NO_VALUE, Page, Plot
+from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.runs.result import Result, table_property
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 6
+_NUMBERS_PRINTED = HEADS.select("difference", "ci_low", "p_adjusted", "wasserstein")
+# The measures differ in scale, so their table shows significant digits.
+_NUMBERS_BY_MEASURE = [
+    replace(HEADS["mean_a"], format="#.3g"),
+    replace(HEADS["mean_b"], format="#.3g"),
+    replace(HEADS["difference"], format="+#.2g"),
+    replace(HEADS["significant"], heading="that differ"),
+]
+
+
+class Comparison(Result[ComparisonRecord]):
+    """Profile B minus profile A, from `compare` or `Comparison.load`.
+
+    Attributes:
+        run: What `compare.json` holds: both runs, and whether their inputs were paired.
+
+    Example:
+        >>> change = cg.compare(cg.profile(name), cg.profile(name, attention="twicing"))
+        >>> found = change.heads.query("significant")[["layer", "head", "entropy_difference"]]
+    """
+
+    _KIND = COMPARISON
+    _RECORD_CLASS = ComparisonRecord
+
+    heads: pd.DataFrame = table_property(HEADS)
+    layers: pd.DataFrame = table_property(LAYERS)
+
+    @classmethod
+    def _measure_names(cls, record: ComparisonRecord) -> Iterable[str]:
+        return record.measures
+
+    @classmethod
+    def _attachment_names(cls, record: ComparisonRecord) -> list[str]:
+        return [] if record.examples is None else ["examples"]
+
+    @property
+    def _examples(self) -> list[Any]:
+        return list(self._attachments.get("examples", ()))
+
+    def _shown_measures(self) -> dict[str, str]:
+        return shown_measures(self.record.measures, self.layers, "_a")
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self._verdict()}>"
+
+    def plot(self, kind: str = "depth") -> "Figure":
+        """Return the figure `"depth"`, `"heads"` or `"measures"`."""
+        return super().plot(kind)
+
+    def _verdict(self) -> str:
+        counts = [
+            f"{rows.significant.sum()} of {counted(len(rows), noun)}"
+            for noun, rows in (("head", self.heads), ("layer", self.layers))
+            if len(rows)
+        ]
+        inputs = "paired" if self.record.paired else "unpaired"
+        return f"{' and '.join(counts)} differ significantly, on {inputs} inputs"
+
+    def _largest(self, count: int) -> pd.DataFrame:
+        return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
+
+    def _of_measures(self) -> dict[str, pd.DataFrame]:
+        """The heads, or else the layers, for curvature and for each shown measure."""
+        rows = self.heads if len(self.heads) else self.layers
+        return {"curvature": rows} | {m: of_measure(rows, m) for m in self._shown_measures()}
+
+    def _by_measure(self) -> tuple[str, pd.DataFrame]:
+        """A table with a row for curvature and for each shown measure, and its title."""
+        parts = self._of_measures()
+        count = counted(len(parts["curvature"]), "head" if len(self.heads) else "layer")
+        columns = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
+        found = pd.DataFrame([{"measure": name, **own.agg(columns)} for name, own in parts.items()])
+        return f"Each measure, over {count}", found.astype({"significant": int})
+
+    def _summary(self) -> Summary:
+        record, layer_keys = self.record, LAYERS.select("stack", "layer_a", "layer_b")
+        tables = [listing("Layers", self.layers, layer_keys, _NUMBERS_PRINTED)]
+        if len(heads := self._largest(_HEADS_PRINTED).query("difference != 0")):
+            tables.append(
+                listing("Heads with the largest differences", heads, HEAD_COLUMNS, _NUMBERS_PRINTED)
+            )
+        tables.append(listing(*self._by_measure(), [MEASURE_NAME_COLUMN], _NUMBERS_BY_MEASURE))
+        names = f"A is {record.a.name} and B is {record.b.name}"
+        return Summary(f"{names}: {self._verdict()}", tables, record.notes)
+
+    def _page(self) -> Page:
+        from curvgraph.comparing import plots as draw
+        from curvgraph.reporting.canvas import MEAN_CURVATURE
+
+        record, names = self.record, (self.record.a.name, self.record.b.name)
+        plots = {
+            "depth": Plot(
+                "Curvature over depth",
+                "Bars are 95% intervals of single layers. A filled point is significant at 5% "
+                "after the correction for the number of layers.",
+                lambda: draw.depth({MEAN_CURVATURE: self.layers}, names),
+                ["Wasserstein distance"],
+            )
+        }
+        tables = dict([self._by_measure()]) | {"Layers": self.layers[_shown_columns(LAYERS)]}
+        if len(self.heads):
+            plots["heads"] = Plot(
+                "Each head",
+                f"{CURVATURE_SCALE} The difference is purple where B is higher, and "
+                "orange where it is lower. A dot marks one that is significant at 5% after the "
+                "correction for the number of heads. The distance runs from dark at 0 to yellow. "
+                f"{NO_VALUE}",
+                lambda: draw.heads(self.heads, names),
+                ["Wasserstein distance"],
+            )
+            largest = self._largest(_HEADS_ON_PAGE)
+            tables["Heads with the largest differences"] = largest[_shown_columns(HEADS)]
+        if measures := self._shown_measures():
+            parts = {label: of_measure(self.layers, name) for name, label in measures.items()}
+            plots["measures"] = Plot(
+                "The other measures over depth",
+                "On the same maps as the curvature. Bars are 95% intervals, and a filled point is "
+                "significant. Each measure is tested on its own.",
+                lambda: draw.depth(parts, names),
+                labels_with_a_meaning(measures),
+            )
+        explorer = partial(comparison_explorer, record, self.heads, self._examples)
+        return Page(
+            title=f"{names[1]} against {names[0]}",
+            answer=answer(record, self._of_measures()),
+            facts={"Graph": record.a.describe_graph()},
+            columns=[*HEADS, *LAYERS, MEASURE_NAME_COLUMN],
+            terms=profile_terms(record.a.curvature, record.measures)
+            | {"Wasserstein distance": HEADS["wasserstein"].meaning},
+            plots=plots,
+            tables=tables,
+            explorer=explorer if len(self.heads) else None,
+        )
+
+
+def _shown_columns(schema: TableSchema) -> list[str]:
+    return [name for name in schema.names if not name.startswith("n_inputs")]

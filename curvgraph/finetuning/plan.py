@@ -1,0 +1,73 @@
+"""What a fine-tuning run records of itself before it trains."""
+
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+from curvgraph.finetuning.preparation import Prepared
+from curvgraph.finetuning.record import (
+    FinetuningPlan,
+    Job,
+    StartingModel,
+    TargetRecord,
+    TrainingData,
+)
+from curvgraph.finetuning.trainer_setup import TaskTrainer
+from curvgraph.geometry.spec import EdgeChoice
+from curvgraph.inputs.loader import Input
+from curvgraph.inputs.sources import checksum
+from curvgraph.paths import shown_name
+from curvgraph.regularizing.targets import Targets
+from curvgraph.runs.model_records import DataRecord
+from curvgraph.runs.records import library_versions, now
+
+
+def content_checksum(inputs: Iterable[Input]) -> str:
+    return checksum("".join(entry.checksum for entry in inputs))
+
+
+def make_plan(
+    prepared: Prepared, trainer: TaskTrainer, targets: Targets | None, profile_edges: EdgeChoice
+) -> FinetuningPlan:
+    arguments, source = trainer.args, prepared.train.examples.loader.source
+    skipped: list[Any] = [*prepared.train.examples.skipped, *prepared.held_out.examples.skipped]
+    return FinetuningPlan(
+        created=now(),
+        job=Job(**prepared.recorded_options),
+        model=StartingModel(name=shown_name(prepared.options.model), checksum=prepared.checksum),
+        task=prepared.task,
+        revision=prepared.revision,
+        classes=prepared.classes,
+        steps=arguments.max_steps,
+        learning_rate=arguments.learning_rate,
+        head_learning_rate=trainer.head_rate,
+        targets=None if targets is None else describe_targets(targets),
+        profile_edges=profile_edges,
+        data=TrainingData(
+            train=len(prepared.train),
+            held_out=len(prepared.held_out),
+            checksum=_token_checksum(prepared.inputs),
+            content=content_checksum(prepared.inputs),
+            processes=arguments.world_size,
+        ),
+        source=DataRecord(**source.describe()),
+        skipped=skipped,
+        notes=prepared.notes,
+        versions=library_versions("accelerate"),
+    )
+
+
+def describe_targets(targets: Targets) -> list[TargetRecord]:
+    return [
+        TargetRecord(stack=scope.stack, layer=scope.layer, target=value)
+        for scope, value in targets.values.items()
+    ]
+
+
+def _token_checksum(inputs: Iterable[Input]) -> int:
+    digest = 0
+    for entry in inputs:
+        ids = entry.encoded.arguments.get("input_ids")
+        content = entry.name if ids is None else ids.tolist()
+        digest = zlib.crc32(repr((content, entry.label)).encode(), digest)
+    return digest

@@ -1,0 +1,256 @@
+"""`finetune`: profile a model, train it, profile it again, and say whether the target was met."""
+
+import gc
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from transformers import TrainerCallback
+
+from curvgraph.attention.sites import Selection
+from curvgraph.attention.variants.lookup import with_variant
+from curvgraph.comparing.run import compare_profiles
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
+from curvgraph.finetuning import FINETUNING, outcome
+from curvgraph.finetuning.data_paths import save_data_paths
+from curvgraph.finetuning.following import Follower, follow, prepare_first_task
+from curvgraph.finetuning.held_out import HeldOutFeedback, profile_held_out
+from curvgraph.finetuning.options import FinetuneOptions
+from curvgraph.finetuning.plan import make_plan
+from curvgraph.finetuning.preparation import Prepared, prepare
+from curvgraph.finetuning.record import FinetuningPlan
+from curvgraph.finetuning.result import FineTuning
+from curvgraph.finetuning.trainer_setup import (
+    TaskTrainer,
+    join_launcher,
+    make_regularizer,
+    make_trainer,
+)
+from curvgraph.models.checkpoints import whole_checkpoints
+from curvgraph.models.runtime import hiding_transformers_bars, torch_threads
+from curvgraph.options.declaring import run_user_file
+from curvgraph.parallel import Processes, process_group, thread_count
+from curvgraph.paths import shown_name
+from curvgraph.profiling import PROFILE
+from curvgraph.profiling.result import Report
+from curvgraph.regularizing.options import OWN_PROFILE
+from curvgraph.regularizing.targets import Targets
+from curvgraph.reporting.terminal import progress_bar
+from curvgraph.runs.commits import commit, locked, replace_file
+from curvgraph.runs.entry import entry_point
+from curvgraph.runs.folder import RunFolder, open_run, output_folder
+from curvgraph.runs.records import find_record
+from curvgraph.runs.result import commit_result
+from curvgraph.runs.tables import write_table
+
+_IF_FULL = "if the disk is full, free some space and pass --resume"
+_DATA = ("data", "eval_data", "follow")
+
+
+@entry_point(FINETUNING, FinetuneOptions)
+def finetune(options: FinetuneOptions) -> FineTuning:
+    """Fine-tune a model while steering the curvature of its attention.
+
+    A copy is trained, and saved in the subfolder `model` of the run. Under torchrun, every process
+    must make this call.
+
+    Args:
+        {options}
+
+    Returns:
+        A `FineTuning`, with the training log, the profiles before and after, and any control.
+
+    Example:
+        >>> tuned = cg.finetune(name, "data/support-tickets.csv", target=0.7, max_steps=10)
+        >>> tuned.training.step.tolist()
+        [1, 10]
+    """
+    out = output_folder(options.out, shown_name(options.model), options.resume)
+    threads = thread_count(options.threads, shared=True)
+    # The control reads the data again.
+    read_once = {k: list(v) for k in _DATA if isinstance(v := getattr(options, k), Iterator)}
+    changes: dict[str, Any] = {"out": out, "threads": threads} | read_once
+    if options.measures:
+        run_user_file(options.measures)
+    join_launcher(options)
+    with process_group(distributed=True) as processes, torch_threads(threads):
+        return _run(replace(options, **changes), processes, out)
+
+
+def _run(options: FinetuneOptions, processes: Processes, resumed_as: Path) -> FineTuning:
+    with open_run(FINETUNING, options, processes) as run:
+        _require_sources_outside(options, run.path)
+        if trained := _train(options, run, resumed_as):
+            control = _run_control(options, run) if options.control else None
+            processes.on_first(partial(_commit, run, trained, control))
+            processes.on_first(partial(save_data_paths, options, run.path))
+        return processes.on_first(partial(FineTuning.load, run.path))
+
+
+def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
+    """The same run without a regularizer, in a subfolder."""
+    gc.collect()  # The trained model is in reference cycles, and two may not fit.
+    _announce(run, "Now the control, without the regularizer.")
+    changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
+    changes["axis"] = options.logged_axis
+    changes |= {"control": False, "out": run.work / "control", "resume": True, "overwrite": False}
+    return _run(replace(options, **changes), run.processes, run.path)
+
+
+def _train(options: FinetuneOptions, run: RunFolder, resumed_as: Path) -> outcome.Trained | None:
+    """Train, and save the model and its profiles. None if a resumed run is finished already."""
+    earlier, on_first = run.earlier_plan(FinetuningPlan), run.processes.on_first
+    first_task = None if options.follow is None else prepare_first_task(options)
+    prepared = prepare(options)
+    followed = first_task and follow(first_task, prepared)
+    del first_task  # with its copy of the model
+    with with_variant(prepared.model, prepared.variant):
+        trainer = make_trainer(prepared, run.work / "checkpoints", earlier)
+        targets = None if options.target == OWN_PROFILE else _targets(options.target, prepared)
+        # The profiles before and after must solve the same edges.
+        plan = make_plan(prepared, trainer, targets, earlier.profile_edges if earlier else "auto")
+        if followed:
+            plan = plan.changed(followed=followed.describe())
+        if earlier is not None:  # Refuse a changed run before any work.
+            run.begin(plan)
+        if run.is_finished:
+            return None
+        measure = partial(profile_held_out, prepared, plan.profile_edges)
+        before = on_first(partial(_profile_before, run, plan, measure, prepared.model))
+        targets = targets or _targets(before or on_first(partial(_load_before, run)), prepared)
+        trainer.regularizer = make_regularizer(prepared, targets)
+        if earlier is None:
+            run.begin(plan)
+        on_first(partial(_get_ready, run, before, resumed_as))
+        if targets.values:
+            trainer.add_callback(HeldOutFeedback(trainer, run, measure))
+        if follower := followed and Follower(followed, run.processes):
+            trainer.add_callback(follower)
+        _take_steps(trainer, run)
+        tables = {"training": outcome.training_log(trainer.state.log_history)}
+        tables["held_out"] = trainer.scores_by_example()
+        if follower:
+            tables["followed"] = follower.scores_by_example(trainer.args)
+        on_first(partial(_save, run, prepared, measure))
+    scores = outcome.last_scores(trainer.state.log_history)
+    return outcome.Trained(
+        plan, targets, tables, scores, trainer.regularizer.state_dict()["warning"]
+    )
+
+
+def _targets(target: Any, prepared: Prepared) -> Targets:
+    options = prepared.options
+    selection = Selection.of(options.layers, options.heads)
+    return Targets.of(target, prepared.model, selection, options.spec, options.segment)
+
+
+def _load_before(run: RunFolder) -> Report:
+    return Report.load(run.work / "before")
+
+
+def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
+    for source in (options.model, options.processor, options.target):
+        if options.overwrite and isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser()
+            if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
+                what = "target's profile" if source is options.target else "model"
+                raise CurvgraphError(f"--overwrite would delete the {what} in {out}: change --out.")
+
+
+def _profile_before(
+    run: RunFolder, plan: FinetuningPlan, measure: Callable[[Any], Report], model: Any
+) -> Report | None:
+    """Announce the run and profile the untrained model. None if a resumed run has done that."""
+    sizes = f"{plan.data.train:,} examples, {plan.data.held_out:,} held out"
+    _announce(run, f"{plan.job.model}: {plan.task} on {sizes}, {plan.steps:,} steps")
+    if plan.source is not None:
+        _announce(run, f"It reads {plan.source.describe_columns()}.")
+    for note in plan.notes:
+        _announce(run, f"Note: {note}")
+    if run.resumed is not None and find_record(run.work / "before", PROFILE):
+        return None
+    before = measure(model)
+    layers_with_targets = [
+        target.layer for target in plan.targets or () if target.layer is not None
+    ]
+    head_counts = before.layers.set_index(["stack", "layer"]).n_heads.to_dict()
+    Selection(layers_with_targets or plan.job.layers, plan.job.heads).require_present(head_counts)
+    return before
+
+
+def _get_ready(run: RunFolder, before: Report | None, resumed_as: Path) -> None:
+    if before is not None:
+        before.save(run.work / "before", overwrite=True, figures=run.options.figures)
+    else:  # Taking the lock clears what a kill at the very end of that save left behind.
+        with locked(run.work / "before"):
+            pass
+    # A checkpoint that was cut short would count among those that the Trainer keeps.
+    folder = run.work / "checkpoints"
+    for path in set(folder.glob("checkpoint-*")) - set(whole_checkpoints(folder)):
+        shutil.rmtree(path, ignore_errors=True)
+    _announce(run, f"If this is interrupted, run it again with --out {resumed_as} --resume")
+
+
+def _announce(run: RunFolder, line: str) -> None:
+    if run.options.progress:
+        print(line, flush=True)
+
+
+class _Reporter(TrainerCallback):
+    """Shows the progress, and keeps training.csv up to date."""
+
+    def __init__(self, folder: Path, show: Callable[[float], object]) -> None:
+        self.folder, self.show = folder, show
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.show(state.global_step)
+        if state.global_step == state.max_steps:
+            control.should_log = control.should_evaluate = True
+
+    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            write = partial(write_table, outcome.training_log(state.log_history), format="csv")
+            replace_file(self.folder / "training.csv", write)
+
+
+@hiding_transformers_bars()
+def _take_steps(trainer: TaskTrainer, run: RunFolder) -> None:
+    checkpoints = whole_checkpoints(run.work / "checkpoints")
+    shown = run.options.progress and not run.processes.rank
+    with progress_bar(trainer.args.max_steps, shown, "Training", "steps") as show:
+        trainer.add_callback(_Reporter(run.work, show))
+        remedy = f"{_IF_FULL}; if memory ran out, lower --batch-size and raise --accumulate"
+        with reraise_as_user_error(
+            "Training failed", remedy, (OSError, RuntimeError, SafetensorError)
+        ):
+            trainer.train(resume_from_checkpoint=str(checkpoints[-1]) if checkpoints else None)
+
+
+def _save(run: RunFolder, prepared: Prepared, measure: Callable[[Any], Report]) -> None:
+    options = prepared.options
+    model = prepared.model.merge_and_unload() if options.lora else prepared.model
+    commit(run.work, partial(_save_model, model, prepared.processor))
+    model.name_or_path = str(run.path / "model")
+    before, after = _load_before(run), measure(model)
+    after.save(run.work / "after", overwrite=True, figures=options.figures)
+    change = compare_profiles((before, after), ("before", "after"), options.seed)
+    change.save(run.work / "change", overwrite=True, figures="none")
+
+
+@hiding_transformers_bars()
+def _save_model(model: Any, processor: Any, stage: Path) -> None:
+    with reraise_as_user_error("The model cannot be saved", _IF_FULL):
+        model.save_pretrained(stage / "model")
+        processor.save_pretrained(stage / "model")
+
+
+def _commit(run: RunFolder, trained: outcome.Trained, control: FineTuning | None) -> None:
+    before, after = _load_before(run), Report.load(run.work / "after")
+    tuned = FineTuning(outcome.finish_record(trained, before, after, control), trained.tables)
+    tuned.folder = run.work
+    commit_result(tuned, run)

@@ -1,0 +1,200 @@
+"""The result of comparing the groups of inputs in one profile."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from curvgraph.columns import HEAD, HEAD_COLUMNS
+from curvgraph.comparing.differences import of_measure
+from curvgraph.groups import GROUPS
+from curvgraph.groups.answer import (
+    CONTROLS,
+    GROUPS_SHOWN,
+    answer,
+    describe_groups,
+    verdict,
+)
+from curvgraph.groups.columns import HEADS, HEADS_THAT_DIFFER, SEPARATION
+from curvgraph.groups.record import GroupsRecord
+from curvgraph.profiling.columns import LENGTH_PREFIX
+from curvgraph.profiling.record import shown_measures
+from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
+from curvgraph.reporting.page import NO_VALUE, Page, Plot
+from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.runs.result import Result, table_property
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 8
+_SCORES = SEPARATION.select("auroc", "over_length", "curvature_adds")
+_MEANS_ON_PAGE = {"mean_a": "rest", "mean_b": "in the group", "difference": "at equal length"}
+_TERMS = {
+    "length": "The input's number of tokens, on which every measure depends.",
+    "confidence": "The probability that the model gave to its own prediction.",
+    "inputs": "How many inputs the group has.",
+    "n_tokens": "Their median number of tokens.",
+}
+
+
+class GroupComparison(Result[GroupsRecord]):
+    """Each group of a profile's inputs against the rest, from `compare(report, by=...)`.
+
+    Attributes:
+        run: What `groups.json` holds: the profile, the column, and the size of each group.
+
+    Example:
+        >>> report = cg.profile(name, "data/support-tickets.csv", keep="label")
+        >>> groups = cg.compare(report, by="label")
+        >>> groups.separation.measure.tolist()
+        ['curvature', 'entropy', 'variance_total', 'variance_queries', 'sink_mass', \
+'log_self_attention', 'contraction', 'forman', 'length']
+    """
+
+    _KIND = GROUPS
+    _RECORD_CLASS = GroupsRecord
+
+    heads: pd.DataFrame = table_property(HEADS)
+    separation: pd.DataFrame = table_property(SEPARATION)
+
+    @classmethod
+    def _measure_names(cls, record: GroupsRecord) -> Iterable[str]:
+        return record.measures
+
+    def __repr__(self) -> str:
+        return f"<GroupComparison by {self.record.by}: {self._verdict()}>"
+
+    def plot(self, kind: str = "separation") -> "Figure":
+        """Return the figure `"separation"` or `"heads"`."""
+        return super().plot(kind)
+
+    def _labels(self) -> dict[str, str]:
+        measures = {name: measure.label for name, measure in self.record.measures.items()}
+        return {"curvature": "Curvature"} | measures | CONTROLS
+
+    def _by_measure(self) -> dict[str, pd.DataFrame]:
+        """Each measure's rows. Of two groups one is enough, since the other mirrors it."""
+        rows, groups = self.heads, self.record.groups
+        if len(groups) == 2:
+            rows = rows[rows.group == groups[1].name]
+        return {"curvature": rows} | {name: of_measure(rows, name) for name in self.record.measures}
+
+    def _ranked(self) -> pd.DataFrame:
+        """The separation from best to worst, with the number of heads that differ."""
+        counts = {
+            name: len(rows[rows.significant].drop_duplicates(HEAD))
+            for name, rows in self._by_measure().items()
+        }
+        rows = self.separation.assign(heads_that_differ=self.separation.measure.map(counts))
+        return rows.sort_values("auroc", ascending=False, kind="stable")
+
+    def _separation_in_words(self) -> pd.DataFrame:
+        rows = self._ranked()
+        shown = {"measure": rows.measure}
+        for score in _SCORES:
+            name = score.name
+            prefix = "" if name == "auroc" else f"{name}_"
+            numbers = rows[[name, f"{prefix}ci_low", f"{prefix}ci_high"]].dropna()
+            texts = ["{:.3f} ({:.2f} to {:.2f})".format(*own) for own in numbers.to_numpy()]
+            shown[score.heading] = pd.Series(texts, numbers.index)
+        shown[HEADS_THAT_DIFFER.heading] = rows.heads_that_differ.astype("Int64")
+        return pd.DataFrame(shown, rows.index)
+
+    def _clearest(self, count: int) -> pd.DataFrame:
+        """The significant differences of any measure, the clearest first."""
+        rows = pd.concat(own.assign(measure=name) for name, own in self._by_measure().items())
+        rows = rows[rows.significant]
+        rows = rows.assign(blur=(rows.ci_high - rows.ci_low) / rows.difference.abs())
+        return rows.sort_values(["p_adjusted", "blur"], kind="stable").head(count)
+
+    def _verdict(self) -> str:
+        return verdict(self._ranked(), self.heads)
+
+    def _summary(self) -> Summary:
+        record, keys = self.record, SEPARATION.select("measure")
+        scores = [
+            *SEPARATION.select("auroc", "ci_low", "over_length", "curvature_adds"),
+            HEADS_THAT_DIFFER,
+        ]
+        tables = [
+            listing("How well each measure separates the groups", self._ranked(), keys, scores)
+        ]
+        if len(heads := self._clearest(_HEADS_PRINTED)):
+            keys, numbers = (
+                [*keys, HEADS["group"], *HEAD_COLUMNS],
+                HEADS.select("difference", "ci_low", "p_adjusted"),
+            )
+            tables.append(
+                listing("The clearest differences, at equal length", heads, keys, numbers)
+            )
+        headline = f"{record.profile.name} by {describe_groups(record)}\n{self._verdict()}"
+        return Summary(headline, tables, record.notes)
+
+    def _page(self) -> Page:
+        from curvgraph.groups import plots as draw
+
+        record, profile, labels = self.record, self.record.profile, self._labels()
+        parts = self._by_measure()
+        found = sum(rows.groupby("group").significant.sum() for rows in parts.values())
+        groups = list(pd.Series(found).nlargest(GROUPS_SHOWN).index)
+        measures = shown_measures(record.measures, self.heads, "_a")
+        shown = {labels[name]: parts[name] for name in ("curvature", *measures)}
+        controls = [name for name in CONTROLS if name in set(self.separation.measure)]
+        is_cut = len(record.groups) > GROUPS_SHOWN
+        cut = f" These are the {len(groups)} groups that differ most." if is_cut else ""
+        plots = {
+            "separation": Plot(
+                "How well each measure separates the groups",
+                "A linear classifier reads one measure of every head, and is scored on inputs that "
+                "it has not seen. The other panels show the gain in AUROC from two sources of "
+                "information over one. Bars are 95% intervals, each for its row alone. Curvature "
+                "is orange, and what needs no attention maps is grey.",
+                lambda: draw.separation(self._ranked(), labels, controls),
+                ["AUROC", *labels_with_a_meaning(labels), *controls],
+            ),
+            "heads": Plot(
+                "Which heads differ",
+                "The group's mean minus that of the rest, at equal length: purple where it is "
+                "higher, and orange where it is lower. A dot marks a difference that is "
+                "significant at 5% after the correction for all groups, heads and measures. "
+                f"{NO_VALUE}{cut}",
+                lambda: draw.heads(shown, record.by, groups),
+                labels_with_a_meaning(measures),
+            ),
+        }
+        sizes = [
+            {"group": group.name, "inputs": group.inputs, **group.tokens} for group in record.groups
+        ]
+        tables = {"Each measure, with 95% intervals": self._separation_in_words()}
+        if len(heads := self._clearest(_HEADS_ON_PAGE)):
+            columns = [
+                "measure",
+                "group",
+                *HEAD,
+                *_MEANS_ON_PAGE,
+                "ci_low",
+                "ci_high",
+                "p_adjusted",
+            ]
+            tables["The clearest differences"] = heads[columns].rename(columns=_MEANS_ON_PAGE)
+        tables["The groups, with their median lengths"] = pd.DataFrame(sizes).convert_dtypes()
+        segments = {
+            name: f"The median number of tokens in the segment {name.removeprefix(LENGTH_PREFIX)}."
+            for name in sizes[0]
+            if name.startswith(LENGTH_PREFIX)
+        }
+        return Page(
+            title=f"The heads of {profile.model.full_name}, by {record.by}",
+            answer=answer(record, self._ranked(), parts),
+            facts={"Graph": profile.describe_graph()},
+            columns=[
+                *HEADS,
+                SEPARATION["measure"],
+                *(HEADS[name].named(heading) for name, heading in _MEANS_ON_PAGE.items()),
+                *(score.named(score.heading) for score in (*_SCORES, HEADS_THAT_DIFFER)),
+            ],
+            terms=profile_terms(profile.curvature, record.measures) | _TERMS | segments,
+            plots=plots,
+            tables=tables,
+        )

@@ -1,0 +1,95 @@
+"""`profile_checkpoints`: the same profile of each checkpoint of a training run."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.history import HISTORY
+from curvgraph.history.options import HistoryOptions
+from curvgraph.history.record import HistoryPlan
+from curvgraph.history.result import History, step_folders, with_profiles
+from curvgraph.history.steps import StepProfile, join_steps
+from curvgraph.models.checkpoints import by_step, checkpoints_in
+from curvgraph.options.common import Folder
+from curvgraph.options.declaring import options_of
+from curvgraph.options.recording import recorded_options
+from curvgraph.parallel import process_group
+from curvgraph.paths import shown_path
+from curvgraph.profiling import PROFILE
+from curvgraph.profiling.result import Report
+from curvgraph.profiling.run import profile
+from curvgraph.runs.commits import complete_commit
+from curvgraph.runs.entry import entry_point
+from curvgraph.runs.folder import RunFolder, open_run
+from curvgraph.runs.records import find_record, library_versions, now
+from curvgraph.runs.result import conclude
+
+
+@entry_point(HISTORY, HistoryOptions)
+def profile_checkpoints(options: HistoryOptions) -> History:
+    """Profile each checkpoint of one training run on the same inputs.
+
+    In `out`, each checkpoint's own profile is in `step-N`. `resume` adds the steps that are new.
+
+    Args:
+        {options}
+
+    Returns:
+        A `History`, whose tables of heads and layers have a column `step`.
+
+    Example:
+        >>> tuned = cg.finetune(name, "data/support-tickets.csv", max_steps=2)
+        >>> cg.profile_checkpoints(tuned.folder, ["It rained."]).layers.step.tolist()
+        [1, 1, 2, 2]
+    """
+    keywords: dict[str, Any] = options_of(options) | {"overwrite": False}
+    steps = _find(keywords.pop("checkpoints"))
+    if isinstance(options.data, Iterator):  # Every step must read it.
+        keywords["data"] = list(islice(options.data, options.limit))
+    if not options.out:
+        keywords["figures"] = "none"
+    with (
+        process_group(options.distributed) as processes,
+        open_run(HISTORY, options, processes) as run,
+    ):
+        recorded = recorded_options(options)
+        run.begin(HistoryPlan(created=now(), notes=[], versions=library_versions(), **recorded))
+        for number, (step, checkpoint) in enumerate(steps.items()):
+            if options.progress and not processes.rank:
+                print(f"Step {step:,}, checkpoint {number + 1} of {len(steps)}", file=sys.stderr)
+            keywords["out"] = run.work / f"step-{step}"
+            profile(checkpoint, **keywords)
+        return processes.on_first(partial(_finish, run, shown_path(steps[min(steps)].parent)))
+
+
+def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
+    if isinstance(checkpoints, str | os.PathLike):
+        folders = checkpoints_in(Path(checkpoints).expanduser())
+    else:
+        folders = [Path(folder).expanduser() for folder in checkpoints]
+    if not folders:
+        raise CurvgraphError(
+            f"There is no checkpoint-N in {checkpoints}: give the folder that a Trainer wrote to."
+        )
+    return by_step(folders)
+
+
+def _finish(run: RunFolder, name: str) -> History:
+    """Join the steps' profiles, those whose checkpoints have since been deleted included."""
+    steps: list[StepProfile] = []
+    for step, path in step_folders(run.work).items():
+        complete_commit(path)
+        if find_record(path, PROFILE):
+            steps.append(StepProfile.of(step, Report.load(path)))
+            if found := steps[0].differences(steps[-1]):
+                raise CurvgraphError(
+                    f"{path} is not like the first step ({'; '.join(found)}): give the "
+                    "checkpoints of one training run, and pass --overwrite."
+                )
+    history = join_steps(steps, name)
+    return conclude(history, run) or with_profiles(history, step_folders(run.path))

@@ -1,0 +1,72 @@
+"""The profiles of single steps, and joining them into a history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from curvgraph.columns import HEAD
+from curvgraph.history.columns import HEADS, LAYERS
+from curvgraph.history.record import HistoryRecord, StepRecord
+from curvgraph.history.result import History
+from curvgraph.profiling.options import ProfileKeywords
+from curvgraph.profiling.record import ProfileRecord
+from curvgraph.profiling.result import Report
+from curvgraph.runs.records import now
+from curvgraph.runs.tables import make_table
+
+
+@dataclass(frozen=True, eq=False)
+class StepProfile:
+    """What a history needs of one step's profile."""
+
+    step: int
+    record: ProfileRecord
+    heads: pd.DataFrame
+    layers: pd.DataFrame
+    checksums: list[str]  # of the inputs
+
+    @classmethod
+    def of(cls, step: int, report: Report) -> Self:
+        return cls(
+            step, report.record, report.heads, report.layers, report.inputs.checksum.tolist()
+        )
+
+    def differences(self, later: Self) -> list[str]:
+        """Why the two do not belong into one history."""
+        differences = later.record.setting_differences(self.record)
+        if not self.heads[HEAD].equals(later.heads[HEAD]):
+            differences.append("the model has another shape")
+        if self.checksums != later.checksums:
+            differences.append("the inputs differ")
+        return differences
+
+
+def join_steps(steps: Sequence[StepProfile], name: str) -> History:
+    first = steps[0].record
+    shared = {
+        key: value
+        for key, value in first
+        if key in HistoryRecord.model_fields and key in first.model_fields_set
+    }
+    options = {
+        key: value
+        for key, value in first.stored().items()
+        if key in ProfileKeywords.__dataclass_fields__
+    }
+    measures = {key: measure for step in steps for key, measure in step.record.measures.items()}
+    of_all_steps = {
+        "created": now(),
+        "name": name,
+        "steps": [StepRecord(step=step.step, model=step.record.model) for step in steps],
+        "measures": measures,
+        "notes": list(dict.fromkeys(note for step in steps for note in step.record.notes)),
+    }
+    tables = {}
+    for schema in (HEADS, LAYERS):
+        parts = [getattr(step, schema.name).assign(step=step.step) for step in steps]
+        tables[schema.name] = make_table(
+            schema.with_measures(measures), pd.concat(parts, ignore_index=True)
+        )
+    return History(HistoryRecord.model_validate(options | shared | of_all_steps), tables)

@@ -1,0 +1,127 @@
+"""The result of `curvgraph graph`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import networkx as nx
+import pandas as pd
+
+from curvgraph.columns import NEGATIVE
+from curvgraph.networks import NETWORK
+from curvgraph.networks.columns import COMMUNITIES, EDGES, NODES
+from curvgraph.networks.record import NetworkRecord
+from curvgraph.reporting.page import Page, Plot
+from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.runs.cautions import compose
+from curvgraph.runs.result import Result, table_property
+
+_ROWS_ON_PAGE, _ROWS_PRINTED = 20, 5
+_NAME_LENGTH = 40
+_TERMS = {
+    "Curvature": "An edge's Ollivier-Ricci curvature κ is positive if its ends' neighbours are "
+    "closer together than the ends, as in a tight group, and negative on a bridge between groups.",
+    "Community": "A group that stays together when the edges that Ricci flow stretches are cut.",
+    "Modularity": "The share of edges inside communities, less what chance would give.",
+}
+
+
+class NetworkReport(Result[NetworkRecord]):
+    """A graph's edges, nodes and communities."""
+
+    _KIND = NETWORK
+    _RECORD_CLASS = NetworkRecord
+
+    edges: pd.DataFrame = table_property(EDGES)
+    nodes: pd.DataFrame = table_property(NODES)
+
+    @classmethod
+    def _further_columns(cls, record: NetworkRecord, table: str) -> Mapping[str, str]:
+        return record.columns[table]
+
+    @property
+    def _has_communities(self) -> bool:
+        return "communities" in self._tables
+
+    def _graph(self) -> nx.Graph:
+        """The graph, with the tables' columns as attributes."""
+        graph = nx.DiGraph() if self.record.directed else nx.Graph()
+        for row in self.nodes.to_dict("records"):
+            graph.add_nodes_from([(row.pop("node"), {k: v for k, v in row.items() if pd.notna(v)})])
+        for row in self.edges.to_dict("records"):
+            graph.add_edge(row.pop("source"), row.pop("target"), **row)
+        return graph
+
+    def _answer(self) -> list[str]:
+        record, curvature = self.record, self.edges.curvature
+        edges = counted(len(curvature), "directed edge" if record.directed else "edge")
+        pieces = self.nodes.component.nunique()
+        found = [
+            f"{Path(record.file).name} has {counted(len(self.nodes), 'node')} and {edges}"
+            f"{f' in {pieces:,} components' * (pieces > 1)}. Their mean curvature is "
+            f"{curvature.mean():.3f}, and {(curvature < NEGATIVE).mean():.0%} are negative."
+        ]
+        if self._has_communities:
+            sizes = self._frame("communities").n_nodes
+            groups, alone = int((sizes > 1).sum()), int((sizes == 1).sum())
+            left = f" and leaves {counted(alone, 'node')} alone" * bool(alone)
+            found.append(
+                f"Ricci flow finds {groups:,} {'community' if groups == 1 else 'communities'}"
+                f"{left}, with a modularity of {record.modularity:z.3f}."
+            )
+        return found
+
+    def _summary(self) -> Summary:
+        rows = self.edges.nsmallest(_ROWS_PRINTED, "curvature")
+        rows = rows.assign(**{end: rows[end].str[:_NAME_LENGTH] for end in ("source", "target")})
+        keys, numbers = EDGES.select("source", "target"), EDGES.select("curvature", "forman")
+        tables = [listing("The edges of lowest curvature", rows, keys, numbers)]
+        return Summary("\n".join(self._answer()), tables, self.record.notes)
+
+    def _page(self) -> Page:
+        from curvgraph.networks import plots as draw
+
+        record, groups = self.record, "community" if self._has_communities else "component"
+        lengths = f"from {record.weight}" if record.weight else "all 1"
+        if record.reading["invert"]:
+            lengths += ", inverted"
+        if record.unit != 1:
+            lengths += f", in units of {record.unit:.4g}"
+        facts = {
+            "File": record.file,
+            "Lengths": lengths,
+            "Walk": f"alpha {record.alpha:g}, base {record.base:.4g}, power {record.exp_power:g}",
+            "Forman curvature": record.forman,
+        }
+        plots = {
+            "graph": Plot(
+                "The graph",
+                "An edge is red if its curvature is negative, and blue if it is positive. Where "
+                f"there is more than one {groups}, each has a disc, with its number in nodes.csv.",
+                lambda: draw.graph(self.edges, self.nodes, groups),
+                ("Community", "Modularity") * self._has_communities,
+            ),
+            "curvature": Plot(
+                "The edges' curvatures",
+                "Before any flow.",
+                lambda: draw.histogram(self.edges, self.nodes),
+            ),
+        }
+        lowest = self.edges.nsmallest(_ROWS_ON_PAGE, "curvature")
+        tables = {"The edges of lowest curvature": lowest}
+        if self._has_communities:
+            facts["Flow"] = f"up to {record.iterations} steps of size {record.step:g}"
+            tables["The largest communities"] = self._frame("communities")[:_ROWS_ON_PAGE]
+        return Page(
+            title=Path(record.file).name,
+            answer=compose(self._answer(), [], record.notes),
+            facts=facts,
+            # The others need no sentence, or mean something else in each table.
+            columns=[
+                *EDGES.select("forman", "flowed_length", "flowed_curvature"),
+                COMMUNITIES["n_edges"],
+            ],
+            terms=_TERMS,
+            plots=plots,
+            tables=tables,
+        )

@@ -1,0 +1,1 @@
+"""Declaring and parsing options. Nothing here imports numpy or torch, so `--help` is instant."""

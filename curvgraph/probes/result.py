@@ -1,0 +1,166 @@
+"""The result of probing a model, and of comparing two such results."""
+
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from curvgraph.probes import PROBE_COMPARISON, PROBING
+from curvgraph.probes.answer import answer, compared
+from curvgraph.probes.columns import (
+    ATTACKS,
+    COMPARED_SUMMARY,
+    INPUTS,
+    KEY_COLUMNS,
+    METRICS,
+    PROBE_KEY,
+    SAMPLES,
+    SUMMARY,
+)
+from curvgraph.probes.options import PROBE_CLASSES
+from curvgraph.probes.record import ProbeComparisonRecord, ProbeRecord
+from curvgraph.reporting.page import Page, Plot
+from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.runs.result import Result, table_property
+
+_SECTIONS = {
+    "attacks": (
+        "Attacks",
+        "No pixel changes by more than ε, on a scale of 0 to 1. FGSM takes one step along the "
+        "gradient, PGD takes several, and SPSA does without the gradient.",
+    ),
+    "corruptions": ("Corruptions", "Severity grows from 1 to 5. A flip has one severity."),
+    "word-swap": ("Changed words", "A share of the words is replaced by AAA, or swapped."),
+    "edge-dropout": (
+        "Removed attention edges",
+        "The candidates are each token's strongest edges, or all with edges_per_token=0. "
+        "Curved edges may also be heavy ones: read the score beside the attention removed.",
+    ),
+    "oversmoothing": ("Oversmoothing", "Hidden state 0 holds the embeddings."),
+    "calibration": ("Calibration", "Above the diagonal, the model is underconfident."),
+    "trajectory": (
+        "Trajectory of the features",
+        "The input walks a straight line, and its features move with each step.",
+    ),
+    "boundary": (
+        "Distance to the decision boundary",
+        "Along the sign of the loss's gradient, from the clean input and after a random jump.",
+    ),
+    "topolip": (
+        "Topology over depth",
+        "Each input is a point, and each hidden state a cloud of them.",
+    ),
+}
+_SECTIONS |= {name: (name, "") for name in PROBE_CLASSES if name not in (*_SECTIONS, *ATTACKS)}
+
+
+class ProbeReport(Result[ProbeRecord]):
+    """The measurements of `probe`, or from `ProbeReport.load`.
+
+    Attributes:
+        run: What `probe.json` holds: the model, the data, and each probe's options.
+
+    Example:
+        >>> probed = cg.probe(name, probes="oversmoothing")
+        >>> rows, figure = probed.summary, probed.plot("oversmoothing")
+    """
+
+    _KIND = PROBING
+    _RECORD_CLASS = ProbeRecord
+
+    summary: pd.DataFrame = table_property(SUMMARY)
+    samples: pd.DataFrame = table_property(SAMPLES)
+    inputs: pd.DataFrame = table_property(INPUTS)
+
+    def __repr__(self) -> str:
+        return f"<ProbeReport of {self.record.model.name}: {', '.join(self.record.probes)}>"
+
+    def _summary(self) -> Summary:
+        record, numbers = self.record, SUMMARY.select("value", "ci_low")
+        tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
+        return Summary(record.headline(record.model.full_name), tables, record.notes)
+
+    def _page(self) -> Page:
+        return Page(
+            title=f"Probes of {self.record.model.full_name}",
+            answer=answer(self.record, self.summary),
+            columns=SUMMARY.columns,
+            terms=METRICS,
+            plots=_plots(self.summary.assign(run="")),
+            tables={"Summary": _main_rows(self.summary)},
+        )
+
+
+class ProbeComparison(Result[ProbeComparisonRecord]):
+    """Two probe runs side by side, from `compare` or `ProbeComparison.load`.
+
+    Attributes:
+        run: What `compare-probes.json` holds: both runs, and whether their inputs were paired.
+
+    Example:
+        >>> plain, twiced = (cg.probe(name, attention=own) for own in ("none", "twicing"))
+        >>> differences = cg.compare(plain, twiced).summary.difference
+    """
+
+    _KIND = PROBE_COMPARISON
+    _RECORD_CLASS = ProbeComparisonRecord
+
+    summary: pd.DataFrame = table_property(COMPARED_SUMMARY)
+
+    def __repr__(self) -> str:
+        return f"<ProbeComparison of {self.record.a.name} and {self.record.b.name}>"
+
+    def _summary(self) -> Summary:
+        record, interval = self.record, replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%")
+        numbers = [*COMPARED_SUMMARY.select("value_a", "value_b"), interval]
+        tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
+        return Summary(f"A is {record.a.name} and B is {record.b.name}", tables, record.notes)
+
+    def _page(self) -> Page:
+        record = self.record
+        sides = [
+            self.summary[PROBE_KEY].assign(
+                run=f"{side.upper()}: {name}",
+                **{
+                    column: self.summary[f"{column}_{side}"]
+                    for column in ("value", "ci_low", "ci_high")
+                },
+            )
+            for side, name in (("a", record.a.name), ("b", record.b.name))
+        ]
+        shown = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
+        return Page(
+            title=f"Probes of {record.b.name} against {record.a.name}",
+            answer=compared(record, _main_rows(self.summary)),
+            columns=COMPARED_SUMMARY.columns,
+            terms=METRICS,
+            plots=_plots(pd.concat(sides, ignore_index=True)),
+            tables={"B minus A": _main_rows(self.summary)[shown]},
+        )
+
+
+def _main_rows(summary: pd.DataFrame) -> pd.DataFrame:
+    """Without the long curves, which the figures show."""
+    is_detail = summary.metric.isin(["angle", "wasserstein", "loss", "drop"])
+    is_detail |= summary.condition.eq("bin")
+    is_detail |= summary.probe.eq("calibration") & summary.metric.eq("accuracy")
+    return summary[~is_detail]
+
+
+def _plots(rows: pd.DataFrame) -> dict[str, Plot]:
+    from curvgraph.probes.plots import section
+
+    sections = rows.probe.replace(dict.fromkeys(ATTACKS, "attacks"))
+    # A language model's loss is shown as its perplexity, and a drop only for corruptions.
+    is_shown = rows.metric.ne("loss") & (rows.metric.ne("drop") | rows.probe.eq("corruptions"))
+    metrics = rows.metric[is_shown].groupby(sections).unique()
+    return {
+        name: Plot(
+            title,
+            f"{caption} Bars are 95% intervals.",
+            partial(section, name, rows),
+            [own for own in metrics[name] if own in METRICS],
+        )
+        for name, (title, caption) in _SECTIONS.items()
+        if name in metrics
+    }

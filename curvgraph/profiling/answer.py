@@ -1,0 +1,110 @@
+"""The answer of a profile: how curved its heads are, and whether another measure says the same."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pandas as pd
+
+from curvgraph.columns import LAYER
+from curvgraph.measures.registry import name_in_prose
+from curvgraph.notes import HALF_PRECISION, Note, has_note
+from curvgraph.profiling.curvature_kinds import AttentionCurvature
+from curvgraph.profiling.record import LAYERS_WITHOUT_MAPS, MAPS_WITHOUT_EDGES, SINKS, ProfileRecord
+from curvgraph.reporting.page import Answer
+from curvgraph.reporting.phrases import counted, listed, overlap_caveat, place_name, sentence
+from curvgraph.runs import cautions
+from curvgraph.runs.cautions import Caution, compose
+from curvgraph.runs.model_records import InputsRead
+from curvgraph.statistics.correlation import rank_correlation
+
+# Fewer heads often line up by chance.
+_HEADS_TO_CORRELATE = 12
+_SAME_RANKING = 0.9  # a rank correlation
+SINKS_REMEDY = "--drop-special shows the heads without the special tokens."
+
+
+def answer(record: ProfileRecord, heads: pd.DataFrame, measures: Iterable[str]) -> Answer:
+    layers = counted(len(heads.drop_duplicates(LAYER)), "layer")
+    what_ran = (
+        f"{counted(len(heads), 'head')} in {layers} of {record.model.full_name} "
+        f"{'was' if len(heads) == 1 else 'were'} profiled on {record.describe_inputs()}."
+    )
+    column = record.curvature.typical_column
+    heads_with_edges = heads.dropna(subset=column)
+    if heads_with_edges.empty:
+        findings = ["no head has an edge, so there is no curvature"]
+    else:
+        level = _level(record.curvature, heads_with_edges) + _range(heads_with_edges, heads, column)
+        findings = [level, *_beside_measures(heads_with_edges, column, list(measures))]
+    paragraphs = [what_ran, " ".join(map(sentence, findings))]
+    return compose(
+        paragraphs, profile_cautions(record, record.curvature, record.notes, heads), record.notes
+    )
+
+
+def profile_cautions(
+    read: InputsRead, curvature: AttentionCurvature, notes: Sequence[Note], heads: pd.DataFrame
+) -> Iterator[Caution]:
+    if has_note(notes, SINKS):
+        yield Caution(describe_sinks(heads.sink_mass.mean()), SINKS, SINKS_REMEDY)
+    yield from about_the_graph(curvature)
+    yield from cautions.about_inputs(read, notes)
+    yield from cautions.about_few_sources(read.sources)
+    yield from cautions.from_notes(notes, MAPS_WITHOUT_EDGES, HALF_PRECISION, LAYERS_WITHOUT_MAPS)
+
+
+def about_the_graph(curvature: AttentionCurvature) -> Iterator[Caution]:
+    if curvature.caution:
+        yield Caution(curvature.caution)
+
+
+def describe_sinks(mass: float, where: str = "") -> str:
+    return (
+        f"one token draws {mass:.0%} of a head's attention on average{where}, and such sinks "
+        "raise curvature"
+    )
+
+
+def _level(curvature: AttentionCurvature, heads: pd.DataFrame) -> str:
+    column = curvature.typical_column
+    means = heads.groupby("stack", sort=False)[column].mean()
+    levels = [
+        f"{mean:.3f} in the {stack} stack" if len(means) > 1 else f"{mean:.3f}"
+        for stack, mean in means.items()
+    ]
+    verb = "averages" if column == "median" and len(heads) > 1 else "is"
+    return f"the {column} {curvature.name} {verb} {listed(levels)}"
+
+
+def _range(heads_with_edges: pd.DataFrame, heads: pd.DataFrame, column: str) -> str:
+    if len(heads_with_edges) == 1:
+        return ""
+    lowest, highest = (
+        heads_with_edges.loc[row] for row in heads_with_edges[column].agg(["idxmin", "idxmax"])
+    )
+    if f"{lowest[column]:.3f}" == f"{highest[column]:.3f}":
+        return ", alike in every head that has edges"
+    low, high = (f"{head[column]:.3f} ({place_name(head, heads)})" for head in (lowest, highest))
+    caveat = overlap_caveat(lowest, highest) if column == "mean" else ""
+    return f"; heads range from {low} to {high}{caveat}"
+
+
+def _beside_measures(heads: pd.DataFrame, column: str, measures: list[str]) -> list[str]:
+    correlations = {
+        name: correlation
+        for name in measures
+        if heads[name].count() >= _HEADS_TO_CORRELATE
+        and (correlation := rank_correlation(heads[name], heads[column])) is not None
+    }
+    if not correlations:
+        means = heads[[name for name in ("entropy", "sink_mass") if name in measures]].mean()
+        levels = [f"{name_in_prose(name)} is {mean:#.3g}" for name, mean in means.dropna().items()]
+        return [f"on the same maps, the mean {listed(levels)}"] if levels else []
+    closest = max(correlations, key=lambda name: abs(correlations[name]))
+    finding = (
+        f"of the other measures, {name_in_prose(closest)} follows it most closely (rank "
+        "correlation "
+        f"{correlations[closest]:+.2f} over {heads[closest].count():,} heads)"
+    )
+    if abs(correlations[closest]) >= _SAME_RANKING:
+        finding += ", so ranking heads by curvature adds little to it"
+    return [finding]

@@ -1,0 +1,1 @@
+"""The figures of a profile. Import these only to draw, since seaborn takes a second to load."""

@@ -1,0 +1,1 @@
+"""`Regularizer`, its meter and its controller, and the Trainer that applies it."""

@@ -1,0 +1,54 @@
+"""Loading a Trainer checkpoint into a live model, with no weight left out.
+
+`save_pretrained` writes some families' weights under older names, ViT's among them. The Trainer
+loads by name, skips what does not match, and only warns. `from_pretrained` knows the renaming.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from curvgraph.attention.variants.context import variant_in
+from curvgraph.attention.variants.saved import restore_learned
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
+from curvgraph.models.loading import pretrained_part
+from curvgraph.models.transformers_internals import weights_never_saved
+
+
+@contextmanager
+def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
+    """Wrap the Trainer's own loading: load what it skipped, and raise if a weight is missing."""
+    inner, is_adapter = pretrained_part(model), not Path(checkpoint, "config.json").exists()
+    unsaved = weights_never_saved(inner)
+    # torch counts the writes to a tensor, which shows what was loaded whatever the file format.
+    versions = {
+        name: (weight, weight._version)
+        for name, weight in model.named_parameters()
+        if name not in unsaved and (weight.requires_grad or not is_adapter)
+    }
+
+    def skipped() -> list[str]:
+        return [name for name, (weight, count) in versions.items() if weight._version == count]
+
+    remedy = "restore it, or delete it to resume from the one before"
+    with reraise_as_user_error(f"The checkpoint {checkpoint} cannot be loaded", remedy):
+        yield
+        if (variant := variant_in(model)) is not None:
+            restore_learned(variant.learned, checkpoint)
+        if skipped() and not is_adapter:
+            _load_renamed(inner, checkpoint)
+    if names := skipped():
+        raise CurvgraphError(
+            f"The checkpoint {checkpoint} lacks {len(names)} of the model's weights, such as "
+            f"{names[0]}: {remedy}."
+        )
+
+
+def _load_renamed(model: Any, checkpoint: str) -> None:
+    saved, info = type(model).from_pretrained(
+        checkpoint, config=copy.deepcopy(model.config), dtype=model.dtype, output_loading_info=True
+    )
+    found = {k: v for k, v in saved.state_dict().items() if k not in info["missing_keys"]}
+    model.load_state_dict(found, strict=False)

@@ -1,0 +1,131 @@
+"""The form of a penalty, and the state of a regularizer that applies it.
+
+`Regularizer` drives this one pass at a time. `CurvatureTrainer` drives it over steps that span
+several passes and processes.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from statistics import fmean
+
+import torch
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.models.loading import pretrained_part
+from curvgraph.models.runtime import setting
+from curvgraph.regularizing.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter
+from curvgraph.regularizing.options import DEFAULT_STRENGTHS, PenaltyOptions
+from curvgraph.regularizing.steering import Steering
+from curvgraph.regularizing.targets import Targets, TargetScope
+
+# Variance moves curvature the other way, and takes about three times the weight to move it as far.
+_VARIANCE_GAIN = -3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalty(PenaltyOptions):
+    a: float = 1.0
+    b: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.a <= 0 or (self.b is not None and self.b <= 0 and self.direction != "raise"):
+            raise CurvgraphError("The penalty's logarithm needs a > 0 and b > 0: change them.")
+
+    @property
+    def kind(self) -> str:
+        return str(self.regularizer)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind == "curvature"
+
+    def weight(self, against_curvature: float | None) -> float:
+        """The signed weight: positive lowers the quantity. A controller may pass its own."""
+        if against_curvature is not None:
+            return against_curvature * (1.0 if self.kind == "curvature" else _VARIANCE_GAIN)
+        strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
+        return -strength if self.direction == "raise" else strength
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """The axis of each variance to tally. A controller may need either, from step to step."""
+        if self.kind == "variance" and self.axis == "auto" and self.target is not None:
+            return {"variance": self.logged_axis, VARIANCE_TO_LOWER: "total"}
+        return {"variance": self.logged_axis}
+
+    def of(self, value: torch.Tensor, weight: float) -> torch.Tensor:
+        if self.is_linear:
+            return weight * value
+        if weight < 0:
+            return -weight * torch.exp(-self.a * value + (self.b or 0.0))
+        return weight * torch.log(self.a * value + (1.0 if not self.b or self.b < 0 else self.b))
+
+
+class Objective:
+    def __init__(self, meter: Meter, penalty: Penalty, targets: Targets, steps: int | None) -> None:
+        self.meter, self.penalty, self.targets = meter, penalty, targets
+        self.steering = Steering(targets.values, steps)
+        # What every training pass must measure.
+        self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
+        if targets.values:
+            self.needed.add("curvature")
+        meter.passes.wanted = self.needed
+        self._selection_is_checked = False
+
+    @property
+    def weight(self) -> float:
+        """With a target for each layer, the mean of the layers' weights."""
+        weights = self.steering.weights.values()
+        return self.penalty.weight(fmean(weights) if weights else None)
+
+    @property
+    def tallied(self) -> list[str]:
+        """Every name that the meter may tally for a log or a controller."""
+        parts = (TargetScope(), *self.meter.scopes)
+        return [
+            "variance",
+            *(p.key(name) for name in ("curvature", WITHOUT_DROPOUT) for p in parts),
+        ]
+
+    def measuring(self, quantities: set[str]) -> AbstractContextManager[None]:
+        return setting(self.meter.passes, "wanted", quantities)
+
+    def value(self) -> torch.Tensor:
+        """The regularized quantity of the latest pass."""
+        meter, model = self.meter, pretrained_part(self.meter.passes.model)
+        if not meter.head_counts:
+            raise CurvgraphError(
+                "There is no forward pass to penalise: run the model inside `with regularizer:`, "
+                "and call loss() once after each pass."
+            )
+        if not self._selection_is_checked:  # Once only: a later pass may drop layers.
+            meter.sampling.selection.require_present(meter.head_counts)
+            self._selection_is_checked = True
+        if meter.passes.needs_gradient and self.steering.needs_pass_without_dropout(meter.step):
+            meter.repeat_without_dropout()
+        lowers_the_total = VARIANCE_TO_LOWER in meter.axes and self.weight >= 0
+        tally = meter.tallies.get(VARIANCE_TO_LOWER if lowers_the_total else meter.penalised or "")
+        if tally is None:
+            return torch.zeros((), device=model.device)
+        if meter.passes.needs_gradient and not tally.total.requires_grad:
+            raise CurvgraphError(
+                "The penalty reaches no trainable weight: unfreeze the regularized layers, "
+                "or choose layers that train."
+            )
+        mean: torch.Tensor = tally.total / tally.maps
+        return mean.to(torch.promote_types(model.dtype, torch.float32))
+
+    def loss(self, value: torch.Tensor) -> torch.Tensor:
+        """The latest pass's penalty, given its `value`."""
+        tallies = self.meter.tallies
+        terms = [
+            (weight * tally.total / tallies["curvature"].maps).to(value)
+            for part, weight in self.steering.weights.items()
+            if part in self.meter.scopes and (tally := tallies.get(part.key("curvature")))
+        ]
+        return torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
+
+    def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
+        self.meter.step += 1
+        self.steering.advance(measured, self.meter.step, pace)

@@ -1,0 +1,162 @@
+"""A penalty on attention for any training loop."""
+
+import math
+from contextlib import ExitStack
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from curvgraph.attention.sites import Selection, find_sites
+from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
+from curvgraph.models.runtime import is_checkpointing
+from curvgraph.options.common import Numbers
+from curvgraph.options.declaring import checked
+from curvgraph.parallel import thread_count
+from curvgraph.regularizing.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter, Sampling
+from curvgraph.regularizing.objective import Objective, Penalty
+from curvgraph.regularizing.targets import Targets, TargetScope
+from curvgraph.runs.upgrade import upgrade_regularizer_state
+
+
+class Regularizer:
+    """A penalty on a model's attention. Run both the forward and the backward pass inside it.
+
+    Args:
+        model: The model, which runs eager attention inside the block and is otherwise unchanged.
+        kind: `"variance"`, `"curvature"`, `"curvature-variance"`, or `"none"` to measure only.
+        direction: `"lower"` (the default) or `"raise"` that quantity.
+        strength: The penalty's weight. By default 0.3, 0.1 and 1 for the three kinds.
+        target: A mean curvature to hold by feedback, in place of `direction` and `strength`.
+            A list or a dict gives each layer its own, and so does a `Report` or its folder.
+        steps: How many steps your own loop will take, so that a target is reached in time.
+            `CurvatureTrainer` knows that itself.
+        axis: The attention variance across `"queries"`, or in `"total"`. By default the total is
+            lowered and that across queries is raised, since the other two ways build sinks.
+        a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
+        b: By default 0 to raise and 1 to lower.
+        layers: The layers to regularize, from 0. By default, all.
+        heads: The heads to regularize, from 0. By default, all.
+        spec: The graph whose curvature is meant.
+        edges: How many edges to draw from a map, or `"all"`.
+        head_share: The share of a layer's heads that is drawn for each input's curvature. Where
+            that is less than one head, the layers take turns.
+        input_share: The share of the inputs that is drawn. Less saves time with large batches.
+        seed: Seeds those draws.
+        threads: How many cores the solver uses. By default, all.
+
+    Example:
+        >>> with cg.Regularizer(model, kind="curvature", target=0.5) as regularizer:
+        ...     task_loss = model(**batch).pooler_output.square().mean()
+        ...     (task_loss + regularizer.loss()).backward()
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        kind: str = "variance",
+        *,
+        direction: str | None = None,
+        strength: float | None = None,
+        target: Any = None,
+        steps: int | None = None,
+        axis: str = Penalty.axis,
+        a: float = Penalty.a,
+        b: float | None = None,
+        layers: Numbers = None,
+        heads: Numbers = None,
+        spec: GraphSpec = DEFAULT_SPEC,
+        edges: EdgeChoice = 4,
+        head_share: float = 0.25,
+        input_share: float = 1.0,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        # A fine-tuning run has read its targets already, since it also knows of segments.
+        known = target if isinstance(target, Targets) else None
+        form: Any = {"direction": direction, "strength": strength, "axis": axis, "a": a, "b": b}
+        penalty = Penalty(regularizer=kind, target=0.0 if known else target, **form)
+        if not isinstance(spec, GraphSpec):
+            raise OptionError("spec", spec, "give a curvgraph.GraphSpec")
+        if spec.drop_special:
+            raise CurvgraphError(
+                "A regularizer does not know the special tokens: leave out drop_special."
+            )
+        kind, edges = penalty.kind, read_edges("edges", edges)
+        if kind == "curvature-variance" and edges == 1:
+            raise CurvgraphError("One edge a map has no variance: give edges=2 or more.")
+        if not (head_share := checked("head_share", head_share, float, 0, 1)):
+            raise CurvgraphError("head_share is 0: give a share above 0.")
+        if not isinstance(model, nn.Module):
+            raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
+        sites = find_sites(model)
+        targets = known or Targets.of(penalty.target, model, Selection.of(layers, heads), spec)
+        selection = targets.selection
+        is_active = target is not None or penalty.weight(None) != 0
+        sampling = Sampling(
+            selection=selection,
+            depth=len(selection.layers or sites),
+            spec=spec,
+            edges=edges,
+            head_share=head_share,
+            input_share=checked("input_share", input_share, float, 0.001, 1),
+            seed=checked("seed", seed, int, 0),
+            threads=thread_count(threads),
+        )
+        layer_scopes = [scope for scope in targets.values if scope != TargetScope()]
+        meter = Meter(model, kind if is_active else None, sampling, penalty.axes, layer_scopes)
+        steps = None if steps is None else checked("steps", steps, int, 1)
+        self._objective = Objective(meter, penalty, targets, steps)
+        self._attachment = ExitStack()
+        self._measured: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        self._attachment.enter_context(self._objective.meter.attached())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._attachment.close()
+
+    def loss(self) -> torch.Tensor:
+        """The penalty of the latest forward pass, with its strength applied. Call it once a pass.
+
+        After a pass with gradients, this also advances the sampling and the controller by a step.
+        """
+        objective, meter = self._objective, self._objective.meter
+        penalty = objective.loss(objective.value())
+        self._measured = {"strength": objective.weight} | {
+            name: tally.total.item() / tally.measured if tally.measured else math.nan
+            for name, tally in meter.tallies.items()
+        }
+        if meter.passes.needs_gradient:
+            objective.advance(self._measured)
+        if penalty.requires_grad and is_checkpointing(meter.passes.model):
+            penalty.register_hook(self._require_attached)
+        meter.clear()
+        return penalty
+
+    @property
+    def measured(self) -> dict[str, float]:
+        """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
+        return {
+            name: value
+            for name, value in self._measured.items()
+            if not name.startswith((WITHOUT_DROPOUT, VARIANCE_TO_LOWER))
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the step and the controller's state as plain numbers, for a checkpoint."""
+        return {"step": self._objective.meter.step} | self._objective.steering.state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from the `state` of a checkpoint. This regularizer keeps its own target."""
+        self._objective.meter.step = state["step"]
+        self._objective.steering.restore(upgrade_regularizer_state(state))
+
+    def _require_attached(self, _: torch.Tensor) -> None:
+        if not self._objective.meter.is_attached:
+            raise CurvgraphError(
+                "Gradient checkpointing repeats the forward pass: call backward() inside "
+                "`with regularizer:`."
+            )

@@ -1,0 +1,124 @@
+"""One optimizer step, with the same result however its inputs are split.
+
+A step may span several micro-batches on several processes. Models return the mean loss of their own
+micro-batch, so each is weighted here by its share of the whole step.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.packing import packed_inputs, packed_spans
+from curvgraph.regularizing.meter import WITHOUT_DROPOUT
+from curvgraph.regularizing.objective import Objective
+
+Batch = Mapping[str, Any]
+
+
+def count_inputs(batch: Batch) -> int:
+    if isinstance(batch, Mapping) and (spans := packed_spans(batch)):
+        return len(packed_inputs(spans))
+    # The tokens first: a batch may have more images than inputs.
+    for value in (batch.get("input_ids"), *batch.values()) if isinstance(batch, Mapping) else ():
+        if isinstance(value, torch.Tensor) and value.ndim:
+            return len(value)
+    raise CurvgraphError(
+        "This Trainer's batches are not dictionaries of tensors, so a step's inputs cannot be "
+        "counted: add regularizer.loss() in its compute_loss, inside `with regularizer:`."
+    )
+
+
+def count_targets(batch: Batch, shifted: bool) -> int:
+    """How many terms the batch's mean loss has."""
+    labels = batch.get("shift_labels", batch.get("labels"))
+    if not isinstance(labels, torch.Tensor):
+        return count_inputs(batch)
+    if labels.is_floating_point():  # In regression, -100 is a value like any other.
+        return labels.numel()
+    if shifted and "shift_labels" not in batch:
+        labels = labels[..., 1:]
+    return int((labels != -100).sum())
+
+
+class Step:
+    def __init__(
+        self,
+        batches: Sequence[Batch],
+        objective: Objective | None,
+        shifted: bool,
+        sum_processes: Callable[[list[float]], list[float]],
+    ) -> None:
+        self.objective, self.shifted, self.sum_processes = objective, shifted, sum_processes
+        self.passes = self.remaining = len(batches)
+        self.inputs, self.targets = sum_processes(
+            [sum(map(count_inputs, batches)), sum(count_targets(b, shifted) for b in batches)]
+        )
+        self.whole_value: float | None = None
+        self.sums: defaultdict[str, float] = defaultdict(float)
+
+    @property
+    def needs_whole_value(self) -> bool:
+        """Whether the penalty is nonlinear, so its slope needs the mean over the whole step."""
+        objective = self.objective
+        return bool(objective and objective.meter.penalised and not objective.penalty.is_linear)
+
+    def preview(self, passes: Iterable[Batch]) -> None:
+        """Find that mean. `passes` runs each micro-batch without gradients, and yields it."""
+        assert self.objective is not None
+        total = 0.0
+        for batch in passes:
+            total += float(self.objective.value()) * count_inputs(batch) / self.inputs
+            self.objective.meter.clear()
+        (self.whole_value,) = self.sum_processes([total])
+
+    def task_share(self, batch: Batch) -> float:
+        return count_targets(batch, self.shifted) / max(self.targets, 1)
+
+    def add_task(self, loss: torch.Tensor) -> None:
+        self.sums["task_loss"] += loss.item()
+        self.remaining -= 1
+
+    def penalty(self, inputs: int) -> torch.Tensor | float:
+        """The latest pass's share of the step's penalty."""
+        if self.objective is None:
+            return 0.0
+        value, share = self.objective.value(), inputs / self.inputs
+        if self.needs_whole_value and self.passes == 1:
+            (self.whole_value,) = self.sum_processes([value.item() * share])
+        if self.whole_value is not None:
+            value = value - value.detach() + self.whole_value
+        penalty = share * self.objective.loss(value)
+        self.sums["penalty"] += penalty.item()
+        for name, tally in self.objective.meter.tallies.items():
+            self.sums[name] += tally.total.item()
+            self.sums[f"{name} count"] += tally.measured
+        self.objective.meter.clear()
+        return penalty
+
+    def finish(self, number: int, pace: float) -> dict[str, float]:
+        """What the step measured, the same on every process. Raises if its loss is not finite."""
+        quantities = self.objective.tallied if self.objective else []
+        names = ["task_loss", "penalty", *quantities, *(f"{name} count" for name in quantities)]
+        totals = self.sum_processes([self.sums[name] for name in names])
+        sums = dict(zip(names, totals, strict=True))
+        for name in ("task_loss", "penalty"):
+            if not math.isfinite(sums[name]):
+                raise DivergedError(
+                    f"The {name} is {sums[name]} at step {number}".replace("_", " ")
+                )
+        record = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
+        for name in quantities:
+            if count := sums[f"{name} count"]:
+                record[name] = sums[name] / count
+        if self.objective is not None:
+            record["strength"] = self.objective.weight
+            self.objective.advance(record, pace)
+        return {k: value for k, value in record.items() if not k.startswith(WITHOUT_DROPOUT)}
+
+
+class DivergedError(CurvgraphError):
+    """Training was stopped before numbers that are not finite could reach a checkpoint."""

@@ -1,1 +1,0 @@
-"""Figures. Import these only when one is drawn: seaborn takes a second to load."""

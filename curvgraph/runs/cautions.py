@@ -1,0 +1,95 @@
+"""A page's answer, and the cautions in it: what would mislead a reader of the numbers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from curvgraph.notes import RELATED_INPUTS, SKIPPED, TRUNCATED, UNKNOWN_TOKENS, Note
+from curvgraph.reporting.page import Answer
+from curvgraph.reporting.phrases import counted
+from curvgraph.runs.model_records import InputsRead, RunSummary
+
+# With fewer, a sample says little of how skewed the inputs' values are.
+_ENOUGH_SOURCES = 8
+
+
+class Caution(NamedTuple):
+    clause: str
+    replaces: str | None = None  # the code of the notes that say the same
+    # What such a note still has to say. It may name the note's values in braces.
+    remainder: str = ""
+
+
+def compose(
+    paragraphs: Iterable[str], cautions: Iterable[Caution], notes: Sequence[Note]
+) -> Answer:
+    """End the paragraphs with the cautions, and leave out the notes that would repeat those."""
+    cautions = list(cautions)
+    paragraphs = [paragraph for paragraph in paragraphs if paragraph]
+    if cautions:
+        clauses = dict.fromkeys(caution.clause for caution in cautions)
+        paragraphs.append(f"Keep in mind: {'; '.join(clauses)}.")
+    remainders = {caution.replaces: caution.remainder for caution in cautions}
+    texts = (
+        remainders[note.code].format_map(note.values) if note.code in remainders else note.text
+        for note in notes
+    )
+    return Answer(paragraphs, [text for text in dict.fromkeys(texts) if text])
+
+
+def from_notes(notes: Iterable[Note], *codes: str) -> Iterator[Caution]:
+    """The notes that have one of these codes, as clauses. Each must be a single sentence."""
+    for note in notes:
+        if note.code in codes:
+            yield Caution(note.text[:1].lower() + note.text[1:].removesuffix("."), note.code)
+
+
+def about_inputs(
+    read: InputsRead, notes: Iterable[Note] = (), where: str = ""
+) -> Iterator[Caution]:
+    """Cautions about inputs that were truncated, skipped, related or hardly tokenized."""
+    if read.inputs.truncated:
+        to_limit = f" to {read.token_limit} tokens" if read.token_limit else ""
+        yield Caution(
+            f"{_inputs_were(read.inputs.truncated)} truncated{to_limit}{where}", TRUNCATED
+        )
+    yield from about_skipped(read.inputs.skipped, where)
+    yield from from_notes(notes, RELATED_INPUTS, UNKNOWN_TOKENS)
+
+
+def about_inputs_of_both(a: InputsRead, b: InputsRead) -> list[Caution]:
+    """`about_inputs` for the two runs of a comparison, but only once where they agree."""
+    if list(about_inputs(a)) == list(about_inputs(b)):
+        return list(about_inputs(a))
+    return [*about_inputs(a, where=" in A"), *about_inputs(b, where=" in B")]
+
+
+def about_skipped(count: int, where: str = "") -> Iterator[Caution]:
+    if count:
+        clause = f"{_inputs_were(count)} skipped{where}"
+        yield Caution(clause, SKIPPED, "The first skipped input is {first}.")
+
+
+def about_few_sources(count: int) -> Iterator[Caution]:
+    if count == 1:
+        yield Caution("one independent input cannot show how far others would differ")
+    elif count < _ENOUGH_SOURCES:
+        yield Caution(f"the intervals rest on only {count} independent inputs")
+
+
+def describe_both(a: RunSummary, b: RunSummary, paired: bool) -> str:
+    """The sentence that says what the two runs of a comparison are, and what they read."""
+    name_a, name_b = (
+        side.model.full_name
+        if side.model.full_name.startswith(side.name)
+        else f"{side.model.full_name} (the run {side.name})"
+        for side in (a, b)
+    )
+    inputs_a, inputs_b = a.describe_inputs(), b.describe_inputs()
+    if paired and inputs_a == inputs_b:
+        return f"A is {name_a} and B is {name_b}, both on the same {inputs_a}."
+    pairing = "; the inputs are the same" if paired else ""
+    return f"A is {name_a} on {inputs_a}, and B is {name_b} on {inputs_b}{pairing}."
+
+
+def _inputs_were(count: int) -> str:
+    return f"{counted(count, 'input')} {'was' if count == 1 else 'were'}"

@@ -1,1 +1,0 @@
-"""Regularizers, the feedback controller, and fine-tuning with them."""

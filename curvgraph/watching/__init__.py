@@ -1,0 +1,1 @@
+"""`CurvatureCallback`: profiles that are taken while the user's own Trainer runs."""

@@ -1,0 +1,54 @@
+"""A callback's measurements in the Trainer's state, so that every checkpoint holds them."""
+
+import base64
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from curvgraph.errors import reraise_as_user_error
+from curvgraph.history.steps import StepProfile
+from curvgraph.profiling import PROFILE
+from curvgraph.profiling.columns import HEADS, LAYERS
+from curvgraph.profiling.record import ProfileRecord
+from curvgraph.runs.tables import make_table
+from curvgraph.runs.upgrade import upgrade
+
+
+@dataclass(frozen=True)
+class WatchedStep:
+    profile: StepProfile
+    folder: Path  # of the whole profile, which is too large for a checkpoint
+
+    def packed(self) -> str:
+        """One short string, since the Trainer gives every number of its state a line."""
+        profile = self.profile
+        text = json.dumps(
+            {
+                "step": profile.step,
+                "run": profile.record.stored(),
+                "heads": profile.heads.to_dict("list"),
+                "layers": profile.layers.to_dict("list"),
+                "checksums": profile.checksums,
+                "folder": str(self.folder),
+            }
+        )
+        return base64.b64encode(zlib.compress(text.encode())).decode()
+
+    @classmethod
+    def unpacked(cls, packed: str, root: Path) -> Self:
+        """`root` is where the callback writes now: the Trainer's folder may have been moved."""
+        problem = "The curvature history in the checkpoint's trainer_state.json cannot be read"
+        with reraise_as_user_error(problem, "restore that file, or begin a new history with name="):
+            state = json.loads(zlib.decompress(base64.b64decode(packed)))
+            record = ProfileRecord.from_stored(
+                upgrade(state["run"], PROFILE.record_file), "trainer_state.json"
+            )
+            heads, layers = (
+                make_table(schema.with_measures(record.measures), state[schema.name])
+                for schema in (HEADS, LAYERS)
+            )
+            profile = StepProfile(state["step"], record, heads, layers, state["checksums"])
+            folder = Path(state["folder"])
+        return cls(profile, folder if folder.is_dir() else root.joinpath(*folder.parts[-2:]))
