@@ -56,19 +56,22 @@ def compare(
         >>> change = cg.compare(cg.profile(name, max_length=8), cg.profile(name))
         >>> found = change.heads.query("significant")
     """
-    seed = DataOptions(seed=seed).seed
-    if (b is None) == (by is None) or (cluster is not None and by is None):
+    seed = DataOptions(seed=seed).seed  # This checks the seed.
+    compares_runs = b is not None and by is None and cluster is None
+    compares_groups = b is None and by is not None
+    if not (compares_runs or compares_groups):
         raise CurvgraphError(
             "Give either two runs, or one profile and the column of its groups with --by."
         )
     if b is None:
         from curvgraph.groups.run import compare_groups
 
-        report, name = _opened(a)
+        report, name = _open_with_name(a)
         if not isinstance(report, Report):
             raise CurvgraphError("Groups are compared by their heads: give a profile.")
         return compare_groups(report, name, str(by), cluster, seed)
-    (first, name_a), (second, name_b) = _opened(a), _opened(b)
+    first, name_a = _open_with_name(a)
+    second, name_b = _open_with_name(b)
     if isinstance(first, Report) and isinstance(second, Report):
         from curvgraph.comparing.run import compare_profiles
 
@@ -80,11 +83,14 @@ def compare(
     raise CurvgraphError("One run is a profile and the other a probe run: give two of a kind.")
 
 
-def _opened(run: Run) -> tuple[Report | ProbeReport, str]:
+def _open_with_name(run: Run) -> tuple[Report | ProbeReport, str]:
+    """Return a run's report, and the name that the comparison shows for it."""
     if isinstance(run, Report | ProbeReport):
         return run, run.record.model.name
     if not isinstance(run, str | os.PathLike):
         raise CurvgraphError(f"A run is a {type(run).__name__}: give a report or its folder.")
-    found = open_result(run)
-    # For a run of another kind, this raises with what the folder holds.
-    return found if isinstance(found, Report | ProbeReport) else Report.load(run), shown_path(run)
+    stored = open_result(run)
+    if isinstance(stored, Report | ProbeReport):
+        return stored, shown_path(run)
+    # The run is of another kind, so this raises an error that says what the folder holds.
+    return Report.load(run), shown_path(run)

@@ -15,7 +15,7 @@ TEMPLATE = "template"
 WRITTEN_BY_THE_MODEL = ("answer", "assistant", "reasoning")
 # The keys under which a message may hold the reasoning before its content.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-# Among the kinds of input that a model reads: images inside a text.
+# The kind of input that a model reads if it takes images inside a text.
 ILLUSTRATED = "text with images"
 
 
@@ -42,7 +42,10 @@ class Turn(NamedTuple):
 
     @property
     def reasoning(self) -> str | None:
-        return next((str(self.extras[key]) for key in REASONING_KEYS if key in self.extras), None)
+        for key in REASONING_KEYS:
+            if key in self.extras:
+                return str(self.extras[key])
+        return None
 
 
 class Chat(NamedTuple):
@@ -52,19 +55,22 @@ class Chat(NamedTuple):
     @property
     def answer_turn(self) -> int | None:
         """The index of the last assistant turn."""
-        return max((k for k, own in enumerate(self.turns) if own.role == "assistant"), default=None)
+        indices = [index for index, turn in enumerate(self.turns) if turn.role == "assistant"]
+        return max(indices, default=None)
 
 
 Text = str | Pair | Completion | Chat
 
 
 def images_in(content: Any) -> list[Image.Image]:
-    parts = [p for turn in content.turns for p in turn.parts] if isinstance(content, Chat) else []
-    return [part for part in (content, *parts) if isinstance(part, Image.Image)]
+    if isinstance(content, Chat):
+        parts = [part for turn in content.turns for part in turn.parts]
+        return [part for part in parts if isinstance(part, Image.Image)]
+    return [content] if isinstance(content, Image.Image) else []
 
 
 def split_answer(content: Text) -> tuple[Text, str | None]:
-    """What is asked, and the answer that the content ends with, if any."""
+    """Split a content into what is asked, and the answer that it ends with, if any."""
     if isinstance(content, Completion):
         return content.prompt, content.answer
     if isinstance(content, Chat) and content.answer_turn == len(content.turns) - 1:
@@ -79,15 +85,21 @@ def with_texts(content: Text, change: Callable[[str], str], segment: str | None)
         is_chosen = "answer" not in segments if segment is None else segment in segments
         return change(text) if is_chosen else text
 
-    def turns(chat: Chat) -> Iterator[Turn]:
-        answer = len(chat.turns) if (found := chat.answer_turn) is None else found
-        for k, turn in enumerate(chat.turns):
-            segments = [turn.role, *["prompt"] * (k < answer), *["answer"] * (k == answer)]
-            parts = (changed(p, *segments) if isinstance(p, str) else p for p in turn.parts)
+    def changed_turns(chat: Chat) -> Iterator[Turn]:
+        answer_turn = chat.answer_turn
+        for index, turn in enumerate(chat.turns):
+            segments = [turn.role]
+            if answer_turn is None or index < answer_turn:
+                segments.append("prompt")
+            elif index == answer_turn:
+                segments.append("answer")
+            parts = [
+                changed(part, *segments) if isinstance(part, str) else part for part in turn.parts
+            ]
             yield turn._replace(parts=tuple(parts))
 
     if isinstance(content, Chat):
-        return content._replace(turns=tuple(turns(content)))
+        return content._replace(turns=tuple(changed_turns(content)))
     if isinstance(content, Completion):
         return Completion(changed(content.prompt, "prompt"), changed(content.answer, "answer"))
     if isinstance(content, Pair):
@@ -100,17 +112,23 @@ def with_texts(content: Text, change: Callable[[str], str], segment: str | None)
 class Segments:
     """The segment of each token of one sequence."""
 
-    names: np.ndarray  # the narrowest: `answer` and not `assistant`, `user` and not `prompt`
+    # Each token has its narrowest name: `answer` and not `assistant`, `user` and not `prompt`.
+    names: np.ndarray
     prompt: int = 0  # how many tokens come before the answer
-    taught: np.ndarray | None = None  # of a chat to train on: what the model must write itself
+    taught: np.ndarray | None = None  # in a chat to train on, the tokens that the model must write
 
     @classmethod
     def of(cls, names: Sequence[str] | np.ndarray, has_prompt: bool = False) -> "Segments":
-        array = np.array(names, object)
-        return cls(array, int(np.append(array == "answer", True).argmax()) if has_prompt else 0)
+        """Make segments from each token's name. A prompt is all that comes before the answer."""
+        name_array = np.array(names, object)
+        if not has_prompt:
+            return cls(name_array)
+        # The appended True lets the prompt run to the end if there is no answer.
+        answer_start = int(np.append(name_array == "answer", True).argmax())
+        return cls(name_array, prompt=answer_start)
 
     def __getitem__(self, segment: str) -> np.ndarray:
-        """A mask of the segment's tokens."""
+        """Return a mask of the segment's tokens."""
         if segment == "prompt":
             return np.arange(len(self.names)) < self.prompt
         if segment == "assistant":
@@ -118,7 +136,7 @@ class Segments:
         return np.asarray(self.names == segment)
 
     def queries(self, segment: str, with_choosers: bool) -> np.ndarray:
-        """A mask of the segment's queries.
+        """Return a mask of the segment's queries.
 
         In a causal model, a token is chosen by the query before it. `with_choosers` adds those
         queries to a segment that the model writes.
@@ -129,13 +147,18 @@ class Segments:
         return tokens
 
     def ends(self, choice: str | None, with_choosers: bool) -> np.ndarray:
-        """Masks (2, n) of the tokens that an edge of `A` or `A:B` starts from, and may go to."""
+        """Return masks (2, n) of the tokens that an edge may start from, and may go to.
+
+        `choice` names one segment as in `A`, or two as in `A:B`. An end without one is not limited.
+        """
         masks = np.ones((2, len(self.names)), bool)
-        for row, segment in enumerate(choice.split(":") if choice else ()):
-            masks[row] = self.queries(segment, with_choosers)
+        if choice:
+            for row, segment in enumerate(choice.split(":")):
+                masks[row] = self.queries(segment, with_choosers)
         return masks
 
     def at(self, places: np.ndarray) -> "Segments":
+        """Return the segments of the tokens at these places."""
         taught = None if self.taught is None else self.taught[places]
         return Segments(self.names[places], int((places < self.prompt).sum()), taught)
 
@@ -149,33 +172,34 @@ class Encoded:
     segments: Segments | None = None  # of `input_ids`
     decoder_segments: Segments | None = None  # of `decoder_input_ids`
     remarks: tuple[str, ...] = ()  # each completes "In 3 of the inputs, ..."
-    answer: str | None = None  # that the model generated
+    answer: str | None = None  # the answer that the model generated
 
     def with_remarks(self, *remarks: str) -> "Encoded":
         return replace(self, remarks=(*self.remarks, *remarks)) if remarks else self
 
     def count(self, segment: str) -> int:
-        """How many tokens the segment has."""
-        both = (self.segments, self.decoder_segments)
-        return sum(int(own[segment].sum()) for own in both if own is not None)
+        """Count the segment's tokens."""
+        sequences = (self.segments, self.decoder_segments)
+        return sum(int(segments[segment].sum()) for segments in sequences if segments is not None)
 
     def answer_tokens(self) -> tuple[Any, np.ndarray]:
-        """The ids of the sequence that holds the answer, and a mask of the answer's tokens."""
+        """Return the ids of the sequence that holds the answer, and a mask of the answer in it."""
         segments = self.decoder_segments or self.segments
         assert segments is not None
-        ids = self.arguments["decoder_" * (self.decoder_segments is not None) + "input_ids"]
-        return ids, segments["answer"]
+        ids_key = "input_ids" if self.decoder_segments is None else "decoder_input_ids"
+        return self.arguments[ids_key], segments["answer"]
 
     def segments_of(self, stack: str, is_encoder_decoder: bool, tokens: int) -> Segments:
-        """The segments of one stack's real tokens. Where they are not known, the names are ""."""
+        """Return the segments of one stack's real tokens. Unknown segments have empty names."""
         segments = self.segments
         if stack == "vision" or (segments is None and "pixel_values" in self.arguments):
             return Segments.of(["image"] * tokens)
         if segments is not None and stack == "decoder" and is_encoder_decoder:
             # Without an answer, the decoder reads the encoder's text, shifted right.
             segments = self.decoder_segments or Segments.of([TEMPLATE, *segments.names[:-1]])
-        is_known = segments is not None and len(segments.names) == tokens
-        return segments if segments and is_known else Segments.of([""] * tokens)
+        if segments is not None and len(segments.names) == tokens:
+            return segments
+        return Segments.of([""] * tokens)
 
 
 def patch_name(row: int, column: int) -> str:

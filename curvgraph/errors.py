@@ -35,7 +35,8 @@ class OptionError(CurvgraphError):
 
     def __init__(self, name: str, value: object, remedy: str) -> None:
         super().__init__(name, value, remedy)
-        self.name, self.problem = name, f"is {value!r}: {remedy}."
+        self.name = name
+        self.problem = f"is {value!r}: {remedy}."
 
     def __str__(self) -> str:
         return f"{self.name} {self.problem}"
@@ -54,7 +55,7 @@ class FolderInUseError(CurvgraphError):
 
 
 class TooLongError(CurvgraphError):
-    """An input is past curvgraph's limit. That stops a run, where other faults skip the input."""
+    """An input is past curvgraph's limit. This stops a run, while other faults skip the input."""
 
 
 def first_line(error: BaseException) -> str:
@@ -77,13 +78,14 @@ def reraise_as_user_error(problem: str, remedy: str, errors: Any = Exception) ->
 def import_extra(module: str, purpose: str, extra: str, where: str = "") -> Any:
     """Import a package that only an extra installs."""
     remedy = f"in the curvgraph checkout, run pip install '.[{extra}]'{where}"
-    with reraise_as_user_error(
-        f"{purpose} needs the {module.split('.')[0]} package", remedy, ImportError
-    ):
+    package, _, _ = module.partition(".")
+    with reraise_as_user_error(f"{purpose} needs the {package} package", remedy, ImportError):
         return import_module(module)
 
 
-def data_changed(what: str) -> CurvgraphError:
+def data_changed(difference: str) -> CurvgraphError:
+    """Make the error for data that is no longer what a run began with."""
     return CurvgraphError(
-        f"The data has changed since the run began ({what}): put it back, or pass --overwrite."
+        f"The data has changed since the run began ({difference}): "
+        "put it back, or pass --overwrite."
     )

@@ -20,11 +20,15 @@ _TIMEOUT = timedelta(days=30)
 
 
 def thread_count(threads: int | None, shared: bool = False) -> int:
-    """By default all cores, or if `shared` this process's part of them under torchrun."""
+    """Return the number of threads to use, which by default is the number of cores.
+
+    With `shared`, that default is divided among torchrun's processes on this machine.
+    """
     if threads is not None:
-        return int(checked("threads", threads, int, 1))
+        return int(checked("threads", threads, int, low=1))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((cores or 1) // (int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1), 1)
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if shared else 1
+    return max((cores or 1) // local_processes, 1)
 
 
 def map_threads(
@@ -38,7 +42,7 @@ def map_threads(
 
 @contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """The pool ends with the block, so that a later fork inherits no threads."""
+    """Open a pool that ends with the block, so that a later fork inherits no threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="curvgraph")
     try:
         yield pool
@@ -48,12 +52,14 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 @dataclass(frozen=True)
 class Processes:
+    """The processes that share a run, and this one's rank among them."""
+
     rank: int = 0
     count: int = 1
     group: Any = None
 
     def gather(self, value: Value) -> list[Value]:
-        """Every process's value. This is also a barrier."""
+        """Return every process's value. This is also a barrier."""
         values = [value] * self.count
         if self.count > 1:
             with _torch_distributed() as dist:
@@ -66,11 +72,13 @@ class Processes:
             return work()
         self.gather(None)
         outcome: Any = None
-        try:
-            outcome = work() if self.rank == 0 else None
-        except CurvgraphError as error:
-            outcome = error
-        if isinstance(outcome := self.gather(outcome)[0], CurvgraphError):
+        if self.rank == 0:
+            try:
+                outcome = work()
+            except CurvgraphError as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, CurvgraphError):
             raise outcome
         return outcome  # type: ignore[no-any-return]
 
@@ -87,7 +95,10 @@ def world_size() -> int:
 
 @contextmanager
 def process_group(distributed: bool) -> Iterator[Processes]:
-    """Only small objects are exchanged, so the gloo backend serves on any device."""
+    """Connect to the other processes, if there are any, until the block ends.
+
+    Only small objects are exchanged, so the gloo backend serves on any device.
+    """
     if not distributed or world_size() == 1:
         yield ONE_PROCESS
         return
@@ -105,7 +116,8 @@ def process_group(distributed: bool) -> Iterator[Processes]:
 
 @contextmanager
 def _torch_distributed() -> Iterator[Any]:
-    import torch.distributed  # Comparing and plotting do without torch.
+    """Yield `torch.distributed`, and turn its errors into one line of ours."""
+    import torch.distributed  # It is imported late, since comparing and plotting do without torch.
 
     remedy = "see their errors, and start them all with torchrun or accelerate launch"
     with reraise_as_user_error(

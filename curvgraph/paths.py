@@ -6,16 +6,16 @@ from typing import Any
 
 
 def shown_path(path: str | os.PathLike[str]) -> str:
-    """A relative path or a hub name as it is, and of an absolute path only the last part."""
+    """Shorten an absolute path to its last part. A relative path or a hub name stays as it is."""
     return Path(path).name if os.path.isabs(path) else os.fspath(path)
 
 
-def shown_name(given: Any) -> str:
-    """What a record says of a path, or of an object from Python such as a model or a result."""
-    if isinstance(given, str | os.PathLike):
-        return shown_path(given)
+def shown_name(path_or_object: Any) -> str:
+    """Return a record's name for a path, or for a Python object such as a model or a result."""
+    if isinstance(path_or_object, str | os.PathLike):
+        return shown_path(path_or_object)
     for attribute in ("name_or_path", "folder"):
-        location = getattr(given, attribute, None)
+        location = getattr(path_or_object, attribute, None)
         if isinstance(location, str | os.PathLike) and location:
             return shown_path(location)
-    return f"a {type(given).__name__}"
+    return f"a {type(path_or_object).__name__}"

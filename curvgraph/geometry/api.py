@@ -43,22 +43,30 @@ def ollivier_ricci(
         >>> print(cg.ollivier_ricci(causal)[0, 2].round(3))
         0.444
     """
-    edges, seed = read_edges("edges", edges), checked("seed", seed, int, 0)
+    edges = read_edges("edges", edges)
+    seed = checked("seed", seed, int, low=0)
     maps = as_maps(attention)
-    keys = [(seed, number) for number in range(math.prod(maps.shape[:-2]))]
-    is_node, threads = node_mask(maps.shape, spec, special), thread_count(threads)
+    is_node = node_mask(maps.shape, spec, special)
+    threads = thread_count(threads)
     points = as_values(values, maps.shape, spec)
-    flat = len(keys), maps.shape[-1]
-    points = None if points is None else points.reshape(*flat, points.shape[-1])
-    batch = Maps(maps.reshape(*flat, flat[1]), is_node.reshape(flat), points, spec, threads)
-    places, found = batch.curvatures(keys, edges)
-    item, first, second = places.T
+
+    map_count, n = math.prod(maps.shape[:-2]), maps.shape[-1]
+    if points is not None:
+        points = points.reshape(map_count, n, points.shape[-1])
+    batch = Maps(
+        maps.reshape(map_count, n, n), is_node.reshape(map_count, n), points, spec, threads
+    )
+    keys = [(seed, map_index) for map_index in range(map_count)]
+    places, solved = batch.curvatures(keys, edges)
+
     if is_tensor(attention) or is_tensor(values):
         from curvgraph.geometry.gradients import attach_gradient
 
-        own: Any = attach_gradient(attention, values, batch, places, found)
-        curvature = own.new_full(batch.attention.shape, np.nan)
+        per_edge: Any = attach_gradient(attention, values, batch, places, solved)
+        curvature = per_edge.new_full(batch.attention.shape, np.nan)
     else:
-        own, curvature = found, np.full(batch.attention.shape, np.nan)
-    curvature[item, first, second] = curvature[item, second, first] = own
+        per_edge = solved
+        curvature = np.full(batch.attention.shape, np.nan)
+    map_indices, first, second = places.T
+    curvature[map_indices, first, second] = curvature[map_indices, second, first] = per_edge
     return curvature.reshape(maps.shape)

@@ -12,7 +12,7 @@ from curvgraph.parallel import map_threads
 
 
 class Maps(NamedTuple):
-    """Several maps of one size, of which some tokens are nodes."""
+    """Several attention maps of one size, with a mask of the tokens that are nodes."""
 
     attention: np.ndarray  # (maps, n, n)
     is_node: np.ndarray  # (maps, n)
@@ -20,28 +20,35 @@ class Maps(NamedTuple):
     spec: GraphSpec
     threads: int
 
-    def among_nodes(self, item: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """One map's nodes, their attention and their values."""
-        nodes, attention = np.flatnonzero(self.is_node[item]), self.attention[item]
+    def among_nodes(self, map_index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Return one map's nodes, the attention among them, and their value vectors."""
+        nodes = np.flatnonzero(self.is_node[map_index])
+        attention = self.attention[map_index]
         if len(nodes) < len(attention):
             attention = attention.take(nodes, 0).take(nodes, 1)
-        return nodes, attention, None if self.values is None else self.values[item, nodes]
+        values = None if self.values is None else self.values[map_index, nodes]
+        return nodes, attention, values
 
     def curvatures(
         self, keys: Sequence[tuple[int, ...]], edges: EdgeChoice, ends: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The computed edges as rows of (map, token, token), by map, and their curvatures."""
-        workers, threads_each = share_threads(self.threads, len(keys), edges, self.is_node.shape[1])
+        """Return the computed edges and their curvatures.
 
-        def solve(item: int) -> tuple[np.ndarray, np.ndarray]:
-            nodes, attention, values = self.among_nodes(item)
+        Each edge is a row of (map, token, token), and the rows are sorted by map.
+        """
+        n = self.is_node.shape[1]
+        workers, threads_per_map = share_threads(self.threads, len(keys), edges, n)
+
+        def solve(map_index: int) -> tuple[np.ndarray, np.ndarray]:
+            nodes, attention, values = self.among_nodes(map_index)
             graph = build_graph(attention, self.spec, values)
-            own_ends = None if ends is None else ends[item][:, nodes]
-            found, _ = map_curvature(graph, edges, keys[item], own_ends, threads_each)
-            pairs = nodes[found.pairs]
-            return np.column_stack([np.full(len(pairs), item), pairs]), found.curvature
+            node_ends = None if ends is None else ends[map_index][:, nodes]
+            solved, _ = map_curvature(graph, edges, keys[map_index], node_ends, threads_per_map)
+            pairs = nodes[solved.pairs]
+            return np.column_stack([np.full(len(pairs), map_index), pairs]), solved.curvature
 
-        found = [(np.empty((0, 3), np.int64), np.empty(0))]
-        found += map_threads(solve, range(len(keys)), workers)
-        places, curvature = map(np.concatenate, zip(*found, strict=True))
+        # The empty arrays give the result its shape even if there are no maps.
+        per_map = [(np.empty((0, 3), np.int64), np.empty(0))]
+        per_map += map_threads(solve, range(len(keys)), workers)
+        places, curvature = map(np.concatenate, zip(*per_map, strict=True))
         return places, curvature

@@ -28,25 +28,26 @@ def as_maps(attention: Any) -> np.ndarray:
             "give self-attention of shape (..., n, n)."
         )
     require_token_limit(maps.shape[-1])
-    _refuse(np.isnan(maps), "NaN", "check the model's output, or run it in float32")
-    _refuse(np.isinf(maps), "an infinite entry", "give probabilities, not logits")
-    _refuse(maps < 0, "a negative entry", "give probabilities, not logits")
-    _refuse(maps.sum(axis=-1) == 0, "a row of zeros", "remove the rows and columns of padding")
+    _refuse_any(np.isnan(maps), "NaN", "check the model's output, or run it in float32")
+    _refuse_any(np.isinf(maps), "an infinite entry", "give probabilities, not logits")
+    _refuse_any(maps < 0, "a negative entry", "give probabilities, not logits")
+    _refuse_any(maps.sum(axis=-1) == 0, "a row of zeros", "remove the rows and columns of padding")
     return maps
 
 
 def as_values(values: Any, shape: tuple[int, ...], spec: GraphSpec) -> np.ndarray | None:
     """Return checked float64 values (..., n, d) for maps of this shape, if the spec needs them."""
     remedy = f"pass values= of shape (..., {shape[-1]}, d), such as AttentionMap.values"
-    if (values is None) == spec.is_in_value_space:
-        unused = "values= has no effect here: pass GraphSpec(length='values') too."
-        raise CurvgraphError(
-            f"Value space needs the values: {remedy}." if values is None else unused
-        )
     if values is None:
+        if spec.is_in_value_space:
+            raise CurvgraphError(f"Value space needs the values: {remedy}.")
         return None
+    if not spec.is_in_value_space:
+        raise CurvgraphError("values= has no effect here: pass GraphSpec(length='values') too.")
     with reraise_as_user_error("The values do not fit the attention", remedy):
-        points = np.asarray(values.detach().cpu().double() if is_tensor(values) else values, float)
+        if is_tensor(values):
+            values = values.detach().cpu().double()
+        points = np.asarray(values, float)
         if points.ndim < 2 or points.shape[-2] != shape[-1] or not points.shape[-1]:
             raise ValueError(f"they have the shape {points.shape}")
         points = np.broadcast_to(points, (*shape[:-1], points.shape[-1]))
@@ -55,14 +56,15 @@ def as_values(values: Any, shape: tuple[int, ...], spec: GraphSpec) -> np.ndarra
     return points
 
 
-def _refuse(faults: np.ndarray, what: str, remedy: str) -> None:
-    if faults.any():
-        where = [int(index) for index in np.unravel_index(faults.argmax(), faults.shape)]
-        raise CurvgraphError(f"The attention has {what} at {where}: {remedy}.")
+def _refuse_any(is_faulty: np.ndarray, fault: str, remedy: str) -> None:
+    """Raise an error that names the first faulty place in the attention, if there is one."""
+    if is_faulty.any():
+        place = [int(index) for index in np.unravel_index(is_faulty.argmax(), is_faulty.shape)]
+        raise CurvgraphError(f"The attention has {fault} at {place}: {remedy}.")
 
 
 def node_mask(shape: tuple[int, ...], spec: GraphSpec, special: Any) -> np.ndarray:
-    """Which tokens of maps with this shape are nodes, as booleans of shape (..., n)."""
+    """Return a mask (..., n) of the tokens that are nodes, for maps of this shape."""
     if not isinstance(spec, GraphSpec):
         raise OptionError("spec", spec, "give a curvgraph.GraphSpec, as in GraphSpec(length='hop')")
     if not spec.drop_special:

@@ -28,18 +28,24 @@ def solve_edges(
     threads: int = 1,
     on_solved: Callable[[float], None] = lambda share: None,
 ) -> EdgeCurvatures:
-    """The exact curvature of these edges. `on_solved` is told each share of them that is done."""
-    weights, curvature = graph.weights(pairs[:, 0], pairs[:, 1]), np.empty(len(pairs))
+    """Compute the exact curvature of these edges.
+
+    `on_solved` is called after each part of the work, with that part's share of the whole.
+    """
+    weights = graph.weights(pairs[:, 0], pairs[:, 1])
+    curvature = np.empty(len(pairs))
     oriented, order = graph.prepare(pairs)
-    parts = split_between_sources((oriented := oriented.take(order, 0))[:, 0])
+    oriented = oriented.take(order, 0)
+    parts = split_between_sources(oriented[:, 0])
 
     def solve(part: slice) -> None:
         solutions = graph.solve(oriented[part])
         curvature[order[part]] = 1 - solutions.cost / solutions.distance
         on_solved(1 / len(parts))
 
-    map_threads(solve, parts if len(pairs) else [], threads)
-    if not len(pairs):
+    if len(pairs):
+        map_threads(solve, parts, threads)
+    else:
         on_solved(1)
     return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
@@ -52,29 +58,39 @@ def map_curvature(
     threads: int = 1,
     on_solved: Callable[[float], None] = lambda share: None,
 ) -> tuple[EdgeCurvatures, float | None]:
-    """Choose a map's edges and solve them. Also returns a better mean than theirs, if there is one.
+    """Choose a map's edges and solve them.
 
-    `key` seeds the draw. `ends` limit the edges to those between two sets of nodes, given as masks
-    (2, n).
+    The second result estimates the map's mean curvature better than the mean of the solved edges
+    does. It is None unless the edges were drawn by strata.
+
+    `key` seeds the draw. `ends` holds masks (2, n) of two sets of nodes, and limits the edges to
+    those between the sets.
     """
     candidates = graph.geodesic_edges() if edges == "geodesic" else graph.is_edge
     if ends is not None:
         candidates = edges_between(candidates, ends)
     strata = stratify(graph, candidates, key) if edges == "auto" else None
     pairs = choose_pairs(candidates, edges, key) if strata is None else strata.pairs
-    found = solve_edges(graph, pairs, threads, on_solved)
-    return found, None if strata is None else strata.mean(found.curvature)
+    solved = solve_edges(graph, pairs, threads, on_solved)
+    estimated_mean = None if strata is None else strata.mean(solved.curvature)
+    return solved, estimated_mean
 
 
 def share_threads(threads: int, maps: int, edges: EdgeChoice, n: int) -> tuple[int, int]:
-    """How many maps to solve at once, and with how many threads each.
+    """Decide how many maps to solve at once, and with how many threads each.
 
     A map with many edges gets all threads, since one head can take a hundred times as long as the
     next.
     """
-    pairs = n * (n - 1) // 2
-    solved = pairs if edges == "all" else min(edges, pairs) if isinstance(edges, int) else 0
-    workers = 1 if solved > 4 * threads * PAIRS_PER_TASK else max(min(threads, maps), 1)
+    pair_count = n * (n - 1) // 2
+    if edges == "all":
+        edges_to_solve = pair_count
+    elif isinstance(edges, int):
+        edges_to_solve = min(edges, pair_count)
+    else:
+        edges_to_solve = 0  # The edges of "auto" and "geodesic" count as few.
+    has_many_edges = edges_to_solve > 4 * threads * PAIRS_PER_TASK
+    workers = 1 if has_many_edges else max(min(threads, maps), 1)
     return workers, threads // workers
 
 
@@ -85,8 +101,9 @@ def strongest_curvatures(
     targets: np.ndarray | bool = True,
 ) -> tuple[EdgeCurvatures, np.ndarray]:
     """Solve the edges that `strongest_pairs` chooses, and mark which end chose each."""
-    pairs, chose = strongest_pairs(graph, per_node, nodes, targets)
-    return solve_near_and_far(graph, pairs, np.arange(graph.n)[nodes].max(initial=0)), chose
+    pairs, chosen_by = strongest_pairs(graph, per_node, nodes, targets)
+    last_node = np.arange(graph.n)[nodes].max(initial=0)
+    return solve_near_and_far(graph, pairs, last_node), chosen_by
 
 
 def strongest_pairs(
@@ -95,43 +112,60 @@ def strongest_pairs(
     nodes: slice | np.ndarray = slice(None),
     targets: np.ndarray | bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The strongest edges from some nodes to the `targets`, and which of its ends chose each."""
+    """Choose the `per_node` strongest edges from each of the `nodes` to the `targets`.
+
+    The second result has the shape of the pairs, and is true for each end that chose its edge.
+    """
     sources = np.arange(graph.n)[nodes]
-    is_own = is_candidate = graph.is_edge[sources] & targets
+    is_candidate = graph.is_edge[sources] & targets
+    is_chosen = is_candidate
     if per_node < graph.n:
-        is_own, left = np.zeros_like(is_candidate), graph.weights_from(sources) * is_candidate
-        for _ in range(per_node):  # Of equals, the first is taken.
-            strongest = np.arange(len(left)), left.argmax(1)
-            is_own[strongest], left[strongest] = is_candidate[strongest], -1
-    rows, others = np.divmod(np.flatnonzero(is_own), max(graph.n, 1))
-    pairs, edge = distinct_pairs(np.column_stack([sources[rows], others]), graph.n)
-    chose = np.zeros(pairs.shape, bool)
-    chose[edge, (sources[rows] > others).astype(int)] = True
-    return pairs, chose
+        is_chosen = np.zeros_like(is_candidate)
+        remaining_weights = graph.weights_from(sources) * is_candidate
+        for _ in range(per_node):  # Among equal weights, the first is taken.
+            strongest = np.arange(len(remaining_weights)), remaining_weights.argmax(1)
+            is_chosen[strongest] = is_candidate[strongest]
+            remaining_weights[strongest] = -1
+    rows, neighbours = np.divmod(np.flatnonzero(is_chosen), max(graph.n, 1))
+    choosers = sources[rows]
+    pairs, pair_rows = distinct_pairs(np.column_stack([choosers, neighbours]), graph.n)
+    # A pair has its lower node in column 0, and its higher node in column 1.
+    chooser_columns = np.where(choosers > neighbours, 1, 0)
+    chosen_by = np.zeros(pairs.shape, bool)
+    chosen_by[pair_rows, chooser_columns] = True
+    return pairs, chosen_by
 
 
 def distinct_pairs(pairs: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Undirected pairs of `n` nodes, sorted and without repeats, and each given one's row there."""
+    """Sort undirected pairs of `n` nodes, and remove the repeats.
+
+    The second result gives each of the original pairs its row in the first.
+    """
     identities, rows = np.unique(np.sort(pairs) @ [n, 1], return_inverse=True)
     return np.column_stack(np.divmod(identities, max(n, 1))), rows
 
 
 def solve_near_and_far(graph: TokenGraph, pairs: np.ndarray, last: int) -> EdgeCurvatures:
-    """Solve pairs of which few reach far past the `last` token.
+    """Solve pairs, of which only a few reach far past the `last` token.
 
-    Those go apart, since they would keep the solver from leaving out the later tokens.
+    Those few are solved separately, since they would keep the solver from leaving out the later
+    tokens.
     """
     is_far = pairs[:, 1] > last * 9 // 8
     if not is_far.any():
         return solve_edges(graph, pairs)
     near, far = solve_edges(graph, pairs[~is_far]), solve_edges(graph, pairs[is_far])
     order = np.argsort(np.argsort(is_far, kind="stable"))
-    return EdgeCurvatures(*(np.concatenate(own)[order] for own in zip(near, far, strict=True)))
+    columns = zip(near, far, strict=True)
+    return EdgeCurvatures(*(np.concatenate(near_and_far)[order] for near_and_far in columns))
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:
-    """Average curvature per node, or NaN. `counts` says for which of its ends an edge counts."""
-    shares = np.broadcast_to(counts, edges.pairs.shape)
-    totals = np.bincount(edges.pairs.ravel(), (shares * edges.curvature[:, None]).ravel(), n)
-    sizes = np.bincount(edges.pairs.ravel(), shares.ravel(), n)
-    return np.asarray(totals / np.where(sizes > 0, sizes, np.nan))
+    """Return the mean curvature of each node's edges, or NaN for a node that has none.
+
+    `counts` says for which of its two ends an edge counts.
+    """
+    is_counted = np.broadcast_to(counts, edges.pairs.shape)
+    totals = np.bincount(edges.pairs.ravel(), (is_counted * edges.curvature[:, None]).ravel(), n)
+    degrees = np.bincount(edges.pairs.ravel(), is_counted.ravel(), n)
+    return np.asarray(totals / np.where(degrees > 0, degrees, np.nan))

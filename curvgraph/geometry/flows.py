@@ -9,7 +9,10 @@ from curvgraph.geometry.solver.flows import Flows, match_flows
 
 
 class Transports(NamedTuple):
-    """A row for each edge. Distances are in units of the edge's own, so 1 - κ is the whole cost."""
+    """The transports of some edges, with a row for each edge.
+
+    Distances are in units of the distance between the edge's ends, so the whole cost is 1 - κ.
+    """
 
     curvature: np.ndarray
     moved: np.ndarray  # the share of the mass that the two measures do not have in common
@@ -17,11 +20,12 @@ class Transports(NamedTuple):
 
 
 def main_flows(graph: TokenGraph, pairs: np.ndarray, count: int) -> Transports:
-    """The `count` costliest flows from each pair's first measure to its second.
+    """Find the `count` costliest flows from each pair's first measure to its second.
 
-    They belong to one optimal plan. There are often others, of the same cost.
+    The flows belong to one optimal plan. There are often other plans of the same cost.
     """
-    shape, moved = (len(pairs), count), np.zeros(len(pairs))
+    shape = (len(pairs), count)
+    moved = np.zeros(len(pairs))
     flows = Flows(np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape), np.zeros(shape))
     if not len(pairs):
         return Transports(np.zeros(0), moved, flows)

@@ -26,27 +26,30 @@ from curvgraph.geometry.spec import DEFAULT_SPEC
 
 
 def mean_forman(attention: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """One value for each of the maps (..., n, n), or NaN. No row may be empty.
+    """Return the mean Forman curvature of each map (..., n, n), or NaN. No row may be empty.
 
     Only the edges between two sets of nodes count, which `ends` gives as masks (2, n).
     """
     n = attention.shape[-1]
-    lanes = np.zeros((2, padded(n)))
-    lanes[:, :n] = ends
-    found = np.empty(attention.shape[:-2])
-    for index in np.ndindex(found.shape):
-        own = np.ascontiguousarray(attention[index])
-        weights = Weights(own, 1 / sums_of(own)[0], DEFAULT_SPEC.min_weight, lanes[0], 0)
-        found[index] = _of_map(weights, lanes)
-    return found
+    padded_ends = np.zeros((2, padded(n)))
+    padded_ends[:, :n] = ends
+    means = np.empty(attention.shape[:-2])
+    for index in np.ndindex(means.shape):
+        matrix = np.ascontiguousarray(attention[index])
+        row_totals, _ = sums_of(matrix)
+        # The kernel does not read the last two fields, so they only need the right types.
+        weights = Weights(matrix, 1 / row_totals, DEFAULT_SPEC.min_weight, padded_ends[0], 0)
+        means[index] = _mean_forman_of_map(weights, padded_ends)
+    return means
 
 
 @routine
-def _of_map(weights: Weights, ends: np.ndarray) -> float:
+def _mean_forman_of_map(weights: Weights, ends: np.ndarray) -> float:
     n, zero = len(weights.scale), splat(0.0)
-    # Sums of √W, over all of a node's edges and over those that count. Each takes a vector.
-    strip, of_all, of_counted = aligned(n * WIDTH), aligned(n * WIDTH), aligned(n * WIDTH)
-    own_all, own_counted, total = aligned(padded(n)), aligned(padded(n)), zero
+    # Each node has sums of √W over all its edges, and over those that count. Its edges to later
+    # nodes are summed in a whole vector, and those to earlier nodes in one number.
+    strip, later_all, later_counted = aligned(n * WIDTH), aligned(n * WIDTH), aligned(n * WIDTH)
+    earlier_all, earlier_counted, total_weight = aligned(padded(n)), aligned(padded(n)), zero
     for first in range(0, n, WIDTH):
         _read_strip(weights, first, strip)
         sources, targets = load(ends[0], first), load(ends[1], first)
@@ -54,29 +57,32 @@ def _of_map(weights: Weights, ends: np.ndarray) -> float:
         for j in range(min(first + WIDTH, n)):
             place, weight = j * WIDTH, load(strip, j * WIDTH)
             weight = where(below(splat(weights.min_weight), weight), weight, zero)
-            counts = larger(sources * splat(ends[1, j]), targets * splat(ends[0, j]))
+            is_counted = larger(sources * splat(ends[1, j]), targets * splat(ends[0, j]))
             roots = root(weight)
-            all_roots, counted_roots = all_roots + roots, counted_roots + roots * counts
-            store(of_all, place, load(of_all, place) + roots)
-            store(of_counted, place, load(of_counted, place) + roots * counts)
-            total = total + weight * counts
-        store(own_all, first, all_roots)
-        store(own_counted, first, counted_roots)
+            all_roots, counted_roots = all_roots + roots, counted_roots + roots * is_counted
+            store(later_all, place, load(later_all, place) + roots)
+            store(later_counted, place, load(later_counted, place) + roots * is_counted)
+            total_weight = total_weight + weight * is_counted
+        store(earlier_all, first, all_roots)
+        store(earlier_counted, first, counted_roots)
     products = 0.0
     for j in range(n):
-        roots_at = own_all[j] + summed(load(of_all, j * WIDTH))
-        products += roots_at * (own_counted[j] + summed(load(of_counted, j * WIDTH)))
-    return float(4 - products / summed(total)) if summed(total) else np.nan
+        node_roots = earlier_all[j] + summed(load(later_all, j * WIDTH))
+        products += node_roots * (earlier_counted[j] + summed(load(later_counted, j * WIDTH)))
+    return float(4 - products / summed(total_weight)) if summed(total_weight) else np.nan
 
 
 @step
 def _read_strip(weights: Weights, first: int, strip: np.ndarray) -> None:
-    """W between each token and the later ones of a strip of `WIDTH`, and 0 in the other lanes."""
+    """Fill `strip` with the weights W between each token and the `WIDTH` tokens from `first` on.
+
+    A lane holds 0 unless its token exists, and is the later of the two.
+    """
     n = len(weights.scale)
-    whole = first if first + WIDTH <= n else 0
-    for j in range(whole):
+    full_rows = first if first + WIDTH <= n else 0
+    for j in range(full_rows):
         for lane in range(WIDTH):
             strip[np.uint64(j * WIDTH + lane)] = weight_of(weights, first + lane, j)
-    for j in range(whole, min(first + WIDTH, n)):
+    for j in range(full_rows, min(first + WIDTH, n)):
         for i in range(first, first + WIDTH):
             strip[j * WIDTH + i - first] = weight_of(weights, i, j) if j < i < n else 0.0

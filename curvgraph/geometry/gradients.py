@@ -1,7 +1,10 @@
-"""The gradient of curvature by the attention and the values, and its autograd function.
+"""The gradient of curvature with respect to the attention and the values, for torch's autograd.
 
-W1 changes with a measure by the optimal potential, and with an edge's length by the mass that
-crosses it. The set of edges is held fixed. Where the optimum is not unique this is a subgradient.
+The gradient of W1 with respect to a measure is the optimal potential. With respect to an edge's
+length, it is the mass that crosses the edge. The set of edges is held fixed. Where the optimum is
+not unique, the result is a subgradient.
+
+A variable named `by_x` holds the gradient with respect to x.
 """
 
 from typing import Any
@@ -35,31 +38,36 @@ class _Curvature(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        # Plans are solved again here: keeping them would take n³ numbers a map.
+        # The plans are solved again here, because keeping them would take n³ numbers per map.
         attention, values = ctx.saved_tensors
         maps, places = ctx.problem
         by_curvature = upstream.cpu().double().numpy()
-        places, by_curvature = places[by_curvature != 0], by_curvature[by_curvature != 0]
-        starts = np.searchsorted(places[:, 0], np.arange(len(maps.attention) + 1))
-        gradient = np.zeros(maps.attention.shape)
+        has_gradient = by_curvature != 0
+        places, by_curvature = places[has_gradient], by_curvature[has_gradient]
+        map_indices, token_pairs = places[:, 0], places[:, 1:]
+        starts = np.searchsorted(map_indices, np.arange(len(maps.attention) + 1))
+        by_attention = np.zeros(maps.attention.shape)
         by_point = np.zeros(0 if maps.values is None else maps.values.shape)
 
-        def differentiate(item: int) -> None:
-            own = slice(starts[item], starts[item + 1])
-            nodes, rows, points = maps.among_nodes(item)
-            graph, pairs = build_graph(rows, maps.spec, points), nodes.searchsorted(places[own, 1:])
-            by_rows, by_value = map_gradients(graph, rows, pairs, by_curvature[own])
-            is_whole = len(nodes) == len(gradient[item])
-            gradient[item][slice(None) if is_whole else np.ix_(nodes, nodes)] = by_rows
-            if by_value is not None:
-                by_point[item, nodes] = by_value
+        def differentiate(map_index: int) -> None:
+            edge_rows = slice(starts[map_index], starts[map_index + 1])
+            nodes, rows, points = maps.among_nodes(map_index)
+            graph = build_graph(rows, maps.spec, points)
+            pairs = nodes.searchsorted(token_pairs[edge_rows])
+            by_rows, by_node_value = map_gradients(graph, rows, pairs, by_curvature[edge_rows])
+            if len(nodes) == len(by_attention[map_index]):
+                by_attention[map_index] = by_rows
+            else:
+                by_attention[map_index][np.ix_(nodes, nodes)] = by_rows
+            if by_node_value is not None:
+                by_point[map_index, nodes] = by_node_value
 
-        map_threads(differentiate, np.unique(places[:, 0]).tolist(), maps.threads)
-        by_value = None if values is None else _like(by_point, values)
-        return _like(gradient, attention), by_value, None, None, None
+        map_threads(differentiate, np.unique(map_indices).tolist(), maps.threads)
+        by_value = None if values is None else _as_tensor_like(by_point, values)
+        return _as_tensor_like(by_attention, attention), by_value, None, None, None
 
 
-def _like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
+def _as_tensor_like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
     # A weight near 0 has a huge gradient, which must not overflow in half precision.
     largest = torch.finfo(tensor.dtype).max / 4
     clipped = torch.from_numpy(gradient).clamp_(-largest, largest)
@@ -69,44 +77,56 @@ def _like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
 def attach_gradient(
     attention: Any, values: Any, maps: Maps, places: np.ndarray, curvature: np.ndarray
 ) -> torch.Tensor:
-    """What `maps.curvatures` gave, as a tensor with a gradient by what the maps were made from.
+    """Turn the result of `maps.curvatures` into a tensor that passes gradients back.
 
-    Of the attention and the values, one may be an array.
+    The gradients go to `attention` and `values`, from which the maps were made. One of the two may
+    be an array.
     """
     if values is not None:
         device = (attention if isinstance(attention, torch.Tensor) else values).device
-        attention, values = (
-            own if isinstance(own, torch.Tensor) else torch.tensor(np.array(own, float)).to(device)
-            for own in (attention, values)
-        )
+        attention, values = _as_tensor(attention, device), _as_tensor(values, device)
         values = values.expand(*attention.shape[:-1], -1)
-    result: torch.Tensor = _Curvature.apply(attention, values, maps, places, curvature)
-    return result
+    with_gradient: torch.Tensor = _Curvature.apply(attention, values, maps, places, curvature)
+    return with_gradient
+
+
+def _as_tensor(array: Any, device: torch.device) -> torch.Tensor:
+    """Copy an array to the device. A tensor stays as it is, and where it is."""
+    if isinstance(array, torch.Tensor):
+        return array
+    return torch.tensor(np.array(array, float)).to(device)
 
 
 def map_gradients(
     graph: TokenGraph, attention: np.ndarray, pairs: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The gradients of sum(upstream * curvature of pairs) for one (n, n) map and its values."""
-    spec, (ends, rows) = graph.spec, np.unique(pairs, return_inverse=True)
-    by_measure, by_length = _geometry_gradients(graph, pairs, rows.reshape(-1, 2), upstream)
-    used = np.flatnonzero(by_length != 0)
-    (first, second), by_length = np.divmod(used, graph.n), by_length.ravel()[used]
+    """Differentiate sum(upstream * curvature of pairs) by one (n, n) map and by its values."""
+    spec = graph.spec
+    ends, end_rows = np.unique(pairs, return_inverse=True)
+    by_measure, by_length = _geometry_gradients(graph, pairs, end_rows.reshape(-1, 2), upstream)
+    used_edges = np.flatnonzero(by_length != 0)
+    first, second = np.divmod(used_edges, graph.n)
+    by_length = by_length.ravel()[used_edges]
 
-    by_rows, by_value = np.zeros((graph.n, graph.n)), None
+    by_rows = np.zeros((graph.n, graph.n))
+    by_value = None
     if isinstance(graph, ValueGraph):
-        distances, by_value = graph.distances[first, second], np.zeros(graph.values.shape)
-        pulls = by_length / np.where(distances > 0, distances, np.inf)
-        pulls = pulls[:, None] * np.subtract(graph.values[first], graph.values[second], dtype=float)
+        by_value = np.zeros(graph.values.shape)
+        distances = graph.distances[first, second]
+        scale = by_length / np.where(distances > 0, distances, np.inf)
+        pulls = scale[:, None] * np.subtract(graph.values[first], graph.values[second], dtype=float)
         np.add.at(by_value, first, pulls)
         np.add.at(by_value, second, -pulls)
-    elif (power := LENGTHS[spec.length][1]) is not None:
-        by_rows[first, second] = half = -by_length / graph.weights(first, second) ** power / 2
-        by_rows[second, first] += half
+    elif (power := LENGTHS[spec.length].derivative_power) is not None:
+        # A weight is the mean of two entries of the map, so each gets half of its gradient.
+        by_entry = -by_length / graph.weights(first, second) ** power / 2
+        by_rows[first, second] = by_entry
+        by_rows[second, first] += by_entry
 
-    by_mass = _through_measures(graph, ends, by_measure)
+    by_mass = _backward_through_measures(graph, ends, by_measure)
     if spec.measure == "symmetric":
-        by_rows[:, ends] += (by_mass := by_mass / 2).T
+        by_mass = by_mass / 2
+        by_rows[:, ends] += by_mass.T
     by_rows[ends] += by_mass
 
     totals = attention.sum(axis=1, dtype=float)
@@ -118,9 +138,13 @@ def map_gradients(
 def _geometry_gradients(
     graph: TokenGraph, pairs: np.ndarray, rows: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients by the measures, which are in the pairs' `rows`, and by the edges' lengths."""
+    """Return the gradients with respect to the measures and to the edges' lengths.
+
+    `rows` gives each end of each pair its row in the first result.
+    """
     graph.prepare(pairs, plans=True)
-    by_measure, by_length = np.zeros((rows.max() + 1, graph.n)), np.zeros((graph.n, graph.n))
+    by_measure = np.zeros((rows.max() + 1, graph.n))
+    by_length = np.zeros((graph.n, graph.n))
     for start in range(0, len(pairs), _PLANS_AT_ONCE):
         part = slice(start, start + _PLANS_AT_ONCE)
         plans = graph.solve(pairs[part], plans=True)
@@ -134,18 +158,24 @@ def _geometry_gradients(
 
 
 def _add_flows(by_length: np.ndarray, plans: Solutions, scale: np.ndarray) -> None:
+    """Add to each edge the mass that crosses it in each plan, times that plan's `scale`."""
     plan, node = np.nonzero(plans.flow)
     crossing = np.abs(plans.flow[plan, node])
     np.add.at(by_length, (node, plans.parent[plan, node]), scale[plan] * crossing)
 
 
-def _through_measures(graph: TokenGraph, nodes: np.ndarray, upstream: np.ndarray) -> np.ndarray:
-    """From a gradient by these nodes' measures to one by their rows of A, or of W."""
-    (measures, totals), own = graph.measures(nodes), (np.arange(len(nodes)), nodes)
-    laziness, moved = graph.spec.laziness, measures[:, : graph.n]
-    moved[own] -= laziness
+def _backward_through_measures(
+    graph: TokenGraph, nodes: np.ndarray, upstream: np.ndarray
+) -> np.ndarray:
+    """Turn a gradient by these nodes' measures into one by their rows of A, or of W."""
+    measures, totals = graph.measures(nodes)
+    diagonal = np.arange(len(nodes)), nodes  # where each measure lies on its node itself
+    laziness = graph.spec.laziness
+    moved = measures[:, : graph.n]
+    moved[diagonal] -= laziness
     centred = (1 - laziness) * upstream - (upstream * moved).sum(axis=1, keepdims=True)
     if len(graph.support):
-        (has_mass := graph.support[nodes])[own] = True
+        has_mass = graph.support[nodes]
+        has_mass[diagonal] = True
         centred *= has_mass
     return np.asarray(centred / np.where(totals > 0, totals, np.inf)[:, None])

@@ -1,7 +1,8 @@
-"""The graph of an attention map. Measures and distances are found only for the nodes in use."""
+"""The graph of an attention map. Measures and distances are computed only for nodes in use."""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,36 +24,45 @@ from curvgraph.geometry.solver.transport import Ends, Solutions, solve, solve_wi
 from curvgraph.geometry.spec import GraphSpec, Length
 from curvgraph.geometry.value_space import are_apart
 
-# For each `Length`: an edge's length from its weight W, and the power p in its derivative -1/Wᵖ.
-LENGTHS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int | None]] = {
-    "inverse": (lambda w: 1 / np.maximum(w, 1e-300), 2),
-    "log": (lambda w: 1 - np.log(w, out=np.full_like(w, -np.inf), where=w > 0), 1),
-    "hop": (np.ones_like, None),
+
+class _LengthFormula(NamedTuple):
+    """How an edge's length follows from its weight W."""
+
+    from_weights: Callable[[np.ndarray], np.ndarray]
+    derivative_power: int | None  # p in the derivative -1/Wᵖ, or None for a constant length
+
+
+LENGTHS: dict[str, _LengthFormula] = {
+    "inverse": _LengthFormula(lambda w: 1 / np.maximum(w, 1e-300), 2),
+    "log": _LengthFormula(lambda w: 1 - np.log(w, out=np.full_like(w, -np.inf), where=w > 0), 1),
+    "hop": _LengthFormula(np.ones_like, None),
 }
-# Where this share of the nodes is in use, all are taken, which leaves only geodesic edges.
+# If more than this share of the nodes is in use, distances are computed from all of them. That
+# also drops every edge that is not geodesic.
 _NEARLY_ALL = 0.75
-# Ordering the pairs pays for itself from about this many per node.
+# Ordering the pairs pays for itself from about this many pairs per node.
 _PAIRS_WORTH_ORDERING = 16
 _ROWS_AT_ONCE = 256
-_LONG = 512  # tokens
+# In a map of more tokens than this, it can pay to leave out the edges that no transport reaches.
+_LONG = 512
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
-    return LENGTHS[length][0](weights)
+    return LENGTHS[length].from_weights(weights)
 
 
 def normalise_rows(mass: np.ndarray) -> np.ndarray:
     """Scale each row of (..., n, n) to sum to 1. An empty row gets all its mass on the diagonal."""
     totals = mass.sum(axis=-1, keepdims=True)
-    empty = totals == 0
-    rows: np.ndarray = mass / np.where(empty, 1.0, totals)
-    return rows + np.eye(mass.shape[-1]) * empty if empty.any() else rows
+    is_empty = totals == 0
+    rows: np.ndarray = mass / np.where(is_empty, 1.0, totals)
+    return rows + np.eye(mass.shape[-1]) * is_empty if is_empty.any() else rows
 
 
 def build_graph(
     attention: np.ndarray, spec: GraphSpec, values: np.ndarray | None = None
 ) -> "TokenGraph":
-    """The graph of a map (n, n), whose rows need not sum to 1. Value space needs the `values`."""
+    """Build the graph of a map (n, n), whose rows need not sum to 1. Value space needs `values`."""
     if not spec.is_in_value_space:
         return TokenGraph(attention, spec)
     assert values is not None
@@ -66,33 +76,37 @@ class TokenGraph:
     """
 
     def __init__(self, attention: np.ndarray, spec: GraphSpec) -> None:
-        self.spec, self.n = spec, len(attention)
+        self.spec = spec
+        self.n = len(attention)
         # A float32 map is read as it is. Its entries are exact in float64, as are all sums here.
         if attention.dtype != np.float32:
             attention = normalise_rows(attention.astype(np.float64, copy=False))
-        totals, received = sums_of(attention := np.ascontiguousarray(attention))
+        attention = np.ascontiguousarray(attention)
+        totals, received = sums_of(attention)
         if not totals.all():
-            totals, received = sums_of(attention := normalise_rows(attention.astype(np.float64)))
+            attention = normalise_rows(attention.astype(np.float64))
+            totals, received = sums_of(attention)
         kind = LENGTH_KINDS.index("hop" if spec.is_in_value_space else spec.length)
-        least = np.zeros(self.n)
-        self._weights = Weights(attention, 1 / totals, float(spec.min_weight), least, kind)
+        least_weights = np.zeros(self.n)
+        self._weights = Weights(attention, 1 / totals, float(spec.min_weight), least_weights, kind)
         if spec.top_k is not None and spec.top_k < self.n - 1:
-            least[:] = self._kth_heaviest(spec.top_k)
-        self._hub = int(received.argmax()) if self.n else 0
+            least_weights[:] = self._kth_heaviest(spec.top_k)
+        self._hub = int(received.argmax()) if self.n else 0  # the most attended token
         self.is_edge, self._edges = find_edges(self._weights, self._hub)
-        self.support = self.is_edge  # where mass may lie, beside its token; if empty, everywhere
+        # A token's mass may lie on itself and on its `support`. An empty array allows all tokens.
+        self.support = self.is_edge
         self._ends = Ends(np.full(self.n, -1), np.empty((0, 0)), np.empty((0, 0)))
         self._gaps: np.ndarray | None = None
 
     def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """W for arrays of nodes that broadcast."""
-        attention, scale = self._weights[:2]
+        """Return the weights W between two arrays of nodes, which broadcast together."""
+        attention, scale = self._weights.attention, self._weights.scale
         both = attention[first, second] * scale[first] + attention[second, first] * scale[second]
         return np.asarray(both / 2)
 
     def weights_from(self, nodes: np.ndarray) -> np.ndarray:
-        """These nodes' rows of W."""
-        attention, scale = self._weights[:2]
+        """Return these nodes' rows of W."""
+        attention, scale = self._weights.attention, self._weights.scale
         received = attention.take(nodes, 1).T * scale
         return np.asarray((attention[nodes] * scale[nodes, None] + received) / 2)
 
@@ -100,21 +114,26 @@ class TokenGraph:
         return length_of(weights, self.spec.length)
 
     def measures(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These nodes' measures, padded to whole vectors, and their mass before renormalising."""
+        """Return these nodes' measures, and the mass of each before it was renormalised.
+
+        The measures are padded to whole vectors.
+        """
         measures, totals = np.empty((len(nodes), padded(self.n))), np.empty(len(nodes))
-        is_symmetric, laziness = self.spec.measure == "symmetric", float(self.spec.laziness)
+        is_symmetric = self.spec.measure == "symmetric"
+        laziness = float(self.spec.laziness)
         spread_mass(self._weights, self.support, is_symmetric, laziness, nodes, measures, totals)
         return measures, totals
 
     def geodesic_edges(self) -> np.ndarray:
-        """A mask of the edges that are themselves a shortest path between their ends."""
-        self.ends(np.arange(self.n))
-        (nodes, places), mask = listed(self._edges), np.zeros_like(self.is_edge)
+        """Return a mask of the edges that are themselves a shortest path between their ends."""
+        self.ends(np.arange(self.n))  # This drops all the other edges.
+        nodes, places = listed(self._edges)
+        mask = np.zeros_like(self.is_edge)
         mask[nodes, self._edges.other[places]] = True
         return mask
 
     def ends(self, nodes: np.ndarray) -> Ends:
-        """The measures and distances of these nodes at least, and of the hub."""
+        """Return the measures and distances of at least these nodes and the hub, and keep them."""
         if len(self._ends.measures) == self.n or not nodes.size or self._ends.row[nodes].min() >= 0:
             return self._ends
         is_used = np.zeros(self.n, bool)
@@ -122,79 +141,96 @@ class TokenGraph:
         used: np.ndarray = np.arange(self.n)
         row = used
         if np.count_nonzero(is_used) <= _NEARLY_ALL * self.n:
-            row, used = np.where(is_used, is_used.cumsum() - 1, -1), used[is_used]
-        self._ends = Ends(row, self.measures(used)[0], distances_from(self._edges, used))
+            row = np.where(is_used, is_used.cumsum() - 1, -1)
+            used = used[is_used]
+        measures, _ = self.measures(used)
+        self._ends = Ends(row, measures, distances_from(self._edges, used))
         return self._ends
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
-        """Columns of cheap numbers that predict each pair's W1 / d."""
+        """Return columns of cheap bounds that predict each pair's W1 / d."""
         return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
 
     def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Get ready to solve these pairs. Returns them oriented, and the best order for them."""
+        """Get ready to solve these pairs. Return them oriented, and the best order for them."""
         self.ends(pairs)
         if self.spec.min_weight * MAX_LENGTH_RATIO < 1:
-            if not is_resolvable(self._edges.length[listed(self._edges)[1]]):
-                self.ends(np.arange(self.n))  # The longest edges may be needless.
-            require_resolvable(self._edges.length[listed(self._edges)[1]])
-        is_worth_it = self.n > _LONG and len(pairs) > _LONG // 4 and not plans
-        edges = self._edges_in_reach(pairs) if is_worth_it else self._edges
-        self._network, self._gaps = build_network(edges, plans), None
-        has_many = len(pairs) > _PAIRS_WORTH_ORDERING * self.n and not plans
-        if not has_many or len(self._network.blocks.node) <= self.n // 2:
+            if not is_resolvable(self._remaining_lengths()):
+                self.ends(np.arange(self.n))  # This may drop the longest edges as needless.
+            require_resolvable(self._remaining_lengths())
+        is_worth_pruning = self.n > _LONG and len(pairs) > _LONG // 4 and not plans
+        edges = self._edges_in_reach(pairs) if is_worth_pruning else self._edges
+        self._network = build_network(edges, plans)
+        self._gaps = None
+        is_worth_ordering = len(pairs) > _PAIRS_WORTH_ORDERING * self.n and not plans
+        if not is_worth_ordering or len(self._network.blocks.node) <= self.n // 2:
             return pairs, np.arange(len(pairs))
         measures = self.ends(np.arange(self.n)).measures
         self._gaps = measure_distances(measures, nearest_lengths(self._edges))
         return along_a_tour(pairs, self._gaps)
 
     def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
+        """Solve the transport of each pair. POT takes over where the kernel gives no cost."""
         solutions = solve(self._network, self._ends, pairs, self._gaps, plans)
-        for row in np.isnan(solutions.cost).nonzero()[0]:
+        for row in np.flatnonzero(np.isnan(solutions.cost)):
             supply, demand = self._ends.measures[self._ends.row[pairs[row]]]
-            own_edges = Adjacency(*map(np.copy, self._edges))  # Other threads read them.
-            costs = distances_from(own_edges, np.flatnonzero(supply))[:, demand > 0]
+            # `distances_from` drops edges, while other threads are reading the original.
+            edges_copy = Adjacency(*map(np.copy, self._edges))
+            costs = distances_from(edges_copy, np.flatnonzero(supply))[:, demand > 0]
             solutions.cost[row] = solve_with_pot(supply[supply > 0], demand[demand > 0], costs)
         return solutions
 
     def shortest_paths(self, pairs: np.ndarray) -> Solutions:
-        """The plans between point masses."""
-        points = np.zeros_like(self._ends.measures)
+        """Return each pair's shortest path, as the plan between point masses on its ends."""
+        point_masses = np.zeros_like(self._ends.measures)
         used = np.flatnonzero(self._ends.row >= 0)
-        points[self._ends.row[used], used] = 1
-        return solve(self._network, self._ends._replace(measures=points), pairs, plans=True)
+        point_masses[self._ends.row[used], used] = 1
+        return solve(self._network, self._ends._replace(measures=point_masses), pairs, plans=True)
+
+    def _remaining_lengths(self) -> np.ndarray:
+        """Return the lengths of the edges that have not been dropped."""
+        _, places = listed(self._edges)
+        return np.asarray(self._edges.length[places])
 
     def _edges_in_reach(self, pairs: np.ndarray) -> Adjacency:
-        """The first tokens of a long causal map have no mass on the later ones, and need few."""
+        """Return the edges that the transports of these pairs may use.
+
+        The first tokens of a long causal map have no mass on the later ones, and need few edges.
+        """
         is_used = self._ends.measures[self._ends.row[np.unique(pairs)], : self.n].max(0) > 0
         is_used[pairs] = True
-        if len(used := np.flatnonzero(is_used)) > self.n // 2:
+        used = np.flatnonzero(is_used)
+        if len(used) > self.n // 2:
             return self._edges
         ends = self.ends(used)
         return among(self._edges, ends.distances[ends.row[used]], used)
 
     def _kth_heaviest(self, k: int) -> np.ndarray:
-        found = []
+        """Return the k-th largest weight of each node, lowered a little so that ties pass it."""
+        thresholds = []
         for start in range(0, self.n, _ROWS_AT_ONCE):
             nodes = np.arange(start, min(start + _ROWS_AT_ONCE, self.n))
             weights = self.weights_from(nodes)
             weights[nodes - start, nodes] = 0
-            found.append(np.partition(weights, -k, axis=1)[:, -k].copy())
+            thresholds.append(np.partition(weights, -k, axis=1)[:, -k].copy())
         # Renormalising splits ties by a rounding error, and the token order must not decide.
-        return np.asarray(np.concatenate(found) * (1 - 1e-12))
+        return np.asarray(np.concatenate(thresholds) * (1 - 1e-12))
 
 
 class ValueGraph(TokenGraph):
-    """A graph on points whose distances are given for all pairs, and are not those of paths."""
+    """A graph whose distances are those between value vectors, and not those of paths."""
 
     def __init__(self, attention: np.ndarray, spec: GraphSpec, values: np.ndarray) -> None:
         super().__init__(attention, spec)
-        self.values, self.distances = values, distances_of(values)
+        self.values = values
+        self.distances = distances_of(values)
         self.is_edge &= are_apart(self.distances)
         self.support = np.empty((0, 0), bool)
 
     @cached_property
     def _measures(self) -> np.ndarray:
-        return self.measures(np.arange(self.n))[0]
+        measures, _ = self.measures(np.arange(self.n))
+        return measures
 
     def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.asarray(self.distances[*pairs.T])

@@ -14,11 +14,12 @@ from curvgraph.geometry.spec import EdgeChoice
 
 # The package keeps the current graph in module-level variables.
 _ONE_AT_A_TIME = threading.Lock()
-# It gives a missing path the largest float as its length, and returns the resulting curvature.
+# The package gives a missing path the largest float as its length, which gives a huge curvature.
 _UNREACHABLE = 1e30
 
 
 def require_grc() -> Any:
+    """Import the package's `OllivierRicci` class, or say how to install it."""
     module = "GraphRicciCurvature.OllivierRicci"
     return import_extra(module, "--graph grc", "grc", " on Python 3.11 or 3.12").OllivierRicci
 
@@ -26,25 +27,25 @@ def require_grc() -> Any:
 def grc_curvature(
     rows: np.ndarray, edges: EdgeChoice, key: tuple[int, ...], processes: int, ends: np.ndarray
 ) -> EdgeCurvatures:
-    """The curvature of the directed edges query -> key, with attention as their length.
+    """Compute the curvature of the directed edges query -> key, with attention as their length.
 
-    `ends` are masks (2, n) of the queries and the keys to take.
+    `ends` holds masks (2, n) of the queries and the keys to take.
     """
     solver = require_grc()
     is_edge = (rows > 0) & ~np.eye(len(rows), dtype=bool)
     pairs = choose_pairs(is_edge & np.outer(*ends), edges, key, is_directed=True)
     wanted = [(i, j) for i, j in pairs.tolist()]
-    found = {}
+    curvature_by_pair = {}
     if wanted:  # To the package, an empty list means every edge.
         graph = nx.from_numpy_array(rows * is_edge, create_using=nx.DiGraph)
         with _ONE_AT_A_TIME, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             ricci = solver(graph, alpha=0.5, method="OTD", proc=processes)
-            found = ricci.compute_ricci_curvature_edges(wanted)
-    curvature = np.array([found[pair] for pair in wanted], dtype=float)
+            curvature_by_pair = ricci.compute_ricci_curvature_edges(wanted)
+    curvature = np.array([curvature_by_pair[pair] for pair in wanted], dtype=float)
     if not (np.abs(curvature) < _UNREACHABLE).all():
         raise CurvgraphError(
             "GraphRicciCurvature is undefined here, because attention of exactly 0 leaves some "
             "tokens without a directed path: use the default --graph attention."
         )
-    return EdgeCurvatures(pairs, curvature, rows[*pairs.T], rows[*pairs.T])
+    return EdgeCurvatures(pairs, curvature, weight=rows[*pairs.T], length=rows[*pairs.T])

@@ -48,13 +48,15 @@ def attention_graph(
         )
     nodes = np.flatnonzero(node_mask(matrix.shape, spec, special)).tolist()
     points = as_values(values, matrix.shape, spec)
-    own = build_graph(matrix[np.ix_(nodes, nodes)], spec, None if points is None else points[nodes])
-    found, _ = map_curvature(own, "all", (0,), threads=thread_count(None))
+    node_points = None if points is None else points[nodes]
+    token_graph = build_graph(matrix[np.ix_(nodes, nodes)], spec, node_points)
+    solved, _ = map_curvature(token_graph, "all", key=(0,), threads=thread_count(None))
 
     graph = nx.Graph()
     graph.add_nodes_from(
         (node, {} if tokens is None else {"token": tokens[node]}) for node in nodes
     )
-    for (i, j), curvature, weight, length in zip(*(array.tolist() for array in found), strict=True):
+    columns = (column.tolist() for column in solved)
+    for (i, j), curvature, weight, length in zip(*columns, strict=True):
         graph.add_edge(nodes[i], nodes[j], weight=weight, length=length, curvature=curvature)
     return graph

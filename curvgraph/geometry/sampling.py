@@ -15,27 +15,30 @@ _LARGEST = np.uint64(2**64 - 1)
 
 
 def salt_of(key: tuple[int, ...]) -> np.uint64:
-    return np.uint64(np.random.SeedSequence(key[0], spawn_key=key[1:]).generate_state(1, "u8")[0])
+    """Turn a key into the salt of a hash. The key is a seed, followed by any other numbers."""
+    seed, *spawn_key = key
+    sequence = np.random.SeedSequence(seed, spawn_key=spawn_key)
+    return np.uint64(sequence.generate_state(1, "u8")[0])
 
 
-def _mixed(identities: Any, salt: np.uint64) -> Any:
-    """The SplitMix64 mixing function, for an array or in a kernel."""
+def _split_mix(identities: Any, salt: np.uint64) -> Any:
+    """Apply the SplitMix64 mixing function to an array, or in a kernel to one number."""
     mixed = identities * np.uint64(0x9E3779B97F4A7C15) + salt
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
 
 
-_priority = step(_mixed)
+_priority = step(_split_mix)
 
 
 def priorities(identities: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
     """Hash integers under a key. No two get the same hash."""
-    return np.asarray(_mixed(identities.astype(np.uint64), salt_of(key)))
+    return np.asarray(_split_mix(identities.astype(np.uint64), salt_of(key)))
 
 
 def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray:
-    """The sorted indices of `count` items, drawn uniformly without replacement."""
+    """Return the sorted indices of `count` items, drawn uniformly without replacement."""
     if count >= len(identities):
         return np.arange(len(identities))
     hashes = priorities(identities, key)
@@ -43,7 +46,7 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
 
 
 def edges_between(is_edge: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The undirected edges that join two sets of nodes, which are given as masks (2, n)."""
+    """Keep the undirected edges that join two sets of nodes, which are given as masks (2, n)."""
     if ends.all():
         return is_edge
     between = np.outer(*ends)
@@ -57,17 +60,21 @@ def choose_pairs(
 
     Unless `is_directed`, the mask is symmetric and only its upper triangle counts.
     """
-    total = int(np.count_nonzero(candidates)) // (1 if is_directed else 2)
+    total = int(np.count_nonzero(candidates))
+    if not is_directed:
+        total //= 2
     count = min(edges, total) if isinstance(edges, int) else total
-    return draw_pairs(candidates, is_directed, total, count, salt_of(key))[0]
+    pairs, _ = draw_pairs(candidates, is_directed, total, count, salt_of(key))
+    return pairs
 
 
 @routine
 def draw_pairs(
     candidates: np.ndarray, is_directed: bool, total: int, count: int, salt: np.uint64
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of a mask's `total` pairs the `count` with the lowest priorities, and those priorities."""
-    # Only priorities under a limit are kept. It nearly always lets enough pass, and not too many.
+    """Return the `count` pairs of lowest priority among a mask's `total`, and their priorities."""
+    # Only priorities under a limit are kept. The first limit nearly always lets enough pairs pass,
+    # and not too many.
     expected = count + 4 * int(np.sqrt(count)) + 16
     while True:
         limit = (
@@ -75,7 +82,7 @@ def draw_pairs(
         )
         room = min(2 * expected, total)
         pairs, hashes = np.empty((room, 2), np.int64), np.empty(room, np.uint64)
-        size = _collect(candidates, is_directed, salt, limit, pairs, hashes)
+        size = _collect_within_limit(candidates, is_directed, salt, limit, pairs, hashes)
         if count <= size <= room:
             _keep_lowest(pairs, hashes[:size], count, limit)
             return pairs[:count], hashes[:count]
@@ -84,7 +91,10 @@ def draw_pairs(
 
 @step
 def _keep_lowest(pairs: np.ndarray, hashes: np.ndarray, count: int, limit: np.uint64) -> None:
-    """Move `count` pairs to the front, in their order. Their limit is found by bisection."""
+    """Move the `count` pairs of lowest priority to the front, and keep their order.
+
+    Bisection finds the limit that exactly so many priorities are within.
+    """
     low, high, passed = np.uint64(0), limit, len(hashes)
     while passed != count:
         limit, passed = low + (high - low) // np.uint64(2), 0
@@ -98,7 +108,7 @@ def _keep_lowest(pairs: np.ndarray, hashes: np.ndarray, count: int, limit: np.ui
 
 
 @step
-def _collect(
+def _collect_within_limit(
     candidates: np.ndarray,
     is_directed: bool,
     salt: np.uint64,

@@ -1,4 +1,7 @@
-"""The choices that turn an attention map into a graph. This imports no numpy, for `--help`."""
+"""The choices that turn an attention map into a graph.
+
+This module imports no numpy, so that `--help` stays fast.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -58,7 +61,7 @@ DEFAULT_SPEC = GraphSpec()
 def read_edges(name: str, edges: Any) -> Any:
     """Check an `EdgeChoice`."""
     if not isinstance(edges, str) or edges.isdecimal():
-        return checked(name, edges, int, 1)
+        return checked(name, edges, int, low=1)
     if edges not in ("auto", "all", "geodesic"):
         raise OptionError(name, edges, "give auto, all, geodesic, or how many to draw per map")
     return edges

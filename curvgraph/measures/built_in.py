@@ -9,7 +9,10 @@ from curvgraph.geometry.forman import mean_forman
 from curvgraph.measures.measure import Measure
 from curvgraph.measures.row_sums import RowSums
 
-_TINY = float(np.finfo(np.float32).tiny)
+_SMALLEST_FLOAT32 = float(np.finfo(np.float32).tiny)
+# These are places along the last axis of `RowSums.keys`.
+_PROMPT_KEYS = 1
+_ANSWER_KEYS = 2
 
 
 def _entropy(sums: RowSums) -> np.ndarray:
@@ -23,29 +26,44 @@ def _sink_mass(sums: RowSums) -> np.ndarray:
 
 def _log_self_attention(sums: RowSums) -> np.ndarray:
     """The mean of ln Aᵢᵢ. A weight that float32 rounded to 0 counts as its smallest number."""
-    return sums.mean(np.log(np.maximum(sums.self_attention, _TINY)))
+    return sums.mean(np.log(np.maximum(sums.self_attention, _SMALLEST_FLOAT32)))
 
 
 def _lookback_ratio(sums: RowSums, segments: Any) -> np.ndarray:
-    """The mean over the answer's tokens of p / (p + a), where p and a are a token's mean attention
-    to the prompt's tokens and to the answer's.
+    """The mean of p / (p + a) over the answer's tokens.
+
+    p and a are a token's mean attention to the prompt's tokens and to the answer's.
     """
-    if not (segments[0][0].prompt and (chosen := segments[0][0]["answer"] & sums.queries).any()):
-        return np.full(sums.self_attention.shape[:2], np.nan)
-    back = sums.to_prompt / sums.keys[..., 1].clip(1)
-    own = sums.to_answer / sums.keys[..., 2].clip(1)
-    return np.asarray((back / np.maximum(back + own, 1e-300))[..., chosen].mean(-1))
+    token_segments = segments[0][0]  # The segments are indexed by head and by window.
+    if not token_segments.prompt:
+        return _no_values(sums)
+    is_answer = token_segments["answer"] & sums.queries
+    if not is_answer.any():
+        return _no_values(sums)
+    mean_to_prompt = sums.to_prompt / sums.keys[..., _PROMPT_KEYS].clip(1)
+    mean_to_answer = sums.to_answer / sums.keys[..., _ANSWER_KEYS].clip(1)
+    ratios = mean_to_prompt / np.maximum(mean_to_prompt + mean_to_answer, 1e-300)
+    return np.asarray(ratios[..., is_answer].mean(-1))
 
 
 def _prompt_mass(sums: RowSums, segments: Any) -> np.ndarray:
     """The share of the answer's attention that goes to the prompt, apart from its sinks."""
-    if not (segments[0][0].prompt and (chosen := sums.answering & sums.queries).any()):
-        return np.full(sums.self_attention.shape[:2], np.nan)
-    return np.asarray(sums.to_content[..., chosen].mean(-1))
+    token_segments = segments[0][0]
+    if not token_segments.prompt:
+        return _no_values(sums)
+    is_answering = sums.answering & sums.queries
+    if not is_answering.any():
+        return _no_values(sums)
+    return np.asarray(sums.to_content[..., is_answering].mean(-1))
+
+
+def _no_values(sums: RowSums) -> np.ndarray:
+    """Return NaN for each head and window."""
+    return np.full(sums.self_attention.shape[:2], np.nan)
 
 
 def _variance_along(axis: str, sums: RowSums) -> np.ndarray:
-    """`attention_variance`, from the sums."""
+    """Compute `attention_variance` from the row sums, without the maps."""
     squares = sums.mean(sums.squares)
     if axis == "queries":
         shared = (sums.received - sums.uniformly_received) ** 2 / np.maximum(sums.viewers, 1)
@@ -54,15 +72,16 @@ def _variance_along(axis: str, sums: RowSums) -> np.ndarray:
 
 
 def attention_variance(rows: Any, allowed: Any, axis: str) -> Any:
-    """σ² of arrays or tensors (..., n, n), about uniform attention on the allowed keys.
+    """Return the variance σ² of maps (..., n, n) about uniform attention on the allowed keys.
 
-    `allowed` is 1 or 0, of the dtype of `rows`, and broadcasts to it. The axis `"total"` takes all
-    entries; `"queries"` first removes from each column the part that all queries share.
-    Squares are expanded, so that a backward pass keeps no n×n array but `rows`.
+    The maps may be arrays or tensors. `allowed` is 1 or 0, of the dtype of `rows`, and broadcasts
+    to it. The axis `"total"` takes all entries; `"queries"` first removes from each column the part
+    that all queries share. Squares are expanded, so that a backward pass keeps no n×n array but
+    `rows`.
     """
-    keys = allowed.sum(-1)
-    is_query = keys.clip(0, 1)
-    uniform = is_query / keys.clip(1, None)
+    key_counts = allowed.sum(-1)
+    is_query = key_counts.clip(0, 1)
+    uniform = is_query / key_counts.clip(1, None)
     scale = is_query / rows.sum(-1).clip(1e-12, None)
     squares = ((rows * rows).sum(-1) * scale * scale - uniform).sum(-1)
     if axis == "queries":
@@ -95,8 +114,7 @@ BUILT_IN_MEASURES = [
         partial(_variance_along, "queries"),
         label="Attention variance (queries)",
         meaning="How differently the tokens attend: the variance of attention without the part "
-        "that "
-        "all of them share, so that a pure sink has 0.",
+        "that all of them share, so that a pure sink has 0.",
         details="It is (1/n) Σ (Rᵢⱼ − cⱼ)², where cⱼ is the mean of the allowed entries in "
         "column j of R.",
         name_in_prose="variance over queries",
@@ -114,8 +132,7 @@ BUILT_IN_MEASURES = [
         _log_self_attention,
         label="Log self-attention",
         meaning="The mean logarithm of a token's attention to itself: 0 if that is all of it, "
-        "and far "
-        "below if it is little.",
+        "and far below if it is little.",
         details="It is the mean of ln Aᵢᵢ. A weight that float32 rounded to 0 counts as 1e-38.",
         name_in_prose="log self-attention",
     ),
@@ -125,11 +142,9 @@ BUILT_IN_MEASURES = [
         needs=("sums", "segments"),
         label="Lookback ratio",
         meaning="How far an answer's tokens attend to the prompt (1) rather than to the answer "
-        "so far "
-        "(0). A sink in the prompt counts too.",
+        "so far (0). A sink in the prompt counts too.",
         details="For a token of the answer it is p/(p + a), where p and a are its mean attention "
-        "to "
-        "the prompt's tokens and to the answer's (Chuang et al., *Lookback Lens*). In this "
+        "to the prompt's tokens and to the answer's (Chuang et al., *Lookback Lens*). In this "
         "published form, a head that attends only to a sink scores 1. It is empty without an "
         "answer, and in an encoder-decoder.",
         shown=False,
@@ -152,8 +167,7 @@ BUILT_IN_MEASURES = [
         needs=("contractions",),
         label="Contraction",
         meaning="How much closer together a head's outputs are than its values: 0 if no closer, "
-        "1 if "
-        "every token gets the same output.",
+        "1 if every token gets the same output.",
         details="It is defined [in value space](curvature.md#value-space), and is empty if a "
         "model's values cannot be seen.",
     ),

@@ -9,7 +9,7 @@ import numpy as np
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 
 Need = Literal["map", "mask", "edges", "values", "queries", "segments"]
-# What only the built-in measures ask for, so that they need no copy of each map.
+# Only the built-in measures ask for these, which spare them a copy of each map.
 BuiltInNeed = Literal["sums", "contractions", "attention", "ends"]
 Pool = Literal["mean", "median", "min", "max", "sum"]
 
@@ -20,27 +20,32 @@ class Measure:
     function: Callable[..., Any]
     needs: tuple[Need | BuiltInNeed, ...]
     pool: Pool
-    label: str  # in figures
+    label: str  # its name in figures
     meaning: str = ""  # one plain sentence, which pages show beside it
     details: str = ""  # its definition, for the manual
-    name_in_prose: str = ""  # if that is not its name with spaces
-    shown: bool = True  # in figures and summaries, and not only in tables
+    name_in_prose: str = ""  # its name in a sentence, if that is not `name` with spaces
+    shown: bool = True  # It appears in figures and summaries, and not only in tables.
     is_vectorised: bool = False  # It takes all maps at once, which saves time on small ones.
     needs_an_answer: bool = False  # Without one, it has no value.
 
-    def of_heads(self, given: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
-        """One value per head. Each of the `given` is indexed by head, and then by window."""
-        arguments = [given[need] for need in self.needs]
+    def of_heads(self, by_need: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray:
+        """Return one value per head, pooled over its windows.
+
+        `by_need` has the argument for each need, indexed by head and then by window.
+        """
+        arguments = [by_need[need] for need in self.needs]
         values = np.full(shape, np.nan)
         if self.is_vectorised:
             values = self.function(*arguments)
-        elif all(own is not None for own in arguments):
+        elif all(argument is not None for argument in arguments):
             for head, window in np.ndindex(shape):
-                if "edges" not in self.needs or len(given["edges"][head][window].pairs):
-                    values[head, window] = self._of_map([own[head][window] for own in arguments])
+                if "edges" in self.needs and not len(by_need["edges"][head][window].pairs):
+                    continue
+                map_arguments = [argument[head][window] for argument in arguments]
+                values[head, window] = self._measure_one_map(map_arguments)
         return pool_values(values.T, self.pool)
 
-    def _of_map(self, arguments: list[Any]) -> float:
+    def _measure_one_map(self, arguments: list[Any]) -> float:
         with reraise_as_user_error(f"The measure {self.name} failed", "make it return one number"):
             value = float(self.function(*arguments))
         if np.isinf(value):

@@ -26,13 +26,16 @@ _RESERVED_NAMES = set(
 
 
 def meaning_of(name: str) -> str:
-    """The sentence of a built-in measure. A user's own has none."""
+    """Return the sentence that explains a built-in measure. A user's own measure has none."""
     return MEASURES[name].meaning if name in MEASURES else ""
 
 
 def name_in_prose(name: str) -> str:
+    """Return a measure's name as a sentence would write it."""
     name = name.replace("-", "_")
-    return (name in MEASURES and MEASURES[name].name_in_prose) or name.replace("_", " ")
+    if name in MEASURES and MEASURES[name].name_in_prose:
+        return MEASURES[name].name_in_prose
+    return name.replace("_", " ")
 
 
 def register_measure(
@@ -66,12 +69,12 @@ def register_measure(
         raise OptionError("The measure's name", name, "use lowercase letters, digits and _")
     if _is_reserved(name) or MEASURES.get(name) in BUILT_IN_MEASURES:
         raise OptionError("The measure's name", name, "curvgraph uses that one, so choose another")
-    listed = [needs] if isinstance(needs, str) else needs
-    wanted = tuple(checked("needs", need, Need) for need in listed)
+    listed_needs = [needs] if isinstance(needs, str) else needs
+    checked_needs = tuple(checked("needs", need, Need) for need in listed_needs)
     pool = checked("pool", pool, Pool)
 
     def register(function: Function) -> Function:
-        MEASURES[name] = Measure(name, function, wanted, pool, str(label or name))
+        MEASURES[name] = Measure(name, function, checked_needs, pool, str(label or name))
         return function
 
     return register
@@ -93,6 +96,8 @@ def unregister_measure(name: str) -> None:
 
 
 def _is_reserved(name: str) -> bool:
+    """Whether the name is reserved, or is a column of a table that also holds measures."""
     tables = (table for kind in KINDS.values() for table in kind.tables)
-    beside_measures = (table for table in tables if "NAME" in table.with_measures(["NAME"]).names)
-    return name in _RESERVED_NAMES or any(name in table.names for table in beside_measures)
+    # A table holds measures if a made-up one becomes a column of it.
+    measure_tables = (table for table in tables if "NAME" in table.with_measures(["NAME"]).names)
+    return name in _RESERVED_NAMES or any(name in table.names for table in measure_tables)

@@ -31,6 +31,7 @@ DATA_HELP = (
 
 
 def numbers_option(help: str, panel: str, **details: Any) -> Any:
+    """Declare an option that lists layers or heads."""
     return option(
         None, f"{help}, from 0, as in 0,3-5.", panel, read=read_numbers, shown="all", **details
     )
@@ -67,7 +68,7 @@ def model_option() -> Any:
 
 
 def data_option(default: Any, help: str, **details: Any) -> Any:
-    """An option that names data. The data may move between two starts of a run, but not change."""
+    """Declare an option that names data. A resumed run lets the data move, but not change."""
     return option(
         default,
         help,
@@ -87,13 +88,14 @@ class ModelAndData(Options):
 
 
 def _file_option(help: str, **details: Any) -> Any:
+    """Declare an option that says how to read a file. By default, the answer is detected."""
     details.setdefault("shown", "detected")
     return option(None, help, "Files", compared_by="the checksums of the inputs", **details)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
-    """What a file leaves unclear about how it is to be read."""
+    """The options that say how to read a file, where the file itself leaves that unclear."""
 
     header: bool | None = _file_option(
         "Whether a table's first row, below any title, names its columns.",
@@ -191,14 +193,11 @@ class DataOptions(TableOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.template is not None and self.text_column is not None:
-            problem = "--template names its own columns: leave out --text-column."
-        elif self.pair_column is not None and self.answer_column is not None:
-            problem = "Both --pair-column and --answer-column are given: keep one."
-        elif self.stop and not self.generate:
-            problem = "--stop ends a generated answer: give --generate too."
-        else:
-            return
-        raise CurvgraphError(problem)
+            raise CurvgraphError("--template names its own columns: leave out --text-column.")
+        if self.pair_column is not None and self.answer_column is not None:
+            raise CurvgraphError("Both --pair-column and --answer-column are given: keep one.")
+        if self.stop and not self.generate:
+            raise CurvgraphError("--stop ends a generated answer: give --generate too.")
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -208,9 +207,10 @@ class DataOptions(TableOptions):
 
     @property
     def named_columns(self) -> list[str]:
-        named = (self.text_column, self.pair_column, self.answer_column, self.label_column)
+        """The columns that the options and the template name."""
+        in_options = (self.text_column, self.pair_column, self.answer_column, self.label_column)
         in_template = re.findall(r"\{([^{}\[\]]+)", self.template or "")
-        return [name for name in (*named, *in_template) if name not in (None, "none")]
+        return [name for name in (*in_options, *in_template) if name not in (None, "none")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -307,7 +307,7 @@ class OutputOptions(Options):
         "png",
         "Any of png, svg and pdf, as in png,pdf. none also leaves out the page.",
         "Output",
-        read=lambda _, given: ",".join(figure_formats(given)) or "none",
+        read=lambda _, figures: ",".join(figure_formats(figures)) or "none",
         may_change=True,
     )
     resume: bool = option(

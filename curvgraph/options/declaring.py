@@ -27,37 +27,41 @@ class Option:
     """What is declared about an option, besides its name, type and default."""
 
     help: str = ""
-    panel: str | None = None  # of --help; without one, the option is for Python alone
+    panel: str | None = None  # its section in --help; without one, the option is for Python alone
     low: float | None = None
     high: float | None = None
     exclusive: bool = False  # the bounds themselves are not allowed
     read: Callable[[str, Any], Any] | None = None  # checks and converts any other kind of value
     shown: str | None = None  # the default in words
-    # By default a run records an option. When it is resumed, it takes the option from that record
-    # if it is not given, and refuses another value. The next four make exceptions.
+    # By default a run records an option. A resumed run takes the option from that record if it is
+    # not given, and refuses another value. The next four fields make exceptions to this.
     is_recorded: bool = True
     may_change: bool = False
     compared_by: str | None = None  # what a resumed run compares in place of the value
     given_again: bool = False  # It names code, an object or the machine, which no record holds.
     write: Callable[[Any], Any] | None = None  # turns a value into what the record stores
-    flag: str | None = None  # if it is not the option's name
-    flag_type: Any = None  # if it is not the option's type
+    flag: str | None = None  # the command-line flag, if that is not the option's name
+    flag_type: Any = None  # the flag's type, if that is not the option's type
     metavar: str | None = None
     has_escapes: bool = False  # on the command line, \n and \t are a line break and a tab
 
 
 def option(default: Any, help: str = "", panel: str | None = None, **details: Any) -> Any:
-    """A dataclass field for an option. The details are those of `Option`."""
+    """Make a dataclass field for an option. The details are those of `Option`."""
     return field(default=default, metadata={Option: Option(help, panel, **details)})
 
 
 def declared(option_field: Field[Any]) -> Option:
+    """Return what was declared about a field. A plain field has the defaults of `Option`."""
     details: Option = option_field.metadata.get(Option, Option())
     return details
 
 
 def plain_type(annotation: Any) -> Any:
-    """The bool, int, float or Literal that an annotation stands for, beside None. Else None."""
+    """Return the bool, int, float or Literal that an annotation stands for, ignoring `| None`.
+
+    For any other annotation, return None.
+    """
     parts = [annotation]
     if NoneType in get_args(annotation):
         parts = [part for part in get_args(annotation) if part is not NoneType]
@@ -74,13 +78,14 @@ def _converted(name: str, value: Any, kind: Any, bounds: Option) -> Any:
     if kind is bool and not isinstance(value, str):
         return bool(value)
     try:
-        is_fraction = kind in (int, float) and isinstance(value, str)  # such as 4/255
         if not isinstance(value, bool):
-            read = _validator(kind, bounds.low, bounds.high, bounds.exclusive)
-            return read(float(Fraction(value)) if is_fraction else value)
+            validate = _validator(kind, bounds.low, bounds.high, bounds.exclusive)
+            is_numeric_text = kind in (int, float) and isinstance(value, str)
+            # A text may hold a fraction, such as 4/255.
+            return validate(float(Fraction(value)) if is_numeric_text else value)
     except (ValueError, ArithmeticError):
         pass
-    raise OptionError(name, value, _valid_values(kind, bounds))
+    raise OptionError(name, value, _describe_valid_values(kind, bounds))
 
 
 @cache
@@ -92,30 +97,36 @@ def _validator(kind: Any, low: Any, high: Any, exclusive: bool) -> Callable[[Any
     return pydantic.TypeAdapter(kind).validate_python
 
 
-def _valid_values(kind: Any, bounds: Option) -> str:
+def _describe_valid_values(kind: Any, bounds: Option) -> str:
+    """Write the remedy for an invalid value."""
+    if kind is bool:
+        return "give true or false"
     if kind not in (int, float):
         choices = ", ".join(map(str, get_args(kind)))
-        return "give true or false" if kind is bool else f"choose from {choices}"
-    number, low, high = "whole number" if kind is int else "number", bounds.low, bounds.high
+        return f"choose from {choices}"
+    noun = "whole number" if kind is int else "number"
+    low, high = bounds.low, bounds.high
     if low is None:
-        return f"give a finite {number}"
+        return f"give a finite {noun}"
     if high is None:
-        return f"give a {number} " + (
-            f"above {low:.10g}" if bounds.exclusive else f"of {low:.10g} or more"
-        )
-    span = f"between {low:.10g} and" if bounds.exclusive else f"from {low:.10g} to"
-    return f"give a {number} {span} {high:.10g}"
+        if bounds.exclusive:
+            return f"give a {noun} above {low:.10g}"
+        return f"give a {noun} of {low:.10g} or more"
+    if bounds.exclusive:
+        return f"give a {noun} between {low:.10g} and {high:.10g}"
+    return f"give a {noun} from {low:.10g} to {high:.10g}"
 
 
-def _read(name: str, own: Field[Any], value: Any) -> Any:
-    details = declared(own)
-    if value is None and own.default is None:
+def _read_option(name: str, option_field: Field[Any], value: Any) -> Any:
+    """Check and convert an option's value. An error calls the option by `name`."""
+    details = declared(option_field)
+    if value is None and option_field.default is None:
         return None
     if details.read is not None:
         return details.read(name, value)
-    if isinstance(own.default, tuple) and isinstance(value, list):  # JSON has no tuples.
+    if isinstance(option_field.default, tuple) and isinstance(value, list):  # JSON has no tuples.
         return tuple(value)
-    kind = plain_type(own.type) or plain_type(type(own.default))
+    kind = plain_type(option_field.type) or plain_type(type(option_field.default))
     return value if kind is None else _converted(name, value, kind, details)
 
 
@@ -124,37 +135,52 @@ class Options:
     """A group of options. Each is checked and converted when the group is made."""
 
     def __post_init__(self) -> None:
-        for own in fields(self):
-            object.__setattr__(self, own.name, _read(own.name, own, getattr(self, own.name)))
+        for option_field in fields(self):
+            name = option_field.name
+            object.__setattr__(self, name, _read_option(name, option_field, getattr(self, name)))
 
 
 def configure(kind: type[Configured], name: str, given: Mapping[str, Any]) -> Configured:
     """Make a variant or a probe from options that are given by name, as values or shell words."""
-    known = {own.name: own for own in fields(kind) if own.init}  # type: ignore[arg-type]
+    all_fields = fields(kind)  # type: ignore[arg-type]
+    known = {option_field.name: option_field for option_field in all_fields if option_field.init}
     values = {}
     for key, value in given.items():
-        if (own := known.get(key.replace("-", "_"))) is None:
+        option_name = key.replace("-", "_")
+        if option_name not in known:
             choices = f"choose from {', '.join(known)}" if known else "it takes none"
             raise CurvgraphError(f"{name} has no option {key!r}: {choices}.")
-        values[own.name] = _read(f"{own.name} of {name}", own, value)
-    for key, own in known.items():
-        if key not in values and own.default is own.default_factory is MISSING:
-            raise CurvgraphError(f"{name} needs its option {key}: give it a value.")
+        values[option_name] = _read_option(f"{option_name} of {name}", known[option_name], value)
+    for option_name, option_field in known.items():
+        is_required = option_field.default is MISSING and option_field.default_factory is MISSING
+        if is_required and option_name not in values:
+            raise CurvgraphError(f"{name} needs its option {option_name}: give it a value.")
     return kind(**values)
 
 
 def options_of(configured: Any) -> dict[str, Any]:
-    return {own.name: getattr(configured, own.name) for own in fields(configured) if own.init}
+    """Return the options of a variant or a probe, by name."""
+    return {
+        option_field.name: getattr(configured, option_field.name)
+        for option_field in fields(configured)
+        if option_field.init
+    }
 
 
 def documented(target: Any, group: Any = None) -> Any:
-    """Replace `{options}` in a docstring by the help of each option. A class has its own."""
+    """Replace `{options}` in the target's docstring by the help of each option of `group`.
+
+    Without a `group`, the target is itself a group of options.
+    """
+    if group is None:
+        group = target
     lines = []
-    for name in inspect.signature(group or target).parameters:
-        details = declared((group or target).__dataclass_fields__[name])
-        lines.append(
-            f"{name}: {details.help}" + f" Default: {details.shown}." * bool(details.shown)
-        )
+    for name in inspect.signature(group).parameters:
+        details = declared(group.__dataclass_fields__[name])
+        line = f"{name}: {details.help}"
+        if details.shown:
+            line += f" Default: {details.shown}."
+        lines.append(line)
     text = inspect.cleandoc(target.__doc__ or "")
     target.__doc__ = text.replace("{options}", "\n    ".join(lines))
     return target
@@ -166,7 +192,8 @@ def takes(
 ) -> Callable[[Callable[[Configured], Returned]], Callable[Parameters, Returned]]:
     """Turn a function of one group of options into a function of the options themselves.
 
-    `resumed` gives the options of the run that a call resumes. They fill in what it leaves out.
+    `resumed` returns the options of the run that a call resumes. Those fill in the options that the
+    call leaves out.
     """
 
     def decorate(function: Callable[[Configured], Returned]) -> Callable[Parameters, Returned]:

@@ -9,7 +9,7 @@ from curvgraph.options.declaring import declared
 
 
 def recorded_options(options: Any) -> dict[str, Any]:
-    """Every option that is not marked otherwise, as a record stores it."""
+    """Return the options that a run records, in the form in which its record stores them."""
     return {
         option_field.name: _as_recorded(option_field, getattr(options, option_field.name))
         for option_field in fields(options)
@@ -18,10 +18,11 @@ def recorded_options(options: Any) -> dict[str, Any]:
 
 
 def restored_options(recorded: Mapping[str, Any], group: Any) -> dict[str, Any]:
-    """The options of `group` that a record can give back, as keyword arguments."""
+    """Return the options of `group` that a record can give back, as keyword arguments."""
     restored = {}
     for option_field in fields(group):
-        details, value = declared(option_field), recorded.get(option_field.name)
+        details = declared(option_field)
+        value = recorded.get(option_field.name)
         if value is None or details.given_again or not details.is_recorded:
             continue
         default: Any = option_field.default
@@ -33,22 +34,23 @@ def restored_options(recorded: Mapping[str, Any], group: Any) -> dict[str, Any]:
 def option_differences(
     earlier: Mapping[str, Any], now: Mapping[str, Any], group: Any, unknown: Collection[str] = ()
 ) -> list[str]:
-    """Describe the recorded options of `group` that differ and may not.
+    """Describe the recorded options of `group` that differ, although they must not.
 
     An option that a record lacks has its default, unless it is among the `unknown` ones.
     """
     differences = []
     for option_field in fields(group):
-        name, details = option_field.name, declared(option_field)
+        name = option_field.name
+        details = declared(option_field)
         is_compared = details.is_recorded and not (details.may_change or details.compared_by)
         if not is_compared or name in unknown:
             continue
         default = _as_recorded(option_field, option_field.default)
-        first, second = earlier.get(name, default), now.get(name, default)
+        old_value, new_value = earlier.get(name, default), now.get(name, default)
         if is_dataclass(option_field.default):
-            differences += option_differences(first, second, option_field.default)
-        elif first != second:
-            differences.append(f"{name} {first} against {second}")
+            differences += option_differences(old_value, new_value, option_field.default)
+        elif old_value != new_value:
+            differences.append(f"{name} {old_value} against {new_value}")
     return differences
 
 

@@ -1,4 +1,8 @@
-"""Reading the options that are more than one number or word: lists, ranges and settings."""
+"""Reading the options that are more than one number or word: lists, ranges and settings.
+
+A reader takes the option's `name`, for its errors, and the value as it was `given`: a shell word,
+or an object from Python.
+"""
 
 import io
 import os
@@ -11,119 +15,165 @@ from curvgraph.options.declaring import checked
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 _LONGEST_RANGE = 10_000
+# A target is a fraction or a decimal number. Its layers may come before it, as in 0-3=0.5.
 _TARGET = r"([\d-]+=)?[-+]?(\d+/\d+|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)"
 
 
 def read_numbers(name: str, given: Any) -> list[int] | None:
-    """Layers or heads as a sorted list, from numbers or a text such as "0,3-5". None is all."""
+    """Read layers or heads as a sorted list, from numbers or a text such as "0,3-5".
+
+    None stands for all of them.
+    """
     if given is None or (isinstance(given, str) and given == "all"):
         return None
     return _listed_numbers(name, given, f"One of the {name}")
 
 
 def read_inputs(name: str, given: Any) -> list[int]:
+    """Read the numbers of the inputs to show."""
     return _listed_numbers(name, given, "An input to show")
 
 
-def _listed_numbers(name: str, given: Any, each: str) -> list[int]:
+def _listed_numbers(name: str, given: Any, name_of_one: str) -> list[int]:
+    """Read numbers and ranges as a sorted list. An error calls a single number `name_of_one`."""
     if isinstance(given, str):
-        found = [re.fullmatch(r"\s*(\d{1,12})(?:-(\d{1,12}))?\s*", own) for own in given.split(",")]
-        spans = [range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for m in found]
+        spans = [_parse_range(part) for part in given.split(",")]
         if not all(0 < len(span) <= _LONGEST_RANGE for span in spans):
             raise OptionError(name, given, "give numbers from 0 and ranges, as in 0,3-5")
         return sorted(set().union(*spans))
     numbers = list(given) if isinstance(given, Iterable) else [given]
     if not numbers:
         raise OptionError(name, given, "name at least one, or leave the option out")
-    return sorted({checked(each, number, int, 0) for number in numbers})
+    return sorted({checked(name_of_one, number, int, low=0) for number in numbers})
+
+
+def _parse_range(text: str) -> range:
+    """Parse a text such as "3" or "3-5". Any other text gives an empty range."""
+    match = re.fullmatch(r"\s*(\d{1,12})(?:-(\d{1,12}))?\s*", text)
+    if match is None:
+        return range(0)
+    first, last = match.groups()
+    return range(int(first), int(last or first) + 1)
 
 
 def read_heads(name: str, given: Any) -> list[tuple[str | None, int, int]]:
-    """Heads as (stack, layer, head), from tuples or a text such as "3.7,decoder.5.0"."""
-    listed = given.split(",") if isinstance(given, str) else given
+    """Read heads as (stack, layer, head), from tuples or a text such as "3.7,decoder.5.0"."""
+    remedy = "give each as LAYER.HEAD, as in 3.7,5.0, or as a pair"
+    addresses = given.split(",") if isinstance(given, str) else given
+    if not isinstance(addresses, Iterable):
+        raise OptionError(name, given, remedy)
     heads: list[tuple[str | None, int, int]] = []
-    for own in listed if isinstance(listed, Iterable) else [""]:
-        text = (
-            ".".join(str(x) for x in own if x is not None) if isinstance(own, tuple | list) else own
-        )
-        # As a number, 3.10 would be head 1.
-        found = isinstance(text, str) and re.fullmatch(
-            r"(?:(.+)\.)?(\d{1,4})\.(\d{1,4})", text.strip()
-        )
-        if not found:
-            raise OptionError(name, given, "give each as LAYER.HEAD, as in 3.7,5.0, or as a pair")
-        heads.append((found[1], int(found[2]), int(found[3])))
+    for address in addresses:
+        if isinstance(address, tuple | list):
+            text = ".".join(str(part) for part in address if part is not None)
+        elif isinstance(address, str):
+            text = address
+        else:  # A float is refused, because 3.10 would be read as head 1.
+            raise OptionError(name, given, remedy)
+        match = re.fullmatch(r"(?:(.+)\.)?(\d{1,4})\.(\d{1,4})", text.strip())
+        if match is None:
+            raise OptionError(name, given, remedy)
+        stack, layer, head = match.groups()
+        heads.append((stack, int(layer), int(head)))
     return list(dict.fromkeys(heads))
 
 
 def read_shares(name: str, given: Any) -> list[float]:
-    listed = given.split(",") if isinstance(given, str) else given
-    listed = listed if isinstance(listed, Iterable) else [listed]
-    return sorted({checked(name, own, float, 0, 1) for own in listed})
+    shares = given.split(",") if isinstance(given, str) else given
+    if not isinstance(shares, Iterable):
+        shares = [shares]
+    return sorted({checked(name, share, float, low=0, high=1) for share in shares})
 
 
 def read_target(name: str, given: Any) -> Any:
-    """A curvature, a list of them, or a dict of them by layer. A profile stays, or is its path."""
+    """Read a curvature, a list of curvatures, or a dict of curvatures by layer.
+
+    A profile is returned as it is, and the path of one as a text.
+    """
     if isinstance(given, os.PathLike):
-        return os.path.join(os.curdir, given)  # Its name may look like a number.
+        return os.path.join(os.curdir, given)  # The bare name might look like a number.
     target = given
     if isinstance(given, str):
-        if not re.fullmatch(rf"{_TARGET}(,{_TARGET})*", text := given.replace(" ", "")):
+        text = given.replace(" ", "")
+        if not re.fullmatch(rf"{_TARGET}(,{_TARGET})*", text):
             return given
-        pairs = [own.split("=") for own in text.split(",")]
-        if all(len(pair) == 2 for pair in pairs):
-            layers = [(k, value) for span, value in pairs for k in read_numbers(name, span) or ()]
-            if len(target := dict(layers)) < len(layers):
-                raise OptionError(name, given, "give each layer one target")
-        else:
-            target = text.split(",") if "," in text else text
+        target = _split_targets(name, given, text)
     if isinstance(target, Mapping) and target:
-        layers = [(checked("A target's layer", k, int, 0), own) for k, own in target.items()]
-        return {layer: _curvature(name, own) for layer, own in sorted(layers)}
+        by_layer = [
+            (checked("A target's layer", layer, int, low=0), curvature)
+            for layer, curvature in target.items()
+        ]
+        return {layer: _read_curvature(name, curvature) for layer, curvature in sorted(by_layer)}
     if (
         isinstance(target, Iterable)
         and not isinstance(target, str)
         and getattr(target, "ndim", None) != 0
     ):
-        if not (listed := [_curvature(name, own) for own in target]):
+        curvatures = [_read_curvature(name, curvature) for curvature in target]
+        if not curvatures:
             raise OptionError(name, given, "give at least one, or leave the option out")
-        return listed
-    return given if hasattr(given, "run") else _curvature(name, target)
+        return curvatures
+    is_profile = hasattr(given, "run")
+    return given if is_profile else _read_curvature(name, target)
 
 
-def _curvature(name: str, given: Any) -> float:
-    if (value := float(checked(name, given, float))) > 1:
+def _split_targets(name: str, given: str, text: str) -> Any:
+    """Split `text`, which is `given` without spaces, into a dict by layer, a list or one target."""
+    assignments = [part.split("=") for part in text.split(",")]
+    if not all(len(assignment) == 2 for assignment in assignments):
+        return text.split(",") if "," in text else text
+    by_layer = [
+        (layer, curvature)
+        for layers, curvature in assignments
+        for layer in read_numbers(name, layers) or ()
+    ]
+    targets = dict(by_layer)
+    if len(targets) < len(by_layer):
+        raise OptionError(name, given, "give each layer one target")
+    return targets
+
+
+def _read_curvature(name: str, given: Any) -> float:
+    curvature = float(checked(name, given, float))
+    if curvature > 1:
         raise OptionError(name, given, "curvature is at most 1, so give a lower one")
-    return value
+    return curvature
 
 
 def figure_formats(figures: Any) -> list[str]:
+    """Read the formats of the figures, without repeats. "none" gives an empty list."""
+    remedy = "give any of png, svg and pdf, or none"
     names = figures.split(",") if isinstance(figures, str) else figures
-    formats = [str(name).strip().lower() for name in names] if isinstance(names, Iterable) else [""]
+    if not isinstance(names, Iterable):
+        raise OptionError("figures", figures, remedy)
+    formats = [str(name).strip().lower() for name in names]
     if formats != ["none"] and not set(formats) <= set(FIGURE_FORMATS):
-        raise OptionError("figures", figures, "give any of png, svg and pdf, or none")
+        raise OptionError("figures", figures, remedy)
     return [name for name in dict.fromkeys(formats) if name != "none"]
 
 
 def read_settings(name: str, given: Any) -> dict[str, Any]:
+    """Read settings from a mapping, or from words of the form NAME=VALUE."""
     if isinstance(given, Mapping):
         return dict(given)
     words = [given] if isinstance(given, str) else list(given)
-    if wrong := [word for word in words if "=" not in word]:
-        raise OptionError(name, wrong[0], "write it as NAME=VALUE")
+    malformed = [word for word in words if "=" not in word]
+    if malformed:
+        raise OptionError(name, malformed[0], "write it as NAME=VALUE")
     return dict(word.split("=", 1) for word in words)
 
 
 def read_probe_settings(name: str, given: Any) -> Mapping[str, Any]:
+    """Read each probe's settings from a mapping, or from words of the form PROBE.NAME=VALUE."""
     if isinstance(given, Mapping):
         return given
-    found: dict[str, dict[str, Any]] = {}
+    by_probe: dict[str, dict[str, Any]] = {}
     for key, value in read_settings(name, given).items():
-        probe, dot, own = key.partition(".")
+        probe, dot, setting = key.partition(".")
         if not dot:
             raise OptionError(name, key, "it names no probe, so write it as in pgd.steps=10")
-        found.setdefault(probe, {})[own] = value
-    return found
+        by_probe.setdefault(probe, {})[setting] = value
+    return by_probe
 
 
 def read_encoding(name: str, given: Any) -> str:
@@ -150,4 +200,4 @@ def read_columns(name: str, given: Any) -> list[str] | None:
     names = given.split(",") if isinstance(given, str) else given
     if not isinstance(names, Iterable):
         raise OptionError(name, given, "name columns, as in id,label")
-    return [str(own) for own in names] or None
+    return [str(column) for column in names] or None

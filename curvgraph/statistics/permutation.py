@@ -21,24 +21,31 @@ def p_values(
     paired: bool,
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Plain and adjusted two-sided p-values for arrays (inputs, heads), with NaN for no value.
+    """Return plain and adjusted two-sided p-values for two arrays (inputs, heads).
 
-    `sources` has the source of each input of either side. Each head's statistic is compared with
-    the largest of all heads under random relabellings of the sources (Westfall and Young's max-T).
-    That bounds the chance of any false finding, and unlike Bonferroni's correction it loses no
-    power when heads are correlated.
+    In the arrays, NaN stands for no value. `sources` has the source of each input of either side.
+
+    Each head's statistic is compared with the largest of all heads under random relabellings of the
+    sources (Westfall and Young's max-T). That bounds the chance of any false finding, and unlike
+    Bonferroni's correction it loses no power when heads are correlated.
     """
     generator = np.random.default_rng(seed)
+    first_sources, second_sources = sources
     labels: np.ndarray
     if paired:
-        differences, _ = _by_source(second - first, sources[0])
-        statistic, labels = _paired(differences), np.ones(len(differences))
+        differences, _ = _sum_by_source(second - first, first_sources)
+        statistic = _paired_statistic(differences)
+        labels = np.ones(len(differences))
     else:
-        sums, counts = zip(*map(_by_source, (first, second), sources), strict=True)
-        statistic = _unpaired(np.concatenate(sums), np.concatenate(counts))
-        labels = np.repeat([0.0, 1.0], list(map(len, sums)))
+        first_sums, first_counts = _sum_by_source(first, first_sources)
+        second_sums, second_counts = _sum_by_source(second, second_sources)
+        statistic = _unpaired_statistic(
+            np.concatenate([first_sums, second_sums]), np.concatenate([first_counts, second_counts])
+        )
+        labels = np.repeat([0.0, 1.0], [len(first_sums), len(second_sums)])
 
     def relabelled(count: int) -> np.ndarray:
+        """Return the statistics under `count` random relabellings."""
         repeated = np.tile(labels, (count, 1))
         if paired:
             return statistic(generator.choice([-1.0, 1.0], repeated.shape))
@@ -60,24 +67,26 @@ class Resampled(NamedTuple):
 def max_t_p_values(
     families: Iterable[Resampled], is_tested: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Plain p-values (families, tests), and those that max-T adjusts over all the families.
+    """Return plain p-values (families, tests), and those that max-T adjusts over all the families.
 
     All families have the same relabellings. Only the tests that are true in `is_tested` count
     towards the largest statistic.
     """
-    observed, times_reached, largest = [], [], []
-    for number, family in enumerate(families):
-        observed.append(family.observed * _TIE)
-        counts = 1 if is_tested is None else is_tested[number]
-        reached, maxima = np.zeros(len(family.observed)), []
+    thresholds, times_reached, largest = [], [], []
+    for family_index, family in enumerate(families):
+        threshold = family.observed * _TIE
+        is_counted = 1 if is_tested is None else is_tested[family_index]
+        reached = np.zeros(len(family.observed))
+        maxima = []
         for piece in family.null:
-            reached += (piece >= observed[-1]).sum(0)
-            maxima.append((piece * counts).max(1))
+            reached += (piece >= threshold).sum(0)
+            maxima.append((piece * is_counted).max(1))
+        thresholds.append(threshold)
         times_reached.append(reached)
         largest.append(np.concatenate(maxima))
     overall_largest = np.sort(np.max(largest, axis=0))
     relabellings = len(overall_largest)
-    times_beaten = relabellings - np.searchsorted(overall_largest, observed)
+    times_beaten = relabellings - np.searchsorted(overall_largest, thresholds)
     # The observed labelling counts as one of the relabellings.
     plain, adjusted = (1 + np.array([times_reached, times_beaten])) / (1 + relabellings)
     return plain, adjusted
@@ -89,28 +98,31 @@ def piece_sizes(rows: int, width: int) -> list[int]:
     return [min(step, rows - done) for done in range(0, rows, step)]
 
 
-def _by_source(values: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of each source's values, and how many it has."""
+def _sum_by_source(values: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sum of each source's values, and how many values it has."""
     by_source = source_sums(sources)
     return by_source @ np.nan_to_num(values), by_source @ (~np.isnan(values)).astype(float)
 
 
-def _paired(differences: np.ndarray) -> Statistic:
-    """A statistic that ranks sign flips as Student's t does, but stays finite without spread."""
-    values = differences / np.sqrt((differences**2).sum(0)).clip(1e-150)
-    return lambda signs: np.abs(signs @ values)
+def _paired_statistic(differences: np.ndarray) -> Statistic:
+    """Make a statistic that ranks sign flips as Student's t does, but is finite without spread."""
+    scaled = differences / np.sqrt((differences**2).sum(0)).clip(1e-150)
+    return lambda signs: np.abs(signs @ scaled)
 
 
-def _unpaired(sums: np.ndarray, counts: np.ndarray) -> Statistic:
-    """Welch's t over sources, which stays valid if the two runs differ in spread and in size."""
+def _unpaired_statistic(sums: np.ndarray, counts: np.ndarray) -> Statistic:
+    """Make Welch's t over sources, which stays valid if the runs differ in spread and in size."""
     sums = sums - counts * sums.sum(0) / counts.sum(0).clip(1)
     terms = np.stack([counts > 0, counts, sums, counts**2, counts * sums, sums**2])
 
     def statistic(in_second: np.ndarray) -> np.ndarray:
-        means, variance, is_defined = [], 1e-24, True
+        means = []
+        variance = 1e-24
+        is_defined = True
         for side in (in_second, 1 - in_second):
             sources, inputs, total, counts_squared, products, sums_squared = side @ terms
-            means.append(mean := total / inputs.clip(1))
+            mean = total / inputs.clip(1)
+            means.append(mean)
             squares = (sums_squared - 2 * mean * products + mean**2 * counts_squared).clip(0)
             variance += squares / inputs.clip(1) ** 2 * sources / (sources - 1).clip(1)
             is_defined &= sources > 1
