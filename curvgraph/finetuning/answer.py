@@ -1,4 +1,4 @@
-"""The answer of a fine-tuning run: what it came to, whether it met its target, and at what cost."""
+"""The answer of a fine-tuning run: how it ended, whether it met its target, and at what cost."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,14 +17,18 @@ from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 from curvgraph.statistics.intervals import Interval
 
-# With fewer, an accuracy can be off by ten points.
+# With fewer held-out examples, an accuracy can be off by ten points.
 _ENOUGH_HELD_OUT = 100
 
 
 def answer(
     record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
 ) -> Answer:
-    """`change` is the record of the two profiles' comparison, and `heads` its rows by measure."""
+    """Compose the paragraphs and the cautions that open the run's page.
+
+    `change` is the record of the comparison between the profiles before and after training, and
+    `heads` holds that comparison's rows for each measure.
+    """
     job, results = record.job, record.results
     regularizer = "no" if job.regularizer == "none" else f"the {job.regularizer}"
     what_ran = (
@@ -32,8 +36,9 @@ def answer(
         f"{job.data}, with {regularizer} regularizer"
     )
     if record.control is None:
-        score = results.main_score
-        what_ran += f", and its held-out {SCORE_NAMES[score]} ended at {results.by_name[score]:.3f}"
+        score_name = results.main_score
+        score = results.by_name[score_name]
+        what_ran += f", and its held-out {SCORE_NAMES[score_name]} ended at {score:.3f}"
     notes = [*record.notes, *change.notes]
     if results.warning:
         notes.insert(0, Note("out-of-reach", results.warning))
@@ -42,30 +47,33 @@ def answer(
 
 
 def verdict(record: FinetuningRecord) -> list[str]:
+    """Say whether the target was reached, what that cost, and what the model forgot."""
     return [*was_it_reached(record), *_what_it_cost(record), *_what_was_forgotten(record)]
 
 
 def _what_changed(
     record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
 ) -> str:
-    job, rows = record.job, heads["curvature"]
+    """Say how training moved the mean curvature, and in how many heads it did so significantly."""
+    job = record.job
+    rows = heads["curvature"]
     quantity = f"the mean {change.a.curvature.name}"
     if job.layers is not None or job.heads is not None:
         quantity += " of the regularized heads"
     before, after = map(
         number_or_dash, (record.results.curvature_before, record.results.curvature_after)
     )
-    verdict_tells_the_end = record.control is not None or any(
+    verdict_gives_final_curvature = record.control is not None or any(
         target.layer is None for target in record.targets
     )
-    if verdict_tells_the_end:
-        moved = f"before training, {quantity} was {before}"
+    if verdict_gives_final_curvature:
+        movement = f"before training, {quantity} was {before}"
     else:
-        moved = f"training took {quantity} from {before} to {after}"
+        movement = f"training took {quantity} from {before} to {after}"
     if not rows.p_adjusted.count():
-        return sentence(moved)
+        return sentence(movement)
     count = f"{rows.significant.sum()} of {counted(len(rows), 'head')}"
-    return sentence(f"{moved}; it changed significantly in {count}{others_that_differ(heads)}")
+    return sentence(f"{movement}; it changed significantly in {count}{others_that_differ(heads)}")
 
 
 def _cautions(
@@ -82,7 +90,9 @@ def _cautions(
 
 
 def was_it_reached(record: FinetuningRecord) -> list[str]:
-    if not (targets := record.targets):
+    """Say whether the run reached its target. Without a target, the list is empty."""
+    targets = record.targets
+    if not targets:
         return []
     worst = max(targets, key=lambda target: target.miss)
     if worst.layer is None:
@@ -94,10 +104,10 @@ def was_it_reached(record: FinetuningRecord) -> list[str]:
             if len(targets) > 1
             else "target for 1 layer"
         )
-        near = sum(target.miss <= TARGET_TOLERANCE for target in targets)
+        reached_count = sum(target.miss <= TARGET_TOLERANCE for target in targets)
         layer = f"{worst.stack or ''} layer {worst.layer}".strip()
         detail = (
-            f"{near} ended within {TARGET_TOLERANCE}, and the farthest is {layer}, at "
+            f"{reached_count} ended within {TARGET_TOLERANCE}, and the farthest is {layer}, at "
             f"{number_or_dash(worst.after)} for {worst.target:.3f}"
         )
     if record.results.target_reached:
@@ -111,53 +121,63 @@ def was_it_reached(record: FinetuningRecord) -> list[str]:
 
 
 def _what_it_cost(record: FinetuningRecord) -> list[str]:
-    results, control = record.results, record.control
+    """Compare the run's curvature and score with the control's, if there is a control."""
+    results = record.results
+    control = record.control
     if control is None:
         return []
-    # Constant predictions have no rank correlation.
-    name = results.main_score if results.main_score in control.by_name else "loss"
-    ours, theirs = results.by_name[name], control.by_name[name]
-    change, could_be_none = _difference(name, ours, theirs, control.differences)
+    # The control may lack the main score, since constant predictions have no rank correlation.
+    score_name = results.main_score if results.main_score in control.by_name else "loss"
+    run_score, control_score = results.by_name[score_name], control.by_name[score_name]
+    difference, could_be_zero = _describe_difference(
+        score_name, run_score, control_score, control.differences
+    )
     sentences = [
         f"Beside the control, curvature is {number_or_dash(results.curvature_after)} against "
-        f"{number_or_dash(control.curvature_after)}, and {SCORE_NAMES[name]} {ours:.3f} against "
-        f"{theirs:.3f}: {change}."
+        f"{number_or_dash(control.curvature_after)}, and {SCORE_NAMES[score_name]} "
+        f"{run_score:.3f} against {control_score:.3f}: {difference}."
     ]
-    if could_be_none:
+    if could_be_zero:
         sentences.append("The held-out inputs cannot tell that from no cost.")
     return [" ".join([*sentences, "Both are one seed."])]
 
 
 def _what_was_forgotten(record: FinetuningRecord) -> list[str]:
-    if (task := record.followed) is None:
+    """Say how the score on the task of `--follow` changed, if a task was followed."""
+    task = record.followed
+    if task is None:
         return []
     finding = (
         f"On the first task ({task.name}), {SCORE_NAMES[task.score]} went from "
         f"{number_or_dash(task.before)} to {number_or_dash(task.after)}"
     )
-    if record.control is not None and (in_control := record.control.followed) is not None:
+    if record.control is not None and record.control.followed is not None:
+        in_control = record.control.followed
         finding += f", against {number_or_dash(in_control.after)} in the control"
         if task.after is not None and in_control.after is not None:
-            change, _ = _difference(
+            difference, _ = _describe_difference(
                 task.score, task.after, in_control.after, in_control.differences
             )
-            finding += f": {change}"
+            finding += f": {difference}"
     return [f"{finding}."]
 
 
-def _difference(
-    name: str, ours: float, theirs: float, intervals: Mapping[str, Interval]
+def _describe_difference(
+    score_name: str, run_score: float, control_score: float, intervals: Mapping[str, Interval]
 ) -> tuple[str, bool]:
-    """A score less the control's in words, and whether its interval holds 0."""
-    bounds = list(intervals.get("loss" if name == "perplexity" else name, {}).values())
-    if name == "perplexity":
-        shown = [f"{math.expm1(min(x, 700)):+.1%}" for x in (math.log(ours / theirs), *bounds)]
-    elif name == "accuracy":
-        shown = [f"{100 * x:+.1f}" for x in (ours - theirs, *bounds)]
-        shown[0] += " points"
+    """Put the run's score minus the control's into words, and tell if its interval contains 0."""
+    interval_name = "loss" if score_name == "perplexity" else score_name
+    bounds = list(intervals.get(interval_name, {}).values())
+    if score_name == "perplexity":
+        log_ratios = (math.log(run_score / control_score), *bounds)
+        estimate, *ends = [f"{math.expm1(min(log_ratio, 700)):+.1%}" for log_ratio in log_ratios]
+    elif score_name == "accuracy":
+        estimate, *ends = [f"{100 * share:+.1f}" for share in (run_score - control_score, *bounds)]
+        estimate += " points"
     else:
-        shown = [f"{x:+.3f}" for x in (ours - theirs, *bounds)]
+        estimate, *ends = [f"{number:+.3f}" for number in (run_score - control_score, *bounds)]
     if not bounds:
-        return shown[0], False
-    holds_zero = bool(bounds[0] <= 0 <= bounds[1])
-    return f"{shown[0]} (95% interval {shown[1]} to {shown[2]})", holds_zero
+        return estimate, False
+    low, high = bounds
+    low_text, high_text = ends
+    return f"{estimate} (95% interval {low_text} to {high_text})", bool(low <= 0 <= high)

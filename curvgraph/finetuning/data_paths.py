@@ -1,7 +1,7 @@
 """Where a fine-tuning run's data lies, so that `--follow` can read it again.
 
-The run's record gets passed on, so it has only the last part of an absolute path. The way from the
-run's folder to that data is kept in a hidden file beside it.
+Users share a run's record, so it holds only the last part of an absolute path. The relative path
+from the run's folder to that data is kept in a hidden file beside the record.
 """
 
 import json
@@ -11,24 +11,25 @@ from pathlib import Path
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.runs.commits import read_json, replace_file
 
-_FILE = ".data-paths.json"
+_PATHS_FILE = ".data-paths.json"
 
 
 def save_data_paths(options: FinetuneOptions, folder: Path) -> None:
-    given = {"data": options.data, "eval_data": options.eval_data}
+    """Store the data's absolute paths as paths relative to the run's folder."""
+    data_options = {"data": options.data, "eval_data": options.eval_data}
     paths = {
         name: os.path.relpath(os.path.realpath(path), folder.resolve())
-        for name, path in given.items()
+        for name, path in data_options.items()
         if isinstance(path, str | os.PathLike) and os.path.isabs(path)
     }
-    (folder / _FILE).unlink(missing_ok=True)
+    (folder / _PATHS_FILE).unlink(missing_ok=True)
     if paths:
-        replace_file(folder / _FILE, lambda file: file.write(json.dumps(paths).encode()))
+        replace_file(folder / _PATHS_FILE, lambda file: file.write(json.dumps(paths).encode()))
 
 
 def load_data_paths(folder: Path) -> dict[str, Path]:
-    """The paths that still lead to something. A folder that was moved has none."""
-    paths = read_json(folder / _FILE) if (folder / _FILE).exists() else {}
+    """Return the stored paths that still exist. A run whose folder was moved has none."""
+    paths = read_json(folder / _PATHS_FILE) if (folder / _PATHS_FILE).exists() else {}
     return {
         name: (folder / path).resolve() for name, path in paths.items() if (folder / path).exists()
     }

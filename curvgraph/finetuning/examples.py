@@ -18,16 +18,18 @@ from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.regularizing.segment_ends import SEGMENT_ENDS, SegmentEnds
 
 _MASKED_SHARE = 0.15
-_MOST_PIXEL_BYTES_KEPT = 16_384  # Decoding such an image takes as long as training on it.
+# Images up to this size stay in memory, since decoding one takes as long as training on it.
+_MOST_PIXEL_BYTES_KEPT = 16_384
+_NO_LABEL = -100  # The loss ignores a token with this label.
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The inputs of one data set. A long text for language modelling gives several."""
+    """The inputs of one data set. In language modelling, a long text gives several inputs."""
 
     loader: Loader
     inputs: list[Input]
-    sources: pd.Series  # of the loader's usable inputs, by position
+    sources: pd.Series  # the source of each of the loader's usable inputs, indexed by position
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
@@ -37,107 +39,123 @@ class Examples:
 
     @property
     def longest(self) -> int:
-        """The most tokens that an example has."""
-        return max(token_count(entry.encoded.arguments) for entry in self.inputs)
+        """The number of tokens in the longest example."""
+        return max(token_count(example.encoded.arguments) for example in self.inputs)
 
     @property
     def source_of_each(self) -> np.ndarray:
-        return np.asarray(self.sources.loc[[entry.position for entry in self.inputs]])
+        return np.asarray(self.sources.loc[[example.position for example in self.inputs]])
 
     def without(self, positions: Collection[int]) -> "Examples":
-        kept = [entry for entry in self.inputs if entry.position not in positions]
+        kept = [example for example in self.inputs if example.position not in positions]
         return replace(self, inputs=kept)
 
     def sample(self, count: int, seed: int) -> Source:
-        """Some of the inputs, to profile."""
-        positions = np.unique([entry.position for entry in self.inputs])
+        """Draw some of the inputs for a profile."""
+        positions = np.unique([example.position for example in self.inputs])
         drawn = positions[draw(positions, count, (seed,))]
         return replace(self.loader.source, positions=drawn.tolist())
 
 
-def _drop_cached_tensors(own: Input) -> Input:
-    """Keep only the model's arguments, or for a large image only what it is decoded from again."""
-    pixels = own.encoded.arguments.get("pixel_values")
-    if pixels is not None and (own.encoded.segments or pixels.nbytes > _MOST_PIXEL_BYTES_KEPT):
-        return own._replace(content=None, encoded=replace(own.encoded, arguments={}))
-    return own._replace(content=None, columns={})
+def _drop_cached_tensors(example: Input) -> Input:
+    """Keep only the model's arguments, or for a large image only the columns to decode it from."""
+    encoded = example.encoded
+    pixels = encoded.arguments.get("pixel_values")
+    if pixels is not None and (encoded.segments or pixels.nbytes > _MOST_PIXEL_BYTES_KEPT):
+        return example._replace(content=None, encoded=replace(encoded, arguments={}))
+    return example._replace(content=None, columns={})
 
 
 @dataclass(eq=False)
 class TaskDataset(torch.utils.data.Dataset):
+    """Gives the Trainer each example's model arguments, with the labels that the task needs."""
+
     examples: Examples
     task: str
-    numbers: dict[str, int]  # each label's class
+    numbers: dict[str, int]  # the class number of each label
     class_count: int
     segment: str | None
-    with_choosers: bool  # whether a segment has the queries that chose its tokens
+    with_choosers: bool  # whether a segment includes the queries that chose its tokens
     seed: int
-    epoch: int = 0  # Kept up to date by the run, for the training set.
+    epoch: int = 0  # The run keeps this up to date for the training set.
 
     def __len__(self) -> int:
         return len(self.examples.inputs)
 
     def __getitem__(self, index: int) -> Arguments:
-        own, loader = self.examples.inputs[index], self.examples.loader
-        encoded = own.encoded
-        if not encoded.arguments:
-            [encoded] = loader.encoder.pieces(loader.source.content(own.columns))
-        item = encoded.arguments | self._targets(own, encoded, index)
-        return item | {SEGMENT_ENDS: encoded} if self.segment else item
+        example = self.examples.inputs[index]
+        loader = self.examples.loader
+        encoded = example.encoded
+        if not encoded.arguments:  # Its tensors were dropped to save memory.
+            [encoded] = loader.encoder.pieces(loader.source.content(example.columns))
+        arguments = encoded.arguments | self._label_arguments(example, encoded, index)
+        return arguments | {SEGMENT_ENDS: encoded} if self.segment else arguments
 
-    def collate(self, items: Sequence[Arguments]) -> Arguments:
-        labels = [item["labels"] for item in items]
+    def collate(self, rows: Sequence[Arguments]) -> Arguments:
+        labels = [row["labels"] for row in rows]
         inputs = [
-            {k: v for k, v in own.items() if k not in ("labels", SEGMENT_ENDS)} for own in items
+            {
+                name: argument
+                for name, argument in row.items()
+                if name not in ("labels", SEGMENT_ENDS)
+            }
+            for row in rows
         ]
-        padded = pad_sequence(labels, True, -100) if labels[0].ndim else torch.stack(labels)
-        batch = self.examples.loader.encoder.collate(inputs) | {"labels": padded}
+        if labels[0].ndim:
+            batch_labels = pad_sequence(labels, batch_first=True, padding_value=_NO_LABEL)
+        else:
+            batch_labels = torch.stack(labels)
+        batch = self.examples.loader.encoder.collate(inputs) | {"labels": batch_labels}
         if self.segment:
             batch[SEGMENT_ENDS] = SegmentEnds(
-                [item[SEGMENT_ENDS] for item in items], self.segment, self.with_choosers
+                [row[SEGMENT_ENDS] for row in rows], self.segment, self.with_choosers
             )
         return batch
 
-    def _targets(self, own: Input, encoded: Encoded, index: int) -> Arguments:
-        if isinstance(own.label, float):
-            return {"labels": torch.tensor(own.label)}
-        if isinstance(own.label, str):
-            return {"labels": torch.tensor(self.numbers[own.label])}
-        if own.label is not None:
-            chosen = [self.numbers[label] for label in own.label]
-            return {"labels": torch.tensor(np.isin(np.arange(self.class_count), chosen)).float()}
+    def _label_arguments(self, example: Input, encoded: Encoded, index: int) -> Arguments:
+        """Return the example's `labels`, and in masked language modelling its masked tokens."""
+        if isinstance(example.label, float):
+            return {"labels": torch.tensor(example.label)}
+        if isinstance(example.label, str):
+            return {"labels": torch.tensor(self.numbers[example.label])}
+        if example.label is not None:
+            classes = [self.numbers[label] for label in example.label]
+            return {"labels": torch.tensor(np.isin(np.arange(self.class_count), classes)).float()}
         ids, _ = encoded.answer_tokens()
         if self.task == "masked-lm":
-            return self._masked(ids, index)
-        if encoded.decoder_segments is not None:  # That model does not shift its labels itself.
-            return {"labels": torch.cat([ids[1:], torch.tensor([-100])])}
+            return self._mask_tokens(ids, index)
+        if encoded.decoder_segments is not None:  # An encoder-decoder does not shift its labels.
+            return {"labels": torch.cat([ids[1:], torch.tensor([_NO_LABEL])])}
         if not self.examples.loader.source.has_answers:
             return {"labels": ids}
         assert encoded.segments is not None
-        return {"labels": ids.masked_fill(torch.tensor(~_is_taught(encoded.segments)), -100)}
+        return {"labels": ids.masked_fill(torch.tensor(~_is_taught(encoded.segments)), _NO_LABEL)}
 
-    def _masked(self, ids: torch.Tensor, index: int) -> Arguments:
-        """BERT's masking, seeded by the example and the epoch so that batching cannot change it."""
+    def _mask_tokens(self, ids: torch.Tensor, index: int) -> Arguments:
+        """Mask as BERT does, seeded by the example and the epoch so that batching has no effect."""
         encoder = self.examples.loader.encoder
         assert isinstance(encoder, TextEncoder)
         tokenizer = encoder.tokenizer
         generator = np.random.default_rng((self.seed, self.epoch, index))
-        markers = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-        words = [k for k, token in enumerate(ids.tolist()) if token not in markers] or [0]
-        count = max(generator.binomial(len(words), _MASKED_SHARE), 1)
-        masked, labels = ids.clone(), torch.full_like(ids, -100)
-        for place in generator.choice(words, count, replace=False).tolist():
-            labels[place] = ids[place]
-            if (chance := generator.random()) < 0.8:
-                masked[place] = tokenizer.mask_token_id
+        special_ids = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        maskable = [k for k, token in enumerate(ids.tolist()) if token not in special_ids] or [0]
+        count = max(generator.binomial(len(maskable), _MASKED_SHARE), 1)
+        masked = ids.clone()
+        labels = torch.full_like(ids, _NO_LABEL)
+        for position in generator.choice(maskable, count, replace=False).tolist():
+            labels[position] = ids[position]
+            chance = generator.random()
+            if chance < 0.8:
+                masked[position] = tokenizer.mask_token_id
             elif chance < 0.9:
-                masked[place] = int(generator.integers(tokenizer.vocab_size))
+                masked[position] = int(generator.integers(tokenizer.vocab_size))
         return {"input_ids": masked, "labels": labels}
 
 
 def _is_taught(segments: Segments) -> np.ndarray:
-    """An answer's tokens, and the marker that follows them, so that the model learns to stop."""
+    """Mark an answer's tokens, and the marker after them, so that the model learns to stop."""
     if segments.taught is not None:
         return segments.taught
-    answers = segments["assistant"]
-    return np.asarray(answers | (np.append(False, answers[:-1]) & segments[TEMPLATE]))
+    is_answer = segments["assistant"]
+    follows_answer = np.append(False, is_answer[:-1])
+    return np.asarray(is_answer | (follows_answer & segments[TEMPLATE]))

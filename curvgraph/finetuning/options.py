@@ -113,7 +113,8 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_token_limit(self.max_length or 0)
-        checked("seed", self.seed, int, 0, 2**32 - 1)  # The Trainer seeds numpy's old generator.
+        # The Trainer seeds NumPy's legacy generator, which takes only 32 bits.
+        checked("seed", self.seed, int, 0, 2**32 - 1)
         if self.lora and self.from_scratch:
             raise CurvgraphError(
                 "LoRA would freeze random weights: leave out --lora or --from-scratch."

@@ -11,13 +11,13 @@ _STEPS_SORTED_TOGETHER = 50
 
 
 def longest_first(dataset: TaskDataset) -> list[int]:
-    """The order in which held-out examples are scored."""
+    """Return the order in which held-out examples are scored."""
     return list(np.argsort(-_lengths(dataset), kind="stable").tolist())
 
 
 def _lengths(dataset: TaskDataset) -> np.ndarray:
     inputs = dataset.examples.inputs
-    return np.array([len(own.encoded.arguments.get("input_ids", ())) for own in inputs])
+    return np.array([len(example.encoded.arguments.get("input_ids", ())) for example in inputs])
 
 
 class SimilarLengths(torch.utils.data.Sampler):
@@ -27,7 +27,9 @@ class SimilarLengths(torch.utils.data.Sampler):
     """
 
     def __init__(self, dataset: TaskDataset, step_size: int) -> None:
-        self.dataset, self.step_size, self.lengths = dataset, step_size, _lengths(dataset)
+        self.dataset = dataset
+        self.step_size = step_size
+        self.lengths = _lengths(dataset)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -35,7 +37,9 @@ class SimilarLengths(torch.utils.data.Sampler):
     def __iter__(self) -> Iterator[int]:
         generator = np.random.default_rng((self.dataset.seed, self.dataset.epoch))
         order = generator.permutation(len(self))
-        whole, rest = np.split(order, [len(self) - len(self) % self.step_size])
-        pools = np.arange(len(whole)) // (self.step_size * _STEPS_SORTED_TOGETHER)
-        steps = whole[np.lexsort((self.lengths[whole], pools))].reshape(-1, self.step_size)
-        yield from (*generator.permutation(steps).ravel().tolist(), *rest.tolist())
+        in_full_steps, leftover = np.split(order, [len(self) - len(self) % self.step_size])
+        # Examples are sorted by length within each pool of several steps.
+        pools = np.arange(len(in_full_steps)) // (self.step_size * _STEPS_SORTED_TOGETHER)
+        by_length = in_full_steps[np.lexsort((self.lengths[in_full_steps], pools))]
+        steps = by_length.reshape(-1, self.step_size)
+        yield from (*generator.permutation(steps).ravel().tolist(), *leftover.tolist())

@@ -23,13 +23,14 @@ from curvgraph.runs.records import library_versions, now
 
 
 def content_checksum(inputs: Iterable[Input]) -> str:
-    return checksum("".join(entry.checksum for entry in inputs))
+    return checksum("".join(example.checksum for example in inputs))
 
 
 def make_plan(
     prepared: Prepared, trainer: TaskTrainer, targets: Targets | None, profile_edges: EdgeChoice
 ) -> FinetuningPlan:
-    arguments, source = trainer.args, prepared.train.examples.loader.source
+    arguments = trainer.args
+    source = prepared.train.examples.loader.source
     skipped: list[Any] = [*prepared.train.examples.skipped, *prepared.held_out.examples.skipped]
     return FinetuningPlan(
         created=now(),
@@ -59,15 +60,16 @@ def make_plan(
 
 def describe_targets(targets: Targets) -> list[TargetRecord]:
     return [
-        TargetRecord(stack=scope.stack, layer=scope.layer, target=value)
-        for scope, value in targets.values.items()
+        TargetRecord(stack=scope.stack, layer=scope.layer, target=target)
+        for scope, target in targets.values.items()
     ]
 
 
 def _token_checksum(inputs: Iterable[Input]) -> int:
+    """Return a checksum of the labels and the tokens. An input without tokens gives its name."""
     digest = 0
-    for entry in inputs:
-        ids = entry.encoded.arguments.get("input_ids")
-        content = entry.name if ids is None else ids.tolist()
-        digest = zlib.crc32(repr((content, entry.label)).encode(), digest)
+    for example in inputs:
+        ids = example.encoded.arguments.get("input_ids")
+        content = example.name if ids is None else ids.tolist()
+        digest = zlib.crc32(repr((content, example.label)).encode(), digest)
     return digest

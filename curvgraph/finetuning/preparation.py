@@ -1,4 +1,4 @@
-"""From the options of a fine-tuning run to its model and its datasets."""
+"""Preparing a fine-tuning run's model and datasets from its options."""
 
 import copy
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ from curvgraph.runs.setup import Setup
 
 @dataclass(frozen=True)
 class Prepared:
+    """The model and the datasets of a run, ready for training."""
+
     options: FinetuneOptions
     recorded_options: dict[str, Any]
     model: Any
@@ -40,7 +42,7 @@ class Prepared:
     variant: Variant | None
     task: str
     classes: list[str] | None
-    has_new_image_head: bool  # on pretrained weights
+    has_new_image_head: bool  # whether a new head sits on a pretrained image model
     train: TaskDataset
     held_out: TaskDataset
     notes: list[Note]
@@ -51,63 +53,73 @@ class Prepared:
 
     @property
     def longest(self) -> int:
-        """The most tokens that an example has."""
+        """The number of tokens in the longest example."""
         return max(self.train.examples.longest, self.held_out.examples.longest)
 
     def inputs_per_pass(self, batch_size: int) -> int:
-        """Long inputs pass in smaller batches, which are accumulated to the same step."""
-        # A text with images passes alone. Its tensors are not kept.
-        if any(entry.encoded.segments and not entry.encoded.arguments for entry in self.inputs):
+        """Return how many inputs a forward pass takes, which is a divisor of `batch_size`.
+
+        Long inputs pass in smaller batches, whose gradients are accumulated to the same step.
+        """
+        # A text with images passes alone. It is recognized by its tensors having been dropped.
+        if any(
+            example.encoded.segments and not example.encoded.arguments for example in self.inputs
+        ):
             return 1
         if not self.train.examples.loader.encoder.can_pad:
             return 1
-        most = max(inputs_that_fit(batch_size, self.longest), 1)
-        return max(size for size in range(1, most + 1) if batch_size % size == 0)
+        largest_size = max(inputs_that_fit(batch_size, self.longest), 1)
+        return max(size for size in range(1, largest_size + 1) if batch_size % size == 0)
 
 
 def prepare(options: FinetuneOptions, is_trained: bool = True) -> Prepared:
-    """A task that is not trained is only scored, so its held-out data may be its data."""
+    """Read the data, and load the model with the head that the task needs.
+
+    Without `is_trained` the task is only scored, so its held-out data may be the same as its data.
+    """
     if options.lora:
         require_peft()
     setup = Setup(options)
     checkpoint = setup.checkpoint
-    # Training must change none of the user's own objects.
-    variant = copy.deepcopy(
-        setup.variant or (checkpoint.live and variant_in(checkpoint.live)) or None
-    )
+    variant = setup.variant
+    if variant is None and checkpoint.live:
+        variant = variant_in(checkpoint.live)
+    variant = copy.deepcopy(variant)  # Training must not change the user's objects.
     if variant is not None and options.from_scratch:
         variant.learned.clear()
     data = read_task_data(setup, is_trained)
     task, processor, classes = data.task, data.processor, data.classes
     source = data.train.loader.source
-    trained = None if options.from_scratch else trained_classes(checkpoint)
+    head_classes = None if options.from_scratch else trained_classes(checkpoint)
 
     transformers.set_seed(options.seed)
     model = load_for_task(checkpoint, task, source.kind, classes, options.from_scratch)
     checksum = None if options.from_scratch else fingerprint(body_of(model), processor)
-    vars(model.config).pop(CONFIG_KEY, None)  # It is saved with the variant that it trains with.
+    # The model is saved with the variant that it trains with, not the one that it was loaded with.
+    vars(model.config).pop(CONFIG_KEY, None)
     if classes is not None and source.kind == "text":
         _agree_on_padding(model, getattr(processor, "tokenizer", processor))
-    has_new_image_head = source.kind == "image" and not options.from_scratch and classes != trained
+    has_new_head = classes != head_classes
+    has_new_image_head = source.kind == "image" and not options.from_scratch and has_new_head
     if has_new_image_head:
         zero_output_layers(model, len(classes or ()))
-    if task == "regression" and classes != trained:
-        start_outputs_at(model, fmean(cast(float, own.label) for own in data.train.inputs))
+    if task == "regression" and has_new_head:
+        start_outputs_at(model, fmean(cast(float, example.label) for example in data.train.inputs))
     revision = checkpoint.commit()
     if options.lora:
         head = head_modules(model) if classes else []
         model = add_lora(model, options.lora, head, revision)
     train, held_out = (
         TaskDataset(
-            part,
-            task,
-            data.numbers,
-            len(classes or ()),
-            options.segment,
-            options.answer_queries == "choosing",
-            options.seed,
+            examples=examples,
+            task=task,
+            numbers=data.numbers,
+            class_count=len(classes or ()),
+            segment=options.segment,
+            with_choosers=options.answer_queries == "choosing",
+            seed=options.seed,
         )
-        for part in (data.train, data.held_out)
+        for examples in (data.train, data.held_out)
     )
     return Prepared(
         options=options,

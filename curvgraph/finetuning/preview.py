@@ -7,6 +7,7 @@ from curvgraph.runs.setup import Setup
 
 
 def preview(options: FinetuneOptions) -> list[str]:
+    """Return the lines that a dry run prints."""
     data = read_task_data(Setup(options))
     training_loader, held_out_loader = data.train.loader, data.held_out.loader
     lines = [*describe_source(training_loader.source), *describe_skips(training_loader.skipped)]
@@ -15,12 +16,12 @@ def preview(options: FinetuneOptions) -> list[str]:
             *describe_source(held_out_loader.source),
             *describe_skips(held_out_loader.skipped),
         ]
-    training = survey_inputs(data.train.inputs, training_loader)
+    training_survey = survey_inputs(data.train.inputs, training_loader)
     return [
         *lines,
         f"Task: {data.task}",
-        f"To train on: {training.counts}",
+        f"To train on: {training_survey.counts}",
         f"Held out: {survey_inputs(data.held_out.inputs, held_out_loader).counts}",
         *(f"Note: {note}" for note in data.notes),
-        *training.first_inputs,
+        *training_survey.first_inputs,
     ]

@@ -17,7 +17,7 @@ SPLIT_OVERLAPS = "split-overlaps"
 
 
 class Job(RecordPart):
-    """Every option. Those that other code reads are declared as fields too."""
+    """Every option of the run. Those that other code reads are declared as fields too."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 
@@ -51,13 +51,14 @@ class TargetRecord(RecordPart):
     stack: str | None  # None stands for all stacks, or all layers.
     layer: int | None
     target: float
-    # The mean curvature of its heads, once the run has finished.
+    # Once the run has finished, these hold the mean curvature of the target's heads.
     before: float | None = None
     after: float | None = None
     control: float | None = None
 
     @property
     def miss(self) -> float:
+        """How far from the target the curvature ended, or infinity if it is not known."""
         return math.inf if self.after is None else abs(self.after - self.target)
 
 
@@ -73,7 +74,7 @@ class FollowedTask(RecordPart):
 
 
 class Scores(RecordPart):
-    """The last held-out scores, and the mean curvature of the regularized heads then."""
+    """The last held-out scores, and the final mean curvature of the regularized heads."""
 
     eval_loss: float
     eval_accuracy: float | None = None
@@ -97,7 +98,7 @@ class Scores(RecordPart):
 class Results(Scores):
     curvature_before: float | None
     target_reached: bool | None
-    warning: str | None  # if the target looked out of reach during the run
+    warning: str | None  # set if the target looked out of reach during the run
 
 
 class FollowedInControl(RecordPart):
@@ -106,7 +107,7 @@ class FollowedInControl(RecordPart):
 
 
 class ControlResults(Scores):
-    differences: dict[str, Interval]  # for each score, the run's less the control's
+    differences: dict[str, Interval]  # for each score, the run's minus the control's
     followed: FollowedInControl | None = None
 
 
@@ -119,7 +120,7 @@ class FinetuningPlan(RunRecord):
     steps: int
     learning_rate: float
     head_learning_rate: float | None
-    # None while they wait for the profile before training, which gives them.
+    # Targets that come from the profile before training are None until that profile is taken.
     targets: list[TargetRecord] | None
     profile_edges: EdgeChoice  # of the profiles before and after
     data: TrainingData
@@ -128,6 +129,7 @@ class FinetuningPlan(RunRecord):
     followed: FollowedTask | None = None
 
     def differences(self, earlier: Self) -> list[str]:
+        """Describe what keeps this plan from resuming the `earlier` one."""
         differences = option_differences(
             earlier.job.model_dump(), self.job.model_dump(), FinetuneOptions
         )
@@ -136,21 +138,24 @@ class FinetuningPlan(RunRecord):
         differences += earlier.data.differences_in(self.data, ["processes"])
         if differences:
             return differences
-        checked = ["train", "held_out", "checksum", *(["content"] if earlier.data.content else [])]
-        if earlier.data.differences_in(self.data, checked):
+        data_fields = ["train", "held_out", "checksum"]
+        if earlier.data.content:
+            data_fields.append("content")
+        if earlier.data.differences_in(self.data, data_fields):
             differences.append("the data has changed")
         if self.targets and earlier.targets and self._target_values() != earlier._target_values():
             differences.append("the target's profile has changed")
-        if (earlier.followed and earlier.followed.content) != (
-            self.followed and self.followed.content
-        ):
+        if earlier._followed_content() != self._followed_content():
             differences.append("the task to follow has changed")
         return differences or weight_differences(
             earlier.model.name, earlier.model.checksum, self.model.checksum
         )
 
     def _target_values(self) -> list[float]:
-        return [entry.target for entry in self.targets or ()]
+        return [record.target for record in self.targets or ()]
+
+    def _followed_content(self) -> str | None:
+        return None if self.followed is None else self.followed.content
 
 
 class FinetuningRecord(FinetuningPlan):

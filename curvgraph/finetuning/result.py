@@ -26,14 +26,14 @@ from curvgraph.runs.result import Result, table_property
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LAYERS = "Each layer and its target"
-_MEASURE = Column(
+_LAYER_TARGETS_TITLE = "Each layer and its target"
+_MEASURE_COLUMN = Column(
     "measure",
     "Curvature, another number taken of the same attention maps, or a held-out score.",
     str,
 )
-# Of the tables that set the run beside its targets and its control.
-_NUMBERS = (
+# These columns are in the tables that compare the run with its targets and with its control.
+_NUMBER_COLUMNS = (
     Column("target", "The mean curvature that the regularizer steered towards."),
     Column("before", "On held-out inputs, before training."),
     Column("after", "On the same inputs, after training."),
@@ -91,12 +91,13 @@ class FineTuning(Result[FinetuningRecord]):
     @classmethod
     def load(cls, folder: Folder) -> Self:
         """Open the run in `folder`. Its profiles are read when they are used."""
-        result = super().load(folder)
-        result.folder = Path(folder).expanduser().absolute()
-        return result
+        tuned = super().load(folder)
+        tuned.folder = Path(folder).expanduser().absolute()
+        return tuned
 
     def __repr__(self) -> str:
-        return f"<FineTuning of {self.record.job.model}: {self._scores()}; {self._curvature()}>"
+        model = self.record.job.model
+        return f"<FineTuning of {model}: {self._describe_scores()}; {self._describe_curvature()}>"
 
     def plot(self, kind: str = "training") -> "Figure":
         """Return the figure `"training"`, `"followed"`, `"targets"`, or one of `change`."""
@@ -112,30 +113,34 @@ class FineTuning(Result[FinetuningRecord]):
         )
 
     def _warnings(self) -> list[str]:
-        has_missed = self.record.results.target_reached is False
-        return [*super()._warnings(), *(was_it_reached(self.record) if has_missed else [])]
+        warnings = list(super()._warnings())
+        if self.record.results.target_reached is False:
+            warnings += was_it_reached(self.record)
+        return warnings
 
-    def _scores(self, without: str = "") -> str:
+    def _describe_scores(self, without: str = "") -> str:
         scores = self.record.results.by_name
         return ", ".join(
             f"{SCORE_NAMES[name]} {score:.3f}" for name, score in scores.items() if name != without
         )
 
-    def _curvature(self) -> str:
+    def _describe_curvature(self) -> str:
         results = self.record.results
         before, after = map(number_or_dash, (results.curvature_before, results.curvature_after))
         return f"mean curvature {before} before, {after} after"
 
     def _layer_targets(self) -> pd.DataFrame:
-        """A row for each layer that had a target of its own."""
+        """Return a row for each layer that had a target of its own."""
         rows = [dict(target) for target in self.record.targets if target.layer is not None]
         return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
-    def _beside_control(self, control: "FineTuning") -> pd.DataFrame:
-        """Curvature and the simpler measures over all profiled heads, and the scores."""
+    def _control_table(self, control: "FineTuning") -> pd.DataFrame:
+        """Tabulate curvature and the simpler measures over all profiled heads, and the scores."""
         reports = {"before": self.before, "after": self.after, "control": control.after}
         names = {"mean": "curvature"} | {name: name for name in reports["after"]._shown_measures()}
-        rows = pd.DataFrame({when: own.heads[list(names)].mean() for when, own in reports.items()})
+        rows = pd.DataFrame(
+            {when: report.heads[list(names)].mean() for when, report in reports.items()}
+        )
         for name in SCORE_NAMES:
             scores = [run.record.results.by_name.get(name) for run in (self, control)]
             if None not in scores:
@@ -143,27 +148,36 @@ class FineTuning(Result[FinetuningRecord]):
         return rows.rename(index=names).rename_axis("measure").reset_index()
 
     def _answer_tables(self) -> dict[str, pd.DataFrame]:
-        tables = {_LAYERS: layers} if len(layers := self._layer_targets()) else {}
-        if (control := self.control) is not None:
-            tables["Beside the control, over all profiled heads"] = self._beside_control(control)
+        """Return the tables that go with the run's answer, by their titles."""
+        tables: dict[str, pd.DataFrame] = {}
+        layer_targets = self._layer_targets()
+        if len(layer_targets):
+            tables[_LAYER_TARGETS_TITLE] = layer_targets
+        control = self.control
+        if control is not None:
+            tables["Beside the control, over all profiled heads"] = self._control_table(control)
         return tables
 
     def _summary(self) -> Summary:
         lines = [
             *verdict(self.record),
-            f"Held-out {self._scores()}",
-            f"Held-out {self._curvature()}",
+            f"Held-out {self._describe_scores()}",
+            f"Held-out {self._describe_curvature()}",
         ]
-        keys = [_MEASURE, *LAYER_COLUMNS]
+        keys = [_MEASURE_COLUMN, *LAYER_COLUMNS]
         tables = [
-            listing(title, rows, keys, _NUMBERS) for title, rows in self._answer_tables().items()
+            listing(title, rows, keys, _NUMBER_COLUMNS)
+            for title, rows in self._answer_tables().items()
         ]
         return Summary("\n".join(lines), tables, [])
 
     def _page(self) -> Page:
-        record, compared, control = self.record, self.change, self.control
-        change_page, tables = compared._page(), self._answer_tables()
-        plots = self._plots(control, tables.get(_LAYERS))
+        record = self.record
+        change = self.change
+        control = self.control
+        change_page = change._page()
+        tables = self._answer_tables()
+        plots = self._plots(control, tables.get(_LAYER_TARGETS_TITLE))
         subfolders = {
             "The profile before": "before",
             "The profile after": "after",
@@ -172,9 +186,9 @@ class FineTuning(Result[FinetuningRecord]):
         return replace(
             change_page,
             title=f"Fine-tuning {record.job.model}",
-            answer=answer(record, compared.record, compared._of_measures()),
+            answer=answer(record, change.record, change._of_measures()),
             facts=self._facts(),
-            columns=[*change_page.columns, _MEASURE, *_NUMBERS],
+            columns=[*change_page.columns, _MEASURE_COLUMN, *_NUMBER_COLUMNS],
             terms={**change_page.terms, **_TERMS},
             plots=plots | dict(change_page.plots),
             leading=len(plots),
@@ -189,16 +203,17 @@ class FineTuning(Result[FinetuningRecord]):
     def _facts(self) -> dict[str, str]:
         record, job = self.record, self.record.job
         names = ("direction", "strength", "target", "layers", "heads", "segment")
-        options = [f"{name} {value}" for name in names if (value := getattr(job, name)) is not None]
+        settings = {name: getattr(job, name) for name in names}
+        options = [f"{name} {setting}" for name, setting in settings.items() if setting is not None]
         if job.length != DEFAULT_SPEC.length:
             options.append(f"length {job.length}")
         facts = {
-            "Data": record.source and record.source.describe_columns(),
+            "Data": None if record.source is None else record.source.describe_columns(),
             "Regularizer": ", ".join(options),
             "Attention": job.attention,
         }
         if record.control is None:  # With a control, a table has all scores.
-            facts["Also held out"] = self._scores(without=record.results.main_score)
+            facts["Also held out"] = self._describe_scores(without=record.results.main_score)
         return {name: fact for name, fact in facts.items() if fact}
 
     def _plots(
@@ -207,7 +222,7 @@ class FineTuning(Result[FinetuningRecord]):
         from curvgraph.finetuning import plots as draw
 
         control_log = None if control is None else control.training
-        targets = [entry.target for entry in self.record.targets]
+        targets = [target_record.target for target_record in self.record.targets]
         caption = "Training curves are means since the point before, with dropout."
         if control is not None:
             caption += " The control is the same run without the regularizer."
@@ -225,17 +240,18 @@ class FineTuning(Result[FinetuningRecord]):
                 terms,
             )
         }
-        if (task := self.record.followed) is not None:
+        task = self.record.followed
+        if task is not None:
             examples = counted(task.held_out, "held-out example")
-            head = "the model began with" if task.head == "first" else "is trained"
+            which_head = "the model began with" if task.head == "first" else "is trained"
             plots["followed"] = Plot(
                 "The first task",
-                f"On {examples} of {task.name}, with the head that {head}.",
+                f"On {examples} of {task.name}, with the head that {which_head}.",
                 partial(draw.followed, self.training, task.score, control_log),
             )
         if layer_targets is not None:
             plots["targets"] = Plot(
-                _LAYERS,
+                _LAYER_TARGETS_TITLE,
                 "The mean curvature of each layer's regularized heads, on held-out inputs.",
                 partial(draw.targets, layer_targets),
                 [name for name in ("target", "control") if name in layer_targets],

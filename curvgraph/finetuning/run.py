@@ -48,8 +48,8 @@ from curvgraph.runs.records import find_record
 from curvgraph.runs.result import commit_result
 from curvgraph.runs.tables import write_table
 
-_IF_FULL = "if the disk is full, free some space and pass --resume"
-_DATA = ("data", "eval_data", "follow")
+_FULL_DISK_REMEDY = "if the disk is full, free some space and pass --resume"
+_DATA_OPTIONS = ("data", "eval_data", "follow")
 
 
 @entry_point(FINETUNING, FinetuneOptions)
@@ -72,9 +72,11 @@ def finetune(options: FinetuneOptions) -> FineTuning:
     """
     out = output_folder(options.out, shown_name(options.model), options.resume)
     threads = thread_count(options.threads, shared=True)
-    # The control reads the data again.
-    read_once = {k: list(v) for k in _DATA if isinstance(v := getattr(options, k), Iterator)}
-    changes: dict[str, Any] = {"out": out, "threads": threads} | read_once
+    changes: dict[str, Any] = {"out": out, "threads": threads}
+    for name in _DATA_OPTIONS:
+        data = getattr(options, name)
+        if isinstance(data, Iterator):  # It can be read only once, and the control reads it again.
+            changes[name] = list(data)
     if options.measures:
         run_user_file(options.measures)
     join_launcher(options)
@@ -82,10 +84,12 @@ def finetune(options: FinetuneOptions) -> FineTuning:
         return _run(replace(options, **changes), processes, out)
 
 
-def _run(options: FinetuneOptions, processes: Processes, resumed_as: Path) -> FineTuning:
+def _run(options: FinetuneOptions, processes: Processes, resume_folder: Path) -> FineTuning:
+    """Carry out one run. `resume_folder` is the `--out` with which the user would resume it."""
     with open_run(FINETUNING, options, processes) as run:
         _require_sources_outside(options, run.path)
-        if trained := _train(options, run, resumed_as):
+        trained = _train(options, run, resume_folder)
+        if trained is not None:
             control = _run_control(options, run) if options.control else None
             processes.on_first(partial(_commit, run, trained, control))
             processes.on_first(partial(save_data_paths, options, run.path))
@@ -93,8 +97,8 @@ def _run(options: FinetuneOptions, processes: Processes, resumed_as: Path) -> Fi
 
 
 def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
-    """The same run without a regularizer, in a subfolder."""
-    gc.collect()  # The trained model is in reference cycles, and two may not fit.
+    """Repeat the run without a regularizer, in a subfolder."""
+    gc.collect()  # Reference cycles hold the trained model, and two models may not fit in memory.
     _announce(run, "Now the control, without the regularizer.")
     changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
     changes["axis"] = options.logged_axis
@@ -102,19 +106,20 @@ def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
     return _run(replace(options, **changes), run.processes, run.path)
 
 
-def _train(options: FinetuneOptions, run: RunFolder, resumed_as: Path) -> outcome.Trained | None:
-    """Train, and save the model and its profiles. None if a resumed run is finished already."""
-    earlier, on_first = run.earlier_plan(FinetuningPlan), run.processes.on_first
+def _train(options: FinetuneOptions, run: RunFolder, resume_folder: Path) -> outcome.Trained | None:
+    """Train, and save the model and its profiles. Return None if the run is finished already."""
+    earlier = run.earlier_plan(FinetuningPlan)
+    on_first = run.processes.on_first
     first_task = None if options.follow is None else prepare_first_task(options)
     prepared = prepare(options)
-    followed = first_task and follow(first_task, prepared)
-    del first_task  # with its copy of the model
+    followed = None if first_task is None else follow(first_task, prepared)
+    del first_task  # This frees its copy of the model.
     with with_variant(prepared.model, prepared.variant):
         trainer = make_trainer(prepared, run.work / "checkpoints", earlier)
-        targets = None if options.target == OWN_PROFILE else _targets(options.target, prepared)
+        targets = None if options.target == OWN_PROFILE else _read_targets(options.target, prepared)
         # The profiles before and after must solve the same edges.
         plan = make_plan(prepared, trainer, targets, earlier.profile_edges if earlier else "auto")
-        if followed:
+        if followed is not None:
             plan = plan.changed(followed=followed.describe())
         if earlier is not None:  # Refuse a changed run before any work.
             run.begin(plan)
@@ -122,28 +127,29 @@ def _train(options: FinetuneOptions, run: RunFolder, resumed_as: Path) -> outcom
             return None
         measure = partial(profile_held_out, prepared, plan.profile_edges)
         before = on_first(partial(_profile_before, run, plan, measure, prepared.model))
-        targets = targets or _targets(before or on_first(partial(_load_before, run)), prepared)
+        if targets is None:  # The targets are the curvatures that the model begins with.
+            targets = _read_targets(before or on_first(partial(_load_before, run)), prepared)
         trainer.regularizer = make_regularizer(prepared, targets)
         if earlier is None:
             run.begin(plan)
-        on_first(partial(_get_ready, run, before, resumed_as))
+        on_first(partial(_prepare_folder, run, before, resume_folder))
         if targets.values:
             trainer.add_callback(HeldOutFeedback(trainer, run, measure))
-        if follower := followed and Follower(followed, run.processes):
+        follower = None if followed is None else Follower(followed, run.processes)
+        if follower is not None:
             trainer.add_callback(follower)
         _take_steps(trainer, run)
         tables = {"training": outcome.training_log(trainer.state.log_history)}
         tables["held_out"] = trainer.scores_by_example()
-        if follower:
+        if follower is not None:
             tables["followed"] = follower.scores_by_example(trainer.args)
-        on_first(partial(_save, run, prepared, measure))
+        on_first(partial(_save_model_and_profiles, run, prepared, measure))
     scores = outcome.last_scores(trainer.state.log_history)
-    return outcome.Trained(
-        plan, targets, tables, scores, trainer.regularizer.state_dict()["warning"]
-    )
+    warning = trainer.regularizer.state_dict()["warning"]
+    return outcome.Trained(plan, targets, tables, scores, warning)
 
 
-def _targets(target: Any, prepared: Prepared) -> Targets:
+def _read_targets(target: Any, prepared: Prepared) -> Targets:
     options = prepared.options
     selection = Selection.of(options.layers, options.heads)
     return Targets.of(target, prepared.model, selection, options.spec, options.segment)
@@ -154,18 +160,19 @@ def _load_before(run: RunFolder) -> Report:
 
 
 def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
+    """Refuse to overwrite a folder that holds the model, the processor or the target's profile."""
     for source in (options.model, options.processor, options.target):
         if options.overwrite and isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-                what = "target's profile" if source is options.target else "model"
-                raise CurvgraphError(f"--overwrite would delete the {what} in {out}: change --out.")
+                role = "target's profile" if source is options.target else "model"
+                raise CurvgraphError(f"--overwrite would delete the {role} in {out}: change --out.")
 
 
 def _profile_before(
     run: RunFolder, plan: FinetuningPlan, measure: Callable[[Any], Report], model: Any
 ) -> Report | None:
-    """Announce the run and profile the untrained model. None if a resumed run has done that."""
+    """Announce the run and profile the untrained model. Return None if that profile is stored."""
     sizes = f"{plan.data.train:,} examples, {plan.data.held_out:,} held out"
     _announce(run, f"{plan.job.model}: {plan.task} on {sizes}, {plan.steps:,} steps")
     if plan.source is not None:
@@ -183,7 +190,8 @@ def _profile_before(
     return before
 
 
-def _get_ready(run: RunFolder, before: Report | None, resumed_as: Path) -> None:
+def _prepare_folder(run: RunFolder, before: Report | None, resume_folder: Path) -> None:
+    """Save the profile before training, and clear what an interrupted run has left behind."""
     if before is not None:
         before.save(run.work / "before", overwrite=True, figures=run.options.figures)
     else:  # Taking the lock clears what a kill at the very end of that save left behind.
@@ -193,7 +201,7 @@ def _get_ready(run: RunFolder, before: Report | None, resumed_as: Path) -> None:
     folder = run.work / "checkpoints"
     for path in set(folder.glob("checkpoint-*")) - set(whole_checkpoints(folder)):
         shutil.rmtree(path, ignore_errors=True)
-    _announce(run, f"If this is interrupted, run it again with --out {resumed_as} --resume")
+    _announce(run, f"If this is interrupted, run it again with --out {resume_folder} --resume")
 
 
 def _announce(run: RunFolder, line: str) -> None:
@@ -201,11 +209,12 @@ def _announce(run: RunFolder, line: str) -> None:
         print(line, flush=True)
 
 
-class _Reporter(TrainerCallback):
+class _ProgressReporter(TrainerCallback):
     """Shows the progress, and keeps training.csv up to date."""
 
     def __init__(self, folder: Path, show: Callable[[float], object]) -> None:
-        self.folder, self.show = folder, show
+        self.folder = folder
+        self.show = show
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.show(state.global_step)
@@ -221,22 +230,28 @@ class _Reporter(TrainerCallback):
 @hiding_transformers_bars()
 def _take_steps(trainer: TaskTrainer, run: RunFolder) -> None:
     checkpoints = whole_checkpoints(run.work / "checkpoints")
-    shown = run.options.progress and not run.processes.rank
-    with progress_bar(trainer.args.max_steps, shown, "Training", "steps") as show:
-        trainer.add_callback(_Reporter(run.work, show))
-        remedy = f"{_IF_FULL}; if memory ran out, lower --batch-size and raise --accumulate"
+    shows_progress = run.options.progress and not run.processes.rank
+    with progress_bar(trainer.args.max_steps, shows_progress, "Training", "steps") as show:
+        trainer.add_callback(_ProgressReporter(run.work, show))
+        remedy = (
+            f"{_FULL_DISK_REMEDY}; if memory ran out, lower --batch-size and raise --accumulate"
+        )
         with reraise_as_user_error(
             "Training failed", remedy, (OSError, RuntimeError, SafetensorError)
         ):
             trainer.train(resume_from_checkpoint=str(checkpoints[-1]) if checkpoints else None)
 
 
-def _save(run: RunFolder, prepared: Prepared, measure: Callable[[Any], Report]) -> None:
+def _save_model_and_profiles(
+    run: RunFolder, prepared: Prepared, measure: Callable[[Any], Report]
+) -> None:
+    """Save the trained model, its profile, and the comparison with the profile before."""
     options = prepared.options
     model = prepared.model.merge_and_unload() if options.lora else prepared.model
     commit(run.work, partial(_save_model, model, prepared.processor))
     model.name_or_path = str(run.path / "model")
-    before, after = _load_before(run), measure(model)
+    before = _load_before(run)
+    after = measure(model)
     after.save(run.work / "after", overwrite=True, figures=options.figures)
     change = compare_profiles((before, after), ("before", "after"), options.seed)
     change.save(run.work / "change", overwrite=True, figures="none")
@@ -244,7 +259,7 @@ def _save(run: RunFolder, prepared: Prepared, measure: Callable[[Any], Report]) 
 
 @hiding_transformers_bars()
 def _save_model(model: Any, processor: Any, stage: Path) -> None:
-    with reraise_as_user_error("The model cannot be saved", _IF_FULL):
+    with reraise_as_user_error("The model cannot be saved", _FULL_DISK_REMEDY):
         model.save_pretrained(stage / "model")
         processor.save_pretrained(stage / "model")
 

@@ -9,12 +9,13 @@ from curvgraph.finetuning.record import SPLIT_OVERLAPS
 from curvgraph.inputs.related import Relations, draw_sources
 from curvgraph.notes import Note, warning
 
-_HELD_OUT_DRAW = 1  # Keeps this draw apart from that of --limit.
+_HELD_OUT_DRAW = 1  # This seed keeps the draw independent of the one for --limit.
 
 
 def split(examples: Examples, options: FinetuneOptions) -> tuple[Examples, Examples]:
-    """The examples to train on, and whole sources to hold out."""
-    name, sources = examples.loader.source.table.name, examples.sources
+    """Split the examples into training and held-out ones, keeping each source whole."""
+    name = examples.loader.source.table.name
+    sources = examples.sources
     if len(sources) < 2:
         raise CurvgraphError(f"{name} has one usable input: give more data.")
     if sources.nunique() < 2:
@@ -22,22 +23,25 @@ def split(examples: Examples, options: FinetuneOptions) -> tuple[Examples, Examp
             f"The inputs of {name} are all copies or share passages, so none can be held out: give "
             "other inputs with --eval-data, or pass --related none."
         )
-    wanted = max(round(options.eval_share * len(sources)), 1)
-    held_out = set(draw_sources(sources, wanted, (options.seed, _HELD_OUT_DRAW)).tolist())
-    train = examples.without(held_out)
-    return train, replace(examples.without(set(sources.index) - held_out), skipped=[])
+    held_out_count = max(round(options.eval_share * len(sources)), 1)
+    seed = (options.seed, _HELD_OUT_DRAW)
+    held_out_positions = set(draw_sources(sources, held_out_count, seed).tolist())
+    train = examples.without(held_out_positions)
+    held_out = examples.without(set(sources.index) - held_out_positions)
+    return train, replace(held_out, skipped=[])
 
 
 def without_copies(
     train: Examples, held_out: Examples, related: str
 ) -> tuple[Examples, list[Note]]:
-    """The training examples without copies of those that the user holds out, and notes on that."""
-    both, offset = Relations(), train.sources.index.max() + 1
-    both.extend(train.loader.relations)
-    both.extend(held_out.loader.relations, offset)
-    table = both.table(related)
-    of_train, of_held_out = table[table.index < offset], table[table.index >= offset]
-    is_copy = of_train.copy_of.isin(of_held_out.copy_of)
+    """Drop the training examples that copy held-out ones, and return notes on the overlap."""
+    offset = train.sources.index.max() + 1  # The held-out positions follow the training ones.
+    relations = Relations()
+    relations.extend(train.loader.relations)
+    relations.extend(held_out.loader.relations, offset)
+    table = relations.table(related)
+    train_rows, held_out_rows = table[table.index < offset], table[table.index >= offset]
+    is_copy = train_rows.copy_of.isin(held_out_rows.copy_of)
     if is_copy.all():
         # Then the user has asked for the score on the training data.
         text = (
@@ -49,10 +53,11 @@ def without_copies(
     if is_copy.any():
         text = f"Training leaves out {is_copy.sum():,} inputs that are copies of held-out ones."
         notes.append(warning("copies-left-out", text))
-    if sharing := of_held_out.source_input.isin(of_train.source_input[~is_copy]).sum():
+    overlap_count = held_out_rows.source_input.isin(train_rows.source_input[~is_copy]).sum()
+    if overlap_count:
         text = (
-            f"In the given split, {sharing:,} of the held-out inputs share a passage with a "
+            f"In the given split, {overlap_count:,} of the held-out inputs share a passage with a "
             "training input, so the score may be too high."
         )
         notes.append(warning(SPLIT_OVERLAPS, text))
-    return train.without(set(of_train.index[is_copy])), notes
+    return train.without(set(train_rows.index[is_copy])), notes

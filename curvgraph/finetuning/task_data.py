@@ -1,4 +1,4 @@
-"""From the options of a fine-tuning run to its task, its examples and their labels."""
+"""Reading a fine-tuning run's task, its examples and their labels, as its options ask."""
 
 import copy
 from dataclasses import dataclass, replace
@@ -45,51 +45,53 @@ class TaskData:
     train: Examples
     held_out: Examples
     classes: list[str] | None
-    numbers: dict[str, int]  # each label's class
+    numbers: dict[str, int]  # the class number of each label
     notes: list[Note]
 
 
 def read_task_data(setup: Setup, is_trained: bool = True) -> TaskData:
+    """Choose the task and read its examples. Without `is_trained`, the two sets may overlap."""
     checkpoint, options = setup.checkpoint, setup.options
     if options.data is None:  # The built-in samples are too few to train on.
         raise CurvgraphError(_NEEDS_TEXTS_OR_IMAGES)
-    source, notes = setup.require_source(_NEEDS_TEXTS_OR_IMAGES), list[Note]()
-    trained = None if options.from_scratch else trained_classes(checkpoint)
-    labels = _find_labels(source, options, trained, notes)
+    source = setup.require_source(_NEEDS_TEXTS_OR_IMAGES)
+    notes: list[Note] = []
+    head_classes = None if options.from_scratch else trained_classes(checkpoint)
+    labels = _find_labels(source, options, head_classes, notes)
     task = choose_task(checkpoint, source, labels.kind if labels else None, options.task)
-    processor, encoder = _encoding(checkpoint, source, task, options)
-    *parts, known = _read(
-        Loader(source, encoder, label_of=labels.of if labels else None), labels, setup
-    )
-    if is_trained and parts[0].loader is not parts[1].loader:
-        parts[0], overlap_notes = without_copies(parts[0], parts[1], options.related)
+    processor, encoder = _processor_and_encoder(checkpoint, source, task, options)
+    loader = Loader(source, encoder, label_of=labels.of if labels else None)
+    train, held_out, data_classes = _read_examples(loader, labels, setup)
+    if is_trained and train.loader is not held_out.loader:
+        train, overlap_notes = without_copies(train, held_out, options.related)
         notes += overlap_notes
 
-    inputs = [own for part in parts for own in part.inputs]
-    skipped = [skip for part in parts for skip in part.skipped]
-    remarks = (remark for own in inputs for remark in own.encoded.remarks)
+    inputs = [*train.inputs, *held_out.inputs]
+    skipped = [*train.skipped, *held_out.skipped]
+    remarks = (remark for example in inputs for remark in example.encoded.remarks)
     notes += setup.notes
     notes += data_notes(
-        sum(entry.truncated for entry in inputs),
+        sum(example.truncated for example in inputs),
         encoder.limit,
         skipped,
         remarks,
-        options.examples > 0,
+        may_quote=options.examples > 0,
     )
-    notes += _describe_related(parts[1])
+    notes += _describe_related(held_out)
     classes = None
     numbers: dict[str, int] = {}
     if labels is not None:
-        classes, numbers = _number_labels(labels, known, trained)
-        _require_known(parts[1], numbers)
-        notes += [_describe_labels(labels, classes, classes == trained), *labels.notes()]
-    return TaskData(task, processor, parts[0], parts[1], classes, numbers, notes)
+        classes, numbers = _number_labels(labels, data_classes, head_classes)
+        _require_known_labels(held_out, numbers)
+        keeps_head = classes == head_classes
+        notes += [_describe_labels(labels, classes, keeps_head), *labels.notes()]
+    return TaskData(task, processor, train, held_out, classes, numbers, notes)
 
 
 def _find_labels(
-    source: Source, options: FinetuneOptions, trained: list[str] | None, notes: list[Note]
+    source: Source, options: FinetuneOptions, head_classes: list[str] | None, notes: list[Note]
 ) -> Labels | None:
-    """The labels, unless the model is to learn from the texts or the answers themselves."""
+    """Read the labels, unless the model is to learn from the texts or the answers themselves."""
     if options.task is not None and options.task not in LABEL_KINDS:
         return None
     if source.has_answers and options.task is None and options.label_column is None:
@@ -103,16 +105,18 @@ def _find_labels(
         return None
     columns = label_columns(source, options.label_column)
     kind = LABEL_KINDS.get(options.task or "")
-    return Labels.read(source, columns, kind, trained or ()) if columns else None
+    return Labels.read(source, columns, kind, head_classes or ()) if columns else None
 
 
-def _encoding(
+def _processor_and_encoder(
     checkpoint: Checkpoint, source: Source, task: str, options: FinetuneOptions
 ) -> tuple[Any, TextEncoder | ImageEncoder]:
-    """The processor, and the encoder of the examples."""
-    load = processor_for_new_model if options.from_scratch else processor_for
+    """Load the processor, and make the encoder of the examples."""
+    load_processor = processor_for_new_model if options.from_scratch else processor_for
     form = source.form.name
-    processor = copy.deepcopy(load(checkpoint, form, source.has_images, options.processor))
+    processor = copy.deepcopy(
+        load_processor(checkpoint, form, source.has_images, options.processor)
+    )
     if task == "masked-lm" and processor.mask_token_id is None:
         raise CurvgraphError(
             "The tokenizer has no mask token: give the model's own with --processor."
@@ -124,68 +128,87 @@ def _encoding(
     ):
         raise CurvgraphError("The data has no answers to steer: give them with --answer-column.")
     with torch.device("meta"):  # The encoder needs only the model's shape.
-        outline = load_for_task(checkpoint, task, source.kind, None, from_scratch=True)
+        weightless_model = load_for_task(checkpoint, task, source.kind, None, from_scratch=True)
     if options.generate:  # Only the profiles generate.
-        require_language_head(outline)
-    as_given = replace(options, generate=None, stop=None)
-    return processor, make_encoder(outline, form, processor, as_given, task not in LABEL_KINDS)
+        require_language_head(weightless_model)
+    training_options = replace(options, generate=None, stop=None)
+    encoder = make_encoder(
+        weightless_model,
+        form,
+        processor,
+        training_options,
+        for_language_loss=task not in LABEL_KINDS,
+    )
+    return processor, encoder
 
 
 def _number_labels(
-    labels: Labels, known: set[str], trained: list[str] | None
+    labels: Labels, data_classes: set[str], head_classes: list[str] | None
 ) -> tuple[list[str], dict[str, int]]:
+    """Return the names of the head's outputs, and the class number of each label."""
     if labels.kind != "number":
-        # Columns or vectors of 0 and 1 name every class, also one that no input has.
-        is_listed = labels.vector_length or labels.columns[1:]
-        return number_classes(labels.classes if is_listed else known, trained)
-    return trained if trained and len(trained) == 1 else [labels.columns[0]], {}
+        # Columns or vectors of 0 and 1 name every class, even one that no input has.
+        names_every_class = labels.vector_length or len(labels.columns) > 1
+        return number_classes(labels.classes if names_every_class else data_classes, head_classes)
+    if head_classes and len(head_classes) == 1:
+        return head_classes, {}
+    return [labels.columns[0]], {}
 
 
-def _describe_labels(labels: Labels, classes: list[str], is_own_head: bool) -> Note:
-    head = "the model's own head" if is_own_head else "a new head"
+def _describe_labels(labels: Labels, classes: list[str], keeps_head: bool) -> Note:
+    head = "the model's own head" if keeps_head else "a new head"
     names = quoted_list(classes, _CLASSES_NAMED)
-    what = "numbers" if labels.kind == "number" else f"{len(classes)} classes ({names})"
-    what += ", of which an input may have several" * (labels.kind == "classes")
-    columns = f"column{'s' * (len(labels.columns) > 1)} {quoted_list(labels.columns)}"
-    return Note("labels", f"Labels come from the {columns}: {what}, {head}.")
+    description = "numbers" if labels.kind == "number" else f"{len(classes)} classes ({names})"
+    if labels.kind == "classes":
+        description += ", of which an input may have several"
+    noun = "columns" if len(labels.columns) > 1 else "column"
+    columns = quoted_list(labels.columns)
+    return Note("labels", f"Labels come from the {noun} {columns}: {description}, {head}.")
 
 
-def _read(
+def _read_examples(
     loader: Loader, labels: Labels | None, setup: Setup
 ) -> tuple[Examples, Examples, set[str]]:
-    """The training examples, the held-out ones, and all classes."""
+    """Return the training examples, the held-out ones, and all classes in the training data."""
     options = setup.options
-    train, source = Examples.read(loader, options.related), loader.source
+    train = Examples.read(loader, options.related)
     if options.eval_data is None and options.eval_split is None:
         return *split(train, options), _classes_of(train)
     data = options.data if options.eval_data is None else options.eval_data
-    other = setup.open_data(data, replace(options, split=options.eval_split, limit=None))
-    if not isinstance(other, Source):
+    held_out_source = setup.open_data(data, replace(options, split=options.eval_split, limit=None))
+    if not isinstance(held_out_source, Source):
         raise CurvgraphError(_NEEDS_TEXTS_OR_IMAGES)
-    columns = label_columns(other, options.label_column) if labels else ()
-    if other.form.name != source.form.name or (labels and not columns):
+    columns = label_columns(held_out_source, options.label_column) if labels else ()
+    if held_out_source.form.name != loader.source.form.name or (labels and not columns):
         raise CurvgraphError(
-            f"{other.table.name} is not like the training data: give it the same columns."
+            f"{held_out_source.table.name} is not like the training data: give it the same columns."
         )
     if labels is None:
-        return train, Examples.read(Loader(other, loader.encoder), options.related), set()
-    theirs = Labels.read(other, columns, labels.kind, labels.classes).spelled_like(labels)
+        held_out_loader = Loader(held_out_source, loader.encoder)
+        return train, Examples.read(held_out_loader, options.related), set()
+    held_out_labels = Labels.read(held_out_source, columns, labels.kind, labels.classes)
+    held_out_labels = held_out_labels.spelled_like(labels)
+    held_out_loader = Loader(held_out_source, loader.encoder, label_of=held_out_labels.of)
     # The classes are the whole table's, since one that --limit left out may be held out.
-    held_out = Examples.read(Loader(other, loader.encoder, label_of=theirs.of), options.related)
-    return train, held_out, labels.classes
+    return train, Examples.read(held_out_loader, options.related), labels.classes
 
 
 def _describe_related(held_out: Examples) -> list[Note]:
-    positions = sorted({entry.position for entry in held_out.inputs})
+    positions = sorted({example.position for example in held_out.inputs})
     return describe_sources(held_out.sources.loc[positions], "held-out inputs")
 
 
 def _classes_of(examples: Examples) -> set[str]:
-    labels = (own.label for own in examples.inputs if isinstance(own.label, str | tuple))
-    return {name for own in labels for name in ([own] if isinstance(own, str) else own)}
+    classes: set[str] = set()
+    for example in examples.inputs:
+        if isinstance(example.label, str):
+            classes.add(example.label)
+        elif isinstance(example.label, tuple):
+            classes.update(example.label)
+    return classes
 
 
-def _require_known(held_out: Examples, numbers: dict[str, int]) -> None:
+def _require_known_labels(held_out: Examples, numbers: dict[str, int]) -> None:
     if unknown := sorted(_classes_of(held_out) - set(numbers)):
         raise CurvgraphError(
             f"{held_out.loader.source.table.name} has the label {unknown[0]!r}, which the training "

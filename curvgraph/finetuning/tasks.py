@@ -24,7 +24,8 @@ LABEL_KINDS: dict[str, LabelKind] = {
     "multi-label-classification": "classes",
     "regression": "number",
 }
-_FURTHER_SUMS = {
+# For these tasks, `score_batch` adds two columns to the three that every task has.
+_EXTRA_COLUMNS = {
     "regression": ("predicted", "actual"),
     "multi-label-classification": ("n_true_positives", "n_positives"),
 }
@@ -34,15 +35,21 @@ SCORES = ("accuracy", "perplexity", "spearman", "f1")
 def choose_task(
     checkpoint: Checkpoint, source: Source, labels: LabelKind | None, wanted: str | None
 ) -> str:
+    """Return the `wanted` task, or else the first task that suits the data and the model."""
     kind = source.kind
     possible = [f"{kind}-classification", "multi-label-classification", "regression"]
     if kind == "text":
         possible += ["causal-lm", "seq2seq-lm" if source.has_answers else "masked-lm"]
     if wanted is not None and wanted not in possible:
-        takes = "prompts with answers" if source.has_answers else f"{source.form.name} inputs"
-        raise CurvgraphError(f"The task {wanted} does not take {takes}: leave out --task.")
-    by_labels = [task for task in possible if LABEL_KINDS.get(task) == labels]
-    candidates = [wanted] if wanted else by_labels or possible[:1]
+        inputs = "prompts with answers" if source.has_answers else f"{source.form.name} inputs"
+        raise CurvgraphError(f"The task {wanted} does not take {inputs}: leave out --task.")
+    suiting_labels = [task for task in possible if LABEL_KINDS.get(task) == labels]
+    if wanted:
+        candidates = [wanted]
+    elif suiting_labels:
+        candidates = suiting_labels
+    else:
+        candidates = [possible[0]]
     for task in candidates:
         if task in LABEL_KINDS and labels is None:
             raise CurvgraphError(
@@ -51,16 +58,19 @@ def choose_task(
             )
         if supports(checkpoint.config, task, kind):
             return task
-    able = [task for task in get_args(Task) if supports(checkpoint.config, task, kind)]
-    remedy = f"it can do {', '.join(able)}" if able else "use CurvatureTrainer from Python"
-    remedy += ", which needs answers (--answer-column)" * (able[-1:] == ["seq2seq-lm"])
+    supported = [task for task in get_args(Task) if supports(checkpoint.config, task, kind)]
+    remedy = (
+        f"it can do {', '.join(supported)}" if supported else "use CurvatureTrainer from Python"
+    )
+    if supported and supported[-1] == "seq2seq-lm":
+        remedy += ", which needs answers (--answer-column)"
     raise CurvgraphError(f"{checkpoint.name} cannot do {' or '.join(candidates)}: {remedy}.")
 
 
 def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """For each input, the sums that `score` needs. Logits are too large to keep.
+    """Return the sums that `score` needs for each input, since logits are too large to keep.
 
-    The first three are the loss, the correct predictions and the number of targets.
+    The first three columns are the loss, the correct predictions and the number of targets.
     """
     logits = logits.float()
     columns: tuple[torch.Tensor, ...]
@@ -70,9 +80,13 @@ def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.
         columns += (predicted, labels)
     elif task == "multi-label-classification":
         losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
-        chosen, truth = logits > 0, labels > 0
-        columns = (losses.mean(1), (chosen == truth).all(1), torch.ones_like(labels[:, 0]))
-        columns += (chosen & truth, chosen.float() + truth)
+        is_predicted, is_actual = logits > 0, labels > 0
+        columns = (
+            losses.mean(1),
+            (is_predicted == is_actual).all(1),
+            torch.ones_like(labels[:, 0]),
+        )
+        columns += (is_predicted & is_actual, is_predicted.float() + is_actual)
     else:
         if task == "causal-lm":
             logits, labels = logits[:, :-1], labels[:, 1:]
@@ -82,23 +96,27 @@ def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.
 
 
 def by_example(task: str, sums: np.ndarray, sources: np.ndarray) -> pd.DataFrame:
-    """The rows of `score_batch` as a table."""
-    names = ("loss", "n_correct", "n_targets", *_FURTHER_SUMS.get(task, ()))
+    """Return the rows of `score_batch` as a table."""
+    names = ("loss", "n_correct", "n_targets", *_EXTRA_COLUMNS.get(task, ()))
     columns = dict(zip(names, sums.astype(float).T, strict=True))
     return make_table(HELD_OUT, columns | {"input": range(len(sums)), "source_input": sources})
 
 
 def score(task: str, sums: np.ndarray) -> dict[str, float]:
-    """The held-out scores, in which every target weighs the same, whatever its batch."""
+    """Return the held-out scores, in which every target weighs the same, whatever its batch."""
     columns = sums.astype(float).T
-    loss, correct, targets, *others = columns.sum(1).tolist()
+    loss, correct, targets, *extra_totals = columns.sum(1).tolist()
     scores = {"mean_loss": loss / targets}
-    if task == "regression":  # Ranks do not correlate with a constant.
-        has_ranks = np.ptp(columns[3:], axis=1).all()
-        return scores | ({"spearman": float(spearmanr(*columns[3:])[0])} if has_ranks else {})
+    if task == "regression":
+        _, _, _, predicted, actual = columns
+        if np.ptp(predicted) and np.ptp(actual):  # A constant has no ranks to correlate.
+            correlation, _ = spearmanr(predicted, actual)
+            scores["spearman"] = float(correlation)
+        return scores
     scores["accuracy"] = correct / targets
     if task == "multi-label-classification":
-        scores["f1"] = 2 * others[0] / others[1] if others[1] else 1.0
+        true_positives, positives = extra_totals
+        scores["f1"] = 2 * true_positives / positives if positives else 1.0
     if task.endswith("-lm"):
         scores["perplexity"] = math.exp(min(loss / targets, 700))
     return scores

@@ -27,14 +27,14 @@ from curvgraph.regularizing.regularizer import Regularizer
 from curvgraph.regularizing.targets import Targets
 from curvgraph.regularizing.trainer import CurvatureTrainer
 
-_OF_REGULARIZER = "direction strength axis layers heads spec input_share seed threads".split()
+_REGULARIZER_OPTIONS = "direction strength axis layers heads spec input_share seed threads".split()
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500
-# Of a longer input, the maps of all layers together would not fit in memory.
+# Longer inputs get gradient checkpointing, since the maps of all layers would not fit in memory.
 _MOST_TOKENS_KEPT = 2048
 
 
-class _EpochKeeper(TrainerCallback):
+class _EpochSetter(TrainerCallback):
     """Tells the dataset its epoch. A data loader's own count restarts when a run is resumed."""
 
     def __init__(self, dataset: TaskDataset) -> None:
@@ -49,12 +49,13 @@ class TaskTrainer(CurvatureTrainer):
 
     task: str
     head: list[torch.nn.Parameter]
-    head_rate: float | None  # if it is not that of the other weights
+    head_rate: float | None  # None if the head trains at the rate of the other weights
     order: SimilarLengths | None = None
-    _sums: np.ndarray | None = None  # of `score_batch`, in the latest evaluation
+    _sums: np.ndarray | None = None  # what `score_batch` returned in the latest evaluation
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
-        is_new, optimizer = self.optimizer is None, super().create_optimizer(*args, **kwargs)
+        is_new = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
         if is_new and self.head_rate is not None:
             head = set(self.head)
             for group in optimizer.param_groups:
@@ -82,8 +83,10 @@ class TaskTrainer(CurvatureTrainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        found = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        return (found[0], {"logits": found[1].logits}) if return_outputs else found
+        if not return_outputs:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        loss, outputs = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        return loss, {"logits": outputs.logits}
 
 
 def join_launcher(options: FinetuneOptions) -> None:
@@ -94,35 +97,44 @@ def join_launcher(options: FinetuneOptions) -> None:
 
 def make_regularizer(prepared: Prepared, targets: Targets) -> Regularizer:
     options = prepared.options
-    form: Any = {name: getattr(options, name) for name in _OF_REGULARIZER}
-    form["target"] = targets if targets.values else None
-    return Regularizer(prepared.model, str(options.regularizer), **form)
+    keywords: Any = {name: getattr(options, name) for name in _REGULARIZER_OPTIONS}
+    keywords["target"] = targets if targets.values else None
+    return Regularizer(prepared.model, str(options.regularizer), **keywords)
 
 
 def learning_rates(
     prepared: Prepared, earlier: FinetuningPlan | None
 ) -> tuple[float, float | None]:
-    """The peak rate, and that of the head if it has another."""
+    """Return the peak learning rate, and the head's if it differs."""
     options = prepared.options
-    if earlier is not None:  # It may have begun under other defaults.
+    if earlier is not None:  # A resumed run may have begun under other defaults.
         return earlier.learning_rate, earlier.head_learning_rate
     if options.head_learning_rate and prepared.classes is None:
         raise CurvgraphError("A language model gets no new head: leave out --head-learning-rate.")
     # The rate that suits BERT destroys the features of DINOv2, and a new head needs far more.
     reads_images = prepared.train.examples.loader.source.kind == "image"
-    usual = 5e-4 if options.lora or options.from_scratch else 1e-5 if reads_images else 5e-5
-    rate = options.learning_rate or usual
-    head_rate = options.head_learning_rate or max(rate, 1e-3 * prepared.has_new_image_head)
+    if options.lora or options.from_scratch:
+        default_rate = 5e-4
+    elif reads_images:
+        default_rate = 1e-5
+    else:
+        default_rate = 5e-5
+    rate = options.learning_rate or default_rate
+    default_head_rate = max(rate, 1e-3) if prepared.has_new_image_head else rate
+    head_rate = options.head_learning_rate or default_head_rate
     return rate, None if head_rate == rate else head_rate
 
 
 def make_trainer(
     prepared: Prepared, checkpoints: Path, earlier: FinetuningPlan | None
 ) -> TaskTrainer:
-    options, processes = prepared.options, world_size()
+    options = prepared.options
+    process_count = world_size()
     rate, head_rate = learning_rates(prepared, earlier)
-    batches = math.ceil(len(prepared.train) / (options.batch_size * processes))
-    steps = options.max_steps or math.ceil(options.epochs * math.ceil(batches / options.accumulate))
+    batches_per_epoch = math.ceil(len(prepared.train) / (options.batch_size * process_count))
+    steps = options.max_steps or math.ceil(
+        options.epochs * math.ceil(batches_per_epoch / options.accumulate)
+    )
     device = choose_device(options.device)
     if device.type != "cpu" and ":" in str(options.device):
         raise CurvgraphError(
@@ -130,20 +142,21 @@ def make_trainer(
         )
     if options.precision == "fp16" and device.type == "cpu":
         raise CurvgraphError("fp16 training needs an accelerator: use --precision bf16 or fp32.")
-    size = prepared.inputs_per_pass(options.batch_size)
-    accumulated = options.accumulate * options.batch_size // size
-    recomputes = options.gradient_checkpointing or (
+    inputs_per_pass = prepared.inputs_per_pass(options.batch_size)
+    passes_per_step = options.accumulate * options.batch_size // inputs_per_pass
+    uses_checkpointing = options.gradient_checkpointing or (
         prepared.longest > _MOST_TOKENS_KEPT
         and pretrained_part(prepared.model).supports_gradient_checkpointing
     )
     arguments = TrainingArguments(
-        output_dir=os.curdir,  # The Trainer makes it at once, and a refused run must leave none.
+        # The Trainer creates this folder at once, and a refused run must leave no folder behind.
+        output_dir=os.curdir,
         max_steps=steps,
         learning_rate=rate,
         warmup_steps=steps // 20,
-        per_device_train_batch_size=size,
-        per_device_eval_batch_size=size,
-        gradient_accumulation_steps=accumulated,
+        per_device_train_batch_size=inputs_per_pass,
+        per_device_eval_batch_size=inputs_per_pass,
+        gradient_accumulation_steps=passes_per_step,
         bf16=options.precision == "bf16",
         fp16=options.precision == "fp16",
         use_cpu=device.type == "cpu",
@@ -161,7 +174,7 @@ def make_trainer(
         report_to="none",
     )
     # transformers renamed this: older releases refuse the new keyword, and newer warn of the old.
-    arguments.activation_checkpointing = arguments.gradient_checkpointing = recomputes
+    arguments.activation_checkpointing = arguments.gradient_checkpointing = uses_checkpointing
     trainer = TaskTrainer(
         prepared.model,
         arguments,
@@ -170,12 +183,16 @@ def make_trainer(
         eval_dataset=prepared.held_out,
         processing_class=prepared.processor,
         preprocess_logits_for_metrics=partial(score_batch, prepared.task),
-        callbacks=[_EpochKeeper(prepared.train)],
+        callbacks=[_EpochSetter(prepared.train)],
     )
-    trainer.task, trainer.compute_metrics = prepared.task, trainer.score
-    trainer.head, trainer.head_rate = head_weights(pretrained_part(prepared.model)), head_rate
+    trainer.task = prepared.task
+    trainer.compute_metrics = trainer.score
+    trainer.head = head_weights(pretrained_part(prepared.model))
+    trainer.head_rate = head_rate
     if options.group_by_length:
-        trainer.order = SimilarLengths(prepared.train, size * accumulated * processes)
+        trainer.order = SimilarLengths(
+            prepared.train, inputs_per_pass * passes_per_step * process_count
+        )
     arguments.output_dir = str(checkpoints)
     trainer.remove_callback(PrinterCallback)
     return trainer

@@ -20,8 +20,9 @@ from curvgraph.models.transformers_internals import weights_never_saved
 @contextmanager
 def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
     """Wrap the Trainer's own loading: load what it skipped, and raise if a weight is missing."""
-    inner, is_adapter = pretrained_part(model), not Path(checkpoint, "config.json").exists()
-    unsaved = weights_never_saved(inner)
+    pretrained = pretrained_part(model)
+    is_adapter = not Path(checkpoint, "config.json").exists()
+    unsaved = weights_never_saved(pretrained)
     # torch counts the writes to a tensor, which shows what was loaded whatever the file format.
     versions = {
         name: (weight, weight._version)
@@ -29,17 +30,18 @@ def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
         if name not in unsaved and (weight.requires_grad or not is_adapter)
     }
 
-    def skipped() -> list[str]:
+    def unloaded_names() -> list[str]:
         return [name for name, (weight, count) in versions.items() if weight._version == count]
 
     remedy = "restore it, or delete it to resume from the one before"
     with reraise_as_user_error(f"The checkpoint {checkpoint} cannot be loaded", remedy):
         yield
-        if (variant := variant_in(model)) is not None:
+        variant = variant_in(model)
+        if variant is not None:
             restore_learned(variant.learned, checkpoint)
-        if skipped() and not is_adapter:
-            _load_renamed(inner, checkpoint)
-    if names := skipped():
+        if unloaded_names() and not is_adapter:
+            _load_renamed(pretrained, checkpoint)
+    if names := unloaded_names():
         raise CurvgraphError(
             f"The checkpoint {checkpoint} lacks {len(names)} of the model's weights, such as "
             f"{names[0]}: {remedy}."
@@ -47,8 +49,13 @@ def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
 
 
 def _load_renamed(model: Any, checkpoint: str) -> None:
-    saved, info = type(model).from_pretrained(
+    """Copy the checkpoint's weights into the model by way of `from_pretrained`."""
+    saved_model, loading_info = type(model).from_pretrained(
         checkpoint, config=copy.deepcopy(model.config), dtype=model.dtype, output_loading_info=True
     )
-    found = {k: v for k, v in saved.state_dict().items() if k not in info["missing_keys"]}
-    model.load_state_dict(found, strict=False)
+    weights = {
+        name: weight
+        for name, weight in saved_model.state_dict().items()
+        if name not in loading_info["missing_keys"]
+    }
+    model.load_state_dict(weights, strict=False)

@@ -46,7 +46,7 @@ class Tally:
     measured: float = 0.0
 
     def add(self, values: torch.Tensor, weight: float, maps: float, device: torch.device) -> None:
-        """Each value stands for `weight` maps, and all together were drawn from `maps`."""
+        """Add values that each stand for `weight` maps, and were drawn from `maps` maps in all."""
         self.total = self.total + (weight * values.sum()).to(device)
         self.maps += maps
         self.measured += weight * values.numel()
@@ -77,9 +77,10 @@ class Meter:
         axes: dict[str, str],
         scopes: Sequence[TargetScope],
     ) -> None:
-        self.passes, self.sampling = Passes(model), sampling
+        self.passes = Passes(model)
+        self.sampling = sampling
         self.penalised = penalised  # the quantity that carries gradients
-        self.axes = axes  # of the variances, by the name of their tally
+        self.axes = axes  # the axis of each variance, by the name of its tally
         self.scopes = scopes  # the layers with targets of their own, which are also tallied apart
         self.step = 0
         self.is_attached = False
@@ -103,7 +104,8 @@ class Meter:
                 self.clear()
 
     def clear(self) -> None:
-        self.tallies, self.head_counts = {}, {}
+        self.tallies = {}
+        self.head_counts = {}
 
     def repeat_without_dropout(self) -> None:
         """Measure the latest pass's curvature again in eval mode, on the same edges."""
@@ -120,19 +122,24 @@ class Meter:
             torch.no_grad(),
         ):
             passes.model(*args, **kwargs)
-            repeated = self.tallies
-        for name, tally in repeated.items():
+            repeated_tallies = self.tallies
+        for name, tally in repeated_tallies.items():
             self.tallies[name.replace("curvature", WITHOUT_DROPOUT, 1)] = tally
 
     def _on_map(self, attention: AttentionMap) -> None:
-        repeated, attention = in_backward_pass(), attention.unpacked()
-        if not repeated:
-            if (attention.stack, attention.layer) in self.head_counts:
+        """Add one layer's maps to the tallies."""
+        is_replay = in_backward_pass()  # Gradient checkpointing runs the layer a second time.
+        attention = attention.unpacked()
+        head_count = attention.probabilities.shape[1]
+        if not is_replay:
+            if (attention.stack, attention.layer) in self.head_counts:  # A new pass has begun.
                 self.clear()
-            self.head_counts[attention.stack, attention.layer] = attention.probabilities.shape[1]
-        heads = self.sampling.selection.heads_of(attention.layer, attention.probabilities.shape[1])
-        ends = self.passes.segment.of(attention) if self.passes.segment and heads else None
-        if not heads or (ends is not None and not ends[:, 0].any()):
+            self.head_counts[attention.stack, attention.layer] = head_count
+        heads = self.sampling.selection.heads_of(attention.layer, head_count)
+        if not heads:
+            return
+        ends = self.passes.segment.of(attention) if self.passes.segment else None
+        if ends is not None and not _start_tokens(ends).any():
             return
         lacks_gradient = (
             self.penalised and self.passes.needs_gradient and not torch.is_grad_enabled()
@@ -145,9 +152,9 @@ class Meter:
         with torch.autocast(attention.probabilities.device.type, enabled=False):
             # Checkpointing replays this, and expects the same tensors to be saved again.
             variances = {}
-            if "variance" in self.passes.wanted and (not repeated or self.penalised == "variance"):
+            if "variance" in self.passes.wanted and (not is_replay or self.penalised == "variance"):
                 variances = self._variances(attention, heads, ends)
-            if repeated:
+            if is_replay:
                 return
             inputs = self.passes.inputs_of(attention)
             # The rest is kept out of checkpointing, so that no drawn map is solved twice.
@@ -157,44 +164,53 @@ class Meter:
                 if self.passes.wanted & CURVATURES:
                     self._add_curvature(attention, heads, inputs, ends)
 
-    def _add(self, quantity: str, values: torch.Tensor, weight: float, maps: float) -> None:
+    def _add_to_tally(
+        self, quantity: str, values: torch.Tensor, weight: float, maps: float
+    ) -> None:
         # Layers may lie on several devices. The first is where a model returns its loss.
         tally = self.tallies.setdefault(quantity, Tally())
         tally.add(values, weight, maps, running_device(self.passes.model))
 
     def _add_variance(self, name: str, values: torch.Tensor, inputs: list[InputMaps]) -> None:
-        """Every input counts once, however many windows or images it has."""
-        windows = np.array([len(rows) for _, rows in inputs for _ in rows])
-        for count in (counts := np.unique(windows).tolist()):
-            own = values if len(counts) == 1 else values[np.flatnonzero(windows == count).tolist()]
-            self._add(name, own, 1 / count, own.numel() / count)
+        """Tally variances. Every input counts once, however many windows or images it has."""
+        # For each map, this is the number of maps that its input has.
+        window_counts = np.array([len(rows) for _, rows in inputs for _ in rows])
+        distinct_counts = np.unique(window_counts).tolist()
+        for count in distinct_counts:
+            if len(distinct_counts) == 1:
+                variances = values
+            else:
+                variances = values[np.flatnonzero(window_counts == count).tolist()]
+            self._add_to_tally(name, variances, 1 / count, variances.numel() / count)
 
     def _variances(
         self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
     ) -> dict[str, torch.Tensor]:
-        rows = _maps(attention, with_gradient=self.penalised == "variance")
-        if len(heads) < rows.shape[1]:
-            rows = rows[:, heads]
-        rows = precise(rows)
+        """Return the attention variances of the given heads, by the name of their tally."""
+        maps = _probabilities(attention, with_gradient=self.penalised == "variance")
+        if len(heads) < maps.shape[1]:
+            maps = maps[:, heads]
+        maps = precise(maps)
         allowed = attention.allowed
         if ends is not None:
-            allowed = allowed & torch.as_tensor(ends[:, 0, :, None], device=allowed.device)
-        mask = allowed[:, None].to(rows.dtype)
-        return {name: attention_variance(rows, mask, axis) for name, axis in self.axes.items()}
+            is_query = _start_tokens(ends)[:, :, None]
+            allowed = allowed & torch.as_tensor(is_query, device=allowed.device)
+        mask = allowed[:, None].to(maps.dtype)
+        return {name: attention_variance(maps, mask, axis) for name, axis in self.axes.items()}
 
     def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
-        """The places of the inputs that this layer measures, and how many each stands for."""
+        """Return which inputs this layer measures, by index, and how many each stands for."""
         # Where the share is less than one head, an input's layers take turns.
         period = min(max(int(1 / (self.sampling.head_share * head_count)), 1), self.sampling.depth)
         turn = sum(
-            bool(self.sampling.selection.heads_of(layer, n))
-            for (_, layer), n in self.head_counts.items()
+            bool(self.sampling.selection.heads_of(layer, heads_in_layer))
+            for (_, layer), heads_in_layer in self.head_counts.items()
         )
         share = Fraction(self.sampling.input_share).limit_denominator(1000)
         cycle = period * share.denominator
         slots = priorities(np.array(identities), (self.sampling.seed, self.step)) % cycle
-        due = (turn + period * np.arange(share.numerator)) % cycle
-        return np.flatnonzero(np.isin(slots, due)).tolist(), cycle / len(due)
+        due_slots = (turn + period * np.arange(share.numerator)) % cycle
+        return np.flatnonzero(np.isin(slots, due_slots)).tolist(), cycle / len(due_slots)
 
     def _add_curvature(
         self,
@@ -203,54 +219,65 @@ class Meter:
         inputs: list[InputMaps],
         ends: np.ndarray | None,
     ) -> None:
-        count = math.ceil(self.sampling.head_share * len(heads))
-        drawn, stands_for = self._drawn_inputs([identity for identity, _ in inputs], len(heads))
-        rows, chosen, keys = [], [], []
-        stack = zlib.crc32(attention.stack.encode())
-        for item in drawn:
-            identity, windows = inputs[item]
-            key = (self.sampling.seed, self.step, identity, stack, attention.layer)
-            for number in draw(np.arange(len(windows) * len(heads)), count, key).tolist():
+        """Draw some of the layer's maps and edges, and tally their curvature."""
+        maps_per_input = math.ceil(self.sampling.head_share * len(heads))
+        identities = [input_maps.identity for input_maps in inputs]
+        drawn_inputs, stands_for = self._drawn_inputs(identities, len(heads))
+        # Each drawn map has a row of the batch, a head, and a key that seeds the draw of its edges.
+        rows, drawn_heads, keys = [], [], []
+        stack_seed = zlib.crc32(attention.stack.encode())
+        for index in drawn_inputs:
+            identity, windows = inputs[index]
+            key = (self.sampling.seed, self.step, identity, stack_seed, attention.layer)
+            for number in draw(np.arange(len(windows) * len(heads)), maps_per_input, key).tolist():
                 rows.append(windows[number // len(heads)])
-                chosen.append(heads[number % len(heads)])
+                drawn_heads.append(heads[number % len(heads)])
                 keys.append((*key, number))
-        maps = _maps(attention, with_gradient=self.penalised in CURVATURES)
+        maps = _probabilities(attention, with_gradient=self.penalised in CURVATURES)
         ends = None if ends is None else ends[rows]
         values = None
         if self.sampling.spec.is_in_value_space:
             if attention.values is None:
                 raise unseen_values(attention)
-            values = attention.values[rows, chosen]
-            values = values if self.penalised in CURVATURES else values.detach()
+            values = attention.values[rows, drawn_heads]
+            if self.penalised not in CURVATURES:
+                values = values.detach()
         is_real = attention.token_mask[rows]
-        places, curvature = self._curvature(maps[rows, chosen], values, is_real, keys, ends)
+        edges, curvature = self._edge_curvatures(
+            maps[rows, drawn_heads], values, is_real, keys, ends
+        )
 
-        item, first, second = torch.as_tensor(places.T, device=curvature.device)
-        sizes = torch.bincount(item, minlength=len(rows))
-        most = int(sizes.max()) if len(rows) else 0
-        # Each edge's place among those of its map, by which they are listed.
-        rank = torch.arange(len(item), device=item.device) - (sizes.cumsum(0) - sizes)[item]
+        edge_map, first_token, second_token = torch.as_tensor(edges.T, device=curvature.device)
+        edge_counts = torch.bincount(edge_map, minlength=len(rows))
+        most_edges = int(edge_counts.max()) if len(rows) else 0
+        # The edges are listed map by map. An edge's rank is its place among those of its map.
+        first_edges = edge_counts.cumsum(0) - edge_counts
+        rank = torch.arange(len(edge_map), device=edge_map.device) - first_edges[edge_map]
 
-        def by_map(of_edges: torch.Tensor) -> torch.Tensor:
+        def sum_by_map(terms: torch.Tensor) -> torch.Tensor:
             # Unlike index_add, this sum has a fixed order on any device.
-            return of_edges.new_zeros(len(rows), most).index_put((item, rank), of_edges).sum(1)
+            return terms.new_zeros(len(rows), most_edges).index_put((edge_map, rank), terms).sum(1)
 
         shares = torch.ones_like(curvature)
         if values is not None:  # In value space an edge counts by its length.
             points = precise(values)
-            shares = (points[item, first] - points[item, second]).norm(dim=-1).to(curvature.dtype)
-        shares = shares / by_map(shares)[item].clamp(min=1e-30)
-        means = by_map(curvature * shares)
-        weight, population = stands_for * len(heads) / count, len(inputs) * len(heads)
-        for part in (TargetScope(), *self.scopes):
-            if part.holds(attention.stack, attention.layer):
-                self._add(part.key("curvature"), means[sizes > 0], weight, population)
+            offsets = points[edge_map, first_token] - points[edge_map, second_token]
+            shares = offsets.norm(dim=-1).to(curvature.dtype)
+        shares = shares / sum_by_map(shares)[edge_map].clamp(min=1e-30)
+        means = sum_by_map(curvature * shares)
+        weight = stands_for * len(heads) / maps_per_input
+        population = len(inputs) * len(heads)
+        for scope in (TargetScope(), *self.scopes):
+            if scope.holds(attention.stack, attention.layer):
+                self._add_to_tally(
+                    scope.key("curvature"), means[edge_counts > 0], weight, population
+                )
         if "curvature-variance" in self.passes.wanted:
-            squares = by_map((curvature - means[item]).square() * shares)
-            spread = squares * sizes / (sizes - 1).clamp(min=1)
-            self._add("curvature-variance", spread[sizes > 1], weight, population)
+            squares = sum_by_map((curvature - means[edge_map]).square() * shares)
+            variances = squares * edge_counts / (edge_counts - 1).clamp(min=1)
+            self._add_to_tally("curvature-variance", variances[edge_counts > 1], weight, population)
 
-    def _curvature(
+    def _edge_curvatures(
         self,
         maps: torch.Tensor,
         values: torch.Tensor | None,
@@ -258,16 +285,22 @@ class Meter:
         keys: list[Any],
         ends: np.ndarray | None,
     ) -> tuple[np.ndarray, torch.Tensor]:
-        """The drawn edges as rows of (map, token, token), and their curvatures."""
+        """Return the drawn edges as rows of (map, token, token), and their curvatures."""
         arrays = precise(maps.detach()).cpu().numpy()
         points = None if values is None else values.detach().cpu().double().numpy()
-        # A diverged model's maps are left to its loss, which is then not finite either.
+        # A diverged model's maps are skipped. Its loss is not finite either, which reveals it.
         is_node = is_real.cpu().numpy() & np.isfinite(arrays).all(-1)
-        is_node &= True if points is None else np.isfinite(points).all(-1)
-        drawn = Maps(arrays, is_node, points, self.sampling.spec, self.sampling.threads)
-        places, curvature = drawn.curvatures(keys, self.sampling.edges, ends)
-        return places, attach_gradient(maps, values, drawn, places, curvature)
+        if points is not None:
+            is_node &= np.isfinite(points).all(-1)
+        drawn_maps = Maps(arrays, is_node, points, self.sampling.spec, self.sampling.threads)
+        edges, curvature = drawn_maps.curvatures(keys, self.sampling.edges, ends)
+        return edges, attach_gradient(maps, values, drawn_maps, edges, curvature)
 
 
-def _maps(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:
+def _start_tokens(ends: np.ndarray) -> np.ndarray:
+    """Of the two masks from `SegmentEnds.of`, return that of the tokens that edges start from."""
+    return ends[:, 0]
+
+
+def _probabilities(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:
     return attention.probabilities if with_gradient else attention.probabilities.detach()

@@ -24,6 +24,8 @@ _VARIANCE_GAIN = -3.0
 
 @dataclass(frozen=True, kw_only=True)
 class Penalty(PenaltyOptions):
+    """How a measured quantity becomes a term of the loss."""
+
     a: float = 1.0
     b: float | None = None
 
@@ -41,7 +43,10 @@ class Penalty(PenaltyOptions):
         return self.kind == "curvature"
 
     def weight(self, against_curvature: float | None) -> float:
-        """The signed weight: positive lowers the quantity. A controller may pass its own."""
+        """Return the signed weight, of which a positive one lowers the regularized quantity.
+
+        `against_curvature` is a controller's weight, if a controller sets the strength.
+        """
         if against_curvature is not None:
             return against_curvature * (1.0 if self.kind == "curvature" else _VARIANCE_GAIN)
         strength = DEFAULT_STRENGTHS[self.kind] if self.strength is None else float(self.strength)
@@ -55,18 +60,24 @@ class Penalty(PenaltyOptions):
         return {"variance": self.logged_axis}
 
     def of(self, value: torch.Tensor, weight: float) -> torch.Tensor:
+        """Return the penalty for this value of the regularized quantity."""
         if self.is_linear:
             return weight * value
         if weight < 0:
             return -weight * torch.exp(-self.a * value + (self.b or 0.0))
-        return weight * torch.log(self.a * value + (1.0 if not self.b or self.b < 0 else self.b))
+        offset = 1.0 if not self.b or self.b < 0 else self.b
+        return weight * torch.log(self.a * value + offset)
 
 
 class Objective:
+    """Turns the meter's tallies into a penalty, whose weight is fixed or set by controllers."""
+
     def __init__(self, meter: Meter, penalty: Penalty, targets: Targets, steps: int | None) -> None:
-        self.meter, self.penalty, self.targets = meter, penalty, targets
+        self.meter = meter
+        self.penalty = penalty
+        self.targets = targets
         self.steering = Steering(targets.values, steps)
-        # What every training pass must measure.
+        # Every training pass must measure these quantities.
         self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
         if targets.values:
             self.needed.add("curvature")
@@ -75,31 +86,33 @@ class Objective:
 
     @property
     def weight(self) -> float:
-        """With a target for each layer, the mean of the layers' weights."""
+        """The penalty's weight. With a target for each layer, it is the mean of their weights."""
         weights = self.steering.weights.values()
         return self.penalty.weight(fmean(weights) if weights else None)
 
     @property
     def tallied(self) -> list[str]:
         """Every name that the meter may tally for a log or a controller."""
-        parts = (TargetScope(), *self.meter.scopes)
+        scopes = (TargetScope(), *self.meter.scopes)
         return [
             "variance",
-            *(p.key(name) for name in ("curvature", WITHOUT_DROPOUT) for p in parts),
+            *(scope.key(name) for name in ("curvature", WITHOUT_DROPOUT) for scope in scopes),
         ]
 
     def measuring(self, quantities: set[str]) -> AbstractContextManager[None]:
+        """Make the passes inside the block measure exactly these quantities."""
         return setting(self.meter.passes, "wanted", quantities)
 
     def value(self) -> torch.Tensor:
-        """The regularized quantity of the latest pass."""
-        meter, model = self.meter, pretrained_part(self.meter.passes.model)
+        """Return the regularized quantity of the latest pass."""
+        meter = self.meter
+        model = pretrained_part(meter.passes.model)
         if not meter.head_counts:
             raise CurvgraphError(
                 "There is no forward pass to penalise: run the model inside `with regularizer:`, "
                 "and call loss() once after each pass."
             )
-        if not self._selection_is_checked:  # Once only: a later pass may drop layers.
+        if not self._selection_is_checked:  # Check only once, since a later pass may drop layers.
             meter.sampling.selection.require_present(meter.head_counts)
             self._selection_is_checked = True
         if meter.passes.needs_gradient and self.steering.needs_pass_without_dropout(meter.step):
@@ -117,15 +130,18 @@ class Objective:
         return mean.to(torch.promote_types(model.dtype, torch.float32))
 
     def loss(self, value: torch.Tensor) -> torch.Tensor:
-        """The latest pass's penalty, given its `value`."""
+        """Return the latest pass's penalty, given its `value`."""
         tallies = self.meter.tallies
-        terms = [
-            (weight * tally.total / tallies["curvature"].maps).to(value)
-            for part, weight in self.steering.weights.items()
-            if part in self.meter.scopes and (tally := tallies.get(part.key("curvature")))
-        ]
+        terms = []  # There is one for each measured layer that has a target of its own.
+        for scope, weight in self.steering.weights.items():
+            if scope not in self.meter.scopes:
+                continue
+            tally = tallies.get(scope.key("curvature"))
+            if tally is not None:
+                terms.append((weight * tally.total / tallies["curvature"].maps).to(value))
         return torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
 
     def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
+        """Go on to the next step, and let the controllers take in what this one measured."""
         self.meter.step += 1
         self.steering.advance(measured, self.meter.step, pace)

@@ -9,13 +9,14 @@ from curvgraph.options.values import read_target
 from curvgraph.paths import shown_name
 
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
-OWN_PROFILE = "before"  # as a target
+OWN_PROFILE = "before"  # This target stands for the model's own profile before training.
 TARGET_TOLERANCE = 0.03  # A curvature this near to its target has reached it.
 
 
 def _recorded_target(target: Any) -> Any:
+    """Return the target in the form that a run's record stores."""
     if isinstance(target, dict):  # JSON has no numbers as keys.
-        return ",".join(f"{layer}={value!r}" for layer, value in target.items())
+        return ",".join(f"{layer}={curvature!r}" for layer, curvature in target.items())
     return target if isinstance(target, float | list) else shown_name(target)
 
 
@@ -26,7 +27,7 @@ class PenaltyOptions(Options):
         "What to regularize.",
         "Regularizer",
         shown="curvature with a target, else none",
-        read=lambda name, given: checked(name, given, Literal[*DEFAULT_STRENGTHS]),
+        read=lambda name, kind: checked(name, kind, Literal[*DEFAULT_STRENGTHS]),
         flag_type=Literal[*DEFAULT_STRENGTHS],
     )
     direction: Literal["raise", "lower"] | None = option(
@@ -36,7 +37,9 @@ class PenaltyOptions(Options):
         None,
         "The penalty's weight.",
         "Regularizer",
-        shown=", ".join(f"{name} {value:g}" for name, value in DEFAULT_STRENGTHS.items() if value),
+        shown=", ".join(
+            f"{name} {weight:g}" for name, weight in DEFAULT_STRENGTHS.items() if weight
+        ),
     )
     target: Any = option(
         None,
@@ -60,12 +63,12 @@ class PenaltyOptions(Options):
         if self.regularizer is None:
             object.__setattr__(self, "regularizer", "none" if self.target is None else "curvature")
         kind, target = self.regularizer, self.target
-        by_hand = self.direction is not None or self.strength is not None
-        if kind == "none" and (by_hand or target is not None):
+        has_manual_weight = self.direction is not None or self.strength is not None
+        if kind == "none" and (has_manual_weight or target is not None):
             problem = "A direction, strength or target needs a regularizer: give --regularizer."
         elif target is not None and kind == "curvature-variance":
             problem = "A target is a mean curvature: use the regularizer variance or curvature."
-        elif target is not None and by_hand:
+        elif target is not None and has_manual_weight:
             problem = "A target sets the direction and the strength itself: leave them out."
         elif kind == "variance" and not isinstance(target, float | None):
             problem = "A target for each layer needs the regularizer curvature: choose that."
@@ -77,7 +80,7 @@ class PenaltyOptions(Options):
 
     @property
     def logged_axis(self) -> str:
-        """The axis of the variance in a log. It is one for the whole run, and for its control."""
+        """The axis of the logged variance. It is the same for the whole run and for its control."""
         if self.axis != "auto":
             return self.axis
         only_lowers = self.target is None and self.direction != "raise"

@@ -23,8 +23,10 @@ CURVATURES = {"curvature", "curvature-variance"}
 
 
 class InputMaps(NamedTuple):
-    identity: int  # seeds the input's draws
-    rows: range  # of a layer's maps; several if it has windows or images
+    """Which of a layer's maps belong to one input."""
+
+    identity: int  # This seeds the input's draws.
+    rows: range  # An input has several rows if it has windows or images.
 
 
 class Passes:
@@ -36,13 +38,15 @@ class Passes:
         self.needs_gradient = False
         self.arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None  # of the whole model
         self.segment: SegmentEnds | None = None
-        self._only_with_gradient = self._is_ignored = False
+        self._only_with_gradient = False
+        self._is_ignored = False
         self._identities: list[int] = []
-        # The config and the arguments of a language model with media, while it runs.
-        self._with_media: tuple[Any, dict[str, Any]] | None = None
+        # While a language model with media runs, this holds its config and its arguments.
+        self._media_call: tuple[Any, dict[str, Any]] | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
+        """Hook into the model's forward passes for the length of the block."""
         with ExitStack() as undo:
             for module in self.model.modules():
                 is_pretrained = isinstance(module, PreTrainedModel)
@@ -51,15 +55,20 @@ class Passes:
                         module.register_forward_pre_hook(self._on_inputs, with_kwargs=True)
                     )
                 if is_pretrained and reads_media(module.config):
-                    undo.enter_context(module.register_forward_hook(self._on_end, always_call=True))
+                    undo.enter_context(
+                        module.register_forward_hook(self._forget_media_call, always_call=True)
+                    )
                 if is_pretrained and hasattr(module, "generate"):
                     undo.enter_context(
-                        setting(module, "generate", partial(self._unmeasured, module.generate))
+                        setting(
+                            module, "generate", partial(self._generate_unmeasured, module.generate)
+                        )
                     )
             try:
                 yield
             finally:
-                self.arguments = self._with_media = None
+                self.arguments = None
+                self._media_call = None
 
     @contextmanager
     def only_with_gradient(self) -> Iterator[None]:
@@ -68,34 +77,39 @@ class Passes:
         try:
             yield
         finally:
-            self._only_with_gradient = self._is_ignored = False
+            self._only_with_gradient = False
+            self._is_ignored = False
 
     def is_measured(self) -> bool:
         return bool(self.wanted) and (not self._is_ignored or in_backward_pass())
 
     def inputs_of(self, attention: AttentionMap) -> list[InputMaps]:
-        """The inputs that have maps in this layer."""
-        rows, identities, owners = len(attention.probabilities), self._identities, None
-        if self._with_media is not None:
-            owners = inputs_of_maps(*self._with_media, attention.stack, attention.token_mask)
+        """Return the inputs that have maps in this layer."""
+        row_count = len(attention.probabilities)
+        identities = self._identities
+        owners = None  # For each row of maps, this is the index of its input.
+        if self._media_call is not None:
+            config, arguments = self._media_call
+            owners = inputs_of_maps(config, arguments, attention.stack, attention.token_mask)
         if owners is None:
-            if not identities or rows % len(identities):
-                identities = list(range(rows))
-            owners = np.arange(rows) // (rows // len(identities))
-        inputs = zip(*np.unique(owners, return_index=True, return_counts=True), strict=True)
+            if not identities or row_count % len(identities):
+                identities = list(range(row_count))
+            owners = np.arange(row_count) // (row_count // len(identities))
+        indices, starts, counts = np.unique(owners, return_index=True, return_counts=True)
         return [
-            InputMaps(identities[item], range(start, start + count))
-            for item, start, count in inputs
+            InputMaps(identities[index], range(start, start + count))
+            for index, start, count in zip(indices, starts, counts, strict=True)
         ]
 
-    def _unmeasured(self, generate: Any, *args: Any, **kwargs: Any) -> Any:
-        """Generation is no training pass, and with its cache it has no whole maps."""
+    def _generate_unmeasured(self, generate: Any, *args: Any, **kwargs: Any) -> Any:
+        """Generate without measuring: this is not training, and the cache leaves no whole maps."""
         with setting(self, "wanted", set()):
             return generate(*args, **kwargs)
 
     def _on_inputs(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Note a pass's inputs before the model, or a pretrained model within it, runs."""
         if SEGMENT_ENDS in kwargs:
             kwargs = dict(kwargs)
             self.segment = kwargs.pop(SEGMENT_ENDS)
@@ -108,32 +122,38 @@ class Passes:
         if module is self.model or self.arguments is None:  # A frozen part may run under no_grad.
             self.needs_gradient = torch.is_grad_enabled()
         config = module.config if isinstance(module, PreTrainedModel) else None
-        if has_media := reads_media(config) and kwargs.get("input_ids") is not None:
+        has_media = reads_media(config) and kwargs.get("input_ids") is not None
+        if has_media:
             ids = kwargs["input_ids"]
             if spans := packed_spans(kwargs):
-                ids = pad_sequence(unpacked_rows(ids, spans), True, -1)
-            self._with_media = config, kwargs | {"input_ids": ids}
-        if has_media or self._with_media is None:  # Its towers' arguments have no row an input.
-            self._identities = _identify(args, kwargs, bool(self.wanted & CURVATURES))
+                ids = pad_sequence(unpacked_rows(ids, spans), batch_first=True, padding_value=-1)
+            self._media_call = config, kwargs | {"input_ids": ids}
+        # A media model's towers are skipped, since their arguments do not have one row per input.
+        if has_media or self._media_call is None:
+            by_content = bool(self.wanted & CURVATURES)
+            self._identities = _identify_inputs(args, kwargs, by_content)
         if module is self.model:
             self.arguments = args, kwargs
         return args, kwargs | decoder_padding(module, kwargs)
 
-    def _on_end(self, *_: Any) -> None:
-        self._with_media = None
+    def _forget_media_call(self, *_: Any) -> None:
+        self._media_call = None
 
 
-def _identify(args: tuple[Any, ...], kwargs: dict[str, Any], by_content: bool) -> list[int]:
-    """A number for each input, so that its draws do not depend on the batch that it is in."""
-    given = [kwargs.get(name) for name in ("input_ids", "pixel_values", "input_features")]
-    tensors = [x for x in (*given, *args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+def _identify_inputs(args: tuple[Any, ...], kwargs: dict[str, Any], by_content: bool) -> list[int]:
+    """Number each input, so that its draws do not depend on the batch that it is in."""
+    main_inputs = [kwargs.get(name) for name in ("input_ids", "pixel_values", "input_features")]
+    candidates = (*main_inputs, *args, *kwargs.values())
+    tensors = [argument for argument in candidates if isinstance(argument, torch.Tensor)]
     if not tensors:
         return []
-    inputs, mask = tensors[0].detach(), kwargs.get("attention_mask")
+    inputs = tensors[0].detach()
+    mask = kwargs.get("attention_mask")
     spans = packed_spans(kwargs | {"input_ids": inputs})
     rows = unpacked_rows(inputs, spans) if spans else list(inputs)
     if not by_content:
         return list(range(len(rows)))
     if not spans and isinstance(mask, torch.Tensor) and mask.shape == inputs.shape[:2]:
-        rows = [row[real] for row, real in zip(rows, mask.bool().to(inputs.device), strict=True)]
+        token_masks = mask.bool().to(inputs.device)
+        rows = [row[is_real] for row, is_real in zip(rows, token_masks, strict=True)]
     return [zlib.crc32(row.float().cpu().numpy().tobytes()) for row in rows]

@@ -74,24 +74,36 @@ class Regularizer:
         threads: int | None = None,
     ) -> None:
         # A fine-tuning run has read its targets already, since it also knows of segments.
-        known = target if isinstance(target, Targets) else None
-        form: Any = {"direction": direction, "strength": strength, "axis": axis, "a": a, "b": b}
-        penalty = Penalty(regularizer=kind, target=0.0 if known else target, **form)
+        ready_targets = target if isinstance(target, Targets) else None
+        penalty_options: Any = {
+            "direction": direction,
+            "strength": strength,
+            "axis": axis,
+            "a": a,
+            "b": b,
+        }
+        penalty = Penalty(
+            regularizer=kind, target=0.0 if ready_targets else target, **penalty_options
+        )
         if not isinstance(spec, GraphSpec):
             raise OptionError("spec", spec, "give a curvgraph.GraphSpec")
         if spec.drop_special:
             raise CurvgraphError(
                 "A regularizer does not know the special tokens: leave out drop_special."
             )
-        kind, edges = penalty.kind, read_edges("edges", edges)
+        kind = penalty.kind
+        edges = read_edges("edges", edges)
         if kind == "curvature-variance" and edges == 1:
             raise CurvgraphError("One edge a map has no variance: give edges=2 or more.")
-        if not (head_share := checked("head_share", head_share, float, 0, 1)):
+        head_share = checked("head_share", head_share, float, 0, 1)
+        if not head_share:
             raise CurvgraphError("head_share is 0: give a share above 0.")
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
         sites = find_sites(model)
-        targets = known or Targets.of(penalty.target, model, Selection.of(layers, heads), spec)
+        targets = ready_targets or Targets.of(
+            penalty.target, model, Selection.of(layers, heads), spec
+        )
         selection = targets.selection
         is_active = target is not None or penalty.weight(None) != 0
         sampling = Sampling(
@@ -123,7 +135,8 @@ class Regularizer:
 
         After a pass with gradients, this also advances the sampling and the controller by a step.
         """
-        objective, meter = self._objective, self._objective.meter
+        objective = self._objective
+        meter = objective.meter
         penalty = objective.loss(objective.value())
         self._measured = {"strength": objective.weight} | {
             name: tally.total.item() / tally.measured if tally.measured else math.nan
@@ -140,8 +153,8 @@ class Regularizer:
     def measured(self) -> dict[str, float]:
         """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
         return {
-            name: value
-            for name, value in self._measured.items()
+            name: measurement
+            for name, measurement in self._measured.items()
             if not name.startswith((WITHOUT_DROPOUT, VARIANCE_TO_LOWER))
         }
 
@@ -155,6 +168,7 @@ class Regularizer:
         self._objective.steering.restore(upgrade_regularizer_state(state))
 
     def _require_attached(self, _: torch.Tensor) -> None:
+        """Refuse a backward pass outside the block. This is a hook on the penalty's gradient."""
         if not self._objective.meter.is_attached:
             raise CurvgraphError(
                 "Gradient checkpointing repeats the forward pass: call backward() inside "

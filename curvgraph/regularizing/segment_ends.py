@@ -18,17 +18,16 @@ class SegmentEnds:
 
     inputs: Sequence[Encoded]
     choice: str
-    with_choosers: bool  # in a causal stack
+    with_choosers: bool  # whether a causal stack includes the queries that chose the tokens
 
     def of(self, attention: AttentionMap) -> np.ndarray:
-        """Masks (maps, 2, n) of the tokens that an edge starts from, and may go to."""
+        """Return masks (maps, 2, n) of the tokens that an edge starts from, and may go to."""
         is_real = attention.token_mask.cpu().numpy()
         with_choosers = self.with_choosers and not attention.allowed.triu(1).any()
         ends = np.zeros((len(is_real), 2, is_real.shape[1]), bool)
-        for row, real in enumerate(is_real):
-            own = self.inputs[row * len(self.inputs) // len(is_real)]
-            segments = own.segments_of(
-                attention.stack, own.decoder_segments is not None, real.sum()
-            )
-            ends[row][:, real] = segments.ends(self.choice, with_choosers)
+        for row, real_tokens in enumerate(is_real):
+            encoded = self.inputs[row * len(self.inputs) // len(is_real)]
+            is_encoder_decoder = encoded.decoder_segments is not None
+            segments = encoded.segments_of(attention.stack, is_encoder_decoder, real_tokens.sum())
+            ends[row][:, real_tokens] = segments.ends(self.choice, with_choosers)
         return ends

@@ -20,12 +20,14 @@ Batch = Mapping[str, Any]
 
 
 def count_inputs(batch: Batch) -> int:
-    if isinstance(batch, Mapping) and (spans := packed_spans(batch)):
-        return len(packed_inputs(spans))
-    # The tokens first: a batch may have more images than inputs.
-    for value in (batch.get("input_ids"), *batch.values()) if isinstance(batch, Mapping) else ():
-        if isinstance(value, torch.Tensor) and value.ndim:
-            return len(value)
+    """Count the inputs of a batch. Each sequence of a packed row is an input."""
+    if isinstance(batch, Mapping):
+        if spans := packed_spans(batch):
+            return len(packed_inputs(spans))
+        # The tokens are tried first, since a batch may have more images than inputs.
+        for argument in (batch.get("input_ids"), *batch.values()):
+            if isinstance(argument, torch.Tensor) and argument.ndim:
+                return len(argument)
     raise CurvgraphError(
         "This Trainer's batches are not dictionaries of tensors, so a step's inputs cannot be "
         "counted: add regularizer.loss() in its compute_loss, inside `with regularizer:`."
@@ -33,7 +35,7 @@ def count_inputs(batch: Batch) -> int:
 
 
 def count_targets(batch: Batch, shifted: bool) -> int:
-    """How many terms the batch's mean loss has."""
+    """Count the terms of the batch's mean loss. With `shifted`, the first token is no target."""
     labels = batch.get("shift_labels", batch.get("labels"))
     if not isinstance(labels, torch.Tensor):
         return count_inputs(batch)
@@ -45,6 +47,8 @@ def count_targets(batch: Batch, shifted: bool) -> int:
 
 
 class Step:
+    """Gathers the losses and the measurements of a step's micro-batches."""
+
     def __init__(
         self,
         batches: Sequence[Batch],
@@ -52,12 +56,15 @@ class Step:
         shifted: bool,
         sum_processes: Callable[[list[float]], list[float]],
     ) -> None:
-        self.objective, self.shifted, self.sum_processes = objective, shifted, sum_processes
-        self.passes = self.remaining = len(batches)
-        self.inputs, self.targets = sum_processes(
-            [sum(map(count_inputs, batches)), sum(count_targets(b, shifted) for b in batches)]
-        )
-        self.whole_value: float | None = None
+        self.objective = objective
+        self.shifted = shifted
+        self.sum_processes = sum_processes
+        self.passes = len(batches)
+        self.remaining = len(batches)
+        input_count = sum(map(count_inputs, batches))
+        target_count = sum(count_targets(batch, shifted) for batch in batches)
+        self.inputs, self.targets = sum_processes([input_count, target_count])
+        self.whole_value: float | None = None  # the regularized quantity's mean over the step
         self.sums: defaultdict[str, float] = defaultdict(float)
 
     @property
@@ -67,7 +74,7 @@ class Step:
         return bool(objective and objective.meter.penalised and not objective.penalty.is_linear)
 
     def preview(self, passes: Iterable[Batch]) -> None:
-        """Find that mean. `passes` runs each micro-batch without gradients, and yields it."""
+        """Find `whole_value`. `passes` runs each micro-batch without gradients, and yields it."""
         assert self.objective is not None
         total = 0.0
         for batch in passes:
@@ -76,6 +83,7 @@ class Step:
         (self.whole_value,) = self.sum_processes([total])
 
     def task_share(self, batch: Batch) -> float:
+        """Return the share of the step's targets that this micro-batch has."""
         return count_targets(batch, self.shifted) / max(self.targets, 1)
 
     def add_task(self, loss: torch.Tensor) -> None:
@@ -83,13 +91,15 @@ class Step:
         self.remaining -= 1
 
     def penalty(self, inputs: int) -> torch.Tensor | float:
-        """The latest pass's share of the step's penalty."""
+        """Return the latest pass's share of the step's penalty."""
         if self.objective is None:
             return 0.0
-        value, share = self.objective.value(), inputs / self.inputs
+        value = self.objective.value()
+        share = inputs / self.inputs
         if self.needs_whole_value and self.passes == 1:
             (self.whole_value,) = self.sum_processes([value.item() * share])
         if self.whole_value is not None:
+            # The penalty is taken at the whole step's mean, with the gradient of this pass.
             value = value - value.detach() + self.whole_value
         penalty = share * self.objective.loss(value)
         self.sums["penalty"] += penalty.item()
@@ -100,7 +110,7 @@ class Step:
         return penalty
 
     def finish(self, number: int, pace: float) -> dict[str, float]:
-        """What the step measured, the same on every process. Raises if its loss is not finite."""
+        """Return what the step measured on all processes, or raise if its loss is not finite."""
         quantities = self.objective.tallied if self.objective else []
         names = ["task_loss", "penalty", *quantities, *(f"{name} count" for name in quantities)]
         totals = self.sum_processes([self.sums[name] for name in names])
@@ -110,14 +120,16 @@ class Step:
                 raise DivergedError(
                     f"The {name} is {sums[name]} at step {number}".replace("_", " ")
                 )
-        record = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
+        measured = {"task_loss": sums["task_loss"], "penalty": sums["penalty"]}
         for name in quantities:
             if count := sums[f"{name} count"]:
-                record[name] = sums[name] / count
+                measured[name] = sums[name] / count
         if self.objective is not None:
-            record["strength"] = self.objective.weight
-            self.objective.advance(record, pace)
-        return {k: value for k, value in record.items() if not k.startswith(WITHOUT_DROPOUT)}
+            measured["strength"] = self.objective.weight
+            self.objective.advance(measured, pace)
+        return {
+            name: mean for name, mean in measured.items() if not name.startswith(WITHOUT_DROPOUT)
+        }
 
 
 class DivergedError(CurvgraphError):

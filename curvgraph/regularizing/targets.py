@@ -29,20 +29,23 @@ class TargetScope(NamedTuple):
         return "" if self.layer is None else f"{self.stack or ''} layer {self.layer}".strip()
 
     def key(self, quantity: str) -> str:
-        """The name under which a quantity of this part is tallied and logged."""
+        """Return the name under which a quantity of this scope is tallied and logged."""
         return f"{quantity}/{str(self).replace(' ', '_')}" if str(self) else quantity
 
     def holds(self, stack: str, layer: int) -> bool:
         return self.stack in (None, stack) and self.layer in (None, layer)
 
     def mean_in(self, report: Report, selection: Selection) -> float:
-        """Its mean curvature in a profile. NaN if it has no edges there."""
+        """Return the scope's mean curvature in a profile, or NaN if it has no edges there."""
         heads = _chosen_heads(report, selection)
-        return float(heads["mean"][list(map(self.holds, heads["stack"], heads.layer))].mean())
+        is_in_scope = list(map(self.holds, heads["stack"], heads.layer))
+        return float(heads["mean"][is_in_scope].mean())
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The mean curvature to reach in each scope. Without a target, `values` is empty."""
+
     values: dict[TargetScope, float]
     selection: Selection  # narrowed to the layers and heads that have a target
 
@@ -55,12 +58,12 @@ class Targets:
         spec: GraphSpec,
         segment: str | None = None,
     ) -> Self:
-        """From the option `target`, as `read_target` gives it."""
+        """Make the targets from the option `target`, as `read_target` gives it."""
         if target is None or isinstance(target, float):
             return cls({} if target is None else {TargetScope(): target}, selection)
-        present = list(layer_sites(pretrained_part(model), find_sites(model)))
+        model_layers = list(layer_sites(pretrained_part(model), find_sites(model)))
         if isinstance(target, list):
-            layers = selection.layers or sorted({layer for _, layer in present})
+            layers = selection.layers or sorted({layer for _, layer in model_layers})
             if len(target) != len(layers):
                 raise CurvgraphError(
                     f"There are {len(target)} targets for {len(layers)} layers: give one for each, "
@@ -70,46 +73,51 @@ class Targets:
         if isinstance(target, Mapping):
             if selection.layers not in (None, sorted(target)):
                 raise CurvgraphError("The target names its own layers: leave out --layers.")
-            values = {TargetScope(None, layer): value for layer, value in target.items()}
+            values = {TargetScope(None, layer): curvature for layer, curvature in target.items()}
             return cls(values, Selection(sorted(target), selection.heads))
-        report = _stored(target) if isinstance(target, str) else target
+        report = _load_profile(target) if isinstance(target, str) else target
         _require_same_graph(report, spec, segment)
-        return cls._of_profile(report, present, selection)
+        return cls._of_profile(report, model_layers, selection)
 
     @classmethod
     def _of_profile(
-        cls, report: Report, present: list[tuple[str, int]], selection: Selection
+        cls, report: Report, model_layers: list[tuple[str, int]], selection: Selection
     ) -> Self:
-        theirs = {stack: len(layout.heads) for stack, layout in report.record.stacks.items()}
-        ours = pd.Series([stack for stack, _ in present]).value_counts().to_dict()
-        if any(ours.get(stack) != depth for stack, depth in theirs.items()):
+        """Take each layer's mean curvature in a profile as its target."""
+        profile_depths = {
+            stack: len(layout.heads) for stack, layout in report.record.stacks.items()
+        }
+        model_depths = pd.Series([stack for stack, _ in model_layers]).value_counts().to_dict()
+        if any(model_depths.get(stack) != depth for stack, depth in profile_depths.items()):
             raise CurvgraphError(
-                f"The target's profile has the layers {theirs}, and the model has {ours}: "
-                "give a profile of this model, or a target for each layer."
+                f"The target's profile has the layers {profile_depths}, and the model has "
+                f"{model_depths}: give a profile of this model, or a target for each layer."
             )
-        for name in ("layers", "heads"):
-            chosen, profiled = getattr(selection, name), getattr(report.record, name)
-            if chosen and profiled and (absent := set(chosen) - set(profiled)):
+        for option, noun in (("layers", "layer"), ("heads", "head")):
+            chosen, profiled = getattr(selection, option), getattr(report.record, option)
+            if not chosen or not profiled:
+                continue
+            if absent := set(chosen) - set(profiled):
                 raise CurvgraphError(
-                    f"The target's profile lacks {name[:-1]} {min(absent)}: change --{name}."
+                    f"The target's profile lacks {noun} {min(absent)}: change --{option}."
                 )
         heads = selection.heads or report.record.heads
         means = _chosen_heads(report, selection).groupby(LAYER, sort=False)["mean"].mean().dropna()
         if means.empty:
             raise CurvgraphError("The target's profile has no edges in the regularized heads.")
         values = {
-            TargetScope(stack if len(ours) > 1 else None, int(layer)): float(mean)
+            TargetScope(stack if len(model_depths) > 1 else None, int(layer)): float(mean)
             for (stack, layer), mean in means.items()
         }
         return cls(values, Selection(sorted({int(layer) for _, layer in means.index}), heads))
 
     def means_in(self, report: Report) -> dict[TargetScope, float]:
-        """The mean curvature of each part that has edges in a profile."""
-        means = {part: part.mean_in(report, self.selection) for part in self.values}
-        return {part: mean for part, mean in means.items() if not math.isnan(mean)}
+        """Return the mean curvature of each scope that has edges in a profile."""
+        means = {scope: scope.mean_in(report, self.selection) for scope in self.values}
+        return {scope: mean for scope, mean in means.items() if not math.isnan(mean)}
 
 
-def _stored(folder: str) -> Report:
+def _load_profile(folder: str) -> Report:
     if folder == OWN_PROFILE:
         raise CurvgraphError(
             f"Only finetune knows the target {OWN_PROFILE!r}: give curvgraph.profile(model, data)."
@@ -123,6 +131,7 @@ def _stored(folder: str) -> Report:
 
 
 def _require_same_graph(report: Any, spec: GraphSpec, segment: str | None) -> None:
+    """Refuse a target's profile that measures another curvature than the regularizer does."""
     if not isinstance(report, Report):
         raise CurvgraphError(
             f"The target is a {type(report).__name__}: give a number, one for each layer, or a "
@@ -146,5 +155,6 @@ def _require_same_graph(report: Any, spec: GraphSpec, segment: str | None) -> No
 def _chosen_heads(report: Report, selection: Selection) -> pd.DataFrame:
     heads = report.heads
     for column, chosen in (("layer", selection.layers), ("head", selection.heads)):
-        heads = heads if chosen is None else heads[heads[column].isin(chosen)]
+        if chosen is not None:
+            heads = heads[heads[column].isin(chosen)]
     return heads

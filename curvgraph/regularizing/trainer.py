@@ -62,8 +62,8 @@ class CurvatureTrainer(TrainerInternals, Trainer):
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         if self._objective is not None:
-            own = pretrained_part(self._objective.meter.passes.model)
-            if self.model_init is not None or own not in self.model.modules():
+            regularized_model = pretrained_part(self._objective.meter.passes.model)
+            if self.model_init is not None or regularized_model not in self.model.modules():
                 raise CurvgraphError(
                     "The regularizer is for another model: make it from the Trainer's."
                 )
@@ -76,36 +76,37 @@ class CurvatureTrainer(TrainerInternals, Trainer):
         with ExitStack() as undo:
             if self._objective is not None:
                 if not self._objective.meter.is_attached:
-                    self._objective.meter.passes.model = (
-                        self.model
-                    )  # A subclass may have added adapters.
+                    # A subclass may have wrapped the model in adapters.
+                    self._objective.meter.passes.model = self.model
                     undo.enter_context(self._objective.meter.attached())
                 if self.args.torch_compile:
                     logging.getLogger("curvgraph").warning(
                         "Note: a regularizer needs the maps, so the model runs uncompiled."
                     )
-                undo.enter_context(self._objective.measuring(set()))  # Nothing, in evaluation.
-            result = super().train(*args, **kwargs)
+                # Only training steps ask for measurements, so evaluation measures nothing.
+                undo.enter_context(self._objective.measuring(set()))
+            train_output = super().train(*args, **kwargs)
         self._require_finite_weights()
-        return result
+        return train_output
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
-        self._batches, count = super().get_batch_samples(*args, **kwargs)
+        self._batches, label_count = super().get_batch_samples(*args, **kwargs)
         self._step = None
         # Many models accept the count of labels and ignore it, so only a user's loss is given it.
-        return self._batches, count if self._has_own_loss else None
+        return self._batches, label_count if self._user_computes_loss else None
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if self._step is None:
             self._step = self._begin_step(self._batches or [inputs])
-        step, remaining = self._step, self._step.remaining
+        step = self._step
+        remaining_before = step.remaining
         self._in_training_step = True
         try:
-            with self._measuring(self._is_logged_in_full()):
+            with self._measuring(in_full=self._is_logged_in_full()):
                 loss = super().training_step(model, inputs, num_items_in_batch)
         finally:
             self._in_training_step = False
-        if step.remaining != remaining - 1:
+        if step.remaining != remaining_before - 1:
             raise CurvgraphError(
                 "compute_loss was overridden, and the penalty is lost: "
                 "call super().compute_loss once in it, or put CurvatureTrainer before that class, "
@@ -118,28 +119,33 @@ class CurvatureTrainer(TrainerInternals, Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        # By name, since a subclass may take them as **kwargs.
-        given = {"return_outputs": return_outputs, "num_items_in_batch": num_items_in_batch}
+        # These are passed by name, since a subclass may take them as **kwargs.
+        keywords = {"return_outputs": return_outputs, "num_items_in_batch": num_items_in_batch}
         if not self._in_training_step or self._step is None:
-            return super().compute_loss(model, inputs, **given)
-        step, size, share = self._step, count_inputs(inputs), self._step.task_share(inputs)
+            return super().compute_loss(model, inputs, **keywords)
+        step = self._step
+        input_count = count_inputs(inputs)
+        share = step.task_share(inputs)
         with (
             self._objective.meter.passes.only_with_gradient() if self._objective else nullcontext()
         ):
-            found: Any = super().compute_loss(model, inputs, **given)
-        loss, outputs = found if return_outputs else (found, None)
+            loss_or_pair: Any = super().compute_loss(model, inputs, **keywords)
+        loss, outputs = loss_or_pair if return_outputs else (loss_or_pair, None)
         # The processes' gradients are averaged, and the Trainer may divide by the micro-batches.
-        scale = self.args.world_size * self._divisor(num_items_in_batch)
-        task = (
-            loss / scale if self._has_own_loss else share * (loss if share else loss.nan_to_num())
-        )
-        step.add_task(task)
-        loss = (loss if self._has_own_loss else scale * task) + scale * step.penalty(size)
+        scale = self.args.world_size * self._loss_divisor(num_items_in_batch)
+        if self._user_computes_loss:
+            task_loss = loss / scale
+        else:
+            # A micro-batch without targets has a share of 0, and its mean loss is NaN.
+            task_loss = share * (loss if share else loss.nan_to_num())
+            loss = scale * task_loss
+        step.add_task(task_loss)
+        loss = loss + scale * step.penalty(input_count)
         return (loss, outputs) if return_outputs else loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            unlogged = self._saved["unlogged"]
+            unlogged = self._checkpointed_state["unlogged"]
             logs |= {name: fmean(values) for name, values in unlogged.items()}
             unlogged.clear()
         super().log(logs, start_time)
@@ -160,12 +166,12 @@ class CurvatureTrainer(TrainerInternals, Trainer):
         return getattr(super().compute_loss, "__func__", None) is not Trainer.compute_loss
 
     @property
-    def _has_own_loss(self) -> bool:
+    def _user_computes_loss(self) -> bool:
         """Whether the user computes the task's loss. It is then left exactly as it is."""
         return self.compute_loss_func is not None or self._subclass_computes_loss
 
-    def _divisor(self, label_count: Any) -> int:
-        """What the Trainer will divide the loss by."""
+    def _loss_divisor(self, label_count: Any) -> int:
+        """Return the number by which the Trainer will divide the loss."""
         is_scaled = getattr(self, "loss_is_scaled_for_ga", None)
         if is_scaled is None:
             is_scaled = self.model_accepts_loss_kwargs and label_count is not None
@@ -173,19 +179,21 @@ class CurvatureTrainer(TrainerInternals, Trainer):
         return 1 if is_scaled else int(self.current_gradient_accumulation_steps)
 
     @property
-    def _saved(self) -> dict[str, Any]:
+    def _checkpointed_state(self) -> dict[str, Any]:
         """Our part of the Trainer's own state, which is checkpointed and resumed with it."""
         state: Any = self.state.stateful_callbacks
         return state.setdefault(_STATE_KEY, {"regularizer": None, "unlogged": {}})  # type: ignore[no-any-return]
 
     def _restore_regularizer(self) -> None:
         if self.regularizer is not None:
-            if self._saved["regularizer"] is not None:
-                self.regularizer.load_state_dict(self._saved["regularizer"])
-            self.regularizer._objective.steering.plan(self.state.max_steps, self._rates()[1])
+            if self._checkpointed_state["regularizer"] is not None:
+                self.regularizer.load_state_dict(self._checkpointed_state["regularizer"])
+            _, peak_rate = self._current_and_peak_rate()
+            self.regularizer._objective.steering.plan(self.state.max_steps, peak_rate)
 
-    def _keep_regularizer(self) -> None:
-        self._saved["regularizer"] = self.regularizer and self.regularizer.state_dict()
+    def _store_regularizer_state(self) -> None:
+        state = None if self.regularizer is None else self.regularizer.state_dict()
+        self._checkpointed_state["regularizer"] = state
 
     def _begin_step(self, batches: list[Batch]) -> Step:
         self._restore_regularizer()
@@ -205,24 +213,26 @@ class CurvatureTrainer(TrainerInternals, Trainer):
             for batch in batches:
                 inputs = self._on_training_device(dict(batch))
                 if self.compute_loss_func is not None or self.label_smoother is not None:
-                    inputs.pop("labels", None)  # As in the real pass.
+                    inputs.pop("labels", None)  # The real pass does not get them either.
                 with self.accelerator.autocast():
                     model(**inputs)
                 yield batch
 
     def _finish_step(self, step: Step) -> None:
-        self._step, self._batches = None, []
-        rate, peak = self._rates()
+        self._step = None
+        self._batches = []
+        rate, peak_rate = self._current_and_peak_rate()
+        pace = rate / peak_rate if peak_rate else 1.0
         try:
-            record = step.finish(self.state.global_step + 1, rate / peak if peak else 1.0)
+            measured = step.finish(self.state.global_step + 1, pace)
         except DivergedError as error:
-            raise self._diverged(str(error)) from None
-        for name, value in record.items():
-            self._saved["unlogged"].setdefault(name, []).append(value)
-        self._keep_regularizer()
+            raise self._divergence_error(str(error)) from None
+        for name, mean in measured.items():
+            self._checkpointed_state["unlogged"].setdefault(name, []).append(mean)
+        self._store_regularizer_state()
 
-    def _rates(self) -> tuple[float, float]:
-        """The learning rate of this step, and at its peak."""
+    def _current_and_peak_rate(self) -> tuple[float, float]:
+        """Return the learning rate of this step, and the rate at the schedule's peak."""
         group = self.optimizer.param_groups[0]  # type: ignore[union-attr]
         rate = float(group["lr"] or 0)  # Adafactor may choose its own.
         return rate, float(group.get("initial_lr") or rate)
@@ -231,10 +241,11 @@ class CurvatureTrainer(TrainerInternals, Trainer):
         """Whether this step ends in a log entry, for which variance and curvature are measured."""
         number = self.state.global_step + 1
         every = self.state.logging_steps or _MOST_STEPS_UNMEASURED
-        ends = (1, self.state.max_steps)
-        return number in ends or number % every == 0 or number % _MOST_STEPS_UNMEASURED == 0
+        is_first_or_last = number in (1, self.state.max_steps)
+        return is_first_or_last or number % every == 0 or number % _MOST_STEPS_UNMEASURED == 0
 
     def _measuring(self, in_full: bool) -> AbstractContextManager[None]:
+        """Measure what the penalty needs inside the block, and `in_full` also what is logged."""
         if self._objective is None:
             return nullcontext()
         extra = {"variance", "curvature"} if in_full else set()
@@ -248,10 +259,16 @@ class CurvatureTrainer(TrainerInternals, Trainer):
 
     def _require_finite_weights(self) -> None:
         model: Any = self.model
-        if not all(own.isfinite().all() for own in model.parameters() if own.requires_grad):
-            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
+        if not all(
+            weight.isfinite().all() for weight in model.parameters() if weight.requires_grad
+        ):
+            cause = f"The weights are not finite after step {self.state.global_step}"
+            raise self._divergence_error(cause)
 
-    def _diverged(self, cause: str) -> DivergedError:
-        found = whole_checkpoints(Path(self.args.output_dir or ""))
-        kept = f"the last good checkpoint is {found[-1]}" if found else "there is no checkpoint yet"
-        return DivergedError(f"{cause}, and {kept}: lower the learning rate or the strength.")
+    def _divergence_error(self, cause: str) -> DivergedError:
+        checkpoints = whole_checkpoints(Path(self.args.output_dir or ""))
+        if checkpoints:
+            fallback = f"the last good checkpoint is {checkpoints[-1]}"
+        else:
+            fallback = "there is no checkpoint yet"
+        return DivergedError(f"{cause}, and {fallback}: lower the learning rate or the strength.")

@@ -40,8 +40,9 @@ _LOG = logging.getLogger("curvgraph")
 _FOLDER = "_curvature"
 _DEFAULTS: dict[str, Any] = {"examples": 0, "label_column": "none"}
 # The Trainer decides how the model runs, and where results go.
-_NOT_TAKEN = {own.name for own in fields(OutputOptions)} | {"device", "dtype", "threads"}
-_NOT_TAKEN |= {"distributed", "attention", "attention_option", "attention_layers"}
+_REFUSED_OPTIONS = {option.name for option in fields(OutputOptions)}
+_REFUSED_OPTIONS |= {"device", "dtype", "threads"}
+_REFUSED_OPTIONS |= {"distributed", "attention", "attention_option", "attention_layers"}
 _AFFORDABLE_SHARE = 0.05
 _NOTICEABLE_SECONDS = 5
 
@@ -85,20 +86,24 @@ class CurvatureCallback(TrainerCallback):
         name: str | None = None,
         **options: Any,
     ) -> None:
-        taken = [own.name for own in fields(ProfileKeywords) if own.name not in _NOT_TAKEN]
-        if unknown := [key for key in options if key not in taken]:
+        accepted = [
+            option.name for option in fields(ProfileKeywords) if option.name not in _REFUSED_OPTIONS
+        ]
+        if unknown := [key for key in options if key not in accepted]:
             raise CurvgraphError(
                 f"CurvatureCallback has no option {unknown[0]}: choose from every, name, "
-                f"{', '.join(taken)}."
+                f"{', '.join(accepted)}."
             )
         if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
             raise OptionError("name", name, "use letters, digits, _ and -")
-        self._data, self._every, self._name = data, checked("every", every, int, 1), name
-        self._given = options | {"limit": checked("limit", limit, int, 1)}
-        self._options = ProfileKeywords(**_DEFAULTS | self._given)
+        self._data = data
+        self._every = checked("every", every, int, 1)
+        self._name = name
+        self._user_options = options | {"limit": checked("limit", limit, int, 1)}
+        self._options = ProfileKeywords(**_DEFAULTS | self._user_options)
         self._inputs: WatchedInputs | None = None
         self._steps: list[WatchedStep] = []
-        self._trainer: Any = None  # while it trains
+        self._trainer: Any = None  # This is set only while the Trainer trains.
 
     @property
     def history(self) -> History:
@@ -107,31 +112,37 @@ class CurvatureCallback(TrainerCallback):
             raise CurvgraphError(
                 "Nothing is measured yet: give the callback to a Trainer, and train."
             )
-        profiles = [own.profile for own in self._steps]
+        profiles = [watched.profile for watched in self._steps]
         history = join_steps(profiles, profiles[0].record.model.name)
-        return with_profiles(history, {own.profile.step: own.folder for own in self._steps})
+        folders = {watched.profile.step: watched.folder for watched in self._steps}
+        return with_profiles(history, folders)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._trainer = trainer = _calling_trainer()
+        trainer = _calling_trainer()
+        self._trainer = trainer
         self._require_suitable(trainer)
         root = Path(args.output_dir, _FOLDER).absolute()
-        # A folder of its own for each start, so that no earlier run's profiles are replaced.
+        # Each start gets a folder of its own, so that no earlier run's profiles are replaced.
         self._folder = root / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
-        self._steps = [WatchedStep.unpacked(step, root) for step in self._stored()]
+        self._steps = [WatchedStep.unpacked(packed, root) for packed in self._packed_steps()]
         if self._steps:  # A resumed run goes on with the options that it began with.
             recorded = restored_options(self._steps[0].profile.record.stored(), ProfileKeywords)
-            self._options = ProfileKeywords(**_DEFAULTS | recorded | self._given)
+            self._options = ProfileKeywords(**_DEFAULTS | recorded | self._user_options)
         if self._inputs is None:
-            given = self._options.processor
-            given = trainer.processing_class if given is None else given
-            with _own_random_state(args.device, self._options.seed):
-                self._inputs = read_watched_inputs(self._data, trainer.model, given, self._options)
-        self._latest, self._has_advised = state.global_step, False
+            processor = self._options.processor
+            if processor is None:
+                processor = trainer.processing_class
+            with _seeded_random_state(args.device, self._options.seed):
+                self._inputs = read_watched_inputs(
+                    self._data, trainer.model, processor, self._options
+                )
+        self._latest_step = state.global_step
+        self._has_advised = False
         if self._steps:
-            self._on_first(self._require_as_before)
+            self._on_first_process(self._require_same_as_first_step)
         else:
-            self._record(self._on_first(self._measure), control)
-        self._trains_since = time.monotonic()
+            self._record(self._on_first_process(self._measure), control)
+        self._training_resumed_at = time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step % self._every == 0 or state.global_step >= state.max_steps:
@@ -149,8 +160,12 @@ class CurvatureCallback(TrainerCallback):
         self._trainer = None
 
     def _require_suitable(self, trainer: Any) -> None:
-        callbacks = trainer.callback_handler.callbacks
-        if sum(isinstance(x, CurvatureCallback) and x._name == self._name for x in callbacks) > 1:
+        """Refuse a Trainer that has a second callback of this name, or a sharded model."""
+        same_name_count = sum(
+            isinstance(callback, CurvatureCallback) and callback._name == self._name
+            for callback in trainer.callback_handler.callbacks
+        )
+        if same_name_count > 1:
             raise CurvgraphError(
                 "Two CurvatureCallbacks would log the same keys: give each a name=."
             )
@@ -161,33 +176,42 @@ class CurvatureCallback(TrainerCallback):
                 "use profile_checkpoints on its checkpoints."
             )
 
-    def _require_as_before(self) -> None:
-        if found := self._steps[0].profile.differences(self._profile(out=None)):
+    def _require_same_as_first_step(self) -> None:
+        """Refuse to resume a history that began with other data or options."""
+        if differences := self._steps[0].profile.differences(self._profile(out=None)):
             raise CurvgraphError(
-                f"The checkpoint's curvature history began differently ({'; '.join(found)}): give "
-                "the callback the same data and options, or begin a new history with name=."
+                "The checkpoint's curvature history began differently "
+                f"({'; '.join(differences)}): give the callback the same data and options, or "
+                "begin a new history with name=."
             )
 
     def _watch(self, control: Any) -> None:
         """Measure this step. A failure costs the measurement, and never the training run."""
-        if self._latest == (step := self._trainer.state.global_step):
+        step = self._trainer.state.global_step
+        if step == self._latest_step:
             return
-        start, steps, self._latest = time.monotonic(), step - self._latest, step
+        start = time.monotonic()
+        steps_trained = step - self._latest_step
+        self._latest_step = step
         try:
-            measured = self._on_first(self._measure)
+            measured = self._on_first_process(self._measure)
         except CurvgraphError as error:
-            self._tell(f"Warning: curvature was not measured at step {step:,}. {error}")
+            self._warn(f"Warning: curvature was not measured at step {step:,}. {error}")
         else:
             self._record(measured, control)
-            self._advise(time.monotonic() - start, (start - self._trains_since) / steps)
-        self._trains_since = time.monotonic()
+            seconds_measuring = time.monotonic() - start
+            seconds_per_step = (start - self._training_resumed_at) / steps_trained
+            self._advise_if_slow(seconds_measuring, seconds_per_step)
+        self._training_resumed_at = time.monotonic()
 
     def _measure(self) -> WatchedStep:
         folder = self._folder / f"step-{self._trainer.state.global_step}"
-        found = self._profile(folder)
-        if self._steps and (changed := self._steps[0].profile.differences(found)):
-            raise CurvgraphError(f"It is not like the first step ({'; '.join(changed)}).")
-        return WatchedStep(found, folder)
+        step_profile = self._profile(folder)
+        if self._steps:
+            differences = self._steps[0].profile.differences(step_profile)
+            if differences:
+                raise CurvgraphError(f"It is not like the first step ({'; '.join(differences)}).")
+        return WatchedStep(step_profile, folder)
 
     def _profile(self, out: Path | None) -> StepProfile:
         trainer, inputs = self._trainer, self._inputs
@@ -195,15 +219,15 @@ class CurvatureCallback(TrainerCallback):
         options = replace(
             self._options,
             processor=inputs.processor,
-            # The model as it trains, whatever variant its checkpoint names.
+            # The model is profiled as it trains, whatever variant its checkpoint names.
             attention=None if variant_in(trainer.model) else "none",
-            # Never fewer than torch has, so that its own setting is not touched.
+            # With no fewer threads than torch has, torch's own setting is not touched.
             threads=max(thread_count(None), torch.get_num_threads()),
             out=out,
             figures="none",
         )
         with (
-            _own_random_state(trainer.args.device, options.seed),
+            _seeded_random_state(trainer.args.device, options.seed),
             reraise_as_user_error(
                 "The profile failed", "lower limit or max_length", (RuntimeError, MemoryError)
             ),
@@ -213,23 +237,28 @@ class CurvatureCallback(TrainerCallback):
         record = report.record.changed(data=data, notes=[*report.record.notes, *inputs.notes])
         return replace(StepProfile.of(trainer.state.global_step, report), record=record)
 
-    def _on_first(self, work: Any) -> Any:
+    def _on_first_process(self, work: Any) -> Any:
         args = self._trainer.args
         return Processes(args.process_index, args.world_size).on_first(work)
 
-    def _stored(self) -> list[str]:
-        """Our part of the Trainer's state. Under a class's name it would replace the callback."""
+    def _packed_steps(self) -> list[str]:
+        """Return this callback's part of the Trainer's state, which checkpoints hold.
+
+        Its key is not a class's name, since the Trainer would then replace the callback.
+        """
         state = self._trainer.state.stateful_callbacks
-        return state.setdefault(self._named("curvature"), [])  # type: ignore[no-any-return]
+        return state.setdefault(self._prefixed("curvature"), [])  # type: ignore[no-any-return]
 
     def _record(self, measured: WatchedStep, control: Any) -> None:
+        """Add a measurement to the history and the Trainer's state, and send it to the loggers."""
         self._steps.append(measured)
-        self._stored().append(measured.packed())
-        trainer, values = self._trainer, _logged_values(measured.profile)
+        self._packed_steps().append(measured.packed())
+        trainer = self._trainer
+        means = _logged_values(measured.profile)
         if self._name is None and isinstance(getattr(trainer, "regularizer", None), Regularizer):
             # That Trainer logs the curvature of its training batches under the same keys.
-            values = {f"watched/{key}": value for key, value in values.items()}
-        logs = {self._named(key): value for key, value in values.items()}
+            means = {f"watched/{key}": mean for key, mean in means.items()}
+        logs = {self._prefixed(key): mean for key, mean in means.items()}
         logs["epoch"] = trainer.state.epoch
         # Trainer.log would cancel this step's own log, and make TRL give up the means it gathers.
         trainer.state.log_history.append(logs | {"step": trainer.state.global_step})
@@ -237,50 +266,59 @@ class CurvatureCallback(TrainerCallback):
             "on_log", trainer.args, trainer.state, control, logs=logs
         )
 
-    def _named(self, key: str) -> str:
+    def _prefixed(self, key: str) -> str:
         return key if self._name is None else f"{self._name}/{key}"
 
-    def _advise(self, seconds: float, seconds_per_step: float) -> None:
-        enough = math.ceil(seconds / (_AFFORDABLE_SHARE * seconds_per_step))
-        if seconds > _NOTICEABLE_SECONDS and enough > self._every and not self._has_advised:
+    def _advise_if_slow(self, seconds: float, seconds_per_step: float) -> None:
+        """Suggest a larger `every`, once, if measuring takes a noticeable share of the run."""
+        affordable_every = math.ceil(seconds / (_AFFORDABLE_SHARE * seconds_per_step))
+        if (
+            seconds > _NOTICEABLE_SECONDS
+            and affordable_every > self._every
+            and not self._has_advised
+        ):
             self._has_advised = True
             share = seconds / (self._every * seconds_per_step)
-            self._tell(
+            self._warn(
                 f"Note: measuring curvature takes {seconds:.0f} s, which adds {share:.0%} to this "
-                f"run. With every={enough} it would add {_AFFORDABLE_SHARE:.0%}; a lower limit or "
-                "max_length helps too."
+                f"run. With every={affordable_every} it would add {_AFFORDABLE_SHARE:.0%}; "
+                "a lower limit or max_length helps too."
             )
 
-    def _tell(self, line: str) -> None:
+    def _warn(self, line: str) -> None:
         if self._trainer.is_world_process_zero():
             _LOG.warning(line)
 
 
-def _logged_values(found: StepProfile) -> dict[str, float]:
-    """Means over heads, as in a history's summary, and each layer's curvature."""
-    values = {"curvature": found.heads["mean"].mean()}
-    for name, measure in found.record.measures.items():
-        values |= {f"attention/{name}": found.heads[name].mean()} if measure.shown else {}
-    has_stacks = found.layers["stack"].nunique() > 1
-    for stack, layer, mean in found.layers[["stack", "layer", "mean"]].itertuples(index=False):
-        values["curvature/" + f"{stack}/" * has_stacks + f"layer_{layer}"] = mean
-    return {key: float(value) for key, value in values.items() if not math.isnan(value)}
+def _logged_values(step_profile: StepProfile) -> dict[str, float]:
+    """Return the means over heads, as in a history's summary, and each layer's curvature."""
+    heads, layers = step_profile.heads, step_profile.layers
+    means = {"curvature": heads["mean"].mean()}
+    for name, measure in step_profile.record.measures.items():
+        if measure.shown:
+            means[f"attention/{name}"] = heads[name].mean()
+    has_stacks = layers["stack"].nunique() > 1
+    for stack, layer, layer_mean in layers[["stack", "layer", "mean"]].itertuples(index=False):
+        prefix = f"curvature/{stack}" if has_stacks else "curvature"
+        means[f"{prefix}/layer_{layer}"] = layer_mean
+    return {key: float(mean) for key, mean in means.items() if not math.isnan(mean)}
 
 
 def _calling_trainer() -> Any:
-    """A callback is given neither its Trainer nor the loggers, so look among its callers."""
+    """Find the Trainer among the callers, since a callback is given neither it nor its loggers."""
     frame = inspect.currentframe()
     while frame is not None:
-        if isinstance(trainer := frame.f_locals.get("self"), Trainer):
-            return trainer
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, Trainer):
+            return caller
         frame = frame.f_back
     raise CurvgraphError("CurvatureCallback was not called by a Trainer: add it to its callbacks.")
 
 
 @contextmanager
-def _own_random_state(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed the global generators for a block, which a dataset's transforms may draw from."""
-    of_python, of_numpy = random.getstate(), np.random.get_state()
+def _seeded_random_state(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed the global generators for one block, since a dataset's transforms may draw from them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with keeping_random_state(device):
         try:
             random.seed(seed)
@@ -288,5 +326,5 @@ def _own_random_state(device: torch.device, seed: int) -> Iterator[None]:
             torch.default_generator.manual_seed(seed % 2**32)
             yield
         finally:
-            random.setstate(of_python)
-            np.random.set_state(of_numpy)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -18,11 +18,13 @@ from curvgraph.runs.upgrade import upgrade
 
 @dataclass(frozen=True)
 class WatchedStep:
+    """The measurement of one step."""
+
     profile: StepProfile
-    folder: Path  # of the whole profile, which is too large for a checkpoint
+    folder: Path  # This holds the whole profile, which is too large for a checkpoint.
 
     def packed(self) -> str:
-        """One short string, since the Trainer gives every number of its state a line."""
+        """Pack the step into one short string, since the Trainer writes a line for each number."""
         profile = self.profile
         text = json.dumps(
             {
@@ -38,7 +40,10 @@ class WatchedStep:
 
     @classmethod
     def unpacked(cls, packed: str, root: Path) -> Self:
-        """`root` is where the callback writes now: the Trainer's folder may have been moved."""
+        """Read a step from the string that `packed` made.
+
+        `root` is where the callback writes now, since the Trainer's folder may have been moved.
+        """
         problem = "The curvature history in the checkpoint's trainer_state.json cannot be read"
         with reraise_as_user_error(problem, "restore that file, or begin a new history with name="):
             state = json.loads(zlib.decompress(base64.b64decode(packed)))
@@ -51,4 +56,7 @@ class WatchedStep:
             )
             profile = StepProfile(state["step"], record, heads, layers, state["checksums"])
             folder = Path(state["folder"])
-        return cls(profile, folder if folder.is_dir() else root.joinpath(*folder.parts[-2:]))
+        if not folder.is_dir():
+            start_and_step = folder.parts[-2:]  # Each start has a folder, with one for each step.
+            folder = root.joinpath(*start_and_step)
+        return cls(profile, folder)
