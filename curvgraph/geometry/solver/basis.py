@@ -1,7 +1,7 @@
 """The network simplex's basis: a spanning tree with its flows and potentials.
 
-Each node also stands for the edge to its parent. A root is its own parent. In place of lists of
-children, each node has the set of its subtree as bits, so a pivot follows few pointers.
+Each node also stands for the edge to its parent. A root is its own parent. In place of a list of
+children, each node has its subtree as a set of bits, so a pivot follows few pointers.
 """
 
 import math
@@ -27,14 +27,17 @@ INDEX: Any = np.uint32
 
 
 class Tree(NamedTuple):
-    """Preallocated arrays for a tree. The functions below use its first n nodes."""
+    """Preallocated arrays for a tree. The functions below use its first n nodes.
+
+    The tree is "in order" when `order` is up to date. Its `size` is the number of nodes in `order`.
+    """
 
     parent: np.ndarray
     supply: np.ndarray
     flow: np.ndarray  # mass sent to the parent: the net supply of the node's subtree
     rise: np.ndarray  # the edge's length, with the sign of its flow
     potential: np.ndarray  # the parent's potential plus the rise
-    residue: np.ndarray  # what rounding took from the potential
+    residue: np.ndarray  # the rounding error of the potential
     subtrees: np.ndarray  # a row of bits for each node
     order: np.ndarray  # the nodes other than roots, children first
     waiting: np.ndarray  # how many of a node's children are not yet in the order
@@ -59,6 +62,7 @@ def new_tree(n: int) -> Tree:
 
 @step
 def row_bytes(n: int) -> int:
+    """Return how many bytes the bit set of one subtree takes, in a tree of n nodes."""
     return (n + 8 * BYTES_AT_ONCE - 1) // (8 * BYTES_AT_ONCE) * BYTES_AT_ONCE
 
 
@@ -86,7 +90,7 @@ def put_in_order(tree: Tree, n: int) -> int:
 
 @step
 def route_supply(tree: Tree, n: int, size: int) -> None:
-    """On a tree the flows are fixed by the supplies."""
+    """Compute the flows, which on a tree are fixed by the supplies."""
     for start in range(0, n, WIDTH):
         store(tree.flow, start, load(tree.supply, start))
     for rank in range(size):
@@ -95,7 +99,8 @@ def route_supply(tree: Tree, n: int, size: int) -> None:
 
 
 @step
-def follow_flows(tree: Tree, n: int) -> None:
+def sign_rises_by_flow(tree: Tree, n: int) -> None:
+    """Give each edge's rise the sign of its flow."""
     for node in range(n):
         length = abs(tree.rise[node])
         tree.rise[node] = length if tree.flow[node] >= 0 else -length
@@ -103,7 +108,11 @@ def follow_flows(tree: Tree, n: int) -> None:
 
 @step
 def compute_potentials(tree: Tree, n: int, size: int) -> None:
-    """Sums are compensated: a path out to a far node and back must not blur the near ones."""
+    """Compute each node's potential by summing the rises from the root down.
+
+    The sums are compensated, so that a path out to a far node and back does not blur the potentials
+    of the near ones.
+    """
     for node in range(n):
         tree.potential[node] = tree.residue[node] = 0.0
     for rank in range(size):
@@ -112,41 +121,45 @@ def compute_potentials(tree: Tree, n: int, size: int) -> None:
         base, rise = tree.potential[parent], tree.rise[node]
         total = base + rise
         added = total - base
-        lost = (base - (total - added)) + (rise - added) + tree.residue[parent]
-        tree.potential[node] = total + lost
-        tree.residue[node] = lost - ((total + lost) - total)
+        rounding_error = (base - (total - added)) + (rise - added) + tree.residue[parent]
+        tree.potential[node] = total + rounding_error
+        tree.residue[node] = rounding_error - ((total + rounding_error) - total)
 
 
 @step
 def collect_subtrees(tree: Tree, n: int, size: int) -> None:
+    """Fill in the bit set of each node's subtree."""
     width = row_bytes(n)
-    for place in range(n * width):
-        tree.subtrees[place] = 0
+    for byte in range(n * width):
+        tree.subtrees[byte] = 0
     for node in range(n):
         tree.subtrees[np.uint64(node * width + (node >> 3))] = 1 << (node & 7)
     for rank in range(size):
         node = tree.order[rank]
-        toggle(tree, n, tree.parent[node], tree.parent[node], node)
+        xor_subtrees(tree, n, tree.parent[node], tree.parent[node], node)
 
 
 @step
-def is_below(tree: Tree, n: int, node: int, top: int) -> bool:
+def is_in_subtree(tree: Tree, n: int, node: int, top: int) -> bool:
+    """Tell whether `node` is in the subtree of `top`."""
     return bool(tree.subtrees[np.uint64(top * row_bytes(n) + (node >> 3))] >> (node & 7) & 1)
 
 
 @step
-def toggle(tree: Tree, n: int, target: int, first: int, second: int) -> None:
-    """Set a subtree's bit set to the symmetric difference of two others."""
+def xor_subtrees(tree: Tree, n: int, target: int, first: int, second: int) -> None:
+    """Set the bit set of `target` to the symmetric difference of those of `first` and `second`."""
     width = row_bytes(n)
-    xor_bytes(tree.subtrees, target * width, first * width, second * width)  # Mostly that is all.
+    # In most trees, this first call covers the whole row.
+    xor_bytes(tree.subtrees, target * width, first * width, second * width)
     for k in range(BYTES_AT_ONCE, width, BYTES_AT_ONCE):
         xor_bytes(tree.subtrees, target * width + k, first * width + k, second * width + k)
 
 
 @step
 def shift_potentials(tree: Tree, n: int, top: int, potential: np.ndarray, amount: float) -> None:
-    row, change = top * row_bytes(n), splat_like(potential, amount)
+    """Add `amount` to the potential of every node in the subtree of `top`."""
+    row_start, change = top * row_bytes(n), splat_like(potential, amount)
     for group in range((n + WIDTH - 1) // WIDTH):
-        before = load(potential, group * WIDTH)
-        bits = tree.subtrees[np.uint64(row + group)]
-        store(potential, group * WIDTH, where(bits, before + change, before))
+        old_potentials = load(potential, group * WIDTH)
+        in_subtree = tree.subtrees[np.uint64(row_start + group)]
+        store(potential, group * WIDTH, where(in_subtree, old_potentials + change, old_potentials))

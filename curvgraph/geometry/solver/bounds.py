@@ -1,7 +1,7 @@
 """Cheap bounds on W1, from one pass over the difference Δ of two measures.
 
 The distances from any node h are a dual potential, so |Σ Δ(a) d(h, a)| is a lower bound. Sending
-all mass by way of h is a plan, so Σ |Δ(a)| d(h, a) is an upper bound.
+all mass by way of h is a transport plan, so Σ |Δ(a)| d(h, a) is an upper bound.
 """
 
 import numpy as np
@@ -22,16 +22,17 @@ from curvgraph.geometry.solver.simd import (
 )
 from curvgraph.geometry.solver.transport import Ends
 
-# Stands for the distance to another component, where Δ is 0.
-_FAR = 1e300
+# This stands for the distance to another component, where Δ is 0.
+_UNREACHABLE = 1e300
 
 
 @routine
 def path_bounds(ends: Ends, edges: Adjacency, pairs: np.ndarray, hub: int) -> np.ndarray:
-    """Three columns for each pair: a lower bound, an upper bound, and the cost of the first hops.
+    """Return for each pair a lower bound, an upper bound, and the cost of the first hops.
 
     The bounds are the best of those through the pair's two ends and the `hub`. The first hops take
-    each node's share of Δ as far as its nearest neighbour. All three are over the distance.
+    each node's share of Δ as far as its nearest neighbour. All three are divided by the pair's
+    distance.
     """
     bounds = np.empty((len(pairs), 3))
     _bound_paths(ends, pairs, hub, nearest_lengths(edges), bounds)
@@ -44,12 +45,12 @@ def _bound_paths(
 ) -> None:
     for row in range(len(pairs)):
         source, target = ends.row[pairs[row, 0]], ends.row[pairs[row, 1]]
-        third = ends.row[hub] if ends.distances[source, hub] < np.inf else source
+        hub_row = ends.row[hub] if ends.distances[source, hub] < np.inf else source
         supply, demand = ends.measures[source], ends.measures[target]
         lower, upper = 0.0, np.inf
-        for centre in (source, target, third):
-            signed, whole = _weighted_sums(supply, demand, ends.distances[centre])
-            lower, upper = max(lower, abs(signed)), min(upper, whole)
+        for centre in (source, target, hub_row):
+            signed_sum, absolute_sum = _weighted_sums(supply, demand, ends.distances[centre])
+            lower, upper = max(lower, abs(signed_sum)), min(upper, absolute_sum)
         distance = ends.distances[source, pairs[row, 1]]
         bounds[row, 0], bounds[row, 1] = lower / distance, upper / distance
         bounds[row, 2] = _weighted_sums(supply, demand, nearest)[1] / distance
@@ -59,26 +60,36 @@ def _bound_paths(
 def _weighted_sums(
     supply: np.ndarray, demand: np.ndarray, distances: np.ndarray
 ) -> tuple[float, float]:
-    """Σ Δ·distance and Σ |Δ|·distance."""
-    signed = whole = splat(0.0)
+    """Return Σ Δ·distance and Σ |Δ|·distance."""
+    signed_sum = absolute_sum = splat(0.0)
     for k in range(0, len(supply), WIDTH):
-        net, far = load(supply, k) - load(demand, k), smaller(load(distances, k), splat(_FAR))
-        signed, whole = add_product(signed, net, far), add_product(whole, magnitude(net), far)
-    return summed(signed), summed(whole)
+        net, capped = (
+            load(supply, k) - load(demand, k),
+            smaller(load(distances, k), splat(_UNREACHABLE)),
+        )
+        signed_sum, absolute_sum = (
+            add_product(signed_sum, net, capped),
+            add_product(absolute_sum, magnitude(net), capped),
+        )
+    return summed(signed_sum), summed(absolute_sum)
 
 
 def euclidean_bounds(measures: np.ndarray, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Two columns: the distance between the measures' means, and the plan through the centre."""
-    wide = in_lanes(points)
-    _average(measures, wide, means := np.zeros_like(wide))
-    [radii] = in_lanes(np.linalg.norm(wide - means.mean(0), axis=1)[None])
-    _through_centre(measures, pairs, radii, upper := np.empty(len(pairs)))
+    """Return for each pair a lower and an upper bound on W1 under Euclidean distances.
+
+    The lower bound is the distance between the two measures' means. The upper bound is the cost of
+    sending all mass by way of the centre.
+    """
+    padded_points = in_lanes(points)
+    _fill_means(measures, padded_points, means := np.zeros_like(padded_points))
+    [radii] = in_lanes(np.linalg.norm(padded_points - means.mean(0), axis=1)[None])
+    _costs_through_centre(measures, pairs, radii, upper := np.empty(len(pairs)))
     lower = np.linalg.norm(means[pairs[:, 0]] - means[pairs[:, 1]], axis=1)
     return np.column_stack([lower, upper])
 
 
 @kernel
-def _through_centre(
+def _costs_through_centre(
     measures: np.ndarray, pairs: np.ndarray, radii: np.ndarray, costs: np.ndarray
 ) -> None:
     for row in range(len(pairs)):
@@ -86,12 +97,12 @@ def _through_centre(
 
 
 @kernel
-def _average(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> None:
-    """The product of measures and points. BLAS would start threads beside the solver's."""
+def _fill_means(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> None:
+    """Add `measures @ points` to `means`. BLAS would start threads beside the solver's."""
     for query in range(len(points)):
-        own = means[query]
+        mean = means[query]
         for key in range(len(points)):
             weight = measures[query, key]
             if weight:
-                for k in range(0, len(own), WIDTH):
-                    store(own, k, add_product(load(own, k), splat(weight), load(points[key], k)))
+                for k in range(0, len(mean), WIDTH):
+                    store(mean, k, add_product(load(mean, k), splat(weight), load(points[key], k)))

@@ -7,8 +7,8 @@ from typing import Any
 from numba.core import event
 
 
-class _Clock(event.Listener):
-    """It runs while any thread holds the compiler or waits for it."""
+class _CompilerClock(event.Listener):
+    """A clock that runs while any thread holds numba's compiler lock or waits for it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -26,7 +26,7 @@ class _Clock(event.Listener):
             self.waiting = max(self.waiting - 1, 0)
 
 
-_CLOCK = _Clock()
+_CLOCK = _CompilerClock()
 event.register("numba:compiler_lock", _CLOCK)
 
 

@@ -1,4 +1,4 @@
-"""Shortest paths from many sources, which also show more edges to be needless."""
+"""Shortest paths from many sources. They also show which further edges can be dropped."""
 
 from typing import NamedTuple
 
@@ -17,21 +17,21 @@ from curvgraph.geometry.solver.simd import (
     store,
 )
 
-# Sources are searched from together, in two vectors.
-_AT_ONCE = 2 * WIDTH
+# This many sources are searched from together, in two vectors.
+_BATCH_SIZE = 2 * WIDTH
 
 
 class _Search(NamedTuple):
     reach: np.ndarray  # each node's distances from the current sources
     is_due: np.ndarray  # whether a neighbour has come closer since the node's last turn
-    row: np.ndarray  # of each node that has been a source, or -1
+    row: np.ndarray  # the row of distances of each node that has been a source, or -1
 
 
 def distances_from(edges: Adjacency, sources: np.ndarray) -> np.ndarray:
-    """A row for each source, padded with zeros to whole vectors.
+    """Return a row of distances for each source, padded with zeros to whole vectors.
 
-    Edges are dropped from `edges` where a path is found to be shorter. Once every node has been a
-    source, only the geodesic ones are left.
+    An edge is dropped from `edges` where a path turns out to be shorter. Once every node has been a
+    source, only the geodesic edges are left.
     """
     distances = np.empty((len(sources), padded(len(edges.start))))
     _search_all(edges, sources, distances)
@@ -40,58 +40,65 @@ def distances_from(edges: Adjacency, sources: np.ndarray) -> np.ndarray:
 
 @routine
 def _search_all(edges: Adjacency, sources: np.ndarray, distances: np.ndarray) -> None:
-    """Bellman and Ford's method."""
+    """Fill in `distances` by the Bellman-Ford method, for one batch of sources at a time."""
     n = len(edges.start)
-    search = _Search(aligned(n * _AT_ONCE), np.zeros(n, np.bool_), np.full(n, -1))
-    for turn, first in enumerate(range(0, len(sources), _AT_ONCE)):
-        current = sources[first : first + _AT_ONCE]
-        _begin(current, distances, search)
+    search = _Search(aligned(n * _BATCH_SIZE), np.zeros(n, np.bool_), np.full(n, -1))
+    for turn, first in enumerate(range(0, len(sources), _BATCH_SIZE)):
+        batch = sources[first : first + _BATCH_SIZE]
+        _start_search(batch, distances, search)
         # Attention is often local, so that paths run along the text: sweep to and fro.
         direction = 1
         while _sweep(edges, search, direction):
             direction = -direction
-        if turn & (turn - 1) == 0:  # The first sources find the most.
+        # Prune after turns 0, 1, 2, 4 and so on: the first sources expose the most detours.
+        if turn & (turn - 1) == 0:
             _drop_detoured(edges, search.reach)
-        for lane, source in enumerate(current):
+        for lane, source in enumerate(batch):
             search.row[source], row = first + lane, distances[first + lane]
             store(row, len(row) - WIDTH, splat(0.0))
-        _keep(search.reach, n, distances[first : first + _AT_ONCE])
+        _copy_to_rows(search.reach, n, distances[first : first + _BATCH_SIZE])
     _drop_longer_than_distance(edges, search.row, distances)
 
 
 @step
-def _begin(sources: np.ndarray, distances: np.ndarray, search: _Search) -> None:
-    """Distances are symmetric, so those to the earlier sources are known."""
+def _start_search(sources: np.ndarray, distances: np.ndarray, search: _Search) -> None:
+    """Reset the search for a new batch of sources.
+
+    Distances are symmetric, so those to the earlier sources are already known.
+    """
     for node in range(len(search.row)):
-        store(search.reach, node * _AT_ONCE, splat(np.inf))
-        store(search.reach, node * _AT_ONCE + WIDTH, splat(np.inf))
+        store(search.reach, node * _BATCH_SIZE, splat(np.inf))
+        store(search.reach, node * _BATCH_SIZE + WIDTH, splat(np.inf))
         search.is_due[node] = search.row[node] < 0
         if search.row[node] >= 0:
-            own, known = search.reach[node * _AT_ONCE :], distances[search.row[node]]
+            node_reach, known_distances = (
+                search.reach[node * _BATCH_SIZE :],
+                distances[search.row[node]],
+            )
             for lane in range(np.uint64(len(sources))):
-                own[lane] = known[np.uint64(sources[lane])]
+                node_reach[lane] = known_distances[np.uint64(sources[lane])]
     for lane, source in enumerate(sources):
-        search.reach[source * _AT_ONCE + lane] = 0.0
+        search.reach[source * _BATCH_SIZE + lane] = 0.0
 
 
 @step
 def _sweep(edges: Adjacency, search: _Search, direction: int) -> bool:
     """Shorten each node's distances by way of its neighbours. Tell whether that gained anything."""
     reach, n, has_gained = search.reach, len(search.row), False
-    for place in range(0 if direction > 0 else n - 1, n if direction > 0 else -1, direction):
-        node, own = np.uint64(place), place * _AT_ONCE
+    for signed_node in range(0 if direction > 0 else n - 1, n if direction > 0 else -1, direction):
+        node, offset = np.uint64(signed_node), signed_node * _BATCH_SIZE
         if not search.is_due[node] & (search.row[node] < 0):
             continue
         search.is_due[node] = False
-        low, high = load(reach, own), load(reach, own + WIDTH)
+        low, high = load(reach, offset), load(reach, offset + WIDTH)
         start, stop = np.uint64(edges.start[node]), np.uint64(edges.stop[node])
         for k in range(start, stop):
-            other, length = edges.other[k] * _AT_ONCE, splat(edges.length[k])
-            low = smaller(load(reach, other) + length, low)
-            high = smaller(load(reach, other + WIDTH) + length, high)
-        if below(low, load(reach, own)) | below(high, load(reach, own + WIDTH)):
-            store(reach, own, low)
-            store(reach, own + WIDTH, high)
+            other_offset, length = edges.other[k] * _BATCH_SIZE, splat(edges.length[k])
+            low = smaller(load(reach, other_offset) + length, low)
+            high = smaller(load(reach, other_offset + WIDTH) + length, high)
+        if below(low, load(reach, offset)) | below(high, load(reach, offset + WIDTH)):
+            store(reach, offset, low)
+            store(reach, offset + WIDTH, high)
             has_gained = True
             for k in range(start, stop):
                 search.is_due[edges.other[k]] = True
@@ -99,77 +106,79 @@ def _sweep(edges: Adjacency, search: _Search, direction: int) -> bool:
 
 
 @step
-def _keep(reach: np.ndarray, n: int, rows: np.ndarray) -> None:
-    """Transpose, in pieces that stay in the cache."""
+def _copy_to_rows(reach: np.ndarray, n: int, rows: np.ndarray) -> None:
+    """Transpose `reach` into a row for each source, in pieces that stay in the cache."""
     for start in range(0, n, 8 * WIDTH):
         for lane in range(np.uint64(len(rows))):
             for node in range(np.uint64(start), np.uint64(min(start + 8 * WIDTH, n))):
-                rows[lane, node] = reach[node * np.uint64(_AT_ONCE) + lane]
+                rows[lane, node] = reach[node * np.uint64(_BATCH_SIZE) + lane]
 
 
 @step
 def _drop_detoured(edges: Adjacency, reach: np.ndarray) -> None:
     """Drop the edges that are longer than the way through one of the current sources."""
     for node in range(len(edges.start)):
-        low, high = load(reach, node * _AT_ONCE), load(reach, node * _AT_ONCE + WIDTH)
-        kept = np.uint64(edges.start[node])
-        for k in range(kept, np.uint64(edges.stop[node])):
+        low, high = load(reach, node * _BATCH_SIZE), load(reach, node * _BATCH_SIZE + WIDTH)
+        kept_end = np.uint64(edges.start[node])
+        for k in range(kept_end, np.uint64(edges.stop[node])):
             other, length = edges.other[k], edges.length[k]
-            edges.other[kept], edges.length[kept] = other, length
+            edges.other[kept_end], edges.length[kept_end] = other, length
             detours = smaller(
-                low + load(reach, other * _AT_ONCE), high + load(reach, other * _AT_ONCE + WIDTH)
+                low + load(reach, other * _BATCH_SIZE),
+                high + load(reach, other * _BATCH_SIZE + WIDTH),
             )
-            kept += np.uint64(not below(detours, splat(length * TIE)))
-        edges.stop[node] = kept
+            kept_end += np.uint64(not below(detours, splat(length * TIE)))
+        edges.stop[node] = kept_end
 
 
 @step
 def _drop_longer_than_distance(edges: Adjacency, row: np.ndarray, distances: np.ndarray) -> None:
+    """Drop the edges that are longer than the known distance between their ends."""
     for node in range(len(edges.start)):
-        kept = edges.start[node]
-        for k in range(kept, edges.stop[node]):
+        kept_end = edges.start[node]
+        for k in range(kept_end, edges.stop[node]):
             other, length = np.int64(edges.other[k]), edges.length[k]
-            edges.other[kept], edges.length[kept] = other, length
-            # From the same end in both directions, so that rounding cannot split them.
+            edges.other[kept_end], edges.length[kept_end] = other, length
+            # Both directions use the same end's distance, so that rounding cannot drop just one.
             source, end = (node, other) if row[node] > row[other] else (other, node)
-            kept += row[source] < 0 or distances[row[source], end] >= length * TIE
-        edges.stop[node] = kept
+            kept_end += row[source] < 0 or distances[row[source], end] >= length * TIE
+        edges.stop[node] = kept_end
 
 
 @routine
 def among(edges: Adjacency, distances: np.ndarray, nodes: np.ndarray) -> Adjacency:
-    """The edges of the least graph that keeps the shortest paths from `nodes` to all its nodes.
+    """Return the smallest subgraph that keeps the shortest paths from `nodes` to all its nodes.
 
     `distances` has a row for each of `nodes`.
     """
     n, size = len(edges.start), len(nodes)
     kept, is_kept = np.zeros(n, np.int64), np.zeros(n, np.bool_)
-    for place in range(size):
-        kept[place], is_kept[nodes[place]] = nodes[place], True
-    place = 0
-    while place < size:
-        node, place = kept[place], place + 1
+    for position in range(size):
+        kept[position], is_kept[nodes[position]] = nodes[position], True
+    position = 0
+    while position < size:
+        node, position = kept[position], position + 1
         for k in range(edges.start[node], edges.stop[node]):
             other = edges.other[k]
             if not is_kept[other] and _leads_to(distances, other, node, edges.length[k]):
                 kept[size], is_kept[other], size = other, True, size + 1
-    left, size = new_adjacency(n, len(edges.other)), 0
+    subgraph, size = new_adjacency(n, len(edges.other)), 0
     for node in range(n):
-        left.start[node] = size
+        subgraph.start[node] = size
         for k in range(edges.start[node], edges.stop[node]):
             if is_kept[node] and is_kept[edges.other[k]]:
-                left.other[size], left.length[size], size = (
+                subgraph.other[size], subgraph.length[size], size = (
                     edges.other[k],
                     edges.length[k],
                     size + 1,
                 )
-        left.stop[node] = size
-    return left
+        subgraph.stop[node] = size
+    return subgraph
 
 
 @step
 def _leads_to(distances: np.ndarray, via: int, node: int, length: float) -> bool:
-    """Whether a shortest path from some source ends with this edge, with room for rounding."""
+    """Tell whether a shortest path from some source ends with this edge, allowing for rounding."""
     row = 0
     while row < len(distances) and distances[row, via] + length > distances[row, node] * (1 + 1e-9):
         row += 1
@@ -178,18 +187,18 @@ def _leads_to(distances: np.ndarray, via: int, node: int, length: float) -> bool
 
 @routine
 def nearest_lengths(edges: Adjacency) -> np.ndarray:
-    """Each node's shortest edge, or 0 if it has none, padded to whole vectors."""
+    """Return the length of each node's shortest edge, or 0 if none, padded to whole vectors."""
     nearest = aligned(padded(len(edges.start)))
     for node in range(len(edges.start)):
-        least = np.inf
+        shortest = np.inf
         for k in range(edges.start[node], edges.stop[node]):
-            least = min(least, edges.length[k])
-        nearest[node] = least if least < np.inf else 0.0
+            shortest = min(shortest, edges.length[k])
+        nearest[node] = shortest if shortest < np.inf else 0.0
     return nearest
 
 
 def listed(edges: Adjacency) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge in both directions, as its first node and its place in the adjacency's arrays."""
+    """List each edge in both directions, as its first node and its index in the adjacency."""
     degree = edges.stop - edges.start
     nodes = np.repeat(np.arange(len(degree)), degree)
     return nodes, np.arange(len(nodes)) + (edges.stop - degree.cumsum())[nodes]

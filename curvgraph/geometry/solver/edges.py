@@ -1,8 +1,8 @@
 """Finding a map's edges in one pass, and among them the few that a shortest path may use.
 
 The map is read in strips of eight tokens, each against all earlier tokens. An edge is left out if a
-detour is shorter: along the tree in which each token hangs from its nearest earlier one, or through
-the hub, which is the most attended token.
+detour is shorter. A detour runs through the hub, which is the most attended token, or along the
+tree in which each token hangs from its nearest earlier token.
 """
 
 from typing import Any, NamedTuple
@@ -29,18 +29,18 @@ from curvgraph.geometry.solver.simd import (
 # A path that ties with an edge may come out shorter by a rounding error.
 TIE = 1 - 1e-13
 # The inverse of a smaller weight could overflow, and read as "no edge".
-_TINY = 1e-300
+_TINY_WEIGHT = 1e-300
 LENGTH_KINDS = ("inverse", "log", "hop")
 
 
 class Weights(NamedTuple):
-    """What gives each pair its weight, and decides whether it is an edge and how long."""
+    """What is needed to compute a pair's weight, whether the pair is an edge, and its length."""
 
     attention: np.ndarray  # float32 or float64
-    scale: np.ndarray  # makes each row sum to 1
+    scale: np.ndarray  # the factor that makes each row sum to 1
     min_weight: float
-    least: np.ndarray  # an edge has at least the weight that one of its ends asks for here
-    kind: int  # in LENGTH_KINDS
+    least: np.ndarray  # each token's threshold; an edge must reach that of one of its ends
+    kind: int  # an index into LENGTH_KINDS
 
 
 class Adjacency(NamedTuple):
@@ -53,8 +53,10 @@ class Adjacency(NamedTuple):
 
 
 class _Detours(NamedTuple):
-    direct: np.ndarray  # eight for each token: the lengths of the edges from the strip's tokens
-    shortest: np.ndarray  # and of the shortest known paths
+    """The arrays in which detours are searched for, for one strip at a time."""
+
+    direct: np.ndarray  # for each token, the lengths of its edges to the strip's eight tokens
+    shortest: np.ndarray  # the same for the shortest known paths
     parent: np.ndarray
     to_parent: np.ndarray
     to_hub: np.ndarray
@@ -62,35 +64,36 @@ class _Detours(NamedTuple):
 
 @step
 def weight_of(weights: Weights, i: Any, j: Any) -> float:
+    """Return the mean of the normalised attention from i to j and from j to i."""
     i, j, attention = np.uint64(i), np.uint64(j), weights.attention
     return float(attention[i, j] * weights.scale[i] + attention[j, i] * weights.scale[j]) / 2
 
 
 @step
 def _length_of(weights: Weights, i: int, j: int) -> float:
-    """Infinite if the pair is no edge."""
+    """Return the length of the edge between i and j, or infinity if there is no such edge."""
     weight = weight_of(weights, i, j)
-    least = min(weights.least[np.uint64(i)], weights.least[np.uint64(j)])
+    least_weight = min(weights.least[np.uint64(i)], weights.least[np.uint64(j)])
     if weights.kind == 0:
-        length = 1 / max(weight, _TINY)
+        length = 1 / max(weight, _TINY_WEIGHT)
     else:
         length = 1 - np.log(weight) if weights.kind == 1 else 1.0
-    return length if (weight > weights.min_weight) & (weight >= least) & (i != j) else np.inf
+    return length if (weight > weights.min_weight) & (weight >= least_weight) & (i != j) else np.inf
 
 
 @routine
 def find_edges(weights: Weights, hub: int) -> tuple[np.ndarray, Adjacency]:
-    """A mask of all edges, and a superset of the geodesic ones."""
+    """Return a mask of all edges, and an adjacency that holds at least the geodesic ones."""
     n = len(weights.scale)
     is_edge, degree = np.empty((n, n), np.bool_), np.zeros(n, np.int64)
     kept = np.empty((padded(n) // WIDTH, n), np.uint8)  # a bit for each token of each strip
     direct, shortest = aligned(n * WIDTH), aligned(n * WIDTH)
     detours = _Detours(direct, shortest, np.zeros(n, INDEX), aligned(padded(n)), aligned(padded(n)))
-    _scan(weights, hub, detours, is_edge, kept, degree)
+    _scan_strips(weights, hub, detours, is_edge, kept, degree)
     edges = new_adjacency(n, degree.sum())
     for node in range(1, n):
         edges.start[node] = edges.stop[node] = edges.start[node - 1] + degree[node - 1]
-    _list(weights, kept, edges)
+    _list_kept_edges(weights, kept, edges)
     return is_edge, edges
 
 
@@ -101,7 +104,7 @@ def new_adjacency(n: int, size: int) -> Adjacency:
 
 
 @step
-def _scan(
+def _scan_strips(
     weights: Weights,
     hub: int,
     detours: _Detours,
@@ -109,7 +112,7 @@ def _scan(
     kept: np.ndarray,
     degree: np.ndarray,
 ) -> None:
-    """Mark the edges, and those to keep, and count each node's kept edges."""
+    """Mark the edges and those of them to keep, and count each node's kept edges."""
     n = len(degree)
     for first in range(0, n, WIDTH):
         stop = min(first + WIDTH, n)
@@ -117,13 +120,13 @@ def _scan(
         _hang_strip(weights, hub, first, stop, detours)
         _follow_detours(first, stop, detours)
         for j in range(stop):
-            bits = below(
+            kept_lanes = below(
                 load(detours.direct, j * WIDTH) * splat(TIE), load(detours.shortest, j * WIDTH)
             )
-            bits &= -1 << max(j + 1 - first, 0)  # Each edge is taken from its later end.
-            kept[first // WIDTH, j] = bits
-            for lane in range(stop - first if bits else 0):
-                is_kept = bits >> lane & 1
+            kept_lanes &= -1 << max(j + 1 - first, 0)  # Each edge is taken from its later end.
+            kept[first // WIDTH, j] = kept_lanes
+            for lane in range(stop - first if kept_lanes else 0):
+                is_kept = kept_lanes >> lane & 1
                 degree[first + lane] += is_kept
                 degree[j] += is_kept
 
@@ -132,7 +135,7 @@ def _scan(
 def _read_strip(
     weights: Weights, first: int, stop: int, direct: np.ndarray, is_edge: np.ndarray
 ) -> None:
-    """`_length_of` for the strip's tokens and each token before its end."""
+    """Fill `direct` and `is_edge` for the strip's tokens against every token before `stop`."""
     if weights.kind or stop - first < WIDTH:
         for j in range(stop):
             for i in range(first, first + WIDTH):
@@ -153,19 +156,23 @@ def _read_strip(
 
 @step
 def _read_inverse_lengths(weights: Weights, first: int, direct: np.ndarray) -> None:
-    """The same in vectors, for the default lengths."""
+    """Fill `direct` as `_length_of` would, but in vectors, for the default inverse lengths."""
     attention, stop = weights.attention, first + WIDTH
     for lane in range(np.uint64(WIDTH)):
         row, scale = attention[np.uint64(first) + lane], weights.scale[np.uint64(first) + lane]
         for j in range(np.uint64(stop)):
             direct[j * np.uint64(WIDTH) + lane] = row[j] * scale
-    own_least, far = load(weights.least, first), splat(np.inf)
+    strip_least, infinity = load(weights.least, first), splat(np.inf)
     for j in range(stop):
         received = widened(load(attention[j], first)) * splat(weights.scale[j])
         weight = (load(direct, j * WIDTH) + received) * splat(0.5)
-        bits = below(splat(weights.min_weight), weight)
-        bits &= ~below(weight, smaller(own_least, splat(weights.least[j])))
-        store(direct, j * WIDTH, where(bits, splat(1.0) / larger(weight, splat(_TINY)), far))
+        edge_lanes = below(splat(weights.min_weight), weight)
+        edge_lanes &= ~below(weight, smaller(strip_least, splat(weights.least[j])))
+        store(
+            direct,
+            j * WIDTH,
+            where(edge_lanes, splat(1.0) / larger(weight, splat(_TINY_WEIGHT)), infinity),
+        )
     for lane in range(WIDTH):
         direct[(first + lane) * WIDTH + lane] = np.inf
 
@@ -196,19 +203,21 @@ def _follow_detours(first: int, stop: int, detours: _Detours) -> None:
         by_hub = to_hub + splat(detours.to_hub[j])
         store(shortest, j * WIDTH, smaller(by_hub, load(detours.direct, j * WIDTH)))
     for j in range(stop - 1, 0, -1):
-        _shorten(shortest, j, detours.parent[j], detours.to_parent[j])
+        _shorten_via(shortest, j, detours.parent[j], detours.to_parent[j])
     for j in range(1, stop):
-        _shorten(shortest, detours.parent[j], j, detours.to_parent[j])
+        _shorten_via(shortest, detours.parent[j], j, detours.to_parent[j])
 
 
 @step
-def _shorten(shortest: np.ndarray, via: int, end: int, length: float) -> None:
+def _shorten_via(shortest: np.ndarray, via: int, end: int, length: float) -> None:
+    """Shorten the strip's paths to `end`, where going by way of `via` is shorter."""
     through = load(shortest, via * WIDTH) + splat(length)
     store(shortest, end * WIDTH, smaller(through, load(shortest, end * WIDTH)))
 
 
 @step
-def _list(weights: Weights, kept: np.ndarray, edges: Adjacency) -> None:
+def _list_kept_edges(weights: Weights, kept: np.ndarray, edges: Adjacency) -> None:
+    """Write each kept edge into the adjacency, once from each of its ends."""
     for strip in range(len(kept)):
         for j in range(min((strip + 1) * WIDTH, kept.shape[1])):
             for lane in range(WIDTH if kept[strip, j] else 0):

@@ -1,7 +1,7 @@
 """From an optimal flow on a tree to a transport plan: which node gives how much to which.
 
-What a subtree cannot settle within itself crosses the edge to its parent, so any matching from the
-leaves up is optimal. Matching the largest amounts first gives few, large flows.
+The mass that a subtree cannot settle within itself crosses the edge to its parent, so any matching
+from the leaves up is optimal. Matching the largest amounts first gives few, large flows.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Flows(NamedTuple):
 
 
 class _Heaps(NamedTuple):
-    """Skew heaps of nodes, by the amount that each has left to give or to take. -1 is empty."""
+    """Skew heaps of nodes, by the amount that each has left to give or take. -1 is an empty one."""
 
     amount: np.ndarray
     left: np.ndarray
@@ -32,7 +32,10 @@ class _Heaps(NamedTuple):
 def match_flows(
     parents: np.ndarray, flows: np.ndarray, potentials: np.ndarray, kept: Flows, moved: np.ndarray
 ) -> None:
-    """Fill in `kept`, and the mass that is `moved` in all, from the plans of `Solutions`."""
+    """Match givers to takers in each plan of a `Solutions`.
+
+    The costliest flows are written to `kept`, and each plan's total mass is added to `moved`.
+    """
     n = parents.shape[1]
     heaps = _Heaps(np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64))
     givers, takers, waiting = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
@@ -54,18 +57,24 @@ def match_flows(
                 giver, taker, waiting[node] = givers[node], takers[node], -1
                 while giver >= 0 and taker >= 0:
                     mass = min(heaps.amount[giver], heaps.amount[taker])
-                    _keep(kept, row, giver, taker, mass, abs(potential[giver] - potential[taker]))
+                    _insert_by_cost(
+                        kept, row, giver, taker, mass, abs(potential[giver] - potential[taker])
+                    )
                     moved[row] += mass
-                    giver, taker = _reduced(heaps, giver, mass), _reduced(heaps, taker, mass)
+                    giver, taker = (
+                        _take_from_top(heaps, giver, mass),
+                        _take_from_top(heaps, taker, mass),
+                    )
                 node = parent[node] if parent[node] != node else -1
                 if node >= 0:
-                    givers[node] = _merged(heaps, givers[node], giver)
-                    takers[node] = _merged(heaps, takers[node], taker)
+                    givers[node] = _merge_heaps(heaps, givers[node], giver)
+                    takers[node] = _merge_heaps(heaps, takers[node], taker)
                     waiting[node] -= 1
 
 
 @step
-def _merged(heaps: _Heaps, first: int, second: int) -> int:
+def _merge_heaps(heaps: _Heaps, first: int, second: int) -> int:
+    """Merge two heaps, given by their tops, and return the new top."""
     top = last = -1
     while first >= 0 or second >= 0:
         if first < 0 or (second >= 0 and heaps.amount[second] > heaps.amount[first]):
@@ -82,24 +91,30 @@ def _merged(heaps: _Heaps, first: int, second: int) -> int:
 
 
 @step
-def _reduced(heaps: _Heaps, top: int, mass: float) -> int:
+def _take_from_top(heaps: _Heaps, top: int, mass: float) -> int:
     """Take mass from the top of a heap, and return the new top."""
-    rest = _merged(heaps, heaps.left[top], heaps.right[top])
+    rest = _merge_heaps(heaps, heaps.left[top], heaps.right[top])
     heaps.amount[top] -= mass
     heaps.left[top] = heaps.right[top] = -1
-    return _merged(heaps, rest, top) if heaps.amount[top] > 0 else rest
+    return _merge_heaps(heaps, rest, top) if heaps.amount[top] > 0 else rest
 
 
 @step
-def _keep(kept: Flows, row: int, giver: int, taker: int, mass: float, distance: float) -> None:
-    place = count = kept.mass.shape[1]
-    while place and kept.mass[row, place - 1] * kept.distance[row, place - 1] < mass * distance:
-        place -= 1
-        if place + 1 < count:
-            kept.giver[row, place + 1] = kept.giver[row, place]
-            kept.taker[row, place + 1] = kept.taker[row, place]
-            kept.mass[row, place + 1] = kept.mass[row, place]
-            kept.distance[row, place + 1] = kept.distance[row, place]
-    if place < count:
-        kept.giver[row, place], kept.taker[row, place] = giver, taker
-        kept.mass[row, place], kept.distance[row, place] = mass, distance
+def _insert_by_cost(
+    kept: Flows, row: int, giver: int, taker: int, mass: float, distance: float
+) -> None:
+    """Insert a flow into its row of `kept`, costliest first. A full row loses its cheapest."""
+    position = capacity = kept.mass.shape[1]
+    while (
+        position
+        and kept.mass[row, position - 1] * kept.distance[row, position - 1] < mass * distance
+    ):
+        position -= 1
+        if position + 1 < capacity:
+            kept.giver[row, position + 1] = kept.giver[row, position]
+            kept.taker[row, position + 1] = kept.taker[row, position]
+            kept.mass[row, position + 1] = kept.mass[row, position]
+            kept.distance[row, position + 1] = kept.distance[row, position]
+    if position < capacity:
+        kept.giver[row, position], kept.taker[row, position] = giver, taker
+        kept.mass[row, position], kept.distance[row, position] = mass, distance

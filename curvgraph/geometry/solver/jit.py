@@ -1,4 +1,4 @@
-"""How the kernels are compiled."""
+"""The decorators that compile the solver's functions with numba."""
 
 import zlib
 from collections.abc import Callable
@@ -12,38 +12,41 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting is off: it would cost more than a pivot does.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-# numba's cache notices edits to a kernel's own file only, so its name carries those of the others.
-_SHARED = "jit simd basis simplex bipartite edges euclidean network distances rough".split()
-_SHARED += [f"sparse/{name}" for name in ("problems", "first_trees", "rough_matrix", "solving")]
+# numba's cache only notices edits to a kernel's own file. So each kernel's name carries a checksum
+# of the modules that kernels share.
+_SHARED_MODULES = "jit simd basis simplex bipartite edges euclidean network distances rough".split()
+_SHARED_MODULES += [
+    f"sparse/{name}" for name in ("problems", "first_trees", "rough_matrix", "solving")
+]
 _SHARED_CHECKSUM = zlib.crc32(
-    b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED)
+    b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED_MODULES)
 )
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compile_with_cache(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_SHARED_CHECKSUM:08x}"
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No writable cache folder anywhere.
+    except RuntimeError:  # There is no writable cache folder anywhere.
         return cast(Function, numba.njit(**options)(function))
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk."""
-    return _compiled(function, **_OPTIONS)
+    return _compile_with_cache(function, **_OPTIONS)
 
 
 def routine(function: Function) -> Function:
-    """A kernel that allocates its own arrays, since doing so in Python holds the GIL."""
-    return _compiled(function, **_OPTIONS | {"_nrt": True})
+    """Compile a kernel that allocates its own arrays, since doing so in Python holds the GIL."""
+    return _compile_with_cache(function, **_OPTIONS | {"_nrt": True})
 
 
 def helper(function: Function) -> Function:
-    """A Python function that routines can call too."""
+    """Keep a function as plain Python, but let routines call it too."""
     return register_jitable(function)
 
 
 def step(function: Function) -> Function:
-    """A part of a kernel. It cannot be called from Python, which spares compiling a wrapper."""
+    """Compile a part of a kernel. Python cannot call it, which spares compiling a wrapper."""
     options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**options | _OPTIONS)(function))

@@ -1,4 +1,4 @@
-"""A map's row and column sums, and its tokens' measures."""
+"""An attention map's row and column sums, and the probability measure of each token."""
 
 import numpy as np
 
@@ -9,20 +9,20 @@ from curvgraph.geometry.solver.simd import WIDTH, aligned, load, padded, splat, 
 
 @routine
 def sums_of(attention: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sums of the rows and of the columns, in float64."""
+    """Return the sums of the rows and the sums of the columns, in float64."""
     n = len(attention)
-    rows, columns, row = np.empty(n), aligned(padded(n)), aligned(padded(n))
+    row_sums, column_sums, row = np.empty(n), aligned(padded(n)), aligned(padded(n))
     for i in range(n):
         for j in range(np.uint64(n)):
             row[j] = attention[i, j]
         for k in range(0, len(row), WIDTH):
-            store(columns, k, load(columns, k) + load(row, k))
-        rows[i] = _total(row)
-    return rows, columns[:n]
+            store(column_sums, k, load(column_sums, k) + load(row, k))
+        row_sums[i] = _sum_of_row(row)
+    return row_sums, column_sums[:n]
 
 
 @step
-def _total(row: np.ndarray) -> float:
+def _sum_of_row(row: np.ndarray) -> float:
     total = splat(0.0)
     for k in range(0, len(row), WIDTH):
         total = total + load(row, k)
@@ -39,9 +39,10 @@ def spread_mass(
     measures: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """Fill in each node's measure, padded to whole vectors, and its mass before renormalising.
+    """Fill in each node's measure, and in `totals` its mass before it was renormalised.
 
-    The mass lies on the node itself and its neighbours in `support`, or on all if that is empty.
+    The mass lies on the node itself and its neighbours in `support`, or on all nodes if `support`
+    is empty. Each measure is padded to whole vectors.
     """
     n = np.uint64(len(weights.scale))
     for row in range(len(nodes)):
@@ -52,11 +53,11 @@ def spread_mass(
             mass[j] = weights.attention[node, j] * scale
         for j in range(n if is_symmetric else np.uint64(0)):
             mass[j] = weight_of(weights, node, j)
-        own = mass[node]
+        self_mass = mass[node]
         for j in range(np.uint64(len(support))):
             mass[j] *= support[node, j]
-        mass[node] = own
-        totals[row] = total = _total(mass)
+        mass[node] = self_mass
+        totals[row] = total = _sum_of_row(mass)
         for j in range(n if total else np.uint64(0)):
             mass[j] = mass[j] / total * (1 - laziness)
         mass[node] += laziness if total else 1.0

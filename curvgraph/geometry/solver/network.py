@@ -1,6 +1,7 @@
 """Preparing a graph once for the many transport problems that share it.
 
-The trees (twigs) that hang from it are folded away, since their flows are known without a search.
+The trees that hang from the graph, called twigs, are folded away, since their flows are known
+without a search.
 """
 
 import math
@@ -24,7 +25,7 @@ _GOLDEN_SECTION = (5**0.5 - 1) / 2
 
 
 class Twigs(NamedTuple):
-    """The nodes that were folded away, leaves first, and the edge by which each hangs."""
+    """The nodes that were folded away, leaves first, and the edge from each to its `stem` node."""
 
     node: np.ndarray
     stem: np.ndarray
@@ -34,7 +35,7 @@ class Twigs(NamedTuple):
 class Network(NamedTuple):
     """The core that is left after folding. Its `edges` and `blocks` number the nodes anew."""
 
-    core: np.ndarray  # the graph's number of each of its nodes
+    core: np.ndarray  # the graph's number for each node of the core
     anchor: np.ndarray  # for each node of the graph, the node of the core that it hangs from
     twigs: Twigs
     edges: Adjacency
@@ -42,99 +43,114 @@ class Network(NamedTuple):
 
 
 class Folded(NamedTuple):
-    """A row for each measure. The twigs' part of W1 is the L1 distance between their rows."""
+    """Folded measures, one in each row. The twigs' part of W1 is the L1 distance of two rows."""
 
-    masses: np.ndarray  # on each node of the core and all that hangs from it
+    masses: np.ndarray  # the mass on each node of the core and on all that hangs from it
     twigs: np.ndarray  # the mass beyond each edge that was taken off, times its length
 
 
 @routine
 def build_network(edges: Adjacency, whole: bool) -> Network:
-    """With `whole` nothing is folded, since an optimal plan needs every node."""
+    """Fold the graph's twigs away, and pack the remaining edges into blocks.
+
+    With `whole`, nothing is folded, since an optimal plan needs every node.
+    """
     n, degree = len(edges.start), edges.stop - edges.start
     twigs = Twigs(np.empty(n, INDEX), np.empty(n, INDEX), np.empty(n))
-    size, is_folded = degree.sum(), np.zeros(n, np.bool_)
+    entry_count, is_folded = degree.sum(), np.zeros(n, np.bool_)
     for node in range(0 if whole else n):  # No mass reaches a node without edges.
         is_folded[node] = degree[node] == 0
-    alone = is_folded.sum()
-    count = 0 if whole else _peel(edges, degree, aligned(n, np.inf), is_folded, twigs)
-    twigs = Twigs(twigs.node[:count], twigs.stem[:count], twigs.length[:count])
-    core, anchor = np.empty(n - alone - count, INDEX), np.empty(n, INDEX)
-    left = new_adjacency(len(core), size - 2 * count)
-    _renumber(edges, is_folded, twigs, core, anchor, left)
-    return Network(core, anchor, twigs, left, _blocks(left))
+    isolated_count = is_folded.sum()
+    twig_count = 0 if whole else _peel_twigs(edges, degree, aligned(n, np.inf), is_folded, twigs)
+    twigs = Twigs(twigs.node[:twig_count], twigs.stem[:twig_count], twigs.length[:twig_count])
+    core, anchor = np.empty(n - isolated_count - twig_count, INDEX), np.empty(n, INDEX)
+    core_edges = new_adjacency(len(core), entry_count - 2 * twig_count)
+    _renumber_core(edges, is_folded, twigs, core, anchor, core_edges)
+    return Network(core, anchor, twigs, core_edges, _pack_into_blocks(core_edges))
 
 
 @step
-def _peel(
+def _peel_twigs(
     edges: Adjacency, degree: np.ndarray, shortest: np.ndarray, is_folded: np.ndarray, twigs: Twigs
 ) -> int:
-    """Remove leaves while that is safe, and return how many.
+    """Remove leaves while that is numerically safe, and return how many were removed.
 
-    `shortest` follows the shortest edge among all that hangs from each node.
+    `shortest` tracks the shortest edge among all that hangs from each node.
     """
-    size = 0
+    twig_count = 0
     for start in range(len(degree)):
         leaf = start
         while degree[leaf] == 1:
             k = edges.start[leaf]
             while is_folded[edges.other[k]]:
                 k += 1
-            above, length = edges.other[k] + 0, edges.length[k]  # signed, like `leaf`
+            # Adding 0 makes the number signed, like `leaf`.
+            stem, length = edges.other[k] + 0, edges.length[k]
             if length > _MAX_STALK_RATIO * shortest[leaf]:
                 break
-            shortest[above] = min(shortest[above], shortest[leaf], length)
-            twigs.node[size], twigs.stem[size], twigs.length[size] = leaf, above, length
+            shortest[stem] = min(shortest[stem], shortest[leaf], length)
+            twigs.node[twig_count], twigs.stem[twig_count], twigs.length[twig_count] = (
+                leaf,
+                stem,
+                length,
+            )
             degree[leaf], is_folded[leaf] = 0, True
-            degree[above] -= 1
-            leaf, size = above, size + 1
-    return size
+            degree[stem] -= 1
+            leaf, twig_count = stem, twig_count + 1
+    return twig_count
 
 
 @step
-def _renumber(
+def _renumber_core(
     edges: Adjacency,
     is_folded: np.ndarray,
     twigs: Twigs,
     core: np.ndarray,
     anchor: np.ndarray,
-    left: Adjacency,
+    core_edges: Adjacency,
 ) -> None:
-    count = size = 0
+    """Renumber the nodes that are not folded, and fill in `core`, `anchor` and `core_edges`."""
+    core_count = entry_count = 0
     for node in range(len(anchor)):
         if not is_folded[node]:
-            core[count], anchor[node], count = node, count, count + 1
+            core[core_count], anchor[node], core_count = node, core_count, core_count + 1
     for rank in range(len(twigs.node) - 1, -1, -1):
         anchor[twigs.node[rank]] = anchor[twigs.stem[rank]]
-    for number in range(len(core)):
-        left.start[number] = size
-        for k in range(edges.start[core[number]], edges.stop[core[number]]):
+    for core_node in range(len(core)):
+        core_edges.start[core_node] = entry_count
+        for k in range(edges.start[core[core_node]], edges.stop[core[core_node]]):
             if not is_folded[edges.other[k]]:
-                left.other[size], left.length[size] = anchor[edges.other[k]], edges.length[k]
-                size += 1
-        left.stop[number] = size
+                core_edges.other[entry_count], core_edges.length[entry_count] = (
+                    anchor[edges.other[k]],
+                    edges.length[k],
+                )
+                entry_count += 1
+        core_edges.stop[core_node] = entry_count
 
 
 @helper
 def new_folded(network: Network, rows: int) -> Folded:
-    core, twigs = padded(len(network.core)), padded(len(network.twigs.node))
-    return Folded(np.zeros((rows, core)), np.zeros((rows, twigs)))
+    core_width, twig_width = padded(len(network.core)), padded(len(network.twigs.node))
+    return Folded(np.zeros((rows, core_width)), np.zeros((rows, twig_width)))
 
 
 @step
-def fold(network: Network, measure: np.ndarray, mass: np.ndarray, folded: Folded, row: int) -> None:
-    """Fill in one row of `folded`. `mass` is room to work in."""
+def fold(
+    network: Network, measure: np.ndarray, subtree_mass: np.ndarray, folded: Folded, row: int
+) -> None:
+    """Fill in one row of `folded`. `subtree_mass` is scratch space."""
     twigs = network.twigs
     for start in range(0, len(measure), WIDTH):
-        store(mass, start, load(measure, start))
+        store(subtree_mass, start, load(measure, start))
     for rank in range(len(twigs.node)):
-        mass[twigs.stem[rank]] += mass[twigs.node[rank]]
-        folded.twigs[row, rank] = mass[twigs.node[rank]] * twigs.length[rank]
+        subtree_mass[twigs.stem[rank]] += subtree_mass[twigs.node[rank]]
+        folded.twigs[row, rank] = subtree_mass[twigs.node[rank]] * twigs.length[rank]
     for node in range(len(network.core)):
-        folded.masses[row, node] = mass[network.core[node]]
+        folded.masses[row, node] = subtree_mass[network.core[node]]
 
 
 def is_resolvable(lengths: np.ndarray) -> bool:
+    """Tell whether the lengths are close enough to each other for an exact result in float64."""
     return not len(lengths) or bool(lengths.max() <= MAX_LENGTH_RATIO * lengths.min())
 
 
@@ -148,63 +164,82 @@ def require_resolvable(lengths: np.ndarray) -> None:
 
 
 @helper
-def _blocks(edges: Adjacency) -> Blocks:
-    size = len(edges.other)
-    twin, nodes, starts = np.empty(size, INDEX), np.empty(size, INDEX), np.empty(size, INDEX)
+def _pack_into_blocks(edges: Adjacency) -> Blocks:
+    entry_count = len(edges.other)
+    twin, nodes, starts = (
+        np.empty(entry_count, INDEX),
+        np.empty(entry_count, INDEX),
+        np.empty(entry_count, INDEX),
+    )
     _find_twins(edges, np.zeros(len(edges.start), np.int64), twin)
-    count = _cover(edges, twin, np.zeros(size, np.bool_), nodes, starts)
-    blocks = Blocks(np.empty(count, INDEX), np.empty(count, INDEX), aligned(count * WIDTH, np.inf))
-    # Shuffled, so that each stretch of blocks holds edges from all over the graph.
-    stride = round(count * _GOLDEN_SECTION)
-    while math.gcd(stride, count) > 1:
+    block_count = _choose_blocks(edges, twin, np.zeros(entry_count, np.bool_), nodes, starts)
+    blocks = Blocks(
+        np.empty(block_count, INDEX),
+        np.empty(block_count, INDEX),
+        aligned(block_count * WIDTH, np.inf),
+    )
+    # The blocks are shuffled, so that each stretch holds edges from all over the graph.
+    stride = round(block_count * _GOLDEN_SECTION)
+    while math.gcd(stride, block_count) > 1:
         stride += 1
-    _fill(edges, nodes, starts, stride, blocks)
+    _fill_blocks(edges, nodes, starts, stride, blocks)
     return blocks
 
 
 @step
-def _find_twins(edges: Adjacency, found: np.ndarray, twin: np.ndarray) -> None:
-    """Find each edge among those of its other end, which are in order too."""
+def _find_twins(edges: Adjacency, matched_counts: np.ndarray, twin: np.ndarray) -> None:
+    """Find each edge's twin, which is the same edge as its other end lists it.
+
+    Counting is enough for that, since each node's edges are ordered by their other end.
+    """
     for k in range(len(twin)):
-        twin[k] = edges.start[edges.other[k]] + found[edges.other[k]]
-        found[edges.other[k]] += 1
+        twin[k] = edges.start[edges.other[k]] + matched_counts[edges.other[k]]
+        matched_counts[edges.other[k]] += 1
 
 
 @step
 def _end_of_block(edges: Adjacency, node: int, start: int) -> int:
-    stop, past = start + 1, (edges.other[start] // WIDTH + 1) * WIDTH
-    while stop < edges.stop[node] and edges.other[stop] < past:
+    """Return the index after the last of a node's edges that share a block with edge `start`."""
+    stop, next_group = start + 1, (edges.other[start] // WIDTH + 1) * WIDTH
+    while stop < edges.stop[node] and edges.other[stop] < next_group:
         stop += 1
     return stop
 
 
 @step
-def _cover(
+def _choose_blocks(
     edges: Adjacency,
     twin: np.ndarray,
     is_covered: np.ndarray,
     nodes: np.ndarray,
     starts: np.ndarray,
 ) -> int:
-    """Choose few blocks that hold every edge from one of its ends, the fullest first."""
-    count = 0
-    for least in (7, 4, 2, 1):
+    """Choose few blocks that hold every edge from one of its ends, the fullest first.
+
+    Returns how many blocks were chosen.
+    """
+    block_count = 0
+    for least_uncovered in (7, 4, 2, 1):
         for node in range(len(edges.start)):
             start = edges.start[node]
-            while start + least <= edges.stop[node]:
-                stop, still_open = _end_of_block(edges, node, start), 0
+            while start + least_uncovered <= edges.stop[node]:
+                stop, uncovered = _end_of_block(edges, node, start), 0
                 for k in range(start, stop):
-                    still_open += not is_covered[k]
-                if still_open >= least:
-                    nodes[count], starts[count], count = node, start, count + 1
+                    uncovered += not is_covered[k]
+                if uncovered >= least_uncovered:
+                    nodes[block_count], starts[block_count], block_count = (
+                        node,
+                        start,
+                        block_count + 1,
+                    )
                     for k in range(start, stop):
                         is_covered[k] = is_covered[twin[k]] = True
                 start = stop
-    return count
+    return block_count
 
 
 @step
-def _fill(
+def _fill_blocks(
     edges: Adjacency, nodes: np.ndarray, starts: np.ndarray, stride: int, blocks: Blocks
 ) -> None:
     for block in range(len(blocks.node)):

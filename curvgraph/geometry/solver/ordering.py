@@ -11,14 +11,18 @@ PAIRS_PER_TASK = 4096
 
 
 def measure_distances(measures: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """Hellinger distances, in which a node counts as much as it is far from any other."""
+    """Return Hellinger distances, with each node weighted by its distance to the nearest other."""
     return distances_of(np.sqrt(measures * nearest))
 
 
 def along_a_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Orient and order the pairs along a greedy nearest-neighbour tour of the measures."""
+    """Orient and order the pairs along a greedy nearest-neighbour tour of the measures.
+
+    `gaps` holds the distances between the measures. Returns the oriented pairs, and the order in
+    which to solve them.
+    """
     rank = np.zeros(len(gaps), np.int64)
-    _tour(gaps, rank)
+    _rank_along_tour(gaps, rank)
     ranks = rank[pairs]
     first, second = np.minimum(*ranks.T), np.maximum(*ranks.T)
     slots = np.full(gaps.size, -1)
@@ -27,18 +31,22 @@ def along_a_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @kernel
-def _tour(gaps: np.ndarray, rank: np.ndarray) -> None:
+def _rank_along_tour(gaps: np.ndarray, rank: np.ndarray) -> None:
+    """Fill in each node's rank on a tour that always goes on to the nearest unvisited node."""
     node = 0
-    for place in range(1, len(gaps)):
-        best = 0
+    for position in range(1, len(gaps)):
+        nearest = 0
         for other in range(1, len(gaps)):
-            if not rank[other] and (not best or gaps[node, other] < gaps[node, best]):
-                best = other
-        node, rank[best] = best, place
+            if not rank[other] and (not nearest or gaps[node, other] < gaps[node, nearest]):
+                nearest = other
+        node, rank[nearest] = nearest, position
 
 
 def split_between_sources(sources: np.ndarray) -> list[slice]:
-    """No warm start crosses these cuts, so the number of threads cannot change a single bit."""
+    """Split the pairs into tasks, cutting only where the source changes.
+
+    No warm start crosses such a cut, so the number of threads cannot change a single bit.
+    """
     if len(sources) <= PAIRS_PER_TASK:
         return [slice(None)]
     changes = np.flatnonzero(sources[1:] != sources[:-1]) + 1

@@ -1,7 +1,7 @@
 """The simplex with potentials rounded to 32-bit integers, which does nearly all the pivots.
 
-Pricing eight edges then takes four instructions. Any tree is a feasible basis, so this need not be
-right: it only has to leave the exact simplex little to do.
+Pricing eight edges then takes four instructions. Any tree is a feasible basis, so the rough simplex
+need not reach the optimum: it only has to leave the exact simplex little to do.
 """
 
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from curvgraph.geometry.solver.basis import (
     INDEX,
     Tree,
     collect_subtrees,
-    follow_flows,
     put_in_order,
     route_supply,
+    sign_rises_by_flow,
 )
 from curvgraph.geometry.solver.jit import helper, step
 from curvgraph.geometry.solver.simd import (
@@ -27,48 +27,54 @@ from curvgraph.geometry.solver.simd import (
     padded,
     splat_like,
 )
-from curvgraph.geometry.solver.simplex import SLACK, STEP, Blocks, in_steps, pivot, span_of
+from curvgraph.geometry.solver.simplex import SLACK, STEP, Blocks, blocks_per_pivot, in_steps, pivot
 
-# A gain of fewer steps may be rounding, and is left to the exact simplex.
+# A gain of fewer steps than this may be rounding, and is left to the exact simplex.
 MARGIN = 4
-# The longest edge that is priced. Potentials may wrap round, if their differences do not.
+# This is the rounded length of the longest edge that is priced. Potentials may wrap round, as long
+# as their differences do not.
 LONGEST = 2**27
-# Longer edges than this many times the geometric mean would leave the others too few bits.
-_LONG = 16
+# Edges of more than this many times the geometric mean length would leave the others too few bits.
+_MAX_RATIO_TO_MEAN = 16
 _NO_EDGE = 2**31 - 1
 
 
 class Rough(NamedTuple):
-    limits: np.ndarray  # less the block's place in its span, so the largest gain tells where it was
+    """The blocks' limits and the nodes' potentials, as 32-bit integers."""
+
+    # Each limit is lowered by its block's position in the span, so that the largest gain also tells
+    # which block it came from.
+    limits: np.ndarray
     potential: np.ndarray
-    per_length: float  # steps
+    steps_per_length: float  # how many steps a length of 1 has
+    # This many blocks are priced before each pivot.
     span: int
 
 
 @helper
 def new_rough(blocks: Blocks, lengths: np.ndarray, n: int) -> Rough:
-    logs = longest = 0.0
+    log_sum = longest = 0.0
     for length in lengths:
-        logs, longest = logs + np.log(length), max(longest, length)
-    longest = min(longest, _LONG * np.exp(logs / max(len(lengths), 1)))
+        log_sum, longest = log_sum + np.log(length), max(longest, length)
+    longest = min(longest, _MAX_RATIO_TO_MEAN * np.exp(log_sum / max(len(lengths), 1)))
     limits = aligned(len(blocks.limits) // 2).view(np.int32)
     potential = aligned(padded(n) // 2).view(np.int32)
-    span = min(span_of(len(blocks.node)) * 2, STEP)
+    span = min(blocks_per_pivot(len(blocks.node)) * 2, STEP)
     rough = Rough(limits, potential, LONGEST / STEP / longest, span)
     for edge, limit in enumerate(blocks.limits):
-        steps = int(in_steps(limit, rough.per_length)) + MARGIN * STEP - edge // WIDTH % span
+        steps = int(in_steps(limit, rough.steps_per_length)) + MARGIN * STEP - edge // WIDTH % span
         limits[edge] = steps if limit <= 2 * longest else _NO_EDGE
     return rough
 
 
 @step
 def _largest_gain(blocks: Blocks, rough: Rough, start: int, stop: int) -> tuple[int, int]:
-    """The largest gain of a span of blocks, and its lane."""
+    """Return the largest gain in a span of blocks, and its lane."""
     potential = rough.potential
     best = splat_like(potential, 0)
     for block in range(np.uint64(start), np.uint64(stop)):
-        own = splat_like(potential, potential[blocks.node[block]])
-        rises = magnitude(load(potential, blocks.first[block]) - own)
+        node_potential = splat_like(potential, potential[blocks.node[block]])
+        rises = magnitude(load(potential, blocks.first[block]) - node_potential)
         best = larger(rises - load(rough.limits, np.int64(block) * WIDTH), best)
     gain, lane = first_largest(best)
     return gain, lane
@@ -76,41 +82,46 @@ def _largest_gain(blocks: Blocks, rough: Rough, start: int, stop: int) -> tuple[
 
 @step
 def round_potentials(
-    tree: Tree, n: int, size: int, potential: np.ndarray, per_length: float
+    tree: Tree, n: int, size: int, potential: np.ndarray, steps_per_length: float
 ) -> None:
-    """Find the flows of a tree that is in order, and their rough potentials."""
+    """Compute the flows of a tree that is in order, and the rough potentials that they give."""
     route_supply(tree, n, size)
-    follow_flows(tree, n)
+    sign_rises_by_flow(tree, n)
     for node in range(n):
         potential[node] = 0
     for rank in range(size):
         node = tree.order[INDEX(size - 1 - rank)]
-        potential[node] = potential[tree.parent[node]] + int(in_steps(tree.rise[node], per_length))
+        potential[node] = potential[tree.parent[node]] + int(
+            in_steps(tree.rise[node], steps_per_length)
+        )
 
 
 @step
-def approach(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget: int) -> None:
-    """Pivot while that gains more than rounding could. The tree is in order, before and after."""
-    potential, count = rough.potential, len(blocks.node)
-    round_potentials(tree, n, size, potential, rough.per_length)
-    unit = 1 / (rough.per_length * STEP)
-    start = unprofitable = pivots = 0
-    while unprofitable < count and pivots < budget:
-        first, stop = start, min(start + rough.span, count)
+def pivot_roughly(blocks: Blocks, rough: Rough, tree: Tree, n: int, size: int, budget: int) -> None:
+    """Pivot while the gain is more than rounding could explain. The tree is and stays in order."""
+    potential, block_count = rough.potential, len(blocks.node)
+    round_potentials(tree, n, size, potential, rough.steps_per_length)
+    unit = 1 / (rough.steps_per_length * STEP)
+    start = unprofitable_blocks = pivots = 0
+    while unprofitable_blocks < block_count and pivots < budget:
+        first, stop = start, min(start + rough.span, block_count)
         gain, lane = _largest_gain(blocks, rough, first, stop)
-        unprofitable, start = unprofitable + stop - first, stop if stop < count else 0
+        unprofitable_blocks, start = (
+            unprofitable_blocks + stop - first,
+            stop if stop < block_count else 0,
+        )
         if gain < STEP:
             continue
         if not pivots:
             collect_subtrees(tree, n, size)
         block = np.uint64(first + gain % STEP)
-        one, other = blocks.node[block], INDEX(blocks.first[block] + lane)
-        rise = np.int32(potential[one] - potential[other])
-        high, low = (one, other) if rise > 0 else (other, one)
+        block_node, lane_node = blocks.node[block], INDEX(blocks.first[block] + lane)
+        rise = np.int32(potential[block_node] - potential[lane_node])
+        high, low = (block_node, lane_node) if rise > 0 else (lane_node, block_node)
         length = blocks.limits[block * np.uint64(WIDTH) + np.uint64(lane)] * (1 / SLACK)
-        pivots, unprofitable = pivots + 1, 0
+        pivots, unprofitable_blocks = pivots + 1, 0
         excess = abs(rise) * unit - length
-        if not pivot(tree, n, high, low, length, excess, potential, rough.per_length):
+        if not pivot(tree, n, high, low, length, excess, potential, rough.steps_per_length):
             break
     if pivots:
         put_in_order(tree, n)

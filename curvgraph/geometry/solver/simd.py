@@ -1,8 +1,9 @@
 """SIMD operations on eight numbers, for the loops that the compiler does not vectorise.
 
 These are LLVM's portable vectors: one register with AVX-512, and several on other processors.
-Arrays must be contiguous, and places count their elements. Lanes have the type of the array or
-number that they come from. Only float64 ones take tags, and float32 ones have no `magnitude`.
+Arrays must be contiguous, and an `offset` into one is counted in elements. Lanes have the type of
+the array or number that they come from. Only float64 lanes take tags, and float32 lanes have no
+`magnitude`.
 """
 
 import operator
@@ -20,15 +21,17 @@ from curvgraph.geometry.solver.jit import helper
 
 WIDTH = 8
 BYTES_AT_ONCE = 32
-# A tag takes so many of a number's lowest bits.
+# This is the number of distinct tags. A tag takes up a number's lowest 16 bits.
 TAGS = 1 << 16
 
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
-_BYTES = ir.VectorType(ir.IntType(8), BYTES_AT_ONCE)
+_FLOAT64_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_INT64_VECTOR = ir.VectorType(ir.IntType(64), WIDTH)
+_BYTE_VECTOR = ir.VectorType(ir.IntType(8), BYTES_AT_ONCE)
 
 
 class _LanesType(types.Type):
+    """numba's type for a vector of `WIDTH` numbers."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"lanes of {dtype}")
@@ -36,35 +39,44 @@ class _LanesType(types.Type):
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _vector(manager.lookup(kind.dtype).get_value_type()))
+    def __init__(self, manager: Any, lanes_type: Any) -> None:
+        super().__init__(
+            manager, lanes_type, _vector(manager.lookup(lanes_type.dtype).get_value_type())
+        )
 
 
-_LANES = _LanesType(types.float64)
+_FLOAT64_LANES = _LanesType(types.float64)
 
 
 def _vector(element: Any) -> Any:
     return ir.VectorType(element, WIDTH)
 
 
-def _like_given(*kinds: Any) -> Any:
-    """The signature of an operation whose lanes are of the type of its first array or number."""
-    given = next(kind for kind in kinds if kind not in types.integer_domain)
-    return _LanesType(getattr(given, "dtype", given))(*kinds)
+def _returning_lanes(*argument_types: Any) -> Any:
+    """Return the signature of an operation that returns lanes.
+
+    The lanes take their type from the first argument that is not an integer.
+    """
+    first_type = next(
+        numba_type for numba_type in argument_types if numba_type not in types.integer_domain
+    )
+    return _LanesType(getattr(first_type, "dtype", first_type))(*argument_types)
 
 
-def _like_a_lane(lanes: Any) -> Any:
+def _returning_scalar(lanes: Any) -> Any:
+    """Return the signature of an operation that reduces lanes to one number of their type."""
     return lanes.dtype(lanes)
 
 
 @helper
 def padded(count: int, unit: int = WIDTH) -> int:
+    """Round `count` up to a multiple of `unit`."""
     return -(-count // unit) * unit
 
 
 @helper
 def aligned(count: int, fill: float | None = 0.0) -> np.ndarray:
-    """A float64 array that starts on a cache line, so that no vector straddles two."""
+    """Return a float64 array that starts on a cache line, so that no vector straddles two."""
     raw = np.empty(count + WIDTH)
     start = -(np.int64(raw.ctypes.data) // 8) % WIDTH
     array = raw[start : start + count]
@@ -75,29 +87,35 @@ def aligned(count: int, fill: float | None = 0.0) -> np.ndarray:
 
 def in_lanes(rows: np.ndarray) -> np.ndarray:
     """Pad each row with zeros, to a whole number of vectors."""
-    wide = np.zeros((len(rows), padded(rows.shape[1])))
-    wide[:, : rows.shape[1]] = rows
-    return wide
+    padded_rows = np.zeros((len(rows), padded(rows.shape[1])))
+    padded_rows[:, : rows.shape[1]] = rows
+    return padded_rows
 
 
-def _operation(result: Any, arguments: int) -> Callable[[Callable[..., Any]], Any]:
-    """Turn a function of an IR builder into one that kernels can call. An array is a pointer."""
+def _operation(signature_of: Any, argument_count: int) -> Callable[[Callable[..., Any]], Any]:
+    """Make a decorator that turns a function that emits LLVM IR into one that kernels can call.
+
+    The decorated function gets an IR builder and then the arguments, with each array as a pointer.
+    """
 
     def declare(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return emit(
                 builder,
                 *(
-                    context.make_array(kind)(context, builder, value).data
-                    if isinstance(kind, types.Array)
+                    context.make_array(argument_type)(context, builder, value).data
+                    if isinstance(argument_type, types.Array)
                     else value
-                    for kind, value in zip(signature.args, values, strict=True)
+                    for argument_type, value in zip(signature.args, values, strict=True)
                 ),
             )
 
-        def typed(*kinds: Any) -> Any:
-            return result(
-                *(types.int64 if k in types.integer_domain else k for k in kinds)
+        def typed(*argument_types: Any) -> Any:
+            return signature_of(
+                *(
+                    types.int64 if numba_type in types.integer_domain else numba_type
+                    for numba_type in argument_types
+                )
             ), generate
 
         # numba reads the number of arguments from the signature.
@@ -107,13 +125,13 @@ def _operation(result: Any, arguments: int) -> Callable[[Callable[..., Any]], An
             3: lambda context, a, b, c: typed(a, b, c),
             4: lambda context, a, b, c, d: typed(a, b, c, d),
         }
-        return intrinsic(by_count[arguments])
+        return intrinsic(by_count[argument_count])
 
     return declare
 
 
-def _at(builder: Any, array: Any, place: Any, vector: Any) -> Any:
-    return builder.bitcast(builder.gep(array, [place]), vector.as_pointer())
+def _vector_pointer(builder: Any, array: Any, offset: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [offset]), vector.as_pointer())
 
 
 def _shuffled(builder: Any, lanes: Any, order: list[int]) -> Any:
@@ -121,28 +139,29 @@ def _shuffled(builder: Any, lanes: Any, order: list[int]) -> Any:
 
 
 def _splat(builder: Any, value: Any) -> Any:
+    """Copy a number into every lane."""
     empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
     return _shuffled(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * WIDTH)
 
 
-def _is_whole(lanes: Any) -> bool:
+def _is_integer(lanes: Any) -> bool:
     return isinstance(lanes.type.element, ir.IntType)
 
 
 def _larger(builder: Any, first: Any, second: Any) -> Any:
-    """`second` where either is NaN."""
-    if _is_whole(first):
+    """Take the larger number in each lane, or that of `second` where either is NaN."""
+    if _is_integer(first):
         return builder.select(builder.icmp_signed(">", first, second), first, second)
     return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
-splat = _operation(_like_given, 1)(_splat)
-larger = _operation(_like_given, 2)(_larger)
+splat = _operation(_returning_lanes, 1)(_splat)
+larger = _operation(_returning_lanes, 2)(_larger)
 
 
-@_operation(_like_given, 2)
+@_operation(_returning_lanes, 2)
 def splat_like(builder: Any, array: Any, number: Any) -> Any:
-    """Lanes of the array's type. An integer keeps its lowest bits."""
+    """Copy a number into lanes of the array's type. An integer keeps only its lowest bits."""
     if isinstance(element := array.type.pointee, ir.IntType):
         is_float = not isinstance(number.type, ir.IntType)
         number = builder.trunc(
@@ -151,164 +170,185 @@ def splat_like(builder: Any, array: Any, number: Any) -> Any:
     return _splat(builder, number)
 
 
-@_operation(_like_given, 2)
+@_operation(_returning_lanes, 2)
 def smaller(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", first, second), first, second)
 
 
-@_operation(_like_given, 2)
-def load(builder: Any, array: Any, place: Any) -> Any:
-    return builder.load(_at(builder, array, place, _vector(array.type.pointee)), align=4)
+@_operation(_returning_lanes, 2)
+def load(builder: Any, array: Any, offset: Any) -> Any:
+    return builder.load(
+        _vector_pointer(builder, array, offset, _vector(array.type.pointee)), align=4
+    )
 
 
 @_operation(types.void, 3)
-def store(builder: Any, array: Any, place: Any, lanes: Any) -> None:
-    builder.store(lanes, _at(builder, array, place, lanes.type), align=4)
+def store(builder: Any, array: Any, offset: Any, lanes: Any) -> None:
+    builder.store(lanes, _vector_pointer(builder, array, offset, lanes.type), align=4)
 
 
-@_operation(_like_given, 1)
+@_operation(_returning_lanes, 1)
 def magnitude(builder: Any, lanes: Any) -> Any:
-    if _is_whole(lanes):
+    """Take the absolute value of each lane."""
+    if _is_integer(lanes):
         return _larger(builder, lanes, builder.sub(lanes.type([0] * WIDTH), lanes))
-    bits = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([2**63 - 1] * WIDTH))
-    return builder.bitcast(bits, _FLOATS)
+    bits = builder.and_(builder.bitcast(lanes, _INT64_VECTOR), _INT64_VECTOR([2**63 - 1] * WIDTH))
+    return builder.bitcast(bits, _FLOAT64_VECTOR)
 
 
-def _call(builder: Any, name: str, *arguments: Any) -> Any:
+def _call_llvm(builder: Any, name: str, *arguments: Any) -> Any:
     lanes = arguments[0].type
-    kind, element = ir.FunctionType(lanes, [lanes] * len(arguments)), lanes.element.intrinsic_name
-    function = get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}{element}")
+    function_type, element = (
+        ir.FunctionType(lanes, [lanes] * len(arguments)),
+        lanes.element.intrinsic_name,
+    )
+    function = get_or_insert_function(
+        builder.module, function_type, f"llvm.{name}.v{WIDTH}{element}"
+    )
     return builder.call(function, arguments)
 
 
-@_operation(_like_given, 1)
+@_operation(_returning_lanes, 1)
 def root(builder: Any, lanes: Any) -> Any:
-    return _call(builder, "sqrt", lanes)
+    """Take the square root of each lane."""
+    return _call_llvm(builder, "sqrt", lanes)
 
 
-@_operation(_like_given, 3)
+@_operation(_returning_lanes, 3)
 def add_product(builder: Any, total: Any, first: Any, second: Any) -> Any:
-    """One instruction, and one rounding, on a processor that has it."""
-    return _call(builder, "fmuladd", first, second, total)
+    """Compute `total + first * second`, in one instruction and one rounding where possible."""
+    return _call_llvm(builder, "fmuladd", first, second, total)
 
 
 @_operation(types.int64, 2)
 def below(builder: Any, first: Any, second: Any) -> Any:
-    """Bit k is set if lane k of `first` is less than that of `second`."""
+    """Return bits, of which bit k is set if lane k of `first` is less than that of `second`."""
     bits = builder.bitcast(builder.fcmp_ordered("<", first, second), ir.IntType(WIDTH))
     return builder.zext(bits, ir.IntType(64))
 
 
 @_operation(types.int64, 2)
-def true_bits(builder: Any, array: Any, place: Any) -> Any:
-    """Eight booleans of an array, as bits."""
-    flags = builder.load(_at(builder, array, place, _vector(ir.IntType(8))), align=1)
+def true_bits(builder: Any, array: Any, offset: Any) -> Any:
+    """Load eight booleans of an array as bits."""
+    flags = builder.load(_vector_pointer(builder, array, offset, _vector(ir.IntType(8))), align=1)
     bits = builder.bitcast(builder.trunc(flags, _vector(ir.IntType(1))), ir.IntType(WIDTH))
     return builder.zext(bits, ir.IntType(64))
 
 
 @_operation(types.void, 3)
-def store_bits(builder: Any, array: Any, place: Any, bits: Any) -> None:
-    """Eight bits, as booleans of an array."""
+def store_bits(builder: Any, array: Any, offset: Any, bits: Any) -> None:
+    """Store eight bits as booleans of an array."""
     flags = builder.zext(_as_mask(builder, bits), _vector(ir.IntType(8)))
-    builder.store(flags, _at(builder, array, place, flags.type), align=1)
+    builder.store(flags, _vector_pointer(builder, array, offset, flags.type), align=1)
 
 
 def _as_mask(builder: Any, bits: Any) -> Any:
     return builder.bitcast(builder.trunc(bits, ir.IntType(WIDTH)), _vector(ir.IntType(1)))
 
 
-@_operation(_LANES, 1)
+@_operation(_FLOAT64_LANES, 1)
 def widened(builder: Any, lanes: Any) -> Any:
-    """As float64."""
-    return lanes if lanes.type == _FLOATS else builder.fpext(lanes, _FLOATS)
+    """Convert the lanes to float64."""
+    return lanes if lanes.type == _FLOAT64_VECTOR else builder.fpext(lanes, _FLOAT64_VECTOR)
 
 
 @_operation(_LanesType(types.int32), 1)
 def truncated(builder: Any, lanes: Any) -> Any:
-    """As int32. A lane that does not fit is undefined."""
+    """Convert the lanes to int32. A lane that does not fit is undefined."""
     return builder.fptosi(lanes, _vector(ir.IntType(32)))
 
 
-@_operation(_like_given, 3)
+@_operation(_returning_lanes, 3)
 def where(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
-    """Lane k is from `chosen` if bit k is set."""
+    """Take lane k from `chosen` if bit k is set, and otherwise from `other`."""
     return builder.select(_as_mask(builder, bits), chosen, other)
 
 
-@_operation(_LANES, 1)
+@_operation(_FLOAT64_LANES, 1)
 def first_tags(builder: Any, start: Any) -> Any:
+    """Return the tags that count up from `start`, one in each lane. See `tagged`."""
     return builder.bitcast(
-        builder.add(_splat(builder, start), _INTEGERS(list(range(WIDTH)))), _FLOATS
+        builder.add(_splat(builder, start), _INT64_VECTOR(list(range(WIDTH)))), _FLOAT64_VECTOR
     )
 
 
-@_operation(_like_given, 1)
+@_operation(_returning_lanes, 1)
 def next_tags(builder: Any, tags: Any) -> Any:
-    following = builder.add(builder.bitcast(tags, _INTEGERS), _INTEGERS([WIDTH] * WIDTH))
-    return builder.bitcast(following, _FLOATS)
+    """Return the tags of the next vector, which are greater by `WIDTH`."""
+    following = builder.add(builder.bitcast(tags, _INT64_VECTOR), _INT64_VECTOR([WIDTH] * WIDTH))
+    return builder.bitcast(following, _FLOAT64_VECTOR)
 
 
-@_operation(_like_given, 2)
+@_operation(_returning_lanes, 2)
 def tagged(builder: Any, lanes: Any, tags: Any) -> Any:
-    """Write a count into each lane's lowest bits, so that the largest tells where it was."""
-    kept = builder.and_(builder.bitcast(lanes, _INTEGERS), _INTEGERS([-TAGS] * WIDTH))
-    return builder.bitcast(builder.or_(kept, builder.bitcast(tags, _INTEGERS)), _FLOATS)
+    """Write an index into each lane's lowest bits, so that a maximum also tells where it was."""
+    high_bits = builder.and_(builder.bitcast(lanes, _INT64_VECTOR), _INT64_VECTOR([-TAGS] * WIDTH))
+    return builder.bitcast(
+        builder.or_(high_bits, builder.bitcast(tags, _INT64_VECTOR)), _FLOAT64_VECTOR
+    )
 
 
-def _reduced(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
+def _reduce_lanes(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
     for distance in (4, 2, 1):
         lanes = combine(lanes, _shuffled(builder, lanes, [k ^ distance for k in range(WIDTH)]))
     return builder.extract_element(lanes, ir.IntType(32)(0))
 
 
-@_operation(_like_a_lane, 1)
+@_operation(_returning_scalar, 1)
 def largest(builder: Any, lanes: Any) -> Any:
-    return _reduced(builder, lanes, partial(_larger, builder))
+    return _reduce_lanes(builder, lanes, partial(_larger, builder))
 
 
-@_operation(_like_a_lane, 1)
+@_operation(_returning_scalar, 1)
 def summed(builder: Any, lanes: Any) -> Any:
-    return _reduced(builder, lanes, builder.fadd)
+    return _reduce_lanes(builder, lanes, builder.fadd)
 
 
 @_operation(types.UniTuple(types.int64, 2), 1)
 def first_largest(builder: Any, lanes: Any) -> Any:
-    """The largest of integer lanes, and the first lane that has it."""
-    best, whole = _reduced(builder, lanes, partial(_larger, builder)), ir.IntType(64)
+    """Return the largest of integer lanes, and the first lane that holds it."""
+    best, int64 = _reduce_lanes(builder, lanes, partial(_larger, builder)), ir.IntType(64)
     bits = builder.bitcast(
         builder.icmp_signed("==", lanes, _splat(builder, best)), ir.IntType(WIDTH)
     )
-    lane = builder.cttz(builder.zext(bits, whole), ir.IntType(1)(1))
-    return pack_array(builder, [builder.sext(best, whole), lane])
+    lane = builder.cttz(builder.zext(bits, int64), ir.IntType(1)(1))
+    return pack_array(builder, [builder.sext(best, int64), lane])
 
 
 @_operation(types.int64, 1)
 def bits_of(builder: Any, number: Any) -> Any:
-    """Numbers that are not negative keep their order."""
+    """Read a float's bits as an integer. Numbers that are not negative keep their order."""
     return builder.bitcast(number, ir.IntType(64))
 
 
 @_operation(types.void, 4)
 def xor_bytes(builder: Any, array: Any, target: Any, first: Any, second: Any) -> None:
-    """`BYTES_AT_ONCE` of them, from two places of an array into a third."""
-    parts = (builder.load(_at(builder, array, place, _BYTES), align=1) for place in (first, second))
-    builder.store(builder.xor(*parts), _at(builder, array, target, _BYTES), align=1)
+    """Store at `target` the XOR of the `BYTES_AT_ONCE` bytes at `first` and those at `second`."""
+    parts = (
+        builder.load(_vector_pointer(builder, array, offset, _BYTE_VECTOR), align=1)
+        for offset in (first, second)
+    )
+    builder.store(
+        builder.xor(*parts), _vector_pointer(builder, array, target, _BYTE_VECTOR), align=1
+    )
 
 
 def _are_lanes(first: Any, second: Any) -> bool:
     return isinstance(first, _LanesType) and bool(first == second)
 
 
-def _define(symbol: Any, instruction: str) -> None:
-    @_operation(_like_given, 2)
+def _overload_operator(symbol: Any, instruction: str) -> None:
+    """Make an arithmetic operator work on lanes, by way of this LLVM instruction."""
+
+    @_operation(_returning_lanes, 2)
     def apply(builder: Any, first: Any, second: Any) -> Any:
-        return getattr(builder, "f" * (not _is_whole(first)) + instruction)(first, second)
+        # LLVM's instructions for floats start with "f", as in fadd.
+        return getattr(builder, "f" * (not _is_integer(first)) + instruction)(first, second)
 
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _are_lanes(a, b) else None)
 
 
-_define(operator.add, "add")
-_define(operator.sub, "sub")
-_define(operator.mul, "mul")
-_define(operator.truediv, "div")
+_overload_operator(operator.add, "add")
+_overload_operator(operator.sub, "sub")
+_overload_operator(operator.mul, "mul")
+_overload_operator(operator.truediv, "div")

@@ -9,12 +9,12 @@ from curvgraph.geometry.solver.basis import (
     Tree,
     collect_subtrees,
     compute_potentials,
-    follow_flows,
-    is_below,
+    is_in_subtree,
     put_in_order,
     route_supply,
     shift_potentials,
-    toggle,
+    sign_rises_by_flow,
+    xor_subtrees,
 )
 from curvgraph.geometry.solver.jit import kernel, step
 from curvgraph.geometry.solver.simd import (
@@ -38,7 +38,7 @@ SLACK = 1 + 1e-11
 POTENTIAL_TOLERANCE = 1e-14
 GAP_TOLERANCE = 1e-10
 
-# Rough potentials are multiples of this.
+# Rough potentials, which are the integer ones of rough.py, are multiples of this.
 STEP = 128
 _MOST_STEPS = 2.0**50
 
@@ -47,45 +47,54 @@ _UNOPPOSED = 2**63 - 1
 
 
 class Blocks(NamedTuple):
-    """Edges in groups that are priced at once: from one node to `WIDTH` consecutive others."""
+    """Edges in groups that are priced at once. A block joins a node to `WIDTH` consecutive ones."""
 
     node: np.ndarray
-    first: np.ndarray  # of the others, a multiple of WIDTH
+    first: np.ndarray  # the first of the consecutive nodes, a multiple of WIDTH
     limits: np.ndarray  # SLACK times each length, or infinite where there is no edge
 
 
 @step
-def span_of(blocks: int) -> int:
-    """How many blocks to price before each pivot."""
-    return int(2 * np.sqrt(blocks)) + 1
+def blocks_per_pivot(block_count: int) -> int:
+    """Return how many blocks to price before each pivot."""
+    return int(2 * np.sqrt(block_count)) + 1
 
 
 @step
-def in_steps(length: float, per_length: float | None) -> float:
-    """A length as exact potentials count it, or rough ones with so many steps `per_length`."""
-    if per_length is None:
+def in_steps(length: float, steps_per_length: float | None) -> float:
+    """Round a length to the units of rough potentials, or keep it if those are not in use."""
+    if steps_per_length is None:
         return length
-    return float(np.rint(min(max(length * per_length, -_MOST_STEPS), _MOST_STEPS)) * STEP)
+    return float(np.rint(min(max(length * steps_per_length, -_MOST_STEPS), _MOST_STEPS)) * STEP)
 
 
 @step
 def _largest_gain(
     blocks: Blocks, potential: np.ndarray, start: int, stop: int, noise: float
 ) -> float:
-    """The most that an edge's ends differ in potential beyond its length, tagged with the edge."""
+    """Return the largest gain among the blocks from `start` to `stop`, tagged with its edge.
+
+    An edge's gain is the difference in potential between its ends, minus its length.
+    """
     best, tags = splat(0.0), first_tags(0)
     for block in range(np.uint64(start), np.uint64(stop)):
-        own, limits = potential[blocks.node[block]], load(blocks.limits, np.int64(block) * WIDTH)
+        node_potential, limits = (
+            potential[blocks.node[block]],
+            load(blocks.limits, np.int64(block) * WIDTH),
+        )
         if noise:
-            limits = limits + splat(noise * abs(own))
-        gain = magnitude(load(potential, blocks.first[block]) - splat(own)) - limits
+            limits = limits + splat(noise * abs(node_potential))
+        gain = magnitude(load(potential, blocks.first[block]) - splat(node_potential)) - limits
         best, tags = larger(tagged(gain, tags), best), next_tags(tags)
     return float(largest(best))
 
 
 @step
-def _most_profitable(blocks: Blocks, potential: np.ndarray, start: int, stop: int) -> int:
-    """The best edge of some blocks, or -1. Searches again only if its gain is rounding noise."""
+def _most_profitable_edge(blocks: Blocks, potential: np.ndarray, start: int, stop: int) -> int:
+    """Return the edge of the largest gain among these blocks, or -1 if none gains anything.
+
+    The blocks are searched a second time only if the first gain is rounding noise.
+    """
     gain = _largest_gain(blocks, potential, start, stop, 0.0)
     if gain > _NO_GAIN:
         node = blocks.node[np.uint64(start + (bits_of(gain) & (TAGS - 1)) // WIDTH)]
@@ -95,46 +104,49 @@ def _most_profitable(blocks: Blocks, potential: np.ndarray, start: int, stop: in
 
 
 @step
-def _urgency(tree: Tree, node: int, rise: float, place: int) -> int:
-    """Least for the opposed edge that empties first. The lowest bits hold its place.
+def _leaving_key(tree: Tree, node: int, rise: float, position: int) -> int:
+    """Return a key that is least for the opposed edge that empties first, which may then leave.
 
-    An edge is opposed if `rise` is positive, so one of no length never is. A comparison would
-    become a branch that cannot be predicted.
+    The key's lowest bits hold the edge's position in the cycle. An edge is opposed to the new flow
+    if `rise` is positive, so an edge of length 0 never is. Bit operations test this, since a
+    comparison would become a branch that cannot be predicted.
     """
-    key = bits_of(abs(tree.flow[node])) & -len(tree.cycle) | place
+    key = bits_of(abs(tree.flow[node])) & -len(tree.cycle) | position
     return int(key | _UNOPPOSED & (bits_of(rise) | bits_of(rise) - 1) >> 63)
 
 
 @step
 def _walk_cycle(tree: Tree, n: int, high: int, low: int) -> tuple[int, int, int]:
-    """List the tree's path from `low` up to the apex, and from `high` up to it.
+    """List the tree's paths from `low` and from `high` up to the apex, where the two meet.
 
-    They run down and up from the middle of `cycle`. In that order Cunningham's rule against
-    cycling breaks ties. Returns the bounds of the list, and the least urgency.
+    The path from `low` runs down from the middle of `tree.cycle`, and the path from `high` runs up
+    from there. That is the order in which Cunningham's rule against cycling breaks ties. Returns
+    the bounds of the list, and the least `_leaving_key`.
     """
     start = stop = len(tree.cycle) >> 1
-    least, node = _UNOPPOSED, high
-    while not is_below(tree, n, low, node):
+    least_key, node = _UNOPPOSED, high
+    while not is_in_subtree(tree, n, low, node):
         tree.cycle[INDEX(stop)] = node
-        least = min(least, _urgency(tree, node, tree.rise[node], stop))
+        least_key = min(least_key, _leaving_key(tree, node, tree.rise[node], stop))
         node, stop = tree.parent[node], stop + 1
     apex, node = node, low
     while node != apex:
         start -= 1
         tree.cycle[INDEX(start)] = node
-        least = min(least, _urgency(tree, node, -tree.rise[node], start))
+        least_key = min(least_key, _leaving_key(tree, node, -tree.rise[node], start))
         node = tree.parent[node]
-    return start, stop, least
+    return start, stop, least_key
 
 
 @step
 def _next_to_empty(tree: Tree, start: int, stop: int) -> int:
-    least, middle = _UNOPPOSED, len(tree.cycle) >> 1
-    for place in range(start, stop):
-        node = tree.cycle[INDEX(place)]
-        rise = tree.rise[node] * np.copysign(1.0, place - middle)
-        least = min(least, _urgency(tree, node, rise, place))
-    return least
+    """Return the least `_leaving_key` among the edges of the cycle."""
+    least_key, middle = _UNOPPOSED, len(tree.cycle) >> 1
+    for position in range(start, stop):
+        node = tree.cycle[INDEX(position)]
+        rise = tree.rise[node] * np.copysign(1.0, position - middle)
+        least_key = min(least_key, _leaving_key(tree, node, rise, position))
+    return least_key
 
 
 @step
@@ -146,78 +158,83 @@ def pivot(
     length: float,
     gain: float,
     potential: np.ndarray,
-    per_length: float | None,
+    steps_per_length: float | None,
 ) -> bool:
     """Send mass over the edge from `high` to `low` for as long as that lowers the cost.
 
-    An edge that empties on the way is reversed, at twice its length in gain; the last one leaves.
-    Returns false if nothing opposes the flow, which only drifted potentials can suggest.
+    An edge that empties on the way is reversed, which lowers the gain by twice its length. The last
+    such edge leaves the tree. Returns False if no edge opposes the flow, which can only happen when
+    the potentials have drifted.
     """
-    start, stop, least = _walk_cycle(tree, n, high, low)
-    while least != _UNOPPOSED:
-        place = least & (len(tree.cycle) - 1)
-        node = tree.cycle[INDEX(place)]
+    start, stop, least_key = _walk_cycle(tree, n, high, low)
+    while least_key != _UNOPPOSED:
+        position = least_key & (len(tree.cycle) - 1)
+        node = tree.cycle[INDEX(position)]
         if gain <= 2 * abs(tree.rise[node]):
-            is_above_high = place >= len(tree.cycle) >> 1
+            is_above_high = position >= len(tree.cycle) >> 1
             sign = 1 if is_above_high else -1
-            shift_potentials(tree, n, node, potential, in_steps(-sign * gain, per_length))
-            _exchange(tree, n, start, stop, place, low if is_above_high else high, sign * length)
+            shift_potentials(tree, n, node, potential, in_steps(-sign * gain, steps_per_length))
+            _exchange_edges(
+                tree, n, start, stop, position, low if is_above_high else high, sign * length
+            )
             return True
         gain -= 2 * abs(tree.rise[node])
-        shift_potentials(tree, n, node, potential, in_steps(-2 * tree.rise[node], per_length))
+        shift_potentials(tree, n, node, potential, in_steps(-2 * tree.rise[node], steps_per_length))
         tree.rise[node] = -tree.rise[node]
-        least = _next_to_empty(tree, start, stop)
+        least_key = _next_to_empty(tree, start, stop)
     return False
 
 
 @step
-def _exchange(
-    tree: Tree, n: int, start: int, stop: int, place: int, new_parent: int, rise: float
+def _exchange_edges(
+    tree: Tree, n: int, start: int, stop: int, cut: int, new_parent: int, rise: float
 ) -> None:
-    """Cut off the subtree at a place of the cycle, and hang it from the entering edge."""
+    """Cut off the subtree at position `cut` of the cycle, and hang it from the entering edge."""
     cycle, middle = tree.cycle, len(tree.cycle) >> 1
-    top, is_above_high = cycle[INDEX(place)], place >= middle
-    moved, step_down = tree.flow[top], -1 if is_above_high else 1
+    top, is_above_high = cycle[INDEX(cut)], cut >= middle
+    moved_mass, step_down = tree.flow[top], -1 if is_above_high else 1
     entry = middle if is_above_high else middle - 1
-    # From the subtree's old parent round the apex to its new one.
-    beyond = stop - 1 - place if is_above_high else place - start
-    for k in range(1, beyond + 1 + (middle - start if is_above_high else stop - middle)):
-        other = place - step_down * k + (k > beyond) * step_down * (stop - start)
-        node = cycle[INDEX(other)]
-        tree.flow[node] += moved * np.copysign(1.0, k - beyond - 1)
-        toggle(tree, n, node, node, top)
-    # The path from the entering edge up to the cut turns round.
-    for other in range(place, entry, step_down):
-        node, child = cycle[INDEX(other)], cycle[INDEX(other + step_down)]
+    # Update the nodes from the subtree's old parent, round the apex, to its new parent.
+    edges_above_cut = stop - 1 - cut if is_above_high else cut - start
+    for k in range(1, edges_above_cut + 1 + (middle - start if is_above_high else stop - middle)):
+        position = cut - step_down * k + (k > edges_above_cut) * step_down * (stop - start)
+        node = cycle[INDEX(position)]
+        tree.flow[node] += moved_mass * np.copysign(1.0, k - edges_above_cut - 1)
+        xor_subtrees(tree, n, node, node, top)
+    # Reverse the path from the entering edge up to the cut.
+    for position in range(cut, entry, step_down):
+        node, child = cycle[INDEX(position)], cycle[INDEX(position + step_down)]
         tree.parent[node], tree.rise[node] = child, -tree.rise[child]
-        tree.flow[node] = moved - tree.flow[child]
-        toggle(tree, n, node, node, child)  # It loses its child's subtree,
-        toggle(tree, n, child, child, node)  # and the child now has it all.
+        tree.flow[node] = moved_mass - tree.flow[child]
+        xor_subtrees(tree, n, node, node, child)  # The node loses its child's subtree,
+        xor_subtrees(tree, n, child, child, node)  # and the child now holds both.
     node = cycle[INDEX(entry)]
-    tree.parent[node], tree.rise[node], tree.flow[node] = new_parent, rise, moved
+    tree.parent[node], tree.rise[node], tree.flow[node] = new_parent, rise, moved_mass
 
 
 @step
-def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: int) -> int:
-    """Pivot until no edge is profitable. Return the pivots left, negative if they ran out."""
-    span = min(span_of(count), TAGS // WIDTH)
-    start = unprofitable = 0
+def _pivot_until_optimal(
+    blocks: Blocks, block_count: int, tree: Tree, n: int, size: int, budget: int
+) -> int:
+    """Pivot until no edge is profitable. Return the budget left, negative if it ran out."""
+    span = min(blocks_per_pivot(block_count), TAGS // WIDTH)
+    start = unprofitable_blocks = 0
     has_subtrees = False
-    while unprofitable < count and budget >= 0:
-        stop = min(start + span, count)
-        edge = _most_profitable(blocks, tree.potential, start, stop)
-        unprofitable += stop - start
-        start = stop if stop < count else 0
+    while unprofitable_blocks < block_count and budget >= 0:
+        stop = min(start + span, block_count)
+        edge = _most_profitable_edge(blocks, tree.potential, start, stop)
+        unprofitable_blocks += stop - start
+        start = stop if stop < block_count else 0
         if edge < 0:
             continue
         if not has_subtrees:
             collect_subtrees(tree, n, size)
             has_subtrees = True
         block = np.uint64(edge // WIDTH)
-        one, other = blocks.node[block], INDEX(blocks.first[block] + edge % WIDTH)
-        is_high = tree.potential[one] > tree.potential[other]
-        high, low = (one, other) if is_high else (other, one)
-        budget, unprofitable = budget - 1, 0
+        block_node, lane_node = blocks.node[block], INDEX(blocks.first[block] + edge % WIDTH)
+        is_high = tree.potential[block_node] > tree.potential[lane_node]
+        high, low = (block_node, lane_node) if is_high else (lane_node, block_node)
+        budget, unprofitable_blocks = budget - 1, 0
         length = blocks.limits[np.uint64(edge)] / SLACK
         gain = tree.potential[high] - tree.potential[low] - length
         if not pivot(tree, n, high, low, length, gain, tree.potential, None):
@@ -227,33 +244,40 @@ def _improve(blocks: Blocks, count: int, tree: Tree, n: int, size: int, budget: 
 
 @step
 def _cost_and_gap(tree: Tree, n: int) -> tuple[float, float]:
-    """The gap to the potentials' bound comes from edges whose flow runs against their rise."""
+    """Return the flow's cost, and the duality gap between it and the potentials' lower bound.
+
+    The gap comes from the edges whose flow runs against their rise.
+    """
     cost = gap = splat(0.0)
     for start in range(0, n, WIDTH):
         is_node = (1 << min(n - start, WIDTH)) - 1
-        work = where(is_node, load(tree.flow, start) * load(tree.rise, start), splat(0.0))
-        cost, gap = cost + magnitude(work), gap + (magnitude(work) - work)
+        signed_costs = where(is_node, load(tree.flow, start) * load(tree.rise, start), splat(0.0))
+        cost, gap = cost + magnitude(signed_costs), gap + (magnitude(signed_costs) - signed_costs)
     return summed(cost), summed(gap)
 
 
 @kernel
 def optimise(
-    blocks: Blocks, count: int, tree: Tree, n: int, size: int, scale: float, budget: int
+    blocks: Blocks, block_count: int, tree: Tree, n: int, size: int, scale: float, budget: int
 ) -> float:
-    """The least cost of moving the supply, or NaN if the pivots run out. The tree is in order.
+    """Return the least cost of moving the supply, or NaN if the `budget` of pivots runs out.
 
-    Pivots leave rounding in the flows and potentials, so a solve ends only on fresh ones: when no
-    edge is profitable under them, and the duality gap is nothing beside `scale`.
+    The tree must be in order. Pivots leave rounding errors in the flows and potentials, so a solve
+    ends only on freshly computed ones: when no edge is profitable under them, and the duality gap
+    is negligible beside `scale`.
     """
     route_supply(tree, n, size)
-    follow_flows(tree, n)
+    sign_rises_by_flow(tree, n)
     while True:
         cost, gap = _cost_and_gap(tree, n)
         if gap > GAP_TOLERANCE * scale:
-            follow_flows(tree, n)
+            sign_rises_by_flow(tree, n)
         compute_potentials(tree, n, size)
-        before, budget = budget, _improve(blocks, count, tree, n, size, budget)
-        if budget == before:
+        budget_before, budget = (
+            budget,
+            _pivot_until_optimal(blocks, block_count, tree, n, size, budget),
+        )
+        if budget == budget_before:
             return cost
         put_in_order(tree, n)
         if budget < 0:

@@ -1,1 +1,1 @@
-"""Transport on any sparse graph, where each edge's problem lies on its ends' neighbours alone."""
+"""Transport on any sparse graph, where an edge's problem involves only its ends' neighbours."""

@@ -1,7 +1,7 @@
 """The triangles and squares on each edge of an undirected graph, for Forman's curvature.
 
-Both kernels take the graph in CSR form, and its edges sorted by their end of higher degree. That
-end's neighbours are marked once for all its edges.
+Both kernels take the graph in CSR form, and its edges sorted by their end of higher degree, which
+is called `large`. That end's neighbours are marked once for all its edges.
 """
 
 import numpy as np
@@ -13,48 +13,61 @@ from curvgraph.geometry.solver.jit import routine
 def triangles(
     starts: np.ndarray, nodes: np.ndarray, values: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:
-    """For each edge: how many there are, and the sums of their other sides' values at each end."""
-    n, found = len(starts) - 1, np.zeros((len(edges), 3))
-    marked_by, marks = np.zeros(n, np.int64), np.zeros(n)
+    """Return three columns for each edge.
+
+    The first counts the edge's triangles. The others sum the `values` of those triangles' sides at
+    the edge's first end and at its second.
+    """
+    n, sums = len(starts) - 1, np.zeros((len(edges), 3))
+    marked_by, marked_values = np.zeros(n, np.int64), np.zeros(n)
     for row in range(len(edges)):
         large, small = edges[row, 0], edges[row, 1]
         if row == 0 or large != edges[row - 1, 0]:
             for entry in range(starts[large], starts[large + 1]):
-                marked_by[nodes[entry]], marks[nodes[entry]] = large + 1, values[entry]
+                marked_by[nodes[entry]], marked_values[nodes[entry]] = large + 1, values[entry]
         for entry in range(starts[small], starts[small + 1]):
             if marked_by[nodes[entry]] == large + 1:
-                found[row, 0] += 1
-                found[row, 1] += marks[nodes[entry]]
-                found[row, 2] += values[entry]
-    return found
+                sums[row, 0] += 1
+                sums[row, 1] += marked_values[nodes[entry]]
+                sums[row, 2] += values[entry]
+    return sums
 
 
 @routine
 def squares(starts: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """For each edge: how many nodes make a square without a diagonal with it, over the most such
-    squares that one of them is in.
+    """Return a ratio for each edge, from the squares on it that have no diagonal.
+
+    The ratio is the number of other nodes in such squares, divided by the most such squares that
+    one of those nodes is in.
     """
-    n, found = len(starts) - 1, np.zeros(len(edges))
-    of_large, of_small = np.zeros(n, np.int64), np.zeros(n, np.int64)
-    counted_for, counts = np.zeros(n, np.int64), np.zeros(n, np.int64)
+    n, ratios = len(starts) - 1, np.zeros(len(edges))
+    large_marks, small_marks = np.zeros(n, np.int64), np.zeros(n, np.int64)
+    counted_for, far_squares = np.zeros(n, np.int64), np.zeros(n, np.int64)
     for row in range(len(edges)):
         large, small = edges[row, 0], edges[row, 1]
         if row == 0 or large != edges[row - 1, 0]:
             for entry in range(starts[large], starts[large + 1]):
-                of_large[nodes[entry]] = large + 1
+                large_marks[nodes[entry]] = large + 1
         for entry in range(starts[small], starts[small + 1]):
-            of_small[nodes[entry]] = row + 1
-        corners, most = 0, 1
+            small_marks[nodes[entry]] = row + 1
+        corners, most_squares = 0, 1
         for entry in range(starts[small], starts[small + 1]):
-            near, own = nodes[entry], 0
-            if near == large or of_large[near] == large + 1:
+            near, near_squares = nodes[entry], 0
+            if near == large or large_marks[near] == large + 1:
                 continue
             for onward in range(starts[near], starts[near + 1]):
                 far = nodes[onward]
-                if far != small and of_large[far] == large + 1 and of_small[far] != row + 1:
+                if far != small and large_marks[far] == large + 1 and small_marks[far] != row + 1:
                     is_first = counted_for[far] != row + 1
-                    counted_for[far], counts[far] = row + 1, 1 if is_first else counts[far] + 1
-                    corners, own, most = corners + is_first, own + 1, max(most, counts[far])
-            corners, most = corners + (own > 0), max(most, own)
-        found[row] = corners / most
-    return found
+                    counted_for[far], far_squares[far] = (
+                        row + 1,
+                        1 if is_first else far_squares[far] + 1,
+                    )
+                    corners, near_squares, most_squares = (
+                        corners + is_first,
+                        near_squares + 1,
+                        max(most_squares, far_squares[far]),
+                    )
+            corners, most_squares = corners + (near_squares > 0), max(most_squares, near_squares)
+        ratios[row] = corners / most_squares
+    return ratios
