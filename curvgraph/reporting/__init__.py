@@ -1,1 +1,1 @@
-"""What a user sees: pages, figures, terminal summaries and progress. It knows no kind of run."""
+"""What a user sees, for any kind of run: pages, figures, terminal summaries and progress bars."""

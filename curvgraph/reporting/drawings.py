@@ -14,21 +14,25 @@ import numpy as np
 
 from curvgraph.errors import reraise_as_user_error
 
-_LEVELS = 32
+_SQUARE_ROOT_LEVELS = 32
 _LEAST_EXPONENT = -40
+# A plane of more bytes than this gains from a Huffman code of its own.
+_LONG_PLANE = 200
 
 
-class _Code(NamedTuple):
-    """A rounding to whole numbers from 0."""
+class _Encoding(NamedTuple):
+    """A way to store values as codes, which are rounded to whole numbers from 0 up."""
 
     encode: Callable[[np.ndarray], np.ndarray]
     decode: Callable[[np.ndarray], np.ndarray]
 
 
 def _to_three_digits(values: np.ndarray) -> np.ndarray:
+    """Encode each value's exponent and first three digits. A tiny value gets the code 0."""
     is_kept = values >= 10.0 ** (_LEAST_EXPONENT + 3)
-    exponents = np.floor(np.log10(values := np.where(is_kept, values, 1))) - 2
-    digits = values / 10**exponents
+    positive_values = np.where(is_kept, values, 1)
+    exponents = np.floor(np.log10(positive_values)) - 2
+    digits = positive_values / 10**exponents
     return np.asarray(is_kept * ((exponents - _LEAST_EXPONENT) * 900 + digits - 100))
 
 
@@ -36,78 +40,107 @@ def _from_three_digits(codes: np.ndarray) -> np.ndarray:
     return np.asarray((codes > 0) * (codes % 900 + 100) * 10.0 ** (codes // 900 + _LEAST_EXPONENT))
 
 
-_WHOLE = _Code(np.asarray, np.asarray)
-_PERCENT = _Code(lambda share: 100 * share, lambda code: code / 100)
-_ROOT = _Code(lambda share: _LEVELS * np.sqrt(share), lambda code: (code / _LEVELS) ** 2)
-_THREE_DIGITS = _Code(_to_three_digits, _from_three_digits)
-_CURVATURE = _Code(
+_INTEGER = _Encoding(np.asarray, np.asarray)
+_PERCENT = _Encoding(lambda share: 100 * share, lambda code: code / 100)
+_SQUARE_ROOT = _Encoding(
+    lambda share: _SQUARE_ROOT_LEVELS * np.sqrt(share),
+    lambda code: (code / _SQUARE_ROOT_LEVELS) ** 2,
+)
+_THREE_DIGITS = _Encoding(_to_three_digits, _from_three_digits)
+_CURVATURE = _Encoding(
     lambda kappa: np.nan_to_num(1001 - 1000 * kappa),
     lambda code: np.where(code > 0, (1001 - code) / 1000, np.nan),
 )
 
 
-def _array(code: _Code, dimensions: int = 1) -> Any:
-    return field(default_factory=lambda: np.zeros([0] * dimensions, int), metadata={_Code: code})
+def _array(encoding: _Encoding, dimensions: int = 1) -> Any:
+    """Declare a field of `Drawing` that is stored in this encoding, and is empty by default."""
+    return field(
+        default_factory=lambda: np.zeros([0] * dimensions, int), metadata={_Encoding: encoding}
+    )
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """Token k of window w has the number w * n + k. What a run does not have is empty."""
+    """One head's graph on one example.
 
-    nodes: np.ndarray = _array(_WHOLE, 2)  # (windows, m): the tokens that are drawn
+    Token k of window w has the number w * n + k. An array that a run does not have is empty.
+    """
+
+    nodes: np.ndarray = _array(_INTEGER, 2)  # (windows, m): the tokens that are drawn
     token_curvature: np.ndarray = _array(_CURVATURE, 2)
-    # (windows, m, m + 1). The last column is what goes to the tokens that are not drawn.
-    attention: np.ndarray = _array(_ROOT, 3)
-    measures: np.ndarray = _array(_ROOT, 3)  # the same, if they are not the rows of the attention
-    source: np.ndarray = _array(_WHOLE)
-    target: np.ndarray = _array(_WHOLE)
+    # The shape is (windows, m, m + 1). The last column is what goes to the tokens not drawn.
+    attention: np.ndarray = _array(_SQUARE_ROOT, 3)
+    # The measures have the same shape, and are only kept if they differ from the attention's rows.
+    measures: np.ndarray = _array(_SQUARE_ROOT, 3)
+    source: np.ndarray = _array(_INTEGER)
+    target: np.ndarray = _array(_INTEGER)
     curvature: np.ndarray = _array(_CURVATURE)
     weight: np.ndarray = _array(_THREE_DIGITS)
-    # The rest has a row for each of the first edges, with its transport from source to target.
+    # The remaining arrays have a row for each of the first edges. A row describes the edge's
+    # transport from source to target.
     moved: np.ndarray = _array(_PERCENT)
-    giver: np.ndarray = _array(_WHOLE, 2)
-    taker: np.ndarray = _array(_WHOLE, 2)
+    giver: np.ndarray = _array(_INTEGER, 2)
+    taker: np.ndarray = _array(_INTEGER, 2)
     mass: np.ndarray = _array(_THREE_DIGITS, 2)
     distance: np.ndarray = _array(_THREE_DIGITS, 2)
 
     def packed(self) -> str:
-        header, planes = [], []
-        for own in fields(self):
-            codes = np.rint(own.metadata[_Code].encode(getattr(self, own.name))).astype(np.int64)
-            width = (int(codes.max(initial=0)).bit_length() + 7) // 8
-            header.append([width, *codes.shape])
-            # Each byte of all the numbers in turn, since the high ones compress well together.
+        """Return the drawing as a zlib stream in base64."""
+        header = []
+        planes = []
+        for array_field in fields(self):
+            encoding = array_field.metadata[_Encoding]
+            codes = np.rint(encoding.encode(getattr(self, array_field.name))).astype(np.int64)
+            bytes_per_code = (int(codes.max(initial=0)).bit_length() + 7) // 8
+            header.append([bytes_per_code, *codes.shape])
+            # A plane holds byte k of every code, since the high bytes compress well together.
             planes += [
-                (codes >> 8 * k if k else codes).astype(np.uint8).tobytes() for k in range(width)
+                (codes >> 8 * k if k else codes).astype(np.uint8).tobytes()
+                for k in range(bytes_per_code)
             ]
-        packer = zlib.compressobj(strategy=zlib.Z_RLE)
-        pieces = [packer.compress(json.dumps(header, separators=(",", ":")).encode() + b"\n")]
-        for plane in planes:  # A long one gains from a Huffman code of its own.
-            pieces += [packer.compress(plane), packer.flush(zlib.Z_BLOCK) if plane[200:] else b""]
-        return base64.b64encode(b"".join([*pieces, packer.flush()])).decode()
+        compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+        pieces = [compressor.compress(json.dumps(header, separators=(",", ":")).encode() + b"\n")]
+        for plane in planes:
+            pieces.append(compressor.compress(plane))
+            if len(plane) > _LONG_PLANE:
+                pieces.append(compressor.flush(zlib.Z_BLOCK))
+        pieces.append(compressor.flush())
+        return base64.b64encode(b"".join(pieces)).decode()
 
     @classmethod
     def unpacked(cls, text: str) -> Self:
+        """Read a drawing from the text that `packed` returned."""
         errors = ValueError, zlib.error
         with reraise_as_user_error("A graph in examples.json is damaged", "profile again", errors):
             header, _, content = zlib.decompress(base64.b64decode(text)).partition(b"\n")
-            left, arrays = np.frombuffer(content, np.uint8), {}
-            for own, (width, *shape) in zip(fields(cls), json.loads(header), strict=True):
+            unread = np.frombuffer(content, np.uint8)
+            arrays = {}
+            array_headers = json.loads(header)
+            for array_field, (bytes_per_code, *shape) in zip(
+                fields(cls), array_headers, strict=True
+            ):
                 size = int(np.prod(shape))
-                planes, left = np.split(left, [width * size])
-                codes = 256 ** np.arange(width) @ planes.reshape(width, size)
-                arrays[own.name] = own.metadata[_Code].decode(codes.reshape(shape))
+                planes, unread = np.split(unread, [bytes_per_code * size])
+                codes = 256 ** np.arange(bytes_per_code) @ planes.reshape(bytes_per_code, size)
+                encoding = array_field.metadata[_Encoding]
+                arrays[array_field.name] = encoding.decode(codes.reshape(shape))
         return cls(**arrays)
 
     @classmethod
     def sketched(cls, layout: Mapping[str, Any], view: Mapping[str, Any]) -> Self:
-        """A small drawing, with only the tokens' curvature and the lowest edges."""
+        """Make a small drawing, with only the tokens' curvature and the lowest edges."""
         nodes = layout["start"] + np.arange(len(layout["tokens"])).reshape(layout["windows"], -1)
-        lowest = [edge for edge in view["lowest"] if min(edge[:2]) >= 0]
+        # A token that is not shown has the number -1.
+        edges = [
+            (source, target, curvature)
+            for source, target, *_, curvature in view["lowest"]
+            if source >= 0 and target >= 0
+        ]
         return cls(
             nodes=nodes,
             token_curvature=np.array(view["curvature"], float).reshape(nodes.shape),
-            source=nodes.ravel()[[edge[0] for edge in lowest]],
-            target=nodes.ravel()[[edge[1] for edge in lowest]],
-            curvature=np.array([edge[-1] for edge in lowest]),
+            source=nodes.ravel()[[source for source, _, _ in edges]],
+            target=nodes.ravel()[[target for _, target, _ in edges]],
+            curvature=np.array([curvature for _, _, curvature in edges]),
         )

@@ -8,21 +8,25 @@ from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.reporting.phrases import printable
 
 JsonObject = Mapping[str, Any]  # an example, a layout or a head's view, as examples.json has it
-Examples = Sequence[Sequence[JsonObject]]  # each as it is in one run, or in the two of a comparison
+# Each example has one side for each run: a single one, or two in a comparison.
+Examples = Sequence[Sequence[JsonObject]]
 
-_CHOICES_NAMED = 20
-_BLANKS = str.maketrans({"\n": "↵", "\t": "⇥"})
+_MOST_CHOICES_IN_MESSAGE = 20
+_VISIBLE_WHITESPACE = str.maketrans({"\n": "↵", "\t": "⇥"})
 
 
 def token_text(text: str) -> str:
-    """A token as it can be seen. One that only begins a character is an ellipsis."""
-    text = (text[1:] if text[1:] and text[0] == " " else text).translate(_BLANKS)
-    text = text if text.strip(" ↵⇥") else text.replace(" ", "␣")
+    """Make a token's text visible. A token that only begins a character becomes an ellipsis."""
+    if len(text) > 1:
+        text = text.removeprefix(" ")
+    text = text.translate(_VISIBLE_WHITESPACE)
+    if not text.strip(" ↵⇥"):
+        text = text.replace(" ", "␣")
     return printable(text) or "…"
 
 
 def tokens_of(layout: JsonObject) -> dict[str, Any]:
-    """The text and the segment of each token that a `Drawing` can name."""
+    """Return the layout's shape, and the text and segment of each token a `Drawing` can name."""
     shape = {name: layout[name] for name in ("grid", "cells", "n_tokens")}
     return shape | {
         "texts": list(map(token_text, layout["texts"])),
@@ -31,6 +35,7 @@ def tokens_of(layout: JsonObject) -> dict[str, Any]:
 
 
 def place_of(view: JsonObject) -> Head:
+    """Return the stack, the layer and the number of the head that a view shows."""
     return view["stack"], view["layer"], view["head"]
 
 
@@ -41,16 +46,21 @@ def with_heads(example: JsonObject, is_kept: Callable[[Head], bool]) -> JsonObje
 def chosen_examples(
     examples: Examples, inputs: Sequence[int] | None, layers: Sequence[int] | None
 ) -> Examples:
-    """These examples, with the heads of these layers. None stands for all."""
-    kept = (
-        [with_heads(own, lambda head: layers is None or head[1] in layers) for own in sides]
-        for sides in examples
-    )
-    if not (found := {sides[0]["input"]: sides for sides in kept if sides[0]["heads"]}):
-        where = " in those layers" * bool(layers)
+    """Return the examples of these inputs, with the heads of these layers. None stands for all."""
+
+    def is_in_layers(head: Head) -> bool:
+        _, layer, _ = head
+        return layers is None or layer in layers
+
+    narrowed = ([with_heads(side, is_in_layers) for side in sides] for sides in examples)
+    by_input = {sides[0]["input"]: sides for sides in narrowed if sides[0]["heads"]}
+    if not by_input:
+        where = " in those layers" if layers else ""
         raise CurvgraphError(f"This run has no graphs{where}: leave out --show and --layers.")
-    if absent := [own for own in inputs or () if own not in found]:
-        listed = ", ".join(map(str, sorted(found)[:_CHOICES_NAMED]))
-        remedy = f"choose from {listed}, or profile with --resume --show"
+    if not inputs:
+        return list(by_input.values())
+    if absent := [number for number in inputs if number not in by_input]:
+        choices = ", ".join(map(str, sorted(by_input)[:_MOST_CHOICES_IN_MESSAGE]))
+        remedy = f"choose from {choices}, or profile with --resume --show"
         raise OptionError("show", absent[0], remedy)
-    return [found[own] for own in inputs or found]
+    return [by_input[number] for number in inputs]

@@ -1,13 +1,13 @@
 """Numbers, intervals and names in words, for pages and terminals."""
 
 from collections.abc import Iterable, Mapping
-from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 head" and "1,024 heads"."""
     return f"{count:,} {plural(noun, count)}"
 
 
@@ -16,20 +16,25 @@ def plural(noun: str, count: int) -> str:
 
 
 def listed(parts: Iterable[str]) -> str:
+    """Join the parts as in "a, b and c"."""
     *others, last = parts
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def as_ranges(numbers: Iterable[int]) -> str:
-    """Rising numbers as `--layers` takes them, as in 0-2,4."""
-    runs = groupby(enumerate(numbers), lambda entry: entry[1] - entry[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    """Write ascending numbers as `--layers` takes them, as in 0-2,4."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def printable(text: str) -> str:
-    """Users' text on one line, without the characters that a vector file cannot hold."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Put a user's text on one line, and escape the characters that a vector file cannot hold."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def duration(seconds: float) -> str:
@@ -55,24 +60,25 @@ def number_or_dash(value: float | None, style: str = ".3f") -> str:
 
 
 def with_interval(row: Any, column: str, style: str, prefix: str = "") -> str:
+    """Write a row's value in this column, followed by its 95% interval if it has one."""
     low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
     interval = f" (95% interval {low:{style}} to {high:{style}})" if pd.notna(low) else ""
     return number_or_dash(row[column], style) + interval
 
 
 def are_apart(first: Any, second: Any) -> bool:
-    """Whether two rows both have an interval, and those do not meet."""
+    """Tell whether both rows have an interval, and the two intervals do not overlap."""
     return bool(first.ci_high < second.ci_low or second.ci_high < first.ci_low)
 
 
 def overlap_caveat(first: Any, second: Any) -> str:
-    """What to add to two rows' numbers, so that a gap that may be chance is not read as one."""
+    """Return a clause that warns if the gap between two rows' numbers may be chance."""
     if pd.isna(first.ci_low) or pd.isna(second.ci_low):
         return ", with no interval to tell them apart"
     return "" if are_apart(first, second) else ", but their 95% intervals overlap"
 
 
 def place_name(row: Any, rows: pd.DataFrame) -> str:
-    """The name of a head or a layer, with its stack only if `rows` have several."""
+    """Name a head or a layer. Its stack is named only if `rows` has several stacks."""
     name = head_name(row) if "head" in row else f"{row['stack']} layer {row['layer']}"
     return name if rows["stack"].nunique() > 1 else name.removeprefix(f"{row['stack']} ")

@@ -20,6 +20,8 @@ from curvgraph.reporting.phrases import printable
 
 
 class ListedColumn(NamedTuple):
+    """A column of a `Listing`, with its cells already formatted."""
+
     heading: str
     cells: Sequence[str]
     is_text: bool = False
@@ -30,6 +32,8 @@ class ListedColumn(NamedTuple):
 
 
 class Summary(NamedTuple):
+    """What the terminal shows at the end of a run."""
+
     headline: str
     tables: Sequence["Listing"]
     notes: Sequence[object]
@@ -42,31 +46,26 @@ class Summary(NamedTuple):
         console.print(self.headline, soft_wrap=True)
         for listed_table in self.tables:
             console.print(listed_table)
+        for note in self.notes:
+            console.print(f"Note: {note}", soft_wrap=True)
         page = folder / PAGE_FILE
         saved = f"Saved in {folder}; open {page}" if page.exists() else f"Saved in {folder}"
-        for line in (*(f"Note: {note}" for note in self.notes), saved):
-            console.print(line, soft_wrap=True)
+        console.print(saved, soft_wrap=True)
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A table whose further columns go below the first ones if the terminal is too narrow."""
+    """A table for the terminal. Columns that do not fit go into further tables below it."""
 
     title: str
     keys: Sequence[ListedColumn]
     numbers: Sequence[ListedColumn]
 
     def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[Table]:
-        parts: list[list[ListedColumn]] = [[]]
-        for column in self.numbers:
-            width = sum(other.width for other in (*self.keys, *parts[-1], column))
-            if parts[-1] and width > options.max_width:
-                parts.append([])
-            parts[-1].append(column)
-        for number, part in enumerate(parts):
-            columns = [*self.keys, *part]
+        for index, numbers in enumerate(self._split_numbers(options.max_width)):
+            columns = [*self.keys, *numbers]
             table = Table(
-                title=" " if number else f"\n{self.title}",
+                title=f"\n{self.title}" if index == 0 else " ",
                 title_justify="left",
                 box=box.SIMPLE_HEAD,
                 show_edge=False,
@@ -81,13 +80,24 @@ class Listing:
                 table.add_row(*cells)
             yield table
 
+    def _split_numbers(self, max_width: int) -> list[list[ListedColumn]]:
+        """Split the columns of numbers into groups, each of which fits beside the keys."""
+        groups: list[list[ListedColumn]] = [[]]
+        for column in self.numbers:
+            width = sum(other.width for other in (*self.keys, *groups[-1], column))
+            if groups[-1] and width > max_width:
+                groups.append([])
+            groups[-1].append(column)
+        return groups
+
 
 def listing(
     title: str, rows: pd.DataFrame, keys: Iterable[Column], numbers: Iterable[Column]
 ) -> Listing:
-    """The `keys` that identify a row, and then its `numbers`. Those that `rows` lack are left out.
+    """List the `keys` that identify each row, and then its `numbers`.
 
-    The lower end of an interval stands for the whole interval.
+    Columns that `rows` lacks are left out. The column of an interval's lower end shows the whole
+    interval.
     """
     records = rows.to_dict("records")
 
@@ -95,7 +105,7 @@ def listing(
         return [
             ListedColumn(
                 column.heading or column.name,
-                [_cell(row, column, missing) for row in records],
+                [_cell_text(row, column, missing) for row in records],
                 is_text=column.type is str,
             )
             for column in columns
@@ -105,7 +115,7 @@ def listing(
     return Listing(title, listed_columns(keys, missing=""), listed_columns(numbers, missing="-"))
 
 
-def _cell(row: Mapping[str, Any], column: Column, missing: str) -> str:
+def _cell_text(row: Mapping[str, Any], column: Column, missing: str) -> str:
     value = row[column.name]
     if not isinstance(value, float):
         return printable(str(value))  # A user's text must not send the terminal a command.
@@ -120,7 +130,7 @@ def _cell(row: Mapping[str, Any], column: Column, missing: str) -> str:
 def progress_bar(
     total: int | None, shown: bool, title: str, unit: str, start: int = 0
 ) -> Iterator[Callable[[float], object]]:
-    """Yields a function that takes how many units are done, fractions included."""
+    """Show a bar, and yield a function to call with how many units are done, fractions included."""
     from curvgraph.geometry.solver.compiling import seconds_compiling
 
     compiled_before = seconds_compiling()
@@ -128,25 +138,27 @@ def progress_bar(
     class Bar(tqdm):  # type: ignore[misc]
         @property
         def format_dict(self) -> dict[str, Any]:
-            """The time that is left follows from the pace of the work, without the compiling."""
-            values: dict[str, Any] = super().format_dict
-            working = values["elapsed"] - (seconds_compiling() - compiled_before)
-            return values | {"elapsed": max(working, 0), "rate": None}
+            """Leave out the time spent compiling, so that the time left follows the work's pace."""
+            fields: dict[str, Any] = super().format_dict
+            seconds_working = fields["elapsed"] - (seconds_compiling() - compiled_before)
+            return fields | {"elapsed": max(seconds_working, 0), "rate": None}
 
-    layout = "{desc}: {n:.0f} {unit}"
-    if total is not None:
-        layout = "{desc} {bar:30} {n:.0f}/{total} {unit}, {remaining} left"
+    if total is None:
+        bar_format = "{desc}: {n:.0f} {unit}"
+    else:
+        bar_format = "{desc} {bar:30} {n:.0f}/{total} {unit}, {remaining} left"
     is_log = not sys.stderr.isatty()
-    pace: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": is_log}
+    options: dict[str, Any] = {"miniters": 0, "smoothing": 0, "leave": is_log}
     if is_log:  # A log file gets a line now and then.
-        layout, pace = f"{layout}\n", pace | {"mininterval": 30, "maxinterval": 30, "delay": 30}
+        bar_format += "\n"
+        options |= {"mininterval": 30, "maxinterval": 30, "delay": 30}
     with Bar(
         desc=title,
         total=total,
         unit=unit,
         initial=start,
         disable=not shown,
-        bar_format=layout,
-        **pace,
+        bar_format=bar_format,
+        **options,
     ) as bar:
         yield lambda done: bar.update(min(done, total or done) - bar.n)
