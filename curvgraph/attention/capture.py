@@ -1,4 +1,4 @@
-"""`capture`: each attention map, at the moment that a model computes it."""
+"""`capture`, which hands over each attention map at the moment that a model computes it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,7 +33,9 @@ class Capture(Participant):
         is_wanted: Callable[[], bool] = lambda: True,
     ) -> None:
         super().__init__()
-        self.on_map, self.wants_values, self.is_wanted = on_map, wants_values, is_wanted
+        self.on_map = on_map
+        self.wants_values = wants_values
+        self.is_wanted = is_wanted
         self.left_out = LeftOut()
 
     def on_cross_attention(self, site: Site) -> None:
@@ -88,7 +90,10 @@ def capture(
 
 
 def _with_sequences(attention: AttentionMap, packing: Packing) -> AttentionMap:
-    """Under a caller's own mask, positions may start again within what is one input."""
+    """Record the sequences of packed rows in the map. Raises if they can see each other.
+
+    Under a caller's own mask that is no error, since positions may restart within one input.
+    """
     if not packing.spans:
         return attention
     allowed = attention.allowed

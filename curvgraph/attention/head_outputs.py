@@ -1,4 +1,4 @@
-"""Reading and replacing the output of single heads, with no code per family."""
+"""Reading and replacing the output of single heads, with no code for any model family."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -24,7 +24,8 @@ from curvgraph.models.runtime import evaluating, setting
 from curvgraph.options.declaring import checked
 from curvgraph.options.values import read_heads
 
-# Takes a layer's outputs (batch, heads, n, d), and what gives its mask of real tokens (batch, n).
+# Such a function takes a layer's head outputs (batch, heads, n, d) and a function that gives the
+# mask of real tokens (batch, n). It returns the outputs that the model goes on with.
 OnOutput = Callable[[Layer, Site, torch.Tensor, Callable[[], torch.Tensor]], torch.Tensor]
 
 
@@ -34,7 +35,8 @@ class _HeadOutputs(Participant):
         self.on_output = on_output
 
     def stages(self, call: ModuleCall) -> Stages:
-        site, layer = call.site, self.count_layer(call.site)
+        site = call.site
+        layer = self.count_layer(site)
 
         def output(product: torch.Tensor, softmax: Softmax) -> torch.Tensor:
             def token_mask() -> torch.Tensor:
@@ -75,34 +77,37 @@ class MeanOutputs:
     def __call__(
         self, layer: Layer, _: Site, outputs: torch.Tensor, token_mask: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
-        real = outputs.detach().transpose(1, 2)[token_mask()]
-        self._sums[layer] = self._sums.get(layer, 0) + real.float().sum(0).cpu().double()
-        self._counts[layer] = self._counts.get(layer, 0) + len(real)
+        real_outputs = outputs.detach().transpose(1, 2)[token_mask()]
+        self._sums[layer] = self._sums.get(layer, 0) + real_outputs.float().sum(0).cpu().double()
+        self._counts[layer] = self._counts.get(layer, 0) + len(real_outputs)
         return outputs
 
     def means(self) -> dict[Layer, torch.Tensor]:
-        """For each layer, in the order in which they ran, a tensor (heads, d)."""
+        """Return a tensor (heads, d) for each layer, in the order in which the layers ran."""
         return {layer: total / self._counts[layer] for layer, total in self._sums.items()}
 
 
 def gated(gates: Mapping[Layer, torch.Tensor], means: Mapping[Layer, torch.Tensor]) -> OnOutput:
-    """An `OnOutput` under which a head with gate 0 gives its mean, or zero, and with 1 its own.
+    """Make an `OnOutput` that blends each head's output with its mean, by the head's gate.
 
+    A gate of 1 keeps the output. A gate of 0 gives the mean, or zero if there are no `means`.
     A layer's gates have the shape (heads,), or (inputs, heads).
     """
 
     def on_output(layer: Layer, _: Site, outputs: torch.Tensor, __: Any) -> torch.Tensor:
         if layer not in gates:
             return outputs
-        own = gates[layer].to(outputs).reshape(-1, outputs.shape[1], 1, 1)
-        own = own.repeat_interleave(len(outputs) // len(own), 0)  # An input may have many windows.
+        layer_gates = gates[layer].to(outputs).reshape(-1, outputs.shape[1], 1, 1)
+        # An input may have many windows, and each of them is a row of the outputs.
+        layer_gates = layer_gates.repeat_interleave(len(outputs) // len(layer_gates), 0)
         fill = means[layer][:, None].to(outputs) if means else outputs.new_zeros(())
-        return torch.lerp(fill, outputs, own)
+        return torch.lerp(fill, outputs, layer_gates)
 
     return on_output
 
 
 def gates_without(heads: Iterable[Head], counts: Mapping[Layer, int]) -> dict[Layer, torch.Tensor]:
+    """Make gates that are 0 for these `heads`, and 1 for the other heads of their layers."""
     gates: dict[Layer, torch.Tensor] = {}
     for stack, layer, head in heads:
         gates.setdefault((stack, layer), torch.ones(counts[stack, layer]))[head] = 0
@@ -113,9 +118,10 @@ def find_heads(
     named: Iterable[tuple[str | None, int, int]], counts: Mapping[Layer, int]
 ) -> list[Head]:
     """Give each named head its stack. Raises if the model lacks one."""
-    stacks, found = list(dict.fromkeys(stack for stack, _ in counts)), []
+    stacks = list(dict.fromkeys(stack for stack, _ in counts))
+    heads = []
     for stack, layer, head in named:
-        if stack not in stacks and (stack is not None or stacks[1:]):
+        if stack not in stacks and (stack is not None or len(stacks) > 1):
             raise CurvgraphError(
                 f"The model has the stacks {', '.join(stacks)}: name a head as in "
                 f"{stacks[-1]}.{layer}.{head}."
@@ -127,12 +133,13 @@ def find_heads(
                 raise CurvgraphError(
                     f"Layer {layer} has no attention: choose from the layers {layers}."
                 )
-            last = stack, layers[-1]
+            last_layer = layers[-1]
+            last_head = counts[stack, last_layer] - 1
             raise CurvgraphError(
-                f"The model has no head {layer}.{head}: its last is {last[1]}.{counts[last] - 1}."
+                f"The model has no head {layer}.{head}: its last is {last_layer}.{last_head}."
             )
-        found.append((stack, layer, head))
-    return found
+        heads.append((stack, layer, head))
+    return heads
 
 
 @contextmanager
@@ -161,22 +168,25 @@ def ablate_heads(
         ...     output = model(**batch)
     """
     require_module(model, "ablate_heads")
-    inner, means = pretrained_part(model), {}
-    named = read_heads("heads", heads)
+    inner = pretrained_part(model)
+    named_heads = read_heads("heads", heads)
+    means: dict[Layer, torch.Tensor] = {}
     if checked("replacement", replacement, Literal["mean", "zero"]) == "mean":
         batches = [calibration] if isinstance(calibration, Mapping) else calibration or ()
-        with head_outputs(inner, averaging := MeanOutputs()), evaluating(model), torch.no_grad():
+        averaging = MeanOutputs()
+        with head_outputs(inner, averaging), evaluating(model), torch.no_grad():
             for batch in batches:
                 model(**batch)
-        if not (means := averaging.means()):
+        means = averaging.means()
+        if not means:
             raise CurvgraphError(
                 "A head's mean needs inputs: pass calibration=batch, or replacement='zero'."
             )
-        counts = {layer: len(own) for layer, own in means.items()}
+        counts = {layer: len(head_means) for layer, head_means in means.items()}
     else:
         sites = layer_sites(inner, find_sites(inner))
         counts = {layer: head_count(site) for layer, site in sites.items()}
-    gates = gates_without(find_heads(named, counts), counts)
+    gates = gates_without(find_heads(named_heads, counts), counts)
     with head_outputs(inner, gated(gates, means)), ExitStack() as undo:
         for module in model.modules():
             if hasattr(type(module), "save_pretrained"):

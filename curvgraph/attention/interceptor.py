@@ -20,7 +20,8 @@ from curvgraph.attention.sites import Site, is_cross_attention, refuse_blocks
 from curvgraph.attention.stages import ModuleCall, StageRunner, Stages
 from curvgraph.models.runtime import eager_attention, in_backward_pass, uncompiled
 
-_INTERCEPTORS: dict[nn.Module, "_Interceptor"] = {}  # of the modules that have a participant now
+# A module is listed here for as long as it has a participant.
+_INTERCEPTORS: dict[nn.Module, "_Interceptor"] = {}
 _interceptors_lock = threading.Lock()
 
 
@@ -34,7 +35,7 @@ class Participant(ABC):
 
     @abstractmethod
     def stages(self, call: ModuleCall) -> Stages | None:
-        """What to do during this call of self-attention, or None to take no part in it."""
+        """Return what to do during this call of self-attention, or None to take no part in it."""
 
     def on_cross_attention(self, site: Site) -> None:  # noqa: B027
         """Called in place of `stages` for a module that attends to another sequence."""
@@ -43,7 +44,7 @@ class Participant(ABC):
         self._next_layer[stack] = 0
 
     def count_layer(self, site: Site) -> int:
-        """This call's layer number. Counting calls also suits a model that reuses a module."""
+        """Return this call's layer number. Counting calls suits models that reuse a module too."""
         is_replayed = in_backward_pass() and site.path in self._last_layer
         if not is_replayed:
             self._last_layer[site.path] = max(site.block, self._next_layer.get(site.stack, 0))
@@ -51,7 +52,8 @@ class Participant(ABC):
         return self._last_layer[site.path]
 
     def stop_running(self, has_returned: bool) -> None:
-        if (runner := self.running.pop(threading.get_ident(), None)) is not None:
+        runner = self.running.pop(threading.get_ident(), None)
+        if runner is not None:
             runner.stop(has_returned)
 
     @contextmanager
@@ -67,8 +69,9 @@ class Participant(ABC):
             joined.add(site.module)
 
         def follow_replacement(site: Site, name: str, parent: nn.Module, _: Any) -> None:
-            """BigBird replaces its attention modules in the middle of a pass."""
-            if (module := getattr(parent, name)) not in joined:
+            """Join the new module when BigBird replaces its attention in the middle of a pass."""
+            module = getattr(parent, name)
+            if module not in joined:
                 undo.callback(setattr, parent, name, site.module)
                 join(replace(site, module=module))
 
@@ -77,10 +80,10 @@ class Participant(ABC):
             undo.enter_context(uncompiled())
             undo.enter_context(eager_attention(model))
             undo.enter_context(self.packed_rows.attached())
-            undo.callback(
-                self.stop_running, has_returned=False
-            )  # Ctrl-C skips a module's last hook.
-            for stack, container in {site.stack: site.container for site in sites}.items():
+            # Ctrl-C skips a module's last hook, which would have stopped the runner.
+            undo.callback(self.stop_running, has_returned=False)
+            containers = {site.stack: site.container for site in sites}
+            for stack, container in containers.items():
                 undo.enter_context(container.register_forward_pre_hook(partial(start_stack, stack)))
             for site in sites:
                 join(site)
@@ -102,7 +105,7 @@ class _Interceptor:
         # Unlike bound methods, functions are shared when the model is copied with its hooks.
         self.hooks = [
             module.register_forward_pre_hook(
-                lambda _, *call: self._before(*call), with_kwargs=True
+                lambda _, args, kwargs: self._before(args, kwargs), with_kwargs=True
             ),
             module.register_forward_hook(
                 lambda _, __, output: self._after(output), always_call=True
@@ -111,7 +114,8 @@ class _Interceptor:
 
     def _before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         positional = dict(zip(self._parameter_names, args, strict=False))
-        arguments, changes = positional | kwargs, dict[str, Any]()
+        arguments = positional | kwargs
+        changes: dict[str, Any] = {}
         taking_part: list[tuple[Participant, ModuleCall, Stages]] = []
         for participant, site in self.sites.items():
             participant.stop_running(has_returned=False)
@@ -119,9 +123,11 @@ class _Interceptor:
             if is_cross_attention(site.module, arguments):
                 participant.on_cross_attention(site)
                 continue
-            changes = changes or participant.packed_rows.separated(site, arguments)
+            if not changes:
+                changes = participant.packed_rows.separated(site, arguments)
             call = ModuleCall(site, arguments | changes, participant.packed_rows.of(site).is_real)
-            if (stages := participant.stages(call)) is not None:
+            stages = participant.stages(call)
+            if stages is not None:
                 taking_part.append((participant, call, stages))
         if taking_part:
             participants, calls, all_stages = zip(*taking_part, strict=True)
@@ -129,7 +135,7 @@ class _Interceptor:
             for participant in participants:
                 participant.running[threading.get_ident()] = runner
             runner.start()
-        if changes.keys() & positional.keys():
+        if changes.keys() & positional.keys():  # A changed argument was passed by position.
             return (*(positional | changes).values(), *args[len(positional) :]), kwargs
         return args, kwargs | changes
 
@@ -145,7 +151,7 @@ def _joining(site: Site, participant: Participant) -> Iterator[None]:
         if site.module not in _INTERCEPTORS:
             _INTERCEPTORS[site.module] = _Interceptor(site.module)
         interceptor = _INTERCEPTORS[site.module]
-        # A new dictionary, since another thread may be going through the old one.
+        # This makes a new dictionary, since another thread may be iterating over the old one.
         interceptor.sites = interceptor.sites | {participant: site}
     try:
         yield

@@ -14,7 +14,7 @@ from curvgraph.attention.stages import ModuleCall, Softmax
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import Span, packed_inputs
 
-# The mildest additive mask in use is Swin's.
+# An additive mask hides a key with this bias or a lower one. The mildest in use is Swin's.
 _MASKED_BIAS = -100.0
 _MASKED_LOGIT = -1e8
 # The first GPT writes exactly this over the logits of later tokens.
@@ -85,24 +85,28 @@ def read_softmax(
     site, arguments, hidden = call.site, call.arguments, call.hidden_states
     logits, probabilities = softmax.logits, softmax.probabilities
     if probabilities.ndim == 3 and hidden.ndim == 3 and hidden.shape[1] == logits.shape[1]:
-        logits, probabilities = (t.unflatten(0, (len(hidden), -1)) for t in (logits, probabilities))
+        # The module has folded its heads into the batch.
+        logits = logits.unflatten(0, (len(hidden), -1))
+        probabilities = probabilities.unflatten(0, (len(hidden), -1))
     if has_sink(site) and logits.shape[-1] == logits.shape[-2] + 1:
         logits, probabilities = logits[..., :-1], probabilities[..., :-1]
     if probabilities.ndim != 4 or logits.shape[-1] != logits.shape[-2]:
-        raise _no_graph(site, arguments, probabilities.shape)
+        raise _not_a_graph_error(site, arguments, probabilities.shape)
     mask = arguments.get("attention_mask", arguments.get("mask"))
-    if (hides := arguments.get("attn_mask_g")) is not None:
+    xlnet_mask = arguments.get("attn_mask_g")
+    if xlnet_mask is not None:
         # XLNet lets a padded token see itself, except in this mask (queries, keys, batch, 1).
-        mask = hides.permute(2, 3, 0, 1) * _MASKED_BIAS
+        mask = xlnet_mask.permute(2, 3, 0, 1) * _MASKED_BIAS
     allowed = _allowed_keys(logits.detach(), mask, call.is_real, hidden.dtype)
     values = by_head(values, probabilities.shape)
     return AttentionMap(site.stack, layer, site.path, probabilities, allowed, values)
 
 
-def _no_graph(site: Site, arguments: dict[str, Any], shape: torch.Size) -> CurvgraphError:
+def _not_a_graph_error(site: Site, arguments: dict[str, Any], shape: torch.Size) -> CurvgraphError:
     queries, keys = shape[-2:]
     has_cache = any(
-        isinstance(own, Cache) and own.get_seq_length() > queries for own in arguments.values()
+        isinstance(argument, Cache) and argument.get_seq_length() > queries
+        for argument in arguments.values()
     )
     remedy = "use a model with plain self-attention"
     if keys > queries and (has_cache or arguments.get("mems") is not None):
@@ -119,17 +123,17 @@ def _no_graph(site: Site, arguments: dict[str, Any], shape: torch.Size) -> Curvg
 
 
 def stack_maps(maps: Sequence[AttentionMap]) -> AttentionMap:
-    """The maps of the sequences that one call had packed, as a padded batch."""
+    """Stack the maps of the sequences that one call had packed into a padded batch."""
     if len(maps) == 1:
         return maps[0]
-    n = max(own.allowed.shape[-1] for own in maps)
+    n = max(attention.allowed.shape[-1] for attention in maps)
 
     def padded(name: str, is_square: bool = True) -> Any:
-        parts = [getattr(own, name) for own in maps]
+        parts = [getattr(attention, name) for attention in maps]
         if any(part is None for part in parts):
             return None
-        lacking = [n - part.shape[-2] for part in parts]
-        pads = [(0, count * is_square, 0, count) for count in lacking]
+        pad_counts = [n - part.shape[-2] for part in parts]
+        pads = [(0, count if is_square else 0, 0, count) for count in pad_counts]
         return torch.cat(list(map(nn.functional.pad, parts, pads)))
 
     return replace(
@@ -143,7 +147,8 @@ def stack_maps(maps: Sequence[AttentionMap]) -> AttentionMap:
 def _allowed_keys(
     logits: torch.Tensor, mask: object, is_real: torch.Tensor | None, model_dtype: torch.dtype
 ) -> torch.Tensor:
-    floor = max(_MASKED_LOGIT, *(torch.finfo(t).min / 2 for t in (logits.dtype, model_dtype)))
+    """Find the keys that each real query may see, as booleans of shape (batch, n, n)."""
+    floor = max(_MASKED_LOGIT, torch.finfo(logits.dtype).min / 2, torch.finfo(model_dtype).min / 2)
     masked = (logits[:, 0] <= floor) | (logits[:, 0] == _FILLED_LOGIT)
     # A padded query's row looks normal, but it may not see itself.
     is_padding = masked.diagonal(dim1=-2, dim2=-1).clone()
@@ -153,10 +158,10 @@ def _allowed_keys(
     if isinstance(mask, torch.Tensor) and mask.is_floating_point():
         n = logits.shape[-1]
         if mask.ndim == 4 and mask.shape[-1] == n:
-            by_mask = (mask[:, 0] <= _MASKED_BIAS).expand_as(masked)
-            masked |= by_mask
-            is_padding = by_mask.diagonal(dim1=-2, dim2=-1)
-        elif mask.shape[1:] == (n, n):  # One mask for each window of an image.
+            hidden_by_mask = (mask[:, 0] <= _MASKED_BIAS).expand_as(masked)
+            masked |= hidden_by_mask
+            is_padding = hidden_by_mask.diagonal(dim1=-2, dim2=-1)
+        elif mask.shape[1:] == (n, n):  # There is one mask for each window of an image.
             masked |= (mask <= _MASKED_BIAS).repeat(len(logits) // len(mask), 1, 1)
     allowed = ~masked & ~is_padding[..., None]
     allowed.diagonal(dim1=-2, dim2=-1).copy_(~is_padding)
@@ -166,13 +171,14 @@ def _allowed_keys(
 def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
     """Reshape to (batch, heads, n, d). Some models fold the heads into the batch, or share one."""
     batch, heads, n, _ = shape
-    known = (batch, heads, n), (batch * heads, n), (batch, 1, n)
-    if tensor is None or tensor.shape[:-1] not in known:
+    known_shapes = (batch, heads, n), (batch * heads, n), (batch, 1, n)
+    if tensor is None or tensor.shape[:-1] not in known_shapes:
         return None
     return tensor.unflatten(0, shape[:2]) if tensor.ndim == 3 else tensor.expand(-1, heads, -1, -1)
 
 
 def unseen_values(attention: AttentionMap) -> CurvgraphError:
+    """Make the error for a map whose values are needed but could not be captured."""
     return CurvgraphError(
         f"{attention.module} does not multiply its map by its values in one product, so it has no "
         "value space: choose another --length."

@@ -31,23 +31,24 @@ class Packing:
     is_real: torch.Tensor | None = field(default=None, compare=False)  # (rows, n), if it is known
 
     def crossings(self, like: torch.Tensor) -> torch.Tensor:
-        """Booleans (rows, n, n), true from a query to the keys of the other sequences.
+        """Return booleans (rows, n, n), true from a query to the keys of the other sequences.
 
         `like` is any tensor (rows, n, ...) of the batch.
         """
-        numbers = like.new_zeros(like.shape[:2], dtype=torch.long)
+        sequence_numbers = like.new_zeros(like.shape[:2], dtype=torch.long)  # 0 outside any span
         for number, (row, start, end) in enumerate(self.spans, 1):
-            numbers[row, start:end] = number
-        return (numbers[:, :, None] != numbers[:, None]) & (numbers[:, :, None] > 0)
+            sequence_numbers[row, start:end] = number
+        of_query, of_key = sequence_numbers[:, :, None], sequence_numbers[:, None]
+        return (of_query != of_key) & (of_query > 0)
 
 
 class PackedRows:
-    """Knows how the rows are packed in the call that each attention module is a part of."""
+    """Tracks how the rows are packed in the forward pass that each attention module runs in."""
 
     def __init__(self, model: nn.Module, sites: Sequence[Site]) -> None:
         self._owners = {site.path: _owner(model, site) for site in sites}
         self._running: dict[tuple[int, nn.Module], Packing] = {}  # by thread and owner
-        # Of the passes that gradient checkpointing will repeat.
+        # These are the packings of the passes that gradient checkpointing will repeat.
         self._to_repeat: dict[nn.Module, set[Packing]] = {}
         self._has_repeated = False
 
@@ -55,17 +56,23 @@ class PackedRows:
     def attached(self) -> Iterator[None]:
         with ExitStack() as undo:
             for owner in set(self._owners.values()):
-                begin = partial(self._begin, list(inspect.signature(owner.forward).parameters))
+                parameter_names = list(inspect.signature(owner.forward).parameters)
+                begin = partial(self._begin, parameter_names)
                 undo.enter_context(owner.register_forward_pre_hook(begin, with_kwargs=True))
                 undo.enter_context(owner.register_forward_hook(self._end, always_call=True))
             yield
 
     def of(self, site: Site) -> Packing:
+        """Return the packing of the forward pass that this attention module is running in."""
         owner = self._owners[site.path]
-        if (running := self._running.get((threading.get_ident(), owner))) or not in_backward_pass():
-            return running or Packing()
+        running = self._running.get((threading.get_ident(), owner))
+        if running is not None:
+            return running
+        if not in_backward_pass():
+            return Packing()
         self._has_repeated = True
-        if len(packings := self._to_repeat.get(owner, {Packing()})) > 1:
+        packings = self._to_repeat.get(owner, {Packing()})
+        if len(packings) > 1:
             raise CurvgraphError(
                 "Gradient checkpointing cannot repeat several passes whose rows are packed "
                 "differently: call backward() after each pass."
@@ -73,31 +80,38 @@ class PackedRows:
         return next(iter(packings))
 
     def separated(self, site: Site, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments to replace, so that no token sees another sequence."""
-        if not (packing := self.of(site)).spans or packing.has_own_mask:
+        """Return the arguments to replace, so that no token sees another sequence."""
+        packing = self.of(site)
+        if not packing.spans or packing.has_own_mask:
             return {}
-        hidden = next(value for value in arguments.values() if isinstance(value, torch.Tensor))
+        hidden_states = next(
+            value for value in arguments.values() if isinstance(value, torch.Tensor)
+        )
         mask = arguments.get("attention_mask")
         is_additive = mask is None or (mask.ndim == 4 and mask.is_floating_point())
-        if "attention_mask" not in arguments or not is_additive or hidden.ndim != 3:
+        if "attention_mask" not in arguments or not is_additive or hidden_states.ndim != 3:
             raise CurvgraphError(
                 f"{type(site.module).__name__} cannot keep the sequences of a packed row apart: "
                 "give it a padded batch."
             )
-        crossings = packing.crossings(hidden)[:, None]
-        mask = hidden.new_zeros(()) if mask is None else mask[..., : hidden.shape[1]]
+        crossings = packing.crossings(hidden_states)[:, None]
+        mask = hidden_states.new_zeros(()) if mask is None else mask[..., : hidden_states.shape[1]]
         return {"attention_mask": torch.where(crossings, torch.finfo(mask.dtype).min, mask)}
 
-    def _begin(self, names: list[str], owner: nn.Module, args: Any, kwargs: Any) -> None:
-        arguments = dict(zip(names, args, strict=False)) | kwargs
-        spans, mask = tuple(packed_spans(arguments)), arguments.get("attention_mask")
+    def _begin(self, parameter_names: list[str], owner: nn.Module, args: Any, kwargs: Any) -> None:
+        arguments = dict(zip(parameter_names, args, strict=False)) | kwargs
+        spans = tuple(packed_spans(arguments))
+        mask = arguments.get("attention_mask")
         packing = Packing(
-            spans, bool(spans) and getattr(mask, "ndim", 0) > 2, _real_tokens(owner, arguments)
+            spans,
+            has_own_mask=bool(spans) and getattr(mask, "ndim", 0) > 2,
+            is_real=_real_tokens(owner, arguments),
         )
         self._running[threading.get_ident(), owner] = packing
         if torch.is_grad_enabled() and not in_backward_pass() and is_checkpointing(owner):
             if self._has_repeated:
-                self._to_repeat, self._has_repeated = {}, False
+                self._to_repeat = {}
+                self._has_repeated = False
             self._to_repeat[owner] = {packing} | self._to_repeat.get(owner, set())
 
     def _end(self, owner: nn.Module, *_: Any) -> None:
@@ -105,17 +119,22 @@ class PackedRows:
 
 
 def _real_tokens(owner: Any, arguments: dict[str, Any]) -> torch.Tensor | None:
-    """By the batch's mask. Without one, some models take their pad token for padding."""
-    if (mask := arguments.get("attention_mask")) is not None:
+    """Mark the tokens that are not padding, by the batch's attention mask.
+
+    Without a mask, some models take their pad token for padding.
+    """
+    mask = arguments.get("attention_mask")
+    if mask is not None:
         return mask != 0 if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
-    if not isinstance(ids := arguments.get("input_ids"), torch.Tensor):
+    ids = arguments.get("input_ids")
+    if not isinstance(ids, torch.Tensor):
         return None
-    padding = getattr(getattr(owner, "config", None), "pad_token_id", None)
-    return ids != (-1 if padding is None else padding)
+    pad_token = getattr(getattr(owner, "config", None), "pad_token_id", None)
+    return ids != (-1 if pad_token is None else pad_token)
 
 
 def _owner(model: nn.Module, site: Site) -> nn.Module:
     """The innermost transformers model around an attention module, which takes the positions."""
     parts = site.path.split(".")
-    around = (model.get_submodule(".".join(parts[:end])) for end in reversed(range(len(parts))))
-    return next((module for module in around if isinstance(module, PreTrainedModel)), model)
+    ancestors = (model.get_submodule(".".join(parts[:end])) for end in reversed(range(len(parts))))
+    return next((module for module in ancestors if isinstance(module, PreTrainedModel)), model)

@@ -15,7 +15,12 @@ from curvgraph.options.values import read_numbers
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
 _CROSS_PATH = re.compile(r"cross|encoder_attn|EncDec", re.IGNORECASE)
-_OTHER_SEQUENCE = ("key_value_states", "encoder_hidden_states", "cross_attention_states", "context")
+_CROSS_ARGUMENTS = (
+    "key_value_states",
+    "encoder_hidden_states",
+    "cross_attention_states",
+    "context",
+)
 _HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "num_attn_heads")
 _HEAD_SIZES = ("v_head_dim", "attention_head_size", "head_dim", "key_value_proj_dim", "head_size")
 _TOWERS = {"text": "text", "language": "text", "vision": "vision", "visual": "vision"}
@@ -33,6 +38,7 @@ class Site:
 
 
 def require_module(model: object, function: str) -> None:
+    """Raise if the `model` that was passed to the named `function` is not a torch module."""
     if not isinstance(model, nn.Module):
         raise CurvgraphError(
             f"{function} got a {type(model).__name__}: give it a loaded model, "
@@ -41,7 +47,7 @@ def require_module(model: object, function: str) -> None:
 
 
 def refuse_blocks(site: Site) -> None:
-    """BigBird runs these modules only on long inputs."""
+    """Refuse block-sparse attention, which BigBird runs only on long inputs."""
     if type(site.module).__name__.endswith("BlockSparseAttention"):
         longest = (5 + 2 * site.module.num_random_blocks) * site.module.block_size  # type: ignore[operator]
         raise CurvgraphError(
@@ -51,7 +57,7 @@ def refuse_blocks(site: Site) -> None:
 
 
 def find_sites(model: nn.Module) -> list[Site]:
-    """The innermost attention modules. Raises if there are none."""
+    """Find the innermost attention modules. Raises if there are none."""
     for module in model.modules():
         refuse_unsupported(getattr(module, "config", None))
         if type(module).__name__ == "PrefixEncoder":
@@ -59,18 +65,22 @@ def find_sites(model: nn.Module) -> list[Site]:
                 "Prefix tuning adds keys that are no tokens, so its attention is not a graph on "
                 "one set of tokens: use the base model."
             )
-    names: dict[str, str] = {}
+    stack_of_container: dict[str, str] = {}
     sites = []
     for path, module in model.named_modules():
-        if sum(map(_is_attention, module.modules())) != 1 or not _is_attention(module):
+        is_innermost = _is_attention(module) and sum(map(_is_attention, module.modules())) == 1
+        if not is_innermost:
             continue
-        container = _container_path(model, path)
-        if container not in names:
+        container_path = _container_path(model, path)
+        if container_path not in stack_of_container:
             name = _stack_name(model, path, module)
-            names[container] = container or "main" if name in names.values() else name
-        numbers = [int(part) for part in path[len(container) :].split(".") if part.isdigit()]
+            if name in stack_of_container.values():  # Another stack has taken this name.
+                name = container_path or "main"
+            stack_of_container[container_path] = name
+        numbers = [int(part) for part in path[len(container_path) :].split(".") if part.isdigit()]
         block = numbers[0] if len(numbers) == 1 else 0
-        sites.append(Site(module, path, names[container], model.get_submodule(container), block))
+        container = model.get_submodule(container_path)
+        sites.append(Site(module, path, stack_of_container[container_path], container, block))
     if not sites:
         raise CurvgraphError(
             f"{type(model).__name__} has no attention layers: "
@@ -80,53 +90,59 @@ def find_sites(model: nn.Module) -> list[Site]:
 
 
 def layer_sites(model: Any, sites: Sequence[Site]) -> dict[tuple[str, int], Site]:
-    """The self-attention of each stack and layer, as a forward pass would number them."""
+    """Key the self-attention modules by stack and layer, as a forward pass would number them."""
     if hasattr(model.config, "num_hidden_groups"):  # ALBERT's layers share their modules.
         return {(sites[0].stack, k): sites[0] for k in range(model.config.num_hidden_layers)}
-    found: dict[tuple[str, int], Site] = {}
-    following: dict[str, int] = {}
+    site_of_layer: dict[tuple[str, int], Site] = {}
+    next_layer: dict[str, int] = {}  # by stack
     for site in sites:
         if not _CROSS_PATH.search(site.path) and "Pooling" not in type(site.container).__name__:
-            layer = max(site.block, following.get(site.stack, 0))
-            found[site.stack, layer], following[site.stack] = site, layer + 1
-    return found
+            layer = max(site.block, next_layer.get(site.stack, 0))
+            site_of_layer[site.stack, layer] = site
+            next_layer[site.stack] = layer + 1
+    return site_of_layer
 
 
 def stack_depth(model: nn.Module, site: Site) -> int:
-    """How many layers the site's stack has, with attention or not. 0 if its path does not tell."""
+    """Count the layers of the site's stack, with attention or not. Returns 0 if that is unknown."""
     parts = site.path.split(".")
-    if len(numbered := [k for k, part in enumerate(parts) if part.isdigit()]) != 1:
+    number_positions = [k for k, part in enumerate(parts) if part.isdigit()]
+    if len(number_positions) != 1:
         return 0
-    return len(list(model.get_submodule(".".join(parts[: numbered[0]])).children()))
+    layer_list = model.get_submodule(".".join(parts[: number_positions[0]]))
+    return len(list(layer_list.children()))
 
 
 def is_cross_attention(module: nn.Module, arguments: dict[str, Any]) -> bool:
     if isinstance(module, nn.MultiheadAttention):  # SigLIP pools its tokens with one.
         return bool(arguments["query"].shape != arguments["key"].shape)
     return "Cross" in type(module).__name__ or any(
-        arguments.get(name) is not None for name in _OTHER_SEQUENCE
+        arguments.get(name) is not None for name in _CROSS_ARGUMENTS
     )
 
 
 def has_sink(site: Site) -> bool:
-    """Whether its softmax has one more column, for a learned sink."""
+    """Whether the module's softmax has one more column, for a learned sink."""
     return hasattr(site.module, "sinks") or hasattr(site.module, "sink_proj")
 
 
 def head_count(site: Site) -> int:
-    """The number of heads, before any forward pass."""
-    return _attribute(site, _HEAD_COUNTS)
+    """Read the number of heads from the module's attributes, without a forward pass."""
+    return _integer_attribute(site, _HEAD_COUNTS)
 
 
 def head_shape(site: Site) -> tuple[int, int]:
-    return head_count(site), _attribute(site, _HEAD_SIZES)
+    """Return the number of heads, and the size of each."""
+    return head_count(site), _integer_attribute(site, _HEAD_SIZES)
 
 
-def _attribute(site: Site, names: Sequence[str]) -> int:
-    owners = site.module, getattr(site.module, "config", None)
-    for value in (getattr(owner, name, None) for owner in owners for name in names):
-        if isinstance(value, int):
-            return value
+def _integer_attribute(site: Site, names: Sequence[str]) -> int:
+    """Return the first integer that the module, or else its config, has under one of `names`."""
+    for owner in (site.module, getattr(site.module, "config", None)):
+        for name in names:
+            value = getattr(owner, name, None)
+            if isinstance(value, int):
+                return value
     raise CurvgraphError(
         f"The heads of {type(site.module).__name__} cannot be told from its attributes: "
         "choose a variant that learns nothing, or ablate with the mean."
@@ -142,7 +158,7 @@ def _is_attention(module: nn.Module) -> bool:
 
 
 def _container_path(model: nn.Module, path: str) -> str:
-    """The module that calls the outermost list of layers on the path."""
+    """Find the path of the module that calls the outermost list of layers on `path`."""
     parts = path.split(".")
     end = next((k for k, part in enumerate(parts) if part.isdigit()), len(parts) - 1)
     while end and isinstance(
@@ -157,14 +173,14 @@ def _stack_name(model: nn.Module, path: str, module: nn.Module) -> str:
     for word in words:
         if word in _TOWERS:
             return _TOWERS[word]
-    causal = getattr(module, "is_causal", None)
-    if causal is None and "encoder" not in words:
+    is_causal = getattr(module, "is_causal", None)
+    if is_causal is None and "encoder" not in words:
         model_type = getattr(getattr(model, "config", None), "model_type", None)
-        causal = (
+        is_causal = (
             model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
             and model_type not in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         )
-    return "decoder" if causal or "decoder" in words else "encoder"
+    return "decoder" if is_causal or "decoder" in words else "encoder"
 
 
 @dataclass(frozen=True)
@@ -179,6 +195,7 @@ class Selection:
         return cls(read_numbers("layers", layers), read_numbers("heads", heads))
 
     def heads_of(self, layer: int, head_count: int) -> list[int]:
+        """List the chosen heads of a layer. A layer that is not chosen has none."""
         if self.layers is not None and layer not in self.layers:
             return []
         return [head for head in self.heads or range(head_count) if head < head_count]
@@ -186,11 +203,17 @@ class Selection:
     def require_present(self, head_counts: Mapping[tuple[str, int], int]) -> None:
         """Refuse layers or heads that are absent, given the head count of each stack and layer."""
         _require_among("layer", self.layers, {layer for _, layer in head_counts})
-        chosen = [n for (_, layer), n in head_counts.items() if layer in (self.layers or [layer])]
-        _require_among("head", self.heads, set(range(max(chosen))))
+        counts_in_chosen_layers = [
+            count
+            for (_, layer), count in head_counts.items()
+            if not self.layers or layer in self.layers
+        ]
+        _require_among("head", self.heads, set(range(max(counts_in_chosen_layers))))
 
 
 def _require_among(name: str, chosen: list[int] | None, present: set[int]) -> None:
-    if absent := sorted(set(chosen or ()) - present):
-        listed = f"0 to {max(present)}" if len(present) > max(present) else str(sorted(present))
-        raise CurvgraphError(f"The model has no {name} {absent[0]}: choose {name}s from {listed}.")
+    absent = sorted(set(chosen or ()) - present)
+    if absent:
+        has_no_gaps = len(present) > max(present)
+        choices = f"0 to {max(present)}" if has_no_gaps else str(sorted(present))
+        raise CurvgraphError(f"The model has no {name} {absent[0]}: choose {name}s from {choices}.")

@@ -1,7 +1,7 @@
 """The stages of one call of an attention module, and the torch function mode that runs them.
 
-While the module runs, the mode sees each of its torch calls. That needs no code for any family of
-models. It recognises three of them, and gives each to the stages that belong there:
+While the module runs, the mode sees each of its torch calls, so no family of models needs code of
+its own. The mode recognises three of those calls, and gives each to the stages that belong there:
 
     logits = queries @ keys       keys      may replace the keys
     probabilities = softmax(...)  weights   may replace the map, and how it meets the values
@@ -27,7 +27,7 @@ _CASTS_AND_RESHAPES = (
     *(Tensor.to, Tensor.type, Tensor.type_as, Tensor.float),
     *(Tensor.view, Tensor.reshape, Tensor.contiguous),
 )
-_CHANGES_OF_A_MAP = ("mul", "__imul", "masked_fill")
+_OPERATIONS_THAT_CHANGE_A_MAP = ("mul", "__imul", "masked_fill")
 _IN_PLACE_NAME = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|div|floordiv|mod|pow))__")
 
 
@@ -45,13 +45,13 @@ class ModuleCall:
 
     @property
     def query_count(self) -> int:
-        """The call's last softmax is the one that brings the queries of all up to this number.
+        """The call's last softmax is the one that brings the total of queries up to this number.
 
         Most modules compute one softmax. Qwen2-VL packs its images or their windows into one
         sequence, and computes one for each.
         """
-        ends = self.arguments.get("cu_seqlens")
-        return int(ends[-1]) if isinstance(ends, Tensor) else 1
+        sequence_ends = self.arguments.get("cu_seqlens")
+        return int(sequence_ends[-1]) if isinstance(sequence_ends, Tensor) else 1
 
 
 class Softmax(NamedTuple):
@@ -59,7 +59,7 @@ class Softmax(NamedTuple):
 
     logits: Tensor
     probabilities: Tensor
-    number: int  # among those of the call, from 0
+    number: int  # its place among the softmaxes of the module's call, from 0
 
 
 class Replacement(NamedTuple):
@@ -72,7 +72,7 @@ class Replacement(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a call that has returned was seen to do."""
+    """What an attention module did during a call that has returned."""
 
     softmax_count: int
     has_met_values: bool  # whether its last softmax was multiplied by the values in one product
@@ -99,17 +99,19 @@ class StageRunner(TorchFunctionMode):
     torch suspends a mode inside its own handler, so it never sees what a stage computes.
     """
 
-    def __init__(self, call: ModuleCall, stages: Sequence[Stages]) -> None:
+    def __init__(self, call: ModuleCall, all_stages: Sequence[Stages]) -> None:
         super().__init__()
-        self._call, self._stages = call, stages
-        replacing = [entry for entry in stages if entry.weights is not None]
+        self._call = call
+        self._all_stages = all_stages
+        replacing = [stages for stages in all_stages if stages.weights is not None]
         if len(replacing) > 1:
             raise CurvgraphError(f"{call.site.path} would run two variants: use one at a time.")
         self._replacing = replacing[0] if replacing else None
-        self._softmax_count = self._queries_seen = 0
+        self._softmax_count = 0
+        self._queries_seen = 0
         self._query_count = call.query_count
         self._is_running = False
-        # What is known of the attention that is under way, until it meets the values.
+        # These describe the attention that is under way, until its map meets the values.
         self._keys: Tensor | None = None
         self._softmax: Softmax | None = None
         self._waiting_observers: list[Stages] = []
@@ -129,7 +131,7 @@ class StageRunner(TorchFunctionMode):
         if has_returned:
             self._tell_waiting_observers(values=None)
             has_met_values = self._softmax_count > 0 and self._softmax is None
-            for stages in self._stages:
+            for stages in self._all_stages:
                 if stages.finish is not None:
                     stages.finish(Outcome(self._softmax_count, has_met_values))
 
@@ -150,9 +152,8 @@ class StageRunner(TorchFunctionMode):
 
     def _on_softmax(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         logits: Tensor = args[0] if args else kwargs["input"]
-        self._require_attention_logits(
-            logits, kwargs.get("dim", args[1] if len(args) > 1 else None)
-        )
+        dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
+        self._require_attention_logits(logits, dim)
         probabilities: Tensor = func(*args, **kwargs)
         self._tell_waiting_observers(values=None)
         self._softmax = Softmax(logits, probabilities, self._softmax_count)
@@ -161,7 +162,7 @@ class StageRunner(TorchFunctionMode):
         if self._replacing is not None:
             self._map = probabilities
             return probabilities
-        for stages in self._stages:
+        for stages in self._all_stages:
             if stages.observe is not None and stages.observes_values:
                 self._waiting_observers.append(stages)
             elif stages.observe is not None:
@@ -188,29 +189,33 @@ class StageRunner(TorchFunctionMode):
     # ---- The module computes its own attention ----
 
     def _while_watching(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (softmax := self._softmax) is None:
+        softmax = self._softmax
+        if softmax is None:
             return func(*args, **kwargs)
         if func in PRODUCTS:  # The first product after the softmax is that with the values.
             self._tell_waiting_observers(values=args[1] if len(args) > 1 else None)
             return self._through_output_stages(func(*args, **kwargs), softmax)
-        if self._waiting_observers and _writes_in_place(func, kwargs):  # It may change the map.
+        if self._waiting_observers and _writes_in_place(func, kwargs):
+            # The operation may overwrite the map, so the observers get a copy.
             self._softmax = softmax._replace(probabilities=softmax.probabilities.clone())
         return func(*args, **kwargs)
 
     def _tell_waiting_observers(self, values: Tensor | None) -> None:
-        waiting, self._waiting_observers = self._waiting_observers, []
+        """Call the observers that have waited to see the values along with the map."""
+        waiting = self._waiting_observers
+        self._waiting_observers = []
         for stages in waiting:
             assert stages.observe is not None
             assert self._softmax is not None
             stages.observe(self._softmax, values)
 
-    # ---- The stage `weights` replaces it ----
+    # ---- The stage `weights` replaces the module's attention ----
 
     def _while_replacing(
         self, replacing: Stages, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if args and self._map is not None and args[0] is self._map:
-            if func is nn.functional.dropout:  # It is applied later, to the new map.
+            if func is nn.functional.dropout:  # Dropout is applied later, to the new map.
                 self._dropout_rate = kwargs["p"] if kwargs["training"] else 0.0
                 return args[0]
             if func in PRODUCTS:
@@ -218,8 +223,8 @@ class StageRunner(TorchFunctionMode):
             if func in _CASTS_AND_RESHAPES:
                 self._map = func(*args, **kwargs)
                 return self._map
-            if getattr(func, "__name__", "").rstrip("_") in _CHANGES_OF_A_MAP:
-                self._map = None  # The module's attention is then no plain softmax.
+            if getattr(func, "__name__", "").rstrip("_") in _OPERATIONS_THAT_CHANGE_A_MAP:
+                self._map = None  # The module's attention is then not a plain softmax.
         elif func in PRODUCTS and self._awaits_keys:
             keys = args[1].mT
             self._keys = keys if replacing.keys is None else replacing.keys(keys)
@@ -235,10 +240,11 @@ class StageRunner(TorchFunctionMode):
         assert softmax is not None
         assert replacing.weights is not None
         replacement = replacing.weights(softmax, self._keys, values)
-        observed = None
-        for stages in self._stages:
+        observed: Softmax | None = None
+        for stages in self._all_stages:
             if stages.observe is not None:
-                observed = observed or replacement.observed()
+                if observed is None:
+                    observed = replacement.observed()
                 stages.observe(observed, replacement.values if stages.observes_values else None)
         output = replacement.attend(self._dropout_rate, module_map.dtype)
         output = output.to(values.dtype).reshape(*module_map.shape[:-1], values.shape[-1])
@@ -246,12 +252,12 @@ class StageRunner(TorchFunctionMode):
 
     def _through_output_stages(self, output: Tensor, softmax: Softmax) -> Tensor:
         self._keys = self._softmax = self._map = None
-        for stages in self._stages:
+        for stages in self._all_stages:
             if stages.output is not None:
                 output = stages.output(output, softmax)
         return output
 
 
 def _writes_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
-    is_named_so = _IN_PLACE_NAME.fullmatch(getattr(func, "__name__", ""))
-    return bool(is_named_so or kwargs.get("inplace") or kwargs.get("out") is not None)
+    has_in_place_name = _IN_PLACE_NAME.fullmatch(getattr(func, "__name__", ""))
+    return bool(has_in_place_name or kwargs.get("inplace") or kwargs.get("out") is not None)

@@ -14,8 +14,10 @@ from transformers.pytorch_utils import Conv1D
 from curvgraph.errors import CurvgraphError, import_extra, reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file
 
-# What peft adds to the name of a weight.
-_WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|modules_to_save|token_adapter)\b")
+# This matches what peft adds to the name of a weight.
+_PEFT_NAME_PARTS = re.compile(
+    r"^base_model\.model\.|\.(base_layer|modules_to_save|token_adapter)\b"
+)
 _CLASSES_OF_TASK = {
     "SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING",
     "TOKEN_CLS": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING",
@@ -32,6 +34,8 @@ def require_peft() -> Any:
 
 @dataclass(frozen=True)
 class Adapter:
+    """What an adapter's config says of the model that the adapter was trained in."""
+
     base: str
     base_revision: str | None
     class_name: str | None
@@ -45,19 +49,25 @@ class Adapter:
 
 
 def read_adapter(name: str, revision: str | None) -> Adapter | None:
-    if (path := optional_file(name, "adapter_config.json", revision)) is None:
+    """Read the adapter config of a folder or a hub repository. Returns None if it has none."""
+    path = optional_file(name, "adapter_config.json", revision)
+    if path is None:
         return None
     require_peft()
     try:
-        saved = json.loads(path.read_bytes())
-        class_name = (saved.get("auto_mapping") or {}).get("base_model_class")
-        base = saved["base_model_name_or_path"], saved.get("revision")
-        adapter = Adapter(*base, class_name, saved.get("task_type"))
+        config = json.loads(path.read_bytes())
+        class_name = (config.get("auto_mapping") or {}).get("base_model_class")
+        adapter = Adapter(
+            base=config["base_model_name_or_path"],
+            base_revision=config.get("revision"),
+            class_name=class_name,
+            task=config.get("task_type"),
+        )
     except (ValueError, KeyError, AttributeError):
         adapter = None
     if adapter is None or not adapter.base:
         raise CurvgraphError(f"{path} names no base model: set its base_model_name_or_path.")
-    if saved.get("num_virtual_tokens"):
+    if config.get("num_virtual_tokens"):
         raise prompt_tuning_refusal(name)
     return adapter
 
@@ -70,7 +80,7 @@ def prompt_tuning_refusal(name: str) -> CurvgraphError:
 
 
 def merge_adapter(model: Any, name: str, revision: str | None) -> tuple[Any, set[str]]:
-    """The merged model, and the names of the weights that the adapter has brought whole."""
+    """Return the merged model, and the names of the weights that the adapter stores in full."""
     peft = require_peft()
     remedy = "load it with peft, and pass that model in Python"
     with (
@@ -79,12 +89,14 @@ def merge_adapter(model: Any, name: str, revision: str | None) -> tuple[Any, set
         ),
         hub_errors(name, revision),
     ):
-        saved = peft.load_peft_weights(name, "cpu", revision=revision)
-        shapes = {_WRAPPERS.sub("", key): weight.shape for key, weight in saved.items()}
+        saved_weights = peft.load_peft_weights(name, "cpu", revision=revision)
+        shapes = {
+            _PEFT_NAME_PARTS.sub("", key): weight.shape for key, weight in saved_weights.items()
+        }
         _resize_like(model, shapes)
         adapted = peft.PeftModel.from_pretrained(model, name, revision=revision)
-    changes = [weight for key, weight in adapted.named_parameters() if "lora_B" in key]
-    if changes and not any(weight.any() for weight in changes):
+    updates = [weight for key, weight in adapted.named_parameters() if "lora_B" in key]
+    if updates and not any(weight.any() for weight in updates):
         raise CurvgraphError(
             f"The adapter in {name} changes no weight of {type(model).__name__}: "
             "merge it into the model that it was trained in, and give that."
@@ -103,15 +115,16 @@ def _resize_like(model: Any, shapes: Mapping[str, torch.Size]) -> None:
         if is_embedding or module is model.get_output_embeddings():
             model.resize_token_embeddings(shape[0], mean_resizing=False)
         elif isinstance(module, nn.Linear) and module.out_features == model.config.num_labels:
-            has_bias, dtype = module.bias is not None, module.weight.dtype
-            model.set_submodule(path, nn.Linear(shape[1], shape[0], has_bias, dtype=dtype))
+            has_bias = module.bias is not None
+            resized = nn.Linear(shape[1], shape[0], bias=has_bias, dtype=module.weight.dtype)
+            model.set_submodule(path, resized)
             model.config.num_labels = model.num_labels = shape[0]
 
 
 def add_lora(model: Any, rank: int, head: list[str], revision: str | None = None) -> Any:
     """Adapt every linear map inside the layers. The modules named in `head` train in full."""
     peft = require_peft()
-    linear = {
+    linear_modules = {
         name: module
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D)
@@ -121,8 +134,8 @@ def add_lora(model: Any, rank: int, head: list[str], revision: str | None = None
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
-        target_modules=list(linear),
+        target_modules=list(linear_modules),
         modules_to_save=head or None,
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in linear.values()),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in linear_modules.values()),
     )
     return peft.get_peft_model(model, config, revision=revision)

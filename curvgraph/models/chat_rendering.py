@@ -1,24 +1,28 @@
-"""A chat as text, through the model's own template, and where each of its parts lies in that text.
+"""Rendering a chat through the model's own template, and locating each of its parts in the text.
 
-A part is found by rendering the chat again with a stand-in for it. What the two texts share at
-their start and their end is not that part, however the template trims it and whatever repeats it.
+To locate a part, the chat is rendered again with a stand-in for that part. The part lies between
+what the two texts share at their start and at their end. That holds however the template trims the
+part, and even if the same words occur elsewhere.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from curvgraph.contents import REASONING_KEYS, Chat, Turn
 from curvgraph.errors import CurvgraphError, first_line
 
-STAND_IN = "\ue000\ue001"  # No text holds these.
-_INLINE_REASONING = re.compile(r"(\s*<think>\s*)(.*?)(\s*</think>\s*)(.*)", re.DOTALL)
+STAND_IN = "\ue000\ue001"  # No real text holds these private-use characters.
+_INLINE_REASONING = re.compile(
+    r"(?P<opening>\s*<think>\s*)(?P<reasoning>.*?)(?P<closing>\s*</think>\s*)(?P<content>.*)",
+    re.DOTALL,
+)
 
 
 class Part(NamedTuple):
-    """Characters of the rendered text that are a turn's content, reasoning or tool calls."""
+    """The span of the rendered text that holds a turn's content, reasoning or tool calls."""
 
     start: int
     end: int
@@ -27,17 +31,20 @@ class Part(NamedTuple):
 
 class Renderer:
     def __init__(self, processor: Any, reads_images: bool) -> None:
-        self._processor, self._reads_images = processor, reads_images
+        self._processor = processor
+        self._reads_images = reads_images
 
     def text(self, chat: Chat, opens_answer: bool = False) -> str:
         return str(self.apply(chat, opens_answer, tokenize=False))
 
     def apply(self, chat: Chat, opens_answer: bool, **options: Any) -> Any:
+        """Apply the chat template. The `options` go to the processor's `apply_chat_template`."""
         options |= {"tools": chat.tools, "add_generation_prompt": opens_answer}
-        # Most templates take a call's arguments as a record, and some only as JSON.
+        # Most templates take a tool call's arguments as a dictionary, and some only as JSON text.
         has_calls = any("tool_calls" in turn.extras for turn in chat.turns)
+        json_attempts = [False, True] if has_calls else [False]
         errors = []
-        for as_json in (False, True) if has_calls else (False,):
+        for as_json in json_attempts:
             messages = [self._message(turn, as_json) for turn in chat.turns]
             try:
                 return self._processor.apply_chat_template(messages, **options)
@@ -47,38 +54,45 @@ class Renderer:
         raise CurvgraphError(f"the chat template refused it ({cause})") from errors[0]
 
     def parts(self, chat: Chat, number: int, text: str, opens_answer: bool = False) -> list[Part]:
-        """Where one turn lies in the chat's `text`. Raises if the template leaves it out."""
+        """Locate one turn's parts in the chat's `text`. Raises if the template leaves it out."""
         turn = chat.turns[number]
 
-        def located(changed: Turn, is_reasoning: bool = False) -> Part | None:
-            turns = (*chat.turns[:number], changed, *chat.turns[number + 1 :])
-            other = self.text(chat._replace(turns=turns), opens_answer)
-            if other == text:
+        def locate(changed_turn: Turn, is_reasoning: bool = False) -> Part | None:
+            """Find the span of the text that differs when the turn is changed."""
+            turns = (*chat.turns[:number], changed_turn, *chat.turns[number + 1 :])
+            changed_text = self.text(chat._replace(turns=turns), opens_answer)
+            if changed_text == text:
                 return None
-            start = shared_length(text, other)
-            end = len(text) - shared_length(text[start:][::-1], other[start:][::-1])
+            start = shared_length(text, changed_text)
+            end = len(text) - shared_length(text[start:][::-1], changed_text[start:][::-1])
             return Part(start, end, is_reasoning)
 
-        parts = [located(changed, is_reasoning=True) for changed in _without_reasoning(turn)]
+        parts: list[Part | None] = []
+        without_reasoning = _without_reasoning(turn)
+        if without_reasoning is not None:
+            parts.append(locate(without_reasoning, is_reasoning=True))
         if turn.text.strip() or not all(isinstance(part, str) for part in turn.parts):
-            parts.append(content := located(_without_content(turn)))
+            content = locate(_without_content(turn))
             if content is None:
                 raise CurvgraphError(f"the chat template leaves out a turn of {turn.role[:40]!r}")
+            parts.append(content)
         if "tool_calls" in turn.extras:
             # A template may repeat a function's name in the tool's reply, but not its arguments.
-            name = located(_with_functions(turn, name=STAND_IN))
-            arguments = located(_with_functions(turn, arguments={STAND_IN: STAND_IN}))
+            name = locate(_with_functions(turn, name=STAND_IN))
+            arguments = locate(_with_functions(turn, arguments={STAND_IN: STAND_IN}))
             if name is None or arguments is None:
                 raise CurvgraphError("the chat template leaves out its tool call")
             parts.append(Part(min(name.start, arguments.start), arguments.end))
-        return sorted(filter(None, parts))
+        return sorted(part for part in parts if part is not None)
 
     def _message(self, turn: Turn, arguments_as_json: bool) -> dict[str, Any]:
         content: Any = turn.text
         if self._reads_images:
             content = [
-                {"type": "text", "text": p} if isinstance(p, str) else {"type": "image", "image": p}
-                for p in turn.parts or ("",)
+                {"type": "text", "text": part}
+                if isinstance(part, str)
+                else {"type": "image", "image": part}
+                for part in turn.parts or ("",)
             ]
         message = {"role": turn.role, "content": content, **turn.extras}
         if turn.reasoning is not None:  # Templates differ in the key that they read.
@@ -95,23 +109,35 @@ class Renderer:
 
 
 def shared_length(first: str, second: str) -> int:
-    """How many characters two texts share at their start."""
+    """Count the characters that two texts share at their start."""
     return len(os.path.commonprefix([first, second]))  # noqa: RUF071
 
 
+def _inline_reasoning(turn: Turn) -> re.Match[str] | None:
+    """Match an assistant's text that begins with its reasoning, between `<think>` markers."""
+    return _INLINE_REASONING.fullmatch(turn.text) if turn.role == "assistant" else None
+
+
 def _without_content(turn: Turn) -> Turn:
-    inline = turn.role == "assistant" and _INLINE_REASONING.fullmatch(turn.text)
-    return turn._replace(parts=(turn.text[: inline.start(4)] + STAND_IN if inline else STAND_IN,))
+    """Replace a turn's content by the stand-in, and keep its reasoning."""
+    inline = _inline_reasoning(turn)
+    kept_text = "" if inline is None else turn.text[: inline.start("content")]
+    return turn._replace(parts=(kept_text + STAND_IN,))
 
 
-def _without_reasoning(turn: Turn) -> Iterator[Turn]:
+def _without_reasoning(turn: Turn) -> Turn | None:
+    """Replace a turn's reasoning by the stand-in. Returns None if the turn has no reasoning."""
     if turn.reasoning is not None:
-        yield turn._replace(extras={**turn.extras, **dict.fromkeys(REASONING_KEYS, STAND_IN)})
-    elif turn.role == "assistant" and (inline := _INLINE_REASONING.fullmatch(turn.text)):
-        yield turn._replace(parts=(inline[1] + STAND_IN + inline[3] + inline[4],))
+        return turn._replace(extras={**turn.extras, **dict.fromkeys(REASONING_KEYS, STAND_IN)})
+    inline = _inline_reasoning(turn)
+    if inline is None:
+        return None
+    text = inline["opening"] + STAND_IN + inline["closing"] + inline["content"]
+    return turn._replace(parts=(text,))
 
 
 def _with_functions(turn: Turn, **changes: Any) -> Turn:
+    """Apply the `changes` to the function of each of a turn's tool calls."""
     calls = [_with_function(call, **changes) for call in turn.extras["tool_calls"]]
     return turn._replace(extras={**turn.extras, "tool_calls": calls})
 

@@ -13,17 +13,19 @@ _MODEL_FILES = ("config.json", "adapter_config.json")
 
 def whole_checkpoints(folder: Path) -> list[Path]:
     """List the complete checkpoints by step. The Trainer writes its state file last."""
-    found = {_saved_step(path): path for path in folder.glob("checkpoint-*")}
-    return [found[step] for step in sorted(step for step in found if step is not None)]
+    path_of_step = {_saved_step(path): path for path in folder.glob("checkpoint-*")}
+    steps = sorted(step for step in path_of_step if step is not None)
+    return [path_of_step[step] for step in steps]
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """The checkpoints in the folder of a Trainer or of a fine-tuning run."""
-    for place in filter(os.path.isdir, (folder, folder / "checkpoints")):
-        if found := whole_checkpoints(place):
-            return found
-        if found := [path for path in place.glob("checkpoint-*") if is_model_folder(path)]:
-            return found
+    """List the checkpoints in the folder of a Trainer or of a fine-tuning run."""
+    for parent in filter(os.path.isdir, (folder, folder / "checkpoints")):
+        checkpoints = whole_checkpoints(parent)
+        if not checkpoints:
+            checkpoints = [path for path in parent.glob("checkpoint-*") if is_model_folder(path)]
+        if checkpoints:
+            return checkpoints
     return []
 
 
@@ -32,21 +34,26 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def by_step(folders: Iterable[Path]) -> dict[int, Path]:
-    found: dict[int, Path] = {}
+    """Key checkpoints by step, in order. A step is read from the trainer state, or the name."""
+    folder_of_step: dict[int, Path] = {}
     for folder in folders:
         step = _saved_step(folder)
-        if step is None and (number := re.search(r"\d+$", folder.resolve().name)):
-            step = int(number[0])
+        if step is None:
+            trailing_digits = re.search(r"\d+$", folder.resolve().name)
+            if trailing_digits:
+                step = int(trailing_digits.group())
         if step is None or not is_model_folder(folder):
             raise CurvgraphError(
                 f"{folder} is not a checkpoint with a step: give folders such as checkpoint-500 "
                 "of one training run, or profile each model on its own and compare them. Texts "
                 "go after --text, and files after --data."
             )
-        if step in found:
-            raise CurvgraphError(f"{found[step]} and {folder} are both step {step}: keep one.")
-        found[step] = folder
-    return dict(sorted(found.items()))
+        if step in folder_of_step:
+            raise CurvgraphError(
+                f"{folder_of_step[step]} and {folder} are both step {step}: keep one."
+            )
+        folder_of_step[step] = folder
+    return dict(sorted(folder_of_step.items()))
 
 
 def _saved_step(folder: Path) -> int | None:

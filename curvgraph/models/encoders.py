@@ -16,21 +16,28 @@ from curvgraph.options.common import DataOptions
 
 
 class ImageEncoder:
-    limit = chosen_limit = None  # of tokens
-    refuses_long_inputs, can_pad = False, True
+    """Turns images into a model's arguments, with the same interface as a `TextEncoder`."""
+
+    limit = chosen_limit = None  # Images have no token limit.
+    refuses_long_inputs = False
+    can_pad = True
 
     def __init__(self, model: Any, processor: Any) -> None:
         self.processor = processor
         self.grey = getattr(model.config, "num_channels", 3) == 1
 
     def pieces(self, image: Image.Image) -> list[Encoded]:
-        # Channels are named, or an image 3 pixels high would be read as channels first.
         pixels = np.array(image.convert("L"))[..., None] if self.grey else np.array(image)
-        given = {"images": [pixels], "input_data_format": "channels_last", "do_convert_rgb": False}
-        if is_from_timm(self.processor):  # It takes no options.
-            given = {"images": [image]}
+        # Without the format, an image that is 3 pixels high would be read as channels first.
+        arguments = {
+            "images": [pixels],
+            "input_data_format": "channels_last",
+            "do_convert_rgb": False,
+        }
+        if is_from_timm(self.processor):  # timm's processor takes no options.
+            arguments = {"images": [image]}
         try:
-            encoded = self.processor(**given, return_tensors="pt")
+            encoded = self.processor(**arguments, return_tensors="pt")
         except (ValueError, TypeError) as error:
             raise CurvgraphError(f"the image processor refused it ({first_line(error)})") from error
         return [Encoded({name: values[0] for name, values in encoded.items()})]
@@ -38,21 +45,22 @@ class ImageEncoder:
     def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
         return batch
 
-    def collate(self, items: Sequence[Arguments]) -> Arguments:
-        return {name: torch.stack([item[name] for item in items]) for name in items[0]}
+    def collate(self, inputs: Sequence[Arguments]) -> Arguments:
+        return {name: torch.stack([arguments[name] for arguments in inputs]) for name in inputs[0]}
 
 
 def make_encoder(
     model: Any, form: str, processor: Any, options: DataOptions, for_language_loss: bool = False
 ) -> TextEncoder | ImageEncoder:
-    """The encoder for contents of this `form`."""
+    """Make the encoder for contents of this `form`."""
     if form == "image":
         return ImageEncoder(model, processor)
-    shared = model, processor, options.max_length, options.segment
-    encoder = (
-        Answerer(*shared, options.generate, list(options.stop or ()))
-        if options.generate
-        else TextEncoder(*shared, for_language_loss)
-    )
+    max_length, segment = options.max_length, options.segment
+    encoder: TextEncoder
+    if options.generate:
+        stops = list(options.stop or ())
+        encoder = Answerer(model, processor, max_length, segment, options.generate, stops)
+    else:
+        encoder = TextEncoder(model, processor, max_length, segment, for_language_loss)
     encoder.require_form(form)
     return encoder

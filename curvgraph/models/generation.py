@@ -17,13 +17,19 @@ from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, evaluating, setting
 from curvgraph.models.task_heads import require_language_head
 from curvgraph.models.text_encoder import TextEncoder, position_count
 
-# What a checkpoint's settings say of its tokens. Its sampling and its penalties are not taken.
-_OWN_TOKENS = (
-    *("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"),
-    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+# These generation settings are taken from the checkpoint. Its sampling and penalties are ignored.
+_INHERITED_SETTINGS = (
+    "bos_token_id",
+    "decoder_start_token_id",
+    "forced_bos_token_id",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "bad_words_ids",
+    "sequence_bias",
 )
-_THINK, _END_OF_THINKING = "<think>", "</think>"
-_TOKENS_OF_A_MARKER = 12
+_START_OF_THINKING, _END_OF_THINKING = "<think>", "</think>"
+# This many tokens are decoded to look for one of those markers.
+_MOST_MARKER_TOKENS = 12
 
 
 class Answerer(TextEncoder):
@@ -35,49 +41,54 @@ class Answerer(TextEncoder):
         processor: Any,
         max_length: int | None,
         segment: str | None,
-        tokens: int,
+        max_new_tokens: int,
         stops: Sequence[str],
     ) -> None:
         require_language_head(model)
         super().__init__(model, processor, max_length, segment)
-        self.tokens, self.stops = tokens, stops
-        room = min(position_count(model) or MAX_TOKENS, MAX_TOKENS) - tokens
-        if room <= self.tokenizer.num_special_tokens_to_add():
+        self.max_new_tokens = max_new_tokens
+        self.stops = stops
+        positions = min(position_count(model) or MAX_TOKENS, MAX_TOKENS)
+        room_for_prompt = positions - max_new_tokens
+        if room_for_prompt <= self.tokenizer.num_special_tokens_to_add():
             raise CurvgraphError(
-                f"An answer of {tokens:,} tokens leaves no room for a prompt in the model's "
-                f"{room + tokens:,} positions: lower --generate."
+                f"An answer of {max_new_tokens:,} tokens leaves no room for a prompt in the "
+                f"model's {positions:,} positions: lower --generate."
             )
-        self.limit = self.limit if self.has_decoder else min(self.limit, room)
+        if not self.has_decoder:
+            self.limit = min(self.limit, room_for_prompt)
 
     def encode(self, content: Text) -> Encoded:
-        prompt, given = split_answer(content)
+        prompt, answer_in_data = split_answer(content)
         encoded = self.require_segment(self.prompt(prompt), WRITTEN_BY_THE_MODEL)
-        replaced = "the model's own answer takes the place of the one in the data"
-        return encoded.with_remarks(*[replaced] * bool(given))
+        if not answer_in_data:
+            return encoded
+        return encoded.with_remarks("the model's own answer takes the place of the one in the data")
 
     def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
-        # A decoder goes on from the end of each row, so there its padding must be on the left.
+        """Generate an answer for each prompt of the batch, and append it."""
+        # A decoder-only model continues from the end of each row, so it is padded on the left.
         side = "right" if self.has_decoder else "left"
-        arguments = placed(self.collate([own.arguments for own in batch], side), self.model)
-        start = 1 if self.has_decoder else arguments["input_ids"].shape[1]
-        own = self.model.generation_config
+        arguments = placed(self.collate([prompt.arguments for prompt in batch], side), self.model)
+        answer_start = 1 if self.has_decoder else arguments["input_ids"].shape[1]
+        saved_settings = self.model.generation_config
         greedy = transformers.GenerationConfig(
-            max_new_tokens=self.tokens,
+            max_new_tokens=self.max_new_tokens,
             eos_token_id=self.stop_tokens or None,
-            pad_token_id=(self.stop_tokens or [0])[0],
-            use_cache=not any(hasattr(part, NEEDS_WHOLE_MAPS) for part in self.model.modules()),
-            **{name: getattr(own, name, None) for name in _OWN_TOKENS},
+            pad_token_id=self.stop_tokens[0] if self.stop_tokens else 0,
+            use_cache=not any(hasattr(module, NEEDS_WHOLE_MAPS) for module in self.model.modules()),
+            **{name: getattr(saved_settings, name, None) for name in _INHERITED_SETTINGS},
         )
 
         def has_stopped(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             answers = (
-                row[self._reasoning_length(row, self._reasons_first(prompt)) :]
-                for prompt, row in zip(batch, ids[:, start:].tolist(), strict=True)
+                row[self._reasoning_length(row, self._opens_reasoning(prompt)) :]
+                for prompt, row in zip(batch, ids[:, answer_start:].tolist(), strict=True)
             )
-            stops = [self._stop_in(self._text_of(answer)) is not None for answer in answers]
-            return torch.tensor(stops, device=ids.device)
+            is_stopped = [self._find_stop(self._text_of(answer)) is not None for answer in answers]
+            return torch.tensor(is_stopped, device=ids.device)
 
-        criteria = transformers.StoppingCriteriaList([has_stopped] * bool(self.stops))
+        criteria = transformers.StoppingCriteriaList([has_stopped] if self.stops else [])
         with (
             setting(self.model, "generation_config", greedy),
             evaluating(self.model),
@@ -85,59 +96,69 @@ class Answerer(TextEncoder):
         ):
             rows = self.model.generate(**arguments, stopping_criteria=criteria).tolist()
         return [
-            self._answered(prompt, row[start - 1], row[start:])
+            self._with_answer(prompt, row[answer_start - 1], row[answer_start:])
             for prompt, row in zip(batch, rows, strict=True)
         ]
 
-    def _answered(self, prompt: Encoded, previous: int, ids: list[int]) -> Encoded:
-        ids = ids[: next((k + 1 for k, token in enumerate(ids) if token in self.stop_tokens), None)]
-        reasons_first = self._reasons_first(prompt)
-        reasoned = self._reasoning_length(ids, reasons_first)
-        text = self._text_of(ids[reasoned:])
+    def _with_answer(self, prompt: Encoded, previous_token: int, ids: list[int]) -> Encoded:
+        """Append the generated `ids` to a prompt, as far as the first stop token or stop text."""
+        end = next((k + 1 for k, token in enumerate(ids) if token in self.stop_tokens), len(ids))
+        ids = ids[:end]
+        reasoning_end = self._reasoning_length(ids, self._opens_reasoning(prompt))
+        text = self._text_of(ids[reasoning_end:])
         has_ended = ids[-1] in self.stop_tokens
-        if (stop := self._stop_in(text)) is not None:
-            text, has_ended = text[:stop], True
-            ends = range(reasoned, len(ids) + 1)
-            ids = ids[: next(k for k in ends if self._text_of(ids[reasoned:k]).startswith(text))]
+        stop_position = self._find_stop(text)
+        if stop_position is not None:
+            text = text[:stop_position]
+            has_ended = True
+            # Keep the fewest tokens that still spell the text before the stop.
+            lengths = range(reasoning_end, len(ids) + 1)
+            kept = next(k for k in lengths if self._text_of(ids[reasoning_end:k]).startswith(text))
+            ids = ids[:kept]
         prompt = replace(prompt, answer=text.strip())
         if not text.strip():
             prompt = prompt.with_remarks("the model's answer is empty")
         if not has_ended:
-            prompt = prompt.with_remarks(f"the answer has not ended after {self.tokens} tokens")
+            prompt = prompt.with_remarks(
+                f"the answer has not ended after {self.max_new_tokens} tokens"
+            )
         if self.has_decoder:
-            return self.with_decoder_tokens(prompt, [previous, *ids])
+            return self.with_decoder_tokens(prompt, [previous_token, *ids])
         assert prompt.segments is not None
         names = [
             *prompt.segments.names,
-            *["reasoning"] * reasoned,
-            *self.answer_names(ids[reasoned:]),
+            *["reasoning"] * reasoning_end,
+            *self.answer_names(ids[reasoning_end:]),
         ]
         segments = replace(Segments.of(names), prompt=prompt.segments.prompt)
         return replace(prompt, arguments=with_tokens(prompt.arguments, ids), segments=segments)
 
-    def _reasons_first(self, prompt: Encoded) -> bool:
-        """Whether the chat template has opened the model's reasoning."""
-        ending = self.tokenizer.decode(prompt.arguments["input_ids"][-_TOKENS_OF_A_MARKER:])
-        return bool(ending.rstrip().endswith(_THINK))
+    def _opens_reasoning(self, prompt: Encoded) -> bool:
+        """Whether the chat template has ended the prompt with `<think>`."""
+        ending = self.tokenizer.decode(prompt.arguments["input_ids"][-_MOST_MARKER_TOKENS:])
+        return bool(ending.rstrip().endswith(_START_OF_THINKING))
 
-    def _reasoning_length(self, ids: list[int], is_opened: bool) -> int:
-        """How many of the generated tokens come before the answer, between `<think>` markers."""
+    def _reasoning_length(self, ids: list[int], opened_by_prompt: bool) -> int:
+        """Count the generated tokens that come before the answer, between `<think>` markers."""
         decode = self.tokenizer.decode
-        if not (is_opened or decode(ids[:_TOKENS_OF_A_MARKER]).lstrip().startswith(_THINK)):
-            return 0
+        if not opened_by_prompt:
+            beginning = decode(ids[:_MOST_MARKER_TOKENS])
+            if not beginning.lstrip().startswith(_START_OF_THINKING):
+                return 0
+        # Search for the shortest prefix that holds the closing marker.
         return bisect_left(range(len(ids)), True, key=lambda k: _END_OF_THINKING in decode(ids[:k]))
 
     def answer_names(self, ids: list[int]) -> list[str]:
-        names = zip(ids, super().answer_names(ids), strict=True)
-        return [TEMPLATE if token in self.stop_tokens else name for token, name in names]
+        named_tokens = zip(ids, super().answer_names(ids), strict=True)
+        return [TEMPLATE if token in self.stop_tokens else name for token, name in named_tokens]
 
     def _text_of(self, ids: list[int]) -> str:
         words = [token for token in ids if token not in self.stop_tokens]
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return str(self.tokenizer.decode(words, **options))
 
-    def _stop_in(self, text: str) -> int | None:
-        """Where the first stop begins. A line break that opens the answer does not end it."""
-        begins = len(text) - len(text.lstrip())
-        places = [text.find(stop, begins if stop.isspace() else 0) for stop in self.stops]
-        return min((place for place in places if place >= 0), default=None)
+    def _find_stop(self, text: str) -> int | None:
+        """Find where the first stop text begins. A line break that opens the answer is no stop."""
+        first_word = len(text) - len(text.lstrip())
+        positions = [text.find(stop, first_word if stop.isspace() else 0) for stop in self.stops]
+        return min((position for position in positions if position >= 0), default=None)

@@ -28,7 +28,7 @@ _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
 TOWER_OF_KIND = {"image": "vision_model", "text": "text_model"}
 _REMOTE_CODE = "needs code from its repository: read that code, then pass --trust-remote-code."
-_REFUSED = {
+_UNSUPPORTED_TYPES = {
     "wavlm": "computes attention in a fused call that yields no maps",
     "longformer": "keeps attention as a band, not as a map of tokens to tokens",
     "led": "keeps attention as a band, not as a map of tokens to tokens",
@@ -57,7 +57,7 @@ class Checkpoint:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """The kinds of raw input that the model reads, its default first."""
+        """The kinds of raw input that the model reads. The first is its default."""
         if all(hasattr(self.model_class, f"get_{kind}_features") for kind in TOWER_OF_KIND):
             return tuple(TOWER_OF_KIND)
         main_input = getattr(self.model_class, "main_input_name", "input_ids")
@@ -88,9 +88,9 @@ class Checkpoint:
 
 def refuse_unsupported(config: object) -> None:
     model_type = getattr(config, "model_type", None)
-    if model_type in _REFUSED:
+    if model_type in _UNSUPPORTED_TYPES:
         raise CurvgraphError(
-            f"The model type {model_type} {_REFUSED[model_type]}: "
+            f"The model type {model_type} {_UNSUPPORTED_TYPES[model_type]}: "
             "use a model with plain softmax self-attention."
         )
 
@@ -101,7 +101,7 @@ def is_vision_language(config: Any) -> bool:
 
 
 def has_decoder(model: Any) -> bool:
-    """Whether it is an encoder-decoder. T5EncoderModel's config says so, although it is not."""
+    """Whether the model is an encoder-decoder. T5EncoderModel's config wrongly claims to be."""
     return bool(model.config.is_encoder_decoder) and hasattr(body_of(model), "decoder")
 
 
@@ -111,13 +111,13 @@ def writes_with_a_decoder(model: Any) -> bool:
 
 
 def takes_a_mask(model: Any) -> bool:
-    """Whether it can be told of padding. CPM-Ant, for one, guesses it from the tokens."""
+    """Whether the model takes an attention mask. CPM-Ant, for one, guesses the padding instead."""
     bodies = (module for module in model.modules() if isinstance(module, PreTrainedModel))
     return any("attention_mask" in inspect.signature(body.forward).parameters for body in bodies)
 
 
 def has_random_head(model: nn.Module) -> bool:
-    """Whether its checkpoint lacked weights that only its predictions need."""
+    """Whether the model's checkpoint lacked weights that only its predictions need."""
     return model in _WITH_RANDOM_HEAD
 
 
@@ -143,6 +143,7 @@ def body_of(model: Any) -> Any:
 def open_checkpoint(
     model: ModelLike, revision: str | None = None, trust_remote_code: bool = False
 ) -> Checkpoint:
+    """Read the config of a hub name, a folder or a live model, without loading any weights."""
     if isinstance(model, nn.Module):
         inner = pretrained_part(model)
         name = inner.name_or_path or type(inner).__name__
@@ -152,27 +153,35 @@ def open_checkpoint(
             f"The model is a {type(model).__name__}: give a hub name, a folder or a loaded model."
         )
     name = os.path.expanduser(model)
-    if (adapter := read_adapter(name, revision)) is None:
+    adapter = read_adapter(name, revision)
+    if adapter is None:
         config = _read_config(name, revision, trust_remote_code)
         return Checkpoint(name, config, _model_class(config), None, revision, trust_remote_code)
     # A folder has no revisions, so there the option can only mean the base model's.
-    base = adapter.base, (revision if os.path.exists(name) else None) or adapter.base_revision
-    config = _read_config(*base, trust_remote_code)
-    model_class = adapter.model_class(config) or _model_class(config)
-    return Checkpoint(name, config, model_class, None, revision, trust_remote_code, *base)
+    base_revision = revision if revision and os.path.exists(name) else adapter.base_revision
+    config = _read_config(adapter.base, base_revision, trust_remote_code)
+    return Checkpoint(
+        name,
+        config,
+        adapter.model_class(config) or _model_class(config),
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        adapter_base=adapter.base,
+        base_revision=base_revision,
+    )
 
 
 def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> Any:
     path = Path(name)
     if path.exists() and path.suffix != ".json" and not (path / "config.json").is_file():
-        inside = sorted(path.glob("*/config.json"), key=lambda found: (len(str(found)), found))
+        nested_configs = sorted(path.glob("*/config.json"), key=lambda file: (len(str(file)), file))
         remedy = "give a folder written by save_pretrained"
-        if inside:
-            remedy = f"name one of the models inside, such as {inside[-1].parent}"
+        if nested_configs:
+            remedy = f"name one of the models inside, such as {nested_configs[-1].parent}"
         raise CurvgraphError(f"{name} is not a folder with a config.json: {remedy}.")
     problem = f"The config of {name} cannot be read"
     remedy = "check the file, or upgrade transformers"
-    with _reading(name, problem, remedy), hub_errors(name, revision):
+    with _explaining_failure(name, problem, remedy), hub_errors(name, revision):
         try:
             config = transformers.AutoConfig.from_pretrained(
                 name, revision=revision, trust_remote_code=trust_remote_code
@@ -192,9 +201,9 @@ def _model_class(config: Any) -> Any:
         for name in config.architectures or []:
             if hasattr(transformers, name):
                 return getattr(transformers, name)
-        found = transformers.MODEL_MAPPING.get(type(config), None)
-        if isinstance(found, type):
-            return found
+        base_class = transformers.MODEL_MAPPING.get(type(config), None)
+        if isinstance(base_class, type):
+            return base_class
     for name in ("AutoModel", "AutoModelForCausalLM", "AutoModelForMaskedLM"):
         if name in getattr(config, "auto_map", {}):
             return getattr(transformers, name)
@@ -203,11 +212,13 @@ def _model_class(config: Any) -> Any:
 
 def loading(checkpoint: Checkpoint, part: str, remedy: str) -> AbstractContextManager[None]:
     """Explain a failure to load a part of the checkpoint."""
-    return _reading(checkpoint.name, f"The {part} of {checkpoint.name} cannot be loaded", remedy)
+    return _explaining_failure(
+        checkpoint.name, f"The {part} of {checkpoint.name} cannot be loaded", remedy
+    )
 
 
 @contextmanager
-def _reading(name: str, problem: str, remedy: str) -> Iterator[None]:
+def _explaining_failure(name: str, problem: str, remedy: str) -> Iterator[None]:
     with reraise_as_user_error(problem, remedy):
         try:
             yield
@@ -223,6 +234,7 @@ def load_model(
     dtype: str | torch.dtype | None,
     needs_head: bool = False,
 ) -> nn.Module:
+    """Load a checkpoint onto a device. A live model is only checked, and never moved or cast."""
     if checkpoint.live is not None:
         return _require_same_device_and_dtype(checkpoint.live, device, dtype)
     target = choose_device(device)
@@ -233,10 +245,11 @@ def load_model(
 
 
 def model_outline(checkpoint: Checkpoint) -> Any:
-    """The model without any weights, which is enough to encode its inputs."""
-    model_class, config = checkpoint.model_class, copy.deepcopy(checkpoint.config)
+    """Build the model without any weights, which is enough to encode its inputs."""
+    model_class = checkpoint.model_class
+    config = copy.deepcopy(checkpoint.config)
     with loading(checkpoint, "config", "correct it"), torch.device("meta"):
-        if hasattr(model_class, "from_config"):  # An auto class.
+        if hasattr(model_class, "from_config"):  # Only an auto class has this method.
             return model_class.from_config(config, trust_remote_code=checkpoint.trust_remote_code)
         return model_class(config)
 
@@ -259,7 +272,7 @@ def load_weights(
         hub_errors(name, revision, "model.safetensors"),
         hiding_load_report(),
     ):
-        model, info = model_class.from_pretrained(
+        model, loading_info = model_class.from_pretrained(
             name,
             revision=revision,
             trust_remote_code=checkpoint.trust_remote_code,
@@ -268,12 +281,13 @@ def load_weights(
             ignore_mismatched_sizes=True,
             **options,
         )
-        random = [*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])]
-        if checkpoint.adapter_base:  # It may bring a head, or embeddings, of its own.
-            model, brought = merge_adapter(model, checkpoint.name, checkpoint.revision)
-            random = [key for key in random if key not in brought]
-        _refuse_random_weights(checkpoint.name, model, random, needs_head)
-        if random:
+        mismatched_keys = [key for key, *_ in loading_info["mismatched_keys"]]
+        random_keys = [*loading_info["missing_keys"], *mismatched_keys]
+        if checkpoint.adapter_base:  # An adapter may bring a head, or embeddings, of its own.
+            model, adapter_keys = merge_adapter(model, checkpoint.name, checkpoint.revision)
+            random_keys = [key for key in random_keys if key not in adapter_keys]
+        _refuse_random_weights(checkpoint.name, model, random_keys, needs_head)
+        if random_keys:
             _WITH_RANDOM_HEAD.add(model)
         return model
 
@@ -282,22 +296,27 @@ def _require_same_device_and_dtype(
     model: nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None
 ) -> nn.Module:
     inner = pretrained_part(model)
-    own = running_device(inner)
-    if (device not in (None, "auto") and choose_device(device) != own) or (
+    current_device = running_device(inner)
+    if (device not in (None, "auto") and choose_device(device) != current_device) or (
         dtype is not None and choose_dtype(dtype) != inner.dtype
     ):
         raise CurvgraphError(
-            f"The model is on {own} in {inner.dtype}, and a live model is never changed: "
-            "call model.to(...) yourself, and leave out device and dtype."
+            f"The model is on {current_device} in {inner.dtype}, and a live model is never "
+            "changed: call model.to(...) yourself, and leave out device and dtype."
         )
     return model
 
 
-def _refuse_random_weights(name: str, model: Any, missing: Any, in_head_too: bool) -> None:
+def _refuse_random_weights(name: str, model: Any, random_keys: Any, needs_head: bool) -> None:
+    """Raise if a weight of the body was left random, or any weight if the head is needed."""
     body = body_of(model)
-    prefix = next((f"{name}." for name, child in model.named_children() if child is body), "")
+    body_prefix = next(
+        (f"{child_name}." for child_name, child in model.named_children() if child is body), ""
+    )
     lacking = sorted(
-        key for key in missing if in_head_too or (key.startswith(prefix) and "pooler" not in key)
+        key
+        for key in random_keys
+        if needs_head or (key.startswith(body_prefix) and "pooler" not in key)
     )
     if lacking:
         raise CurvgraphError(

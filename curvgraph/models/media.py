@@ -1,7 +1,7 @@
 """Which input of a batch each image, video or sound belongs to.
 
-A language model that reads them gets them in one list for the whole batch. Only the placeholder
-tokens of each text tell how that list divides.
+A language model that reads such media gets them in one list for the whole batch. Only the
+placeholder tokens in each text tell how that list divides among the inputs.
 """
 
 import re
@@ -16,9 +16,9 @@ from curvgraph.errors import CurvgraphError
 
 
 class _Medium(NamedTuple):
-    argument: str
-    token: str  # the config's name for its placeholder
-    companions: str  # a pattern for the arguments that go with it
+    argument: str  # the name of the model's argument that holds the medium
+    token: str  # the config's attribute that holds the id of its placeholder token
+    companions: str  # a pattern for the names of all arguments that go with it
 
 
 _IMAGES = _Medium(
@@ -37,26 +37,27 @@ def reads_media(config: Any) -> bool:
 
 
 def each_input(config: Any, arguments: Arguments) -> Iterator[Arguments]:
-    """The batch, or each of its inputs alone with its own media if it has any."""
-    media = [own for own in _MEDIA if _has(config, arguments, own)]
-    if not media or (size := len(arguments["input_ids"])) == 1:
+    """Yield each input of a batch alone with its own media, or the whole batch if it has none."""
+    media = [medium for medium in _MEDIA if _has_medium(config, arguments, medium)]
+    if not media or len(arguments["input_ids"]) == 1:
         yield arguments
         return
+    batch_size = len(arguments["input_ids"])
     inputs = [
         {
-            name: value[row : row + 1] if _is_listed(value, size) else value
+            name: value[row : row + 1] if _has_row_per_input(value, batch_size) else value
             for name, value in arguments.items()
             if not any(re.fullmatch(medium.companions, name) for medium in media)
         }
-        for row in range(size)
+        for row in range(batch_size)
     ]
     for medium in media:
         counts = _entries_per_input(config, arguments, medium)
-        is_shown = _placeholders(config, arguments, medium).any(1)
+        has_placeholder = _placeholder_mask(config, arguments, medium).any(1)
         for name, value in arguments.items():
             if value is not None and re.fullmatch(medium.companions, name):
-                parts = _divided(name, value, counts, arguments, medium)
-                for row in np.flatnonzero(is_shown):
+                parts = _split_by_input(name, value, counts, arguments, medium)
+                for row in np.flatnonzero(has_placeholder):
                     inputs[row][name] = parts[row]
     yield from inputs
 
@@ -64,84 +65,98 @@ def each_input(config: Any, arguments: Arguments) -> Iterator[Arguments]:
 def inputs_of_maps(
     config: Any, arguments: Mapping[str, Any], stack: str, token_mask: torch.Tensor
 ) -> np.ndarray | None:
-    """The input that each of a layer's maps belongs to. None if they are not maps of media.
+    """Find the input that each of a layer's maps belongs to, or None if they are not of media.
 
     `token_mask` has the shape (maps, n), and is false for padding.
     """
-    rows, n = token_mask.shape
+    map_count, n = token_mask.shape
     kinds = (_IMAGES, _VIDEOS) if stack == "vision" else (_SOUNDS,)
-    medium = next((own for own in kinds if _has(config, arguments, own)), None)
+    medium = next((kind for kind in kinds if _has_medium(config, arguments, kind)), None)
     if medium is None or (medium is _SOUNDS and n == arguments["input_ids"].shape[1]):
         return None
-    entries, counts = arguments[medium.argument], _entries_per_input(config, arguments, medium)
-    owners = np.repeat(np.arange(len(counts)), counts)
+    entries = arguments[medium.argument]
+    counts = _entries_per_input(config, arguments, medium)
+    input_of_entry = np.repeat(np.arange(len(counts)), counts)
     if len(counts) == 1:
-        return np.zeros(rows, int)
+        return np.zeros(map_count, int)
     if entries.ndim == 2:  # An entry is a patch, and a map is an image or a window of patches.
         sizes = token_mask.sum(1).cpu().numpy()
         if sizes.sum() == len(entries):
-            first, last = owners[sizes.cumsum() - sizes], owners[sizes.cumsum() - 1]
-            if (first == last).all():
-                return np.asarray(first)
-    elif entries.ndim == 5 and rows < len(entries) * entries.shape[1]:  # Blank tiles are dropped.
-        tiles = entries.flatten(2).any(-1).sum(1).cpu().numpy()
-        tiles[0] += not tiles.any()  # SmolVLM runs one all the same.
-        if tiles.sum() == rows:
-            return np.repeat(owners, tiles)
-    elif rows % len(entries) == 0:
-        return np.repeat(owners, rows // len(entries))
-    raise _undivided(medium)
+            input_of_first_patch = input_of_entry[sizes.cumsum() - sizes]
+            input_of_last_patch = input_of_entry[sizes.cumsum() - 1]
+            if (input_of_first_patch == input_of_last_patch).all():
+                return np.asarray(input_of_first_patch)
+    elif entries.ndim == 5 and map_count < len(entries) * entries.shape[1]:
+        # There are fewer maps than tiles, because the model has dropped the blank tiles.
+        tile_counts = entries.flatten(2).any(-1).sum(1).cpu().numpy()
+        if not tile_counts.any():  # SmolVLM runs one tile even if all are blank.
+            tile_counts[0] = 1
+        if tile_counts.sum() == map_count:
+            return np.repeat(input_of_entry, tile_counts)
+    elif map_count % len(entries) == 0:
+        return np.repeat(input_of_entry, map_count // len(entries))
+    raise _cannot_split(medium)
 
 
-def _has(config: Any, arguments: Mapping[str, Any], medium: _Medium) -> bool:
-    given = (arguments.get(name) for name in ("input_ids", medium.argument))
+def _has_medium(config: Any, arguments: Mapping[str, Any], medium: _Medium) -> bool:
+    """Whether the model reads this medium, and the batch has both tokens and the medium."""
+    tensors = (arguments.get(name) for name in ("input_ids", medium.argument))
     has_token = getattr(config, medium.token, None) is not None
-    return has_token and all(isinstance(own, torch.Tensor) and own.ndim > 1 for own in given)
+    return has_token and all(
+        isinstance(tensor, torch.Tensor) and tensor.ndim > 1 for tensor in tensors
+    )
 
 
-def _placeholders(config: Any, arguments: Mapping[str, Any], medium: _Medium) -> np.ndarray:
+def _placeholder_mask(config: Any, arguments: Mapping[str, Any], medium: _Medium) -> np.ndarray:
     return np.asarray((arguments["input_ids"] == getattr(config, medium.token)).cpu().numpy())
 
 
 def _entries_per_input(config: Any, arguments: Mapping[str, Any], medium: _Medium) -> np.ndarray:
-    """How many entries along the first axis of the medium's tensor each input has."""
-    entries, marks = arguments[medium.argument], _placeholders(config, arguments, medium)
-    tokens, has_sizes = marks.sum(1), arguments.get("image_sizes") is not None
-    if len(marks) == 1:
+    """Count the entries that each input has along the first axis of the medium's tensor."""
+    entries = arguments[medium.argument]
+    is_placeholder = _placeholder_mask(config, arguments, medium)
+    placeholder_counts = is_placeholder.sum(1)
+    batch_size = len(is_placeholder)
+    has_sizes = arguments.get("image_sizes") is not None
+    if batch_size == 1:
         return np.array([len(entries)])
-    is_padded = medium is _IMAGES and entries.ndim > 4 and not has_sizes  # to a row an input
-    if len(entries) == len(marks) and (is_padded or tokens.all()):
-        return np.ones(len(marks), int)
-    if medium is _SOUNDS or (medium is _IMAGES and has_sizes):  # Each has its own length.
-        counts = (np.diff(marks.astype(int), prepend=0) > 0).sum(1)
+    # Some processors pad the images, so that each input has exactly one entry.
+    is_padded = medium is _IMAGES and entries.ndim > 4 and not has_sizes
+    if len(entries) == batch_size and (is_padded or placeholder_counts.all()):
+        return np.ones(batch_size, int)
+    if medium is _SOUNDS or (medium is _IMAGES and has_sizes):
+        # Each entry has its own length, so count the runs of placeholders.
+        counts = (np.diff(is_placeholder.astype(int), prepend=0) > 0).sum(1)
     else:
-        counts = tokens * len(entries) // max(tokens.sum(), 1)
+        counts = placeholder_counts * len(entries) // max(placeholder_counts.sum(), 1)
     if counts.sum() != len(entries):
-        raise _undivided(medium)
+        raise _cannot_split(medium)
     return np.asarray(counts)
 
 
-def _divided(
+def _split_by_input(
     name: str, value: Any, counts: np.ndarray, arguments: Arguments, medium: _Medium
 ) -> list[Any]:
-    """Each input's part of one of the medium's arguments."""
-    ends, entries = counts.cumsum(), arguments[medium.argument]
-    if entries.ndim == 2 and name != medium.argument:  # Its grids tell the patches of each image.
+    """Split one of the medium's arguments into the part of each input."""
+    ends = counts.cumsum()
+    entries = arguments[medium.argument]
+    if entries.ndim == 2 and name != medium.argument:
+        # The entries are patches, but this argument lists images. The grids give each one's size.
         grids = arguments.get("image_grid_thw" if medium is _IMAGES else "video_grid_thw")
         if grids is None:
-            raise _undivided(medium)
+            raise _cannot_split(medium)
         ends = np.searchsorted(grids.prod(-1).cumsum(0).tolist(), ends, side="right")
     if len(value) != ends[-1]:
-        raise _undivided(medium)
+        raise _cannot_split(medium)
     return [value[start:end] for start, end in zip([0, *ends[:-1]], ends, strict=True)]
 
 
-def _is_listed(value: Any, size: int) -> bool:
-    return isinstance(value, torch.Tensor) and value.shape[:1] == (size,)
+def _has_row_per_input(value: Any, batch_size: int) -> bool:
+    return isinstance(value, torch.Tensor) and value.shape[:1] == (batch_size,)
 
 
-def _undivided(medium: _Medium) -> CurvgraphError:
+def _cannot_split(medium: _Medium) -> CurvgraphError:
     return CurvgraphError(
-        f"It cannot be told which input of the batch each part of {medium.argument} belongs to: "
-        "use a batch size of 1."
+        f"curvgraph cannot tell which input of the batch each part of {medium.argument} belongs "
+        "to: use a batch size of 1."
     )

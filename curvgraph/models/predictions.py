@@ -1,4 +1,4 @@
-"""What a model's head says of each input, read from the pass that gives the maps."""
+"""The predictions of a model's task head, read from the forward pass that gives the maps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,10 +24,12 @@ def head_kind(model: Any) -> HeadKind | None:
         return None
     if not any(cls.__name__.endswith(CLASSIFIERS) for cls in type(model).__mro__):
         return "language" if has_language_head(model) else None
-    problem, outputs = model.config.problem_type, model.config.num_labels
-    if problem == "multi_label_classification":
+    problem_type = model.config.problem_type
+    if problem_type == "multi_label_classification":
         return "classes"
-    return "number" if outputs == 1 else None if problem == "regression" else "class"
+    if model.config.num_labels == 1:
+        return "number"
+    return None if problem_type == "regression" else "class"
 
 
 def class_names(model: Any) -> list[str]:
@@ -42,15 +44,17 @@ def padding_it_knows(model: Any, arguments: Arguments) -> Iterator[Arguments]:
     if ids is None or mask is None or len(ids) == 1:
         yield arguments
         return
-    if (padding := getattr(config, "pad_token_id", None)) is None or padding < 0:
-        last = ids.gather(1, mask.sum(1, keepdim=True) - 1).flatten().tolist()
-        padding = min(set(range(len(last) + 1)) - set(last))
-    with setting(config, "pad_token_id", padding):
-        yield arguments | {"input_ids": ids.masked_fill(mask == 0, padding)}
+    pad_token = getattr(config, "pad_token_id", None)
+    if pad_token is None or pad_token < 0:
+        # Any token will do, provided that no text ends with it.
+        last_tokens = ids.gather(1, mask.sum(1, keepdim=True) - 1).flatten().tolist()
+        pad_token = min(set(range(len(last_tokens) + 1)) - set(last_tokens))
+    with setting(config, "pad_token_id", pad_token):
+        yield arguments | {"input_ids": ids.masked_fill(mask == 0, pad_token)}
 
 
 def require_finite_output(output: torch.Tensor) -> None:
-    # The sum is quick, but may overflow.
+    # Checking the sum is quick, but the sum of finite numbers may overflow.
     if not (output.sum().isfinite() or output.isfinite().all()):
         raise CurvgraphError(
             "The model's output is not finite: run it in float32 (--dtype), and check its weights "
@@ -73,7 +77,7 @@ class ScoredTokens(NamedTuple):
 
 
 def next_tokens(batch: Sequence[Encoded], only_answers: bool) -> ScoredTokens:
-    """The tokens of each input's answer, or else all of its tokens."""
+    """Choose the tokens to score: those of each input's answer, or else all of its tokens."""
     masks, targets = [], []
     for encoded in batch:
         ids, is_answer = encoded.answer_tokens()
@@ -87,7 +91,7 @@ def next_tokens(batch: Sequence[Encoded], only_answers: bool) -> ScoredTokens:
 
 
 def language_losses(runner: Runner, arguments: Arguments, tokens: ScoredTokens) -> list[float]:
-    """For each input, the mean cross-entropy of its scored tokens, or NaN if there are none."""
+    """Return each input's mean cross-entropy on its scored tokens, or NaN if it has none."""
     pairs = zip(logits_at(runner, arguments, tokens.places), tokens.targets, strict=True)
     return [cross_entropy(logits.float(), ids.to(logits.device)).item() for logits, ids in pairs]
 
@@ -95,17 +99,22 @@ def language_losses(runner: Runner, arguments: Arguments, tokens: ScoredTokens) 
 def logits_at(
     runner: Runner, arguments: Arguments, places: torch.Tensor, with_gradient: bool = False
 ) -> Sequence[torch.Tensor]:
-    """For each input, a language model's logits at the `places` (inputs, n)."""
+    """Return each input's logits at the positions that the mask `places` (inputs, n) marks."""
 
-    def only_those(_: Any, given: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    def keep_marked_positions(_: Any, layer_inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
         # The logits of every position would take far more memory than the maps.
-        return given[0][places.to(given[0].device)][None]
+        hidden_states = layer_inputs[0]
+        return hidden_states[places.to(hidden_states.device)][None]
 
     with ExitStack() as hooks:
-        if (output_layer := runner.model.get_output_embeddings()) is not None:
-            hooks.enter_context(output_layer.register_forward_pre_hook(only_those))
-        logits: torch.Tensor = runner.run(arguments, True, with_gradient).logits
+        output_layer = runner.model.get_output_embeddings()
+        if output_layer is not None:
+            hooks.enter_context(output_layer.register_forward_pre_hook(keep_marked_positions))
+        logits: torch.Tensor = runner.run(
+            arguments, with_head=True, with_gradient=with_gradient
+        ).logits
     require_finite_output(logits.amax(-1))  # A logit of -inf only rules a token out.
-    logits = logits[0] if logits.shape[:2] != places.shape else logits[places]
-    found: Sequence[torch.Tensor] = logits.split(places.sum(1).tolist())
-    return found
+    has_all_positions = logits.shape[:2] == places.shape
+    logits = logits[places] if has_all_positions else logits[0]
+    logits_by_input: Sequence[torch.Tensor] = logits.split(places.sum(1).tolist())
+    return logits_by_input

@@ -20,37 +20,33 @@ from curvgraph.models.hub import hub_errors, optional_file, raise_if_withheld
 from curvgraph.models.loading import Checkpoint, loading
 
 
-def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
-    """The processor for a `kind` of input: `given` as an object or a name, or the model's own."""
+def load_processor(checkpoint: Checkpoint, kind: str, chosen: Any = None) -> Any:
+    """Load the processor for a `kind` of input.
+
+    `chosen` is the user's processor, as an object or a name. By default the model's own is loaded.
+    """
     attribute = "image_processor" if kind == "image" else "tokenizer"
-    if given is not None and not isinstance(given, str | os.PathLike):
-        if kind == ILLUSTRATED and isinstance(given, transformers.ProcessorMixin):
-            return given
-        processor = getattr(given, attribute, given)
-        expected = "ImageProcessingMixin" if kind == "image" else "PreTrainedTokenizerBase"
-        if not isinstance(processor, getattr(transformers, expected)):
+    if chosen is not None and not isinstance(chosen, str | os.PathLike):
+        if kind == ILLUSTRATED and isinstance(chosen, transformers.ProcessorMixin):
+            return chosen
+        processor = getattr(chosen, attribute, chosen)
+        base_class = "ImageProcessingMixin" if kind == "image" else "PreTrainedTokenizerBase"
+        if not isinstance(processor, getattr(transformers, base_class)):
             raise CurvgraphError(
-                f"A {type(given).__name__} cannot prepare {kind} inputs: "
+                f"A {type(chosen).__name__} cannot prepare {kind} inputs: "
                 f"pass the model's {attribute.replace('_', ' ')} as processor."
             )
         return processor
 
-    revision = checkpoint.revision if given is None else None
-    name = checkpoint.name if given is None else os.path.expanduser(given)
-    # A Trainer leaves the processor beside its checkpoints, if it saves one at all.
-    folder = Path(name)
-    if folder.is_file():  # A bare config file.
-        name = str(folder.parent)
-    elif folder.is_dir() and folder.resolve().match("checkpoint-*") and not _has_processor(folder):
-        name = str(folder.resolve().parent)
-    if given is None and checkpoint.adapter_base and not _adapter_has_processor(name, revision):
-        name, revision = checkpoint.base
+    name, revision = _processor_source(checkpoint, chosen)
     part = "processor" if kind == ILLUSTRATED else attribute.replace("_", " ")
     remedy = "name the model that it came from with --processor (processor= in Python)"
-    unnamed = given is None and checkpoint.live is not None and not checkpoint.config.name_or_path
+    has_no_source = (
+        chosen is None and checkpoint.live is not None and not checkpoint.config.name_or_path
+    )
     # Given only a config, transformers makes up a tokenizer that maps every word to [UNK].
-    if unnamed or (Path(name).is_dir() and not _has_processor(Path(name))):
-        raise CurvgraphError(f"{given or checkpoint.name} has no {part}: {remedy}.")
+    if has_no_source or (Path(name).is_dir() and not _has_processor(Path(name))):
+        raise CurvgraphError(f"{chosen or checkpoint.name} has no {part}: {remedy}.")
     options: Any = {"revision": revision, "trust_remote_code": checkpoint.trust_remote_code}
     with loading(checkpoint, part, remedy), hub_errors(name, revision):
         if kind == "image":
@@ -64,25 +60,44 @@ def load_processor(checkpoint: Checkpoint, kind: str, given: Any = None) -> Any:
     return tokenizer
 
 
-def processor_for(checkpoint: Checkpoint, form: str, has_images: bool, given: Any = None) -> Any:
-    """The processor for contents of a `form`. A vision-language model's has its chat template."""
+def _processor_source(checkpoint: Checkpoint, chosen: Any) -> tuple[str, str | None]:
+    """Return the folder or hub name to load the processor from, and its revision."""
+    revision = checkpoint.revision if chosen is None else None
+    name = checkpoint.name if chosen is None else os.path.expanduser(chosen)
+    path = Path(name)
+    if path.is_file():  # The model is a bare config file.
+        name = str(path.parent)
+    elif path.is_dir() and path.resolve().match("checkpoint-*") and not _has_processor(path):
+        # A Trainer leaves the processor beside its checkpoints, if it saves one at all.
+        name = str(path.resolve().parent)
+    if chosen is None and checkpoint.adapter_base and not _adapter_has_processor(name, revision):
+        return checkpoint.base
+    return name, revision
+
+
+def processor_for(checkpoint: Checkpoint, form: str, has_images: bool, chosen: Any = None) -> Any:
+    """Load the processor for contents of this `form`.
+
+    A vision-language model keeps its chat template in its whole processor, so chats prefer that.
+    """
     if form == "chat" and ILLUSTRATED in checkpoint.kinds:
         try:
-            return load_processor(checkpoint, ILLUSTRATED, given)
-        except CurvgraphError:  # Its part for videos may need a package that texts do not.
+            return load_processor(checkpoint, ILLUSTRATED, chosen)
+        except CurvgraphError:  # Its video processor may need a package that texts do not.
             if has_images:
                 raise
-    return load_processor(checkpoint, "image" if form == "image" else "text", given)
+    return load_processor(checkpoint, "image" if form == "image" else "text", chosen)
 
 
 def processor_for_new_model(
-    checkpoint: Checkpoint, form: str, has_images: bool, given: Any = None
+    checkpoint: Checkpoint, form: str, has_images: bool, chosen: Any = None
 ) -> Any:
     """Load a processor. A vision model with random weights may just resize to its config's size."""
-    path, size = Path(checkpoint.name), getattr(checkpoint.config, "image_size", None)
-    is_bare = path.is_file() or (path.is_dir() and not _has_processor(path))
-    if form != "image" or given is not None or not is_bare or size is None:
-        return processor_for(checkpoint, form, has_images, given)
+    path = Path(checkpoint.name)
+    size = getattr(checkpoint.config, "image_size", None)
+    lacks_processor = path.is_file() or (path.is_dir() and not _has_processor(path))
+    if form != "image" or chosen is not None or not lacks_processor or size is None:
+        return processor_for(checkpoint, form, has_images, chosen)
     height, width = (size, size) if isinstance(size, int) else size
     half = [0.5] * getattr(checkpoint.config, "num_channels", 3)
     return transformers.ViTImageProcessorPil(
@@ -120,7 +135,7 @@ def is_from_timm(processor: Any) -> bool:
 
 
 def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
-    """The image as the model got it, resized and cropped. None if it is not one plain image."""
+    """Rebuild the resized and cropped image that the model saw, if it is one plain image."""
     if pixels.ndim != 3 or len(pixels) not in (1, 3):
         return None
     values = pixels.detach().cpu().float().nan_to_num().permute(1, 2, 0).numpy()
@@ -132,12 +147,13 @@ def seen_picture(pixels: torch.Tensor, processor: Any) -> Image.Image | None:
 
 
 def decoder_padding(model: Any, arguments: Mapping[str, Any]) -> Arguments:
-    """The decoder's mask, for a batch whose padding shows only as -100 at the end of its labels.
+    """Make the decoder's mask for a batch whose padding shows only as trailing -100 labels.
 
     The decoder is causal, so masking that padding changes no output that has a label.
     """
     labels = arguments.get("labels")
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's wrapper
+    if hasattr(model, "get_base_model"):  # The model is wrapped by PEFT.
+        model = model.get_base_model()
     if (
         not isinstance(labels, torch.Tensor)
         or labels.ndim != 2
@@ -148,6 +164,7 @@ def decoder_padding(model: Any, arguments: Mapping[str, Any]) -> Arguments:
         or not model.config.is_encoder_decoder
     ):
         return {}
+    # A position is real if it, or any later position, has a label.
     is_real = (labels != -100).flip(1).cumsum(1).flip(1) > 0
     is_real[:, 0] = True
     return {"decoder_attention_mask": is_real.long()}

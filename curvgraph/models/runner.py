@@ -33,7 +33,8 @@ class Runner:
     """Runs the part of a model that the inputs reach, without its task head unless asked."""
 
     def __init__(self, model: nn.Module, kind: str) -> None:
-        self.outermost, self.model = model, pretrained_part(model)
+        self.outermost = model
+        self.model = pretrained_part(model)
         if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
             raise prompt_tuning_refusal("The model")
         body = body_of(self.model)
@@ -48,16 +49,18 @@ class Runner:
     def prepare(self, arguments: Arguments) -> Arguments:
         """Complete the decoder's inputs, and move everything to the model's device."""
         arguments = dict(arguments)
-        labels, mask = arguments.pop("labels", None), arguments.get("attention_mask")
+        labels = arguments.pop("labels", None)
+        mask = arguments.get("attention_mask")
         if getattr(mask, "ndim", 0) == 2 and not mask.all() and not takes_a_mask(self.model):  # type: ignore[union-attr]
             raise CurvgraphError(
                 f"{type(self.model).__name__} takes no attention mask, so it would read padding as "
                 "text: give it batches of one input."
             )
         if self._lacks_decoder_inputs(arguments):
+            ids = arguments.get("input_ids")
             if isinstance(labels, torch.Tensor) and labels.ndim == 2:
                 arguments |= self._teacher_forced(labels.clamp(min=0), labels != -100)
-            elif (ids := arguments.get("input_ids")) is not None:
+            elif ids is not None:
                 mask = arguments.get("attention_mask", torch.ones_like(ids))
                 arguments |= self._teacher_forced(ids, mask)
                 self.notes.add(_DECODER_READS_THE_TEXT)
@@ -70,21 +73,23 @@ class Runner:
         if self._lacks_decoder_inputs(arguments) and not hasattr(self.model.config, "num_queries"):
             part = self.model.get_encoder()
             self.notes.add(_DECODER_NOT_RUN)
-        arguments = {k: v for k, v in arguments.items() if k != "special_tokens_mask"}
+        arguments = {
+            name: value for name, value in arguments.items() if name != "special_tokens_mask"
+        }
         accepted = inspect.signature(part.forward).parameters
-        for keeps_tensors in ("use_cache", "output_attentions"):
-            if keeps_tensors in accepted or (
-                getattr(self.model.config, keeps_tensors, False) and "kwargs" in accepted
-            ):
-                arguments[keeps_tensors] = False
+        for flag in ("use_cache", "output_attentions"):  # Both would keep tensors in memory.
+            is_on_in_config = getattr(self.model.config, flag, False)
+            if flag in accepted or (is_on_in_config and "kwargs" in accepted):
+                arguments[flag] = False
         with failing_clearly(self.model), torch.set_grad_enabled(with_gradient):
             return call_part(self.outermost, part, **arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
-        is_given = {"decoder_input_ids", "decoder_inputs_embeds"} & set(arguments)
-        return not is_given and has_decoder(self.model)
+        has_inputs = "decoder_input_ids" in arguments or "decoder_inputs_embeds" in arguments
+        return not has_inputs and has_decoder(self.model)
 
     def _teacher_forced(self, ids: torch.Tensor, mask: torch.Tensor) -> Arguments:
+        """Make the decoder's inputs from `ids`, shifted right behind a start token."""
         names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
         candidates = (getattr(self.model.config, name, None) for name in names)
         shifted = ids.roll(1, dims=1)
@@ -93,7 +98,7 @@ class Runner:
 
 
 def placed(arguments: Arguments, model: Any) -> Arguments:
-    """The arguments on the model's device, and in its precision."""
+    """Move the arguments to the model's device, and cast floating-point ones to its dtype."""
     device = running_device(model)
     return {
         name: value.to(device, model.dtype if value.is_floating_point() else None)
@@ -104,6 +109,7 @@ def placed(arguments: Arguments, model: Any) -> Arguments:
 
 
 def failing_clearly(model: nn.Module) -> AbstractContextManager[None]:
+    """Turn the model's failure on a batch into a one-line error."""
     remedy = "check that the inputs suit the model, and lower --batch-size if memory ran out"
     errors = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
     return reraise_as_user_error(f"{type(model).__name__} failed on a batch", remedy, errors)

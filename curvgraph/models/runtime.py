@@ -20,11 +20,11 @@ _DTYPES = ("float32", "float64", "bfloat16", "float16")
 NEEDS_WHOLE_MAPS = "_curvgraph_needs_whole_maps"
 _ABSENT = object()
 _stance_lock = threading.Lock()
-_stances: list[Any] = []  # one for each block that is open, in any thread
+_stances: list[Any] = []  # one compiler stance for each open `uncompiled` block, in any thread
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """An accelerator if there is one, unless a device is named."""
+    """Return the named device. By default, that is an accelerator if there is one."""
     if name is None or name == "auto":
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     with reraise_as_user_error(f"The device {name} cannot be used", "give auto or cpu"):
@@ -34,7 +34,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def own_device(name: str | torch.device | None) -> torch.device:
-    """The accelerator of this rank, unless a numbered device is named."""
+    """Return the accelerator of this process's rank, unless a numbered device is named."""
     device = choose_device(name)
     if device.type == "cpu" or ":" in str(name):
         return device
@@ -44,15 +44,15 @@ def own_device(name: str | torch.device | None) -> torch.device:
 
 def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:
     """Choose the dtype. The default is float32, since half-precision maps vary with the batch."""
-    short = str(name or "float32").removeprefix("torch.")
-    if short not in _DTYPES:
-        raise CurvgraphError(f"dtype is {short!r}: choose from {', '.join(_DTYPES)}.")
-    dtype: torch.dtype = getattr(torch, short)
+    short_name = str(name or "float32").removeprefix("torch.")
+    if short_name not in _DTYPES:
+        raise CurvgraphError(f"dtype is {short_name!r}: choose from {', '.join(_DTYPES)}.")
+    dtype: torch.dtype = getattr(torch, short_name)
     return dtype
 
 
 def precise(values: torch.Tensor) -> torch.Tensor:
-    """In float32, unless they have more already."""
+    """Convert a tensor to float32, unless it is more precise already."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
@@ -62,38 +62,42 @@ def in_backward_pass() -> bool:
 
 
 def is_checkpointing(model: nn.Module) -> bool:
-    return any(getattr(m, "gradient_checkpointing", False) and m.training for m in model.modules())
+    """Whether any part of the model is training with gradient checkpointing."""
+    return any(
+        getattr(module, "gradient_checkpointing", False) and module.training
+        for module in model.modules()
+    )
 
 
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
-    """torch's generators go on after the block as if it had drawn nothing."""
+    """Restore torch's random generators after a block, as if it had drawn nothing."""
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
 @contextmanager
 def setting(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute for the length of a block."""
-    before = vars(owner).get(name, _ABSENT)
+    previous = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        if before is _ABSENT:
+        if previous is _ABSENT:
             delattr(owner, name)
         else:
-            setattr(owner, name, before)
+            setattr(owner, name, previous)
 
 
 @contextmanager
 def eager_attention(model: nn.Module) -> Iterator[None]:
     """Fused attention kernels never form the map, so switch every part of the model to eager."""
-    found = (getattr(module, "config", None) for module in model.modules())
-    configs = {id(config): config for config in found if isinstance(config, PreTrainedConfig)}
+    candidates = (getattr(module, "config", None) for module in model.modules())
+    configs = {id(config): config for config in candidates if isinstance(config, PreTrainedConfig)}
     with ExitStack() as undo:
         for config in configs.values():
             undo.enter_context(setting(config, ATTENTION_IMPLEMENTATION, "eager"))
         for module in model.modules():
-            if getattr(module, "fused_attn", None) is True:  # timm's own switch
+            if getattr(module, "fused_attn", None) is True:  # timm has a switch of its own.
                 undo.enter_context(setting(module, "fused_attn", False))
             if hasattr(module, "set_attention_type"):  # BigBird changes it on a short text.
                 undo.enter_context(setting(module, "attention_type", module.attention_type))
@@ -104,9 +108,10 @@ def eager_attention(model: nn.Module) -> Iterator[None]:
 def uncompiled() -> Iterator[None]:
     """Suspend torch.compile, since a graph that was compiled earlier would skip new hooks.
 
-    The stance is one for the whole process, so the last block to end restores it.
+    The whole process shares one compiler stance, so the last block to end restores it.
     """
-    problem, remedy = "Attention cannot be reached from compiled code", "enter the block outside it"
+    problem = "Attention cannot be reached from compiled code"
+    remedy = "enter the block outside it"
     with _stance_lock, reraise_as_user_error(problem, remedy, RuntimeError):
         _stances.append(torch.compiler.set_stance("force_eager"))
     try:
@@ -118,6 +123,7 @@ def uncompiled() -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put the model in evaluation mode for a block, and then restore each module's mode."""
     with ExitStack() as undo:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
@@ -127,17 +133,22 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def hiding_transformers_bars() -> Iterator[None]:
-    """transformers draws a progress bar for each checkpoint that it loads or saves."""
-    before = set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
+    """Hide the progress bar that transformers draws for each checkpoint that it loads or saves."""
+    previous_hook = set_tqdm_hook(
+        lambda make_bar, args, kwargs: make_bar(*args, **kwargs | {"disable": True})
+    )
     try:
         yield
     finally:
-        set_tqdm_hook(before)
+        set_tqdm_hook(previous_hook)
 
 
 @contextmanager
 def hiding_load_report() -> Iterator[None]:
-    """curvgraph checks the weights itself. A user who has asked transformers for more gets it."""
+    """Hide transformers' report on the loaded weights, since curvgraph checks them itself.
+
+    A user who has raised the verbosity of transformers still gets the report.
+    """
     logger = logging.getLogger("transformers.modeling_utils")
 
     def is_wanted(record: logging.LogRecord) -> bool:
@@ -152,13 +163,14 @@ def hiding_load_report() -> Iterator[None]:
 
 
 @contextmanager
-def torch_threads(most: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if most >= before:  # Setting even the same count turns MKL's dynamic threading off.
+def torch_threads(limit: int) -> Iterator[None]:
+    """Let torch use at most `limit` threads for the length of a block."""
+    previous_count = torch.get_num_threads()
+    if limit >= previous_count:  # Setting even the same count turns MKL's dynamic threading off.
         yield
         return
     try:
-        torch.set_num_threads(most)
+        torch.set_num_threads(limit)
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous_count)

@@ -32,13 +32,16 @@ _AUTO_CLASSES = {
     "masked-lm": "AutoModelForMaskedLM",
     "seq2seq-lm": "AutoModelForSeq2SeqLM",
 }
-_PROBLEMS = {"regression": "regression", "multi-label-classification": "multi_label_classification"}
+_PROBLEM_TYPES = {
+    "regression": "regression",
+    "multi-label-classification": "multi_label_classification",
+}
 
 
-def _auto_class(config: Any, task: str, kind: str) -> str:
+def _auto_class_name(config: Any, task: str, kind: str) -> str:
     if task == "causal-lm" and is_vision_language(config):
         return "AutoModelForImageTextToText"
-    return _AUTO_CLASSES[f"{kind}-classification" if task in _PROBLEMS else task]
+    return _AUTO_CLASSES[f"{kind}-classification" if task in _PROBLEM_TYPES else task]
 
 
 def supports(config: Any, task: str, kind: str) -> bool:
@@ -48,18 +51,20 @@ def supports(config: Any, task: str, kind: str) -> bool:
     if task == "causal-lm" and supports(config, "masked-lm", kind):
         # BERT has a causal class too, but unless it is a decoder it would see the answer.
         return bool(getattr(config, "is_decoder", False))
-    auto = _auto_class(config, task, kind)
-    remote = getattr(config, "auto_map", None) or {}
-    return auto in remote or auto_class_supports(getattr(transformers, auto), config)
+    class_name = _auto_class_name(config, task, kind)
+    remote_classes = getattr(config, "auto_map", None) or {}
+    if class_name in remote_classes:
+        return True
+    return auto_class_supports(getattr(transformers, class_name), config)
 
 
 def predicts_next_token(model: Any) -> bool:
     """Whether the model's loss shifts its labels, so that the first one does not count."""
-    names = {cls.__name__ for cls in type(model).__mro__}
-    causal = set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
-    by_name = bool(names & causal) or any(name.endswith("ForCausalLM") for name in names)
-    by_name |= is_vision_language(model.config) and hasattr(model, "generate")
-    return by_name and not model.config.is_encoder_decoder
+    class_names = {cls.__name__ for cls in type(model).__mro__}
+    causal_names = set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
+    is_causal = any(name in causal_names or name.endswith("ForCausalLM") for name in class_names)
+    writes_about_images = is_vision_language(model.config) and hasattr(model, "generate")
+    return (is_causal or writes_about_images) and not model.config.is_encoder_decoder
 
 
 def has_language_head(model: Any) -> bool:
@@ -78,7 +83,8 @@ def require_language_head(model: Any) -> None:
 def trained_classes(checkpoint: Checkpoint) -> list[str] | None:
     """The classes of the checkpoint's own classification head, if it has one."""
     endings = ("ForSequenceClassification", "ForImageClassification")
-    config, is_live = checkpoint.config, checkpoint.live is not None
+    config = checkpoint.config
+    is_live = checkpoint.live is not None
     names = [checkpoint.model_class.__name__] if is_live else config.architectures or []
     if not any(name.endswith(endings) for name in names):
         return None
@@ -93,11 +99,11 @@ def load_for_task(
     if classes is not None:
         config.id2label = dict(enumerate(classes))
         config.label2id = {name: number for number, name in enumerate(classes)}
-        config.problem_type = _PROBLEMS.get(task, "single_label_classification")
-    auto = getattr(transformers, _auto_class(config, task, kind))
+        config.problem_type = _PROBLEM_TYPES.get(task, "single_label_classification")
+    auto_class = getattr(transformers, _auto_class_name(config, task, kind))
     if from_scratch:
         with loading(checkpoint, "config", "correct it"):
-            model = auto.from_config(
+            model = auto_class.from_config(
                 config, dtype=torch.float32, trust_remote_code=checkpoint.trust_remote_code
             )
     elif checkpoint.adapter_base or hasattr(checkpoint.live, "peft_config"):
@@ -107,7 +113,7 @@ def load_for_task(
         )
     else:
         with _on_disk(checkpoint) as saved:
-            model = load_weights(saved, auto, config=config, dtype=torch.float32)
+            model = load_weights(saved, auto_class, config=config, dtype=torch.float32)
         model.name_or_path = checkpoint.name
         if classes is not None and classes != trained_classes(checkpoint):
             _reset_output_layers(model, len(classes))
@@ -118,7 +124,7 @@ def load_for_task(
 
 @contextmanager
 def _on_disk(checkpoint: Checkpoint) -> Iterator[Checkpoint]:
-    """A live model is saved and loaded again, which copies it and can give it another head."""
+    """Save a live model to a temporary folder. Loading that gives a copy, with any task head."""
     if checkpoint.live is None:
         yield checkpoint
         return
@@ -129,6 +135,7 @@ def _on_disk(checkpoint: Checkpoint) -> Iterator[Checkpoint]:
 
 
 def head_modules(model: Any) -> list[str]:
+    """The names of the model's children that have weights and are not its body."""
     body = body_of(model)
     return [
         name
@@ -139,34 +146,42 @@ def head_modules(model: Any) -> list[str]:
 
 def head_weights(model: Any) -> list[nn.Parameter]:
     """The trainable weights outside the model's body."""
-    body = set(body_of(model).parameters())
-    return [own for own in model.parameters() if own.requires_grad and own not in body]
+    body_weights = set(body_of(model).parameters())
+    return [
+        weight
+        for weight in model.parameters()
+        if weight.requires_grad and weight not in body_weights
+    ]
 
 
 def output_layers(model: Any, class_count: int) -> Iterator[nn.Linear]:
     """The last linear map of each head, if it has an output for each class."""
     for head in head_modules(model):
-        linear = [m for m in model.get_submodule(head).modules() if isinstance(m, nn.Linear)]
-        if linear and linear[-1].out_features == class_count:
-            yield linear[-1]
+        modules = model.get_submodule(head).modules()
+        linear_layers = [module for module in modules if isinstance(module, nn.Linear)]
+        if linear_layers and linear_layers[-1].out_features == class_count:
+            yield linear_layers[-1]
 
 
-def start_outputs_at(model: Any, value: float) -> None:
+def start_outputs_at(model: Any, label_mean: float) -> None:
     """Let a new regression head begin at the labels' mean, which small steps would hardly reach."""
-    for last in output_layers(model, 1):
-        if last.bias is not None:
-            nn.init.constant_(last.bias, value)
+    for layer in output_layers(model, class_count=1):
+        if layer.bias is not None:
+            nn.init.constant_(layer.bias, label_mean)
 
 
 def zero_output_layers(model: Any, class_count: int) -> None:
-    """A random head's first gradients would be noise to the pretrained weights. Zero sends none."""
-    for last in output_layers(model, class_count):
-        nn.init.zeros_(last.weight)
+    """Zero the head's last weights, so that its first step sends no gradient into the body.
+
+    The first gradients of a random head would be noise to the pretrained weights.
+    """
+    for layer in output_layers(model, class_count):
+        nn.init.zeros_(layer.weight)
 
 
 def _reset_output_layers(model: Any, class_count: int) -> None:
-    """Reinitialise the classifier. One for as many other classes fits, so it was loaded."""
-    for last in output_layers(model, class_count):
-        nn.init.normal_(last.weight, std=0.02)
-        if last.bias is not None:
-            nn.init.zeros_(last.bias)
+    """Reinitialise the classifier, since an old head with as many outputs has been loaded."""
+    for layer in output_layers(model, class_count):
+        nn.init.normal_(layer.weight, std=0.02)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)

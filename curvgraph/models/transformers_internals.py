@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 else:  # Importing the Trainer takes a second, which a profile need not spend.
     _Trainer = object
 
-# A config's attribute. Its public setter recurses into sub-configs, and so cannot restore a model
-# whose parts have different settings.
+# This attribute of a config is set directly. Its public setter recurses into sub-configs, and so
+# cannot restore a model whose parts have different settings.
 ATTENTION_IMPLEMENTATION = "_attn_implementation_internal"
 
 
@@ -35,7 +35,7 @@ class TrainerInternals(_Trainer):
     """A mixin that goes before `Trainer`, and turns its private methods into hooks of our own."""
 
     def _before_saving_checkpoint(self) -> None:
-        """May raise, to keep the checkpoint from being written."""
+        """A subclass may raise here, to keep the checkpoint from being written."""
 
     def _around_loading_weights(self, checkpoint: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -58,7 +58,7 @@ class TrainerInternals(_Trainer):
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
-        # The trainer state comes next and marks the checkpoint as whole, for every rank.
+        # The trainer state is written next, and marks the checkpoint as complete for every rank.
         self.accelerator.wait_for_everyone()
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
@@ -70,7 +70,7 @@ class TrainerInternals(_Trainer):
             super()._load_best_model()
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        # Resumed from its last step, the Trainer would take one more.
+        # When it resumes from its last step, the Trainer would otherwise take one more step.
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
 

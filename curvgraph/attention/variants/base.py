@@ -26,9 +26,9 @@ class AttentionCall:
         layer: As in `AttentionMap`.
         logits: The model's own masked logits, (batch, heads, n, n).
         probabilities: Their softmax.
-        keys: (batch, heads, n, d), or None if the model does not form them apart.
+        keys: (batch, heads, n, d), or None if the model does not compute them separately.
         values: (batch, heads, n, d).
-        first_values: Those of the stack's first layer, if the variant `needs_first_values`.
+        first_values: The values of the stack's first layer, if the variant `needs_first_values`.
         allowed: Booleans of shape (batch, 1, n, n): the keys that each real query may see.
         parameters: This layer's learned parameters, as `new_parameters` named them.
         training: Whether the layer is in training mode.
@@ -97,7 +97,8 @@ class Variant:
         if name is not None:
             if not _is_built_in(cls) and (name == "none" or _is_built_in(_KINDS.get(name, cls))):
                 raise CurvgraphError(f"A built-in variant is called {name}: choose another name.")
-            cls.name, _KINDS[name] = name, cls
+            cls.name = name
+            _KINDS[name] = cls
 
     def __post_init__(self) -> None:
         self.layers: list[int] | None = None
@@ -118,7 +119,8 @@ class Variant:
     @staticmethod
     def load(model: Any) -> "Variant | None":
         """Return the variant that `model`, a folder or a hub name, was saved with, or None."""
-        if (record := saved_record(model)) is None:
+        record = saved_record(model)
+        if record is None:
             return None
         variant = Variant.named(record["name"], layers=record["layers"], **record["options"])
         variant.learned = record["learned"]
@@ -149,5 +151,5 @@ def describe_variant(variant: Variant) -> dict[str, Any]:
     return {"name": variant.name, "options": options_of(variant), "layers": variant.layers}
 
 
-def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith(f"{__package__}.")
+def _is_built_in(variant_class: type) -> bool:
+    return variant_class.__module__.startswith(f"{__package__}.")

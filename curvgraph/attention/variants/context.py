@@ -1,4 +1,4 @@
-"""`vary_attention`: a variant in a user's model for the length of a block."""
+"""`vary_attention`, which puts a variant into a user's model for the length of a block."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,8 @@ def vary_attention(
         variant = copy.copy(variant)
         variant.layers = read_numbers("layers", layers)
     inner = pretrained_part(model)
-    if (active := variant_in(inner)) is not None:
+    active = variant_in(inner)
+    if active is not None:
         raise CurvgraphError(f"The model already runs {active.name}: use one variant at a time.")
     sites = find_sites(inner)
     _make_parameters(variant, _chosen_sites(inner, sites, variant))
@@ -85,14 +86,16 @@ def vary_attention(
         undo.enter_context(setting(inner, NEEDS_WHOLE_MAPS, True))
         if getattr(inner, "generation_config", None) is not None and not variant.only_in_training:
             undo.enter_context(setting(inner.generation_config, "use_cache", False))
-        for part in model.modules():
-            if hasattr(type(part), "save_pretrained") and inner in part.modules():
-                undo.enter_context(setting(part, "save_pretrained", _recording(part, variant)))
+        for module in model.modules():
+            if hasattr(type(module), "save_pretrained") and inner in module.modules():
+                save = _save_with_variant(module, variant)
+                undo.enter_context(setting(module, "save_pretrained", save))
         yield variant
 
 
 def variant_in(model: nn.Module) -> Variant | None:
-    return next((_ACTIVE[part].variant for part in model.modules() if part in _ACTIVE), None)
+    """Return the variant that the model is running now, or None."""
+    return next((_ACTIVE[module].variant for module in model.modules() if module in _ACTIVE), None)
 
 
 @contextmanager
@@ -113,9 +116,14 @@ def plain_attention(model: nn.Module) -> AbstractContextManager[None]:
 def _chosen_sites(
     model: Any, sites: Sequence[Site], variant: Variant
 ) -> dict[tuple[str, int], Site]:
-    layers = layer_sites(model, sites)
-    Selection(variant.layers, None).require_present(dict.fromkeys(layers, 1))
-    chosen = {key: site for key, site in layers.items() if key[1] in (variant.layers or [key[1]])}
+    """Return the sites of the variant's layers. Raises if the variant cannot run in them."""
+    site_of_layer = layer_sites(model, sites)
+    Selection(variant.layers, heads=None).require_present(dict.fromkeys(site_of_layer, 1))
+    chosen = {
+        (stack, layer): site
+        for (stack, layer), site in site_of_layer.items()
+        if not variant.layers or layer in variant.layers
+    }
     for site in chosen.values():
         if has_sink(site):
             raise CurvgraphError(
@@ -132,30 +140,32 @@ def _make_parameters(variant: Variant, sites: dict[tuple[str, int], Site]) -> No
     if not variant.new_parameters(1, 1):
         variant.learned = nn.ParameterDict()
         return
-    wanted = set()
-    for place, site in sites.items():
+    used_keys = set()
+    for (stack, layer), site in sites.items():
         device = running_device(site.module)
-        for name, start in variant.new_parameters(*head_shape(site)).items():
-            wanted.add(key := parameter_prefix(*place) + name)
+        for name, initial in variant.new_parameters(*head_shape(site)).items():
+            key = parameter_prefix(stack, layer) + name
+            used_keys.add(key)
             if key not in variant.learned:
-                variant.learned[key] = nn.Parameter(start)
-            if variant.learned[key].shape != start.shape:
+                variant.learned[key] = nn.Parameter(initial)
+            if variant.learned[key].shape != initial.shape:
                 raise CurvgraphError(
                     f"The parameters of this {variant.name} were learned in a model of another "
                     "shape: make a new variant."
                 )
             variant.learned[key].data = variant.learned[key].data.to(device)
     # A parameter that no layer uses would stall training on several processes.
-    variant.learned = nn.ParameterDict({key: variant.learned[key] for key in sorted(wanted)})
+    variant.learned = nn.ParameterDict({key: variant.learned[key] for key in sorted(used_keys)})
 
 
-def _recording(model: Any, variant: Variant) -> Any:
+def _save_with_variant(model: Any, variant: Variant) -> Any:
+    """Wrap the model's `save_pretrained`, so that it also writes the variant's file."""
     save = model.save_pretrained
 
     @wraps(save)
     def save_pretrained(save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("is_main_process", True):
-            # First, so that a checkpoint never lacks it.
+            # The variant is written first, so that a checkpoint never lacks it.
             write_variant(describe_variant(variant), variant.learned, Path(save_directory))
         return save(save_directory, *args, **kwargs)
 

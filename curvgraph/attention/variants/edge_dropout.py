@@ -15,9 +15,10 @@ class EdgeDropout(Variant, name="edge-dropout"):
     def training_weights(self, call: AttentionCall, weights: torch.Tensor) -> torch.Tensor:
         if not self.share:
             return weights
-        # torch's own generator, which gradient checkpointing replays and a checkpoint stores.
-        lots = torch.rand(weights.shape, dtype=torch.float32, device=weights.device)
+        # torch's global generator is used, since gradient checkpointing replays it and a
+        # checkpoint stores it.
+        draws = torch.rand(weights.shape, dtype=torch.float32, device=weights.device)
         # An edge is a pair of tokens. Each token keeps itself, so no row is left empty.
-        is_dropped = (lots < self.share).tril(-1)
-        # From the logits: beside a sink, the weights that are left may all have rounded to 0.
+        is_dropped = (draws < self.share).tril(-1)
+        # Start again from the logits: beside a sink, all remaining weights may have rounded to 0.
         return masked_softmax(precise(call.logits), call.allowed & ~(is_dropped | is_dropped.mT))

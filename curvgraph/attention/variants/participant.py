@@ -21,15 +21,19 @@ _PLAIN = Variant()
 
 
 def parameter_prefix(stack: str, layer: int) -> str:
+    """Return the prefix of the names of one layer's learned parameters."""
     return f"{stack.replace('.', '_')}-{layer}-"
 
 
 class VariantParticipant(Participant):
+    """Runs a variant in the chosen layers of a model."""
+
     def __init__(self, model: nn.Module, variant: Variant) -> None:
         super().__init__()
-        self.model, self.variant = model, variant
+        self.model = model
+        self.variant = variant
         self.edit: Edit | None = None  # changes the map of every layer, after the variant
-        # By thread and stack, for each softmax of the first layer.
+        # For each thread and stack, this lists the values of each softmax of the first layer.
         self._first_values: dict[tuple[int, str], list[torch.Tensor]] = {}
 
     def start_stack(self, stack: str) -> None:
@@ -42,7 +46,9 @@ class VariantParticipant(Participant):
             )
 
     def stages(self, call: ModuleCall) -> Stages | None:
-        variant, site, layer = self.variant, call.site, self.count_layer(call.site)
+        variant = self.variant
+        site = call.site
+        layer = self.count_layer(site)
         is_chosen = variant.layers is None or layer in variant.layers
         is_active = is_chosen and (site.module.training or not variant.only_in_training)
         has_first_values = (threading.get_ident(), site.stack) in self._first_values
@@ -53,12 +59,14 @@ class VariantParticipant(Participant):
         return Stages(keys=varied.keys, weights=varied.weights, finish=varied.finish)
 
     def first_values(self, stack: str, number: int, values: torch.Tensor) -> torch.Tensor | None:
-        """The values that went with the softmax of this `number`, from 0, in the first layer."""
+        """Return the first layer's values for the softmax of this `number`, counted from 0."""
         if not self.variant.needs_first_values:
             return None
-        known = self._first_values.setdefault((threading.get_ident(), stack), [])
-        known += [values] * (number == len(known))
-        if (first := known[number]).shape != values.shape:
+        recorded = self._first_values.setdefault((threading.get_ident(), stack), [])
+        if number == len(recorded):  # This is the first layer.
+            recorded.append(values)
+        first = recorded[number]
+        if first.shape != values.shape:
             raise CurvgraphError(
                 f"{self.variant.name} needs the same tokens and heads in every layer, which this "
                 "model does not have: choose another variant."
@@ -66,7 +74,8 @@ class VariantParticipant(Participant):
         return first.to(values.device)
 
     def parameters(self, stack: str, layer: int) -> Mapping[str, torch.Tensor]:
-        prefix, learned = parameter_prefix(stack, layer), self.variant.learned
+        prefix = parameter_prefix(stack, layer)
+        learned = self.variant.learned
         return {key.removeprefix(prefix): learned[key] for key in learned if key.startswith(prefix)}
 
 
@@ -98,9 +107,10 @@ class _VariedCall:
             weights = self.participant.edit(call, weights)
 
         def observed() -> Softmax:
-            is_plain = weights is call.probabilities
-            rows = weights if is_plain else nn.functional.normalize(weights, 1, -1, 1e-30)
-            return Softmax(call.logits, rows, softmax.number)
+            if weights is call.probabilities:
+                return Softmax(call.logits, weights, softmax.number)
+            normalised = nn.functional.normalize(weights, p=1, dim=-1, eps=1e-30)
+            return Softmax(call.logits, normalised, softmax.number)
 
         return Replacement(observed, call.values, partial(self._attend, call, weights))
 
@@ -127,7 +137,8 @@ class _VariedCall:
         site = self.module_call.site
         attention = read_softmax(self.module_call, self.layer, softmax)
         shape = attention.probabilities.shape
-        if (values := by_head(module_values, shape)) is None:
+        values = by_head(module_values, shape)
+        if values is None:
             raise self._cannot("tell the values of each head")
         call = AttentionCall(
             stack=site.stack,
@@ -143,7 +154,8 @@ class _VariedCall:
         )
         if self.variant is _PLAIN:
             return call
-        if keys is None and self.variant.keys(values) is not values:  # It would change them.
+        # Passing the values in place of the keys shows whether the variant would change keys.
+        if keys is None and self.variant.keys(values) is not values:
             raise self._cannot("find the keys")
         if not self.variant.works_when_causal and call.is_causal:
             raise causal_refusal(self.variant)
@@ -153,22 +165,23 @@ class _VariedCall:
     def _module_name(self) -> str:
         return type(self.module_call.site.module).__name__
 
-    def _cannot(self, what: str) -> CurvgraphError:
+    def _cannot(self, action: str) -> CurvgraphError:
         return CurvgraphError(
-            f"In {self._module_name}, {self.participant.variant.name} cannot {what}: "
+            f"In {self._module_name}, {self.participant.variant.name} cannot {action}: "
             "use another model or other options."
         )
 
     def _wrong_shape(
-        self, method: str, returned: torch.Tensor, like: torch.Tensor
+        self, method: str, returned: torch.Tensor, expected: torch.Tensor
     ) -> CurvgraphError:
         return CurvgraphError(
             f"{method} of {self.variant.name} gave the shape {tuple(returned.shape)}: "
-            f"return {tuple(like.shape)}."
+            f"return {tuple(expected.shape)}."
         )
 
 
 def causal_refusal(variant: Variant) -> CurvgraphError:
+    """Make the error for a variant that does not work in a causal model."""
     return CurvgraphError(
         f"{variant.name} is fitted on all tokens at once, so in a causal model later tokens would "
         "change earlier outputs: choose another variant, such as rkde-huber."

@@ -14,52 +14,59 @@ from curvgraph.errors import reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file
 from curvgraph.models.loading import Checkpoint, open_checkpoint
 
-# In config.json. It tells a model that needs the file from one that never had it.
+# This key of config.json tells a model that needs the variant's file from one that never had it.
 CONFIG_KEY = "curvgraph_attention"
 _FILE = "attention.json"
 _FORMAT_VERSION = 1
 
 
 def write_variant(description: dict[str, Any], learned: nn.ParameterDict, folder: Path) -> None:
-    values = {key: value.tolist() for key, value in learned.items()}
+    learned_lists = {key: parameter.tolist() for key, parameter in learned.items()}
     with reraise_as_user_error(
         f"The options of {description['name']} cannot be saved", "use numbers and text"
     ):
-        text = json.dumps({"format_version": _FORMAT_VERSION, **description, "learned": values})
+        text = json.dumps(
+            {"format_version": _FORMAT_VERSION, **description, "learned": learned_lists}
+        )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _FILE).write_text(text + "\n")
 
 
 def saved_record(model: Any) -> dict[str, Any] | None:
+    """Read the record of the variant that a model was saved with, or None if it has none."""
     checkpoint = model if isinstance(model, Checkpoint) else open_checkpoint(model)
-    return _read(checkpoint.name, checkpoint.revision) if saved_name(checkpoint) else None
+    return _fetch_record(checkpoint.name, checkpoint.revision) if saved_name(checkpoint) else None
 
 
 def saved_name(checkpoint: Checkpoint) -> str | None:
-    """The variant that a model was saved with. An adapter has it in its file, not in a config."""
-    if checkpoint.adapter_base and (
-        path := optional_file(checkpoint.name, _FILE, checkpoint.revision)
-    ):
-        return str(_record(path)["name"])
+    """Name the variant that a model was saved with.
+
+    A full model has that name in its config. An adapter has it only in the variant's file.
+    """
+    if checkpoint.adapter_base:
+        path = optional_file(checkpoint.name, _FILE, checkpoint.revision)
+        if path is not None:
+            return str(_read_record(path)["name"])
     return getattr(checkpoint.config, CONFIG_KEY, None)
 
 
 def restore_learned(learned: nn.ParameterDict, folder: str) -> None:
     """Load a variant's parameters in place, since an optimizer may already hold them."""
     if len(learned):
-        learned.load_state_dict(_record(Path(folder, _FILE))["learned"].state_dict())
+        learned.load_state_dict(_read_record(Path(folder, _FILE))["learned"].state_dict())
 
 
-def _read(name: str, revision: str | None) -> dict[str, Any]:
+def _fetch_record(name: str, revision: str | None) -> dict[str, Any]:
+    """Read the variant's record from a folder, or download it from the hub."""
     path = Path(name, _FILE)
     if not os.path.isdir(name):
-        with _reading(path), hub_errors(name, revision):
+        with _explaining_failure(path), hub_errors(name, revision):
             path = Path(hf_hub_download(name, _FILE, revision=revision))
-    return _record(path)
+    return _read_record(path)
 
 
-def _record(path: Path) -> dict[str, Any]:
-    with _reading(path):
+def _read_record(path: Path) -> dict[str, Any]:
+    with _explaining_failure(path):
         record = dict(json.loads(path.read_bytes()))
         if record["format_version"] > _FORMAT_VERSION:
             raise ValueError("it is from a later curvgraph")
@@ -68,12 +75,15 @@ def _record(path: Path) -> dict[str, Any]:
             "layers": record["layers"],
             "options": dict(record["options"]),
             "learned": nn.ParameterDict(
-                {k: torch.tensor(v, dtype=torch.float32) for k, v in record["learned"].items()}
+                {
+                    key: torch.tensor(values, dtype=torch.float32)
+                    for key, values in record["learned"].items()
+                }
             ),
         }
 
 
-def _reading(path: Path) -> AbstractContextManager[None]:
+def _explaining_failure(path: Path) -> AbstractContextManager[None]:
     problem = f"The model was saved with an attention variant, but {path} cannot be read"
     return reraise_as_user_error(
         problem, "restore it, or pass --attention none for plain attention"

@@ -46,12 +46,15 @@ class Temperature(Variant, name="temperature"):
 
     def weights(self, call: AttentionCall) -> torch.Tensor:
         tau = call.parameters["log_tau"].exp() if self.learn else self.tau
-        # Masked logits are set aside: scaled, they would overflow, or stop masking.
+        # Masked logits are zeroed first, since scaling would make them overflow or stop masking.
         return masked_softmax(
             precise(call.logits).masked_fill(~call.allowed, 0) / tau, call.allowed
         )
 
 
 def masked_softmax(logits: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
-    """A padded query sees nothing, and gets a finite row that nobody reads."""
+    """Take the softmax over the allowed keys.
+
+    A padded query sees no key, and gets a finite row that is never read.
+    """
     return logits.masked_fill(~allowed, torch.finfo(logits.dtype).min).softmax(-1)

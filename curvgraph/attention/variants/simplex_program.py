@@ -9,8 +9,8 @@ import torch
 from curvgraph.errors import CurvgraphError
 
 _MOST_STEPS = 80
-_GAP = 1e-12
-_RIDGE = 1e-6  # More than float32 rounding takes from an eigenvalue.
+_GAP_TOLERANCE = 1e-12  # A problem is solved once its duality gap is this small.
+_RIDGE = 1e-6  # This is more than float32 rounding can take from an eigenvalue.
 
 
 def minimise_on_simplex(
@@ -27,31 +27,33 @@ def minimise_on_simplex(
     slack = torch.full_like(weights, 0.1)
     for _ in range(_MOST_STEPS):
         gaps = (weights * slack).sum(-1)
-        if not (is_open := gaps > _GAP).any():
-            found = weights * real * (weights > slack)
-            return (found / found.sum(-1, keepdim=True)).reshape(pull.shape)
-        weights[is_open], slack[is_open] = _step(
-            *(part[is_open] for part in (quadratic, linear, real, weights, slack))
+        is_unsolved = gaps > _GAP_TOLERANCE
+        if not is_unsolved.any():
+            solution = weights * real * (weights > slack)
+            return (solution / solution.sum(-1, keepdim=True)).reshape(pull.shape)
+        weights[is_unsolved], slack[is_unsolved] = _interior_point_step(
+            *(part[is_unsolved] for part in (quadratic, linear, real, weights, slack))
         )
     raise CurvgraphError("The weights of spkde did not converge: run the model in float32.")
 
 
-def _step(
+def _interior_point_step(
     quadratic: torch.Tensor,
     linear: torch.Tensor,
     real: torch.Tensor,
     weights: torch.Tensor,
     slack: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """One predictor and corrector. `quadratic` is overwritten."""
+    """Take one predictor and corrector step. `quadratic` is overwritten."""
     gradient = (quadratic @ weights[..., None])[..., 0] - linear
-    gradient -= real * (gradient * weights * real).sum(-1, keepdim=True)  # The sum's multiplier.
+    # Subtract the Lagrange multiplier of the constraint that the weights sum to 1.
+    gradient -= real * (gradient * weights * real).sum(-1, keepdim=True)
     quadratic.diagonal(dim1=-2, dim2=-1).add_(slack / weights)
     factor, _ = torch.linalg.cholesky_ex(quadratic)
 
-    def solve(side: torch.Tensor) -> torch.Tensor:
-        half = torch.linalg.solve_triangular(factor, side[..., None], upper=False)
-        solved: torch.Tensor = torch.linalg.solve_triangular(factor.mT, half, upper=True)
+    def solve(right_side: torch.Tensor) -> torch.Tensor:
+        halfway = torch.linalg.solve_triangular(factor, right_side[..., None], upper=False)
+        solved: torch.Tensor = torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
         return solved[..., 0]
 
     along_sum = solve(real)
