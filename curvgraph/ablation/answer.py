@@ -1,4 +1,4 @@
-"""The answer of an ablation: which heads can go, beside as many at random."""
+"""The answer of an ablation: what removing heads costs, compared with removing random ones."""
 
 from collections.abc import Iterator
 
@@ -15,10 +15,9 @@ from curvgraph.runs.cautions import compose
 def answer(record: AblationRecord, curves: pd.DataFrame, heads: pd.DataFrame) -> Answer:
     what_ran = (
         f"Heads of {record.model.full_name} were removed, and the KL divergence says how far that "
-        "moved "
-        f"its predictions on {record.describe_inputs()}."
+        f"moved its predictions on {record.describe_inputs()}."
     )
-    findings = [verdict(curves, heads), *map(sentence, _alone(heads))]
+    findings = [verdict(curves, heads), *map(sentence, _about_costliest_head(heads))]
     caveats = [
         *cautions.about_inputs(record, record.notes),
         *cautions.about_few_sources(record.sources),
@@ -27,11 +26,13 @@ def answer(record: AblationRecord, curves: pd.DataFrame, heads: pd.DataFrame) ->
 
 
 def verdict(curves: pd.DataFrame, heads: pd.DataFrame) -> str:
+    """State the main findings in a few sentences."""
     return " ".join(map(sentence, _findings(curves.dropna(subset="kl"), len(heads))))
 
 
-def _findings(curves: pd.DataFrame, total: int) -> Iterator[str]:
+def _findings(curves: pd.DataFrame, head_count: int) -> Iterator[str]:
     random = curves[curves.by == "random"].set_index("share")
+    all_heads = counted(head_count, "head")
 
     def against_random(row: pd.Series, remark: str = "") -> str:
         chance = random.loc[row.share]
@@ -43,29 +44,34 @@ def _findings(curves: pd.DataFrame, total: int) -> Iterator[str]:
     if random.empty:
         yield "no input could be scored"
         return
-    for _, row in (named := curves[curves.by == "named"]).iterrows():
+    named = curves[curves.by == "named"]
+    for _, row in named.iterrows():
         yield f"removing the {counted(row.n_heads, 'named head')} gives {against_random(row)}"
     ranked = curves[curves.order != ""]
-    if len(ranked := ranked[ranked.share == ranked.share.max()].sort_values("kl", kind="stable")):
+    ranked = ranked[ranked.share == ranked.share.max()].sort_values("kl", kind="stable")
+    if len(ranked):
         best = ranked.iloc[0]
-        cheapest = f" (the least of {len(ranked)} orders)" * (len(ranked) > 1)
-        removed = f"with {best.n_heads} of {counted(total, 'head')} removed"
-        yield f"{removed}, {_order(best)} gives {against_random(best, cheapest)}"
+        remark = f" (the least of {len(ranked)} orders)" if len(ranked) > 1 else ""
+        removed = f"with {best.n_heads} of {all_heads} removed"
+        yield f"{removed}, {_describe_order(best)} gives {against_random(best, remark)}"
         is_curvature = ranked.by.isin(["curvature", "value-curvature"])
-        for _, row in ranked[is_curvature != is_curvature.iloc[0]].head(1).iterrows():
-            side = "without" if is_curvature.iloc[0] else "by"
-            yield f"the best order {side} curvature, {_order(row)}, gives {row.kl:.3g}"
+        best_is_curvature = is_curvature.iloc[0]
+        rivals = ranked[is_curvature != best_is_curvature]
+        if len(rivals):
+            rival = rivals.iloc[0]
+            side = "without" if best_is_curvature else "by"
+            yield f"the best order {side} curvature, {_describe_order(rival)}, gives {rival.kl:.3g}"
     elif named.empty:
         row = random.iloc[-1]
         kl = with_interval(row, "kl", ".3g")
-        yield f"removing {row.n_heads} of {counted(total, 'head')} at random gives a KL of {kl}"
+        yield f"removing {row.n_heads} of {all_heads} at random gives a KL of {kl}"
 
 
-def _order(row: pd.Series) -> str:
+def _describe_order(row: pd.Series) -> str:
     return f"taking the {row.order} {criterion_in_prose(row.by)} first"
 
 
-def _alone(heads: pd.DataFrame) -> Iterator[str]:
+def _about_costliest_head(heads: pd.DataFrame) -> Iterator[str]:
     if (heads.kl > 0).any() and heads.kl.count() > 1:
         row = heads.loc[heads.kl.idxmax()]
         kl = with_interval(row, "kl", ".3g")

@@ -23,7 +23,8 @@ from curvgraph.profiling.run import profile
 from curvgraph.runs.commits import replace_file
 from curvgraph.runs.tables import make_table
 
-_LENGTHS: dict[str, Length] = {"value_curvature": "values", "curvature": "inverse"}
+# Each criterion that is a curvature has its own kind of edge length.
+_EDGE_LENGTHS: dict[str, Length] = {"value_curvature": "values", "curvature": "inverse"}
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,29 @@ class Calibration:
 
     @property
     def counts(self) -> dict[Layer, int]:
-        return {layer: len(own) for layer, own in self.means.items()}
+        """The number of heads in each layer."""
+        return {layer: len(head_means) for layer, head_means in self.means.items()}
 
     def fill(self, replacement: str) -> Mapping[Layer, torch.Tensor]:
-        """What removed heads give, as `gated` takes it: their means, or nothing for zero."""
+        """Return the outputs that `gated` gives to removed heads. No outputs stand for zeros."""
         return self.means if replacement == "mean" else {}
 
     def table(self) -> pd.DataFrame:
-        heads = [(*layer, head) for layer, n in self.counts.items() for head in range(n)]
+        """Return a row for each head, with a column for each criterion."""
+        heads = [(*layer, head) for layer, count in self.counts.items() for head in range(count)]
         return make_table(HEAD_COLUMNS, heads).join(pd.DataFrame(dict(self.criteria), dtype=float))
 
     def save(self, path: Path) -> None:
-        arrays = {
-            f"{k:05} mean {number} {stack}": own.numpy()
-            for k, ((stack, number), own) in enumerate(self.means.items())
-        } | {f"{k:05} by {name}": own for k, (name, own) in enumerate(self.criteria.items())}
-        content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+        # Each key starts with a number, so that sorting the keys restores the order.
+        means = {
+            f"{k:05} mean {number} {stack}": head_means.numpy()
+            for k, ((stack, number), head_means) in enumerate(self.means.items())
+        }
+        criteria = {
+            f"{k:05} by {name}": values for k, (name, values) in enumerate(self.criteria.items())
+        }
+        arrays = {key: np.ascontiguousarray(array) for key, array in (means | criteria).items()}
+        content = safetensors.numpy.save(arrays)
         replace_file(path, lambda file: file.write(content))
 
     @classmethod
@@ -56,20 +64,24 @@ class Calibration:
         with reraise_as_user_error(f"{path} cannot be read", "start again with --overwrite"):
             arrays = safetensors.numpy.load(path.read_bytes())
         means, criteria = {}, {}
-        for key, own in sorted(arrays.items()):
-            _, kind, name, *stack = key.split(" ", 3)
+        for key, array in sorted(arrays.items()):
+            _, kind, name = key.split(" ", 2)
             if kind == "mean":
-                means[stack[0], int(name)] = torch.tensor(own)
+                number, stack = name.split(" ", 1)
+                means[stack, int(number)] = torch.tensor(array)
             else:
-                criteria[name] = own
+                criteria[name] = array
         return cls(means, criteria)
 
 
 def mean_outputs(scorer: Scorer, problems: Iterable[Problem]) -> Calibration:
-    with head_outputs(scorer.runner.model, averaging := MeanOutputs()):
+    """Return a calibration that has each head's mean output, but no criteria yet."""
+    averaging = MeanOutputs()
+    with head_outputs(scorer.runner.model, averaging):
         for problem in problems:
             scorer.outputs(problem)
-    if not (means := averaging.means()):
+    means = averaging.means()
+    if not means:
         raise CurvgraphError(
             f"{type(scorer.runner.model).__name__} computed no self-attention map: use a model "
             "with softmax attention."
@@ -78,7 +90,7 @@ def mean_outputs(scorer: Scorer, problems: Iterable[Problem]) -> Calibration:
 
 
 def with_criteria(
-    found: Calibration,
+    calibration: Calibration,
     names: Sequence[str],
     scorer: Scorer,
     problems: Sequence[Problem],
@@ -86,30 +98,37 @@ def with_criteria(
     options: AblationOptions,
 ) -> Calibration:
     """Add each head's value of the named criteria. `profiled` is the data with its processor."""
-    given = scorer, problems, found.counts, found.fill(options.replacement)
-    by_layer = {
-        "gradient": partial(gradient_importance, *given),
-        "influence": partial(influence, *given, options.seed),
+    source, processor = profiled
+    arguments = scorer, problems, calibration.counts, calibration.fill(options.replacement)
+    importances = {
+        "gradient": partial(gradient_importance, *arguments),
+        "influence": partial(influence, *arguments, options.seed),
     }
-    shared: dict[str, Any] = options.reading | {
+    keywords: dict[str, Any] = options.reading | {
         "threads": options.threads,
         "batch_size": options.batch_size,
+        "processor": processor,
+        "examples": 0,
+        "label_column": "none",
     }
-    shared |= {"processor": profiled[1], "examples": 0, "label_column": "none"}
-    profiles: dict[Any, pd.DataFrame] = {}
+    # Other measures come from a curvature's profile if there is one, and else from a cheap one.
+    length_for_measures: Length = "values" if "value_curvature" in names else "inverse"
+    needs_curvature = any(name in _EDGE_LENGTHS for name in names)
+    edge_limit: Any = {} if needs_curvature else {"edges": 1}
+    heads_by_length: dict[Any, pd.DataFrame] = {}
     criteria = {}
     for name in names:
-        if name in by_layer:
-            criteria[name] = np.concatenate(list(by_layer[name]().values()))
+        if name in importances:
+            by_layer = importances[name]()
+            criteria[name] = np.concatenate(list(by_layer.values()))
             continue
-        # Other measures come from a profile that is made anyway, or else from a cheap one.
-        length = _LENGTHS.get(name, "values" if "value_curvature" in names else "inverse")
-        if length not in profiles:
-            edges: Any = {} if set(_LENGTHS) & set(names) else {"edges": 1}
+        length = _EDGE_LENGTHS.get(name, length_for_measures)
+        if length not in heads_by_length:
             spec = GraphSpec(length=length)
-            report = profile(scorer.runner.model, profiled[0], spec=spec, **shared, **edges)
-            profiles[length] = found.table().merge(report.heads, "left", HEAD)
-        criteria[name] = profiles[length]["mean" if name in _LENGTHS else name].to_numpy()
+            report = profile(scorer.runner.model, source, spec=spec, **keywords, **edge_limit)
+            heads_by_length[length] = calibration.table().merge(report.heads, how="left", on=HEAD)
+        column = "mean" if name in _EDGE_LENGTHS else name
+        criteria[name] = heads_by_length[length][column].to_numpy()
         if np.isnan(criteria[name]).all():
             raise CurvgraphError(f"No head has a value of {name} here: leave it out of --by.")
-    return Calibration(found.means, criteria)
+    return Calibration(calibration.means, criteria)

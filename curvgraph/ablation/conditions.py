@@ -11,9 +11,9 @@ from curvgraph.columns import HEAD, Head
 
 
 class Condition(NamedTuple):
-    """One way to run the model. `by` is also `intact`, `random`, `named` or `each`."""
+    """A set of heads to remove, and how it was chosen."""
 
-    by: str
+    by: str  # a criterion, or `intact`, `random`, `named` or `each`
     order: str
     draw: int  # the number of a random order, or of the head that is removed alone
     share: float
@@ -26,28 +26,38 @@ def conditions_of(
     table: pd.DataFrame,
     named: Sequence[Head],
 ) -> Iterator[Condition]:
-    """All that is run, given the `table` of heads and their criteria."""
+    """Yield every condition to run. `table` has a row for each head, with its criteria."""
     heads: list[Head] = list(table[HEAD].itertuples(index=False, name=None))
-    shares = [float(own) for own in options.shares] if criteria else []  # type: ignore[union-attr]
+    shares = [float(share) for share in options.shares] if criteria else []  # type: ignore[union-attr]
 
-    def first(by: str, order: str, draw: int, ranking: np.ndarray, share: float) -> Condition:
-        removed = ranking[: max(round(share * len(heads)), share > 0)]
+    def remove_first(
+        by: str, order: str, draw: int, ranking: np.ndarray, share: float
+    ) -> Condition:
+        fewest = 1 if share > 0 else 0
+        removed = ranking[: max(round(share * len(heads)), fewest)]
         return Condition(by, order, draw, share, frozenset(heads[k] for k in removed))
 
     yield Condition("intact", "", 0, 0.0, frozenset())
-    # A head without a value goes last, and ties go at random and not by their layer.
+    # A head without a value is removed last. Ties are broken at random, and not by layer.
     shuffled = np.random.default_rng(options.seed).permutation(len(heads))
     for name, orders in criteria.items():
-        for order in orders if name != "random" else ():
-            values = table[name].to_numpy()[shuffled] * (-1 if order == "highest" else 1)
+        if name == "random":
+            continue
+        for order in orders:
+            sign = -1 if order == "highest" else 1
+            values = table[name].to_numpy()[shuffled] * sign
             ranking = shuffled[np.argsort(values, kind="stable")]
-            yield from (first(name.replace("_", "-"), order, 0, ranking, own) for own in shares)
+            for share in shares:
+                yield remove_first(name.replace("_", "-"), order, 0, ranking, share)
     if options.heads is not None:
-        yield Condition("named", "", 0, len(named) / len(heads), frozenset(named))
-        shares = sorted({*shares, len(named) / len(heads)})
+        named_share = len(named) / len(heads)
+        yield Condition("named", "", 0, named_share, frozenset(named))
+        shares = sorted({*shares, named_share})
     for draw in range(options.draws):
         ranking = np.random.default_rng((options.seed, 1, draw)).permutation(len(heads))
-        yield from (first("random", "", draw, ranking, share) for share in shares)
-    for k, head in enumerate(heads if options.each else ()):
-        if options.heads is None or head in named:
-            yield Condition("each", "", k, 1 / len(heads), frozenset([head]))
+        for share in shares:
+            yield remove_first("random", "", draw, ranking, share)
+    if options.each:
+        for number, head in enumerate(heads):
+            if options.heads is None or head in named:
+                yield Condition("each", "", number, 1 / len(heads), frozenset([head]))

@@ -1,4 +1,4 @@
-"""The criteria by which an ablation can rank heads: a few of its own, and every measure."""
+"""The criteria by which an ablation can rank heads: those defined here, and every measure."""
 
 from typing import NamedTuple
 
@@ -41,16 +41,17 @@ def criterion_in_prose(name: str) -> str:
 
 
 def read_criteria(options: AblationOptions) -> dict[str, list[str]]:
-    """Each criterion's column in heads.csv, and the orders to take."""
+    """Map each chosen criterion, by its column in heads.csv, to the orders in which it ranks."""
     default = () if options.heads is not None else DEFAULT_CRITERIA
-    known, found = [*OWN_CRITERIA, *MEASURES], dict[str, list[str]]()
-    for given in options.by or default:
-        name, _, order = given.strip().lower().replace("-", "_").partition(":")
-        if name not in (*known, "random") or order not in ("", *_ORDERS):
-            choices = ", ".join(own.replace("_", "-") for own in (*known, "random"))
+    known_names = [*OWN_CRITERIA, *MEASURES, "random"]
+    criteria: dict[str, list[str]] = {}
+    for text in options.by or default:
+        name, _, order = text.strip().lower().replace("-", "_").partition(":")
+        if name not in known_names or order not in ("", *_ORDERS):
+            choices = ", ".join(choice.replace("_", "-") for choice in known_names)
             raise OptionError(
-                "by", given, f"choose from {choices}, perhaps with :highest or :lowest"
+                "by", text, f"choose from {choices}, perhaps with :highest or :lowest"
             )
-        orders = {*found.get(name, ()), *([order] if order else _ORDERS)}
-        found[name] = sorted(orders)
-    return found
+        new_orders = (order,) if order else _ORDERS
+        criteria[name] = sorted({*criteria.get(name, ()), *new_orders})
+    return criteria

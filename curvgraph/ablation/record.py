@@ -40,7 +40,7 @@ class AblationRecord(ModelRunPlan, InputsRead):
         return differences
 
     def describe_criteria(self) -> str:
-        """As `--by` takes them."""
+        """Write the criteria and their orders in the form that `--by` takes."""
         orders = (
             f"{name}:{order}"
             for name, criterion in self.criteria.items()

@@ -23,7 +23,8 @@ from curvgraph.statistics.correlation import rank_correlation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 6
+_HEADS_ON_PAGE = 20
+_HEADS_PRINTED = 6
 _SCORES = CURVES.select("kl", "ci_low", "loss", "accuracy")
 _KEYS = [*CURVES.select("by", "order"), *HEAD_COLUMNS]
 _CORRELATION = Column("correlation", "", format="+.2f", heading="rank correlation with that KL")
@@ -50,7 +51,7 @@ class Ablation(Result[AblationRecord]):
 
     @classmethod
     def _further_columns(cls, record: AblationRecord, table: str) -> dict[str, str]:
-        return dict.fromkeys(record.criteria if table == "heads" else (), "float64")
+        return dict.fromkeys(record.criteria, "float64") if table == "heads" else {}
 
     def __repr__(self) -> str:
         return f"<Ablation of {self.record.model.name}: {self._verdict()}>"
@@ -65,33 +66,43 @@ class Ablation(Result[AblationRecord]):
     def _verdict(self) -> str:
         return verdict(self.curves, self.heads)
 
-    def _agreement(self) -> pd.DataFrame:
-        """Each criterion's rank correlation with the KL of removing a head alone."""
+    def _correlations(self) -> pd.DataFrame:
+        """Return each criterion's rank correlation with the KL of removing a head alone."""
         heads = self.heads.dropna(subset="kl")
         names = [name for name in self.record.criteria if heads[[name, "kl"]].nunique().min() > 2]
-        found = [rank_correlation(heads[name], heads.kl) for name in names]
-        return pd.DataFrame({"by": [own.replace("_", "-") for own in names], "correlation": found})
+        return pd.DataFrame(
+            {
+                "by": [name.replace("_", "-") for name in names],
+                "correlation": [rank_correlation(heads[name], heads.kl) for name in names],
+            }
+        )
 
     def _summary(self) -> Summary:
-        record, curves = self.record, self.curves.dropna(axis="columns", how="all")
+        record = self.record
+        curves = self.curves.dropna(axis="columns", how="all")
+        heads = self.heads.dropna(axis="columns", how="all")
         tables = []
         if record.criteria or record.heads is None:
             tables += [
-                _by_share(curves, CURVES[score]) for score in ("kl", "accuracy") if score in curves
+                _listing_by_share(curves, CURVES[score])
+                for score in ("kl", "accuracy")
+                if score in curves
             ]
-        if len(named := curves[curves.by == "named"]):
+        named = curves[curves.by == "named"]
+        if len(named):
             rows = curves[curves.by.isin(["intact", "named", "random"])]
             rows = rows[rows.share.isin([0, *named.share])].drop(columns="order")
             tables.append(listing("The named heads", rows, _KEYS, _SCORES))
-        if "kl" in (heads := self.heads.dropna(axis="columns", how="all")):
+        if "kl" in heads:
             costliest = heads.dropna(subset="kl").nlargest(_HEADS_PRINTED, "kl")
             tables.append(listing("The heads that cost most alone", costliest, _KEYS, _SCORES))
-            if len(agreement := self._agreement()):
-                tables.append(listing("The criteria", agreement, _KEYS, [_CORRELATION]))
+            correlations = self._correlations()
+            if len(correlations):
+                tables.append(listing("The criteria", correlations, _KEYS, [_CORRELATION]))
         headline = f"{record.headline(record.model.full_name)}\n{self._verdict()}"
-        return Summary(headline, tables, [self._method(), *record.notes])
+        return Summary(headline, tables, [self._describe_method(), *record.notes])
 
-    def _method(self) -> str:
+    def _describe_method(self) -> str:
         record = self.record
         fill = "its mean output" if record.replacement == "mean" else "zero"
         inputs = counted(len(record.calibration_inputs), "other input")
@@ -115,7 +126,9 @@ class Ablation(Result[AblationRecord]):
     def _page(self) -> Page:
         from curvgraph.ablation import plots as draw
 
-        record, labels, terms = self.record, self._labels(), dict[str, str]()
+        record = self.record
+        labels = self._labels()
+        terms: dict[str, str] = {}
         for name, label in labels.items():
             terms |= terms_of(name, label, criterion_meaning(name))
         explained = [label for label in labels.values() if label in terms]
@@ -138,7 +151,8 @@ class Ablation(Result[AblationRecord]):
                 lambda: draw.criteria(self.heads, labels),
                 explained,
             )
-        if len(alone := self.heads.dropna(subset="kl")):
+        removed_alone = self.heads.dropna(subset="kl")
+        if len(removed_alone):
             caption = (
                 "The KL divergence that removing each head causes, from dark for the lowest to "
                 "yellow for the highest."
@@ -151,30 +165,32 @@ class Ablation(Result[AblationRecord]):
             plots["each"] = Plot(
                 "Each head removed alone",
                 caption,
-                lambda: draw.each(alone, labels),
+                lambda: draw.each(removed_alone, labels),
                 explained,
             )
-            costliest = alone.nlargest(_HEADS_ON_PAGE, "kl").dropna(axis="columns", how="all")
-            shown = [*HEAD, "kl", "ci_low", "ci_high", "loss", "accuracy", *labels]
-            tables["The heads that cost most alone"] = costliest.filter(shown)
+            costliest = removed_alone.nlargest(_HEADS_ON_PAGE, "kl")
+            costliest = costliest.dropna(axis="columns", how="all")
+            columns = [*HEAD, "kl", "ci_low", "ci_high", "loss", "accuracy", *labels]
+            tables["The heads that cost most alone"] = costliest.filter(columns)
         return Page(
             title=f"Removing heads of {record.model.full_name}",
             answer=answer(record, self.curves, self.heads),
-            facts={"Method": self._method()},
+            facts={"Method": self._describe_method()},
             columns=[*CURVES, *HEAD_COLUMNS, *measure_columns(labels)],
             terms=terms,
             plots=plots,
             tables=tables,
             leading=1,
-            explorer=self._explorer if labels or len(alone) else None,
+            explorer=self._explorer if labels or len(removed_alone) else None,
         )
 
 
-def _by_share(curves: pd.DataFrame, score: Column) -> Listing:
-    """A row for each order, from best to worst, and a column for each share."""
+def _listing_by_share(curves: pd.DataFrame, score: Column) -> Listing:
+    """List one score, with a row for each order, from best to worst, and a column per share."""
     ranked = curves[(curves.order != "") | (curves.by == "random")]
-    wide = ranked.pivot_table(score.name, ["by", "order"], "share").sort_index(axis=1)
-    rows = wide.sort_values(wide.columns[-1], ascending=score.name == "kl")
+    wide = ranked.pivot_table(score.name, index=["by", "order"], columns="share").sort_index(axis=1)
+    largest_share = wide.columns[-1]
+    rows = wide.sort_values(largest_share, ascending=score.name == "kl")
     rows = rows.rename(columns=str).reset_index()
     shares = [replace(score, name=str(share), heading=f"{100 * share:.3g}%") for share in wide]
     title = "KL" if score.name == "kl" else f"Accuracy ({curves[score.name].iloc[0]:.3f} intact)"

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from curvgraph.ablation import ABLATION
 from curvgraph.ablation.calibration import Calibration, mean_outputs, with_criteria
@@ -46,9 +46,9 @@ CREATE TABLE IF NOT EXISTS scores (input, condition, {", ".join(SCORES)});
 CREATE INDEX IF NOT EXISTS by_input ON scores (input);
 CREATE INDEX IF NOT EXISTS by_condition ON scores (condition, input);
 """
-_CALIBRATION_DRAW = 2  # Keeps this draw apart from that of --limit.
-_LONG_SECONDS = 300
-_PASSES_PER_PROFILE = 5
+_CALIBRATION_DRAW = 2  # This joins the seed, so that the draw differs from that of --limit.
+_LONG_SECONDS = 300  # A run that is forecast to take longer says so.
+_PASSES_PER_PROFILE = 5  # A profile takes about as long as this many forward passes.
 
 
 @entry_point(ABLATION, AblationOptions)
@@ -56,7 +56,7 @@ def ablate(options: AblationOptions) -> Ablation:
     """Rank a model's heads, remove them in that order, and report how far its predictions move.
 
     Some inputs give each head's mean output and its criteria, and the others are scored. Random
-    orders always stand beside the criteria. Without `out`, nothing is written.
+    orders are always run too, for comparison. Without `out`, nothing is written.
 
     Args:
         {options}
@@ -81,8 +81,11 @@ def ablate(options: AblationOptions) -> Ablation:
 
 
 def preview(options: AblationOptions) -> list[str]:
+    """Return the lines that `--dry-run` prints."""
+
     def find_labels(loader: Loader, model: Any) -> tuple[str | None, list[Note]]:
-        if (labels := _class_labels(loader.source, model, options)) is None:
+        labels = _class_labels(loader.source, model, options)
+        if labels is None:
             return None, []
         return ",".join(labels.columns) or None, labels.notes
 
@@ -96,8 +99,11 @@ def _class_labels(source: Source, model: Any, options: AblationOptions) -> Class
 
 
 @dataclass
-class _ReadAhead:
-    """What one reading of all inputs shows, so that both parts hold only those that can be used."""
+class _FirstReading:
+    """What is learnt by reading all inputs once, before the work begins.
+
+    It ensures that only usable inputs are chosen, both for calibration and for scoring.
+    """
 
     loader: Loader
     checksum: str = ""  # of the inputs and their labels
@@ -106,17 +112,17 @@ class _ReadAhead:
 
     @classmethod
     def of(cls, loader: Loader, labels: ClassLabels | None) -> Self:
-        read = cls(loader)
-        for entry in loader.inputs():
-            label = labels and labels.truth(entry.columns)
-            read.checksum = checksum(f"{read.checksum}{entry.checksum}{label}")
-            read.truncated += entry.truncated
-            read.remarks += entry.encoded.remarks
-        return read
+        reading = cls(loader)
+        for sample in loader.inputs():
+            label = labels and labels.truth(sample.columns)
+            reading.checksum = checksum(f"{reading.checksum}{sample.checksum}{label}")
+            reading.truncated += sample.truncated
+            reading.remarks += sample.encoded.remarks
+        return reading
 
 
 def _calibration_inputs(sources: pd.Series, wanted: int, seed: int) -> list[int]:
-    """The positions of about so many inputs, drawn as whole sources."""
+    """Draw whole sources that have about `wanted` inputs, and return those inputs' positions."""
     if len(sources) < 2:
         raise CurvgraphError("One input cannot both calibrate and be scored: give two or more.")
     if sources.nunique() < 2:
@@ -139,20 +145,20 @@ class _AblationRun:
         source: Source,
         model: nn.Module,
     ) -> None:
-        self.options, self.criteria, self.run, self.processor = (
-            options,
-            criteria,
-            run,
-            setup.processor,
-        )
-        runner, encoder = Runner(model, source.kind), setup.encoder(model)
+        self.options = options
+        self.criteria = criteria
+        self.run = run
+        self.processor = setup.processor
+        runner = Runner(model, source.kind)
+        encoder = setup.encoder(model)
         labels = _class_labels(source, runner.model, options)
         has_answers = source.has_answers or bool(options.generate)
         self.scorer = Scorer(runner, setup.processor, has_answers, labels, options.seed)
 
-        read = _ReadAhead.of(Loader(source, encoder), labels)
-        self.relations = read.loader.relations.table(options.related)
-        sources, skipped = self.relations.source_input, read.loader.skipped
+        reading = _FirstReading.of(Loader(source, encoder), labels)
+        self.relations = reading.loader.relations.table(options.related)
+        sources = self.relations.source_input
+        skipped = reading.loader.skipped
         wanted = min(options.calibration, len(sources) // 2)
         calibration_inputs = _calibration_inputs(sources, wanted, options.seed)
         scored_sources = sources.drop(calibration_inputs)
@@ -164,7 +170,7 @@ class _AblationRun:
 
         fields = setup.plan_fields(model, encoder, calibration=wanted)
         fields |= {
-            "data": fields["data"].changed(checksum=read.checksum),
+            "data": fields["data"].changed(checksum=reading.checksum),
             "criteria": {
                 name: CriterionRecord(label=label_of(name), orders=list(orders))
                 for name, orders in criteria.items()
@@ -173,21 +179,22 @@ class _AblationRun:
             "calibration_inputs": calibration_inputs,
             "scored": SCORED[self.scorer.kind],
             "inputs": ScoredCounts(
-                used=len(scored_sources), truncated=read.truncated, skipped=len(skipped)
+                used=len(scored_sources), truncated=reading.truncated, skipped=len(skipped)
             ),
             "sources": int(scored_sources.nunique()),
             "skipped": skipped,
             "notes": [
                 *setup.notes,
                 *([] if labels is None else labels.notes),
-                *data_notes(read.truncated, encoder.limit, skipped, read.remarks),
+                *data_notes(reading.truncated, encoder.limit, skipped, reading.remarks),
                 *describe_sources(scored_sources),
             ],
         }
         self.record = AblationRecord(**fields)
 
     def carry_out(self) -> Ablation:
-        run, on_first = self.run, self.run.processes.on_first
+        run = self.run
+        on_first = run.processes.on_first
         run.begin(self.record)
         if run.is_finished:
             return Ablation.load(run.path)
@@ -199,19 +206,21 @@ class _AblationRun:
         return in_memory or Ablation.load(run.path)
 
     def _conditions(self, calibration: Calibration, heads: pd.DataFrame) -> list[Condition]:
-        """Raises if the model lacks one of the named heads."""
+        """List the conditions to run. Raise if the model lacks one of the named heads."""
         named = find_heads(self.options.heads or (), calibration.counts)
         return list(conditions_of(self.options, self.criteria, heads, named))
 
     def _calibrate(self) -> Calibration:
-        path, scorer = self.run.work / "calibration.safetensors", self.scorer
+        scorer = self.scorer
+        path = self.run.work / "calibration.safetensors"
         if path.exists():
             return Calibration.load(path)
         problems = list(map(scorer.problem, self.calibrating.batches()))
         scorer.require_plausible_labels(problems)
         started = time.monotonic()
         means = mean_outputs(scorer, problems)
-        self._forecast(means, (time.monotonic() - started) / len(self.record.calibration_inputs))
+        seconds_per_pass = (time.monotonic() - started) / len(self.record.calibration_inputs)
+        self._warn_if_long(means, seconds_per_pass)
         to_profile = self.calibrating.source, self.processor
         calibration = with_criteria(
             means, list(self.record.criteria), scorer, problems, to_profile, self.options
@@ -219,9 +228,10 @@ class _AblationRun:
         calibration.save(path)
         return calibration
 
-    def _forecast(self, means: Calibration, seconds_per_pass: float) -> None:
-        """Say how long the work will take, before most of it is done."""
-        record, counts = self.record, means.counts
+    def _warn_if_long(self, means: Calibration, seconds_per_pass: float) -> None:
+        """Forecast how long the work will take, and warn of a long run before most is done."""
+        record = self.record
+        counts = means.counts
         unranked_heads = means.table().assign(**dict.fromkeys(record.criteria, 0.0))
         condition_count = len(self._conditions(means, unranked_heads))
         passes_by_criterion = {"influence": len(counts) + max(counts.values()), "gradient": 3}
@@ -231,11 +241,11 @@ class _AblationRun:
         )
         passes = len(record.calibration_inputs) * passes_per_calibration_input
         passes += condition_count * record.inputs.used // self.run.processes.count
-        if (seconds := passes * seconds_per_pass) > _LONG_SECONDS:
+        seconds = passes * seconds_per_pass
+        if seconds > _LONG_SECONDS:
             logging.getLogger("curvgraph").warning(
                 "Note: this runs each input %d times, and takes roughly %s. A --limit, or fewer "
-                "--by, "
-                "--shares or --draws, would shorten it. %s",
+                "--by, --shares or --draws, would shorten it. %s",
                 condition_count,
                 duration(seconds),
                 resuming_hint(bool(self.options.out)),
@@ -246,7 +256,10 @@ class _AblationRun:
             return journal.checksums()
 
     def _score(self, calibration: Calibration, conditions: Sequence[Condition]) -> None:
-        run, scorer, processes = self.run, self.scorer, self.run.processes
+        """Score this process's inputs under every condition, and commit each batch's scores."""
+        run = self.run
+        scorer = self.scorer
+        processes = run.processes
         run.require_shared()
         fill = calibration.fill(self.options.replacement)
         # The first set is empty, and gives the intact model.
@@ -260,12 +273,15 @@ class _AblationRun:
             ) as show,
         ):
             for batch in self.scoring.batches():
-                problem, scores, intact_outputs = scorer.problem(batch), {}, None
+                problem = scorer.problem(batch)
+                scores = {}
+                intact_outputs: list[Tensor] = []
                 for heads in sets_of_heads:
                     gates = gates_without(heads, calibration.counts)
                     with head_outputs(scorer.runner.model, gated(gates, fill)):
                         outputs = scorer.outputs(problem)
-                    intact_outputs = intact_outputs or outputs
+                    if not intact_outputs:
+                        intact_outputs = outputs
                     scores[heads] = [
                         (scorer.divergence(intact, output), *scorer.task_scores(output, target))
                         for intact, output, target in zip(
@@ -282,7 +298,7 @@ class _AblationRun:
                             for number, condition in enumerate(conditions)
                         ),
                     )
-                journal.insert("inputs", (entry.identity for entry in batch.inputs))
+                journal.insert("inputs", (sample.identity for sample in batch.inputs))
                 journal.commit()
 
     def _finish(self, calibration: Calibration, conditions: Sequence[Condition]) -> Ablation | None:

@@ -22,7 +22,7 @@ from curvgraph.models.runner import Runner
 from curvgraph.models.runtime import precise
 
 _MASKED_SHARE = 0.15
-# What is compared, in words that end "the KL is that of ...".
+# For each kind of output, these words complete the sentence "the KL is that of ...".
 SCORED = {
     "class": "the predicted classes",
     "classes": "each predicted label",
@@ -34,7 +34,7 @@ SCORED = {
 
 
 class Problem(NamedTuple):
-    """A batch as it is scored."""
+    """A batch that is ready to be scored: the model's arguments, and the right predictions."""
 
     arguments: Arguments
     positions: list[int]  # of its inputs in the data
@@ -43,6 +43,8 @@ class Problem(NamedTuple):
 
 
 class Scorer:
+    """Runs a model on batches, and scores its outputs in the way that suits its task head."""
+
     def __init__(
         self,
         runner: Runner,
@@ -51,8 +53,12 @@ class Scorer:
         labels: ClassLabels | None,
         seed: int,
     ) -> None:
-        self.runner, self._labels, self._has_answers, self._seed = runner, labels, has_answers, seed
-        model, self._mask_token = runner.model, getattr(processor, "mask_token_id", None)
+        self.runner = runner
+        self._labels = labels
+        self._has_answers = has_answers
+        self._seed = seed
+        self._mask_token = getattr(processor, "mask_token_id", None)
+        model = runner.model
         self.kind: str = head_kind(model) or "states"
         is_masked = type(model).__name__.endswith("ForMaskedLM") and not has_random_head(model)
         if is_masked and self._mask_token is not None:
@@ -61,29 +67,37 @@ class Scorer:
             self.kind = "states"
 
     def problem(self, batch: InputBatch) -> Problem:
+        """Prepare a batch for scoring."""
         arguments = self.runner.prepare(batch.arguments)
-        positions = [own.position for own in batch.inputs]
-        if self.kind not in ("language", "masked"):
-            labels = self._labels if self.kind == "class" else None
-            truths = [labels.truth(own.columns) if labels else None for own in batch.inputs]
-            targets = [None if own is None else torch.tensor(own) for own in truths]
-            return Problem(arguments, positions, None, targets)
+        positions = [sample.position for sample in batch.inputs]
+        if self.kind == "masked":
+            return self._masked_problem(batch, arguments, positions)
         if self.kind == "language":
-            scored = next_tokens([entry.encoded for entry in batch.inputs], self._has_answers)
+            scored = next_tokens([sample.encoded for sample in batch.inputs], self._has_answers)
             return Problem(arguments, positions, scored.places, list(scored.targets))
-        tokens, masks = [], []
-        for entry in batch.inputs:
-            ids, _ = entry.encoded.answer_tokens()
-            assert entry.encoded.segments is not None
-            words = np.flatnonzero(~entry.encoded.segments[TEMPLATE])
-            shuffled = np.random.default_rng((self._seed, entry.position)).permutation(words)
+        labels = self._labels if self.kind == "class" else None
+        truths = [labels.truth(sample.columns) if labels else None for sample in batch.inputs]
+        targets = [None if truth is None else torch.tensor(truth) for truth in truths]
+        return Problem(arguments, positions, None, targets)
+
+    def _masked_problem(
+        self, batch: InputBatch, arguments: Arguments, positions: list[int]
+    ) -> Problem:
+        """Mask a random share of each input's tokens, which the model must then predict."""
+        hidden_tokens, masks = [], []
+        for sample in batch.inputs:
+            ids, _ = sample.encoded.answer_tokens()
+            assert sample.encoded.segments is not None
+            words = np.flatnonzero(~sample.encoded.segments[TEMPLATE])
+            shuffled = np.random.default_rng((self._seed, sample.position)).permutation(words)
             drawn = shuffled[: max(round(_MASKED_SHARE * len(words)), 1)]
-            masks.append(torch.as_tensor(np.isin(np.arange(len(ids)), drawn)))
-            tokens.append(ids[masks[-1]])
-        places = pad_sequence(masks, True)
-        ids = arguments["input_ids"]
-        masked = ids.masked_fill(places.to(ids.device), self._mask_token)
-        return Problem(arguments | {"input_ids": masked}, positions, places, list(tokens))
+            is_masked = torch.as_tensor(np.isin(np.arange(len(ids)), drawn))
+            masks.append(is_masked)
+            hidden_tokens.append(ids[is_masked])
+        places = pad_sequence(masks, batch_first=True)
+        batch_ids = arguments["input_ids"]
+        masked = batch_ids.masked_fill(places.to(batch_ids.device), self._mask_token)
+        return Problem(arguments | {"input_ids": masked}, positions, places, list(hidden_tokens))
 
     def require_plausible_labels(self, problems: Iterable[Problem]) -> None:
         """Refuse numeric labels that are evidently not the model's ids, before they are scored."""
@@ -96,69 +110,83 @@ class Scorer:
             if target is not None
         ]
         if pairs:
-            require_plausible_ids(*np.array(pairs).T)
+            truths, predictions = np.array(pairs).T
+            require_plausible_ids(truths, predictions)
 
     def outputs(self, problem: Problem, with_gradient: bool = False) -> list[torch.Tensor]:
-        """For each input, rows of log-probabilities, of logits, of numbers or of hidden states."""
-        runner, arguments = self.runner, problem.arguments
+        """Return each input's rows of log-probabilities, logits, numbers or hidden states."""
+        runner = self.runner
+        arguments = problem.arguments
         if problem.places is not None:
-            found = list(logits_at(runner, arguments, problem.places, with_gradient))
+            outputs = list(logits_at(runner, arguments, problem.places, with_gradient))
         elif self.kind == "states":
             states = runner.run(arguments, with_gradient=with_gradient).last_hidden_state
             mask = arguments.get("decoder_attention_mask", arguments.get("attention_mask"))
-            found = list(states)
+            outputs = list(states)
             if mask is not None and mask.shape == states.shape[:2]:
-                found = [own[mask[k] > 0] for k, own in enumerate(found)]
+                outputs = [tokens[mask[k] > 0] for k, tokens in enumerate(outputs)]
         else:
             with padding_it_knows(runner.model, arguments) as padded:
-                found = list(runner.run(padded, True, with_gradient).logits[:, None])
-        found = list(map(precise, found))
-        for output in found:
+                logits = runner.run(padded, with_head=True, with_gradient=with_gradient).logits
+                outputs = list(logits[:, None])
+        outputs = list(map(precise, outputs))
+        for output in outputs:
             require_finite_output(output)
-        return [own.log_softmax(-1) for own in found] if self._has_classes else found
+        if self._predicts_one_class:
+            return [output.log_softmax(-1) for output in outputs]
+        return outputs
 
     @property
-    def _has_classes(self) -> bool:
+    def _predicts_one_class(self) -> bool:
+        """Whether each row of the output is a distribution over classes or tokens."""
         return self.kind in ("class", "language", "masked")
 
-    def divergence(self, intact: torch.Tensor, found: torch.Tensor) -> float:
-        """KL(intact ‖ found) of one input, as the mean over its rows. NaN if it has none."""
-        if self.kind == "classes":
-            intact, found = (
-                torch.stack([own, 0 * own], -1).log_softmax(-1) for own in (intact, found)
+    def divergence(self, intact: torch.Tensor, ablated: torch.Tensor) -> float:
+        """Return one input's KL(intact ‖ ablated), as the mean over its rows, or NaN for none."""
+        if self.kind == "classes":  # Each label is a choice between yes and no.
+            intact, ablated = (
+                torch.stack([logits, 0 * logits], -1).log_softmax(-1)
+                for logits in (intact, ablated)
             )
-        if self._has_classes or self.kind == "classes":
-            return float((intact.exp() * (intact - found)).sum(-1).mean().clamp(min=0))
-        spread = intact.var(-1, keepdim=True) if self.kind == "states" else 1
-        return float(((found - intact) ** 2 / spread).mean() / 2)
+        if self._predicts_one_class or self.kind == "classes":
+            return float((intact.exp() * (intact - ablated)).sum(-1).mean().clamp(min=0))
+        variance = intact.var(-1, keepdim=True) if self.kind == "states" else 1
+        return float(((ablated - intact) ** 2 / variance).mean() / 2)
 
-    def shift(self, intact: torch.Tensor, found: torch.Tensor) -> float:
-        """How far one input's output has moved, by a number that a few inputs estimate well.
+    def shift(self, intact: torch.Tensor, ablated: torch.Tensor) -> float:
+        """Measure how far one input's output has moved, by a number that few inputs estimate well.
 
         A classifier's KL is no such number: it comes almost wholly from its doubtful inputs.
         """
         if self.kind == "class":
-            return float((found - intact).var())
+            return float((ablated - intact).var())
         if self.kind == "classes":
-            return float((found - intact).square().mean())
-        return self.divergence(intact, found)
+            return float((ablated - intact).square().mean())
+        return self.divergence(intact, ablated)
 
-    def task_scores(self, found: torch.Tensor, target: torch.Tensor | None) -> tuple[float, float]:
-        """One input's cross-entropy and accuracy, if it has a target."""
+    def task_scores(self, output: torch.Tensor, target: torch.Tensor | None) -> tuple[float, float]:
+        """Return one input's cross-entropy and accuracy, which are NaN if it has no target."""
         if target is None:
             return np.nan, np.nan
-        target = target.to(found.device)
-        return float(_loss(found, target)), float((found.argmax(-1) == target).float().mean())
+        target = target.to(output.device)
+        loss = _cross_entropy(output, target)
+        accuracy = (output.argmax(-1) == target).float().mean()
+        return float(loss), float(accuracy)
 
-    def loss(self, found: torch.Tensor, target: torch.Tensor | None, position: int) -> torch.Tensor:
-        """What gradient importance differentiates: the task's loss, against the model's own
-        prediction if there is no label; or without classes a random projection of the output.
+    def loss(
+        self, output: torch.Tensor, target: torch.Tensor | None, position: int
+    ) -> torch.Tensor:
+        """Return the number that gradient importance differentiates.
+
+        That is the task's loss. If the input has no label, the model's prediction stands for it.
+        An output without classes has no loss, so a random projection of it is taken.
         """
-        if self._has_classes:
-            return _loss(found, found.argmax(-1) if target is None else target.to(found.device))
-        signs = np.random.default_rng((self._seed, position)).choice([-1.0, 1.0], found.shape)
-        return (found * torch.as_tensor(signs, dtype=found.dtype).to(found.device)).mean()
+        if self._predicts_one_class:
+            target = output.argmax(-1) if target is None else target.to(output.device)
+            return _cross_entropy(output, target)
+        signs = np.random.default_rng((self._seed, position)).choice([-1.0, 1.0], output.shape)
+        return (output * torch.as_tensor(signs, dtype=output.dtype).to(output.device)).mean()
 
 
-def _loss(log_probabilities: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+def _cross_entropy(log_probabilities: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     return -log_probabilities.gather(1, target[:, None]).mean()

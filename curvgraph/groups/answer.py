@@ -25,14 +25,9 @@ def answer(
     profile = record.profile
     what_ran = (
         f"{profile.model.full_name} was profiled on {profile.describe_inputs()}, which are "
-        "grouped by "
-        f"{describe_groups(record)}."
+        f"grouped by {describe_groups(record)}."
     )
-    # Any group and its rest make up all inputs.
-    overall = {
-        name: rows.assign(mean=rows.mean_a + (rows.mean_b - rows.mean_a) * _share(rows))
-        for name, rows in by_measure.items()
-    }
+    overall = {name: rows.assign(mean=_overall_mean(rows)) for name, rows in by_measure.items()}
     caveats = [
         *_about_length(ranked),
         *cautions.from_notes(record.notes, UNTESTED_GROUPS, LEFT_OUT),
@@ -44,8 +39,10 @@ def answer(
     return compose([what_ran, verdict(ranked, by_measure["curvature"])], caveats, record.notes)
 
 
-def _share(rows: pd.DataFrame) -> pd.Series:
-    return rows.n_inputs_b / (rows.n_inputs_a + rows.n_inputs_b)
+def _overall_mean(rows: pd.DataFrame) -> pd.Series:
+    """Return the mean over all inputs, which any group and its rest make up together."""
+    share_in_group = rows.n_inputs_b / (rows.n_inputs_a + rows.n_inputs_b)
+    return rows.mean_a + (rows.mean_b - rows.mean_a) * share_in_group
 
 
 def _about_length(ranked: pd.DataFrame) -> Iterator[Caution]:
@@ -71,33 +68,49 @@ def describe_groups(record: GroupsRecord) -> str:
 
 
 def verdict(ranked: pd.DataFrame, heads: pd.DataFrame) -> str:
-    """`ranked` is the separation from best to worst, and `heads` has curvature's differences."""
+    """Say which measure separates the groups best, and what curvature adds.
+
+    `ranked` is the separation table from best to worst, and `heads` has curvature's differences.
+    """
     rows = ranked.set_index("measure")
-    clear = rows.index[rows.ci_low > 0.5]
-    best = clear[0] if len(clear) else rows.index[0]
-    score = f"an AUROC of {with_interval(rows.loc[best], 'auroc', '.2f')}"
-    tied = [best]
-    if len(clear):
-        tied = [name for name in clear if f"{rows.auroc[name]:.2f}" == f"{rows.auroc[best]:.2f}"]
-        verb = "separates the groups" if len(tied) == 1 else "tie: each separates the groups"
-        first = f"{listed(map(name_in_prose, tied))} {verb} with {score}, where 0.5 is chance"
-    else:
-        first = f"no measure separates the groups clearly: {name_in_prose(best)} has {score}"
-    # The strongest of the simpler measures is the one that curvature must add to.
+    # Curvature must add to the strongest of the simpler measures.
     rival = next((name for name in rows.index if name not in ("curvature", *CONTROLS)), "length")
-    others = [name for name in rows.index if name in ("curvature", rival, *CONTROLS)]
-    if scores := [
+    separation = _about_separation(rows, rival)
+    gain = _about_curvature_gain(rows, rival, heads)
+    return f"{sentence(separation)} {sentence(gain)}"
+
+
+def _about_separation(rows: pd.DataFrame, rival: str) -> str:
+    above_chance = rows.index[rows.ci_low > 0.5]
+    best = above_chance[0] if len(above_chance) else rows.index[0]
+    score = f"an AUROC of {with_interval(rows.loc[best], 'auroc', '.2f')}"
+    if len(above_chance):
+        best_auroc = f"{rows.auroc[best]:.2f}"
+        tied = [name for name in above_chance if f"{rows.auroc[name]:.2f}" == best_auroc]
+        verb = "separates the groups" if len(tied) == 1 else "tie: each separates the groups"
+        clause = f"{listed(map(name_in_prose, tied))} {verb} with {score}, where 0.5 is chance"
+    else:
+        tied = [best]
+        clause = f"no measure separates the groups clearly: {name_in_prose(best)} has {score}"
+    other_scores = [
         f"{name_in_prose(name)} scores {rows.auroc[name]:.2f}"
-        for name in others
-        if name not in tied
-    ]:
-        first += f"; {listed(scores)}"
-    gain = "nothing clear"
-    if (row := rows.loc[rival]).curvature_adds_ci_low > 0:
-        gain = with_interval(row, "curvature_adds", ".2f", "curvature_adds_")
-    second = f"curvature adds {gain} to {name_in_prose(rival)}"
+        for name in rows.index
+        if name in ("curvature", rival, *CONTROLS) and name not in tied
+    ]
+    if other_scores:
+        clause += f"; {listed(other_scores)}"
+    return clause
+
+
+def _about_curvature_gain(rows: pd.DataFrame, rival: str, heads: pd.DataFrame) -> str:
+    rival_row = rows.loc[rival]
+    if rival_row.curvature_adds_ci_low > 0:
+        gain = with_interval(rival_row, "curvature_adds", ".2f", prefix="curvature_adds_")
+    else:
+        gain = "nothing clear"
+    clause = f"curvature adds {gain} to {name_in_prose(rival)}"
     if heads.p_adjusted.count():
         count = f"{rows.heads_that_differ['curvature']:.0f}"
         total = counted(len(heads.drop_duplicates(HEAD)), "head")
-        second += f", and at equal length it differs significantly in {count} of {total}"
-    return f"{sentence(first)} {sentence(second)}"
+        clause += f", and at equal length it differs significantly in {count} of {total}"
+    return clause

@@ -23,6 +23,7 @@ _PANELS = {
 def separation(
     rows: pd.DataFrame, labels: Mapping[str, str], controls: Sequence[str]
 ) -> ReportFigure:
+    """Draw each measure's AUROC and its gains, with their intervals."""
     places = np.arange(len(rows))[::-1]
     colours = np.where(rows.measure.isin(controls), "0.45", BLUE)
     colours[rows.measure == "curvature"] = ORANGE
@@ -30,7 +31,8 @@ def separation(
     with new_figure(1, len(_PANELS), size, sharey=True, width_ratios=[1.2, 1, 1]) as (figure, axes):
         for axis, (column, title) in zip(axes[0], _PANELS.items(), strict=True):
             prefix = "" if column == "auroc" else f"{column}_"
-            axis.axvline(0 if prefix else 0.5, color="0.6", linewidth=0.6)
+            chance = 0.5 if column == "auroc" else 0
+            axis.axvline(chance, color="0.6", linewidth=0.6)
             axis.hlines(places, rows[f"{prefix}ci_low"], rows[f"{prefix}ci_high"], list(colours))
             axis.scatter(rows[column], places, s=18, c=colours, zorder=3, clip_on=False)
             axis.set_xlabel(title)
@@ -41,31 +43,39 @@ def separation(
 
 
 def heads(by_measure: Mapping[str, pd.DataFrame], by: str, groups: Sequence[str]) -> ReportFigure:
-    """A panel for each measure, which is given by its label, and each group and stack."""
-    first = next(iter(by_measure.values()))
-    stacks = [stack for stack, _ in by_stack(first)]
-    parts = list(product(stacks, groups))
-    columns, height = canvas.small_heatmaps(first)
-    if has_rows := len(parts) > 1:  # A row then holds one measure, and needs one colour bar.
-        most = 6 if first["head"].nunique() <= canvas.MANY_HEADS else 3
-        across = len(parts) if len(parts) <= most else len(groups)
-        columns = math.ceil(across / math.ceil(across / most))
-    slots = math.ceil(len(parts) / columns) * columns if has_rows else 1
+    """Draw a heatmap for each measure, stack and group. The keys of `by_measure` are labels."""
+    first_table = next(iter(by_measure.values()))
+    stacks = [stack for stack, _ in by_stack(first_table)]
+    panels = list(product(stacks, groups))  # of one measure
+    columns, height = canvas.small_heatmaps(first_table)
+    # With several panels per measure, a row holds only one measure, and needs one colour bar.
+    has_rows_per_measure = len(panels) > 1
+    slots = 1  # the axes of one measure, the unused ones included
+    if has_rows_per_measure:
+        most_columns = 6 if first_table["head"].nunique() <= canvas.MANY_HEADS else 3
+        across = len(panels) if len(panels) <= most_columns else len(groups)
+        columns = math.ceil(across / math.ceil(across / most_columns))
+        slots = math.ceil(len(panels) / columns) * columns
     with canvas.panels(len(by_measure) * slots, columns, height) as (figure, axes):
         for k, (name, table) in enumerate(by_measure.items()):
-            own = axes[k * slots : (k + 1) * slots]
-            reach = np.nanmax([*table.difference[table.group.isin(groups)].abs(), ROUNDING])
-            style = canvas.DIFFERENCES, Normalize(-reach, reach)
-            for place, (axis, (stack, group)) in enumerate(zip(own, parts, strict=False)):
+            measure_axes = axes[k * slots : (k + 1) * slots]
+            largest = np.nanmax([*table.difference[table.group.isin(groups)].abs(), ROUNDING])
+            style = canvas.DIFFERENCES, Normalize(-largest, largest)
+            for place, (axis, (stack, group)) in enumerate(zip(measure_axes, panels, strict=False)):
                 rows = table[(table.group == group) & (table["stack"] == stack)]
-                canvas.head_heatmap(axis, rows, "difference", None, *style, False, dotted=True)
-                title = label(group, 24) if has_rows else label(name, 30)
-                axis.set_title(f"{stack}\n" * (len(stacks) > 1) + title)
-                if has_rows and place % columns and stack == parts[place - 1][0]:
-                    axis.set(ylabel="", yticks=[])
-            canvas.colour_bar(own[0].collections[0], own, label(name, 30) * has_rows)
-            for unused in own[len(parts) :]:
+                canvas.head_heatmap(
+                    axis, rows, "difference", None, *style, annotated=False, dotted=True
+                )
+                title = label(group, 24) if has_rows_per_measure else label(name, 30)
+                axis.set_title(f"{stack}\n{title}" if len(stacks) > 1 else title)
+                if has_rows_per_measure and place % columns != 0:
+                    stack_on_the_left, _ = panels[place - 1]
+                    if stack == stack_on_the_left:
+                        axis.set(ylabel="", yticks=[])
+            bar_label = label(name, 30) if has_rows_per_measure else ""
+            canvas.colour_bar(measure_axes[0].collections[0], measure_axes, bar_label)
+            for unused in measure_axes[len(panels) :]:
                 unused.set_axis_off()
-        which = "Each group" if groups[1:] else label(groups[0], 18)
-        figure.suptitle(f"{which} less the rest, by {label(by, 18)}", size=FONT_SIZE)
+        subject = "Each group" if len(groups) > 1 else label(groups[0], 18)
+        figure.suptitle(f"{subject} less the rest, by {label(by, 18)}", size=FONT_SIZE)
     return figure

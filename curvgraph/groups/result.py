@@ -27,7 +27,8 @@ from curvgraph.runs.result import Result, table_property
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 8
+_HEADS_ON_PAGE = 20
+_HEADS_PRINTED = 8
 _SCORES = SEPARATION.select("auroc", "over_length", "curvature_adds")
 _MEANS_ON_PAGE = {"mean_a": "rest", "mean_b": "in the group", "difference": "at equal length"}
 _TERMS = {
@@ -74,14 +75,15 @@ class GroupComparison(Result[GroupsRecord]):
         return {"curvature": "Curvature"} | measures | CONTROLS
 
     def _by_measure(self) -> dict[str, pd.DataFrame]:
-        """Each measure's rows. Of two groups one is enough, since the other mirrors it."""
-        rows, groups = self.heads, self.record.groups
+        """Return each measure's rows. Of two groups only one is kept, as the other mirrors it."""
+        rows = self.heads
+        groups = self.record.groups
         if len(groups) == 2:
             rows = rows[rows.group == groups[1].name]
         return {"curvature": rows} | {name: of_measure(rows, name) for name in self.record.measures}
 
     def _ranked(self) -> pd.DataFrame:
-        """The separation from best to worst, with the number of heads that differ."""
+        """Return the separation from best to worst, with the number of heads that differ."""
         counts = {
             name: len(rows[rows.significant].drop_duplicates(HEAD))
             for name, rows in self._by_measure().items()
@@ -89,30 +91,35 @@ class GroupComparison(Result[GroupsRecord]):
         rows = self.separation.assign(heads_that_differ=self.separation.measure.map(counts))
         return rows.sort_values("auroc", ascending=False, kind="stable")
 
-    def _separation_in_words(self) -> pd.DataFrame:
+    def _separation_as_text(self) -> pd.DataFrame:
+        """Return the page's table of measures, where a cell has a score with its interval."""
         rows = self._ranked()
-        shown = {"measure": rows.measure}
+        columns = {"measure": rows.measure}
         for score in _SCORES:
             name = score.name
             prefix = "" if name == "auroc" else f"{name}_"
             numbers = rows[[name, f"{prefix}ci_low", f"{prefix}ci_high"]].dropna()
-            texts = ["{:.3f} ({:.2f} to {:.2f})".format(*own) for own in numbers.to_numpy()]
-            shown[score.heading] = pd.Series(texts, numbers.index)
-        shown[HEADS_THAT_DIFFER.heading] = rows.heads_that_differ.astype("Int64")
-        return pd.DataFrame(shown, rows.index)
+            texts = [
+                f"{estimate:.3f} ({low:.2f} to {high:.2f})"
+                for estimate, low, high in numbers.to_numpy()
+            ]
+            columns[score.heading] = pd.Series(texts, index=numbers.index)
+        columns[HEADS_THAT_DIFFER.heading] = rows.heads_that_differ.astype("Int64")
+        return pd.DataFrame(columns, index=rows.index)
 
-    def _clearest(self, count: int) -> pd.DataFrame:
-        """The significant differences of any measure, the clearest first."""
-        rows = pd.concat(own.assign(measure=name) for name, own in self._by_measure().items())
+    def _clearest_differences(self, count: int) -> pd.DataFrame:
+        """Return up to `count` significant differences of any measure, the clearest first."""
+        rows = pd.concat(table.assign(measure=name) for name, table in self._by_measure().items())
         rows = rows[rows.significant]
-        rows = rows.assign(blur=(rows.ci_high - rows.ci_low) / rows.difference.abs())
-        return rows.sort_values(["p_adjusted", "blur"], kind="stable").head(count)
+        rows = rows.assign(relative_width=(rows.ci_high - rows.ci_low) / rows.difference.abs())
+        return rows.sort_values(["p_adjusted", "relative_width"], kind="stable").head(count)
 
     def _verdict(self) -> str:
         return verdict(self._ranked(), self.heads)
 
     def _summary(self) -> Summary:
-        record, keys = self.record, SEPARATION.select("measure")
+        record = self.record
+        keys = SEPARATION.select("measure")
         scores = [
             *SEPARATION.select("auroc", "ci_low", "over_length", "curvature_adds"),
             HEADS_THAT_DIFFER,
@@ -120,13 +127,12 @@ class GroupComparison(Result[GroupsRecord]):
         tables = [
             listing("How well each measure separates the groups", self._ranked(), keys, scores)
         ]
-        if len(heads := self._clearest(_HEADS_PRINTED)):
-            keys, numbers = (
-                [*keys, HEADS["group"], *HEAD_COLUMNS],
-                HEADS.select("difference", "ci_low", "p_adjusted"),
-            )
+        clearest = self._clearest_differences(_HEADS_PRINTED)
+        if len(clearest):
+            head_keys = [*keys, HEADS["group"], *HEAD_COLUMNS]
+            numbers = HEADS.select("difference", "ci_low", "p_adjusted")
             tables.append(
-                listing("The clearest differences, at equal length", heads, keys, numbers)
+                listing("The clearest differences, at equal length", clearest, head_keys, numbers)
             )
         headline = f"{record.profile.name} by {describe_groups(record)}\n{self._verdict()}"
         return Summary(headline, tables, record.notes)
@@ -134,15 +140,20 @@ class GroupComparison(Result[GroupsRecord]):
     def _page(self) -> Page:
         from curvgraph.groups import plots as draw
 
-        record, profile, labels = self.record, self.record.profile, self._labels()
-        parts = self._by_measure()
-        found = sum(rows.groupby("group").significant.sum() for rows in parts.values())
-        groups = list(pd.Series(found).nlargest(GROUPS_SHOWN).index)
+        record = self.record
+        profile = record.profile
+        labels = self._labels()
+        by_measure = self._by_measure()
+        significant_counts = sum(
+            rows.groupby("group").significant.sum() for rows in by_measure.values()
+        )
+        groups = list(pd.Series(significant_counts).nlargest(GROUPS_SHOWN).index)
         measures = shown_measures(record.measures, self.heads, "_a")
-        shown = {labels[name]: parts[name] for name in ("curvature", *measures)}
+        rows_by_label = {labels[name]: by_measure[name] for name in ("curvature", *measures)}
         controls = [name for name in CONTROLS if name in set(self.separation.measure)]
-        is_cut = len(record.groups) > GROUPS_SHOWN
-        cut = f" These are the {len(groups)} groups that differ most." if is_cut else ""
+        which_groups = ""
+        if len(record.groups) > GROUPS_SHOWN:
+            which_groups = f" These are the {len(groups)} groups that differ most."
         plots = {
             "separation": Plot(
                 "How well each measure separates the groups",
@@ -158,16 +169,17 @@ class GroupComparison(Result[GroupsRecord]):
                 "The group's mean minus that of the rest, at equal length: purple where it is "
                 "higher, and orange where it is lower. A dot marks a difference that is "
                 "significant at 5% after the correction for all groups, heads and measures. "
-                f"{NO_VALUE}{cut}",
-                lambda: draw.heads(shown, record.by, groups),
+                f"{NO_VALUE}{which_groups}",
+                lambda: draw.heads(rows_by_label, record.by, groups),
                 labels_with_a_meaning(measures),
             ),
         }
         sizes = [
             {"group": group.name, "inputs": group.inputs, **group.tokens} for group in record.groups
         ]
-        tables = {"Each measure, with 95% intervals": self._separation_in_words()}
-        if len(heads := self._clearest(_HEADS_ON_PAGE)):
+        tables = {"Each measure, with 95% intervals": self._separation_as_text()}
+        clearest = self._clearest_differences(_HEADS_ON_PAGE)
+        if len(clearest):
             columns = [
                 "measure",
                 "group",
@@ -177,7 +189,7 @@ class GroupComparison(Result[GroupsRecord]):
                 "ci_high",
                 "p_adjusted",
             ]
-            tables["The clearest differences"] = heads[columns].rename(columns=_MEANS_ON_PAGE)
+            tables["The clearest differences"] = clearest[columns].rename(columns=_MEANS_ON_PAGE)
         tables["The groups, with their median lengths"] = pd.DataFrame(sizes).convert_dtypes()
         segments = {
             name: f"The median number of tokens in the segment {name.removeprefix(LENGTH_PREFIX)}."
@@ -186,7 +198,7 @@ class GroupComparison(Result[GroupsRecord]):
         }
         return Page(
             title=f"The heads of {profile.model.full_name}, by {record.by}",
-            answer=answer(record, self._ranked(), parts),
+            answer=answer(record, self._ranked(), by_measure),
             facts={"Graph": profile.describe_graph()},
             columns=[
                 *HEADS,

@@ -45,114 +45,128 @@ _ORDERS = {
 
 
 def answer(record: ProbeRecord, summary: pd.DataFrame) -> Answer:
-    ran = f"{record.model.full_name} was probed on {record.describe_inputs()}."
+    what_ran = f"{record.model.full_name} was probed on {record.describe_inputs()}."
     rows = summary.dropna(subset="value")
     scores = rows[rows.metric.isin(PROBE_SCORES) & (rows.probe != "calibration")]
-    found = [*_robustness(scores), *_edge_removal(scores), *_geometry(rows)]
-    found += ["no probe gave a value"] * rows.empty
+    findings = [*_about_robustness(scores), *_about_edge_removal(scores), *_about_geometry(rows)]
+    if rows.empty:
+        findings.append("no probe gave a value")
     caveats = [
         *cautions.from_notes(record.notes, NO_LABELS, BOUNDARY_NOT_REACHED, HALF_PRECISION),
         *cautions.about_inputs(record, record.notes),
         *cautions.about_few_sources(record.sources),
     ]
-    return compose([ran, " ".join(map(sentence, found))], caveats, record.notes)
+    return compose([what_ran, " ".join(map(sentence, findings))], caveats, record.notes)
 
 
 def compared(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answer:
-    """`rows` are those of the page's table."""
+    """Return the answer of a comparison of two runs. `rows` are those of the page's table."""
     clean = rows[(rows.probe == "clean") & rows.metric.isin(["accuracy", "perplexity"])]
-    found = [
-        f"{_measured(row)} is {row.value_a:.3g} in A and {row.value_b:.3g} in B, a difference of "
-        + with_interval(row, "difference", "+.3g")
+    findings = [
+        f"{_describe_measurement(row)} is {row.value_a:.3g} in A and {row.value_b:.3g} in B, "
+        f"a difference of {with_interval(row, 'difference', '+.3g')}"
         for _, row in clean.dropna(subset="difference").iterrows()
     ]
     caveats = [*cautions.from_notes(record.notes, UNPAIRED, MODELS_DIFFER)]
-    if (tested := rows.dropna(subset="ci_low")).empty:
-        found.append("no difference has an interval")
+    tested = rows.dropna(subset="ci_low")
+    if tested.empty:
+        findings.append("no difference has an interval")
     else:
-        clear = tested[(tested.ci_low > ROUNDING) | (tested.ci_high < -ROUNDING)]
-        count = f"{len(clear)} of {counted(len(tested), 'measurement')}"
-        found.append(f"the 95% interval of B − A leaves out 0 in {count}{_clearest(clear)}")
-        if len(clear) and len(tested) > 1:
-            caveats.append(Caution("by chance alone, about one interval in twenty leaves out 0"))
+        significant = tested[(tested.ci_low > ROUNDING) | (tested.ci_high < -ROUNDING)]
+        count = f"{len(significant)} of {counted(len(tested), 'measurement')}"
+        is_singular = len(significant) == 1 or len(tested) == 1
+        verb = "differs" if is_singular else "differ"
+        findings.append(f"{count} {verb} significantly{_clearest_difference(significant)}")
+        if len(significant) and len(tested) > 1:
+            caveats.append(
+                Caution(
+                    "by chance alone, about one measurement in twenty would differ significantly"
+                )
+            )
     caveats += cautions.about_inputs_of_both(record.a, record.b)
     caveats += cautions.about_few_sources(min(record.a.sources, record.b.sources))
     paragraphs = [
         cautions.describe_both(record.a, record.b, record.paired),
-        " ".join(map(sentence, found)),
+        " ".join(map(sentence, findings)),
     ]
     return compose(paragraphs, caveats, record.notes)
 
 
-def _clearest(rows: pd.DataFrame) -> str:
+def _clearest_difference(rows: pd.DataFrame) -> str:
+    """Describe the row whose interval is narrowest for the size of its difference, if any."""
     if rows.empty:
         return ""
-    row = rows.loc[((rows.ci_high - rows.ci_low) / rows.difference.abs()).idxmin()]
+    relative_widths = (rows.ci_high - rows.ci_low) / rows.difference.abs()
+    row = rows.loc[relative_widths.idxmin()]
     difference = with_interval(row, "difference", "+.3g")
-    return f"{', most clearly' * (len(rows) > 1)} for {_measured(row)}: {difference}"
+    lead = "most clearly for" if len(rows) > 1 else "namely"
+    return f", {lead} {_describe_measurement(row)}: {difference}"
 
 
-def _robustness(scores: pd.DataFrame) -> Iterator[str]:
+def _about_robustness(scores: pd.DataFrame) -> Iterator[str]:
     for _, clean in scores[scores.probe == "clean"].iterrows():
-        found = f"{_measured(clean)} is {clean.value:.3g}"
+        finding = f"{_describe_measurement(clean)} is {clean.value:.3g}"
         changed = scores[~scores.probe.isin(["clean", "edge-dropout"])]
         if len(changed):
             sign = -1 if clean.metric == "perplexity" else 1
             worst = changed.loc[(sign * changed.value).idxmin()]
             if sign * worst.value >= sign * clean.value:
-                found += ", and no change to the inputs made it worse"
+                finding += ", and no change to the inputs made it worse"
             elif clean.metric == "agreement":  # The clean inputs agree with themselves.
-                found = f"agreement is at worst {with_interval(worst, 'value', '.3g')},"
-                found += _condition(worst)
+                finding = f"agreement is at worst {with_interval(worst, 'value', '.3g')},"
+                finding += _describe_condition(worst)
             else:
-                found += f", and at worst {worst.value:.3g},{_condition(worst)}"
-                found += overlap_caveat(clean, worst)
-        yield found
+                finding += f", and at worst {worst.value:.3g},{_describe_condition(worst)}"
+                finding += overlap_caveat(clean, worst)
+        yield finding
 
 
-def _edge_removal(scores: pd.DataFrame) -> Iterator[str]:
+def _about_edge_removal(scores: pd.DataFrame) -> Iterator[str]:
     rows = scores[scores.probe == "edge-dropout"]
-    if len(rows := rows[rows.level == rows.level.max()].set_index("condition")):
+    rows = rows[rows.level == rows.level.max()].set_index("condition")
+    if len(rows):
         random = rows.loc["random"]
         values = listed(f"{rows.value[name]:.3g} {how}" for name, how in _ORDERS.items())
         is_clear = any(are_apart(row, random) for _, row in rows.iterrows())
-        unsure = ", but neither order's 95% interval is clear of the random one" * (not is_clear)
-        removed = f"with {_percent(random)} of the candidate edges removed"
-        yield f"{removed}, {random.metric} is {values}{unsure}"
+        caveat = "" if is_clear else ", but neither order's 95% interval is clear of the random one"
+        removed = f"with {_level_in_percent(random)} of the candidate edges removed"
+        yield f"{removed}, {random.metric} is {values}{caveat}"
 
 
-def _geometry(rows: pd.DataFrame) -> Iterator[str]:
-    found = []
-    if len(similar := rows[rows.metric == "similarity"]) > 1:
-        first, last = similar.value.iloc[[0, -1]]
-        found.append(f"token similarity goes from {first:.3g} to {last:.3g} over the depth")
-    single = rows.metric.isin(["ece", "distance", "mean_angle", "topolip"])
-    for _, row in rows[single & (rows.condition != "after-jump")].iterrows():
-        found.append(f"{_measured(row)} is {row.value:.3g}")
-    if found:
-        yield listed(found)
+def _about_geometry(rows: pd.DataFrame) -> Iterator[str]:
+    findings = []
+    similarities = rows[rows.metric == "similarity"]
+    if len(similarities) > 1:
+        first, last = similarities.value.iloc[[0, -1]]
+        findings.append(f"token similarity goes from {first:.3g} to {last:.3g} over the depth")
+    is_single_number = rows.metric.isin(["ece", "distance", "mean_angle", "topolip"])
+    for _, row in rows[is_single_number & (rows.condition != "after-jump")].iterrows():
+        findings.append(f"{_describe_measurement(row)} is {row.value:.3g}")
+    if findings:
+        yield listed(findings)
 
 
-def _percent(row: pd.Series) -> str:
+def _level_in_percent(row: pd.Series) -> str:
     return f"{100 * row.level:.3g}%"
 
 
-def _measured(row: pd.Series) -> str:
-    return f"{_METRICS.get(row.metric, row.metric)}{_condition(row)}"
+def _describe_measurement(row: pd.Series) -> str:
+    return f"{_METRICS.get(row.metric, row.metric)}{_describe_condition(row)}"
 
 
-def _condition(row: pd.Series) -> str:
-    """Under what a row was measured, with a leading space."""
+def _describe_condition(row: pd.Series) -> str:
+    """Describe the condition under which a row was measured, with a leading space."""
     if row.probe in ATTACKS:
         return f" under {row.probe.upper()} at ε = {255 * row.level:.3g}/255"
     if row.probe == "corruptions":
-        severity = f" at severity {row.level:.0f}" * (not row.condition.startswith("flip"))
+        severity = "" if row.condition.startswith("flip") else f" at severity {row.level:.0f}"
         return f" under {row.condition}{severity}"
     if row.probe == "word-swap":
         how = "swapped" if row.condition == "swap" else "replaced"
-        return f" with {_percent(row)} of the words {how}"
+        return f" with {_level_in_percent(row)} of the words {how}"
     if row.probe == "edge-dropout":
-        return f" with {_percent(row)} of the candidate edges removed {_ORDERS[row.condition]}"
+        order = _ORDERS[row.condition]
+        return f" with {_level_in_percent(row)} of the candidate edges removed {order}"
     if row.probe == "oversmoothing":
         return f" in hidden state {row.level:.0f}"
     if row.probe == "clean":

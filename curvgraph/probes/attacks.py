@@ -30,8 +30,10 @@ class Fgsm(Probe):
     epsilon: float = option(4 / 255, low=0, high=1)
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
-        found = ascend(batch.classify, batch.pixels, batch.classes, self.epsilon, self.epsilon, 1)
-        return batch.scored({"pixel_values": found}, level=self.epsilon)
+        attacked = ascend(
+            batch.classify, batch.pixels, batch.classes, self.epsilon, step=self.epsilon, steps=1
+        )
+        return batch.scored({"pixel_values": attacked}, level=self.epsilon)
 
 
 class Pgd(Probe):
@@ -48,11 +50,18 @@ class Pgd(Probe):
     random_start: bool = True
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
-        pixels, reach = batch.pixels, self.epsilon * self.random_start
-        offsets = [g.uniform(-reach, reach, pixels.shape[1:]) for g in batch.generators(self.name)]
-        start, step = pixels + stacked_like(pixels, offsets), self.step_size * self.epsilon
-        found = ascend(batch.classify, pixels, batch.classes, self.epsilon, step, self.steps, start)
-        return batch.scored({"pixel_values": found}, level=self.epsilon)
+        pixels = batch.pixels
+        radius = self.epsilon if self.random_start else 0.0
+        offsets = [
+            generator.uniform(-radius, radius, pixels.shape[1:])
+            for generator in batch.generators(self.name)
+        ]
+        start = pixels + stacked_like(pixels, offsets)
+        step = self.step_size * self.epsilon
+        attacked = ascend(
+            batch.classify, pixels, batch.classes, self.epsilon, step, self.steps, start
+        )
+        return batch.scored({"pixel_values": attacked}, level=self.epsilon)
 
 
 class Spsa(Probe):
@@ -72,8 +81,11 @@ class Spsa(Probe):
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         inputs = zip(batch.pixels, batch.classes, batch.generators(self.name), strict=True)
-        found = torch.cat([self.attack(batch.classify, x[None], y[None], g) for x, y, g in inputs])
-        return batch.scored({"pixel_values": found}, level=self.epsilon)
+        attacked = [
+            self.attack(batch.classify, image[None], label[None], generator)
+            for image, label, generator in inputs
+        ]
+        return batch.scored({"pixel_values": torch.cat(attacked)}, level=self.epsilon)
 
     def attack(
         self,
@@ -84,7 +96,7 @@ class Spsa(Probe):
     ) -> torch.Tensor:
         """Attack one input until it is misclassified, or the iterations run out."""
         pixels = clean.clone()
-        adam = torch.optim.Adam([pixels], self.step_size * self.epsilon, maximize=True)
+        adam = torch.optim.Adam([pixels], lr=self.step_size * self.epsilon, maximize=True)
         for _ in range(self.iterations):
             if classify(pixels).argmax(-1) != label:
                 break
@@ -92,7 +104,7 @@ class Spsa(Probe):
             for done in range(0, self.pairs, _PAIRS_AT_ONCE):
                 signs = random_signs(pixels, [generator] * min(_PAIRS_AT_ONCE, self.pairs - done))
                 above, below = (
-                    _rivals(classify((pixels + move * signs).clamp(0, 1)), label).amax(-1)
+                    _rival_margins(classify((pixels + move * signs).clamp(0, 1)), label).amax(-1)
                     for move in (self.delta, -self.delta)
                 )
                 slopes = ((above - below) / (2 * self.delta * self.pairs)).to(signs.dtype)
@@ -111,6 +123,7 @@ def ascend(
     steps: int,
     start: torch.Tensor | None = None,
 ) -> torch.Tensor:
+    """Step along the sign of the loss's gradient, and stay within `epsilon` of the clean pixels."""
     pixels = clean if start is None else project(start, clean, epsilon)
     for _ in range(steps):
         pixels = project(pixels + step * uphill(classify, pixels, labels), clean, epsilon)
@@ -118,23 +131,25 @@ def ascend(
 
 
 def uphill(classify: Classify, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """The sign of the cross-entropy's gradient.
+    """Return the sign of the cross-entropy's gradient.
 
-    It is taken of the log-odds against the label, which rise with the cross-entropy but do not
-    round to a constant when the model is sure.
+    The gradient is taken of the log-odds against the label. They rise with the cross-entropy, but
+    do not round to a constant when the model is sure.
     """
     with torch.enable_grad():
         pixels = pixels.detach().requires_grad_()
-        odds = _rivals(classify(pixels), labels).logsumexp(-1).sum()
-        return torch.autograd.grad(odds, pixels)[0].sign()
+        log_odds = _rival_margins(classify(pixels), labels).logsumexp(-1).sum()
+        [gradient] = torch.autograd.grad(log_odds, pixels)
+        return gradient.sign()
 
 
 def project(pixels: torch.Tensor, clean: torch.Tensor, epsilon: float) -> torch.Tensor:
+    """Clip pixels to within `epsilon` of the clean ones, and to the range from 0 to 1."""
     return pixels.clamp(clean - epsilon, clean + epsilon).clamp(0, 1)
 
 
-def _rivals(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Each other class's logit minus that of the label."""
+def _rival_margins(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Return each other class's logit minus that of the label. The label itself gets -inf."""
     logits = precise(logits)
-    own = labels.to(logits.device).expand(len(logits))[:, None]
-    return (logits - logits.gather(1, own)).scatter(1, own, -torch.inf)
+    label_index = labels.to(logits.device).expand(len(logits))[:, None]
+    return (logits - logits.gather(1, label_index)).scatter(1, label_index, -torch.inf)

@@ -20,26 +20,37 @@ PROBES: dict[str, type[Probe]] = {
 def make_probes(
     names: str | Iterable[str] | None, options: Mapping[str, Mapping[str, Any]]
 ) -> tuple[list[Probe], list[str]]:
-    """The named probes, or else the quick ones; and the names of those that the user asked for."""
+    """Make the named probes, or else the quick ones.
+
+    Also return the names of those that the user asked for, by name or by giving them options.
+    """
     are_named = names is not None
     if names is None:
-        names = [name for name, kind in PROBES.items() if kind.is_quick]
-    chosen = [_spelled(name) for name in (names.split(",") if isinstance(names, str) else names)]
-    given = {_spelled(name): own for name, own in options.items()}
+        names = [name for name, probe_class in PROBES.items() if probe_class.is_quick]
+    elif isinstance(names, str):
+        names = names.split(",")
+    chosen = [_probe_name(name) for name in names]
+    options_by_probe = {_probe_name(name): settings for name, settings in options.items()}
     if not chosen:
         raise CurvgraphError("No probe is chosen: name at least one, or leave the option out.")
-    if unused := sorted(set(given) - set(chosen)):
+    unused = sorted(set(options_by_probe) - set(chosen))
+    if unused:
         raise CurvgraphError(
             f"There are options for {unused[0]}, which is not run: add it to --probes."
         )
-    made = [configure(PROBES[name], name, given.get(name, {})) for name in PROBES if name in chosen]
-    return made, chosen if are_named else list(given)
+    probes = [
+        configure(probe_class, name, options_by_probe.get(name, {}))
+        for name, probe_class in PROBES.items()
+        if name in chosen
+    ]
+    required = chosen if are_named else list(options_by_probe)
+    return probes, required
 
 
 def suitable(
     probes: Sequence[Probe], predictor: Predictor, has_labels: bool, required: Iterable[str]
 ) -> list[Probe]:
-    """The probes that suit the model and the data. It is an error if a `required` one does not."""
+    """Return the probes that suit the model and the data. Raise if a `required` one does not."""
     is_classifier = predictor.classes is not None
     predicts = is_classifier or predictor.is_language_model
     is_met = {
@@ -50,7 +61,8 @@ def suitable(
         base.TEXT_PREDICTOR: predicts and predictor.kind == "text",
     }
     lacking = {
-        name: [need for need in kind.needs if not is_met[need]] for name, kind in PROBES.items()
+        name: [need for need in probe_class.needs if not is_met[need]]
+        for name, probe_class in PROBES.items()
     }
     for name in required:
         if lacking[name]:
@@ -59,10 +71,13 @@ def suitable(
                 f"{name} needs {lacking[name][0]}: for {type(predictor.model).__name__} on this "
                 f"data, choose from {possible}."
             )
-    return [Clean()] * predicts + [probe for probe in probes if not lacking[probe.name]]
+    baseline: list[Probe] = [Clean()] if predicts else []
+    return baseline + [probe for probe in probes if not lacking[probe.name]]
 
 
-def _spelled(given: str) -> str:
-    if (name := str(given).strip().lower().replace("_", "-")) not in PROBES:
-        raise CurvgraphError(f"There is no probe {given!r}: choose from {', '.join(PROBES)}.")
+def _probe_name(spelling: str) -> str:
+    """Return a probe's name as `PROBES` spells it. Raise if there is no such probe."""
+    name = str(spelling).strip().lower().replace("_", "-")
+    if name not in PROBES:
+        raise CurvgraphError(f"There is no probe {spelling!r}: choose from {', '.join(PROBES)}.")
     return name

@@ -43,8 +43,9 @@ class Oversmoothing(Probe):
 
 
 def token_similarity(tokens: torch.Tensor) -> float:
-    """The mean cosine similarity of distinct non-zero tokens. NaN for fewer than two."""
+    """Return the mean cosine similarity of distinct non-zero tokens, or NaN for fewer than two."""
     tokens = tokens.cpu().double()
     tokens = tokens[tokens.any(-1)]
-    total, n = (tokens / tokens.norm(dim=-1, keepdim=True)).sum(0), len(tokens)
+    n = len(tokens)
+    total = (tokens / tokens.norm(dim=-1, keepdim=True)).sum(0)
     return ((total @ total).item() - n) / (n * (n - 1)) if n > 1 else torch.nan

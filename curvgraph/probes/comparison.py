@@ -16,7 +16,7 @@ from curvgraph.runs.tables import make_table
 from curvgraph.statistics.intervals import Spread, source_sums
 from curvgraph.statistics.sources import sources_of
 
-# These choose what is read, and `every` is there to match models of different depths.
+# These options only choose what is read, and `every` exists to match models of different depths.
 _MAY_DIFFER = ("kinds", "every")
 
 
@@ -28,21 +28,21 @@ def compare_probes(
     # In the order of their checksums, the same inputs line up.
     inputs = [report.inputs.sort_values("checksum", kind="stable") for report in reports]
     paired = inputs[0].checksum.tolist() == inputs[1].checksum.tolist()
-    by_source = [source_sums(sources_of(*(inputs if paired else [table]))) for table in inputs]
-    values = list(map(_estimates, reports, inputs))
-    sides = [
-        report.summary.merge(own, on=PROBE_KEY, how="left")
-        for report, own in zip(reports, values, strict=True)
+    by_source = [
+        source_sums(sources_of(*inputs) if paired else sources_of(table)) for table in inputs
     ]
-    # A deeper model keeps its further layers, and a run its own bins.
-    keys = pd.concat([side[PROBE_KEY] for side in sides]).drop_duplicates()
+    side_a, side_b = (
+        report.summary.merge(_estimates_table(report, table), on=PROBE_KEY, how="left")
+        for report, table in zip(reports, inputs, strict=True)
+    )
+    # Rows that only one run has are kept, such as a deeper model's layers, or calibration bins.
+    keys = pd.concat([side_a[PROBE_KEY], side_b[PROBE_KEY]]).drop_duplicates()
     shared = [name for name in first.record.probes if name in second.record.probes]
     if not shared:
         raise CurvgraphError("The runs have no probe in common: run the same ones on both.")
-    both = pd.concat([keys[keys.probe == name] for name in shared]).merge(
-        sides[0], "left", PROBE_KEY
-    )
-    both = both.merge(sides[1], "left", PROBE_KEY, suffixes=("_a", "_b"))
+    shared_keys = pd.concat([keys[keys.probe == name] for name in shared])
+    both = shared_keys.merge(side_a, how="left", on=PROBE_KEY)
+    both = both.merge(side_b, how="left", on=PROBE_KEY, suffixes=("_a", "_b"))
     both = both.fillna({"n_inputs_a": 0, "n_inputs_b": 0})
     rows = []
     for row in both.to_dict("records"):
@@ -66,7 +66,8 @@ def compare_probes(
 def _notes(first: ProbeRecord, second: ProbeRecord, paired: bool) -> Iterator[Note]:
     if not paired:
         yield warning(UNPAIRED, "The inputs differ, so they are not paired.")
-    if unshared := sorted(set(first.probes) ^ set(second.probes)):
+    unshared = sorted(set(first.probes) ^ set(second.probes))
+    if unshared:
         yield Note("probes-differ", f"Only one of the runs has {', '.join(unshared)}.")
     if first.model.type != second.model.type:
         yield warning(
@@ -76,21 +77,23 @@ def _notes(first: ProbeRecord, second: ProbeRecord, paired: bool) -> Iterator[No
         )
 
 
-def _estimates(report: ProbeReport, inputs: pd.DataFrame) -> pd.DataFrame:
-    listed = list(estimates(report.samples, inputs.input.tolist()))
-    keys = make_table(KEY_COLUMNS, [estimate.key for estimate in listed])
-    return keys.assign(estimate=pd.Series(listed, dtype=object))
+def _estimates_table(report: ProbeReport, inputs: pd.DataFrame) -> pd.DataFrame:
+    """Make a row for each measurement, with its key and its `Estimate`."""
+    run_estimates = list(estimates(report.samples, inputs.input.tolist()))
+    keys = make_table(KEY_COLUMNS, [estimate.key for estimate in run_estimates])
+    return keys.assign(estimate=pd.Series(run_estimates, dtype=object))
 
 
 def _spread_of_difference(
     a: Estimate, b: Estimate, by_source: list[csr_array], paired: bool
 ) -> Spread:
-    if paired:
-        sizes = by_source[0] @ (a.is_counted | b.is_counted).astype(float)
-        spread = Spread.of(b.pulls(by_source[0]) - a.pulls(by_source[0]), sizes)
+    by_source_a, by_source_b = by_source
+    if paired:  # Both runs then have the same sources.
+        sizes = by_source_a @ (a.is_counted | b.is_counted).astype(float)
+        spread = Spread.of(b.pulls(by_source_a) - a.pulls(by_source_a), sizes)
     else:
-        spread = b.spread(by_source[1]) - a.spread(by_source[0])
-    return spread.allowing_flips() if a.key[-1] in (*SHARES, "drop") else spread
+        spread = b.spread(by_source_b) - a.spread(by_source_a)
+    return spread.allowing_flips() if a.metric in (*SHARES, "drop") else spread
 
 
 def _require_same_options(first: ProbeRecord, second: ProbeRecord) -> None:

@@ -1,4 +1,4 @@
-"""From the rows per input to a summary. Each statistic is a function of sums over the inputs."""
+"""Summarising the rows per input. Each statistic is a function of sums over the inputs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,14 +12,20 @@ from curvgraph.statistics.intervals import Interval, OfSums, Spread, pulls_of, r
 
 _BINS = 10
 SHARES = ("accuracy", "agreement", "crossed")
-_BOUNDS = {"similarity": (-1, 1), "confidence": (0, 1)}  # Any other metric is only not negative.
+_BOUNDS = {"similarity": (-1, 1), "confidence": (0, 1)}  # Other metrics go from 0 to infinity.
 
 
 class Estimate(NamedTuple):
+    """A statistic of one measurement, with each input's part in it."""
+
     key: tuple[Any, ...]  # probe, condition, level, metric
     statistic: OfSums
-    terms: np.ndarray  # (inputs, k), whose sums it takes
+    terms: np.ndarray  # (inputs, k); the statistic takes their sums over the inputs
     is_counted: np.ndarray  # which inputs take part
+
+    @property
+    def metric(self) -> str:
+        return str(self.key[-1])
 
     @property
     def value(self) -> float:
@@ -33,19 +39,20 @@ class Estimate(NamedTuple):
 
 
 def estimates(samples: pd.DataFrame, inputs: Sequence[int]) -> Iterator[Estimate]:
-    for place, rows in samples.groupby(PROBE_KEY[:-1], sort=False, dropna=False):
+    """Yield an estimate of each metric, and of what follows from them, such as the perplexity."""
+    for setting, rows in samples.groupby(["probe", "condition", "level"], sort=False, dropna=False):
         columns = {
-            metric: of_metric.set_index("input").value.reindex(inputs).to_numpy()
-            for metric, of_metric in rows.groupby("metric", sort=False)
+            metric: metric_rows.set_index("input").value.reindex(inputs).to_numpy()
+            for metric, metric_rows in rows.groupby("metric", sort=False)
         }
         tokens = columns.pop("tokens", None)
         for metric, values in columns.items():
-            yield _mean((*place, metric), values, tokens)
+            yield _mean((*setting, metric), values, weights=tokens)
         if tokens is not None:
-            loss = _mean((*place, "perplexity"), columns["loss"], tokens)
+            loss = _mean((*setting, "perplexity"), columns["loss"], weights=tokens)
             yield loss._replace(statistic=lambda sums: np.exp(ratio(sums)))
         if "confidence" in columns:
-            yield from _calibration(place, columns["confidence"], columns["accuracy"])
+            yield from _calibration_estimates(setting, columns["confidence"], columns["accuracy"])
 
 
 def _mean(key: tuple[Any, ...], values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
@@ -55,27 +62,32 @@ def _mean(key: tuple[Any, ...], values: np.ndarray, weights: np.ndarray | None =
     return Estimate(key, ratio, terms, is_counted)
 
 
-def _calibration(
-    place: tuple[Any, ...], confidence: np.ndarray, correct: np.ndarray
+def _calibration_estimates(
+    setting: tuple[Any, ...], confidence: np.ndarray, correct: np.ndarray
 ) -> Iterator[Estimate]:
+    """Yield the calibration errors, and then each bin's mean confidence and accuracy."""
+    probe, _condition, _level = setting
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     gaps = (correct - confidence)[:, None] * (bins[:, None] == np.arange(_BINS))
-    everyone = np.ones(len(bins), bool)
-    yield Estimate((*place, "ece"), _ece, np.column_stack([gaps, everyone]), everyone)
-    yield _mean((*place, "signed_ece"), correct - confidence)
+    is_counted = np.ones(len(bins), bool)
+    terms = np.column_stack([gaps, is_counted])
+    yield Estimate((*setting, "ece"), _expected_calibration_error, terms, is_counted)
+    yield _mean((*setting, "signed_ece"), correct - confidence)
     for k in np.unique(bins):
         for metric, values in (("confidence", confidence), ("accuracy", correct)):
-            key = (place[0], "bin", (k + 0.5) / _BINS, metric)
+            key = (probe, "bin", (k + 0.5) / _BINS, metric)
             yield _mean(key, np.where(bins == k, values, np.nan))
 
 
-def _ece(sums: np.ndarray) -> np.ndarray:
-    return ratio(np.stack([np.abs(sums[..., :-1]).sum(-1), sums[..., -1]], -1))
+def _expected_calibration_error(sums: np.ndarray) -> np.ndarray:
+    gaps_by_bin, input_count = sums[..., :-1], sums[..., -1]
+    return ratio(np.stack([np.abs(gaps_by_bin).sum(-1), input_count], -1))
 
 
 def summarise(
     samples: pd.DataFrame, inputs: Sequence[int], sources: np.ndarray
 ) -> list[dict[str, Any]]:
+    """Make the rows of summary.csv, each with its value and its 95% interval."""
     by_source = source_sums(sources)
     return [
         dict(zip(PROBE_KEY, estimate.key, strict=True))
@@ -86,7 +98,9 @@ def summarise(
 
 
 def _interval(estimate: Estimate, by_source: csr_array) -> Interval:
-    metric, value, spread = estimate.key[-1], estimate.value, estimate.spread(by_source)
+    metric = estimate.metric
+    value = estimate.value
+    spread = estimate.spread(by_source)
     if metric in SHARES:
         return spread.around_share(value)
     if metric in ("drop", "signed_ece"):
@@ -94,7 +108,7 @@ def _interval(estimate: Estimate, by_source: csr_array) -> Interval:
     if metric == "perplexity":
         loss = _interval(estimate._replace(key=("loss",), statistic=ratio), by_source)
         return {end: float(np.exp(min(bound, 700))) for end, bound in loss.items()}
-    if metric == "ece":  # Each bin's noise adds to it, even in a model that is calibrated.
+    if metric == "ece":  # Each bin's noise adds to this error, even if the model is calibrated.
         gaps_by_source = by_source @ estimate.terms[:, :-1]
         noise = np.linalg.norm(gaps_by_source, axis=0).sum() / len(estimate.terms)
         interval = spread.allowing_flips().around(value, 0, 1)

@@ -14,7 +14,7 @@ _DOCSTRING = """{summary}
 Args:
     model: As in `probe`.
     data: As in `probe`.
-    keywords: Those of `probe`{own}.
+    keywords: Those of `probe`{probe_options}.
 
 Returns:
     A `ProbeReport`.
@@ -25,16 +25,17 @@ Example:
 
 
 def probe_function(name: str) -> Callable[..., ProbeReport]:
+    """Make the function that runs only this probe, and takes its options as keywords."""
     defaults = options_of(PROBES[name]())
 
     def run(model: Any, data: Any = None, **keywords: Any) -> ProbeReport:
-        own = {key: keywords.pop(key) for key in defaults if key in keywords}
-        return probe(model, data, name, options={name: own}, **keywords)
+        probe_options = {key: keywords.pop(key) for key in defaults if key in keywords}
+        return probe(model, data, name, options={name: probe_options}, **keywords)
 
     run.__name__ = run.__qualname__ = name.replace("-", "_")
-    own = "".join(f", {key}={value!r}" for key, value in defaults.items())
+    listed_defaults = "".join(f", {key}={default!r}" for key, default in defaults.items())
     run.__doc__ = _DOCSTRING.format(
-        summary=inspect.getdoc(PROBES[name]), own=own, name=run.__name__
+        summary=inspect.getdoc(PROBES[name]), probe_options=listed_defaults, name=run.__name__
     )
     run.__module__ = __package__ or ""
     return run

@@ -39,18 +39,17 @@ class Trajectory(Probe):
         start: torch.Tensor,
         direction: torch.Tensor,
     ) -> torch.Tensor:
-        """The angles along the walk, as (steps - 1, inputs). NaN where the features stood still."""
+        """Return the walk's angles (steps - 1, inputs), with NaN where the features stood still."""
         # Clipping each step would bend the line, so only its end is clipped.
         end = (start + self.epsilon * direction).clamp(0, 1)
         path = (
             features(start.lerp(end, k / self.steps)).cpu().double() for k in range(self.steps + 1)
         )
         moves = torch.stack([after - before for before, after in pairwise(path)])
-        unit = moves / moves.norm(dim=-1, keepdim=True)
-        # Unlike the arc cosine, this keeps its precision near 0.
-        return 2 * torch.atan2(
-            (unit[1:] - unit[:-1]).norm(dim=-1), (unit[1:] + unit[:-1]).norm(dim=-1)
-        )
+        headings = moves / moves.norm(dim=-1, keepdim=True)
+        earlier, later = headings[:-1], headings[1:]
+        # Unlike the arc cosine, this formula keeps its precision near 0.
+        return 2 * torch.atan2((later - earlier).norm(dim=-1), (later + earlier).norm(dim=-1))
 
 
 class Boundary(Probe):
@@ -76,25 +75,31 @@ class Boundary(Probe):
             yield Measurement("crossed", is_crossed, condition)
 
     def distances(self, classify: Classify, start: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Each input's distance to the boundary, at most `reach`, and whether it crossed."""
+        """Return each input's distance to the boundary, at most `reach`, and whether it crossed."""
         predicted = classify(start).argmax(-1)
         direction = uphill(classify, start, predicted)
 
-        def changes(inputs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        def prediction_changes(inputs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
             steps = torch.as_tensor(sizes, dtype=start.dtype).to(start.device)
             moves = steps.reshape(-1, *[1] * (start.ndim - 1)) * direction[inputs]
-            found = classify((start[inputs] + moves).clamp(0, 1)).argmax(-1)
-            return (found != predicted[inputs]).cpu().numpy()
+            new_classes = classify((start[inputs] + moves).clamp(0, 1)).argmax(-1)
+            return (new_classes != predicted[inputs]).cpu().numpy()
 
+        # Once an input has crossed, its boundary lies between `low` and `high`.
         low, high = np.zeros((2, len(start)))
         is_crossed = np.zeros(len(start), bool)
-        while len(walking := np.flatnonzero(~is_crossed & (high < self.reach))):
+        while True:
+            walking = np.flatnonzero(~is_crossed & (high < self.reach))
+            if not len(walking):
+                break
             low[walking] = high[walking]
             high[walking] = np.minimum(high[walking] + self.stride, self.reach)
-            is_crossed[walking] = changes(walking, high[walking])
+            is_crossed[walking] = prediction_changes(walking, high[walking])
         crossed = np.flatnonzero(is_crossed)
-        for _ in range(self.bisections if len(crossed) else 0):
-            middle = (low + high)[crossed] / 2
-            is_past = changes(crossed, middle)
-            high[crossed[is_past]], low[crossed[~is_past]] = middle[is_past], middle[~is_past]
+        if len(crossed):
+            for _ in range(self.bisections):
+                middle = (low + high)[crossed] / 2
+                is_past = prediction_changes(crossed, middle)
+                high[crossed[is_past]] = middle[is_past]
+                low[crossed[~is_past]] = middle[~is_past]
         return high, is_crossed

@@ -11,10 +11,10 @@ from scipy import ndimage
 from curvgraph.errors import CurvgraphError
 from curvgraph.probes.base import IMAGE_CLASSIFIER, Batch, Measurement, Probe, stacked_like
 
-# Takes pixels (channels, height, width), a strength and a random generator.
+# A corruption takes pixels (channels, height, width), a strength and a random generator.
 Corruption = Callable[[np.ndarray, float, np.random.Generator], np.ndarray]
 
-_REFERENCE_SIDE = 224
+_REFERENCE_SIDE = 224  # A blur's radius is in pixels of an image with this side.
 
 
 def _noise(pixels: np.ndarray, deviation: float, generator: np.random.Generator) -> np.ndarray:
@@ -32,8 +32,10 @@ def _contrast(pixels: np.ndarray, factor: float, _: np.random.Generator) -> np.n
 
 
 def _jpeg(pixels: np.ndarray, quality: float, _: np.random.Generator) -> np.ndarray:
-    levels, file = np.rint(pixels * 255).astype(np.uint8).transpose(1, 2, 0), io.BytesIO()
-    image = Image.fromarray(levels[..., 0] if len(pixels) == 1 else levels)
+    levels = np.rint(pixels * 255).astype(np.uint8).transpose(1, 2, 0)
+    is_grey = len(pixels) == 1
+    image = Image.fromarray(levels[..., 0] if is_grey else levels)
+    file = io.BytesIO()
     image.save(file, "JPEG", quality=int(quality))
     return np.atleast_3d(np.asarray(Image.open(file)) / 255).transpose(2, 0, 1)
 
@@ -73,7 +75,8 @@ class Corruptions(Probe):
 
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         for kind in self.kinds.split(","):
-            for severity in range(1, len(CORRUPTIONS[kind][1]) + 1):
+            _, strengths = CORRUPTIONS[kind]
+            for severity in range(1, len(strengths) + 1):
                 pixels = corrupt(batch.pixels, kind, severity, batch.generators(kind))
                 yield from batch.scored({"pixel_values": pixels}, kind, severity)
 
@@ -83,5 +86,5 @@ def corrupt(
 ) -> torch.Tensor:
     corruption, strengths = CORRUPTIONS[kind]
     images = zip(pixels.cpu().numpy(), generators, strict=True)
-    changed = [corruption(image, strengths[severity - 1], g) for image, g in images]
+    changed = [corruption(image, strengths[severity - 1], generator) for image, generator in images]
     return stacked_like(pixels, changed).clamp(0, 1)

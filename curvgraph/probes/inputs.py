@@ -22,69 +22,75 @@ class Inputs:
     def __init__(
         self, loader: Loader, predictor: Predictor, labels: Labels | None, options: DataOptions
     ) -> None:
-        """Reads the data once, to find what is wrong with it or its labels before any long work."""
-        self.predictor, self.seed, self._segment = predictor, options.seed, options.segment
+        """Read the data once, to find what is wrong with it or its labels before any long work."""
+        self.predictor = predictor
+        self.seed = options.seed
+        self._segment = options.segment
         self.remarks: dict[int, Sequence[str]] = {}
         self.rows: dict[int, dict[str, Any]] = {}  # of inputs.csv, by position
-        found: dict[int, str] = {}
-        for own in loader.inputs():
-            label = "|".join(own.label) if isinstance(own.label, tuple) else ""
+        label_texts: dict[int, str] = {}
+        for sample in loader.inputs():
+            references = "|".join(sample.label) if isinstance(sample.label, tuple) else ""
             identity = {
-                column.name: value
-                for column, value in zip(INPUT_IDENTITY_COLUMNS, own.identity, strict=True)
+                column.name: cell
+                for column, cell in zip(INPUT_IDENTITY_COLUMNS, sample.identity, strict=True)
             }
-            self.rows[own.position] = identity | {"label": label, "prediction": ""}
-            if own.label is not None:
-                found[own.position] = str(own.label)
+            self.rows[sample.position] = identity | {"label": references, "prediction": ""}
+            if sample.label is not None:
+                label_texts[sample.position] = str(sample.label)
         for position, related in loader.relations.table(options.related).to_dict("index").items():
             self.rows[position] |= related
-        self.skipped, self._has_labels = loader.skipped, bool(found)
+        self.skipped = loader.skipped
+        self._has_labels = bool(label_texts)
         self._loader = replace(loader, source=replace(loader.source, positions=list(self.rows)))
         self._labels: dict[int, int] = {}
         self._logits: dict[int, torch.Tensor] = {}
-        self._is_by_id = False
-        if labels and (classes := predictor.classes) is not None:
-            numbers, self._is_by_id = match_classes(
-                set(found.values()), classes, labels.class_names
+        self._labels_are_ids = False
+        classes = predictor.classes
+        if labels and classes is not None:
+            numbers, self._labels_are_ids = match_classes(
+                set(label_texts.values()), classes, labels.class_names
             )
-            self._labels = {position: numbers[label] for position, label in found.items()}
+            self._labels = {position: numbers[text] for position, text in label_texts.items()}
             for position, number in self._labels.items():
                 self.rows[position]["label"] = classes[number]
 
     def classify(self) -> None:
         """Predict each clean input once. Without labels, these predictions take their place."""
-        if (classes := self.predictor.classes) is None:
+        classes = self.predictor.classes
+        if classes is None:
             return
-        logits = self._predict()
+        logits = self._all_logits()
         predicted = logits.argmax(-1).numpy()
-        if self._is_by_id:
-            self._require_plausible(np.array(list(self._labels.values())), predicted)
-        self._labels = self._labels or dict(zip(self.rows, predicted.tolist(), strict=True))
+        if self._labels_are_ids:
+            self._require_plausible_ids(np.array(list(self._labels.values())), predicted)
+        if not self._labels:
+            self._labels = dict(zip(self.rows, predicted.tolist(), strict=True))
         self._logits = dict(zip(self.rows, logits, strict=True))
-        for row, guess in zip(self.rows.values(), predicted, strict=True):
-            row["prediction"] = classes[guess]
+        for row, number in zip(self.rows.values(), predicted, strict=True):
+            row["prediction"] = classes[number]
 
-    def _predict(self) -> torch.Tensor:
+    def _all_logits(self) -> torch.Tensor:
         return torch.cat([batch.logits.cpu() for batch in self.batches()])
 
-    def _require_plausible(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+    def _require_plausible_ids(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         try:
             require_plausible_ids(truth, predicted)
         except CurvgraphError:
             if variant_in(self.predictor.model) is None:
                 raise
             with plain_attention(self.predictor.model):  # A variant may have ruined the model.
-                require_plausible_ids(truth, self._predict().argmax(-1).numpy())
+                require_plausible_ids(truth, self._all_logits().argmax(-1).numpy())
 
     def batches(self) -> Iterator[Batch]:
         device = self.predictor.device
         for inputs, arguments in self._loader.batches():
-            positions = [own.position for own in inputs]
-            for own in inputs:
-                if own.encoded.remarks:
-                    self.remarks[own.position] = own.encoded.remarks
-                if own.encoded.answer is not None:
-                    self.rows[own.position]["prediction"] = own.encoded.answer
+            positions = [sample.position for sample in inputs]
+            for sample in inputs:
+                if sample.encoded.remarks:
+                    self.remarks[sample.position] = sample.encoded.remarks
+                if sample.encoded.answer is not None:
+                    self.rows[sample.position]["prediction"] = sample.encoded.answer
             if self.predictor.kind == "image":
                 pixels = self.predictor.unnormalised(arguments["pixel_values"])
                 arguments = {"pixel_values": pixels.to(device)}

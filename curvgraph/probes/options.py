@@ -8,7 +8,7 @@ from curvgraph.options.common import DataOptions, InferenceOptions, ModelAndData
 from curvgraph.options.declaring import option
 from curvgraph.options.values import read_probe_settings
 
-# Each probe's class in curvgraph.probes, in the order in which they run.
+# This names each probe's class within curvgraph.probes. The probes run in this order.
 PROBE_CLASSES = {
     "fgsm": "attacks.Fgsm",
     "pgd": "attacks.Pgd",

@@ -28,20 +28,22 @@ class Predictor:
     """Gives logits and hidden states. Images come as pixels from 0 to 1, not yet normalised."""
 
     def __init__(self, model: nn.Module, kind: str, processor: Any, has_answers: bool) -> None:
-        self.model, self.kind = pretrained_part(model), kind
-        self.runner, self.device = Runner(model, kind), running_device(self.model)
+        self.model = pretrained_part(model)
+        self.kind = kind
+        self.runner = Runner(model, kind)
+        self.device = running_device(self.model)
         head = head_kind(self.model)
         self.classes = class_names(self.model) if head == "class" else None
         is_scored = has_answers or predicts_next_token(self.model)
         self.is_language_model = kind == "text" and head == "language" and is_scored
         self.has_attention = has_attention(self.model)
         self._mean, self._std = (
-            torch.tensor(np.reshape(value, (-1, 1, 1)))
-            for value in normalisation(processor if kind == "image" else None)
+            torch.tensor(np.reshape(per_channel, (-1, 1, 1)))
+            for per_channel in normalisation(processor if kind == "image" else None)
         )
 
     def unnormalised(self, normalised: torch.Tensor) -> torch.Tensor:
-        """From the image processor's output back to pixels from 0 to 1."""
+        """Turn the image processor's output back into pixels from 0 to 1."""
         pixels = normalised.double() * self._std + self._mean
         levels = pixels * 255
         if pixels.min() < -1e-3 or pixels.max() > 1 + 1e-3:
@@ -64,26 +66,35 @@ class Predictor:
 
     def features(self, arguments: Arguments) -> torch.Tensor:
         """Return the input of the classifier's last linear layer. A distilled DeiT has two."""
-        seen = []
+        layer_inputs: list[torch.Tensor] = []
+
+        def keep_input(_layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+            layer_inputs.append(inputs[0])
+
         with ExitStack() as hooks:
-            for last in output_layers(self.model, len(self.classes or ())):
-                hooks.enter_context(last.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
+            for layer in output_layers(self.model, len(self.classes or ())):
+                hooks.enter_context(layer.register_forward_pre_hook(keep_input))
             self.logits(arguments)
-        if not seen:
+        if not layer_inputs:
             raise CurvgraphError(
                 f"{type(self.model).__name__} does not end in a linear map: choose other probes."
             )
-        return torch.cat([features.flatten(1) for features in seen], 1)
+        return torch.cat([features.flatten(1) for features in layer_inputs], 1)
 
     def states(self, arguments: Arguments, of_decoder: bool = False) -> list[list[torch.Tensor]]:
         """Return the hidden states, as (tokens, channels) for each input.
 
         Those of an encoder-decoder are its encoder's, unless `of_decoder`.
         """
-        part, prefix = self.runner.part, "decoder_" * of_decoder
+        part = self.runner.part
+        prefix = "decoder_" if of_decoder else ""
         if self.model.config.is_encoder_decoder and hasattr(part, "get_encoder") and not of_decoder:
             part = part.get_encoder()
-            arguments = {k: v for k, v in arguments.items() if not k.startswith("decoder_")}
+            arguments = {
+                name: tensor
+                for name, tensor in arguments.items()
+                if not name.startswith("decoder_")
+            }
         output = self._run(part, arguments, output_hidden_states=True)
         states = getattr(output, f"{prefix}hidden_states", None)
         if not states:
@@ -98,8 +109,10 @@ class Predictor:
         return [[row[:end] for row, end in zip(state, lengths, strict=True)] for state in states]
 
     def _run(self, part: Any, arguments: Arguments, **options: Any) -> Any:
-        arguments = {name: value.to(self.device) for name, value in arguments.items()}
-        if (pixels := arguments.get("pixel_values")) is not None:
+        """Call a part of the model, with the arguments on its device and the pixels normalised."""
+        arguments = {name: tensor.to(self.device) for name, tensor in arguments.items()}
+        pixels = arguments.get("pixel_values")
+        if pixels is not None:
             mean, std = self._mean.to(pixels.dtype), self._std.to(pixels.dtype)
             normalised = (pixels - mean.to(pixels.device)) / std.to(pixels.device)
             arguments["pixel_values"] = normalised.to(self.model.dtype)

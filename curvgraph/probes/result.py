@@ -51,6 +51,7 @@ _SECTIONS = {
         "Each input is a point, and each hidden state a cloud of them.",
     ),
 }
+# Any other probe gets a section with its name as the title, and no caption.
 _SECTIONS |= {name: (name, "") for name in PROBE_CLASSES if name not in (*_SECTIONS, *ATTACKS)}
 
 
@@ -76,7 +77,8 @@ class ProbeReport(Result[ProbeRecord]):
         return f"<ProbeReport of {self.record.model.name}: {', '.join(self.record.probes)}>"
 
     def _summary(self) -> Summary:
-        record, numbers = self.record, SUMMARY.select("value", "ci_low")
+        record = self.record
+        numbers = SUMMARY.select("value", "ci_low")
         tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
         return Summary(record.headline(record.model.full_name), tables, record.notes)
 
@@ -111,7 +113,8 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         return f"<ProbeComparison of {self.record.a.name} and {self.record.b.name}>"
 
     def _summary(self) -> Summary:
-        record, interval = self.record, replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%")
+        record = self.record
+        interval = replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%")
         numbers = [*COMPARED_SUMMARY.select("value_a", "value_b"), interval]
         tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
         return Summary(f"A is {record.a.name} and B is {record.b.name}", tables, record.notes)
@@ -128,19 +131,19 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
             )
             for side, name in (("a", record.a.name), ("b", record.b.name))
         ]
-        shown = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
+        table_columns = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
         return Page(
             title=f"Probes of {record.b.name} against {record.a.name}",
             answer=compared(record, _main_rows(self.summary)),
             columns=COMPARED_SUMMARY.columns,
             terms=METRICS,
             plots=_plots(pd.concat(sides, ignore_index=True)),
-            tables={"B minus A": _main_rows(self.summary)[shown]},
+            tables={"B minus A": _main_rows(self.summary)[table_columns]},
         )
 
 
 def _main_rows(summary: pd.DataFrame) -> pd.DataFrame:
-    """Without the long curves, which the figures show."""
+    """Return the summary without its long curves, which the figures show."""
     is_detail = summary.metric.isin(["angle", "wasserstein", "loss", "drop"])
     is_detail |= summary.condition.eq("bin")
     is_detail |= summary.probe.eq("calibration") & summary.metric.eq("accuracy")
@@ -159,7 +162,7 @@ def _plots(rows: pd.DataFrame) -> dict[str, Plot]:
             title,
             f"{caption} Bars are 95% intervals.",
             partial(section, name, rows),
-            [own for own in metrics[name] if own in METRICS],
+            [metric for metric in metrics[name] if metric in METRICS],
         )
         for name, (title, caption) in _SECTIONS.items()
         if name in metrics

@@ -45,7 +45,7 @@ from curvgraph.runs.result import conclude
 from curvgraph.runs.setup import Setup, open_model_run
 from curvgraph.runs.tables import make_table
 
-# What must be the same of an input when a run is resumed.
+# These columns of an input must be unchanged when a run is resumed.
 _IDENTITY = ["input", "checksum", "label"]
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS inputs (input INTEGER PRIMARY KEY, checksum, label);
@@ -96,15 +96,19 @@ def probe(options: ProbeOptions) -> ProbeReport:
                 "notes": [*setup.notes, *(labels.notes() if labels else [])],
                 "versions": library_versions("ripser"),
             }
-            run.begin(plan := ProbePlan(**fields))
+            plan = ProbePlan(**fields)
+            run.begin(plan)
             if run.is_finished:
-                return _finished(run, inputs)
-            report = _report(plan, chosen, inputs, _measure(chosen, inputs, run))
+                return _load_finished(run, inputs)
+            samples = _measure(chosen, inputs, run)
+            report = _make_report(plan, chosen, inputs, samples)
         conclude(report, run)
     return report
 
 
 def preview(options: ProbeOptions) -> list[str]:
+    """Return the lines that `--dry-run` prints."""
+
     def find_and_use_labels(loader: Loader, model: Any) -> tuple[str | None, list[Note]]:
         classes = class_names(model) if head_kind(model) == "class" else None
         column, labels, loader.label_of = find_labels(loader.source, classes, options)
@@ -116,24 +120,31 @@ def preview(options: ProbeOptions) -> list[str]:
 def find_labels(
     source: Source, classes: list[str] | None, options: DataOptions
 ) -> tuple[str | None, Labels | None, Callable[[Row], Label] | None]:
-    """The column of the labels or the reference answers, the labels, and what reads a row's."""
-    if options.generate and (column := reference_column(source, options.label_column)):
+    """Find the data's labels, or the reference answers if the model generates.
 
-        def references(row: Row) -> Label:
-            if not (found := references_in(row.get(column))):
+    Return their column, the labels, and the function that reads the label of a row.
+    """
+    column = reference_column(source, options.label_column) if options.generate else None
+    if column:
+
+        def read_references(row: Row) -> Label:
+            references = references_in(row.get(column))
+            if not references:
                 raise CurvgraphError("it has no reference answer")
-            return tuple(found)
+            return tuple(references)
 
-        return column, None, references
+        return column, None, read_references
     if classes is None:
         return None, None, None
-    if not (columns := label_columns(source, options.label_column, "--label-column none")):
+    columns = label_columns(source, options.label_column, "--label-column none")
+    if not columns:
         return None, None, None
     labels = Labels.read(source, columns, "class", classes)
     return columns[0], labels, labels.of
 
 
-def _finished(run: RunFolder, inputs: Inputs) -> ProbeReport:
+def _load_finished(run: RunFolder, inputs: Inputs) -> ProbeReport:
+    """Load a finished run, and check that it was made on these inputs."""
     report = ProbeReport.load(run.path)
     _require_unchanged(report.inputs[_IDENTITY].itertuples(index=False), inputs)
     if len(report.inputs) != len(inputs.rows):
@@ -142,51 +153,59 @@ def _finished(run: RunFolder, inputs: Inputs) -> ProbeReport:
 
 
 def _require_unchanged(earlier: Iterable[Sequence[Any]], inputs: Inputs) -> None:
-    for own in earlier:
-        if list(own) != [inputs.rows.get(own[0], {}).get(key) for key in _IDENTITY]:
-            raise data_changed(f"input {own[0]} or its label has changed")
+    for position, checksum, label in earlier:
+        row = inputs.rows.get(position, {})
+        if [position, checksum, label] != [row.get(key) for key in _IDENTITY]:
+            raise data_changed(f"input {position} or its label has changed")
 
 
 def _measure(probes: Sequence[Probe], inputs: Inputs, run: RunFolder) -> pd.DataFrame:
-    """The samples of all inputs, those from before a resumption included."""
+    """Run the probes. Return the samples of all inputs, those from before a resumption included."""
     with open_journal(run.work, _SCHEMA, run.has_lock, rank=0) as journal:
-        _require_unchanged(earlier := list(journal.rows("inputs", _IDENTITY[1:])), inputs)
+        # The journal puts the column `input` before those that are asked for.
+        earlier = list(journal.rows("inputs", _IDENTITY[1:]))
+        _require_unchanged(earlier, inputs)
         done = {position for position, *_ in earlier}
         inputs.classify()
-        count, shown = float(len(done)), run.options.progress
-        with progress_bar(len(inputs.rows), shown, "Probing", "inputs", len(done)) as show:
+        progress = float(len(done))
+        shows_progress = run.options.progress
+        with progress_bar(len(inputs.rows), shows_progress, "Probing", "inputs", len(done)) as show:
             for batch in inputs.batches():
-                left = [inputs.rows[k] for k in batch.positions if k not in done]
-                for own in probes:
-                    if left or own.keeps_inputs:
-                        journal.insert(
-                            "samples", (r for r in _rows(own, batch) if r[0] not in done)
-                        )
-                    show(count := count + len(left) / len(probes))
-                journal.insert("inputs", ([row[key] for key in _IDENTITY] for row in left))
+                new_inputs = [
+                    inputs.rows[position] for position in batch.positions if position not in done
+                ]
+                for probe in probes:
+                    if new_inputs or probe.keeps_inputs:
+                        journal.insert("samples", _sample_rows(probe, batch, done))
+                    progress += len(new_inputs) / len(probes)
+                    show(progress)
+                journal.insert("inputs", ([row[key] for key in _IDENTITY] for row in new_inputs))
                 journal.commit()
         return make_table(SAMPLES, list(journal.rows("samples", SAMPLES.names[1:])))
 
 
-def _rows(own: Probe, batch: Batch) -> Iterator[tuple[Any, ...]]:
-    for metric, values, condition, level in own.measure(batch):
-        listed = values.tolist() if hasattr(values, "tolist") else values
-        for position, value in zip(batch.positions, listed, strict=True):
-            yield position, own.name, condition, float(level), metric, float(value)
+def _sample_rows(probe: Probe, batch: Batch, done: set[int]) -> Iterator[tuple[Any, ...]]:
+    """Run a probe on a batch, and yield the rows of samples.csv for the inputs not yet `done`."""
+    for metric, values, condition, level in probe.measure(batch):
+        numbers = values.tolist() if hasattr(values, "tolist") else values
+        for position, number in zip(batch.positions, numbers, strict=True):
+            if position not in done:
+                yield position, probe.name, condition, float(level), metric, float(number)
 
 
-def _report(
+def _make_report(
     plan: ProbePlan, probes: Sequence[Probe], inputs: Inputs, samples: pd.DataFrame
 ) -> ProbeReport:
     rows = make_table(INPUTS, inputs.rows.values())
     summary = summarise(samples, list(inputs.rows), rows.source_input.to_numpy())
     summary += [
-        {"probe": own.name, "condition": ""} | row for own in probes for row in own.conclude()
+        {"probe": probe.name, "condition": ""} | row for probe in probes for row in probe.conclude()
     ]
-    names = [own.name for own in probes]
+    names = [probe.name for probe in probes]
     summary.sort(key=lambda row: names.index(row["probe"]))
     table = make_table(SUMMARY, summary)
-    truncated, skipped = int(rows.truncated.sum()), inputs.skipped
+    truncated = int(rows.truncated.sum())
+    skipped = inputs.skipped
     record = ProbeRecord.extending(
         plan,
         inputs=ProbedCounts(used=len(rows), truncated=truncated, skipped=len(skipped)),

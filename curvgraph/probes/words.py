@@ -31,9 +31,12 @@ class WordSwap(Probe):
     def measure(self, batch: Batch) -> Iterator[Measurement]:
         encoder = batch.encoder
         assert isinstance(encoder, TextEncoder)
-        contents = [own.content for own in batch.inputs]
-        contents = [_part_that_is_read(c, encoder) if isinstance(c, str) else c for c in contents]
-        segment = batch.segment and batch.segment.split(":")[0]
+        contents = [sample.content for sample in batch.inputs]
+        contents = [
+            _part_that_is_read(content, encoder) if isinstance(content, str) else content
+            for content in contents
+        ]
+        segment = None if batch.segment is None else batch.segment.split(":")[0]
         if segment == "answer" and batch.encoded[0].answer is not None:
             segment = None  # A generated answer changes only through its prompt.
         for name, change, share in (
@@ -45,13 +48,14 @@ class WordSwap(Probe):
                 for content, generator in zip(contents, batch.generators(name), strict=True)
             )
             encoded = encoder.completed(list(map(encoder.encode, changed)))
-            arguments = encoder.collate([own.arguments for own in encoded])
+            arguments = encoder.collate([encoding.arguments for encoding in encoded])
             yield from batch.scored(arguments, name, share, encoded)
 
 
 def replaced(text: str, share: float, generator: np.random.Generator) -> str:
+    """Replace a random sample of the words by the filler."""
     parts = _split(text)
-    for place in _draw(parts, share, 1, generator):
+    for place in _draw_words(parts, share, fewest=1, generator=generator):
         parts[place] = _FILLER
     return "".join(parts)
 
@@ -59,7 +63,7 @@ def replaced(text: str, share: float, generator: np.random.Generator) -> str:
 def swapped(text: str, share: float, generator: np.random.Generator) -> str:
     """Rotate a random sample of the words in one cycle, so that none stays in its place."""
     parts = _split(text)
-    places = _draw(parts, share, 2, generator)
+    places = _draw_words(parts, share, fewest=2, generator=generator)
     for place, word in zip(places, [parts[k] for k in np.roll(places, 1)], strict=True):
         parts[place] = word
     return "".join(parts)
@@ -70,14 +74,18 @@ def _split(text: str) -> list[str]:
     return re.split(r"(\S+)", text)
 
 
-def _draw(
+def _draw_words(
     parts: list[str], share: float, fewest: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Sample word indices. Their count is rounded at random, so it is right on average."""
-    words = len(parts) // 2
-    unit = fewest if share * words < fewest else 1
-    count = unit * int(share * words / unit + generator.random())
-    return 2 * generator.permutation(words)[:count] + 1
+    """Sample the indices of words in `parts`.
+
+    Their count is rounded at random, so that it is right on average. A count below `fewest` is
+    rounded to 0 or to `fewest`.
+    """
+    word_count = len(parts) // 2
+    unit = fewest if share * word_count < fewest else 1
+    count = unit * int(share * word_count / unit + generator.random())
+    return 2 * generator.permutation(word_count)[:count] + 1
 
 
 def _part_that_is_read(text: str, encoder: TextEncoder) -> str:
@@ -88,8 +96,9 @@ def _part_that_is_read(text: str, encoder: TextEncoder) -> str:
     def overflows(end: int) -> bool:
         try:
             return encoder.encode(text[:end]).truncated
-        except CurvgraphError:  # Its start has no tokens.
+        except CurvgraphError:  # This start of the text has no tokens.
             return False
 
     ends = [word.end() for word in re.finditer(r"\S+", text)]
-    return text[: ends[bisect_left(ends, True, key=overflows)]]
+    first_overflowing = bisect_left(ends, True, key=overflows)
+    return text[: ends[first_overflowing]]
