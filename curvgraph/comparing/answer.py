@@ -19,8 +19,12 @@ _HEAVY_SINK = 1 / 3
 
 
 def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> Answer:
-    """`by_measure` has the rows of the heads, or of the layers if the models differ in shape."""
-    a, b, notes = record.a, record.b, record.notes
+    """The opening sentences of a comparison's page: what ran, the findings, and the cautions.
+
+    `by_measure` has the rows of the heads, or of the layers if the models differ in shape.
+    """
+    a, b = record.a, record.b
+    notes = record.notes
     caveats = [
         *cautions.from_notes(notes, *(note.code for note in notes)),  # Each of them is a caution.
         *about_heavy_sinks(a.curvature, by_measure, "mean_a", "mean_b"),
@@ -29,7 +33,7 @@ def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> 
     ]
     if not has_note(notes, TOO_FEW_SOURCES):
         caveats += cautions.about_few_sources(min(a.sources, b.sources))
-    findings = " ".join(map(sentence, _differences(a.curvature, by_measure)))
+    findings = " ".join(map(sentence, _describe_differences(a.curvature, by_measure)))
     return compose([cautions.describe_both(a, b, record.paired), findings], caveats, notes)
 
 
@@ -41,12 +45,13 @@ def about_heavy_sinks(
     if has_edges and curvature.is_raised_by_sinks and "sink_mass" in by_measure:
         means = by_measure["sink_mass"][list(columns)].mean()
         if means.max() > _HEAVY_SINK:
+            # The last letter of a column, as in `mean_a`, names its run.
             side = f" in {means.idxmax()[-1].upper()}" if len(columns) > 1 else ""
             yield Caution(describe_sinks(means.max(), side))
 
 
 def others_that_differ(by_measure: Mapping[str, pd.DataFrame]) -> str:
-    """In how many rows each other measure differs, to follow the same count for curvature."""
+    """A parenthesis on how many rows differ in each other measure, to follow curvature's count."""
     counts = {
         name_in_prose(name): rows.significant.sum()
         for name, rows in by_measure.items()
@@ -59,7 +64,7 @@ def others_that_differ(by_measure: Mapping[str, pd.DataFrame]) -> str:
     return f" ({listed(f'{name} in {count}' for name, count in counts.items())})"
 
 
-def _differences(
+def _describe_differences(
     curvature: AttentionCurvature, by_measure: Mapping[str, pd.DataFrame]
 ) -> list[str]:
     rows = by_measure["curvature"]
@@ -77,14 +82,15 @@ def _differences(
         return [f"{means}, and no difference can be tested"]
     count = f"{rows.significant.sum()} of {counted(len(rows), unit)}"
     findings = [f"{means}, and it differs significantly in {count}{others_that_differ(by_measure)}"]
-    if len(significant := rows[rows.significant]):
+    significant = rows[rows.significant]
+    if len(significant):
         largest = significant.loc[significant.difference.abs().idxmax()]
-        name = place_name(largest, rows) if unit == "head" else _pair_of_layers(largest, rows)
+        name = place_name(largest, rows) if unit == "head" else _name_layer_pair(largest, rows)
         difference = with_interval(largest, "difference", "+#.3g")
         findings.append(f"the largest significant difference, B − A, is {difference} in {name}")
     return findings
 
 
-def _pair_of_layers(row: pd.Series, rows: pd.DataFrame) -> str:
+def _name_layer_pair(row: pd.Series, rows: pd.DataFrame) -> str:
     layer_of_a = place_name({"stack": row["stack"], "layer": row.layer_a}, rows)
     return f"{layer_of_a} of A against layer {row.layer_b} of B"

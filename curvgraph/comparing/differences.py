@@ -15,4 +15,5 @@ def of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def is_significant(rows: pd.DataFrame) -> pd.Series:
+    """Whether each row's difference passes the test at 5%, and is more than a rounding error."""
     return (rows.p_adjusted <= 0.05) & (rows.difference.abs() > ROUNDING)

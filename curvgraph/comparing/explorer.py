@@ -16,8 +16,14 @@ _NONE_SHARED = (
     "No input is an example of both runs. To see their graphs, profile both with the same --show, "
     "and compare them again."
 )
-_ENDINGS = {"a": "mean_a", "b": "mean_b"} | {
-    name: name for name in ("difference", "ci_low", "ci_high", "significant")
+# Each quantity gets a column with each of these endings, copied from the column beside it.
+_COLUMN_BY_ENDING = {
+    "a": "mean_a",
+    "b": "mean_b",
+    "difference": "difference",
+    "ci_low": "ci_low",
+    "ci_high": "ci_high",
+    "significant": "significant",
 }
 
 
@@ -27,17 +33,17 @@ def comparison_explorer(
     curvature = HeadValue(
         "curvature", "Curvature", profile_columns.HEADS["mean"].meaning, "curvature"
     )
-    quantities = [(curvature, heads)] + [
-        (
-            HeadValue(name, measure.label, meaning_of(name), listed=measure.shown),
-            of_measure(heads, name),
-        )
-        for name, measure in record.measures.items()
-    ]
-    differences, levels, numbers = [], [], dict[str, pd.Series]()
+    quantities = [(curvature, heads)]
+    for name, measure in record.measures.items():
+        quantity = HeadValue(name, measure.label, meaning_of(name), listed=measure.shown)
+        quantities.append((quantity, of_measure(heads, name)))
+    differences = []
+    levels = []
+    columns: dict[str, pd.Series] = {}
     for quantity, rows in quantities:
         name = quantity.name
-        numbers |= {f"{name}_{ending}": rows[column] for ending, column in _ENDINGS.items()}
+        for ending, column in _COLUMN_BY_ENDING.items():
+            columns[f"{name}_{ending}"] = rows[column]
         differences.append(
             quantity._replace(
                 name=f"{name}_difference",
@@ -56,7 +62,7 @@ def comparison_explorer(
             for side in "ab"
         ]
     return Explorer(
-        heads.assign(**numbers),
+        heads.assign(**columns),
         [*differences, *levels],
         start=row_of_highest(heads.difference.abs()),
         runs=[f"A: {record.a.name}", f"B: {record.b.name}"],

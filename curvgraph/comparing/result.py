@@ -24,7 +24,8 @@ from curvgraph.runs.result import Result, table_property
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HEADS_ON_PAGE, _HEADS_PRINTED = 20, 6
+_HEADS_ON_PAGE = 20
+_HEADS_PRINTED = 6
 _NUMBERS_PRINTED = HEADS.select("difference", "ci_low", "p_adjusted", "wasserstein")
 # The measures differ in scale, so their table shows significant digits.
 _NUMBERS_BY_MEASURE = [
@@ -75,6 +76,7 @@ class Comparison(Result[ComparisonRecord]):
         return super().plot(kind)
 
     def _verdict(self) -> str:
+        """A clause on how many heads and layers differ significantly."""
         counts = [
             f"{rows.significant.sum()} of {counted(len(rows), noun)}"
             for noun, rows in (("head", self.heads), ("layer", self.layers))
@@ -83,30 +85,36 @@ class Comparison(Result[ComparisonRecord]):
         inputs = "paired" if self.record.paired else "unpaired"
         return f"{' and '.join(counts)} differ significantly, on {inputs} inputs"
 
-    def _largest(self, count: int) -> pd.DataFrame:
+    def _heads_that_differ_most(self, count: int) -> pd.DataFrame:
         return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
 
     def _of_measures(self) -> dict[str, pd.DataFrame]:
         """The heads, or else the layers, for curvature and for each shown measure."""
         rows = self.heads if len(self.heads) else self.layers
-        return {"curvature": rows} | {m: of_measure(rows, m) for m in self._shown_measures()}
+        measures = {name: of_measure(rows, name) for name in self._shown_measures()}
+        return {"curvature": rows} | measures
 
-    def _by_measure(self) -> tuple[str, pd.DataFrame]:
-        """A table with a row for curvature and for each shown measure, and its title."""
-        parts = self._of_measures()
-        count = counted(len(parts["curvature"]), "head" if len(self.heads) else "layer")
-        columns = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
-        found = pd.DataFrame([{"measure": name, **own.agg(columns)} for name, own in parts.items()])
-        return f"Each measure, over {count}", found.astype({"significant": int})
+    def _measure_overview(self) -> tuple[str, pd.DataFrame]:
+        """A title, and a table with a row for curvature and for each shown measure."""
+        by_measure = self._of_measures()
+        count = counted(len(by_measure["curvature"]), "head" if len(self.heads) else "layer")
+        pooling = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
+        overview = pd.DataFrame(
+            [{"measure": name, **rows.agg(pooling)} for name, rows in by_measure.items()]
+        )
+        return f"Each measure, over {count}", overview.astype({"significant": int})
 
     def _summary(self) -> Summary:
-        record, layer_keys = self.record, LAYERS.select("stack", "layer_a", "layer_b")
+        record = self.record
+        layer_keys = LAYERS.select("stack", "layer_a", "layer_b")
         tables = [listing("Layers", self.layers, layer_keys, _NUMBERS_PRINTED)]
-        if len(heads := self._largest(_HEADS_PRINTED).query("difference != 0")):
+        heads = self._heads_that_differ_most(_HEADS_PRINTED).query("difference != 0")
+        if len(heads):
             tables.append(
                 listing("Heads with the largest differences", heads, HEAD_COLUMNS, _NUMBERS_PRINTED)
             )
-        tables.append(listing(*self._by_measure(), [MEASURE_NAME_COLUMN], _NUMBERS_BY_MEASURE))
+        overview_title, overview = self._measure_overview()
+        tables.append(listing(overview_title, overview, [MEASURE_NAME_COLUMN], _NUMBERS_BY_MEASURE))
         names = f"A is {record.a.name} and B is {record.b.name}"
         return Summary(f"{names}: {self._verdict()}", tables, record.notes)
 
@@ -114,7 +122,8 @@ class Comparison(Result[ComparisonRecord]):
         from curvgraph.comparing import plots as draw
         from curvgraph.reporting.canvas import MEAN_CURVATURE
 
-        record, names = self.record, (self.record.a.name, self.record.b.name)
+        record = self.record
+        names = record.a.name, record.b.name
         plots = {
             "depth": Plot(
                 "Curvature over depth",
@@ -124,7 +133,8 @@ class Comparison(Result[ComparisonRecord]):
                 ["Wasserstein distance"],
             )
         }
-        tables = dict([self._by_measure()]) | {"Layers": self.layers[_shown_columns(LAYERS)]}
+        overview_title, overview = self._measure_overview()
+        tables = {overview_title: overview, "Layers": self.layers[_shown_columns(LAYERS)]}
         if len(self.heads):
             plots["heads"] = Plot(
                 "Each head",
@@ -135,20 +145,20 @@ class Comparison(Result[ComparisonRecord]):
                 lambda: draw.heads(self.heads, names),
                 ["Wasserstein distance"],
             )
-            largest = self._largest(_HEADS_ON_PAGE)
+            largest = self._heads_that_differ_most(_HEADS_ON_PAGE)
             tables["Heads with the largest differences"] = largest[_shown_columns(HEADS)]
         if measures := self._shown_measures():
-            parts = {label: of_measure(self.layers, name) for name, label in measures.items()}
+            by_label = {label: of_measure(self.layers, name) for name, label in measures.items()}
             plots["measures"] = Plot(
                 "The other measures over depth",
                 "On the same maps as the curvature. Bars are 95% intervals, and a filled point is "
                 "significant. Each measure is tested on its own.",
-                lambda: draw.depth(parts, names),
+                lambda: draw.depth(by_label, names),
                 labels_with_a_meaning(measures),
             )
         explorer = partial(comparison_explorer, record, self.heads, self._examples)
         return Page(
-            title=f"{names[1]} against {names[0]}",
+            title=f"{record.b.name} against {record.a.name}",
             answer=answer(record, self._of_measures()),
             facts={"Graph": record.a.describe_graph()},
             columns=[*HEADS, *LAYERS, MEASURE_NAME_COLUMN],

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,78 +29,110 @@ from curvgraph.statistics.intervals import spread_of_mean
 from curvgraph.statistics.permutation import p_values
 from curvgraph.statistics.sources import sources_of
 
-# The leading columns of a row, and the heads of A and of B that it compares.
-Match = tuple[dict[str, Any], list[Head], list[Head]]
-
 # With fewer sources a permutation test cannot reach 5%.
 _FEWEST_SOURCES = {"paired": 6, "unpaired": 4}
+
+
+class Match(NamedTuple):
+    """What one row of a comparison compares."""
+
+    place: dict[str, Any]  # the row's leading columns
+    heads_a: list[Head]
+    heads_b: list[Head]
 
 
 class _Side:
     """One run, as an array (inputs, heads) for the mean curvature and for each measure."""
 
     def __init__(self, report: Report, name: str, measures: Iterable[str]) -> None:
-        self.record, self.name = report.record, name
+        self.record = report.record
+        self.name = name
         heads = pd.MultiIndex.from_frame(report.heads[HEAD])
-        self.columns: dict[Head, int] = {head: k for k, head in enumerate(heads)}
+        self.head_indices: dict[Head, int] = {head: k for k, head in enumerate(heads)}
         self.slices = dict(iter(report.distributions.groupby(HEAD).curvature))
-        # In the order of their checksums, the same inputs line up.
-        inputs = report.inputs.sort_values("checksum", kind="stable")
-        self.checksums, positions = inputs.checksum.tolist(), pd.Index(inputs.input)
-        self.inputs, self.sources = inputs, sources_of(inputs)
-        self.values = {m: np.full((len(inputs), len(heads)), np.nan) for m in ("mean", *measures)}
-        self.tokens = 0.0
-        for piece in pieces_of(samples := report._table("samples")):
-            columns = heads.get_indexer(pd.MultiIndex.from_frame(piece[HEAD]))
+        # In the order of their checksums, the same inputs line up in both runs.
+        self.inputs = report.inputs.sort_values("checksum", kind="stable")
+        self.checksums = self.inputs.checksum.tolist()
+        self.sources = sources_of(self.inputs)
+        self.values = {
+            column: np.full((len(self.inputs), len(heads)), np.nan)
+            for column in ("mean", *measures)
+        }
+        self.mean_tokens = 0.0
+        positions = pd.Index(self.inputs.input)
+        samples = report._table("samples")
+        for piece in pieces_of(samples):
+            input_of_sample = positions.get_indexer(piece.input)
+            head_of_sample = heads.get_indexer(pd.MultiIndex.from_frame(piece[HEAD]))
             for column, values in self.values.items():
-                values[positions.get_indexer(piece.input), columns] = piece[column]
-            self.tokens += piece.n_tokens.sum() / len(samples)
+                values[input_of_sample, head_of_sample] = piece[column]
+            self.mean_tokens += piece.n_tokens.sum() / len(samples)
 
-    def shape(self, stack: str) -> dict[int, int]:
+    def head_counts(self, stack: str) -> dict[int, int]:
         """The number of heads in each layer that has attention, measured or not."""
-        return {layer: n for (name, layer), n in self.record.head_counts.items() if name == stack}
+        return {
+            layer: count
+            for (name, layer), count in self.record.head_counts.items()
+            if name == stack
+        }
 
     def depths(self, stack: str) -> dict[int, Fraction]:
-        """Where the middle of each of those layers lies, from 0 at the input to 1 at the output."""
-        layers = self.shape(stack)
-        count = self.record.stacks[stack].depth
-        return {layer: Fraction(2 * layer + 1, 2 * count) for layer in layers}
+        """Where the middle of each attention layer lies, from 0 at the input to 1 at the output."""
+        layer_count = self.record.stacks[stack].depth
+        return {
+            layer: Fraction(2 * layer + 1, 2 * layer_count) for layer in self.head_counts(stack)
+        }
 
     def heads_of(self, stack: str, layer: int) -> list[Head]:
-        return [head for head in self.columns if head[:2] == (stack, layer)]
+        """The measured heads of one layer."""
+        return [
+            (head_stack, head_layer, head)
+            for head_stack, head_layer, head in self.head_indices
+            if (head_stack, head_layer) == (stack, layer)
+        ]
 
     def mean_of(self, heads: Sequence[Head], column: str) -> np.ndarray:
-        values = self.values[column][:, [self.columns[head] for head in heads]]
+        """Each input's mean over those of the heads that have a value, or NaN if none has."""
+        values = self.values[column][:, [self.head_indices[head] for head in heads]]
         counts = (~np.isnan(values)).sum(1)
         return np.asarray(np.nansum(values, 1) / np.where(counts, counts, np.nan))
 
-    def edges_of(self, heads: Sequence[Head]) -> np.ndarray:
+    def slices_of(self, heads: Sequence[Head]) -> np.ndarray:
+        """The means of these heads' slices, which stand for the curvatures of their edges."""
         return np.concatenate([self.slices.get(head, []) for head in heads])
 
 
 def compare_profiles(
     reports: tuple[Report, Report], names: tuple[str, str], seed: int
 ) -> Comparison:
-    of_a, of_b = (report.record.measures for report in reports)
-    measures = {name: own for name, own in of_a.items() if name in of_b}
-    first, second = map(_Side, reports, names, [measures] * 2)
+    """Compare the second profile, B, with the first, A. `seed` seeds the permutation tests."""
+    report_a, report_b = reports
+    name_a, name_b = names
+    measures = {
+        name: measure
+        for name, measure in report_a.record.measures.items()
+        if name in report_b.record.measures
+    }
+    first = _Side(report_a, name_a, measures)
+    second = _Side(report_b, name_b, measures)
     _require_same_graph(first.record, second.record)
     paired = first.checksums == second.checksums
     if paired:
         first.sources = second.sources = sources_of(first.inputs, second.inputs)
-    heads, layers = _matches(first, second)
+    head_matches, layer_matches = _match_heads_and_layers(first, second)
     tables = {
-        schema.name: _table(schema, matches, first, second, paired, seed)
-        for schema, matches in ((HEADS, heads), (LAYERS, layers))
+        schema.name: _difference_table(schema, matches, first, second, paired, seed)
+        for schema, matches in ((HEADS, head_matches), (LAYERS, layer_matches))
     }
-    examples = _shared_examples(*reports, {head for _, (head,), _ in heads})
+    matched_heads = {head for match in head_matches for head in match.heads_a}
+    examples = _shared_examples(report_a, report_b, matched_heads)
     record = ComparisonRecord(
         a=ProfileSummary.extending(first.record, name=first.name),
         b=ProfileSummary.extending(second.record, name=second.name),
         created=now(),
         paired=paired,
         seed=seed,
-        notes=list(dict.fromkeys(_notes(first, second, paired, has_heads=bool(heads)))),
+        notes=list(dict.fromkeys(_notes(first, second, paired, has_heads=bool(head_matches)))),
         measures=measures,
         examples=len(examples),
         versions=library_versions(),
@@ -110,17 +142,25 @@ def compare_profiles(
 
 def _examples_by_checksum(report: Report) -> dict[str, Any]:
     checksums = dict(zip(report.inputs.input, report.inputs.checksum, strict=True))
-    return {checksums[own["input"]]: own for own in report._examples}
+    return {checksums[example["input"]]: example for example in report._examples}
 
 
 def _shared_examples(first: Report, second: Report, heads: set[Head]) -> list[dict[str, Any]]:
     """The inputs that are examples of both runs, each with those `heads` that both show on it."""
-    of_a, of_b = map(_examples_by_checksum, (first, second))
+    examples_a = _examples_by_checksum(first)
+    examples_b = _examples_by_checksum(second)
     pairs = []
-    for a, b in ((of_a[checksum], of_b[checksum]) for checksum in of_a if checksum in of_b):
-        if shared := heads & {*map(place_of, a["heads"])} & {*map(place_of, b["heads"])}:
-            a, b = (with_heads(own, shared.__contains__) for own in (a, b))
-            pairs.append({"a": a, "b": b})
+    for checksum, example_a in examples_a.items():
+        if checksum not in examples_b:
+            continue
+        example_b = examples_b[checksum]
+        heads_a = set(map(place_of, example_a["heads"]))
+        heads_b = set(map(place_of, example_b["heads"]))
+        if shared_heads := heads & heads_a & heads_b:
+            is_shared = shared_heads.__contains__
+            pairs.append(
+                {"a": with_heads(example_a, is_shared), "b": with_heads(example_b, is_shared)}
+            )
     return pairs
 
 
@@ -138,40 +178,50 @@ def _require_same_graph(first: ProfileRecord, second: ProfileRecord) -> None:
         )
 
 
-def _matches(first: _Side, second: _Side) -> tuple[list[Match], list[Match]]:
+def _match_heads_and_layers(first: _Side, second: _Side) -> tuple[list[Match], list[Match]]:
+    """The matches of heads, in stacks of the same shape, and those of layers, by their depth."""
     stacks_a, stacks_b = list(first.record.stacks), list(second.record.stacks)
-    pairs = [(stack, stack) for stack in stacks_a if stack in stacks_b]
     if len(stacks_a) == len(stacks_b) == 1:
-        pairs = [(stacks_a[0], stacks_b[0])]
-    heads: list[Match] = []
-    layers: list[Match] = []
-    for stack_a, stack_b in pairs:
-        shape_a, shape_b = first.shape(stack_a), second.shape(stack_b)
-        is_alike = (stack_a, shape_a) == (stack_b, shape_b)
+        stack_pairs = [(stacks_a[0], stacks_b[0])]
+    else:
+        stack_pairs = [(stack, stack) for stack in stacks_a if stack in stacks_b]
+    head_matches: list[Match] = []
+    layer_matches: list[Match] = []
+    for stack_a, stack_b in stack_pairs:
+        counts_a, counts_b = first.head_counts(stack_a), second.head_counts(stack_b)
+        if not counts_a or not counts_b:
+            continue
+        has_same_shape = stack_a == stack_b and counts_a == counts_b
         stack = stack_a if stack_a == stack_b else f"{stack_a} and {stack_b}"
         depths_a, depths_b = first.depths(stack_a), second.depths(stack_b)
-        for depth in max(depths_a, depths_b, key=len).values() if shape_a and shape_b else ():
-            layer_a, layer_b = (_layer_nearest(depth, depths) for depths in (depths_a, depths_b))
-            of_a, of_b = first.heads_of(stack_a, layer_a), second.heads_of(stack_b, layer_b)
-            if is_alike:
-                of_a = of_b = [head for head in of_a if head in of_b]
-                heads += [(dict(zip(HEAD, head, strict=True)), [head], [head]) for head in of_a]
-            if of_a and of_b:
+        # Each layer of the deeper stack gets a row.
+        for depth in max(depths_a, depths_b, key=len).values():
+            layer_a = _layer_nearest(depth, depths_a)
+            layer_b = _layer_nearest(depth, depths_b)
+            heads_a = first.heads_of(stack_a, layer_a)
+            heads_b = second.heads_of(stack_b, layer_b)
+            if has_same_shape:
+                heads_a = heads_b = [head for head in heads_a if head in heads_b]
+                head_matches += [
+                    Match(dict(zip(HEAD, head, strict=True)), [head], [head]) for head in heads_a
+                ]
+            if heads_a and heads_b:
                 place = {"stack": stack, "layer_a": layer_a, "layer_b": layer_b}
-                layers.append((place | {"depth": float(depth)}, of_a, of_b))
-    if not layers:
+                layer_matches.append(Match(place | {"depth": float(depth)}, heads_a, heads_b))
+    if not layer_matches:
         raise CurvgraphError(
             "The runs have no stack, layer and head in common: "
             "profile both on the same kind of data, with the same --layers and --heads."
         )
-    return heads, layers
+    return head_matches, layer_matches
 
 
 def _layer_nearest(depth: Fraction, depths: dict[int, Fraction]) -> int:
+    """The layer that lies nearest to `depth`. Of two that are equally near, the later one."""
     return min(depths, key=lambda layer: (abs(depths[layer] - depth), -layer))
 
 
-def _table(
+def _difference_table(
     schema: TableSchema,
     matches: Sequence[Match],
     first: _Side,
@@ -179,47 +229,57 @@ def _table(
     paired: bool,
     seed: int,
 ) -> pd.DataFrame:
-    found = {}
+    """A row for each match, with the difference in curvature and then in each measure."""
+    sources = first.sources, second.sources
+    rows_by_column = {}
     for column in first.values:
-        a = np.array([first.mean_of(heads, column) for _, heads, _ in matches]).T
-        b = np.array([second.mean_of(heads, column) for _, _, heads in matches]).T
-        found[column] = (
-            _tested(a, b, (first.sources, second.sources), paired, seed) if matches else []
-        )
-    rows = found.pop("mean")
-    for row, (place, of_a, of_b) in zip(rows, matches, strict=True):
-        row |= place
+        a = np.array([first.mean_of(match.heads_a, column) for match in matches]).T
+        b = np.array([second.mean_of(match.heads_b, column) for match in matches]).T
+        rows_by_column[column] = _test_differences(a, b, sources, paired, seed) if matches else []
+    curvature_rows = rows_by_column.pop("mean")
+    for row, match in zip(curvature_rows, matches, strict=True):
+        row |= match.place
         if "difference" in row:
-            row["wasserstein"] = wasserstein_distance(first.edges_of(of_a), second.edges_of(of_b))
-    table = make_table(schema, rows).assign(significant=is_significant)
-    for measure, own in found.items():
+            row["wasserstein"] = wasserstein_distance(
+                first.slices_of(match.heads_a), second.slices_of(match.heads_b)
+            )
+    table = make_table(schema, curvature_rows).assign(significant=is_significant)
+    for measure, measure_rows in rows_by_column.items():
         names = {column: measure + ending for ending, column in MEASURE_ENDINGS.items()}
-        table = table.join(make_table(schema.select(*names), own).rename(columns=names))
+        table = table.join(make_table(schema.select(*names), measure_rows).rename(columns=names))
     return table
 
 
-def _tested(
+def _test_differences(
     a: np.ndarray, b: np.ndarray, sources: tuple[np.ndarray, np.ndarray], paired: bool, seed: int
 ) -> list[dict[str, Any]]:
-    """A row for each column of two arrays (inputs, matches)."""
+    """For each match, a row with both means, their difference, its interval and its p-values.
+
+    `a` and `b` have the shape (inputs, matches).
+    """
     if paired:  # An input counts only where it has a value in both runs.
-        a[np.isnan(b)] = b[np.isnan(a)] = np.nan
-    plain, adjusted = p_values(a, b, sources, paired, seed)
+        a[np.isnan(b)] = np.nan
+        b[np.isnan(a)] = np.nan
+    sources_a, sources_b = sources
+    p_plain, p_adjusted = p_values(a, b, sources, paired, seed)
     rows = []
     for k in range(a.shape[1]):
         in_a, in_b = ~np.isnan(a[:, k]), ~np.isnan(b[:, k])
-        before, after = a[in_a, k], b[in_b, k]
-        row: dict[str, Any] = {"n_inputs_a": len(before), "n_inputs_b": len(after)}
-        row |= {name: x.mean() for name, x in (("mean_a", before), ("mean_b", after)) if len(x)}
-        if len(before) and len(after):
-            row["difference"] = after.mean() - before.mean()
+        values_a, values_b = a[in_a, k], b[in_b, k]
+        row: dict[str, Any] = {"n_inputs_a": len(values_a), "n_inputs_b": len(values_b)}
+        if len(values_a):
+            row["mean_a"] = values_a.mean()
+        if len(values_b):
+            row["mean_b"] = values_b.mean()
+        if len(values_a) and len(values_b):
+            row["difference"] = values_b.mean() - values_a.mean()
             if paired:
-                spread = spread_of_mean(after - before, sources[0][in_a])
+                spread = spread_of_mean(values_b - values_a, sources_a[in_a])
             else:
-                spread = spread_of_mean(after, sources[1][in_b])
-                spread -= spread_of_mean(before, sources[0][in_a])
+                spread = spread_of_mean(values_b, sources_b[in_b])
+                spread -= spread_of_mean(values_a, sources_a[in_a])
             if interval := spread.around(row["difference"]):
-                row |= interval | {"p_value": plain[k], "p_adjusted": adjusted[k]}
+                row |= interval | {"p_value": p_plain[k], "p_adjusted": p_adjusted[k]}
         rows.append(row)
     return rows
 
@@ -256,9 +316,10 @@ def _notes(first: _Side, second: _Side, paired: bool, has_heads: bool) -> Iterat
             "matched-by-number",
             "Heads are matched by number, which means little between unrelated models.",
         )
-    if abs(first.tokens - second.tokens) > 0.1 * max(first.tokens, second.tokens):
+    tokens_a, tokens_b = first.mean_tokens, second.mean_tokens
+    if abs(tokens_a - tokens_b) > 0.1 * max(tokens_a, tokens_b):
         yield warning(
             "graph-sizes-differ",
-            f"Graphs have {first.tokens:.0f} tokens on average in A and {second.tokens:.0f} in B, "
+            f"Graphs have {tokens_a:.0f} tokens on average in A and {tokens_b:.0f} in B, "
             "and curvature depends on that.",
         )

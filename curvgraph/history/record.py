@@ -8,7 +8,7 @@ from curvgraph.runs.records import RecordPart, RunRecord
 
 
 class HistoryPlan(RunRecord):
-    """It holds the options. Each step's profile checks them for itself when it is resumed."""
+    """A history's options. Each step's profile checks them for itself when it is resumed."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 

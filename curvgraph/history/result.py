@@ -60,7 +60,7 @@ class History(Result[HistoryRecord]):
     @property
     def steps(self) -> list[int]:
         """The steps that were profiled, in order."""
-        return [entry.step for entry in self.record.steps]
+        return [step_record.step for step_record in self.record.steps]
 
     def at(self, step: int) -> Report:
         """Return the whole profile of one of the `steps`, which `compare` takes."""
@@ -105,7 +105,8 @@ class History(Result[HistoryRecord]):
         return self.heads.groupby(["step", "stack"], as_index=False, sort=False)[columns].mean()
 
     def _summary(self) -> Summary:
-        record, keys = self.record, HEADS.select("step", "stack")
+        record = self.record
+        keys = HEADS.select("step", "stack")
         numbers = [*HEADS.select("mean", "frac_negative"), *measure_columns(self._shown_measures())]
         tables = [listing("Mean over heads", self._mean_over_heads(), keys, numbers)]
         return Summary(record.headline(record.name), tables, record.notes)
@@ -121,21 +122,28 @@ class History(Result[HistoryRecord]):
         before, after = (
             self.heads[self.heads.step == step].set_index(HEAD) for step in (first, last)
         )
-        changes, levels, numbers = [], [], {}
+        changes = []
+        levels = []
+        columns = {}
         for quantity in (curvature, *measures):
             name, label = quantity.name, quantity.label
-            numbers[f"{name}_change"] = after[name] - before[name]
-            change_label = f"{label}, change from step {first} to {last}"
-            changes.append(
-                quantity._replace(name=f"{name}_change", label=change_label, scale="difference")
+            change = quantity._replace(
+                name=f"{name}_change",
+                label=f"{label}, change from step {first} to {last}",
+                scale="difference",
             )
+            changes.append(change)
+            columns[change.name] = after[name] - before[name]
+            # If there is only one step, this dictionary has it once.
             for step, rows in {first: before, last: after}.items():
-                numbers[f"{name}_step_{step}"] = rows[name]
                 level = quantity._replace(
-                    name=f"{name}_step_{step}", label=f"{label} at step {step}"
+                    name=f"{name}_step_{step}",
+                    label=f"{label} at step {step}",
+                    listed=quantity is curvature,
                 )
-                levels.append(level._replace(listed=quantity is curvature))
-        heads = pd.DataFrame(numbers, before.index).reset_index()
+                levels.append(level)
+                columns[level.name] = rows[name]
+        heads = pd.DataFrame(columns, before.index).reset_index()
         values = [*changes, *levels] if last > first else levels
         return Explorer(heads, values, start=row_of_highest(heads.mean_change.abs()))
 
@@ -143,7 +151,8 @@ class History(Result[HistoryRecord]):
         from curvgraph.history import plots as draw
         from curvgraph.reporting.canvas import MEAN_CURVATURE
 
-        record, curvature = self.record, {"mean": MEAN_CURVATURE}
+        record = self.record
+        curvature = {"mean": MEAN_CURVATURE}
         measures = self._shown_measures()
         return Page(
             title=f"Attention curvature over the training of {record.name}",
@@ -178,8 +187,8 @@ class History(Result[HistoryRecord]):
 
 def step_folders(folder: Path) -> dict[int, Path]:
     """The subfolders `step-N`, in the order of their steps."""
-    found = HISTORY.subfolders_in(folder)
-    return dict(sorted((int(path.name.removeprefix("step-")), path) for path in found))
+    subfolders = HISTORY.subfolders_in(folder)
+    return dict(sorted((int(path.name.removeprefix("step-")), path) for path in subfolders))
 
 
 def with_profiles(history: AnyHistory, folders: Mapping[int, Path]) -> AnyHistory:

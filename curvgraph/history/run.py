@@ -48,8 +48,8 @@ def profile_checkpoints(options: HistoryOptions) -> History:
         [1, 1, 2, 2]
     """
     keywords: dict[str, Any] = options_of(options) | {"overwrite": False}
-    steps = _find(keywords.pop("checkpoints"))
-    if isinstance(options.data, Iterator):  # Every step must read it.
+    checkpoints = _find_checkpoints(keywords.pop("checkpoints"))
+    if isinstance(options.data, Iterator):  # Every step must read the data anew.
         keywords["data"] = list(islice(options.data, options.limit))
     if not options.out:
         keywords["figures"] = "none"
@@ -59,15 +59,17 @@ def profile_checkpoints(options: HistoryOptions) -> History:
     ):
         recorded = recorded_options(options)
         run.begin(HistoryPlan(created=now(), notes=[], versions=library_versions(), **recorded))
-        for number, (step, checkpoint) in enumerate(steps.items()):
-            if options.progress and not processes.rank:
-                print(f"Step {step:,}, checkpoint {number + 1} of {len(steps)}", file=sys.stderr)
+        for number, (step, checkpoint) in enumerate(checkpoints.items(), start=1):
+            if options.progress and processes.rank == 0:
+                print(f"Step {step:,}, checkpoint {number} of {len(checkpoints)}", file=sys.stderr)
             keywords["out"] = run.work / f"step-{step}"
             profile(checkpoint, **keywords)
-        return processes.on_first(partial(_finish, run, shown_path(steps[min(steps)].parent)))
+        first_checkpoint = checkpoints[min(checkpoints)]
+        return processes.on_first(partial(_finish, run, shown_path(first_checkpoint.parent)))
 
 
-def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
+def _find_checkpoints(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
+    """The folder of each checkpoint, by its step."""
     if isinstance(checkpoints, str | os.PathLike):
         folders = checkpoints_in(Path(checkpoints).expanduser())
     else:
@@ -80,15 +82,15 @@ def _find(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
 
 
 def _finish(run: RunFolder, name: str) -> History:
-    """Join the steps' profiles, those whose checkpoints have since been deleted included."""
+    """Join the steps' profiles, including those whose checkpoints have since been deleted."""
     steps: list[StepProfile] = []
     for step, path in step_folders(run.work).items():
         complete_commit(path)
         if find_record(path, PROFILE):
             steps.append(StepProfile.of(step, Report.load(path)))
-            if found := steps[0].differences(steps[-1]):
+            if differences := steps[0].differences(steps[-1]):
                 raise CurvgraphError(
-                    f"{path} is not like the first step ({'; '.join(found)}): give the "
+                    f"{path} is not like the first step ({'; '.join(differences)}): give the "
                     "checkpoints of one training run, and pass --overwrite."
                 )
     history = join_steps(steps, name)

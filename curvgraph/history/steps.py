@@ -34,7 +34,7 @@ class StepProfile:
         )
 
     def differences(self, later: Self) -> list[str]:
-        """Why the two do not belong into one history."""
+        """The reasons why this step and a later one do not belong in one history, if any."""
         differences = later.record.setting_differences(self.record)
         if not self.heads[HEAD].equals(later.heads[HEAD]):
             differences.append("the model has another shape")
@@ -44,8 +44,9 @@ class StepProfile:
 
 
 def join_steps(steps: Sequence[StepProfile], name: str) -> History:
+    """Build a history from its steps. The settings in its record are those of the first step."""
     first = steps[0].record
-    shared = {
+    shared_fields = {
         key: value
         for key, value in first
         if key in HistoryRecord.model_fields and key in first.model_fields_set
@@ -69,4 +70,4 @@ def join_steps(steps: Sequence[StepProfile], name: str) -> History:
         tables[schema.name] = make_table(
             schema.with_measures(measures), pd.concat(parts, ignore_index=True)
         )
-    return History(HistoryRecord.model_validate(options | shared | of_all_steps), tables)
+    return History(HistoryRecord.model_validate(options | shared_fields | of_all_steps), tables)

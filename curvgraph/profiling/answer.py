@@ -16,13 +16,15 @@ from curvgraph.runs.cautions import Caution, compose
 from curvgraph.runs.model_records import InputsRead
 from curvgraph.statistics.correlation import rank_correlation
 
-# Fewer heads often line up by chance.
-_HEADS_TO_CORRELATE = 12
-_SAME_RANKING = 0.9  # a rank correlation
+# With fewer heads than this, two measures often rank them alike by chance.
+_FEWEST_HEADS_TO_CORRELATE = 12
+# From this rank correlation on, two measures count as ranking the heads alike.
+_SAME_RANKING = 0.9
 SINKS_REMEDY = "--drop-special shows the heads without the special tokens."
 
 
 def answer(record: ProfileRecord, heads: pd.DataFrame, measures: Iterable[str]) -> Answer:
+    """The opening sentences of a profile's page: what ran, the findings, and the cautions."""
     layers = counted(len(heads.drop_duplicates(LAYER)), "layer")
     what_ran = (
         f"{counted(len(heads), 'head')} in {layers} of {record.model.full_name} "
@@ -33,12 +35,12 @@ def answer(record: ProfileRecord, heads: pd.DataFrame, measures: Iterable[str]) 
     if heads_with_edges.empty:
         findings = ["no head has an edge, so there is no curvature"]
     else:
-        level = _level(record.curvature, heads_with_edges) + _range(heads_with_edges, heads, column)
-        findings = [level, *_beside_measures(heads_with_edges, column, list(measures))]
+        level = _describe_level(record.curvature, heads_with_edges)
+        spread = _describe_range(heads_with_edges, heads, column)
+        findings = [level + spread, *_describe_measures(heads_with_edges, column, list(measures))]
     paragraphs = [what_ran, " ".join(map(sentence, findings))]
-    return compose(
-        paragraphs, profile_cautions(record, record.curvature, record.notes, heads), record.notes
-    )
+    caveats = profile_cautions(record, record.curvature, record.notes, heads)
+    return compose(paragraphs, caveats, record.notes)
 
 
 def profile_cautions(
@@ -53,6 +55,7 @@ def profile_cautions(
 
 
 def about_the_graph(curvature: AttentionCurvature) -> Iterator[Caution]:
+    """The caution that comes with this kind of curvature, if it has one."""
     if curvature.caution:
         yield Caution(curvature.caution)
 
@@ -64,7 +67,8 @@ def describe_sinks(mass: float, where: str = "") -> str:
     )
 
 
-def _level(curvature: AttentionCurvature, heads: pd.DataFrame) -> str:
+def _describe_level(curvature: AttentionCurvature, heads: pd.DataFrame) -> str:
+    """A clause on the typical curvature of each stack."""
     column = curvature.typical_column
     means = heads.groupby("stack", sort=False)[column].mean()
     levels = [
@@ -75,12 +79,12 @@ def _level(curvature: AttentionCurvature, heads: pd.DataFrame) -> str:
     return f"the {column} {curvature.name} {verb} {listed(levels)}"
 
 
-def _range(heads_with_edges: pd.DataFrame, heads: pd.DataFrame, column: str) -> str:
+def _describe_range(heads_with_edges: pd.DataFrame, heads: pd.DataFrame, column: str) -> str:
+    """A clause on the least and the most curved head, to follow the one on the level."""
     if len(heads_with_edges) == 1:
         return ""
-    lowest, highest = (
-        heads_with_edges.loc[row] for row in heads_with_edges[column].agg(["idxmin", "idxmax"])
-    )
+    lowest = heads_with_edges.loc[heads_with_edges[column].idxmin()]
+    highest = heads_with_edges.loc[heads_with_edges[column].idxmax()]
     if f"{lowest[column]:.3f}" == f"{highest[column]:.3f}":
         return ", alike in every head that has edges"
     low, high = (f"{head[column]:.3f} ({place_name(head, heads)})" for head in (lowest, highest))
@@ -88,13 +92,14 @@ def _range(heads_with_edges: pd.DataFrame, heads: pd.DataFrame, column: str) -> 
     return f"; heads range from {low} to {high}{caveat}"
 
 
-def _beside_measures(heads: pd.DataFrame, column: str, measures: list[str]) -> list[str]:
-    correlations = {
-        name: correlation
-        for name in measures
-        if heads[name].count() >= _HEADS_TO_CORRELATE
-        and (correlation := rank_correlation(heads[name], heads[column])) is not None
-    }
+def _describe_measures(heads: pd.DataFrame, column: str, measures: list[str]) -> list[str]:
+    """A finding on the measure that follows curvature most closely, or else on their means."""
+    correlations: dict[str, float] = {}
+    for measure in measures:
+        if heads[measure].count() >= _FEWEST_HEADS_TO_CORRELATE:
+            correlation = rank_correlation(heads[measure], heads[column])
+            if correlation is not None:
+                correlations[measure] = correlation
     if not correlations:
         means = heads[[name for name in ("entropy", "sink_mass") if name in measures]].mean()
         levels = [f"{name_in_prose(name)} is {mean:#.3g}" for name, mean in means.dropna().items()]
@@ -102,8 +107,7 @@ def _beside_measures(heads: pd.DataFrame, column: str, measures: list[str]) -> l
     closest = max(correlations, key=lambda name: abs(correlations[name]))
     finding = (
         f"of the other measures, {name_in_prose(closest)} follows it most closely (rank "
-        "correlation "
-        f"{correlations[closest]:+.2f} over {heads[closest].count():,} heads)"
+        f"correlation {correlations[closest]:+.2f} over {heads[closest].count():,} heads)"
     )
     if abs(correlations[closest]) >= _SAME_RANKING:
         finding += ", so ranking heads by curvature adds little to it"

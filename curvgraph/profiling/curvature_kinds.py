@@ -1,4 +1,4 @@
-"""The three curvatures that a profile can take, each with all that sets it apart."""
+"""The three kinds of curvature that a profile can measure. Each class holds what sets one apart."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,36 +19,39 @@ class MapProblem(NamedTuple):
 
     attention: np.ndarray
     graph: TokenGraph
-    ends: np.ndarray  # (2, n): between these two sets of tokens lie the edges to take
+    ends: np.ndarray  # (2, n): masks of two sets of tokens; only edges between them are solved
     edges: EdgeChoice
     key: tuple[int, ...]  # seeds the draw of the edges
 
 
 @dataclass(frozen=True)
 class AttentionCurvature:
-    """On the graph whose lengths follow from the attention weights. The others derive from it."""
+    """Curvature on the graph whose edge lengths follow from the attention weights.
+
+    The other kinds are subclasses of this one.
+    """
 
     spec: GraphSpec
 
-    name: ClassVar[str] = "curvature"  # in a sentence
+    name: ClassVar[str] = "curvature"  # as it is written within a sentence
     meaning: ClassVar[str] = (
         "The Ollivier-Ricci curvature κ of an edge is 1 if its two tokens attend alike, 0 if what "
         "they attend to is as far apart as they are, and negative if it is further apart."
     )
-    graph_name: ClassVar[str | None] = None  # if the graph is not our own
+    graph_name: ClassVar[str | None] = None  # set only if another package builds the graph
     caution: ClassVar[str | None] = None
-    typical_column: ClassVar[str] = "mean"  # the one that best stands for a head
+    typical_column: ClassVar[str] = "mean"  # the column that best summarises a head
     is_raised_by_sinks: ClassVar[bool] = True
     is_directed: ClassVar[bool] = False
     needs_values: ClassVar[bool] = False
-    # Whether an edge counts by its length, which then does not follow from its weight.
+    # Whether statistics weigh an edge by its length, which then does not follow from its weight.
     weighs_by_length: ClassVar[bool] = False
     has_only_geodesic_edges: ClassVar[bool] = False
     forks_processes: ClassVar[bool] = False  # If so, no other thread may run while it solves.
-    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a record adds
+    libraries: ClassVar[tuple[str, ...]] = ()  # further libraries whose versions are recorded
 
     def usable_edges(self, edges: EdgeChoice) -> EdgeChoice:
-        """What the option `edges` comes to. Raises if this curvature cannot be computed here."""
+        """Resolve the option `edges`. Raises if this curvature cannot be computed here."""
         return edges
 
     def edge_lengths(self, weights: np.ndarray) -> np.ndarray:
@@ -57,7 +60,7 @@ class AttentionCurvature:
     def solve(
         self, problem: MapProblem, threads: int, on_solved: Callable[[float], None]
     ) -> tuple[EdgeCurvatures, float | None]:
-        """The chosen edges, and an estimate of the map's mean if it is better than theirs."""
+        """Solve the chosen edges. Also estimate the map's mean, if that beats their plain mean."""
         return map_curvature(
             problem.graph, problem.edges, problem.key, problem.ends, threads, on_solved
         )
@@ -68,6 +71,8 @@ class AttentionCurvature:
 
 
 class ValueSpaceCurvature(AttentionCurvature):
+    """Curvature with the distances between the head's value vectors as edge lengths."""
+
     name = "curvature in value space"
     meaning = (
         "The Ollivier-Ricci curvature κ of an edge, with distances between the head's value "
@@ -81,7 +86,7 @@ class ValueSpaceCurvature(AttentionCurvature):
 
 
 class PackageCurvature(AttentionCurvature):
-    """By the package GraphRicciCurvature, on the raw directed attention."""
+    """Curvature as the package GraphRicciCurvature computes it, on the raw directed attention."""
 
     name = "curvature by GraphRicciCurvature"
     meaning = (

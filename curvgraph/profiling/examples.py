@@ -18,16 +18,19 @@ _PICTURE_SIDE = 448
 
 @dataclass(frozen=True)
 class ExampleChoice:
-    first: int = 0  # so many of the usable inputs
-    # In a pass for examples alone: the heads to show on each input, or None for all.
+    """Which inputs become examples, and which heads are shown on them."""
+
+    first: int = 0  # how many of the first usable inputs are examples
+    # A pass that only adds examples lists the heads to show on each input. None means all heads.
     heads: Mapping[int, Collection[Head] | None] = field(default_factory=dict)
 
-    def has(self, entry: Input) -> bool:
-        return entry.order < self.first or entry.position in self.heads
+    def has(self, input_: Input) -> bool:
+        """Whether this input is an example."""
+        return input_.order < self.first or input_.position in self.heads
 
-    def needs(self, entry: Input, head: Head) -> bool:
+    def needs(self, input_: Input, head: Head) -> bool:
         """Whether this head must be measured on this input."""
-        wanted = self.heads.get(entry.position)
+        wanted = self.heads.get(input_.position)
         return wanted is None or head in wanted
 
 
@@ -36,41 +39,47 @@ class Example:
 
     def __init__(
         self,
-        entry: Input,
+        input_: Input,
         picture: Image.Image | None,
         spell: Callable[[Sequence[str]], list[str]],
     ) -> None:
         self.record: dict[str, Any] = {
-            "input": entry.position,
-            "name": entry.name,
-            "image": picture and _encoded(picture),
+            "input": input_.position,
+            "name": input_.name,
+            "image": None if picture is None else _base64_thumbnail(picture),
             "layouts": [],
             "heads": [],
         }
         self._spell = spell
-        self._nodes: Nodes | None = None
-        self._layout = 0
+        self._latest_nodes: Nodes | None = None
+        self._latest_layout_index = 0
 
     def add(self, result: HeadResult) -> None:
-        if result.nodes is not self._nodes:
-            self._nodes, layouts = result.nodes, self.record["layouts"]
-            if (layout := self._layout_of(result.nodes)) not in layouts:
+        """Add one head. Heads with the same tokens share one layout."""
+        if result.nodes is not self._latest_nodes:
+            self._latest_nodes = result.nodes
+            layouts = self.record["layouts"]
+            layout = self._layout_of(result.nodes)
+            if layout not in layouts:
                 layouts.append(layout)
-            self._layout = layouts.index(layout)
+            self._latest_layout_index = layouts.index(layout)
         place = {"stack": result.stack, "layer": result.layer, "head": result.head}
-        self.record["heads"].append(place | {"layout": self._layout} | (result.on_tokens or {}))
+        view = result.on_tokens or {}
+        self.record["heads"].append(place | {"layout": self._latest_layout_index} | view)
 
     def _layout_of(self, nodes: Nodes) -> dict[str, Any]:
-        windows, n, shown = shown_windows(nodes), len(nodes.labels), shown_tokens(nodes)
+        """The tokens of a graph as a page needs them: their texts, segments and places."""
+        n = len(nodes.labels)
+        windows = shown_windows(nodes)
         names = [nodes.name(window, k) for window in range(windows) for k in range(n)]
         segments = nodes.segments.names.tolist() * windows
-        shown = shown if windows == 1 else slice(0, None)
+        shown_span = shown_tokens(nodes) if windows == 1 else slice(0, None)
         return {
-            "tokens": names[shown],
-            "segments": segments[shown],
-            "start": shown.start,
+            "tokens": names[shown_span],
+            "segments": segments[shown_span],
+            "start": shown_span.start,
             "n_tokens": n * len(nodes.allowed),
-            "grid": nodes.grid and list(nodes.grid),
+            "grid": None if nodes.grid is None else list(nodes.grid),
             "cells": None if nodes.cells is None else nodes.cells.ravel().tolist(),
             "windows": windows,
             "texts": names if nodes.grid else self._spell(names),
@@ -78,7 +87,7 @@ class Example:
         }
 
 
-def _encoded(picture: Image.Image) -> str:
+def _base64_thumbnail(picture: Image.Image) -> str:
     picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=85)

@@ -27,7 +27,8 @@ _FURTHER_VALUES = (
 def profile_explorer(
     record: ProfileRecord, tables: Mapping[str, AnyTable], examples: Sequence[JsonObject]
 ) -> Explorer:
-    heads, slices = (pd.concat(pieces_of(tables[name])) for name in ("heads", "distributions"))
+    heads = pd.concat(pieces_of(tables["heads"]))
+    slices = pd.concat(pieces_of(tables["distributions"]))
     values = [
         HeadValue(
             "mean",
@@ -42,7 +43,12 @@ def profile_explorer(
         ),
         *_FURTHER_VALUES,
     ]
+    # The column that best summarises a head goes first.
     values.sort(key=lambda value: value.name != record.curvature.typical_column)
+    extremes = None
+    if record.inputs.used > 1:
+        # Without examples, a page quotes no input.
+        extremes = _named_extremes(tables, may_quote=bool(examples))
     return Explorer(
         heads,
         values,
@@ -51,29 +57,31 @@ def profile_explorer(
         without_examples="This run has no examples. To see graphs, repeat its command with "
         "--resume and --show or --extremes.",
         slices=slices,
-        # Without examples, a page quotes no input.
-        extremes=_named_extremes(tables, may_quote=bool(examples))
-        if record.inputs.used > 1
-        else None,
+        extremes=extremes,
         is_directed=record.curvature.is_directed,
     )
 
 
 def _named_extremes(tables: Mapping[str, AnyTable], may_quote: bool) -> pd.DataFrame:
+    """Each head's least and most curved inputs, with their names if the page may quote them."""
     extremes = extreme_samples(tables["samples"], _EXTREMES_LISTED)
     names: dict[int, str] = {}
     if may_quote:
-        for inputs in pieces_of(tables["inputs"]):
-            inputs = inputs[inputs.input.isin(extremes.input)]
+        for piece in pieces_of(tables["inputs"]):
+            inputs = piece[piece.input.isin(extremes.input)]
             names |= zip(inputs.input, inputs["name"].str[:_NAME_LENGTH], strict=True)
     return extremes.assign(name=[names.get(position, "") for position in extremes.input])
 
 
 def extreme_samples(samples: AnyTable, count: int) -> pd.DataFrame:
     """Each head's `count` lowest and `count` highest rows, in rising order of their `mean`."""
-    kept: list[pd.DataFrame] = []
+    extremes: pd.DataFrame | None = None
     for piece in pieces_of(samples):
-        rows = pd.concat([*kept, piece[["input", *HEAD, "mean"]].dropna()], ignore_index=True)
-        by_head = (rows := rows.sort_values(["mean", "input"])).groupby(HEAD)
-        kept = [rows[(by_head.cumcount() < count) | (by_head.cumcount(ascending=False) < count)]]
-    return kept[0]
+        new_rows = piece[["input", *HEAD, "mean"]].dropna()
+        candidates = [new_rows] if extremes is None else [extremes, new_rows]
+        rows = pd.concat(candidates, ignore_index=True).sort_values(["mean", "input"])
+        by_head = rows.groupby(HEAD)
+        is_among_lowest = by_head.cumcount() < count
+        is_among_highest = by_head.cumcount(ascending=False) < count
+        extremes = rows[is_among_lowest | is_among_highest]
+    return extremes

@@ -1,4 +1,4 @@
-"""From a profile's plan and its journal to the record of the finished run, with its notes."""
+"""Building the record of a finished profile, with its notes, from its plan and its journal."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ from curvgraph.profiling.record import (
 )
 from curvgraph.runs.journal import Journal
 
-# True of most maps of BERT, GPT-2 and SmolLM2, and of fewer in ViT and DINOv2.
+# This SQL condition holds for most maps of BERT, GPT-2 and SmolLM2, and fewer of ViT and DINOv2.
 _HAS_SINK = "sink_mass - 1.0 / n_tokens > 0.2"
 
 
@@ -35,9 +35,16 @@ def finish_record(
     layer_rows: Sequence[Mapping[str, Any]],
     sources: pd.Series,
 ) -> ProfileRecord:
-    """`details` goes through the inputs, and `layer_rows` are those of layers.csv."""
+    """Build the record of the finished run.
+
+    `details` yields each input's details, and `layer_rows` are the rows of layers.csv.
+    """
     truncated = journal.total("inputs", "truncated")
-    remarks = (remark for entry in journal.documents("details") for remark in entry["remarks"])
+    remarks = (
+        remark
+        for input_details in journal.documents("details")
+        for remark in input_details["remarks"]
+    )
     notes = [
         *plan.notes,
         *data_notes(truncated, plan.token_limit, skipped, remarks, may_quote=plan.examples > 0),
@@ -45,10 +52,10 @@ def finish_record(
     ]
     if plan.has_outcome("correct"):
         notes += score_notes(plan.data.labels, details())
-    # What only a forward pass shows. There is an entry for each batch that showed something new.
-    facts = list(journal.documents("facts"))
-    stacks = _stacks(facts)
-    notes += dict.fromkeys(Note(**note) for entry in facts for note in entry["notes"])
+    # Facts are what only a forward pass shows. Each batch that showed something new stored them.
+    facts_by_batch = list(journal.documents("facts"))
+    stacks = _stack_layouts(facts_by_batch)
+    notes += dict.fromkeys(Note(**note) for facts in facts_by_batch for note in facts["notes"])
     notes += describe_layers_without_maps(stacks)
     notes += _notes_on_gaps(journal, plan, stacks, layer_rows)
     if _has_sinks(journal, plan, stacks):
@@ -56,7 +63,8 @@ def finish_record(
         notes.append(Note(SINKS, f"{text} {SINKS_REMEDY}"))
     return ProfileRecord.extending(
         plan,
-        model=plan.model.changed(dtype=facts[-1]["dtype"]),  # Autocast shows only as it runs.
+        # Autocast shows only while the model runs.
+        model=plan.model.changed(dtype=facts_by_batch[-1]["dtype"]),
         inputs=ProfiledCounts(
             used=journal.total("inputs"), truncated=truncated, skipped=len(skipped)
         ),
@@ -64,18 +72,18 @@ def finish_record(
         skipped=skipped,
         stacks=stacks,
         left_out={
-            reason: sorted({path for entry in facts for path in entry["left_out"][reason]})
-            for reason in facts[0]["left_out"]
+            reason: sorted({path for facts in facts_by_batch for path in facts["left_out"][reason]})
+            for reason in facts_by_batch[0]["left_out"]
         },
         notes=notes,
     )
 
 
-def _stacks(facts: Sequence[Mapping[str, Any]]) -> dict[str, StackLayout]:
+def _stack_layouts(facts_by_batch: Sequence[Mapping[str, Any]]) -> dict[str, StackLayout]:
     """Each stack's first graph, with the layers of the latest batch that ran the stack."""
     stacks: dict[str, StackLayout] = {}
-    for entry in facts:
-        for name, layout in entry["stacks"].items():
+    for facts in facts_by_batch:
+        for name, layout in facts["stacks"].items():
             if name not in stacks:
                 stacks[name] = StackLayout(**layout)
             elif layout["heads"]:
@@ -111,6 +119,7 @@ def _notes_on_gaps(
 
 
 def _has_sinks(journal: Journal, plan: ProfilePlan, stacks: Mapping[str, StackLayout]) -> bool:
+    """Whether most maps have a sink, in a run that `--drop-special` could help."""
     has_special_tokens = any(layout.special for layout in stacks.values())
     if plan.spec.drop_special or not has_special_tokens or not plan.curvature.is_raised_by_sinks:
         return False

@@ -14,7 +14,7 @@ _LOG = logging.getLogger("curvgraph")
 _SECONDS_TO_JUDGE = 10
 _LONG_SECONDS = 600
 _MANY_BYTES = 1e9
-# In the journal and in the tables together, since both exist at the end.
+# These sizes cover the journal and the tables together, since both exist at the end.
 _BYTES_PER_MAP = 500
 _BYTES_PER_EDGE = 11
 _BYTES_PER_SAVED_EDGE = 110
@@ -25,53 +25,69 @@ class Forecast:
     def __init__(
         self, options: ProfileOptions, folder: Path, inputs: int | None, processes: int
     ) -> None:
-        """`inputs` counts those left for all processes. If it is unknown, there is no warning."""
-        self._options, self._folder = options, folder
-        self._inputs, self._processes = inputs, processes
-        self._start: tuple[float, float] | None = None
-        self.has_estimated_size = self._has_estimated_time = False
+        """`inputs` counts those left for all processes. If it is None, there is no warning."""
+        self._options = options
+        self._folder = folder
+        self._inputs_left = inputs
+        self._processes = processes
+        self._first_progress: tuple[float, float] | None = None  # the time, and the inputs done
+        self.has_estimated_size = False
+        self._has_estimated_time = False
 
     def expect(self, tokens: float, maps_per_input: int) -> None:
-        """Estimate the size from the first layer, before anything is solved."""
+        """Estimate the size on disk from the first layer, before anything is solved."""
         self.has_estimated_size = True
-        if self._inputs is None:
+        if self._inputs_left is None:
             return
-        options, pairs = self._options, tokens * (tokens - 1) / 2
-        if isinstance(options.edges, int):
-            pairs = min(pairs, options.edges)
-        elif options.edges == "auto" and pairs > FEW_EDGES:
-            pairs = STRATA[options.spec.length]
-        elif options.edges == "geodesic" and options.spec.length == "inverse":
-            pairs = min(pairs, _GEODESIC_EDGES_PER_TOKEN * tokens)
-        per_edge = _BYTES_PER_SAVED_EDGE if options.save_edges else _BYTES_PER_EDGE
-        size = self._inputs * maps_per_input * (_BYTES_PER_MAP + pairs * per_edge)
+        edges = _edges_per_map(self._options, tokens)
+        bytes_per_edge = _BYTES_PER_SAVED_EDGE if self._options.save_edges else _BYTES_PER_EDGE
+        size = self._inputs_left * maps_per_input * (_BYTES_PER_MAP + edges * bytes_per_edge)
         free = shutil.disk_usage(self._folder).free
         if size > min(_MANY_BYTES, free):
             _LOG.warning(
                 "Warning: this profile needs roughly %s of disk, and %s%s is free. "
                 "Fewer --edges, a --limit or no --save-edges would need less.",
-                _bytes(size),
-                "only " * (size > free),
-                _bytes(free),
+                _describe_size(size),
+                "only " if size > free else "",
+                _describe_size(free),
             )
 
     def advance(self, done: float, seconds_aside: float) -> None:
-        """Estimate the time from this process's inputs `done`, without the compiling."""
+        """Estimate the time left from the number of inputs that this process has `done`.
+
+        The time spent compiling does not count, nor do the `seconds_aside`.
+        """
         now = time.monotonic() - seconds_aside - seconds_compiling()
-        self._start = self._start or (now, done)
-        elapsed, gained = now - self._start[0], done - self._start[1]
-        is_due = elapsed >= _SECONDS_TO_JUDGE and gained and not self._has_estimated_time
-        if self._inputs is None or not is_due:
+        if self._first_progress is None:
+            self._first_progress = now, done
+        started, done_at_start = self._first_progress
+        elapsed = now - started
+        done_since = done - done_at_start
+        is_due = elapsed >= _SECONDS_TO_JUDGE and done_since != 0 and not self._has_estimated_time
+        if self._inputs_left is None or not is_due:
             return
         self._has_estimated_time = True
-        if (seconds := (self._inputs / self._processes - done) * elapsed / gained) > _LONG_SECONDS:
+        seconds_left = (self._inputs_left / self._processes - done) * elapsed / done_since
+        if seconds_left > _LONG_SECONDS:
             _LOG.warning(
                 "Note: at this rate the profile takes roughly %s. Fewer --edges or a --limit "
                 "would shorten it. %s",
-                duration(seconds),
+                duration(seconds_left),
                 resuming_hint(bool(self._options.out)),
             )
 
 
-def _bytes(size: float) -> str:
+def _edges_per_map(options: ProfileOptions, tokens: float) -> float:
+    """Roughly how many edges are solved in a map of so many tokens."""
+    pairs = tokens * (tokens - 1) / 2
+    if isinstance(options.edges, int):
+        return min(pairs, options.edges)
+    if options.edges == "auto" and pairs > FEW_EDGES:
+        return STRATA[options.spec.length]
+    if options.edges == "geodesic" and options.spec.length == "inverse":
+        return min(pairs, _GEODESIC_EDGES_PER_TOKEN * tokens)
+    return pairs
+
+
+def _describe_size(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,11 @@ from curvgraph.profiling.curvature_kinds import MapProblem, curvature_kind
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.node_maps import NodeMaps
 from curvgraph.profiling.options import ProfileOptions
-from curvgraph.profiling.token_views import (
-    View,
-    head_view,
-    shown_windows,
-)
+from curvgraph.profiling.token_views import View, head_view, shown_windows
 
 
 class HeadGroup(NamedTuple):
-    """Some heads of one input."""
+    """One task of a thread: some heads of one layer, on one input."""
 
     place: tuple[int, str, int]  # the input's position, the stack and the layer
     heads: list[int]
@@ -35,135 +32,181 @@ class HeadGroup(NamedTuple):
     is_example: bool
 
 
-class _Solved(NamedTuple):
+class _SolvedMap(NamedTuple):
     """What is kept of one map's graph."""
 
     edges: EdgeCurvatures
-    mean: float | None
+    mean: float | None  # an estimate of the map's mean, if it beats the plain mean of the edges
     contraction: float
     view: View | None
     seconds_on_view: float
 
 
+_SolvedHeads = list[list[_SolvedMap]]  # indexed by head, and then by window
+
+
 class HeadMeasurer:
     def __init__(self, options: ProfileOptions, measures: Sequence[Measure]) -> None:
-        self._options, self._measures = options, measures
+        self._options = options
+        self._measures = measures
         self.curvature = curvature_kind(options.spec, options.graph)
         self._needs = {need for measure in measures for need in measure.needs}
         self.seconds_on_examples = 0.0
 
     @property
     def needs_values(self) -> bool:
-        is_measured = bool(self._needs & {"values", "contractions"})
-        return is_measured or self.curvature.needs_values
+        """Whether a measure or the curvature reads the heads' value vectors."""
+        measures_need_values = bool(self._needs & {"values", "contractions"})
+        return measures_need_values or self.curvature.needs_values
 
     def run(
         self, workers: int, threads: int, on_solved: Callable[[float], None], task: HeadGroup
     ) -> list[HeadResult]:
-        """Measure a task with some `threads`, as one of so many `workers`."""
+        """Measure the task's heads with `threads` threads. `workers` tasks run side by side."""
         position, stack, layer = task.place
-        key = self._options.seed, position, zlib.crc32(stack.encode()), layer
-        solved = [
+        layer_key = self._options.seed, position, zlib.crc32(stack.encode()), layer
+        solved_heads = [
             [
-                self._solve(task, (k, window), (*key, head, window), threads, on_solved)
+                self._solve(task, k, window, (*layer_key, head, window), threads, on_solved)
                 for window in range(len(task.nodes.allowed))
             ]
             for k, head in enumerate(task.heads)
         ]
-        measured, results = self._measure(task, solved), []
+        measured = self._measure(task, solved_heads)
+        results = []
         for k, head in enumerate(task.heads):
-            edges, means, _, views, seconds = zip(*solved[k], strict=True)
-            own = {name: float(numbers[k]) for name, numbers in measured.items()}
-            result = HeadResult(*task.place, head, task.nodes, edges, means, own)
+            windows = solved_heads[k]
+            result = HeadResult(
+                input=position,
+                stack=stack,
+                layer=layer,
+                head=head,
+                nodes=task.nodes,
+                windows=tuple(solved.edges for solved in windows),
+                means=tuple(solved.mean for solved in windows),
+                measures={name: float(by_head[k]) for name, by_head in measured.items()},
+            )
             if task.is_example:
                 started = time.monotonic()
-                result = replace(result, on_tokens=head_view(result, [*filter(None, views)]))
-                self.seconds_on_examples += (sum(seconds) + time.monotonic() - started) / workers
+                views = [solved.view for solved in windows if solved.view is not None]
+                result = replace(result, on_tokens=head_view(result, views))
+                view_seconds = sum(solved.seconds_on_view for solved in windows)
+                self.seconds_on_examples += (view_seconds + time.monotonic() - started) / workers
             results.append(result)
         return results
 
     def _solve(
         self,
         task: HeadGroup,
-        index: tuple[int, int],
+        head_index: int,
+        window: int,
         key: tuple[int, ...],
         threads: int,
         on_solved: Callable[[float], None],
-    ) -> _Solved:
-        options, maps, ends = self._options, task.maps, task.nodes.ends
-        attention = maps.attention[index]
-        values = None if maps.values is None else maps.values[index]
-        graph = build_graph(attention, options.spec, values)
-        problem = MapProblem(attention, graph, ends, options.edges, key)
+    ) -> _SolvedMap:
+        """Solve one map. `head_index` is its head's place among those of the task."""
+        maps = task.maps
+        ends = task.nodes.ends
+        attention = maps.attention[head_index, window]
+        values = None if maps.values is None else maps.values[head_index, window]
+        graph = build_graph(attention, self._options.spec, values)
+        problem = MapProblem(attention, graph, ends, self._options.edges, key)
         edges, mean = self.curvature.solve(problem, threads, on_solved)
-        pulled = np.nan
+
+        map_contraction = np.nan
         if values is not None and maps.outputs is not None and "contractions" in self._needs:
             is_edge = edges_between(_default_edges(graph, attention), ends)
-            pulled = contraction(values, maps.outputs[index], is_edge)
-        started, view = time.monotonic(), None
-        if task.is_example and index[1] < shown_windows(task.nodes):
-            view = self.curvature.view(problem, task.nodes, edges)
-        return _Solved(edges, mean, pulled, view, time.monotonic() - started)
+            map_contraction = contraction(values, maps.outputs[head_index, window], is_edge)
 
-    def _measure(self, task: HeadGroup, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
+        started = time.monotonic()
+        view = None
+        if task.is_example and window < shown_windows(task.nodes):
+            view = self.curvature.view(problem, task.nodes, edges)
+        return _SolvedMap(edges, mean, map_contraction, view, time.monotonic() - started)
+
+    def _measure(self, task: HeadGroup, solved_heads: _SolvedHeads) -> dict[str, np.ndarray]:
         """Each registered measure's value for each head. A map without nodes has none."""
         is_real = task.nodes.allowed.diagonal(axis1=-2, axis2=-1)
         if is_real.all():
-            return self._measure_alike(task, solved)
-        each = [
-            self._measure_alike(*_unpadded(task, solved, window, np.flatnonzero(real)))
-            for window, real in enumerate(is_real)
-            if real.any()
+            return self._measure_unpadded(task, solved_heads)
+        by_window = [
+            self._measure_unpadded(
+                *_without_padding(task, solved_heads, window, np.flatnonzero(is_real_in_window))
+            )
+            for window, is_real_in_window in enumerate(is_real)
+            if is_real_in_window.any()
         ]
         return {
-            own.name: pool_values(np.array([found[own.name] for found in each]), own.pool)
-            for own in self._measures
+            measure.name: pool_values(
+                np.array([measured[measure.name] for measured in by_window]), measure.pool
+            )
+            for measure in self._measures
         }
 
-    def _measure_alike(self, task: HeadGroup, solved: list[list[_Solved]]) -> dict[str, np.ndarray]:
-        """The same, for windows that have no padding."""
-        (maps, sums, values, _), nodes, shape = task.maps, task.nodes, task.maps.attention.shape
-        given: dict[str, Any] = {
-            "sums": sums,
-            "attention": maps,
+    def _measure_unpadded(
+        self, task: HeadGroup, solved_heads: _SolvedHeads
+    ) -> dict[str, np.ndarray]:
+        """Each measure's value for each head, in a task whose windows have no padding."""
+        nodes = task.nodes
+        attention = task.maps.attention
+        values = task.maps.values
+        head_count, window_count = attention.shape[:2]
+        arguments: dict[str, Any] = {
+            "sums": task.maps.sums,
+            "attention": attention,
             "ends": nodes.ends,
-            "contractions": [[own.contraction for own in head] for head in solved],
-            "edges": [[own.edges for own in head] for head in solved],
-            "segments": [[nodes.segments] * shape[1]] * shape[0],
+            "contractions": [[solved.contraction for solved in head] for head in solved_heads],
+            "edges": [[solved.edges for solved in head] for head in solved_heads],
+            "segments": [[nodes.segments] * window_count] * head_count,
         }
-        # A user's measure must not change what the others, and the report, go on to read.
+        # These are read-only: a user's measure must not change what the other measures and the
+        # report go on to read.
         makers: dict[str, Callable[[], Any]] = {
-            "map": lambda: _read_only(normalise_rows(maps.astype(float))),
-            "mask": lambda: np.broadcast_to(nodes.allowed, shape),
+            "map": lambda: _read_only(normalise_rows(attention.astype(float))),
+            "mask": lambda: np.broadcast_to(nodes.allowed, attention.shape),
             "values": lambda: None if values is None else _read_only(values.astype(float)),
-            "queries": lambda: np.broadcast_to(nodes.ends[0], shape[:-1]),
+            "queries": lambda: np.broadcast_to(nodes.ends[0], attention.shape[:-1]),
         }
-        given |= {need: make() for need, make in makers.items() if need in self._needs}
+        arguments |= {need: make() for need, make in makers.items() if need in self._needs}
         if "edges" in self._needs:
-            for array in (array for head in solved for own in head for array in own.edges):
-                _read_only(array)
-        return {own.name: own.of_heads(given, shape[:2]) for own in self._measures if maps.size}
+            for solved in chain.from_iterable(solved_heads):
+                for array in solved.edges:
+                    _read_only(array)
+        if not attention.size:
+            return {}
+        return {
+            measure.name: measure.of_heads(arguments, (head_count, window_count))
+            for measure in self._measures
+        }
 
 
-def _unpadded(
-    task: HeadGroup, solved: list[list[_Solved]], window: int, real: np.ndarray
-) -> tuple[HeadGroup, list[list[_Solved]]]:
-    """One window among its `real` nodes alone, since an input's images may differ in size."""
-    (maps, sums, values, _), nodes, one = task.maps, task.nodes, slice(window, window + 1)
-    sums = sums.within(one, real)
-    values = None if values is None else values[:, one, real]
-    nodes = replace(
-        nodes,
-        segments=nodes.segments.at(real),
-        ends=nodes.ends[:, real],
-        allowed=nodes.allowed[one, real][..., real],
+def _without_padding(
+    task: HeadGroup, solved_heads: _SolvedHeads, window: int, real_nodes: np.ndarray
+) -> tuple[HeadGroup, _SolvedHeads]:
+    """Cut a task down to the real nodes of one window.
+
+    Windows have padding when the images of one input differ in size.
+    """
+    maps = task.maps
+    this_window = slice(window, window + 1)
+    unpadded_maps = NodeMaps(
+        attention=maps.attention[:, this_window, real_nodes][..., real_nodes],
+        sums=maps.sums.within(this_window, real_nodes),
+        values=None if maps.values is None else maps.values[:, this_window, real_nodes],
+        outputs=None,
     )
-    renumbered = [
-        [own._replace(edges=own.edges._replace(pairs=real.searchsorted(own.edges.pairs)))]
-        for own in (head[window] for head in solved)
-    ]
-    own_maps = NodeMaps(maps[:, one, real][..., real], sums, values, None)
-    return task._replace(nodes=nodes, maps=own_maps), renumbered
+    unpadded_nodes = replace(
+        task.nodes,
+        segments=task.nodes.segments.at(real_nodes),
+        ends=task.nodes.ends[:, real_nodes],
+        allowed=task.nodes.allowed[this_window, real_nodes][..., real_nodes],
+    )
+    renumbered_heads = []
+    for head in solved_heads:
+        solved = head[window]
+        edges = solved.edges._replace(pairs=real_nodes.searchsorted(solved.edges.pairs))
+        renumbered_heads.append([solved._replace(edges=edges)])
+    return task._replace(nodes=unpadded_nodes, maps=unpadded_maps), renumbered_heads
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -172,5 +215,6 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _default_edges(graph: TokenGraph, attention: np.ndarray) -> np.ndarray:
+    """A mask of the edges that the map has under the default `min_weight` and `top_k`."""
     is_default = graph.spec.min_weight == DEFAULT_SPEC.min_weight and graph.spec.top_k is None
     return (graph if is_default else build_graph(attention, DEFAULT_SPEC)).is_edge

@@ -14,36 +14,42 @@ from curvgraph.geometry.curvature import EdgeCurvatures
 class Nodes:
     """The tokens of one input that become a graph's nodes."""
 
-    columns: np.ndarray  # in the padded map
-    positions: np.ndarray  # among the real tokens
+    columns: np.ndarray  # each node's column in the padded map
+    positions: np.ndarray  # each node's position among the real tokens
     labels: np.ndarray
     segments: Segments
-    ends: np.ndarray  # (2, nodes): between these two sets lie the edges to take
+    ends: np.ndarray  # (2, nodes): masks of two sets of nodes; only edges between them are solved
     answering: np.ndarray  # true for the queries of the answer
-    allowed: np.ndarray  # (windows, nodes, nodes)
-    grid: tuple[int, int] | None  # of the image's patches
-    cells: np.ndarray | None  # (windows, nodes): the place in that grid, or -1
+    allowed: np.ndarray  # (windows, nodes, nodes): true where a query may see a key
+    grid: tuple[int, int] | None  # the rows and columns of the image's patches
+    cells: np.ndarray | None  # (windows, nodes): each node's place in that grid, or -1
 
     @property
     def prompt_content(self) -> np.ndarray:
-        """A mask of the prompt without its usual sinks: its first token, and a template's."""
+        """A mask of the prompt without its usual sinks: the first token and template tokens."""
         is_content = ~self.segments[TEMPLATE] & (self.positions > 0) & ~self.answering
         return np.asarray(self.segments["prompt"] & is_content)
 
     def name(self, window: int, node: int) -> str:
+        """The node's token, or its row and column if it is a patch."""
         if self.grid is None or self.cells is None or self.cells[window, node] < 0:
             return str(self.labels[node])
-        return patch_name(*divmod(self.cells[window, node], self.grid[1]))
+        _, grid_width = self.grid
+        row, column = divmod(self.cells[window, node], grid_width)
+        return patch_name(row, column)
 
 
 @dataclass(frozen=True)
 class HeadResult:
+    """What was measured of one head on one input."""
+
     input: int
     stack: str
     layer: int
     head: int
     nodes: Nodes
     windows: Sequence[EdgeCurvatures]
-    means: Sequence[float | None]  # where a window has a better one than that of its edges
+    # Each window's estimated mean, or None if the plain mean of its edges is as good.
+    means: Sequence[float | None]
     measures: dict[str, float]
-    on_tokens: dict[str, Any] | None = None  # for an example
+    on_tokens: dict[str, Any] | None = None  # the head's view, if the input is an example

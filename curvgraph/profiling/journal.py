@@ -18,8 +18,9 @@ from curvgraph.runs.folder import RunFolder
 from curvgraph.runs.journal import INPUTS_TABLE, ROWS_AT_ONCE, Journal, open_journal, quoted
 
 NODE_TYPE = np.uint16
-_EDGES_WORTH_A_STATEMENT = 10_000
-# What is kept of each map, after the columns of its sample.
+# A map with more edges than this is written at once, and does not wait for further rows.
+_MOST_EDGES_TO_BUFFER = 10_000
+# The journal keeps these columns for each map, after those of the table of samples.
 _JOURNAL_COLUMNS = ("turn", "sizes", "curvature", "pairs", "weight", "nodes")
 _SCHEMA = (
     INPUTS_TABLE
@@ -46,31 +47,40 @@ def _map_columns(plan: ProfilePlan) -> tuple[str, ...]:
 
 
 def length_column(plan: ProfilePlan) -> list[str]:
+    """The column of edge lengths, which is stored only if they do not follow from the weights."""
     return ["length"] if plan.curvature.weighs_by_length else []
 
 
 class JournalWriter:
+    """Writes a profile's measurements to its journal, and commits them after each batch."""
+
     def __init__(self, journal: Journal, plan: ProfilePlan) -> None:
-        self._journal, self._save_edges = journal, plan.save_edges
-        self._columns, self._facts = _map_columns(plan), ""
+        self._journal = journal
+        self._save_edges = plan.save_edges
+        self._columns = _map_columns(plan)
+        self._latest_facts_json = ""
         self._rows: list[list[Any]] = []
 
     def add(self, result: HeadResult, turn: int) -> None:
         """Write one map's row. `turn` is the layer's place in the forward pass."""
         pairs, curvature, weight, length = map(np.concatenate, zip(*result.windows, strict=True))
         sizes = np.array([len(window.pairs) for window in result.windows], np.int64)
-        kept = {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
-        kept |= {"length": length.tobytes()} if "length" in self._columns else {}
-        row = vars(result) | result.measures | kept | moments(_weighted(*kept.values()))
+        weighs_by_length = "length" in self._columns
+        blobs = {"sizes": sizes.tobytes(), "curvature": curvature.tobytes()}
+        if weighs_by_length:
+            blobs["length"] = length.tobytes()
+        row = vars(result) | result.measures | blobs | moments(_decode_edges(**blobs))
         if any(mean is not None for mean in result.means):
-            row["mean"] = min(max(_better_mean(result, "length" in kept), row["min"]), row["max"])
-        row |= {"n_tokens": len(result.nodes.labels), "turn": turn, "nodes": None}
+            estimate = _estimated_mean(result, weighs_by_length)
+            row["mean"] = min(max(estimate, row["min"]), row["max"])
+        nodes = result.nodes
+        row |= {"n_tokens": len(nodes.labels), "turn": turn, "nodes": None}
         if self._save_edges:
             row |= {"pairs": pairs.astype(NODE_TYPE).tobytes(), "weight": weight.tobytes()}
-            lists = result.nodes.positions, result.nodes.labels, result.nodes.segments.names
-            row["nodes"] = json.dumps([own.tolist() for own in lists])
+            node_arrays = nodes.positions, nodes.labels, nodes.segments.names
+            row["nodes"] = json.dumps([array.tolist() for array in node_arrays])
         self._rows.append([row.get(column) for column in self._columns])
-        if len(self._rows) == ROWS_AT_ONCE or len(curvature) > _EDGES_WORTH_A_STATEMENT:
+        if len(self._rows) == ROWS_AT_ONCE or len(curvature) > _MOST_EDGES_TO_BUFFER:
             self._write_rows()
 
     def _write_rows(self) -> None:
@@ -80,25 +90,32 @@ class JournalWriter:
     def finish_batch(
         self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
     ) -> None:
+        """Write the rest of a batch and commit it. The `facts` are stored only if they changed."""
         self._write_rows()
-        positions = (own.position for own in inputs)
+        positions = (input_.position for input_ in inputs)
         self._journal.insert("details", zip(positions, map(json.dumps, details), strict=True))
-        self._journal.insert("inputs", (entry.identity for entry in inputs))
-        self._journal.insert("examples", ((own["input"], json.dumps(own)) for own in examples))
-        if (text := json.dumps(facts)) != self._facts:
-            self._journal.insert("facts", [(inputs[0].position, text)])
-            self._facts = text
+        self._journal.insert("inputs", (input_.identity for input_ in inputs))
+        self._journal.insert(
+            "examples", ((example["input"], json.dumps(example)) for example in examples)
+        )
+        facts_json = json.dumps(facts)
+        if facts_json != self._latest_facts_json:
+            self._journal.insert("facts", [(inputs[0].position, facts_json)])
+            self._latest_facts_json = facts_json
         self._journal.commit()
 
 
-def _better_mean(result: HeadResult, by_length: bool) -> float:
-    means = [
-        np.average(own.curvature, weights=own.length if by_length else None)
-        if mean is None
-        else mean
-        for own, mean in zip(result.windows, result.means, strict=True)
-        if len(own.pairs)
-    ]
+def _estimated_mean(result: HeadResult, weighs_by_length: bool) -> float:
+    """The mean over the windows with edges, using each one's estimated mean where it has one."""
+    means: list[Any] = []
+    for edges, estimate in zip(result.windows, result.means, strict=True):
+        if not len(edges.pairs):
+            continue
+        if estimate is None:
+            weights = edges.length if weighs_by_length else None
+            means.append(np.average(edges.curvature, weights=weights))
+        else:
+            means.append(estimate)
     return float(sum(means) / len(means))
 
 
@@ -107,21 +124,28 @@ def curvatures(
 ) -> Iterator[tuple[int, float | None, Weighted]]:
     """Each map's input, mean and edges, for one head or one layer."""
     columns = ["mean", "sizes", "curvature", *length_column(plan)]
-    for position, mean, *stored in journal.rows("maps", columns, **place):
-        yield position, mean, _weighted(*stored)
+    for position, mean, *blobs in journal.rows("maps", columns, **place):
+        yield position, mean, _decode_edges(*blobs)
 
 
 def heads_in(journal: Journal) -> list[Head]:
     """The measured heads, in the order in which the model ran."""
     query = "SELECT min(turn), stack, layer, head FROM maps GROUP BY stack, layer, head"
-    return list(dict.fromkeys(row[1:] for row in sorted(journal.query(query))))
+    in_turn = sorted(journal.query(query))
+    return list(dict.fromkeys((stack, layer, head) for _, stack, layer, head in in_turn))
 
 
-def _weighted(sizes: bytes, curvature: bytes, length: bytes | None = None) -> Weighted:
-    values, lengths = np.frombuffer(curvature), None if length is None else np.frombuffer(length)
-    if len(counts := np.frombuffer(sizes, np.int64)) == 1:
+def _decode_edges(sizes: bytes, curvature: bytes, length: bytes | None = None) -> Weighted:
+    """One map's stored curvatures, weighted so that each of its windows counts the same."""
+    values = np.frombuffer(curvature)
+    lengths = None if length is None else np.frombuffer(length)
+    edges_per_window = np.frombuffer(sizes, np.int64)
+    if len(edges_per_window) == 1:
         return weighted_by(values, lengths)
-    windows = (slice(*bounds) for bounds in pairwise([0, *counts.cumsum()]))
+    windows = (slice(start, stop) for start, stop in pairwise([0, *edges_per_window.cumsum()]))
     return mixture(
-        [weighted_by(values[own], None if lengths is None else lengths[own]) for own in windows]
+        [
+            weighted_by(values[window], None if lengths is None else lengths[window])
+            for window in windows
+        ]
     )

@@ -16,13 +16,14 @@ _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d{1,2})?")
 
 
 def stored_text(value: Any, class_names: Sequence[str] | None) -> str | None:
+    """The text that the journal keeps for a cell, or None if the cell is missing."""
     if class_names and isinstance(value, int):
         value = class_names[value] if value >= 0 else None
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple | Mapping):
-        value = json.dumps(value, ensure_ascii=False, default=lambda own: type(own).__name__)
-    elif isinstance(value, Image.Image):  # Its text would hold an address, which changes.
+        value = json.dumps(value, ensure_ascii=False, default=lambda part: type(part).__name__)
+    elif isinstance(value, Image.Image):  # Its text would hold a memory address, which changes.
         value = "an image"
     return None if is_missing(value) else str(value).encode(errors="replace").decode()
 
@@ -32,33 +33,39 @@ def settled_types(
 ) -> dict[str, str]:
     """Give each column of texts the narrowest type that loses nothing."""
     return {
-        name: known or _type_of(own["cells"].get(name) for own in details())
-        for name, known in columns.items()
+        name: known_type
+        or _narrowest_type(input_details["cells"].get(name) for input_details in details())
+        for name, known_type in columns.items()
     }
 
 
-def _type_of(cells: Iterator[str | None]) -> str:
-    seen: set[str | None] = set()
+def _narrowest_type(cells: Iterator[str | None]) -> str:
+    """The name of the narrowest pandas type that holds all these cells."""
+    distinct_cells: set[str | None] = set()
     for cell in cells:
-        if (
-            cell is not None
-            and cell.lower() not in ("true", "false")
-            and not _DECIMAL.fullmatch(cell)
-        ):
+        if cell is not None and not _is_truth_value(cell) and not _DECIMAL.fullmatch(cell):
             return "str"
-        seen.add(cell)
-    texts = [cell for cell in seen if cell is not None]
-    if all(text.lower() in ("true", "false") for text in texts):
-        return "boolean" if None in seen else "bool"
-    # The sections 1.1 and 1.10 are not one number.
+        distinct_cells.add(cell)
+    has_missing = None in distinct_cells
+    texts = [cell for cell in distinct_cells if cell is not None]
+    if all(map(_is_truth_value, texts)):
+        return "boolean" if has_missing else "bool"
+    # Different texts must stay different: the sections 1.1 and 1.10 are not one number.
     if not all(map(_DECIMAL.fullmatch, texts)) or len(set(map(float, texts))) < len(texts):
         return "str"
-    return "int64" if all(map(_WHOLE.fullmatch, texts)) and None not in seen else "float64"
+    return "int64" if all(map(_WHOLE.fullmatch, texts)) and not has_missing else "float64"
+
+
+def _is_truth_value(text: str) -> bool:
+    return text.lower() in ("true", "false")
 
 
 def typed(cell: Any, kind: str) -> Any:
+    """Convert a stored cell to a value of the pandas type `kind`."""
     if kind == "str":
         return cell or ""
     if kind in ("bool", "boolean"):
         return None if cell is None else cell.lower() == "true"
-    return math.nan if cell is None else int(cell) if kind == "int64" else float(cell)
+    if cell is None:
+        return math.nan
+    return int(cell) if kind == "int64" else float(cell)

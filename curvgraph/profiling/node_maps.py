@@ -12,7 +12,8 @@ from curvgraph.profiling.head_results import Nodes
 
 # Rows are summed in blocks of about this many entries, so that temporary tensors stay small.
 ENTRIES_AT_ONCE = 1 << 19
-# Its square is still a normal float32. Smaller ones are slow, and add nothing to a sum.
+# Shares are raised to at least this, whose square is still a normal float32. Smaller numbers are
+# slow to compute with, and add nothing to a sum.
 _NEGLIGIBLE = 1e-18
 
 
@@ -25,8 +26,12 @@ class NodeMaps(NamedTuple):
     outputs: np.ndarray | None  # the values, averaged by the renormalised attention
 
     def of(self, heads: slice) -> "NodeMaps":
-        values, outputs = (None if own is None else own[heads] for own in self[2:])
-        return NodeMaps(self.attention[heads], self.sums.of(heads), values, outputs)
+        return NodeMaps(
+            attention=self.attention[heads],
+            sums=self.sums.of(heads),
+            values=None if self.values is None else self.values[heads],
+            outputs=None if self.outputs is None else self.outputs[heads],
+        )
 
 
 def at_nodes(tensor: torch.Tensor, columns: np.ndarray, *axes: int) -> torch.Tensor:
@@ -40,75 +45,140 @@ def at_nodes(tensor: torch.Tensor, columns: np.ndarray, *axes: int) -> torch.Ten
     return tensor
 
 
+class _UniformAttention(NamedTuple):
+    """What follows from the mask alone, if each query attends evenly to the keys that it sees."""
+
+    shares: torch.Tensor  # (windows, n, 1): the share that each query gives to one key
+    # The rest are the fields of `RowSums` that have the same names.
+    keys: np.ndarray
+    uniformly_received: np.ndarray
+    viewers: np.ndarray
+
+
 class NodeMask:
     """One input's nodes and the keys that each may see, on the device of one layer."""
 
     def __init__(self, attention: AttentionMap, windows: slice, nodes: Nodes) -> None:
-        self.windows, self.nodes = windows, nodes
+        self.windows = windows
+        self.nodes = nodes
         self.allowed = at_nodes(attention.allowed[windows], nodes.columns, -2, -1)
         self.dtype = torch.promote_types(attention.probabilities.dtype, torch.float32)
-        n, segments = len(nodes.columns), nodes.segments
-        size = max(ENTRIES_AT_ONCE // max(len(self.allowed) * n, 1), 1)
-        self.blocks = [slice(start, start + size) for start in range(0, max(n, 1), size)]
-        # Under a causal mask, a block of rows sees only the first so many keys.
-        seen = (np.flatnonzero(nodes.allowed[:, rows].any((0, 1))) for rows in self.blocks)
-        self.keys_seen = [int(keys.max(initial=-1)) + 1 for keys in seen]
-        groups = segments["prompt"], segments["answer"], nodes.prompt_content
-        masks = np.array([nodes.ends[0], np.ones(n), *groups])
-        given = torch.as_tensor(masks, dtype=self.dtype, device=self.allowed.device)
-        self.queries, self.keys = given[0], given[1:].T
-        with torch.autocast(given.device.type, enabled=False):
-            self.even_shares, self.shared = self._of_uniform_attention()
 
-    def _of_uniform_attention(self) -> tuple[torch.Tensor, list[np.ndarray]]:
-        """The share that each query gives a key, and the last three fields of `RowSums`."""
-        counts, columns = [], self.queries.new_zeros(())
+        n = len(nodes.columns)
+        block_size = max(ENTRIES_AT_ONCE // max(len(self.allowed) * n, 1), 1)
+        self.blocks = [
+            slice(start, start + block_size) for start in range(0, max(n, 1), block_size)
+        ]
+        # Under a causal mask, a block of rows sees only the first so many keys.
+        visible_keys = (np.flatnonzero(nodes.allowed[:, rows].any((0, 1))) for rows in self.blocks)
+        self.keys_seen = [int(keys.max(initial=-1)) + 1 for keys in visible_keys]
+
+        # All masks go to the device in one copy.
+        key_groups = nodes.segments["prompt"], nodes.segments["answer"], nodes.prompt_content
+        masks = torch.as_tensor(
+            np.array([nodes.ends[0], np.ones(n), *key_groups]),
+            dtype=self.dtype,
+            device=self.allowed.device,
+        )
+        self.queries = masks[0]  # (n,)
+        self.keys = masks[1:].T  # (n, 4): all keys, and then those of each group
+        self.key_groups = self.keys[:, 1:]  # (n, 3): the prompt, the answer, the prompt's content
+        with torch.autocast(masks.device.type, enabled=False):
+            self.uniform = self._uniform_attention()
+
+    def _uniform_attention(self) -> _UniformAttention:
+        counts_by_block = []
+        column_sums = self.queries.new_zeros(())
         for rows in self.blocks:
-            allowed, queries = self.allowed[:, rows].to(self.dtype), self.queries[rows]
-            counts.append(allowed @ self.keys)
-            shares = queries / counts[-1][..., 0].clamp(min=1)
-            columns = columns + torch.stack([shares, queries.expand_as(shares)], -2) @ allowed
-        keys = torch.cat(counts, -2)
-        shared = [_on_host(own).astype(float) for own in (keys, *columns.unbind(-2))]
-        return 1 / keys[..., :1].clamp(min=1), shared
+            allowed = self.allowed[:, rows].to(self.dtype)
+            queries = self.queries[rows]
+            block_counts = allowed @ self.keys
+            counts_by_block.append(block_counts)
+            shares = queries / block_counts[..., 0].clamp(min=1)
+            row_weights = torch.stack([shares, queries.expand_as(shares)], -2)
+            column_sums = column_sums + row_weights @ allowed
+        key_counts = torch.cat(counts_by_block, -2)
+        uniformly_received, viewers = column_sums.unbind(-2)
+        return _UniformAttention(
+            shares=1 / key_counts[..., :1].clamp(min=1),
+            keys=_on_host(key_counts).astype(float),
+            uniformly_received=_on_host(uniformly_received).astype(float),
+            viewers=_on_host(viewers).astype(float),
+        )
 
 
 @torch.no_grad()
 def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], position: int) -> NodeMaps:
-    """The result shares no memory with the model's tensors, which may be changed or freed."""
-    columns, chosen = mask.nodes.columns, np.array(heads)
-    given = at_nodes(at_nodes(attention.probabilities[mask.windows], chosen, 1), columns, -2, -1)
-    maps = given.new_empty((len(heads), *mask.allowed.shape), dtype=mask.dtype)
+    """Mask these heads' maps on one input, sum their rows, and copy both to the host.
+
+    The result shares no memory with the model's tensors, which may be changed or freed.
+    """
+    columns = mask.nodes.columns
+    head_indices = np.array(heads)
+    unmasked = at_nodes(attention.probabilities[mask.windows], head_indices, 1)
+    unmasked = at_nodes(unmasked, columns, -2, -1)
+    maps = unmasked.new_empty((len(heads), *mask.allowed.shape), dtype=mask.dtype)
     values = None
     if attention.values is not None:
-        values = at_nodes(at_nodes(attention.values[mask.windows], chosen, 1), columns, -2)
+        values = at_nodes(at_nodes(attention.values[mask.windows], head_indices, 1), columns, -2)
         values = values.transpose(0, 1).to(mask.dtype, copy=True).contiguous()
-    by_row, outputs, received = [], [], maps.new_zeros(maps.shape[:-1])
+
+    sums_by_block = []
+    outputs_by_block = []
+    received = maps.new_zeros(maps.shape[:-1])
     with torch.autocast(maps.device.type, enabled=False):
         for rows, seen in zip(mask.blocks, mask.keys_seen, strict=True):
             maps[:, :, rows, seen:] = 0
-            block, allowed = maps[:, :, rows, :seen], mask.allowed[:, rows, :seen].to(mask.dtype)
+            block = maps[:, :, rows, :seen]
+            allowed = mask.allowed[:, rows, :seen].to(mask.dtype)
             # Swin's mask leaves weights of 1e-44 where there should be none.
-            torch.mul(given[:, :, rows, :seen].transpose(0, 1), allowed, out=block)
-            own = block.diagonal(rows.start, -2, -1)
-            own += (totals := block.sum(-1, keepdim=True))[..., 0] == 0
+            torch.mul(unmasked[:, :, rows, :seen].transpose(0, 1), allowed, out=block)
+            totals = block.sum(-1, keepdim=True)
+            # A query that attends to nothing attends to itself. This writes into the block.
+            diagonal = block.diagonal(rows.start, -2, -1)
+            diagonal += totals[..., 0] == 0
             shares = (block / totals.masked_fill(totals == 0, 1)).clamp_(min=_NEGLIGIBLE)
             received[..., :seen] += mask.queries[rows] @ shares
-            outputs += [] if values is None else [shares @ values[..., :seen, :]]
-            to_groups, scratch = shares @ mask.keys[:seen, 1:], shares.log()
+            if values is not None:
+                outputs_by_block.append(shares @ values[..., :seen, :])
+            to_groups = shares @ mask.key_groups[:seen]
+            scratch = shares.log()
             logs = scratch.mul_(shares).sum(-1)
-            torch.addcmul(shares, allowed, mask.even_shares[:, rows], value=-1, out=scratch)
+            torch.addcmul(shares, allowed, mask.uniform.shares[:, rows], value=-1, out=scratch)
             squares = scratch.square_().sum(-1)
-            by_row.append(torch.stack([totals[..., 0], own, logs, squares, *to_groups.unbind(-1)]))
-        found = _on_host(torch.cat([torch.cat(by_row, -1), received[None]])).astype(float)
-    _require_finite(found, f"The attention of {attention.module} is NaN", position)
-    found[1] /= np.where(found[0] > 0, found[0], 1)
-    sums = RowSums(*[*found[1:], mask.nodes.ends[0], mask.nodes.answering, *mask.shared])
+            # `_row_sums` unpacks the sums in this order.
+            block_sums = [totals[..., 0], diagonal, logs, squares, *to_groups.unbind(-1)]
+            sums_by_block.append(torch.stack(block_sums))
+        stacked_sums = torch.cat([torch.cat(sums_by_block, -1), received[None]])
+    host_sums = _on_host(stacked_sums).astype(float)
+    _require_finite(host_sums, f"The attention of {attention.module} is NaN", position)
+    sums = _row_sums(host_sums, mask)
+
     if values is None:
-        return NodeMaps(_on_host(maps), sums, None, None)
-    points = _on_host(values)
-    _require_finite(points, f"The values of {attention.module} are not finite", position)
-    return NodeMaps(_on_host(maps), sums, points, _on_host(torch.cat(outputs, -2)))
+        return NodeMaps(_on_host(maps), sums, values=None, outputs=None)
+    host_values = _on_host(values)
+    _require_finite(host_values, f"The values of {attention.module} are not finite", position)
+    return NodeMaps(_on_host(maps), sums, host_values, _on_host(torch.cat(outputs_by_block, -2)))
+
+
+def _row_sums(stacked: np.ndarray, mask: NodeMask) -> RowSums:
+    """Name the sums, which `read_maps` stacks so that one copy takes them all to the host."""
+    totals, self_attention, logs, squares, to_prompt, to_answer, to_content, received = stacked
+    self_attention /= np.where(totals > 0, totals, 1)
+    return RowSums(
+        self_attention=self_attention,
+        logs=logs,
+        squares=squares,
+        to_prompt=to_prompt,
+        to_answer=to_answer,
+        to_content=to_content,
+        received=received,
+        queries=mask.nodes.ends[0],
+        answering=mask.nodes.answering,
+        keys=mask.uniform.keys,
+        uniformly_received=mask.uniform.uniformly_received,
+        viewers=mask.uniform.viewers,
+    )
 
 
 def _on_host(tensor: torch.Tensor) -> np.ndarray:

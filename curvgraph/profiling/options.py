@@ -61,7 +61,7 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         "Also show the inputs on which these heads are most and least curved: all, or as in "
         "3.7,5.0 for LAYER.HEAD. With --resume, they are added to a finished run.",
         "Examples",
-        read=lambda name, given: given if given == "all" else read_heads(name, given),
+        read=lambda name, heads: heads if heads == "all" else read_heads(name, heads),
         is_recorded=False,
     )
     distributed: bool = distributed_option()
@@ -71,8 +71,8 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         require_token_limit(self.max_length or 0)
         if not isinstance(self.spec, GraphSpec):
             raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
-        is_plain = replace(self.spec, drop_special=False) == DEFAULT_SPEC
-        if self.graph == "grc" and (not is_plain or self.edges == "geodesic"):
+        has_default_graph = replace(self.spec, drop_special=False) == DEFAULT_SPEC
+        if self.graph == "grc" and (not has_default_graph or self.edges == "geodesic"):
             raise CurvgraphError(
                 "--graph grc builds its own graph: leave out --length, --measure, --laziness, "
                 "--min-weight, --top-k and --edges geodesic."

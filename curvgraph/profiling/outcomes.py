@@ -45,23 +45,74 @@ class Outcomes:
     def __init__(self, source: Source | None, model: Any, options: ProfileOptions) -> None:
         """Ready batches have no `source`."""
         self.notes: list[Note] = []
-        self.kept: dict[str, str] = {}  # the data's column, by its name in inputs.csv
-        self.columns: dict[str, str | None] = {}  # with their types, where those are known
+        self.kept: dict[str, str] = {}  # from a name in inputs.csv to the data's column
+        self.columns: dict[str, str | None] = {}  # from a name to its type, where that is known
         self.label_column: str | None = None
-        self._source, self._head, self._generates = source, head_kind(model), bool(options.generate)
+        self._source = source
+        self._head_kind = head_kind(model)  # of the prediction head, not of an attention head
+        self._generates = bool(options.generate)
         self._labels: ClassLabels | None = None
-        self._classes = class_names(model) if self._head in ("class", "classes") else []
+        self._classes = class_names(model) if self._head_kind in ("class", "classes") else []
         self._predicts = False
-        self._counted: list[str] = []
+        self._counted_segments: list[str] = []
         if source is None:
             return
-        table, wanted = source.table, options.label_column
-        kept = [named_column(table.name, table.columns, n, "--keep") for n in options.keep or ()]
-        kept += (labelled := self._find_labels(source, wanted))
-        self.label_column = ",".join(labelled) or None
-        self._choose_columns(source, options, bool(kept))
+        table = source.table
+        columns_to_keep = [
+            named_column(table.name, table.columns, name, "--keep") for name in options.keep or ()
+        ]
+        label_columns = self._find_labels(source, options.label_column)
+        columns_to_keep += label_columns
+        self.label_column = ",".join(label_columns) or None
+        self._choose_columns(source, options, keeps_any=bool(columns_to_keep))
+        self._name_kept_columns(columns_to_keep)
+        self.columns = dict.fromkeys(self.kept) | self.columns
+
+    def _find_labels(self, source: Source, wanted: str | None) -> Sequence[str]:
+        """The columns of the labels or the reference answers."""
+        if self._generates:
+            column = reference_column(source, wanted)
+            return [column] if column else []
+        if self._head_kind == "class" or self._head_kind == "classes":
+            self._labels = ClassLabels(source, wanted, self._head_kind, self._classes)
+            self.notes += self._labels.notes
+            return self._labels.columns
+        if wanted or self._head_kind == "number":
+            return named_label_columns(source, wanted)
+        return ()
+
+    def _choose_columns(self, source: Source, options: ProfileOptions, keeps_any: bool) -> None:
+        """Decide which token counts inputs.csv gets, and whether the model predicts for it."""
+        has_answers = self._generates or source.has_answers
+        segments: list[str] = []
+        if source.form.name == "pair":
+            segments += ["first", "second"]
+        if has_answers:
+            segments += ["prompt", "answer"]
+        if options.segment and source.kind == "text":
+            segments += options.segment.split(":")
+        self._counted_segments = list(dict.fromkeys(segments))
+        self.columns = {LENGTH_PREFIX + name: "int64" for name in self._counted_segments}
+
+        is_language = self._head_kind == "language"
+        if is_language:
+            self._predicts = self._generates or (has_answers and keeps_any)
+        else:
+            self._predicts = self._head_kind is not None and keeps_any
+        is_scored = bool(self._labels or (self._generates and self.label_column))
+        if self._generates:
+            self.columns["answer"] = "str"
+        if self._predicts and (is_scored or not is_language):
+            self.columns["prediction"] = "float64" if self._head_kind == "number" else "str"
+        if is_scored:
+            self.columns["correct"] = None
+        if self._predicts and self._head_kind != "number":
+            self.columns["confidence"] = "float64"
+
+    def _name_kept_columns(self, columns_to_keep: Iterable[str]) -> None:
+        """Give each of the user's columns a name that inputs.csv does not use already."""
         taken = {*INPUTS.names, *self.columns, "n_tokens"}
-        for column in dict.fromkeys(kept):
+        for column in dict.fromkeys(columns_to_keep):
             name = column.strip() or "unnamed"
             while name in taken or name in self.kept or name.startswith(LENGTH_PREFIX):
                 name = f"data_{name}"
@@ -70,101 +121,84 @@ class Outcomes:
                 self.notes.append(
                     Note("column-renamed", f"The column {column!r} is kept as {name}.")
                 )
-        self.columns = dict.fromkeys(self.kept) | self.columns
-
-    def _find_labels(self, source: Source, wanted: str | None) -> Sequence[str]:
-        """The columns of the labels or the reference answers."""
-        if self._generates:
-            return list(filter(None, [reference_column(source, wanted)]))
-        if self._head == "class" or self._head == "classes":
-            self._labels = ClassLabels(source, wanted, self._head, self._classes)
-            self.notes += self._labels.notes
-            return self._labels.columns
-        return named_label_columns(source, wanted) if wanted or self._head == "number" else ()
-
-    def _choose_columns(self, source: Source, options: ProfileOptions, keeps_any: bool) -> None:
-        has_answers = self._generates or source.has_answers
-        is_pair = source.form.name == "pair"
-        counted = ["first", "second"] * is_pair + ["prompt", "answer"] * has_answers
-        asked = options.segment.split(":") if options.segment and source.kind == "text" else []
-        self._counted = list(dict.fromkeys(counted + asked))
-        self.columns = {LENGTH_PREFIX + name: "int64" for name in self._counted}
-        is_language = self._head == "language"
-        if is_language:
-            self._predicts = self._generates or (has_answers and keeps_any)
-        else:
-            self._predicts = self._head is not None and keeps_any
-        is_scored = bool(self._labels or (self._generates and self.label_column))
-        if self._generates:
-            self.columns["answer"] = "str"
-        if self._predicts and (is_scored or not is_language):
-            self.columns["prediction"] = "float64" if self._head == "number" else "str"
-        if is_scored:
-            self.columns["correct"] = None
-        if self._predicts and self._head != "number":
-            self.columns["confidence"] = "float64"
 
     def describe(self) -> dict[str, Any]:
         """What the plan records of the data, so that a resumed run notices changed labels."""
-        source, digest = self._source, ""
+        source = self._source
         if source is None:
             return {}
-        for row in source.table.rows_at(source.positions) if self.kept else ():
-            digest = checksum(digest + json.dumps(self._kept(row)))
-        kept = {"labels": self.label_column, "kept": self.kept, "kept_checksum": digest}
-        return {name: value or None for name, value in kept.items()}
+        digest = ""
+        if self.kept:
+            for row in source.table.rows_at(source.positions):
+                digest = checksum(digest + json.dumps(self._kept_cells(row)))
+        fields = {"labels": self.label_column, "kept": self.kept, "kept_checksum": digest}
+        return {name: value or None for name, value in fields.items()}
 
     def run(self, runner: Runner, batch: InputBatch) -> list[Details]:
-        predicted: list[Details] = [{}] * len(batch.inputs)
+        """Run the forward pass, and return what the journal keeps of each input."""
+        predictions: list[Details] = [{}] * len(batch.inputs)
         if not self._predicts:
             runner.run(batch.arguments)
-        elif self._head == "language":
-            answers = next_tokens([entry.encoded for entry in batch.inputs], only_answers=True)
+        elif self._head_kind == "language":
+            answers = next_tokens([input_.encoded for input_ in batch.inputs], only_answers=True)
             losses = language_losses(runner, batch.arguments, answers)
-            predicted = list(map(self._of_answer, batch.inputs, losses))
+            predictions = list(map(self._prediction_from_answer, batch.inputs, losses))
         else:
             logits = classifier_logits(runner, batch.arguments)
-            predicted = list(map(self._of_logits, batch.inputs, logits))
+            predictions = list(map(self._prediction_from_logits, batch.inputs, logits))
         return [
-            {
-                "cells": self._kept(own.columns)
-                | {LENGTH_PREFIX + name: own.encoded.count(name) for name in self._counted}
-                | {name: value for name, value in cells.items() if name in self.columns},
-                "remarks": own.encoded.remarks,
-                "ids": cells.get("ids"),
-            }
-            for own, cells in zip(batch.inputs, predicted, strict=True)
+            self._details(input_, prediction)
+            for input_, prediction in zip(batch.inputs, predictions, strict=True)
         ]
 
-    def _kept(self, row: Row) -> Details:
-        names = self._source.table.class_names if self._source else {}
-        return {name: stored_text(row.get(c), names.get(c)) for name, c in self.kept.items()}
+    def _details(self, input_: Input, prediction: Details) -> Details:
+        token_counts = {
+            LENGTH_PREFIX + name: input_.encoded.count(name) for name in self._counted_segments
+        }
+        predicted_cells = {name: cell for name, cell in prediction.items() if name in self.columns}
+        return {
+            "cells": self._kept_cells(input_.columns) | token_counts | predicted_cells,
+            "remarks": input_.encoded.remarks,
+            "ids": prediction.get("ids"),
+        }
 
-    def _of_answer(self, own: Input, loss: float) -> Details:
-        answer = own.encoded.answer or ""
+    def _kept_cells(self, row: Row) -> Details:
+        classes_by_column = self._source.table.class_names if self._source else {}
+        return {
+            name: stored_text(row.get(column), classes_by_column.get(column))
+            for name, column in self.kept.items()
+        }
+
+    def _prediction_from_answer(self, input_: Input, loss: float) -> Details:
+        answer = input_.encoded.answer or ""
         return {"answer": answer, "prediction": answer, "confidence": math.exp(-loss)}
 
-    def _of_logits(self, own: Input, logits: torch.Tensor) -> Details:
-        if self._head == "number":
+    def _prediction_from_logits(self, input_: Input, logits: torch.Tensor) -> Details:
+        if self._head_kind == "number":
             return {"prediction": logits.item()}
-        if self._head == "class":
-            chosen, confidence = [int(logits.argmax())], logits.softmax(0).max()
+        if self._head_kind == "class":
+            predicted_ids = [int(logits.argmax())]
+            confidence = logits.softmax(0).max()
         else:
-            chosen = (logits > 0).nonzero().flatten().tolist()
+            predicted_ids = (logits > 0).nonzero().flatten().tolist()
             confidence = logits.abs().sigmoid().prod()
-        cells: Details = {"prediction": "|".join(self._classes[k] for k in chosen)}
-        if self._labels and (truth := self._labels.truth(own.columns)) is not None:
-            cells["correct"] = str(truth == chosen)
-            has_ids = self._labels.has_ids and self._head == "class"
-            cells["ids"] = [*truth, *chosen] if has_ids else None
+        cells: Details = {"prediction": "|".join(self._classes[k] for k in predicted_ids)}
+        if self._labels:
+            true_ids = self._labels.truth(input_.columns)
+            if true_ids is not None:
+                cells["correct"] = str(true_ids == predicted_ids)
+                has_ids = self._labels.has_ids and self._head_kind == "class"
+                cells["ids"] = [*true_ids, *predicted_ids] if has_ids else None
         return cells | {"confidence": confidence.item()}
 
 
 def with_answer_scored(plan: ProfilePlan, details: Details) -> Details:
     """Add whether a generated answer is correct, by the references that are kept beside it."""
-    if not (plan.generate and (column := plan.data.labels)):
+    label_column = plan.data.labels
+    if not plan.generate or not label_column:
         return details
-    kept_as = next(name for name, kept in (plan.data.kept or {}).items() if kept == column)
+    kept_columns = plan.data.kept or {}
+    kept_as = next(name for name, column in kept_columns.items() if column == label_column)
     cells = details["cells"]
     references = references_in(cells[kept_as])
     correct = str(is_correct(cells["answer"], references)) if references else None
@@ -174,8 +208,10 @@ def with_answer_scored(plan: ProfilePlan, details: Details) -> Details:
 def without_misread_labels(plan: ProfilePlan, details: Iterable[Details]) -> ProfilePlan:
     """The plan, with a note in place of `correct` if numeric labels are not the model's ids."""
     try:
-        if ids := [entry["ids"] for entry in details if entry["ids"]]:
-            require_plausible_ids(*np.array(ids).T)
+        id_pairs = [input_details["ids"] for input_details in details if input_details["ids"]]
+        if id_pairs:
+            true_ids, predicted_ids = np.array(id_pairs).T
+            require_plausible_ids(true_ids, predicted_ids)
     except CurvgraphError as error:
         columns = {name: kind for name, kind in plan.input_columns.items() if name != "correct"}
         return plan.changed(input_columns=columns, notes=[*plan.notes, not_scored(error)])
@@ -183,10 +219,11 @@ def without_misread_labels(plan: ProfilePlan, details: Iterable[Details]) -> Pro
 
 
 def score_notes(labels: str | None, details: Iterable[Details]) -> list[Note]:
-    """How many predictions are right."""
-    counts = Counter(entry["cells"].get("correct") for entry in details)
-    right, scored = counts["True"], counts["True"] + counts["False"]
+    """A note on how many predictions are correct, if any was scored."""
+    counts = Counter(input_details["cells"].get("correct") for input_details in details)
+    correct = counts["True"]
+    scored = correct + counts["False"]
     if not scored:
         return []
-    share = f"{right:,} of {scored:,} predictions ({right / scored:.1%})"
+    share = f"{correct:,} of {scored:,} predictions ({correct / scored:.1%})"
     return [Note("score", f"{share} are correct, by the column {labels!r}.")]

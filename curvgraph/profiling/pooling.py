@@ -1,8 +1,8 @@
 """The distribution of a head's or a layer's edge curvatures, with every input weighted equally.
 
-Few edges are simply sorted. Many take little memory: one pass counts them into narrow bins, which
-tells the bins that hold the quantiles, and the next keeps the edges of those alone. Either way
-quantiles are exact.
+A small number of edges is simply sorted. A large number is read in two passes, to save memory: the
+first counts the edges into narrow bins, which shows the bins that hold the quantiles, and the
+second keeps only the edges of those bins. Either way the quantiles are exact.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,9 +16,10 @@ from curvgraph.profiling.columns import QUANTILES, SLICES
 from curvgraph.statistics.intervals import spread_of_mean
 
 _EDGES_AT_ONCE = 1 << 18
-# A bin is the exponent and 11 more bits of 1 - κ: narrowest near 1, where sinks crowd the edges.
+# A bin is the exponent of 1 - κ and 11 more bits. Bins are thus narrowest near κ = 1, where sinks
+# crowd the edges.
 _DROPPED_BITS = 41
-_NEAREST, _FARTHEST = 2.0**-32, 2.0**32
+_NEAREST, _FARTHEST = 2.0**-32, 2.0**32  # the range of 1 - κ that the bins cover
 _FIRST_BIN, _LAST_BIN = np.array([_NEAREST, _FARTHEST]).view(np.int64) >> _DROPPED_BITS
 _BINS = int(_LAST_BIN - _FIRST_BIN) + 1
 
@@ -31,30 +32,36 @@ class Weighted(NamedTuple):
 
 
 def equally_weighted(values: np.ndarray) -> Weighted:
-    (weights := np.empty(len(values))).fill(1 / max(len(values), 1))  # np.full takes far longer.
+    weights = np.empty(len(values))
+    weights.fill(1 / max(len(values), 1))  # np.full takes far longer.
     return Weighted(values, weights)
 
 
 def weighted_by(values: np.ndarray, lengths: np.ndarray | None) -> Weighted:
-    return (
-        equally_weighted(values) if lengths is None else Weighted(values, lengths / lengths.sum())
-    )
+    """Weigh each edge by its length, or all alike if there are no `lengths`."""
+    if lengths is None:
+        return equally_weighted(values)
+    return Weighted(values, lengths / lengths.sum())
 
 
 def joined(parts: Sequence[Weighted]) -> Weighted:
+    """Concatenate the parts, and leave their weights as they are."""
     return Weighted(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def mixture(parts: Sequence[Weighted]) -> Weighted:
     """Pool the parts that have edges, each with the same total weight."""
-    parts = [part for part in parts if len(part.values)] or parts[:1]
-    if len(parts) == 1:
+    with_edges = [part for part in parts if len(part.values)]
+    if not with_edges:
         return parts[0]
-    values, weights = joined(parts)
-    return Weighted(values, weights / len(parts))
+    if len(with_edges) == 1:
+        return with_edges[0]
+    values, weights = joined(with_edges)
+    return Weighted(values, weights / len(with_edges))
 
 
 def moments(sample: Weighted) -> dict[str, float]:
+    """The curvature columns of one row of the table of samples."""
     values, weights = sample
     if not len(values):
         return {"n_edges": 0}
@@ -81,75 +88,93 @@ def quantiles(ordered: Weighted) -> dict[str, float]:
 def pooled(
     read: Callable[[], Iterable[tuple[int, float, Weighted]]],
 ) -> tuple[dict[str, float], np.ndarray]:
-    """The curvature columns and the slice means. `read` gives (source, mean, edges) by input."""
+    """The curvature columns of a head or a layer, and the means of its slices.
+
+    `read` yields each input's source, mean and edges. It is called again for each pass.
+    """
     counts = {"n_inputs": 0, "n_edges": 0}
-    means, sources = [], []
+    input_means: list[float] = []
+    sources: list[int] = []
 
-    def counted() -> Iterator[Weighted]:
-        for source, input_mean, part in read():
+    def read_and_count() -> Iterator[Weighted]:
+        for source, input_mean, edges in read():
             counts["n_inputs"] += 1
-            counts["n_edges"] += len(part.values)
-            if len(part.values):
-                means.append(input_mean)
+            counts["n_edges"] += len(edges.values)
+            if len(edges.values):
+                input_means.append(input_mean)
                 sources.append(source)
-            yield part
+            yield edges
 
-    chunks: Iterable[Weighted] = _in_chunks(counted())
-    if not (first := list(islice(chunks, 2))):
+    def read_again() -> Iterator[Weighted]:
+        return _in_chunks(edges for _, _, edges in read())
+
+    first_pass = _in_chunks(read_and_count())
+    first_chunks = list(islice(first_pass, 2))
+    if not first_chunks:
         return dict(counts), np.empty(0)
-    if len(first) == 1:
-        chunks, (values, weights) = first, first[0]
+    chunks: Iterable[Weighted]
+    if len(first_chunks) == 1:
+        values, weights = first_chunks[0]
+        chunks = first_chunks
     else:
-        values, weights = _condensed(chain(first, chunks), _in_chunks(part for *_, part in read()))
-        chunks = _in_chunks(part for *_, part in read())
+        values, weights = _condensed(chain(first_chunks, first_pass), read_again())
+        chunks = read_again()
     order = np.argsort(values, kind="stable")
-    ordered = Weighted(values[order], weights[order] / len(means))
+    ordered = Weighted(values[order], weights[order] / len(input_means))
 
-    low, high, negative, squares, mean = np.inf, -np.inf, 0.0, 0.0, float(np.mean(means))
+    mean = float(np.mean(input_means))
+    low, high = np.inf, -np.inf
+    negative_weight = 0.0
+    squared_deviations = 0.0
     for values, weights in chunks:
-        low, high = min(low, values.min()), max(high, values.max())
-        negative += weights[values < NEGATIVE].sum()
-        squares += (weights * (values - mean) ** 2).sum()
+        low = min(low, values.min())
+        high = max(high, values.max())
+        negative_weight += weights[values < NEGATIVE].sum()
+        squared_deviations += (weights * (values - mean) ** 2).sum()
     summary = {
         **counts,
         "mean": min(max(mean, low), high),  # Rounding must not carry it past 1.
-        "std": np.sqrt(squares / len(means)),
+        "std": np.sqrt(squared_deviations / len(input_means)),
         "min": low,
         "max": high,
-        "frac_negative": min(negative / len(means), 1.0),
+        "frac_negative": min(negative_weight / len(input_means), 1.0),
     }
-    spread = spread_of_mean(np.array(means), np.array(sources))
+    spread = spread_of_mean(np.array(input_means), np.array(sources))
     summary |= quantiles(ordered) | spread.around(summary["mean"], high=max(high, 1.0))
     return summary, np.maximum.accumulate(_slice_means(ordered).clip(low, high))
 
 
-def _condensed(chunks: Iterable[Weighted], again: Iterable[Weighted]) -> Weighted:
-    """The edges of the bins that hold a quantile, and each other bin as its mean."""
-    mass, sums = np.zeros(_BINS), np.zeros(_BINS)
-    for values, weights in chunks:
+def _condensed(first_pass: Iterable[Weighted], second_pass: Iterable[Weighted]) -> Weighted:
+    """Keep the edges of the bins that hold a quantile, and replace each other bin by its mean."""
+    mass = np.zeros(_BINS)
+    sums = np.zeros(_BINS)
+    for values, weights in first_pass:
         bins = _bin_of(values)
         mass += np.bincount(bins, weights, _BINS)
         sums += np.bincount(bins, weights * values, _BINS)
-    is_exact, atoms = _holds_quantile(mass), []
-    for values, weights in again:
-        kept = is_exact[_bin_of(values)]
-        distinct, index = np.unique(values[kept], return_inverse=True)
-        atoms.append(Weighted(distinct, np.bincount(index, weights[kept])))
-    coarse = (mass > 0) & ~is_exact
-    return joined([*atoms, Weighted(sums[coarse] / mass[coarse], mass[coarse])])
+    is_exact = _holds_quantile(mass)
+    exact_parts = []
+    for values, weights in second_pass:
+        is_kept = is_exact[_bin_of(values)]
+        distinct, index = np.unique(values[is_kept], return_inverse=True)
+        exact_parts.append(Weighted(distinct, np.bincount(index, weights[is_kept])))
+    is_coarse = (mass > 0) & ~is_exact
+    return joined([*exact_parts, Weighted(sums[is_coarse] / mass[is_coarse], mass[is_coarse])])
 
 
 def _in_chunks(parts: Iterable[Weighted]) -> Iterator[Weighted]:
-    run: list[Weighted] = []
-    size = 0
+    """Join consecutive parts until they have `_EDGES_AT_ONCE` edges. No chunk is empty."""
+    waiting: list[Weighted] = []
+    edge_count = 0
     for part in parts:
-        run.append(part)
-        size += len(part.values)
-        if size >= _EDGES_AT_ONCE:
-            yield joined(run)
-            run, size = [], 0
-    if size:
-        yield joined(run)
+        waiting.append(part)
+        edge_count += len(part.values)
+        if edge_count >= _EDGES_AT_ONCE:
+            yield joined(waiting)
+            waiting = []
+            edge_count = 0
+    if edge_count:
+        yield joined(waiting)
 
 
 def _bin_of(curvature: np.ndarray) -> np.ndarray:
@@ -158,6 +183,7 @@ def _bin_of(curvature: np.ndarray) -> np.ndarray:
 
 
 def _holds_quantile(mass: np.ndarray) -> np.ndarray:
+    """A mask of the bins that hold a quantile, given the weight in each bin."""
     cumulative = np.cumsum(mass)
     is_exact = np.zeros(len(mass), bool)
     for level in QUANTILES.values():
@@ -168,7 +194,10 @@ def _holds_quantile(mass: np.ndarray) -> np.ndarray:
 
 
 def _slice_means(ordered: Weighted) -> np.ndarray:
+    """Cut the sorted edges into slices of equal weight, and return the mean of each."""
     values, weights = ordered
-    weight, total = np.cumsum(np.r_[0, weights]), np.cumsum(np.r_[0, weights * values])
-    bounds = np.linspace(0, weight[-1], SLICES + 1)
-    return np.asarray(np.diff(np.interp(bounds, weight, total)) / np.diff(bounds))
+    cumulative_weight = np.cumsum(np.r_[0, weights])
+    cumulative_sum = np.cumsum(np.r_[0, weights * values])
+    bounds = np.linspace(0, cumulative_weight[-1], SLICES + 1)
+    slice_sums = np.diff(np.interp(bounds, cumulative_weight, cumulative_sum))
+    return np.asarray(slice_sums / np.diff(bounds))

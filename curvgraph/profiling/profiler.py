@@ -52,18 +52,21 @@ class Profiler:
         outcomes: Outcomes,
         choice: ExampleChoice,
     ) -> None:
-        self._outcomes, self._choice = outcomes, choice
-        self._processor, self._runner = processor, Runner(model, kind)
+        self._options = options
+        self._outcomes = outcomes
+        self._example_choice = choice
+        self._processor = processor
+        self._runner = Runner(model, kind)
         self._reader = TokenReader(self._runner.model, None if kind == "image" else processor)
-        self._options, self._selection = options, Selection.of(options.layers, options.heads)
+        self._selection = Selection.of(options.layers, options.heads)
         self._finder = NodeFinder(options, self._reader)
-        self._heads = HeadMeasurer(options, measures)
+        self._head_measurer = HeadMeasurer(options, measures)
         self._batch = InputBatch([], {})
-        self._examples: dict[int, Example] = {}  # of this batch
-        self._head_counts: dict[tuple[str, int], int] = {}  # of this batch's layers
+        self._examples: dict[int, Example] = {}  # of this batch, by the input's position
+        self._head_counts: dict[tuple[str, int], int] = {}  # of this batch, by stack and layer
         sites = find_sites(self._runner.model)
         self._depths = {site.stack: stack_depth(self._runner.model, site) for site in sites}
-        self._autocast: torch.dtype | None = None
+        self._autocast_dtype: torch.dtype | None = None
         self._layers_expected = len(self._selection.layers or sites)
         self._inputs_done = 0
         self._layers_done = 0.0
@@ -72,42 +75,51 @@ class Profiler:
     def run(
         self,
         batches: Iterable[InputBatch],
-        journal: Keeper,
+        keeper: Keeper,
         forecast: Forecast,
         show_progress: Callable[[float], object],
     ) -> None:
-        self._journal, self._forecast, self._show_progress = journal, forecast, show_progress
-        threads, needs_values = thread_count(self._options.threads), self._heads.needs_values
-        with thread_pool(threads) as pool:
-            self._measurer = LayerMeasurer(
-                self._options, self._heads, self._finder, pool, self._on_result, self._advance
+        """Measure all batches. `show_progress` gets the number of inputs that are done."""
+        self._keeper = keeper
+        self._forecast = forecast
+        self._show_progress = show_progress
+        with thread_pool(thread_count(self._options.threads)) as pool:
+            self._layer_measurer = LayerMeasurer(
+                self._options,
+                self._head_measurer,
+                self._finder,
+                pool,
+                self._on_result,
+                self._on_progress,
             )
             for batch in batches:
-                self._reader.require_token_limit(batch.arguments)
-                self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
-                self._head_counts, self._layers_done = {}, 0.0
-                self._examples = self._start_examples(batch)
-                # Only around this pass: the next batch may be generated, with a key-value cache.
-                with capture(self._runner.model, self._on_map, values=needs_values) as left_out:
-                    details = self._outcomes.run(self._runner, self._batch)
-                self._measurer.finish()
-                self._check_selection()
-                records = [example.record for example in self._examples.values()]
-                journal.finish_batch(batch.inputs, details, records, self._facts(left_out))
-                self._layers_expected = max(round(self._layers_done), 1)
-                self._inputs_done += len(batch.inputs)
+                self._run_batch(batch)
+
+    def _run_batch(self, batch: InputBatch) -> None:
+        self._reader.require_token_limit(batch.arguments)
+        self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
+        self._head_counts = {}
+        self._layers_done = 0.0
+        self._examples = self._start_examples(batch)
+        needs_values = self._head_measurer.needs_values
+        # Capture only this pass, since the next batch may be generated with a key-value cache.
+        with capture(self._runner.model, self._on_map, values=needs_values) as left_out:
+            details = self._outcomes.run(self._runner, self._batch)
+        self._layer_measurer.finish()
+        self._check_selection()
+        records = [example.record for example in self._examples.values()]
+        self._keeper.finish_batch(batch.inputs, details, records, self._facts(left_out))
+        self._layers_expected = max(round(self._layers_done), 1)
+        self._inputs_done += len(batch.inputs)
 
     def _start_examples(self, batch: InputBatch) -> dict[int, Example]:
         pixels = batch.arguments.get("pixel_values")
-        return {
-            own.position: Example(
-                own,
-                None if pixels is None else seen_picture(pixels[k], self._processor),
-                self._reader.spell,
-            )
-            for k, own in enumerate(batch.inputs)
-            if self._choice.has(own)
-        }
+        examples = {}
+        for k, input_ in enumerate(batch.inputs):
+            if self._example_choice.has(input_):
+                picture = None if pixels is None else seen_picture(pixels[k], self._processor)
+                examples[input_.position] = Example(input_, picture, self._reader.spell)
+        return examples
 
     def _on_map(self, attention: AttentionMap) -> None:
         if (attention.stack, attention.layer) in self._head_counts:
@@ -115,37 +127,42 @@ class Profiler:
                 f"{attention.module} ran twice on one batch, so its maps cannot be told apart: "
                 "use capture and ollivier_ricci on this model."
             )
-        if torch.is_autocast_enabled(device := attention.probabilities.device.type):
-            self._autocast = torch.get_autocast_dtype(device)
+        device = attention.probabilities.device.type
+        if torch.is_autocast_enabled(device):
+            self._autocast_dtype = torch.get_autocast_dtype(device)
         rows, head_count = attention.probabilities.shape[:2]
         self._head_counts[attention.stack, attention.layer] = head_count
         heads = self._selection.heads_of(attention.layer, head_count)
         if heads and not self._forecast.has_estimated_size:
-            maps = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
-            self._forecast.expect(int(attention.token_mask.sum()) / rows, maps)
-        self._measurer.measure(attention, self._batch, self._choice)
+            mean_tokens = int(attention.token_mask.sum()) / rows
+            maps_per_input = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
+            self._forecast.expect(mean_tokens, maps_per_input)
+        self._layer_measurer.measure(attention, self._batch, self._example_choice)
 
     def _on_result(self, result: HeadResult) -> None:
         if result.input in self._examples:
             self._examples[result.input].add(result)
-        self._journal.add(result, list(self._head_counts).index((result.stack, result.layer)) + 1)
+        turn = list(self._head_counts).index((result.stack, result.layer)) + 1
+        self._keeper.add(result, turn)
 
-    def _advance(self, share_of_layer: float) -> None:
+    def _on_progress(self, share_of_layer: float) -> None:
         with self._progress_lock:
             self._layers_done += share_of_layer
-            share = min(self._layers_done / self._layers_expected, 1.0)
-            done = self._inputs_done + share * len(self._batch.inputs)
-            self._forecast.advance(done, self._heads.seconds_on_examples)
-            self._show_progress(done)
+            share_of_batch = min(self._layers_done / self._layers_expected, 1.0)
+            inputs_done = self._inputs_done + share_of_batch * len(self._batch.inputs)
+            self._forecast.advance(inputs_done, self._head_measurer.seconds_on_examples)
+            self._show_progress(inputs_done)
 
     def _check_selection(self) -> None:
+        """Raise if the batch gave no map, or if the options name a layer or head that it lacks."""
         if not self._head_counts:
             raise CurvgraphError(
                 f"{type(self._runner.model).__name__} computed no self-attention map: load it with "
                 "attn_implementation='eager', or use a model with softmax attention."
             )
         self._selection.require_present(self._head_counts)
-        # A wrong head is refused now, and not after the run. Without images, a batch lacks a stack.
+        # A wrong head in --extremes is refused now, and not after the run. A model that reads media
+        # is exempt, since a batch without images lacks one of its stacks.
         if self._options.extremes and not reads_media(self._runner.model.config):
             extreme_heads(self._options, self._head_counts)
 
@@ -161,22 +178,24 @@ class Profiler:
                 f"{min(left_out.without_softmax)}."
             )
             notes.append(warning("modules-without-maps", text))
-        if (dtype := self._autocast or self._runner.model.dtype) in (torch.float16, torch.bfloat16):
+        dtype = self._autocast_dtype or self._runner.model.dtype
+        if dtype in (torch.float16, torch.bfloat16):
             text = "The model ran in half precision, where maps vary with the batch size."
             notes.append(warning(HALF_PRECISION, text))
         stacks = {}
         for stack, layout in self._finder.layouts.items():
-            heads = {layer: n for (name, layer), n in self._head_counts.items() if name == stack}
-            depth = max(self._depths.get(stack, 0), max(heads, default=-1) + 1)
+            head_counts = {
+                layer: count for (name, layer), count in self._head_counts.items() if name == stack
+            }
+            depth = max(self._depths.get(stack, 0), max(head_counts, default=-1) + 1)
             stacks[stack] = layout | {
-                "heads": list(heads.values()),
-                "layers": list(heads),
+                "heads": list(head_counts.values()),
+                "layers": list(head_counts),
                 "depth": depth,
             }
-        paths = {why: sorted(found) for why, found in asdict(left_out).items()}
         return {
             "stacks": stacks,
-            "left_out": paths,
+            "left_out": {reason: sorted(paths) for reason, paths in asdict(left_out).items()},
             "notes": [asdict(note) for note in notes],
             "dtype": str(dtype).removeprefix("torch."),
         }

@@ -31,14 +31,14 @@ LAYERS_WITHOUT_MAPS = "layers-without-maps"
 class MeasureRecord(RecordPart):
     label: str
     pool: Pool
-    shown: bool  # in figures and summaries, and not only in tables
+    shown: bool  # whether figures and summaries show it, and not only tables
 
 
 class StackLayout(RecordPart):
-    depth: int  # how many layers it has, with attention or not
-    layers: list[int]  # those with attention
-    heads: list[int]  # how many each of those has
-    # The rest describes its first graph.
+    depth: int  # how many layers the stack has, with attention or not
+    layers: list[int]  # the layers that have attention
+    heads: list[int]  # how many heads each of those layers has
+    # The rest describes the stack's first graph.
     tokens: int
     special: int | None
     grid: list[int] | None
@@ -62,10 +62,11 @@ class CurvatureSettings(RecordPart):
 
     @property
     def has_geodesic_edges_only(self) -> bool:
-        """Whether it left out edges that are not geodesic. Drawn edges stand for all edges."""
+        """Whether the run left out non-geodesic edges. A random sample stands for all edges."""
         return self.edges == "geodesic" and not self.curvature.has_only_geodesic_edges
 
     def describe_graph(self) -> str:
+        """How the graph differs from the default one, and which edges were solved."""
         defaults = asdict(DEFAULT_SPEC)
         changes = [self.curvature.graph_name] if self.curvature.graph_name else []
         changes += [
@@ -98,7 +99,7 @@ class ProfilePlan(ModelRunPlan, CurvatureSettings):
     max_length: int | None
 
     def has_outcome(self, column: str) -> bool:
-        """Whether inputs.csv has such a column that is ours, and not one of the user's."""
+        """Whether inputs.csv has this column from the profile, and not from the user's data."""
         return column in self.input_columns and column not in (self.data.kept or ())
 
 

@@ -129,7 +129,8 @@ class Report(Result[ProfileRecord]):
         """
         from curvgraph.profiling.plots.tokens import tokens
 
-        return tokens(*self._example(self._place(stack, layer, head), input))
+        example, view = self._example(self._place(stack, layer, head), input)
+        return tokens(example, view)
 
     def plot_graph(
         self,
@@ -160,12 +161,13 @@ class Report(Result[ProfileRecord]):
         """
         from curvgraph.profiling.plots.graph import graph
 
-        least = checked("min_weight", min_weight, float, 0, 1)
-        chosen = read_numbers("tokens", tokens)
-        return graph(*self._example(self._place(stack, layer, head), input), least, chosen)
+        checked_weight = checked("min_weight", min_weight, float, 0, 1)
+        positions = read_numbers("tokens", tokens)
+        example, view = self._example(self._place(stack, layer, head), input)
+        return graph(example, view, checked_weight, positions)
 
     def _example(self, place: dict[str, Any], input: int | None) -> tuple[JsonObject, JsonObject]:
-        """An example, and its view of one head."""
+        """An example and its view of the head at `place`. By default, the first that has one."""
         views = {
             example["input"]: (example, view)
             for example in self._examples
@@ -194,18 +196,21 @@ class Report(Result[ProfileRecord]):
         """
         from curvgraph.profiling.saved_edges import head_graph
 
-        chosen = int(self.inputs.input.iloc[0]) if input is None else input
-        if chosen not in self.inputs.input.to_numpy():
-            raise CurvgraphError(f"The run has no input {chosen}: choose one from inputs.csv.")
-        place = self._place(stack, layer, head) | {"input": chosen, "window": window}
+        position = int(self.inputs.input.iloc[0]) if input is None else input
+        if position not in self.inputs.input.to_numpy():
+            raise CurvgraphError(f"The run has no input {position}: choose one from inputs.csv.")
+        place = self._place(stack, layer, head) | {"input": position, "window": window}
         return head_graph(self._table("edges"), place, self.record)
 
     def _place(self, stack: str | None, layer: int, head: int) -> dict[str, Any]:
-        rows, place = self.heads, {"stack": stack, "layer": layer, "head": head}
+        """Check that the run has this head, and fill in its stack if there is only one."""
+        rows = self.heads
+        place = {"stack": stack, "layer": layer, "head": head}
         if stack is None and rows["stack"].nunique() == 1:
             place["stack"] = rows["stack"].iloc[0]
         for key, value in place.items():
-            if value not in (present := rows[key].unique().tolist()):
+            present = rows[key].unique().tolist()
+            if value not in present:
                 cause = "several stacks" if value is None else f"no {key} {value}"
                 raise CurvgraphError(
                     f"The run has {cause}: choose a {key} from {', '.join(map(str, present))}."
@@ -232,7 +237,8 @@ class Report(Result[ProfileRecord]):
     def _page(self) -> Page:
         from curvgraph.profiling.plots import heads as draw
 
-        record, measures = self.record, self._shown_measures()
+        record = self.record
+        measures = self._shown_measures()
         return Page(
             title=f"Attention curvature of {record.model.full_name}",
             answer=answer(record, self.heads, measures),

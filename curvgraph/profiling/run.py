@@ -71,6 +71,8 @@ def profile(options: ProfileOptions) -> Report:
 
 
 def preview(options: ProfileOptions) -> list[str]:
+    """The lines that `--dry-run` prints for a profile."""
+
     def find_labels(loader: Loader, model: Any) -> tuple[str | None, list[Note]]:
         outcomes = Outcomes(loader.source, model, options)
         return outcomes.label_column, outcomes.notes
@@ -82,7 +84,8 @@ def _choose_measures(run: RunFolder) -> list[Measure]:
     """The measures to take: all registered ones, or those that a resumed run began with."""
     earlier = run.earlier_plan(ProfilePlan)
     names = list(MEASURES if earlier is None else earlier.measures)
-    if (missing := [name for name in names if name not in MEASURES]) and not run.is_finished:
+    missing = [name for name in names if name not in MEASURES]
+    if missing and not run.is_finished:
         raise CurvgraphError(
             f"The run in {run.path} began with the measure {missing[0]}: register it again, or "
             "give its file with --measures."
@@ -103,16 +106,15 @@ class _Profile:
         model: nn.Module,
         measures: list[Measure],
     ) -> None:
-        self.options, self.run, self.setup, self.model, self.measures = (
-            options,
-            run,
-            setup,
-            model,
-            measures,
-        )
-        data, processes = setup.data, run.processes
+        self.options = options
+        self.run = run
+        self.setup = setup
+        self.model = model
+        self.measures = measures
+        data = setup.data
+        processes = run.processes
         self.loader: Loader | ReadyLoader
-        self.size = options.limit  # how many inputs there are, if that is known
+        self.input_count = options.limit  # None if it is not known
         encoder = None
         if isinstance(data, Source):
             encoder = setup.encoder(model)
@@ -120,10 +122,10 @@ class _Profile:
             if encoder.limit and encoder.refuses_long_inputs:
                 self.loader.refuse_long_inputs(encoder.limit)
             if not data.stream:
-                self.size = len(data.positions)
+                self.input_count = len(data.positions)
         else:
-            one_by_one = partial(each_input, setup.checkpoint.config)
-            self.loader = ReadyLoader(data, options.limit, one_by_one, processes=processes)
+            split_into_inputs = partial(each_input, setup.checkpoint.config)
+            self.loader = ReadyLoader(data, options.limit, split_into_inputs, processes=processes)
         self.outcomes = Outcomes(
             data if isinstance(data, Source) else None, pretrained_part(model), options
         )
@@ -147,13 +149,18 @@ class _Profile:
         return ProfilePlan(**shared_fields | fields)
 
     def carry_out(self) -> Report:
-        run, processes, loader = self.run, self.run.processes, self.loader
+        """Measure the inputs that are left, build the report, and add the examples asked for."""
+        run = self.run
+        processes = run.processes
+        loader = self.loader
         run.begin(self.plan)
         loader.done = processes.on_first(self._finished_inputs)
         if not run.is_finished:
             self._measure()
-        elif any(processes.gather(any(loader.batches()))):
-            raise data_changed("it has more usable inputs")
+        else:
+            has_new_inputs = any(loader.batches())
+            if any(processes.gather(has_new_inputs)):
+                raise data_changed("it has more usable inputs")
         usable = sum(processes.gather(loader.usable))
         skipped = sorted(chain(*processes.gather(loader.skipped)), key=itemgetter("input"))
         if not usable:
@@ -161,10 +168,10 @@ class _Profile:
         relations = Relations()
         for relations_of_process in processes.gather(loader.relations):
             relations.extend(relations_of_process)
-        in_memory = processes.on_first(partial(self._finish, usable, skipped, relations))
+        unsaved_report = processes.on_first(partial(self._finish, usable, skipped, relations))
         if self.options.show or self.options.extremes:
-            in_memory = processes.on_first(partial(self._add_examples, in_memory))
-        return in_memory or Report.load(run.path)
+            unsaved_report = processes.on_first(partial(self._add_examples, unsaved_report))
+        return unsaved_report or Report.load(run.path)
 
     def _finished_inputs(self) -> dict[int, str]:
         """The checksums of the inputs that are already done, by position."""
@@ -175,20 +182,26 @@ class _Profile:
             return journal.checksums()
 
     def _measure(self) -> None:
-        run, processes, loader = self.run, self.run.processes, self.loader
+        run = self.run
+        processes = run.processes
+        loader = self.loader
         run.require_shared()
-        done_before, is_first = len(loader.done), processes.rank == 0
-        left = self.size - done_before if self.size is not None and is_first else None
-        forecast = Forecast(self.options, run.path, left, processes.count)
-        shows_progress = self.options.progress and is_first
+        done_before = len(loader.done)
+        is_first_process = processes.rank == 0
+        inputs_left = None
+        if self.input_count is not None and is_first_process:
+            inputs_left = self.input_count - done_before
+        forecast = Forecast(self.options, run.path, inputs_left, processes.count)
+        shows_progress = self.options.progress and is_first_process
         with (
             profile_journal(run, self.plan, processes.rank) as journal,
-            progress_bar(self.size, shows_progress, "Profiling", "inputs", done_before) as show,
+            progress_bar(
+                self.input_count, shows_progress, "Profiling", "inputs", done_before
+            ) as show,
         ):
 
-            def show_progress(
-                done_here: float,
-            ) -> None:  # The other processes are assumed to keep pace.
+            def show_progress(done_here: float) -> None:
+                # The other processes are assumed to keep pace.
                 show(done_before + (done_here + len(loader.skipped)) * processes.count)
 
             profiler = self._profiler(self.measures, ExampleChoice(self.options.examples))
@@ -197,7 +210,8 @@ class _Profile:
             )
 
     def _profiler(self, measures: list[Measure], choice: ExampleChoice) -> Profiler:
-        kind, processor = self.setup.data.kind, self.setup.processor
+        kind = self.setup.data.kind
+        processor = self.setup.processor
         return Profiler(self.model, kind, processor, self.options, measures, self.outcomes, choice)
 
     def _finish(self, usable: int, skipped: list[Any], relations: Relations) -> Report | None:
@@ -211,26 +225,31 @@ class _Profile:
             report = make_report(journal, self.plan, skipped, relations)
             return conclude(report, self.run, when_written=files.close)
 
-    def _add_examples(self, in_memory: Report | None) -> Report | None:
-        """Draw what `show` and `extremes` ask for, once the tables are whole."""
-        options, report = self.options, in_memory or Report.load(self.run.path)
-        if not (wanted := showing.wanted_examples(options, report)):
-            return in_memory
+    def _add_examples(self, unsaved_report: Report | None) -> Report | None:
+        """Add the examples that `show` and `extremes` ask for, once the tables are complete."""
+        options = self.options
+        report = unsaved_report or Report.load(self.run.path)
+        wanted = showing.wanted_examples(options, report)
+        if not wanted:
+            return unsaved_report
         data = self.setup.data
-        if not isinstance(data, Source) or data.stream:  # The first pass has used it up.
+        if not isinstance(data, Source) or data.stream:  # The first pass has used the data up.
             data = self.setup.open_data(options.data, options)
-        profiler, collector = self._profiler([], ExampleChoice(heads=wanted)), showing.Collector()
+        profiler = self._profiler(measures=[], choice=ExampleChoice(heads=wanted))
+        collector = showing.Collector()
+        silent_forecast = Forecast(options, self.run.path, inputs=None, processes=1)
         with progress_bar(len(wanted), options.progress, "Examples", "inputs") as show:
             batches = showing.batches_of(wanted, report, self.loader, data)
-            profiler.run(batches, collector, Forecast(options, self.run.path, None, 1), show)
+            profiler.run(batches, collector, silent_forecast, show)
         report._attachments["examples"] = showing.merged(
             wanted, collector.examples, report._examples
         )
-        if in_memory is None:
+        if unsaved_report is None:
             commit_attachments(report, self.run)
-        return in_memory
+        return unsaved_report
 
 
 def _require_all_usable(profiled: int, usable: int) -> None:
+    """Raise unless every input that was profiled is still a usable input of the data."""
     if profiled != usable:
         raise data_changed("an input that was profiled is gone")

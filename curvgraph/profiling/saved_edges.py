@@ -13,6 +13,7 @@ from curvgraph.runs.tables import AnyTable, pieces_of, rows_at
 
 
 def head_graph(edges: AnyTable, place: Mapping[str, Any], record: ProfileRecord) -> nx.Graph:
+    """The graph of the rows of `edges` at `place`, which names an input, a head and a window."""
     curvature = record.curvature
     graph = nx.DiGraph() if curvature.is_directed else nx.Graph()
     graph.graph.update(place, model=record.model.name, computed_edges=str(record.edges))
@@ -25,10 +26,16 @@ def head_graph(edges: AnyTable, place: Mapping[str, Any], record: ProfileRecord)
         for row, length in zip(rows.to_dict("records"), lengths.tolist(), strict=True):
             for end in ("source", "target"):
                 graph.add_node(row[end], token=row[f"{end}_token"])
-                if isinstance(segment := row[f"{end}_segment"], str) and segment:
+                segment = row[f"{end}_segment"]
+                if isinstance(segment, str) and segment:
                     graph.nodes[row[end]]["segment"] = segment
-            values = {"weight": row["weight"], "length": length, "curvature": row["curvature"]}
-            graph.add_edge(row["source"], row["target"], **values)
+            graph.add_edge(
+                row["source"],
+                row["target"],
+                weight=row["weight"],
+                length=length,
+                curvature=row["curvature"],
+            )
     if not graph:
         raise CurvgraphError(
             f"The {head_name(place)} has no edges in window {place['window']} of input "

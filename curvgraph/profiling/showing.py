@@ -18,7 +18,7 @@ from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.result import Report
 from curvgraph.reporting.examples import place_of
 
-Wanted = dict[int, set[Head] | None]  # the heads to show on each input; None is all
+Wanted = dict[int, set[Head] | None]  # the heads to show on each input; None means all heads
 Examples = list[dict[str, Any]]
 
 
@@ -44,7 +44,7 @@ def require_showable(options: ProfileOptions, source: Source | ReadyBatches) -> 
             "give a list."
         )
     if isinstance(source, Source) and not source.stream:
-        for position in _shown(options):
+        for position in _inputs_to_show(options):
             if position not in source.positions:
                 raise _no_such_input(position)
 
@@ -52,30 +52,39 @@ def require_showable(options: ProfileOptions, source: Source | ReadyBatches) -> 
 def extreme_heads(options: ProfileOptions, counts: Mapping[tuple[str, int], int]) -> list[Head]:
     """The heads that `--extremes` names, given the number of heads in each stack and layer."""
     selection = Selection.of(options.layers, options.heads)
-    measured = [(*at, head) for at, n in counts.items() for head in selection.heads_of(at[1], n)]
+    measured = [
+        (stack, layer, head)
+        for (stack, layer), count in counts.items()
+        for head in selection.heads_of(layer, count)
+    ]
     if options.extremes == "all":
         return measured
     named = find_heads(options.extremes or (), counts)
-    for _, layer, head in sorted(set(named) - set(measured)):
+    if unmeasured := set(named) - set(measured):
+        _, layer, head = min(unmeasured)
         raise OptionError("extremes", f"{layer}.{head}", "name one within --layers and --heads")
     return list(named)
 
 
 def wanted_examples(options: ProfileOptions, report: Report) -> Wanted:
-    """What the options ask for, with the heads that those inputs already show."""
-    for position in sorted(set(_shown(options)) - set(report.inputs.input)):
-        raise _no_such_input(position)
-    named, found = set(extreme_heads(options, report.record.head_counts)), dict[int, set[Head]]()
-    if named:
+    """The inputs and heads that the options ask for, with the heads those inputs already show."""
+    if absent := set(_inputs_to_show(options)) - set(report.inputs.input):
+        raise _no_such_input(min(absent))
+    named_heads = set(extreme_heads(options, report.record.head_counts))
+    heads_by_input: dict[int, set[Head]] = {}
+    if named_heads:
         rows = extreme_samples(report._table("samples"), 1)[["input", *HEAD]]
         for position, stack, layer, head in rows.itertuples(index=False):
-            if (stack, layer, head) in named:
-                found.setdefault(position, set()).add((stack, layer, head))
+            if (stack, layer, head) in named_heads:
+                heads_by_input.setdefault(position, set()).add((stack, layer, head))
     for example in report._examples:
-        if example["input"] in found:
-            found[example["input"]] |= set(map(place_of, example["heads"]))
-    whole: Wanted = dict.fromkeys(_shown(options))
-    return whole | {position: own for position, own in found.items() if position not in whole}
+        if example["input"] in heads_by_input:
+            heads_by_input[example["input"]] |= set(map(place_of, example["heads"]))
+    # An input in --show gets all heads, even if it is an extreme too.
+    wanted: Wanted = dict.fromkeys(_inputs_to_show(options))
+    for position, heads in heads_by_input.items():
+        wanted.setdefault(position, heads)
+    return wanted
 
 
 def batches_of(
@@ -85,27 +94,35 @@ def batches_of(
     checksums = dict(zip(report.inputs.input, report.inputs.checksum, strict=True))
     if isinstance(source, Source) and not source.stream:
         source = replace(source, positions=sorted(wanted))
-    done = {position: own for position, own in checksums.items() if position not in wanted}
-    again = replace(loader, source=source, processes=ONE_PROCESS, done=done, usable=0, skipped=[])
-    left = set(wanted)
-    for batch in again.batches():
-        for own in batch.inputs:
-            if own.checksum != checksums.get(own.position):
-                raise data_changed(f"input {own.position} has changed")
-            left.remove(own.position)
+    # The loader passes over the inputs that it takes to be done.
+    unwanted = {
+        position: checksum for position, checksum in checksums.items() if position not in wanted
+    }
+    second_loader = replace(
+        loader, source=source, processes=ONE_PROCESS, done=unwanted, usable=0, skipped=[]
+    )
+    unread = set(wanted)
+    for batch in second_loader.batches():
+        for input_ in batch.inputs:
+            if input_.checksum != checksums.get(input_.position):
+                raise data_changed(f"input {input_.position} has changed")
+            unread.remove(input_.position)
         yield batch
-        if not left:
+        if not unread:
             return
-    raise data_changed(f"input {min(left)} is gone")
+    raise data_changed(f"input {min(unread)} is gone")
 
 
 def merged(wanted: Wanted, new: Examples, earlier: Examples) -> Examples:
-    """What was asked for comes first, since a page takes the examples in order until it is full."""
-    new = sorted(new, key=lambda own: wanted[own["input"]] is not None)
-    return [*new, *(own for own in earlier if own["input"] not in wanted)]
+    """Put the new examples before the earlier ones, since a page takes them until it is full.
+
+    Of the new ones, those that show all heads come first.
+    """
+    new = sorted(new, key=lambda example: wanted[example["input"]] is not None)
+    return [*new, *(example for example in earlier if example["input"] not in wanted)]
 
 
-def _shown(options: ProfileOptions) -> list[int]:
+def _inputs_to_show(options: ProfileOptions) -> list[int]:
     return list(options.show or ())  # type: ignore[arg-type]
 
 

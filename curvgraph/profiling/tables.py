@@ -1,11 +1,11 @@
-"""From a journal to a report's tables, without holding the journal in memory."""
+"""Building a report's tables from a journal, without holding the journal in memory."""
 
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,7 @@ from curvgraph.profiling.columns import DISTRIBUTIONS, EDGES, HEADS, LAYERS, SAM
 from curvgraph.profiling.finishing import finish_record
 from curvgraph.profiling.journal import NODE_TYPE, curvatures, heads_in, length_column
 from curvgraph.profiling.kept_columns import settled_types, typed
-from curvgraph.profiling.outcomes import (
-    Details,
-    with_answer_scored,
-    without_misread_labels,
-)
+from curvgraph.profiling.outcomes import Details, with_answer_scored, without_misread_labels
 from curvgraph.profiling.pooling import Weighted, mixture, pooled
 from curvgraph.profiling.record import ProfilePlan
 from curvgraph.profiling.result import Report
@@ -32,6 +28,21 @@ from curvgraph.runs.tables import AnyTable, LongTable, make_table
 _ROWS_AT_ONCE = 10_000
 _INPUTS_AT_ONCE = 1000
 _EDGES_AT_ONCE = 50_000
+
+
+class _StoredEdges(NamedTuple):
+    """The saved edges of one head on one input, as the journal has them."""
+
+    position: int  # of the input
+    stack: str
+    layer: int
+    head: int
+    sizes: bytes  # how many edges each window has
+    curvature: bytes
+    pairs: bytes
+    weight: bytes
+    nodes: str  # JSON lists of the nodes' positions, labels and segments
+    length: bytes = b""  # stored only if the lengths do not follow from the weights
 
 
 def make_report(
@@ -50,27 +61,28 @@ def make_report(
     input_columns = settled_types(plan.input_columns, details)
     plan = plan.changed(input_columns=input_columns)
     heads, layers, slices = [], [], []
-    for layer, group in groupby(heads_in(journal), itemgetter(0, 1)):
-        places = [dict(zip(HEAD, head, strict=True)) for head in group]
-        for place in places:
-            row, means = _summarise(journal, plan, sources, place)
-            heads.append(row)
-            slices.append(pd.DataFrame(place | {"slice": range(len(means)), "curvature": means}))
-        row, _ = _summarise(journal, plan, sources, dict(zip(LAYER, layer, strict=True)))
-        layers.append(row | {"n_heads": len(places)})
-    samples = partial(_samples, journal, SAMPLES.with_measures(plan.measures))
+    for layer, heads_of_layer in groupby(heads_in(journal), itemgetter(0, 1)):
+        head_places = [dict(zip(HEAD, head, strict=True)) for head in heads_of_layer]
+        for place in head_places:
+            head_row, slice_means = _summarise(journal, plan, sources, place)
+            heads.append(head_row)
+            slice_columns = {"slice": range(len(slice_means)), "curvature": slice_means}
+            slices.append(pd.DataFrame(place | slice_columns))
+        layer_row, _ = _summarise(journal, plan, sources, dict(zip(LAYER, layer, strict=True)))
+        layers.append(layer_row | {"n_heads": len(head_places)})
+    samples = partial(_sample_pieces, journal, SAMPLES.with_measures(plan.measures))
     tables: dict[str, AnyTable] = {
         "heads": make_table(HEADS.with_measures(plan.measures), heads),
         "layers": make_table(LAYERS.with_measures(plan.measures), layers),
         "samples": LongTable(journal.total("maps"), samples),
         "distributions": make_table(DISTRIBUTIONS, pd.concat(slices, ignore_index=True)),
         "inputs": LongTable(
-            journal.total("inputs"), partial(_inputs, journal, plan, input_columns, related)
+            journal.total("inputs"), partial(_input_pieces, journal, plan, input_columns, related)
         ),
     }
     if plan.save_edges:
         tables["edges"] = LongTable(
-            journal.total("maps", "n_edges"), partial(_edges, journal, plan)
+            journal.total("maps", "n_edges"), partial(_edge_pieces, journal, plan)
         )
     examples = list(islice(journal.documents("examples"), plan.examples))
     record = finish_record(journal, plan, details, skipped, layers, related.source_input)
@@ -78,6 +90,7 @@ def make_report(
 
 
 def _details(journal: Journal, plan: ProfilePlan) -> Iterator[Details]:
+    """The details of each input, with its generated answer scored."""
     return map(partial(with_answer_scored, plan), journal.documents("details"))
 
 
@@ -87,50 +100,60 @@ def _summarise(
     """The row of one head or one layer, and the slices of its distribution."""
 
     def by_input() -> Iterator[tuple[int, float, Weighted]]:
-        for position, heads in groupby(curvatures(journal, plan, **place), itemgetter(0)):
-            _, means, edges = zip(*heads, strict=True)
-            known = [mean for mean in means if mean is not None]
-            yield sources[position], sum(known) / max(len(known), 1), mixture(edges)
+        for position, maps in groupby(curvatures(journal, plan, **place), itemgetter(0)):
+            _, means, edges = zip(*maps, strict=True)
+            known_means = [mean for mean in means if mean is not None]
+            yield sources[position], sum(known_means) / max(len(known_means), 1), mixture(edges)
 
     summary, slices = pooled(by_input)
-    rows = journal.rows("maps", names := list(plan.measures), **place)
-    values = np.fromiter(chain.from_iterable(rows), float).reshape(-1, 1 + len(names))
-    for name, column in zip(names, values.T[1:], strict=True):
+    measure_names = list(plan.measures)
+    rows = journal.rows("maps", measure_names, **place)
+    cells = np.fromiter(chain.from_iterable(rows), float).reshape(-1, 1 + len(measure_names))
+    _, *measure_columns = cells.T  # Each row begins with its input.
+    for name, column in zip(measure_names, measure_columns, strict=True):
         summary[name] = pool_values(column[:, None], plan.measures[name].pool)[0]
     return place | summary, slices
 
 
-def _samples(journal: Journal, schema: TableSchema) -> Iterator[pd.DataFrame]:
+def _sample_pieces(journal: Journal, schema: TableSchema) -> Iterator[pd.DataFrame]:
+    # The journal puts the first column, `input`, before the others by itself.
     rows = journal.rows("maps", schema.names[1:])
     while piece := list(islice(rows, _ROWS_AT_ONCE)):
         yield make_table(schema, piece)
 
 
-def _inputs(
+def _input_pieces(
     journal: Journal, plan: ProfilePlan, input_columns: Mapping[str, str], related: pd.DataFrame
 ) -> Iterator[pd.DataFrame]:
-    rows, details = journal.input_rows(), _details(journal, plan)
+    rows = journal.input_rows()
+    details = _details(journal, plan)
     while piece := list(islice(rows, _INPUTS_AT_ONCE)):
         table = make_table(INPUT_IDENTITY_COLUMNS, piece).join(related, "input")
-        cells = [own["cells"] for own in islice(details, len(piece))]
+        cells_by_input = [input_details["cells"] for input_details in islice(details, len(piece))]
         for name, kind in input_columns.items():
-            table[name] = pd.Series([typed(own.get(name), kind) for own in cells], dtype=kind)
+            column = [typed(cells.get(name), kind) for cells in cells_by_input]
+            table[name] = pd.Series(column, dtype=kind)
         yield table
 
 
-def _edges(journal: Journal, plan: ProfilePlan) -> Iterator[pd.DataFrame]:
+def _edge_pieces(journal: Journal, plan: ProfilePlan) -> Iterator[pd.DataFrame]:
+    curvature = plan.curvature
     parts: list[dict[str, np.ndarray]] = []
-    size = 0
-    stored = [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes", *length_column(plan)]
-    for row in journal.rows("maps", stored):
-        if size >= _EDGES_AT_ONCE:
+    edge_count = 0
+    column_names = [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes", *length_column(plan)]
+    for row in journal.rows("maps", column_names):
+        if edge_count >= _EDGES_AT_ONCE:
             yield _edge_table(parts)
-            parts, size = [], 0
-        parts.append(own := _edge_columns(*row[:9]))
-        own["length"] = (
-            np.frombuffer(row[9]) if row[9:] else plan.curvature.edge_lengths(own["weight"])
-        )
-        size += len(own["curvature"])
+            parts = []
+            edge_count = 0
+        stored = _StoredEdges(*row)
+        columns = _edge_columns(stored)
+        if curvature.weighs_by_length:
+            columns["length"] = np.frombuffer(stored.length)
+        else:
+            columns["length"] = curvature.edge_lengths(columns["weight"])
+        parts.append(columns)
+        edge_count += len(columns["curvature"])
     yield _edge_table(parts)
 
 
@@ -139,24 +162,23 @@ def _edge_table(parts: list[dict[str, np.ndarray]]) -> pd.DataFrame:
     return make_table(EDGES, columns)
 
 
-def _edge_columns(
-    position: int,
-    stack: str,
-    layer: int,
-    head: int,
-    sizes: bytes,
-    curvature: bytes,
-    pairs: bytes,
-    weight: bytes,
-    nodes: str,
-) -> dict[str, np.ndarray]:
-    counts, (positions, labels, segments) = np.frombuffer(sizes, np.int64), json.loads(nodes)
-    constants = {"input": position, "stack": np.array(stack, object), "layer": layer, "head": head}
-    columns = {name: np.full(counts.sum(), value) for name, value in constants.items()}
-    columns["window"] = np.repeat(np.arange(len(counts)), counts)
-    ends = np.frombuffer(pairs, NODE_TYPE).reshape(-1, 2).T
-    for end, chosen in zip(("source", "target"), ends, strict=True):
-        columns[end] = np.array(positions, int)[chosen]
-        columns[f"{end}_token"] = np.array(labels, object)[chosen]
-        columns[f"{end}_segment"] = np.array(segments, object)[chosen]
-    return columns | {"weight": np.frombuffer(weight), "curvature": np.frombuffer(curvature)}
+def _edge_columns(stored: _StoredEdges) -> dict[str, np.ndarray]:
+    """The columns of edges.csv for one head on one input, except `length`."""
+    edges_per_window = np.frombuffer(stored.sizes, np.int64)
+    positions, labels, segments = json.loads(stored.nodes)
+    constants = {
+        "input": stored.position,
+        "stack": np.array(stored.stack, object),
+        "layer": stored.layer,
+        "head": stored.head,
+    }
+    columns = {name: np.full(edges_per_window.sum(), value) for name, value in constants.items()}
+    columns["window"] = np.repeat(np.arange(len(edges_per_window)), edges_per_window)
+    ends = np.frombuffer(stored.pairs, NODE_TYPE).reshape(-1, 2).T
+    for end, nodes in zip(("source", "target"), ends, strict=True):
+        columns[end] = np.array(positions, int)[nodes]
+        columns[f"{end}_token"] = np.array(labels, object)[nodes]
+        columns[f"{end}_segment"] = np.array(segments, object)[nodes]
+    columns["weight"] = np.frombuffer(stored.weight)
+    columns["curvature"] = np.frombuffer(stored.curvature)
+    return columns

@@ -10,6 +10,7 @@ from curvgraph.profiling.record import MeasureRecord
 def profile_terms(
     curvature: AttentionCurvature, measures: Mapping[str, MeasureRecord]
 ) -> dict[str, str]:
+    """The sentence that explains each term on a profile's page."""
     terms = dict.fromkeys(("Curvature", "curvature"), curvature.meaning)
     for name, measure in measures.items():
         terms |= terms_of(name, measure.label, meaning_of(name))
@@ -22,5 +23,5 @@ def terms_of(name: str, label: str, meaning: str) -> dict[str, str]:
 
 
 def labels_with_a_meaning(labels: Mapping[str, str]) -> list[str]:
-    """Of the labels of some measures, which are given by name, those that a page can explain."""
+    """The labels that a page can explain. `labels` maps each measure's name to its label."""
     return [label for name, label in labels.items() if meaning_of(name)]

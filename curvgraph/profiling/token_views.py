@@ -22,144 +22,186 @@ from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.reporting.drawings import Drawing
 
-_MOST_WORDS = 256
-_EDGES_LISTED = 5
-# The mean over all of a token's edges would cost a hundred times a sampled profile.
+_MOST_TOKENS_SHOWN = 256
+_LOWEST_EDGES_LISTED = 5
+# A token's curvature is the mean over this many of its strongest edges. The mean over all of its
+# edges would cost a hundred times as much as a sampled profile.
 _EDGES_PER_TOKEN = 2
-# A short input draws more of each token's edges, about so many in all.
+# A short input draws more of each token's edges, about this many in all.
 _EDGES_OF_A_SHORT_INPUT = 128
-_MOST_TOKENS_FROM_AFAR = 32
+_MOST_DISTANT_TOKENS = 32
 _MOST_TOKENS_IN_A_MAP = 1536
 _MOST_EDGES_OF_THE_PACKAGE = 512
-_FLOWS = 5
-# A plan's time grows about as the square of the tokens. Up to some 400, every edge gets one.
-_PLANS_TIMES_SQUARED_TOKENS, _FEWEST_PLANS = 1 << 26, 16
+_FLOWS_PER_EDGE = 5
+# The time for a transport plan grows about as the square of the number of tokens. Up to some 400
+# tokens, every edge gets a plan.
+_PLANS_TIMES_SQUARED_TOKENS = 1 << 26
+_FEWEST_PLANS = 16
+# The fields of a `Drawing` that hold the numbers of nodes.
+_FIELDS_WITH_NODES = ("nodes", "source", "target", "giver", "taker")
 
 
 class View(NamedTuple):
     """What is kept of one window."""
 
-    edges: EdgeCurvatures  # those solved for it
+    edges: EdgeCurvatures  # the edges that were solved for the view
     token_curvature: np.ndarray  # of every node
     drawing: Drawing
 
 
 def shown_windows(nodes: Nodes) -> int:
-    """All that can be put back into their image. Of others, such as its tiles, the first."""
+    """How many windows are shown.
+
+    All are, if they can be put back into their image. Of others, such as an image's tiles, only
+    the first is.
+    """
     return 1 if nodes.cells is None else len(nodes.allowed)
 
 
 def shown_tokens(nodes: Nodes) -> slice:
     """The tokens of each window that are shown: the first, or those around a later segment."""
     n = len(nodes.labels)
-    count = n if nodes.cells is not None else min(n, _MOST_WORDS)
-    wanted = np.flatnonzero(nodes.segments["answer"] if nodes.ends.all() else nodes.ends[0])
-    start = (
-        min(max(wanted[-1] + 1 - count, 0), max(wanted[0] - count // 4, 0)) if len(wanted) else 0
-    )
-    return slice(int(start), int(start) + count)
+    count = n if nodes.cells is not None else min(n, _MOST_TOKENS_SHOWN)
+    # The segment of interest is the one that the run chose, or else the answer.
+    segment = np.flatnonzero(nodes.segments["answer"] if nodes.ends.all() else nodes.ends[0])
+    if not len(segment):
+        return slice(0, count)
+    start_to_reach_its_end = max(segment[-1] + 1 - count, 0)
+    start_just_before_it = max(segment[0] - count // 4, 0)
+    start = int(min(start_to_reach_its_end, start_just_before_it))
+    return slice(start, start + count)
 
 
 def window_view(
     graph: TokenGraph, attention: np.ndarray, nodes: Nodes, computed: EdgeCurvatures
 ) -> View:
     """Solve the shown tokens' strongest edges, and explain them and the lowest `computed` ones."""
-    shown = shown_tokens(nodes)
-    strongest, chose = strongest_pairs(graph, _EDGES_PER_TOKEN, shown)
-    per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * shown_windows(nodes), 1)
-    more = strongest_pairs(graph, per_token)[0] if per_token > _EDGES_PER_TOKEN else strongest[:0]
-    lowest = computed.pairs[np.argsort(computed.curvature, kind="stable")[:_EDGES_LISTED]]
-    pairs, places = distinct_pairs(np.concatenate([strongest, more, lowest]), graph.n)
-    weights = graph.weights(*pairs.T)
-    ranks = weights.copy()
-    ranks[places[len(places) - len(lowest) :]] += 1  # before any other
-    drawn = _drawn_tokens(graph.n, shown, pairs, ranks)
-    is_drawn = np.asarray(np.isin(pairs, drawn).all(1))
+    shown_span = shown_tokens(nodes)
+    strongest, chosen_by_end = strongest_pairs(graph, _EDGES_PER_TOKEN, shown_span)
+    edges_per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * shown_windows(nodes), 1)
+    if edges_per_token > _EDGES_PER_TOKEN:
+        further, _ = strongest_pairs(graph, edges_per_token)
+    else:
+        further = strongest[:0]
+    lowest = computed.pairs[np.argsort(computed.curvature, kind="stable")[:_LOWEST_EDGES_LISTED]]
+    pairs, rows = distinct_pairs(np.concatenate([strongest, further, lowest]), graph.n)
+    rows_of_strongest = rows[: len(strongest)]
+    rows_of_lowest = rows[len(rows) - len(lowest) :]
 
-    curvature, has_plan, transports = _explained(graph, pairs, weights, is_drawn, shown.stop)
+    weights = graph.weights(*pairs.T)
+    priorities = weights.copy()
+    priorities[rows_of_lowest] += 1  # The lowest edges go before any other.
+    drawn_tokens = _drawn_tokens(graph.n, shown_span, pairs, priorities)
+    is_drawn = np.asarray(np.isin(pairs, drawn_tokens).all(1))
+
+    curvature, has_plan, transports = _solve_with_plans(
+        graph, pairs, weights, is_drawn, shown_span.stop
+    )
     edges = EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
-    at_tokens = mean_at_nodes(_at(edges, places[: len(strongest)]), graph.n, chose)
+    token_curvature = mean_at_nodes(_edges_at(edges, rows_of_strongest), graph.n, chosen_by_end)
     order = np.concatenate([np.flatnonzero(has_plan), np.flatnonzero(is_drawn & ~has_plan)])
-    drawing = _drawing(attention, drawn, at_tokens, _at(edges, order))
+    drawing = _drawing(attention, drawn_tokens, token_curvature, _edges_at(edges, order))
     drawing = replace(drawing, moved=transports.moved, **transports.flows._asdict())
+    # With other options, the tokens' measures may differ from the rows of the attention.
     if replace(graph.spec, length="inverse", drop_special=False) != DEFAULT_SPEC:
-        drawing = replace(drawing, measures=_among(graph.measures(drawn)[0], drawn))
-    return View(edges, at_tokens, drawing)
+        measures = graph.measures(drawn_tokens)[0]
+        drawing = replace(drawing, measures=_shares_among(measures, drawn_tokens))
+    return View(edges, token_curvature, drawing)
 
 
 def package_view(attention: np.ndarray, nodes: Nodes, computed: EdgeCurvatures) -> View:
-    """From GraphRicciCurvature's edges alone, which come without plans."""
-    ranks, n = computed.weight.copy(), len(attention)
-    ranks[np.argsort(computed.curvature, kind="stable")[:_EDGES_LISTED]] += 1
-    drawn = _drawn_tokens(n, shown_tokens(nodes), computed.pairs, ranks)
-    order = np.argsort(-ranks, kind="stable")
-    order = order[np.isin(computed.pairs[order], drawn).all(1)][:_MOST_EDGES_OF_THE_PACKAGE]
-    at_tokens = mean_at_nodes(computed, n)
-    return View(computed, at_tokens, _drawing(attention, drawn, at_tokens, _at(computed, order)))
+    """A view of only the edges that GraphRicciCurvature computed, which come without plans."""
+    n = len(attention)
+    priorities = computed.weight.copy()
+    priorities[np.argsort(computed.curvature, kind="stable")[:_LOWEST_EDGES_LISTED]] += 1
+    drawn_tokens = _drawn_tokens(n, shown_tokens(nodes), computed.pairs, priorities)
+    order = np.argsort(-priorities, kind="stable")
+    order = order[np.isin(computed.pairs[order], drawn_tokens).all(1)][:_MOST_EDGES_OF_THE_PACKAGE]
+    token_curvature = mean_at_nodes(computed, n)
+    drawing = _drawing(attention, drawn_tokens, token_curvature, _edges_at(computed, order))
+    return View(computed, token_curvature, drawing)
 
 
 def head_view(result: HeadResult, views: Sequence[View]) -> dict[str, Any]:
     """A head's entry in examples.json."""
-    nodes, shown = result.nodes, shown_tokens(result.nodes)
-    curvature = np.concatenate([own.token_curvature[shown] for own in views]).round(3).tolist()
-    edges = [*enumerate(own.edges for own in views), *enumerate(result.windows)]
+    nodes = result.nodes
+    shown_span = shown_tokens(nodes)
+    curvature = np.concatenate([view.token_curvature[shown_span] for view in views])
+    edges_by_window = [*enumerate(view.edges for view in views), *enumerate(result.windows)]
     return {
-        "curvature": [None if math.isnan(value) else value for value in curvature],
-        **_lowest(edges, nodes, shown),
-        "drawing": _joined([own.drawing for own in views], len(nodes.labels)).packed(),
+        "curvature": [
+            None if math.isnan(kappa) else kappa for kappa in curvature.round(3).tolist()
+        ],
+        **_lowest_edges(edges_by_window, nodes, shown_span),
+        "drawing": _join_drawings([view.drawing for view in views], len(nodes.labels)).packed(),
     }
 
 
-def _explained(
-    graph: TokenGraph, pairs: np.ndarray, weights: np.ndarray, is_drawn: np.ndarray, last: int
+def _solve_with_plans(
+    graph: TokenGraph, pairs: np.ndarray, weights: np.ndarray, is_drawn: np.ndarray, last_token: int
 ) -> tuple[np.ndarray, np.ndarray, Transports]:
-    """Every pair's curvature, a mask of those that got a plan, and their transports.
+    """Every pair's curvature, a mask of the pairs that got a transport plan, and those plans.
 
-    If plans cost too much for all, half go to the least curved and half to the strongest.
+    If plans cost too much for all pairs, half go to the least curved and half to the strongest.
     """
-    most = max(_PLANS_TIMES_SQUARED_TOKENS // max(graph.n, 1) ** 2, _FEWEST_PLANS)
+    most_plans = max(_PLANS_TIMES_SQUARED_TOKENS // max(graph.n, 1) ** 2, _FEWEST_PLANS)
     # A plan that does not converge must not end the profile.
-    if len(pairs) <= most and is_drawn.all():
+    if len(pairs) <= most_plans and is_drawn.all():
         with suppress(CurvgraphError):
-            transports = main_flows(graph, pairs, _FLOWS)
+            transports = main_flows(graph, pairs, _FLOWS_PER_EDGE)
             return transports.curvature, is_drawn, transports
-    curvature = solve_near_and_far(graph, pairs, last).curvature
-    drawn, has_plan = np.flatnonzero(is_drawn), np.zeros(len(pairs), bool)
-    has_plan[drawn[np.argsort(curvature[drawn], kind="stable")[: most // 2]]] = True
-    left = drawn[~has_plan[drawn]]
-    has_plan[left[np.argsort(-weights[left], kind="stable")[: most - most // 2]]] = True
+    curvature = solve_near_and_far(graph, pairs, last_token).curvature
+    drawn_edges = np.flatnonzero(is_drawn)
+    has_plan = np.zeros(len(pairs), bool)
+    half = most_plans // 2
+    least_curved = drawn_edges[np.argsort(curvature[drawn_edges], kind="stable")[:half]]
+    has_plan[least_curved] = True
+    others = drawn_edges[~has_plan[drawn_edges]]
+    strongest = others[np.argsort(-weights[others], kind="stable")[: most_plans - half]]
+    has_plan[strongest] = True
     with suppress(CurvgraphError):
-        return curvature, has_plan, main_flows(graph, pairs[has_plan], _FLOWS)
-    return curvature, np.zeros_like(has_plan), main_flows(graph, pairs[:0], _FLOWS)
+        return curvature, has_plan, main_flows(graph, pairs[has_plan], _FLOWS_PER_EDGE)
+    no_plans = main_flows(graph, pairs[:0], _FLOWS_PER_EDGE)
+    return curvature, np.zeros_like(has_plan), no_plans
 
 
-def _at(edges: EdgeCurvatures, places: np.ndarray) -> EdgeCurvatures:
-    return EdgeCurvatures(*(own[places] for own in edges))
+def _edges_at(edges: EdgeCurvatures, rows: np.ndarray) -> EdgeCurvatures:
+    return EdgeCurvatures(*(array[rows] for array in edges))
 
 
-def _drawn_tokens(n: int, shown: slice, pairs: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """The shown tokens, and the others that have most of their edges, such as a sink."""
-    pull = np.bincount(pairs.ravel(), ranks.repeat(2), n)
-    pull[shown] = 0
-    others = np.argsort(-pull, kind="stable")[:_MOST_TOKENS_FROM_AFAR]
-    return np.union1d(np.arange(n)[shown], others[pull[others] > 0])
+def _drawn_tokens(
+    n: int, shown_span: slice, pairs: np.ndarray, priorities: np.ndarray
+) -> np.ndarray:
+    """The shown tokens, and the distant ones that most of their edges reach, such as a sink."""
+    token_priorities = np.bincount(pairs.ravel(), priorities.repeat(2), n)
+    token_priorities[shown_span] = 0
+    distant = np.argsort(-token_priorities, kind="stable")[:_MOST_DISTANT_TOKENS]
+    return np.union1d(np.arange(n)[shown_span], distant[token_priorities[distant] > 0])
 
 
-def _among(rows: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    if len(drawn) > _MOST_TOKENS_IN_A_MAP:
+def _shares_among(rows: np.ndarray, drawn_tokens: np.ndarray) -> np.ndarray:
+    """Each row's share for each drawn token, and in a last column its share for all others.
+
+    The result is empty if there are too many tokens.
+    """
+    if len(drawn_tokens) > _MOST_TOKENS_IN_A_MAP:
         return Drawing().attention
-    rows = rows / rows.sum(1, keepdims=True).clip(1e-30)
-    return np.column_stack([rows[:, drawn], np.delete(rows, drawn, 1).sum(1)])[None]
+    shares = rows / rows.sum(1, keepdims=True).clip(1e-30)
+    to_other_tokens = np.delete(shares, drawn_tokens, 1).sum(1)
+    return np.column_stack([shares[:, drawn_tokens], to_other_tokens])[None]
 
 
 def _drawing(
-    attention: np.ndarray, drawn: np.ndarray, at_tokens: np.ndarray, edges: EdgeCurvatures
+    attention: np.ndarray,
+    drawn_tokens: np.ndarray,
+    token_curvature: np.ndarray,
+    edges: EdgeCurvatures,
 ) -> Drawing:
     return Drawing(
-        nodes=drawn[None],
-        token_curvature=at_tokens[None, drawn],
-        attention=_among(attention[drawn], drawn),
+        nodes=drawn_tokens[None],
+        token_curvature=token_curvature[None, drawn_tokens],
+        attention=_shares_among(attention[drawn_tokens], drawn_tokens),
         source=edges.pairs[:, 0],
         target=edges.pairs[:, 1],
         curvature=edges.curvature,
@@ -167,38 +209,61 @@ def _drawing(
     )
 
 
-def _joined(windows: Sequence[Drawing], n: int) -> Drawing:
-    """One drawing of all windows, whose explained edges come first."""
-    if len(windows) == 1:
-        return windows[0]
+def _join_drawings(drawings: Sequence[Drawing], n: int) -> Drawing:
+    """One drawing of all windows, each of `n` nodes. The edges that have a plan come first."""
+    if len(drawings) == 1:
+        return drawings[0]
     arrays = {}
-    for name in (own.name for own in fields(Drawing)):
-        step = n * (name in ("nodes", "source", "target", "giver", "taker"))
-        parts = [getattr(own, name) + k * step for k, own in enumerate(windows)]
-        arrays[name] = np.concatenate(parts)
-    lacks_plan = np.concatenate([np.arange(len(own.source)) >= len(own.moved) for own in windows])
+    for field in fields(Drawing):
+        offset_per_window = n if field.name in _FIELDS_WITH_NODES else 0
+        parts = [
+            getattr(drawing, field.name) + window * offset_per_window
+            for window, drawing in enumerate(drawings)
+        ]
+        arrays[field.name] = np.concatenate(parts)
+    lacks_plan = np.concatenate(
+        [np.arange(len(drawing.source)) >= len(drawing.moved) for drawing in drawings]
+    )
+    order = np.argsort(lacks_plan, kind="stable")
     for name in ("source", "target", "curvature", "weight"):
-        arrays[name] = arrays[name][np.argsort(lacks_plan, kind="stable")]
+        arrays[name] = arrays[name][order]
     return Drawing(**arrays)
 
 
-def _lowest(edges: list[tuple[int, EdgeCurvatures]], nodes: Nodes, shown: slice) -> dict[str, Any]:
-    shape = (len(edges), len(nodes.labels), len(nodes.labels))
-    identities = np.concatenate(
-        [np.ravel_multi_index((window, *part.pairs.T), shape) for window, part in edges]
+def _lowest_edges(
+    edges_by_window: list[tuple[int, EdgeCurvatures]], nodes: Nodes, shown_span: slice
+) -> dict[str, Any]:
+    """How many distinct edges were solved between the chosen segments, and the least curved ones.
+
+    Each of those is listed as its ends' places among the shown tokens (or -1), their names, and
+    its curvature.
+    """
+    n = len(nodes.labels)
+    shape = (len(edges_by_window), n, n)
+    # One number stands for an edge's window and its two ends, so that repeats can be dropped.
+    edge_ids = np.concatenate(
+        [np.ravel_multi_index((window, *edges.pairs.T), shape) for window, edges in edges_by_window]
     )
-    identities, first_seen = np.unique(identities, return_index=True)
-    curvature = np.concatenate([part.curvature for _, part in edges])[first_seen]
-    (starts, goes), (_, first, second) = nodes.ends, np.unravel_index(identities, shape)
-    is_chosen = (starts[first] & goes[second]) | (starts[second] & goes[first])
-    identities, curvature = identities[is_chosen], curvature[is_chosen]
-    lowest, span = [], range(shown.start, shown.stop)
-    for k in np.argsort(curvature, kind="stable")[:_EDGES_LISTED]:
-        window, *ends = map(int, np.unravel_index(identities[k], shape))
-        is_shown = window < shown_windows(nodes)
+    edge_ids, first_seen = np.unique(edge_ids, return_index=True)
+    curvature = np.concatenate([edges.curvature for _, edges in edges_by_window])[first_seen]
+
+    may_start, may_end = nodes.ends
+    _, first, second = np.unravel_index(edge_ids, shape)
+    is_chosen = (may_start[first] & may_end[second]) | (may_start[second] & may_end[first])
+    edge_ids = edge_ids[is_chosen]
+    curvature = curvature[is_chosen]
+
+    shown_nodes = range(shown_span.start, shown_span.stop)
+    lowest = []
+    for k in np.argsort(curvature, kind="stable")[:_LOWEST_EDGES_LISTED]:
+        window, *ends = map(int, np.unravel_index(edge_ids[k], shape))
+        is_window_shown = window < shown_windows(nodes)
         places = [
-            window * len(span) + span.index(end) if is_shown and end in span else -1 for end in ends
+            window * len(shown_nodes) + shown_nodes.index(end)
+            if is_window_shown and end in shown_nodes
+            else -1
+            for end in ends
         ]
         names = [nodes.name(window, end) for end in ends]
         lowest.append([*places, *names, round(float(curvature[k]), 3)])
-    return {"n_edges": len(identities), "lowest": lowest}
+    return {"n_edges": len(edge_ids), "lowest": lowest}

@@ -30,23 +30,21 @@ _EDGES_LISTED = 3
 
 
 def tokens(example: JsonObject, view: JsonObject) -> ReportFigure:
+    """Colour each word or patch by its curvature, and name the lowest edges in the title."""
     layout = example["layouts"][view["layout"]]
-    values = np.array(view["curvature"], float)
+    curvature = np.array(view["curvature"], float)
+    lowest_edges = view["lowest"][:_EDGES_LISTED]
     is_picture = bool(example["image"] and layout["grid"])
-    named = tokens_of(layout)
-    texts = named["texts"][layout["start"] :][: len(values)]
-    lines = [] if is_picture else _wrapped([label(text, 24) for text in texts])
+    texts = tokens_of(layout)["texts"][layout["start"] :][: len(curvature)]
+    lines = [] if is_picture else _wrap_words([label(text, 24) for text in texts])
     size = (5.2, 6.2) if is_picture else (WIDE, 1.5 + _LINE_INCHES * len(lines))
     with new_figure(1, 1, size) as (figure, axes):
         axis = axes[0, 0]
         if is_picture:
-            _overlay(axis, example["image"], layout, values, view["lowest"][:_EDGES_LISTED])
+            _draw_patches(axis, example["image"], layout, curvature, lowest_edges)
         else:
-            _words(axis, lines, values)
-        lowest = "; ".join(
-            f"{_end(texts, edge, 0)} ↔ {_end(texts, edge, 1)} {edge[-1]:.2f}"
-            for edge in view["lowest"][:_EDGES_LISTED]
-        )
+            _draw_words(axis, lines, curvature)
+        lowest = "; ".join(_describe_edge(texts, edge) for edge in lowest_edges)
         figure.suptitle(f"{head_name(view)}, input {example['input']}")
         axis.set_title(f"Lowest: {lowest}" if lowest else "No edges", size=8)
         axis.set_axis_off()
@@ -56,18 +54,21 @@ def tokens(example: JsonObject, view: JsonObject) -> ReportFigure:
             location="bottom",
             aspect=40,
             fraction=0.3,
-            extend="min" if (values < -1).any() else "neither",
+            extend="min" if (curvature < -1).any() else "neither",
             label="Token curvature",
         )
     return figure
 
 
-def _end(texts: Sequence[str], edge: Sequence[Any], end: int) -> str:
-    """The text of an edge's token, or its label if it is not among those shown."""
-    return label(texts[edge[end]] if edge[end] >= 0 else edge[2 + end], 12)
+def _describe_edge(texts: Sequence[str], edge: Sequence[Any]) -> str:
+    """An edge's two tokens and its curvature. A token that is not shown goes by its stored name."""
+    source_place, target_place, source_name, target_name, curvature = edge
+    source = texts[source_place] if source_place >= 0 else source_name
+    target = texts[target_place] if target_place >= 0 else target_name
+    return f"{label(source, 12)} ↔ {label(target, 12)} {curvature:.2f}"
 
 
-def _wrapped(words: Sequence[str]) -> list[list[tuple[int, str]]]:
+def _wrap_words(words: Sequence[str]) -> list[list[tuple[int, str]]]:
     """Lines of words, each with the column that it starts in."""
     lines: list[list[tuple[int, str]]] = [[]]
     column = 0
@@ -80,9 +81,9 @@ def _wrapped(words: Sequence[str]) -> list[list[tuple[int, str]]]:
     return lines
 
 
-def _words(axis: Axes, lines: list[list[tuple[int, str]]], values: np.ndarray) -> None:
+def _draw_words(axis: Axes, lines: list[list[tuple[int, str]]], curvature: np.ndarray) -> None:
     places = ((column, row, word) for row, line in enumerate(lines) for column, word in line)
-    for (column, row, word), value in zip(places, values, strict=True):
+    for (column, row, word), kappa in zip(places, curvature, strict=True):
         axis.text(
             column,
             row,
@@ -90,9 +91,9 @@ def _words(axis: Axes, lines: list[list[tuple[int, str]]], values: np.ndarray) -
             family=["DejaVu Sans Mono", *mpl.rcParams["font.family"]],
             size=9,
             va="center",
-            color="white" if abs(value) > 0.6 else "black",
+            color="white" if abs(kappa) > 0.6 else "black",
             bbox={
-                "facecolor": MISSING if np.isnan(value) else COLOURS(SCALE(value)),
+                "facecolor": MISSING if np.isnan(kappa) else COLOURS(SCALE(kappa)),
                 "pad": 2,
                 "linewidth": 0,
             },
@@ -101,24 +102,27 @@ def _words(axis: Axes, lines: list[list[tuple[int, str]]], values: np.ndarray) -
     axis.set(xlim=(-0.5, _LINE_LENGTH + 0.5), ylim=(len(lines) - 0.5, -0.5))
 
 
-def _overlay(
-    axis: Axes, image: str, layout: JsonObject, values: np.ndarray, lowest: Sequence[Any]
+def _draw_patches(
+    axis: Axes, image: str, layout: JsonObject, curvature: np.ndarray, lowest_edges: Sequence[Any]
 ) -> None:
+    """Lay the patches' colours over the image in grey, and draw the lowest edges between them."""
     rows, columns = layout["grid"]
     cells = np.array(layout["cells"])
-    shown = np.full(rows * columns, np.nan)
-    shown[cells[cells >= 0]] = values[cells >= 0]
+    is_patch = cells >= 0
+    cell_curvature = np.full(rows * columns, np.nan)
+    cell_curvature[cells[is_patch]] = curvature[is_patch]
     extent = (0, columns, rows, 0)
     picture = Image.open(io.BytesIO(base64.b64decode(image))).convert("L")
     axis.imshow(picture, cmap="gray", extent=extent)
     axis.imshow(
-        shown.reshape(rows, columns),
+        cell_curvature.reshape(rows, columns),
         COLOURS,
         SCALE,
         alpha=0.65,
         extent=extent,
         interpolation="none",
     )
-    for edge in lowest:
-        if (ends := cells[list(edge[:2])]).min() >= 0:
+    for source_place, target_place, *_ in lowest_edges:
+        ends = cells[[source_place, target_place]]
+        if ends.min() >= 0:
             axis.plot(ends % columns + 0.5, ends // columns + 0.5, "o-", color="yellow", ms=3)
