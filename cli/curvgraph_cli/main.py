@@ -19,8 +19,8 @@ from curvgraph_cli.runs import command_of, profile
 from curvgraph_cli.sample_data import samples
 from curvgraph_cli.stored import compare, export, plot
 
-# What other tools call our flags.
-_USUAL_FLAGS = {
+# The names that other tools give to our flags, and ours for each.
+_FLAGS_OF_OTHER_TOOLS = {
     "--lr": "--learning-rate",
     "--bs": "--batch-size",
     "--per-device-train-batch-size": "--batch-size",
@@ -31,17 +31,18 @@ _USUAL_FLAGS = {
     "--output-dir": "--out",
     "-o": "--out",
 }
-# typer does not export it: it is click's class in older releases, and a private copy in newer ones.
+# typer does not export this class. It is click's in older releases, and a private copy in newer.
 _UsageError: Any = typer.BadParameter.__base__
 
 
 class _PlainSwitches:
-    """typer would show a switch in the help as if it took a value of type <bool>."""
+    """Keeps typer from showing a switch in the help as if it took a value of type <bool>."""
 
     def get_params(self, ctx: Any) -> Any:
         parameters = super().get_params(ctx)  # type: ignore[misc]
-        for own in parameters:
-            own.metavar = "" if getattr(own, "is_flag", False) else own.metavar
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
         return parameters
 
 
@@ -49,16 +50,20 @@ class _Group(_PlainSwitches, TyperGroup): ...
 
 
 class _Command(_PlainSwitches, TyperCommand):
+    """A command that explains common mistakes in its flags, and names the flag of a bad option."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> Any:
-        given = [word.partition("=")[0] for word in takewhile("--".__ne__, args)]
-        own = {flag for parameter in self.params for flag in parameter.opts}
-        if given.count("--text-column") > 1:
+        before_double_dash = takewhile(lambda word: word != "--", args)
+        typed_flags = [word.partition("=")[0] for word in before_double_dash]
+        known_flags = {flag for parameter in self.params for flag in parameter.opts}
+        if typed_flags.count("--text-column") > 1:
             raise curvgraph.CurvgraphError(
                 "--text-column is given twice: name a pair's second text with --pair-column, or "
                 "join several columns with --template."
             )
-        for flag in given:
-            if flag not in own and (meant := _USUAL_FLAGS.get(flag.replace("_", "-"))) in own:
+        for flag in typed_flags:
+            meant = _FLAGS_OF_OTHER_TOOLS.get(flag.replace("_", "-"))
+            if flag not in known_flags and meant in known_flags:
                 raise typer.BadParameter(f"it is called {meant} here.", param_hint=flag)
         return super().parse_args(ctx, _with_header_as_a_switch(args))
 
@@ -66,21 +71,23 @@ class _Command(_PlainSwitches, TyperCommand):
         try:
             return super().invoke(ctx)
         except OptionError as error:
-            flags = {own.name: own.opts[0] for own in self.params}
-            return _fail(f"{flags.get(error.name, error.name)} {error.problem}", 2)
+            flags = {parameter.name: parameter.opts[0] for parameter in self.params}
+            return _fail(f"{flags.get(error.name, error.name)} {error.problem}", status=2)
 
 
 def _with_header_as_a_switch(words: list[str]) -> list[str]:
-    """--header may be followed by yes or no."""
+    """Rewrite `--header yes` and `--header no`, also with `=`, as --header and --no-header."""
     switches = {"yes": "--header", "no": "--no-header"}
-    spelled: list[str] = []
+    rewritten: list[str] = []
     for word in words:
         flag, _, value = word.partition("=")
-        if spelled[-1:] == ["--header"] and word in switches:
-            spelled[-1] = switches[word]
+        if rewritten and rewritten[-1] == "--header" and word in switches:
+            rewritten[-1] = switches[word]
+        elif flag == "--header" and value in switches:
+            rewritten.append(switches[value])
         else:
-            spelled.append(switches.get(value, word) if flag == "--header" else word)
-    return spelled
+            rewritten.append(word)
+    return rewritten
 
 
 def _print_version(wanted: bool) -> None:
@@ -102,10 +109,10 @@ def make_app() -> typer.Typer:
         cls=_Group, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
     )
     app.callback()(_root)
-    of_kinds = [command_of(kind, kind.command) for kind in KINDS.values() if kind.command]
+    kind_commands = [command_of(kind, kind.command) for kind in KINDS.values() if kind.command]
     commands: list[Callable[..., None]] = [
         profile,
-        *of_kinds,
+        *kind_commands,
         compare,
         plot,
         export,
@@ -118,7 +125,10 @@ def make_app() -> typer.Typer:
 
 
 def _quiet_libraries() -> None:
-    """Their loading messages would hide ours. Setting these variables brings them back."""
+    """Silence the libraries' loading messages, which would hide ours.
+
+    A user who sets these environment variables gets the messages back.
+    """
     for library in ("TRANSFORMERS", "DATASETS", "HF_HUB"):
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
     if not sys.stderr.isatty():
@@ -128,17 +138,19 @@ def _quiet_libraries() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _quiet_libraries()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may be unable to show a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        # A command prints each of these among its notes.
+        # A command prints each of these warnings among its notes.
         with warnings.catch_warnings(action="ignore", category=curvgraph.CurvgraphWarning):
-            return int(make_app()(arguments, prog_name="curvgraph", standalone_mode=False) or 0)
+            app = make_app()
+            status = app(arguments, prog_name="curvgraph", standalone_mode=False)
+            return int(status or 0)
     except curvgraph.CurvgraphError as error:
-        return _fail(str(error), 1)
+        return _fail(str(error), status=1)
     except _UsageError as error:
-        return _fail(f"{error.format_message()} See --help.", 2)
+        return _fail(f"{error.format_message()} See --help.", status=2)
 
 
 def _fail(message: str, status: int) -> int:

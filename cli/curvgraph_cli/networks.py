@@ -10,15 +10,17 @@ from curvgraph.networks.options import FileOptions, FlowOptions, Forman, Walk
 from curvgraph.options.common import OutputOptions
 from curvgraph_cli.flags import DryRun, with_flags
 
-_GROUPS = FileOptions, Walk, FlowOptions, OutputOptions
-_FLAGS = " ".join(own.name for group in _GROUPS for own in fields(group) if own.name != "resume")
+_OPTION_GROUPS = FileOptions, Walk, FlowOptions, OutputOptions
+_OPTION_NAMES = " ".join(
+    field.name for group in _OPTION_GROUPS for field in fields(group) if field.name != "resume"
+)
 
 
-def _curvature(help: str, **details: Any) -> Any:
+def _curvature_option(help: str, **details: Any) -> Any:
     return typer.Option(help=help, rich_help_panel="Curvature", **details)
 
 
-@with_flags(*_GROUPS, only=_FLAGS)
+@with_flags(*_OPTION_GROUPS, only=_OPTION_NAMES)
 def graph(
     file: Annotated[
         Path,
@@ -26,8 +28,10 @@ def graph(
             metavar="FILE", help="An edge list, an adjacency matrix, GraphML or the like."
         ),
     ],
-    forman: Annotated[Forman, _curvature("The kind of Forman curvature.")] = "augmented",
-    threads: Annotated[int | None, _curvature("How many cores to use.", show_default="all")] = None,
+    forman: Annotated[Forman, _curvature_option("The kind of Forman curvature.")] = "augmented",
+    threads: Annotated[
+        int | None, _curvature_option("How many cores to use.", show_default="all")
+    ] = None,
     dry_run: DryRun = False,
     **options: Any,
 ) -> None:
@@ -40,12 +44,11 @@ def graph(
 
     options["out"] = folder = output_folder(options["out"], file.stem)
 
-    def made(group: Any) -> Any:
-        return group(
-            **{own.name: options[own.name] for own in fields(group) if own.name in options}
-        )
+    def fill_group(group: Any) -> Any:
+        names = [field.name for field in fields(group) if field.name in options]
+        return group(**{name: options[name] for name in names})
 
-    reading, walk, schedule, output = map(made, _GROUPS)
+    reading, walk, schedule, output = map(fill_group, _OPTION_GROUPS)
     if dry_run:
         print("\n".join(preview_file(file.expanduser(), reading)))
         return

@@ -45,29 +45,28 @@ def profile(
     **options: Any,
 ) -> None:
     """Measure the curvature of every attention head, and write tables, figures and a page."""
-    options = _given(context, options)
+    options = _explicit_options(context, options)
     if text:
         if "data" in options:
             raise cg.CurvgraphError("Both --data and --text are given: keep one.")
         options |= {"data": text, "text_column": None if options.get("template") else "1"}
-    names = [field.name for field in fields(cg.GraphSpec) if field.name in options]
-    if names:
-        options["spec"] = cg.GraphSpec(**{name: options.pop(name) for name in names})
+    spec_names = [field.name for field in fields(cg.GraphSpec) if field.name in options]
+    if spec_names:
+        options["spec"] = cg.GraphSpec(**{name: options.pop(name) for name in spec_names})
     options["distributed"] = True
-    first = Path(models[0]).expanduser()
+    first_path = Path(models[0]).expanduser()
     for other in models[1:]:
         if os.path.isfile(other) or (" " in other.strip() and not os.path.exists(other)):
             flag = "--data" if os.path.isfile(other) else "--text"
             raise cg.CurvgraphError(f"{other[:60]!r} is not a model: give it with {flag}.")
     if dry_run:
-        steps = [] if is_model_folder(first) else checkpoints_in(first)
-        _preview(
-            PROFILE, "curvgraph.profiling.run:preview", steps[0] if steps else models[0], options
-        )
-    elif models[1:]:
-        _run(partial(cg.profile_checkpoints, models), str(first.parent), options)
-    elif not is_model_folder(first) and checkpoints_in(first):
-        _run(partial(cg.profile_checkpoints, first), models[0], options)
+        checkpoints = [] if is_model_folder(first_path) else checkpoints_in(first_path)
+        model = checkpoints[0] if checkpoints else models[0]
+        _preview(PROFILE, "curvgraph.profiling.run:preview", model, options)
+    elif len(models) > 1:
+        _run(partial(cg.profile_checkpoints, models), str(first_path.parent), options)
+    elif not is_model_folder(first_path) and checkpoints_in(first_path):
+        _run(partial(cg.profile_checkpoints, first_path), models[0], options)
     else:
         _run(partial(cg.profile, models[0]), models[0], options)
 
@@ -79,7 +78,7 @@ def command_of(kind: Kind, command: Command) -> Callable[..., None]:
     def run_model(
         context: typer.Context, model: Model, dry_run: DryRun = False, **options: Any
     ) -> None:
-        options = _given(context, options)
+        options = _explicit_options(context, options)
         if dry_run:
             return _preview(kind, command.preview, model, options)
         if world_size() > 1 and not command.runs_on_several_processes:
@@ -94,7 +93,7 @@ def command_of(kind: Kind, command: Command) -> Callable[..., None]:
     return run_model
 
 
-def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _explicit_options(context: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The options on the command line. A resumed run takes the others from its record."""
     return {
         name: value
@@ -104,6 +103,7 @@ def _given(context: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _preview(kind: Kind, function: str, model: Any, options: dict[str, Any]) -> None:
+    """Print what --dry-run shows. `function` names the kind's preview, as `module:name`."""
     from curvgraph.runs.entry import resumed_options
 
     preview = takes(kind.options, partial(resumed_options, kind))(resolve_name(function))
@@ -111,18 +111,19 @@ def _preview(kind: Kind, function: str, model: Any, options: dict[str, Any]) -> 
 
 
 def _run(command: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
+    """Run a command and print its summary. By default its folder is named after `name`."""
     from curvgraph.runs.folder import output_folder
 
-    folder = output_folder(options.get("out"), name, "resume" in options)
-    is_first = os.environ.get("RANK", "0") == "0"
+    folder = output_folder(options.get("out"), name, resume="resume" in options)
+    is_first_process = os.environ.get("RANK", "0") == "0"
     try:
         result = command(**options | {"out": folder, "progress": True})
     except KeyboardInterrupt:
-        if is_first and folder.exists():
+        if is_first_process and folder.exists():
             flags = f"--out {shlex.quote(str(folder))} --resume"
             if "overwrite" in options:
                 flags += " in place of --overwrite"
             print(f"Interrupted. To go on, repeat it with {flags}", file=sys.stderr)
         raise
-    if is_first:
+    if is_first_process:
         result._summary().print(folder)

@@ -53,14 +53,14 @@ def compare(
     """Find where two runs differ (B minus A), or which heads tell a profile's groups apart."""
     from curvgraph.runs.folder import output_folder
 
-    figure_formats(options["figures"])
+    figure_formats(options["figures"])  # A wrong format is refused before the work is done.
     choices: Any = {"by": by, "cluster": cluster, "seed": options.pop("seed")}
     comparison = cg.compare(run_a, run_b, **choices)  # type: ignore[arg-type]
     folder = comparison.save(output_folder(options.pop("out"), "comparison"), **options)
     comparison._summary().print(folder)
 
 
-def _examples(help: str) -> Any:
+def _examples_option(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Examples", show_default="as many as fit")
 
 
@@ -68,10 +68,12 @@ def _examples(help: str) -> Any:
 def plot(
     run: Run,
     show: Annotated[
-        str | None, _examples("Put only these of the run's examples on the page, as in 2,17.")
+        str | None,
+        _examples_option("Put only these of the run's examples on the page, as in 2,17."),
     ] = None,
     layers: Annotated[
-        str | None, _examples("Put only the graphs of these layers on the page, as in 0,3-5.")
+        str | None,
+        _examples_option("Put only the graphs of these layers on the page, as in 0,3-5."),
     ] = None,
     **options: Any,
 ) -> None:
@@ -80,12 +82,14 @@ def plot(
 
     if not figure_formats(options["figures"]):
         raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
-    chosen = None if show is None else read_inputs("show", show), read_numbers("layers", layers)
-    redraw(open_result(folder := run.expanduser()), folder, options["figures"], *chosen)
+    chosen_inputs = None if show is None else read_inputs("show", show)
+    chosen_layers = read_numbers("layers", layers)
+    folder = run.expanduser()
+    redraw(open_result(folder), folder, options["figures"], chosen_inputs, chosen_layers)
     print(f"Drew {folder / 'figures'} and {folder / 'report.html'}")
 
 
-def _graphml(help: str, **details: Any) -> Any:
+def _graphml_option(help: str, **details: Any) -> Any:
     return typer.Option(help=help, rich_help_panel="GraphML", **details)
 
 
@@ -105,11 +109,11 @@ def export(
         typer.Option(help="The file, or - for standard output.", show_default="RUN-TABLE.FORMAT"),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
-    layer: Annotated[int | None, _graphml("The head's layer.")] = None,
-    head: Annotated[int | None, _graphml("The head.")] = None,
-    stack: Annotated[str | None, _graphml("Its stack, if there are several.")] = None,
-    input: Annotated[int | None, _graphml("The input.", show_default="the first")] = None,
-    window: Annotated[int, _graphml("The window, in a model like Swin.")] = 0,
+    layer: Annotated[int | None, _graphml_option("The head's layer.")] = None,
+    head: Annotated[int | None, _graphml_option("The head.")] = None,
+    stack: Annotated[str | None, _graphml_option("Its stack, if there are several.")] = None,
+    input: Annotated[int | None, _graphml_option("The input.", show_default="the first")] = None,
+    window: Annotated[int, _graphml_option("The window, in a model like Swin.")] = 0,
 ) -> None:
     """Write one table of a run as CSV, Parquet or JSON, or a graph as GraphML."""
     from curvgraph.networks.result import NetworkReport
@@ -118,45 +122,59 @@ def export(
     from curvgraph.runs.tables import write_table
 
     suffix = out.suffix.lower().removeprefix(".") if out else ""
-    chosen = format or suffix or "csv"
-    if chosen not in get_args(Format) or (suffix in get_args(Format) and suffix != chosen):
+    file_format = format or suffix or "csv"
+    known_formats = get_args(Format)
+    if file_format not in known_formats or (suffix in known_formats and suffix != file_format):
         raise CurvgraphError(
             f"{out} does not suit the format: end it in .csv, .parquet, .json or .graphml to match."
         )
-    run, stem = run.expanduser(), run.resolve().name
-    if chosen != "graphml":
+    stem = run.resolve().name
+    run = run.expanduser()
+    if file_format != "graphml":
         if window or {layer, head, stack, input} != {None}:
             raise CurvgraphError("A table is exported whole: choose a head with --format graphml.")
         result = open_result(run)
         table = table or next(iter(result._tables))
         rows = result._table(table)
-        write = partial(write_table, rows, format=chosen)
-        _deliver(write, f"{len(rows):,} rows", f"{stem}-{table}.{chosen}", out, overwrite)
+        write = partial(write_table, rows, format=file_format)
+        _write_export(write, f"{len(rows):,} rows", f"{stem}-{table}.{file_format}", out, overwrite)
         return
-    if isinstance(result := open_result(run), NetworkReport):
+    result = open_result(run)
+    if isinstance(result, NetworkReport):
         graph = result._graph()
-        what = f"{graph.number_of_edges():,} edges"
-        _deliver(partial(write_graphml, graph), what, f"{stem}.graphml", out, overwrite)
+        contents = f"{graph.number_of_edges():,} edges"
+        _write_export(partial(write_graphml, graph), contents, f"{stem}.graphml", out, overwrite)
         return
-    report = result if isinstance(result, cg.Report) else cg.Report.load(run)  # which says why not
+    # For a run of another kind, `Report.load` raises an error that says why it is no profile.
+    report = result if isinstance(result, cg.Report) else cg.Report.load(run)
     if layer is None or head is None or table not in (None, "edges"):
         raise CurvgraphError("GraphML holds one head's edges: give --layer and --head, no --table.")
     graph = report.graph(layer, head, stack=stack, input=input, window=window)
-    what = f"{graph.number_of_edges():,} edges (of --edges {report.record.edges})"
+    contents = f"{graph.number_of_edges():,} edges (of --edges {report.record.edges})"
     name = f"{stem}-input{graph.graph['input']}-layer{layer}-head{head}.graphml"
-    _deliver(partial(write_graphml, graph), what, name, out, overwrite)
+    _write_export(partial(write_graphml, graph), contents, name, out, overwrite)
 
 
-def _deliver(
-    write: Callable[[BinaryIO], None], what: str, name: str, out: Path | None, overwrite: bool
+def _write_export(
+    write: Callable[[BinaryIO], None],
+    contents: str,
+    default_name: str,
+    out: Path | None,
+    overwrite: bool,
 ) -> None:
+    """Write to `out`, or to the file `default_name` in that folder or the current one."""
     from curvgraph.runs.commits import replace_file
 
     if out == Path("-"):
         write(sys.stdout.buffer)
         return
-    path = out / name if out and out.is_dir() else out or Path(name)
+    if out is None:
+        path = Path(default_name)
+    elif out.is_dir():
+        path = out / default_name
+    else:
+        path = out
     if path.exists() and not overwrite:
         raise CurvgraphError(f"{path} exists: choose another file with --out, or pass --overwrite.")
     replace_file(path, write)
-    print(f"Wrote {what} to {path}")
+    print(f"Wrote {contents} to {path}")

@@ -12,7 +12,7 @@ FULL_BATCH_TOKENS = 512
 
 
 def token_count(arguments: Arguments) -> int:
-    """The length of one input's longest sequence. An image has none."""
+    """The number of tokens in one input's longest sequence. It is 0 for an image."""
     return max(len(arguments.get(name, ())) for name in ("input_ids", "decoder_input_ids"))
 
 
@@ -24,7 +24,7 @@ def inputs_that_fit(batch_size: int, tokens: int) -> int:
 def sized_batches(
     items: Iterable[Item], batch_size: int, tokens_of: Callable[[Item], int]
 ) -> Iterator[list[Item]]:
-    """Divide the items into batches, in their order. One that is too long gets its own."""
+    """Divide the items into batches, in order. An item that is too long has a batch to itself."""
     batch: list[Item] = []
     longest = 0
     for item in items:

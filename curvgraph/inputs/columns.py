@@ -1,4 +1,4 @@
-"""Finding the column of the inputs: by the user's word, by its name, or by what it holds."""
+"""Finding the column of the inputs: the one that the user names, or else by name or content."""
 
 import os
 import re
@@ -36,9 +36,9 @@ _USUAL_NAMES = frozenset(
 
 
 def is_usual_name(name: str) -> bool:
-    """Whether a cell in lowercase is a column's usual name, or one such as `review_body`."""
-    *others, last = name.split("_")
-    is_compound = bool(others) and name.isidentifier() and last in TEXT_NAMES
+    """Whether a lowercase cell is a usual column name, or a compound such as `review_body`."""
+    *first_words, last_word = name.split("_")
+    is_compound = bool(first_words) and name.isidentifier() and last_word in TEXT_NAMES
     return name in _USUAL_NAMES or is_compound or bool(re.fullmatch(r"\w+ text", name))
 
 
@@ -46,15 +46,16 @@ def holds_words(column: str, sample: Rows) -> bool:
     """Whether each cell is a text that has been split into a list of its words."""
     cells = [structure_in(row[column]) for row in sample if not is_missing(row.get(column))]
     return any(cells) and all(
-        isinstance(cell, list) and all(isinstance(w, str) and len(w.split()) < 2 for w in cell)
+        isinstance(cell, list)
+        and all(isinstance(word, str) and len(word.split()) < 2 for word in cell)
         for cell in cells
     )
 
 
 def named_column(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
-    """A column by its name, in any case, or by its number from 1."""
-    alike = [c for c in columns if plain(c) == plain(wanted)]
-    matches = [wanted] if wanted in alike else alike
+    """Find the `wanted` column by its name in any case, or by its number, counted from 1."""
+    in_any_case = [column for column in columns if plain(column) == plain(wanted)]
+    matches = [wanted] if wanted in in_any_case else in_any_case
     if len(matches) == 1:
         return matches[0]
     if re.fullmatch(r"\d{1,6}", wanted) and 1 <= int(wanted) <= len(columns):
@@ -71,37 +72,43 @@ def nested_columns(columns: Sequence[str]) -> set[str]:
 
 
 def text_column(source: str, columns: Sequence[str], sample: Rows) -> str:
+    """Find the one column that holds the texts. Raises if there is none, or several."""
     if len(columns) == 1 and plain(columns[0]) not in LABEL_NAMES:
         return columns[0]
-    strings = [c for c in columns if any(isinstance(row.get(c), str) for row in sample)]
-    unlabelled = [
-        c for c in strings if plain(c) not in LABEL_NAMES and not IDENTIFIER.fullmatch(c.strip())
+    cells = {name: [row.get(name) for row in sample] for name in columns}
+    with_strings = [name for name in columns if any(isinstance(cell, str) for cell in cells[name])]
+    possible = [
+        name
+        for name in with_strings
+        if plain(name) not in LABEL_NAMES and not IDENTIFIER.fullmatch(name.strip())
     ]
-    prose = [c for c in unlabelled if is_prose([row.get(c) for row in sample])]
-    likely = {*prose, *(c for c in strings if plain(c) in TEXT_NAMES)}
+    with_prose = [name for name in possible if is_prose(cells[name])]
+    likely = {*with_prose, *(name for name in with_strings if plain(name) in TEXT_NAMES)}
     nested = nested_columns(columns)
-    others = [c for c in unlabelled if not all(is_number(row.get(c)) for row in sample)]
+    not_numeric = [name for name in possible if not all(map(is_number, cells[name]))]
     has_lists = any(
-        isinstance(row.get(c), list)
-        for row in sample
-        for c in columns
-        if plain(c) not in LABEL_NAMES
+        isinstance(cell, list)
+        for name in columns
+        if plain(name) not in LABEL_NAMES
+        for cell in cells[name]
     )
+    # The first of these rules that fits any column decides.
     for candidates in (
-        [c for c in strings if plain(c) == "text"],
-        [c for c in strings if c in likely and c not in nested],
-        [c for c in columns if plain(c) in _WORD_LIST_NAMES and holds_words(c, sample)],
-        [c for c in prose if c in nested],
-        [] if has_lists else others,  # Beside lists, a column of single words is hardly the text.
+        [name for name in with_strings if plain(name) == "text"],
+        [name for name in with_strings if name in likely and name not in nested],
+        [name for name in columns if plain(name) in _WORD_LIST_NAMES and holds_words(name, sample)],
+        [name for name in with_prose if name in nested],
+        # Beside lists, a column of single words is hardly the text.
+        [] if has_lists else not_numeric,
     ):
         if len(candidates) == 1:
             return candidates[0]
         if candidates:
             break
-    several = "; --pair-column or --template reads several" * bool(candidates)
+    other_remedy = "; --pair-column or --template reads several" if candidates else ""
     raise CurvgraphError(
         f"It is not clear which column of {source} holds the text: "
-        f"give --text-column one of {quoted_list(candidates or columns)}{several}."
+        f"give --text-column one of {quoted_list(candidates or columns)}{other_remedy}."
     )
 
 
@@ -118,10 +125,11 @@ def image_column(table: Table, sample: Rows) -> str | None:
             return any(map(looks_like_image, cells))
         return any(map(is_image, cells)) and 2 * sum(map(looks_like_image, cells)) > len(cells)
 
-    found = list(filter(holds_images, table.columns))
-    preferred = [c for c in found if plain(c) in _IMAGE_NAMES]
-    if len(preferred or found) > 1:
+    with_images = list(filter(holds_images, table.columns))
+    preferred = [column for column in with_images if plain(column) in _IMAGE_NAMES]
+    candidates = preferred or with_images
+    if len(candidates) > 1:
         raise CurvgraphError(
-            f"{table.name} has images in {quoted_list(found)}: call the one to read image."
+            f"{table.name} has images in {quoted_list(with_images)}: call the one to read image."
         )
-    return next(iter(preferred or found), None)
+    return candidates[0] if candidates else None

@@ -28,38 +28,53 @@ from curvgraph.options.common import DataOptions
 TEXT_SUFFIXES = (".txt", ".md")
 SAVED_DATASET = ("state.json", "dataset_dict.json")  # Either marks a folder from save_to_disk.
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_SUFFIXES = (*TEXT_SUFFIXES, *_JSON_SUFFIXES, ".csv", ".tsv", ".parquet", ".xlsx")
+_KNOWN_SUFFIXES = (*TEXT_SUFFIXES, *_JSON_SUFFIXES, ".csv", ".tsv", ".parquet", ".xlsx")
 _SIGNATURES = {b"PAR1\x15": ".parquet", b"PK\x03\x04": ".xlsx"}
 _OPENS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"[^"\n]*"\s*:|\s*(\[\s*)+"([^"\\\n]|\\.)*"\s*(,|\]\s*$)')
-_SNIFFED_LINES, _SNIFFED_CHARACTERS = 400, 100_000
+_SNIFFED_LINES = 400
+_SNIFFED_CHARACTERS = 100_000
 
 
 def is_table_file(path: Path) -> bool:
-    return suffix_of(path) in _SUFFIXES
+    return suffix_of(path) in _KNOWN_SUFFIXES
 
 
 def read_table(path: Path, options: DataOptions) -> Table:
-    if (suffix := suffix_of(path)) not in _SUFFIXES:
-        with unpacked(path) as stream:
-            start = stream.read(5)
-        suffix = next((s for mark, s in _SIGNATURES.items() if start.startswith(mark)), ".txt")
-    names = {plain(name) for name in options.named_columns if not name.isdecimal()}
-    vocabulary = Vocabulary(is_usual_name, {"text", "label", *names})
-    refuse_split(path, None, options.subset)
+    suffix = suffix_of(path)
+    if suffix not in _KNOWN_SUFFIXES:
+        suffix = _suffix_by_content(path)
+    named_columns = {plain(name) for name in options.named_columns if not name.isdecimal()}
+    vocabulary = Vocabulary(is_usual_name, certain={"text", "label", *named_columns})
+    refuse_split(path, split=None, subset=options.subset)
     if suffix == ".xlsx":
-        return _table_of(read_sheet(path, options.split or options.sheet), vocabulary, options)
+        sheet = read_sheet(path, options.split or options.sheet)
+        return _table_from_grid(sheet, vocabulary, options)
     if suffix == ".parquet":
-        refuse_split(path, options.split, None)
-        return streamed_table(str(path), lambda: _parquet_rows(path), (), path.parent, "Parquet")
+        refuse_split(path, options.split, subset=None)
+        return streamed_table(
+            str(path), lambda: _parquet_rows(path), folder=path.parent, description="Parquet"
+        )
     file = TextFile.at(path, options.encoding)
-    return replace(_read_text(file, suffix, vocabulary, options), text_file=file)
+    return replace(_read_text_file(file, suffix, vocabulary, options), text_file=file)
 
 
-def _read_text(file: TextFile, suffix: str, vocabulary: Vocabulary, options: DataOptions) -> Table:
+def _suffix_by_content(path: Path) -> str:
+    """The extension that a file's first bytes imply. Any other file is taken for text."""
+    with unpacked(path) as stream:
+        start = stream.read(5)
+    for signature, suffix in _SIGNATURES.items():
+        if start.startswith(signature):
+            return suffix
+    return ".txt"
+
+
+def _read_text_file(
+    file: TextFile, suffix: str, vocabulary: Vocabulary, options: DataOptions
+) -> Table:
     path = file.path
     if suffix in _JSON_SUFFIXES or (suffix == ".txt" and not options.delimiter and _is_json(file)):
-        return read_json(file, suffix in (".jsonl", ".ndjson"), options.split)
-    refuse_split(path, options.split, None)
+        return read_json(file, is_lines=suffix in (".jsonl", ".ndjson"), split=options.split)
+    refuse_split(path, options.split, subset=None)
     if suffix == ".md" and _has_paragraphs(file):
         description = f"one text a paragraph, in {file.encoding}"
         return streamed_table(
@@ -69,22 +84,24 @@ def _read_text(file: TextFile, suffix: str, vocabulary: Vocabulary, options: Dat
         options = replace(options, delimiter=options.delimiter or "none")
     grid = split_file(file, options, vocabulary, file.lines, may_be_prose=suffix in TEXT_SUFFIXES)
     if suffix not in TEXT_SUFFIXES:
-        return _table_of(grid, vocabulary, options)
+        return _table_from_grid(grid, vocabulary, options)
     if grid.delimiter != NO_DELIMITER:
         text = f"{path.name} is read as a table; --delimiter none reads whole lines."
         grid.notes.append(warning("text-read-as-table", text))
-        return _table_of(grid, vocabulary, options)
+        return _table_from_grid(grid, vocabulary, options)
 
     def lines() -> Iterator[Row]:
-        records = islice(grid.records(), bool(options.header), None)
+        records = islice(grid.records(), 1 if options.header else 0, None)
         return ({"text": record.fields[0].strip()} for record in records)
 
     description = f"one text a line, in {file.encoding}"
     return streamed_table(str(path), lines, file.notes, path.parent, description)
 
 
-def _table_of(grid: Grid, vocabulary: Vocabulary, options: DataOptions) -> Table:
-    layout = Layout.find(grid, vocabulary, options.header, bool(options.named_columns))
+def _table_from_grid(grid: Grid, vocabulary: Vocabulary, options: DataOptions) -> Table:
+    layout = Layout.find(
+        grid, vocabulary, options.header, may_be_ragged=bool(options.named_columns)
+    )
 
     def rows() -> Iterator[Row]:
         return (dict(zip(layout.columns, fields, strict=False)) for _, fields in layout.rows())
@@ -99,7 +116,7 @@ def _is_json(file: TextFile) -> bool:
 
 
 def _has_paragraphs(file: TextFile) -> bool:
-    """Markdown wraps its paragraphs. A file without blank lines is a list of texts."""
+    """Whether blank lines divide a Markdown file. Without them, each line is one text."""
     start = "\n".join(line.strip() for _, line in islice(file.lines(), _SNIFFED_LINES))
     return "\n\n" in start.strip()
 
@@ -112,8 +129,8 @@ def _paragraphs(file: TextFile) -> Iterator[Row]:
 def _parquet_rows(path: Path) -> Iterator[Row]:
     problem, remedy = f"{path} is not valid Parquet", "write or download it again"
     with reraise_as_user_error(problem, remedy, pa.ArrowException), pq.ParquetFile(path) as file:
-        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        features = described.get("info", {}).get("features", {}).items()
-        classes = [name for name, feature in features if "names" in feature]
+        metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        features = metadata.get("info", {}).get("features", {})
+        class_columns = [name for name, feature in features.items() if "names" in feature]
         for batch in file.iter_batches(batch_size=256):
-            yield from without_negative_classes(batch.to_pylist(), classes)
+            yield from without_negative_classes(batch.to_pylist(), class_columns)

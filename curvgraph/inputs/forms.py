@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import cycle
 from typing import Any
 
 from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
@@ -36,10 +36,10 @@ _SEGMENTS = {
 
 @dataclass(frozen=True)
 class Form:
-    """How a row becomes a content."""
+    """How a row becomes a content: the text, pair, completion, chat or image that a model reads."""
 
     name: str  # text, pair, completion, chat or image
-    columns: tuple[str, ...]  # that it reads, the main one first
+    columns: tuple[str, ...]  # the columns that it reads, the main one first
     read: Callable[[Row], Any]  # raises with the reason if the row has no content
     notes: tuple[Note, ...] = ()
 
@@ -52,74 +52,86 @@ def choose_form(
     table: Table, sample: Rows, kinds: Sequence[str], model_name: str, options: DataOptions
 ) -> Form:
     """Choose the form for a model that reads these `kinds` of input."""
-    chooser = _Chooser(table, sample, options, ILLUSTRATED in kinds)
-    is_named = bool(options.text_column or options.template)
-    images = None if is_named else image_column(table, sample)
+    chooser = _FormChooser(table, sample, options, reads_images=ILLUSTRATED in kinds)
+    user_names_texts = bool(options.text_column or options.template)
+    images = None if user_names_texts else image_column(table, sample)
     if images is not None and "image" in kinds:
         return Form("image", (images,), lambda row: open_image(row.get(images), table.folder))
-    others = [column for column in table.columns if column != images]
+    other_columns = [column for column in table.columns if column != images]
     if "text" in kinds and (
         images is None
-        or TEXT_NAMES & set(map(plain, others))
+        or TEXT_NAMES & set(map(plain, other_columns))
         or (options.chat and ILLUSTRATED in kinds)
-        or chooser.stored_chat(others)
+        or chooser.stored_chat(other_columns)
     ):
-        return chooser.text_form(others)
-    given = "text" if images is None else "image"
+        return chooser.text_form(other_columns)
+    model_reads = _PLURAL[kinds[0]]
+    table_holds = _PLURAL["text" if images is None else "image"]
     raise CurvgraphError(
-        f"{model_name} reads {_PLURAL[kinds[0]]}, but {table.name} holds {_PLURAL[given]}: "
-        f"give it {_PLURAL[kinds[0]]}, or choose a model for {_PLURAL[given]}."
+        f"{model_name} reads {model_reads}, but {table.name} holds {table_holds}: "
+        f"give it {model_reads}, or choose a model for {table_holds}."
     )
 
 
 @dataclass(frozen=True)
-class _Chooser:
+class _FormChooser:
+    """Chooses among the forms for a text model, by the options and a sample of the rows."""
+
     table: Table
     sample: Rows
     options: DataOptions
-    reads_images: bool
+    reads_images: bool  # whether the model reads images inside a chat
 
     def text_form(self, columns: Sequence[str]) -> Form:
+        """The form that the options name, or else the one that the `columns` suggest."""
         options = self.options
-        second = self._named(options.pair_column, "--pair-column")
-        answer = self._named(options.answer_column, "--answer-column")
+        second = self._named_by_user(options.pair_column, "--pair-column")
+        answer = self._named_by_user(options.answer_column, "--answer-column")
         if options.template is not None:
             template = Template.parse(options.template, self.table.name, self.table.columns)
             form = Form("text", template.columns, template.fill)
-        elif (column := self._named(options.text_column, "--text-column")) is not None:
-            if self._holds_chats(column) and not second:
-                return self._chat([column], answer)
-            form = self._chat([column]) if self._holds_chats(column) else self._text(column)
-        elif answer and (chats := self._chat_columns(columns, without=answer)):
-            return self._chat(chats[:1], answer)
+        elif (first := self._named_by_user(options.text_column, "--text-column")) is not None:
+            if not self._holds_chats(first):
+                form = self._text_or_words_form(first)
+            elif second:
+                form = self._messages_form([first])
+            else:
+                return self._messages_form([first], reply=answer)
+        elif answer and (chat_columns := self._chat_columns(columns, without=answer)):
+            return self._messages_form(chat_columns[:1], reply=answer)
         elif second or answer:
             others = [column for column in columns if column not in (second, answer)]
-            form = self._text(text_column(self.table.name, others, self.sample))
+            form = self._text_or_words_form(text_column(self.table.name, others, self.sample))
         else:
-            form = self._detected(columns)
-        if (second or answer) and (form.name != "text" or (second or answer) in form.columns):
+            form = self._detect_form(columns)
+        following = second or answer
+        if following and (form.name != "text" or following in form.columns):
             raise CurvgraphError(
-                f"{second or answer!r} cannot follow {form.columns[0]!r}: name two different "
+                f"{following!r} cannot follow {form.columns[0]!r}: name two different "
                 "columns of plain texts."
             )
-        form = _pair(form, second) if second else _completion(form, answer) if answer else form
+        if second:
+            form = _pair_form(form, second)
+        elif answer:
+            form = _completion_form(form, answer)
         return self._as_chat(form) if options.chat and form.name != "chat" else form
 
     def stored_chat(self, columns: Sequence[str]) -> Form | None:
         """The form of data that holds chats: as messages, or in Alpaca's columns."""
-        if (both := self._find("prompt", "completion")) and any(map(self._holds_chats, both)):
-            return self._chat(both)
-        if chats := self._chat_columns(columns):
-            return self._chat(chats)
-        if alpaca := self._instructions():
-            return self._alpaca(*alpaca)
+        prompt_and_completion = self._columns_called("prompt", "completion")
+        if any(map(self._holds_chats, prompt_and_completion)):
+            return self._messages_form(prompt_and_completion)
+        if chat_columns := self._chat_columns(columns):
+            return self._messages_form(chat_columns)
+        if instruction_columns := self._instruction_columns():
+            return self._alpaca_form(*instruction_columns)
         return None
 
     def _chat_columns(self, columns: Sequence[str], without: str | None = None) -> list[str]:
-        """The column of the chats, if there is one. Raises if several could be."""
+        """A list of the one column of chats, or an empty list. Raises if several could be meant."""
         chats = [column for column in columns if column != without and self._holds_chats(column)]
-        for names in (("messages", "conversations"), ("prompt",)):
-            chats = [column for column in chats if plain(column) in names] or chats
+        for preferred in (("messages", "conversations"), ("prompt",)):
+            chats = [column for column in chats if plain(column) in preferred] or chats
         if len(chats) > 1:
             raise CurvgraphError(
                 f"{self.table.name} has chats in {' and '.join(map(repr, chats))}: "
@@ -127,31 +139,36 @@ class _Chooser:
             )
         return chats
 
-    def _detected(self, columns: Sequence[str]) -> Form:
-        for first, second in filter(None, (self._find(*names) for names in PAIR_NAMES)):
+    def _detect_form(self, columns: Sequence[str]) -> Form:
+        """The form of a table whose columns the user has not named."""
+        for first, second in filter(None, (self._columns_called(*names) for names in PAIR_NAMES)):
             if not all(is_missing(row.get(second)) for row in self.sample):
-                return _pair(_text(first), second)
-        texts = [c for c in self._find("text") if not self._holds_chats(c)]
-        if texts and not self.options.chat:  # Such a column is what a dataset's makers train on.
-            has_chats = self._instructions() or any(map(self._holds_chats, columns))
+                return _pair_form(_plain_text_form(first), second)
+        # A column called text goes before any chats, since a dataset's makers train on it.
+        texts = [column for column in self._columns_called("text") if not self._holds_chats(column)]
+        if texts and not self.options.chat:
+            has_chats = self._instruction_columns() or any(map(self._holds_chats, columns))
             note = Note(
                 "chats-not-read",
                 f"{shown_path(self.table.name)} also holds chats, which --chat would read.",
             )
-            return replace(_text(texts[0]), notes=(note,) if has_chats else ())
-        if chat := self.stored_chat(columns):
-            return chat
-        if both := self._find("prompt", "completion"):
-            return _completion(_text(both[0]), both[1])
-        # A model that is to answer needs a prompt, which only a template can give it.
-        both = () if self.options.generate else self._find("question", "context")
-        if both and all(isinstance(row.get(c), str) for row in self.sample for c in both):
-            return _pair(_text(both[0]), both[1])
-        return self._text(text_column(self.table.name, columns, self.sample))
+            return replace(_plain_text_form(texts[0]), notes=(note,) if has_chats else ())
+        if chat_form := self.stored_chat(columns):
+            return chat_form
+        if prompt_and_completion := self._columns_called("prompt", "completion"):
+            prompt, completion = prompt_and_completion
+            return _completion_form(_plain_text_form(prompt), completion)
+        # A model that is to answer needs a prompt and not a pair. Only a template can make one.
+        pair = () if self.options.generate else self._columns_called("question", "context")
+        if pair and all(isinstance(row.get(column), str) for row in self.sample for column in pair):
+            question, context = pair
+            return _pair_form(_plain_text_form(question), context)
+        return self._text_or_words_form(text_column(self.table.name, columns, self.sample))
 
-    def _text(self, column: str) -> Form:
+    def _text_or_words_form(self, column: str) -> Form:
+        """The form of a column of texts, or of lists of words, which are joined with spaces."""
         if not holds_words(column, self.sample):
-            return _text(column)
+            return _plain_text_form(column)
 
         def joined(row: Row) -> str:
             words = structure_in(row.get(column))
@@ -160,60 +177,85 @@ class _Chooser:
         note = Note("words-joined", f"The words in the column {column!r} are joined with spaces.")
         return Form("text", (column,), joined, (note,))
 
-    def _instructions(self) -> tuple[str, ...]:
+    def _instruction_columns(self) -> tuple[str, ...]:
         """The columns of an instruction and its answer, as Alpaca or Dolly names them."""
-        return self._find("instruction", "output") or self._find("instruction", "response")
+        alpaca_columns = self._columns_called("instruction", "output")
+        return alpaca_columns or self._columns_called("instruction", "response")
 
-    def _find(self, *names: str) -> tuple[str, ...]:
+    def _columns_called(self, *names: str) -> tuple[str, ...]:
         """The columns with these names in any case, if the table has each of them once."""
-        found = [[c for c in self.table.columns if plain(c) == name] for name in names]
-        return tuple(own[0] for own in found) if all(len(own) == 1 for own in found) else ()
+        matches = [
+            [column for column in self.table.columns if plain(column) == name] for name in names
+        ]
+        if any(len(columns) != 1 for columns in matches):
+            return ()
+        return tuple(column for [column] in matches)
 
-    def _named(self, wanted: str | None, flag: str) -> str | None:
+    def _column_called(self, *alternatives: str) -> str | None:
+        """The column with the first of these names that the table has once, in any case."""
+        for name in alternatives:
+            if columns := self._columns_called(name):
+                return columns[0]
+        return None
+
+    def _named_by_user(self, wanted: str | None, flag: str) -> str | None:
         return named_column(self.table.name, self.table.columns, wanted, flag) if wanted else None
 
     def _holds_chats(self, column: str) -> bool:
         cells = [row[column] for row in self.sample if not is_missing(row.get(column))]
         return 2 * sum(messages_in(cell) is not None for cell in cells) > len(cells)
 
-    def _chat(self, columns: Sequence[str], reply: str | None = None) -> Form:
-        """Chats from their columns, ended by the `reply` in another, or by the chosen one."""
+    def _messages_form(self, columns: Sequence[str], reply: str | None = None) -> Form:
+        """The form of chats that are stored as messages, in one column or in two.
+
+        The column `reply` gives each chat its last turn. In preference data, it is `chosen`
+        by default.
+        """
         is_prompt = len(columns) == 1 and plain(columns[0]) not in ("chosen", "rejected")
         if reply is None and is_prompt and self._lacks_replies(columns[0]):
-            reply = next(iter(self._find("chosen", "rejected")), None)
+            preference_columns = self._columns_called("chosen", "rejected")
+            reply = preference_columns[0] if preference_columns else None
 
         def messages(row: Row) -> list[Any]:
-            found: list[Any] = []
+            chat: list[Any] = []
             for column, role in zip(columns, ("user", "assistant"), strict=False):
-                own = messages_in(row.get(column))
-                if own is None and len(columns) == 1:
+                cell_messages = messages_in(row.get(column))
+                if cell_messages is not None:
+                    chat += cell_messages
+                elif len(columns) == 1:
                     raise CurvgraphError(f"its {column} is not a list of messages")
-                found += own or [_message(role, filled_text(row.get(column), column))]
-            return found if reply is None else with_reply(found, row.get(reply), reply)
+                else:
+                    chat.append(_message(role, filled_text(row.get(column), column)))
+            return chat if reply is None else with_reply(chat, row.get(reply), reply)
 
-        return self._chat_form((*columns, *filter(None, [reply])), messages)
+        return self._chat_form((*columns, reply) if reply else tuple(columns), messages)
 
     def _lacks_replies(self, column: str) -> bool:
         """Whether the chats in a column end before the assistant's last turn."""
         chats = filter(None, (messages_in(row.get(column)) for row in self.sample))
         return not all(map(ends_with_a_reply, chats))
 
-    def _alpaca(self, instruction: str, output: str) -> Form:
-        asked = (instruction, *(self._find("input") or self._find("context")))
+    def _alpaca_form(self, instruction: str, output: str) -> Form:
+        """The form of chats that are stored as an instruction, its output and any earlier turns."""
+        context = self._columns_called("input") or self._columns_called("context")
+        question_columns = (instruction, *context)
 
         def messages(row: Row) -> list[Any]:
-            texts = [text for column in asked if (text := as_text(row.get(column))).strip()]
+            cells = [as_text(row.get(column)) for column in question_columns]
+            question = "\n\n".join(text for text in cells if text.strip())
             history = structure_in(row.get("history"))
-            said = [
-                *(text for pair in (history if isinstance(history, list) else ()) for text in pair),
-                filled_text("\n\n".join(texts), instruction),
-                *[row.get(output)] * (not is_missing(row.get(output))),
-            ]
-            return [_message(("user", "assistant")[k % 2], text) for k, text in enumerate(said)]
+            texts: list[Any] = []
+            if isinstance(history, list):
+                texts += [text for exchange in history for text in exchange]
+            texts.append(filled_text(question, instruction))
+            if not is_missing(row.get(output)):
+                texts.append(row.get(output))
+            return list(map(_message, cycle(("user", "assistant")), texts))
 
-        return self._chat_form((*asked, output), messages)
+        return self._chat_form((*question_columns, output), messages)
 
     def _as_chat(self, form: Form) -> Form:
+        """Turn a text into a user's turn, and any answer into the assistant's."""
         if form.name == "pair":
             raise CurvgraphError("A pair is not a chat: join its texts with --template.")
 
@@ -222,8 +264,8 @@ class _Chooser:
             texts = content if isinstance(content, Completion) else [content]
             return list(map(_message, ("user", "assistant"), texts))
 
-        pictures = image_column(self.table, self.sample) if self.reads_images else None
-        return self._chat_form(form.columns, messages, pictures)
+        images = image_column(self.table, self.sample) if self.reads_images else None
+        return self._chat_form(form.columns, messages, images)
 
     def _chat_form(
         self,
@@ -231,18 +273,20 @@ class _Chooser:
         messages: Callable[[Row], list[Any]],
         images: str | None = None,
     ) -> Form:
-        system = next(iter(self._find("system")), None)
-        tools = next(iter(self._find("tools") or self._find("functions")), None)
-        images = images or next(iter(self._find("images") or self._find("image")), None)
+        """The form of any chat, with the table's system prompts, tools and images added."""
+        system = self._column_called("system")
+        tools = self._column_called("tools", "functions")
+        images = images or self._column_called("images", "image")
+        folder = self.table.folder
 
         def read(row: Row) -> Chat:
-            cell = partial(_cell, row)
-            said = messages(row)
-            chat = read_chat(said, cell(images), cell(tools), self.table.folder)
-            if is_missing(cell(system)) or chat.turns[0].role == "system":
+            chat = read_chat(messages(row), _cell(row, images), _cell(row, tools), folder)
+            system_prompt = _cell(row, system)
+            if is_missing(system_prompt) or chat.turns[0].role == "system":
                 return chat
-            first = read_chat([_message("system", cell(system))], None, None, self.table.folder)
-            return chat._replace(turns=first.turns + chat.turns)
+            system_message = _message("system", system_prompt)
+            opening = read_chat([system_message], images=None, tools=None, folder=folder)
+            return chat._replace(turns=opening.turns + chat.turns)
 
         return Form("chat", (*columns, *filter(None, (system, tools, images))), read)
 
@@ -255,22 +299,24 @@ def _message(role: str, content: Any) -> dict[str, Any]:
     return {"role": role, "content": content}
 
 
-def _text(column: str) -> Form:
+def _plain_text_form(column: str) -> Form:
     return Form("text", (column,), lambda row: filled_text(row.get(column)))
 
 
-def _pair(first: Form, second: str) -> Form:
+def _pair_form(first: Form, second: str) -> Form:
     def read(row: Row) -> Pair:
         return Pair(first.read(row), filled_text(row.get(second), "second text"))
 
     return Form("pair", (*first.columns, second), read)
 
 
-def _completion(prompt: Form, column: str) -> Form:
+def _completion_form(prompt: Form, column: str) -> Form:
     def read(row: Row) -> Completion:
         answer = row.get(column)
-        if not isinstance(answer, str) and isinstance(answers := structure_in(answer), list):
-            answer = answers[0] if answers else None
+        if not isinstance(answer, str):
+            answers = structure_in(answer)
+            if isinstance(answers, list):
+                answer = answers[0] if answers else None
         return Completion(prompt.read(row), as_text(answer))
 
     return Form("completion", (*prompt.columns, column), read)

@@ -15,7 +15,7 @@ from curvgraph.errors import CurvgraphError, first_line
 IMAGE_SUFFIXES = tuple(
     ".jpg .jpeg .jpe .jfif .jp2 .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif".split()
 )
-# The key in an image's `info` of a guess that was made in reading it.
+# Under this key, an image's `info` describes any guess that was made in reading it.
 REMARK = "curvgraph_remark"
 MAX_PIXELS = 100_000_000
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
@@ -24,7 +24,7 @@ _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 def looks_like_image(value: object) -> bool:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value).strip().lower().endswith(IMAGE_SUFFIXES)
-    if isinstance(value, Mapping):  # How datasets stores an image.
+    if isinstance(value, Mapping):  # The datasets library stores an image in this way.
         return set(value) == {"bytes", "path"}
     return isinstance(value, Image.Image) or (isinstance(value, np.ndarray) and value.ndim > 1)
 
@@ -37,8 +37,11 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
         raise CurvgraphError("no image is named")
     if isinstance(value, str):
         # A table that was typed, or made on Windows, may not give the name exactly.
-        exact = folder / value
-        value = exact if os.path.exists(exact) else folder / value.strip().replace("\\", "/")
+        exact_path = folder / value
+        if os.path.exists(exact_path):
+            value = exact_path
+        else:
+            value = folder / value.strip().replace("\\", "/")
     try:
         if isinstance(value, Image.Image | np.ndarray):
             return _to_rgb(value if isinstance(value, Image.Image) else _from_array(value))
@@ -50,10 +53,11 @@ def open_image(value: Any, folder: Path = Path()) -> Image.Image:
         raise CurvgraphError(_TOO_LARGE) from None
     except FileNotFoundError:
         raise CurvgraphError("the file is missing") from None
-    except Exception as error:  # Pillow's decoders raise all sorts.
-        why = "unknown format" if isinstance(error, UnidentifiedImageError) else first_line(error)
-        why = getattr(error, "strerror", None) or why  # which is without the path
-        raise CurvgraphError(f"not a readable image ({why})") from error
+    except Exception as error:  # Pillow's decoders raise errors of many types.
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        reason = "unknown format" if is_unknown else first_line(error)
+        reason = getattr(error, "strerror", None) or reason  # `strerror` leaves out the path.
+        raise CurvgraphError(f"not a readable image ({reason})") from error
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -67,15 +71,15 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         raise CurvgraphError(_TOO_LARGE)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, not scale them.
-        image = _scaled(np.asarray(image, dtype=np.float64), is_float=image.mode == "F")
+        image = _scaled_to_8_bits(np.asarray(image, dtype=np.float64), is_float=image.mode == "F")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def _scaled(pixels: np.ndarray, is_float: bool) -> Image.Image:
-    """Scale to 8 bits. Cameras and scanners put 8 or 12 bits into wider integers."""
-    bits = next((bits for bits in (8, 12) if 0 < pixels.max() < 2**bits), 16)
+def _scaled_to_8_bits(pixels: np.ndarray, is_float: bool) -> Image.Image:
+    """Scale by the depth in use, since cameras and scanners put 8 or 12 bits in wider integers."""
+    bits = next((depth for depth in (8, 12) if 0 < pixels.max() < 2**depth), 16)
     pixels = pixels / (1 if is_float else 2**bits - 1)
     if not ((pixels >= 0) & (pixels <= 1)).all():
         raise CurvgraphError("its range of values is unknown; save it with 8 or 16 bits")

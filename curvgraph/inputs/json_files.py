@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,20 +24,24 @@ _SQUAD_LEVELS = ("data", "paragraphs", "qas")
 
 
 def read_json(file: TextFile, is_lines: bool, split: str | None) -> Table:
-    """`is_lines` says that the file's name promises JSON Lines."""
-    path, notes = file.path, list(file.notes)
-    with file.open() as stream:
-        opening = next(filter(str.strip, iter(lambda: stream.read(1), "")), "")
+    """Read any JSON file as a table. `is_lines` says that its name promises JSON Lines."""
+    path = file.path
+    notes = list(file.notes)
+    opening = _first_visible_character(file)
     records: Callable[[], Iterable[Any]]
-    if _has_lines(file) or not opening or (is_lines and opening != "["):
-        refuse_split(path, split, None)
-        shape, records = "JSON Lines", lambda: _line_records(file)
+    if _is_json_lines(file) or not opening or (is_lines and opening != "["):
+        refuse_split(path, split, subset=None)
+        shape = "JSON Lines"
+        records = partial(_line_records, file)
     elif opening == "[":
-        refuse_split(path, split, None)
-        shape, records = "a JSON list", lambda: _list_records(file)
+        refuse_split(path, split, subset=None)
+        shape = "a JSON list"
+        records = partial(_list_records, file)
     else:
-        held, more_notes = _object_records(path, _whole_document(file), split)
-        shape, records, notes = "a JSON object", lambda: held, notes + more_notes
+        records_in_memory, split_notes = _object_records(path, _whole_document(file), split)
+        notes += split_notes
+        shape = "a JSON object"
+        records = records_in_memory.copy
 
     def rows() -> Iterator[Row]:
         return (row for record in records() for row in _questions_in(as_row(record, "text")))
@@ -44,8 +49,18 @@ def read_json(file: TextFile, is_lines: bool, split: str | None) -> Table:
     return streamed_table(str(path), rows, notes, path.parent, f"{shape}, in {file.encoding}")
 
 
+def _first_visible_character(file: TextFile) -> str:
+    """The first character that is not white space, or "" if the file has none."""
+    with file.open() as stream:
+        while character := stream.read(1):
+            if not character.isspace():
+                return character
+    return ""
+
+
 @contextmanager
-def _parsing(path: Path, line: Callable[[], int]) -> Iterator[None]:
+def _explaining_parse_errors(path: Path, line: Callable[[], int]) -> Iterator[None]:
+    """Turn a parser's errors into ours. `line` tells which line is being read at the time."""
     try:
         yield
     except CurvgraphError:
@@ -57,29 +72,32 @@ def _parsing(path: Path, line: Callable[[], int]) -> Iterator[None]:
             f"{path} does not fit in the memory that is free: save it as a list or as JSON Lines."
         ) from None
     except ValueError as error:
-        number = line() + getattr(error, "lineno", 1) - 1
-        why, remedy = getattr(error, "msg", first_line(error)), "correct it"
-        if "integer string conversion" in why:
-            why, remedy = "it has a number that is too long to read", "put it in double quotes"
-        elif "surrogate" in why:  # Half an emoji, which only the parser of lists refuses.
+        line_number = line() + getattr(error, "lineno", 1) - 1
+        reason = getattr(error, "msg", first_line(error))
+        remedy = "correct it"
+        if "integer string conversion" in reason:
+            reason = "it has a number that is too long to read"
+            remedy = "put it in double quotes"
+        elif "surrogate" in reason:  # This is half an emoji, which only the list parser refuses.
             remedy = "correct it, or save the file as JSON Lines"
         raise CurvgraphError(
-            f"Line {number} of {path} is not valid JSON ({why}): {remedy}."
+            f"Line {line_number} of {path} is not valid JSON ({reason}): {remedy}."
         ) from error
 
 
-def _has_lines(file: TextFile) -> bool:
+def _is_json_lines(file: TextFile) -> bool:
     """Whether a file holds JSON Lines, whatever its name, as pandas and datasets write it."""
     with suppress(ValueError, RecursionError, MemoryError):
-        first, _ = islice((text for _, text in file.lines() if text.strip()), 2)
-        json.loads(first)
+        # The unpacking raises a ValueError unless there is a second line.
+        first_line_text, _ = islice((text for _, text in file.lines() if text.strip()), 2)
+        json.loads(first_line_text)
         return True
     return False
 
 
 def _line_records(file: TextFile) -> Iterator[Any]:
     number = 0
-    with _parsing(file.path, lambda: number):
+    with _explaining_parse_errors(file.path, lambda: number):
         for number, text in file.lines():  # noqa: B007
             if text.strip():
                 yield json.loads(text)
@@ -87,7 +105,7 @@ def _line_records(file: TextFile) -> Iterator[Any]:
 
 @dataclass
 class _CountingReader:
-    """Hands the parser a line at a time, and ends early if one record has no end."""
+    """Hands the parser a line at a time, and fakes the file's end once a record is too long."""
 
     file: TextIO
     line: int = 0
@@ -101,7 +119,8 @@ class _CountingReader:
         text = self.file.readline(size) if self.record_length <= MAX_RECORD_BYTES else ""
         self.record_length += len(text)
         if text:
-            self.line += self._is_at_line_start
+            if self._is_at_line_start:
+                self.line += 1
             self._is_at_line_start = text.endswith("\n")
         return text
 
@@ -110,13 +129,13 @@ def _list_records(file: TextFile) -> Iterator[Any]:
     with file.open() as stream:
         reader = _CountingReader(stream)
         try:
-            with _parsing(file.path, lambda: reader.line):
-                for items in json_stream.load_many(reader, correct_cursor=False):
-                    if not isinstance(items, json_stream.base.StreamingJSONList):
+            with _explaining_parse_errors(file.path, lambda: reader.line):
+                for document in json_stream.load_many(reader, correct_cursor=False):
+                    if not isinstance(document, json_stream.base.StreamingJSONList):
                         raise ValueError("Extra data after the list")
-                    for item in items:
-                        record = json_stream.to_standard_types(item)
-                        repr(record)  # This fails now, and not later, on a number too long to show.
+                    for streamed_record in document:
+                        record = json_stream.to_standard_types(streamed_record)
+                        repr(record)  # A number that is too long to show fails now, and not later.
                         yield record
                         reader.record_length = 0
         except CurvgraphError:
@@ -131,7 +150,7 @@ def _whole_document(file: TextFile) -> Any:
             f"{file.path} is one JSON object, and larger than the limit of "
             f"{_MAX_OBJECT_BYTES // 10**6} MB for those: save it as a list or as JSON Lines."
         )
-    with _parsing(file.path, lambda: 1), file.open() as stream:
+    with _explaining_parse_errors(file.path, lambda: 1), file.open() as stream:
         return json.load(stream)
 
 
@@ -140,21 +159,24 @@ def _object_records(path: Path, document: Any, split: str | None) -> tuple[list[
     is_one_record = not isinstance(document, dict) or any(map(messages_in, document.values()))
     entries = {} if is_one_record else document
     lists = {key: value for key, value in entries.items() if isinstance(value, list)}
-    of_records = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
-    if {"columns", "data"} <= set(lists) <= {"columns", "index", "data"} and not of_records:
-        with _parsing(path, lambda: 1), suppress(TypeError):  # DataFrame.to_json(orient="split")
+    record_keys = [key for key, values in lists.items() if values and isinstance(values[0], dict)]
+    # DataFrame.to_json(orient="split") writes these keys.
+    if {"columns", "data"} <= set(lists) <= {"columns", "index", "data"} and not record_keys:
+        with _explaining_parse_errors(path, lambda: 1), suppress(TypeError):
             names = list(map(str, lists["columns"]))
             return [dict(zip(names, row, strict=True)) for row in lists["data"]], []
-    are_columns = len(set(map(len, lists.values()))) == 1 and SPLIT_NAMES.isdisjoint(lists)
-    if lists and (of_records or not are_columns):
-        likely = of_records if SPLIT_NAMES.isdisjoint(lists) else []
-        key, notes = choose_part(path, "split", list(lists), split, likely)
-        return lists[key], notes
-    refuse_split(path, split, None)
+    has_split_names = not SPLIT_NAMES.isdisjoint(lists)
+    are_columns = len(set(map(len, lists.values()))) == 1 and not has_split_names
+    if lists and (record_keys or not are_columns):
+        likely = [] if has_split_names else record_keys
+        chosen, notes = choose_part(path, "split", list(lists), split, likely)
+        return lists[chosen], notes
+    refuse_split(path, split, subset=None)
     if lists:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)], []
     if entries and all(isinstance(column, dict) for column in entries.values()):
-        index = next(iter(entries.values()))  # What DataFrame.to_json writes by default.
+        # By default, DataFrame.to_json writes each column as an object with the index as its keys.
+        index = next(iter(entries.values()))
         if all(key.isdecimal() for key in index):
             return [{name: cells.get(key) for name, cells in entries.items()} for key in index], []
         return list(entries.values()), []
@@ -162,14 +184,21 @@ def _object_records(path: Path, document: Any, split: str | None) -> tuple[list[
 
 
 def _questions_in(row: Row, levels: tuple[str, ...] = _SQUAD_LEVELS) -> Iterator[Row]:
-    """SQuAD's layout gives a row for each question, with the fields of the levels above it."""
-    for depth, key in enumerate(levels):
-        inner, below = row.get(key), levels[depth + 1 :]
-        if not (isinstance(inner, list) and inner and all(isinstance(r, dict) for r in inner)):
+    """Give a row for each question in SQuAD's layout, with the fields of the levels above it.
+
+    Any other row is given as it is.
+    """
+    for depth, level in enumerate(levels):
+        records = row.get(level)
+        if not isinstance(records, list) or not records:
             continue
-        if (below[0] if below else "question") in inner[0]:
-            outer = {name: cell for name, cell in row.items() if name != key}
-            for record in inner:
-                yield from _questions_in(outer | record, below)
+        if not all(isinstance(record, dict) for record in records):
+            continue
+        lower_levels = levels[depth + 1 :]
+        expected_key = lower_levels[0] if lower_levels else "question"
+        if expected_key in records[0]:
+            shared_fields = {name: cell for name, cell in row.items() if name != level}
+            for record in records:
+                yield from _questions_in(shared_fields | record, lower_levels)
             return
     yield row

@@ -12,12 +12,14 @@ MAX_NESTING = 100
 
 
 def is_too_long(text: str) -> bool:
+    # A character has at most 4 bytes, so a short text need not be encoded.
     return (
         4 * len(text) > MAX_RECORD_BYTES and len(text.encode(errors="replace")) > MAX_RECORD_BYTES
     )
 
 
 def is_too_deep(value: Any) -> bool:
+    """Whether lists and records are nested in the value beyond the limit."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
         containers = [item for item in level if isinstance(item, (dict, list))]

@@ -16,7 +16,10 @@ SPLIT_NAMES = frozenset(
 def choose_part(
     source: Path | str, kind: str, names: Sequence[str], wanted: str | None, likely: Sequence[str]
 ) -> tuple[str, list[Note]]:
-    """The `wanted` part, or else train, or else the only `likely` one; and a note on the choice."""
+    """Choose the `wanted` split or sheet, or else train, or else the only `likely` one.
+
+    Returns its name, and a note if it was chosen among several without being asked for.
+    """
     if wanted is not None:
         if wanted not in names:
             raise CurvgraphError(
@@ -39,5 +42,6 @@ def choose_part(
 
 
 def refuse_split(name: Path | str, split: str | None, subset: str | None) -> None:
+    """Raise if a split or a subset is asked of data that has none."""
     if split is not None or subset is not None:
         raise CurvgraphError(f"{name} has no such split or subset: leave out --split and --subset.")

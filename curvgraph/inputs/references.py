@@ -38,10 +38,10 @@ def references_in(cell: Any) -> list[str]:
     cell = structure_in(cell)
     if not isinstance(cell, str):
         return _listed_references(cell)
-    result = cell.rpartition("####")[2]
-    if boxed := _BOXED.findall(result):
+    _, _, final_answer = cell.rpartition("####")
+    if boxed := _BOXED.findall(final_answer):
         return [boxed[-1]]
-    alternatives = [part.strip() for part in re.split(r";| \| ", result) if part.strip()]
+    alternatives = [part.strip() for part in re.split(r";| \| ", final_answer) if part.strip()]
     return alternatives or _listed_references(cell)
 
 
@@ -49,67 +49,70 @@ def _listed_references(cell: Any) -> list[str]:
     if isinstance(cell, Mapping):
         cell = [cell.get(key) for key in ("text", "value", "aliases")]
     if isinstance(cell, list):
-        return [answer for item in cell for answer in _listed_references(structure_in(item))]
+        return [answer for part in cell for answer in _listed_references(structure_in(part))]
     return [] if is_missing(cell) else [str(cell)]
 
 
 def is_correct(answer: str, references: Sequence[str]) -> bool:
     """Whether the answer gives one of the references: its number, its choice, or its words."""
-    return any(_gives(_plain(answer), _plain(reference)) for reference in references)
+    return any(
+        _gives_reference(_normalised(answer), _normalised(reference)) for reference in references
+    )
 
 
-def _gives(answer: str, reference: str) -> bool:
+def _gives_reference(answer: str, reference: str) -> bool:
     bare = reference.strip("()").rstrip(".%) ")
     if number := _NUMBER.fullmatch(bare):
-        return _value(number) in _numbers_given(answer)
+        return _number_value(number) in _numbers_given(answer)
     if re.fullmatch("[A-Za-z]", bare):
         return _letter_chosen(answer) == bare.upper()
     for verdicts in _VERDICTS:
         if bare.casefold() in verdicts:
-            said = (word for word in _words(answer) if word in verdicts)
-            return next(said, None) == bare.casefold()
-    words, wanted = _words(answer), _words(reference)
-    if not wanted:
+            answer_verdicts = (word for word in _words(answer) if word in verdicts)
+            return next(answer_verdicts, None) == bare.casefold()
+    answer_words = _words(answer)
+    reference_words = _words(reference)
+    if not reference_words:
         return reference in answer
-    if set(wanted) - set(_ARTICLES):
-        words, wanted = ([w for w in text if w not in _ARTICLES] for text in (words, wanted))
-    return f" {' '.join(wanted)} " in f" {' '.join(words)} "
+    if set(reference_words) - set(_ARTICLES):
+        answer_words = [word for word in answer_words if word not in _ARTICLES]
+        reference_words = [word for word in reference_words if word not in _ARTICLES]
+    return f" {' '.join(reference_words)} " in f" {' '.join(answer_words)} "
 
 
 def _numbers_given(answer: str) -> list[Fraction]:
     """The numbers that may be the answer's result, without those of its working."""
-    if announced := _NUMBER.search(_announced(answer)):
-        return [_value(announced)]
+    if announced := _NUMBER.search(_after_announcement(answer)):
+        return [_number_value(announced)]
     is_numbered_list = re.match(r"1\. .*\n2\. ", answer, re.DOTALL)
     opening = _NUMBER.match(answer)
     if opening and not is_numbered_list and re.match(r"%?([,.;\n]|$)", answer[opening.end() :]):
-        return [_value(opening)]
-    if "=" in answer and (result := _NUMBER.search(answer.rpartition("=")[2])):
-        return [_value(result)]
+        return [_number_value(opening)]
+    _, equals_sign, right_side = answer.rpartition("=")
+    if equals_sign and (equated := _NUMBER.search(right_side)):
+        return [_number_value(equated)]
     if not _NUMBER.search(answer):
         spelled_out = [word for word in _words(answer) if word.isascii() and word.isdecimal()]
-        return [Fraction(word) for word in spelled_out[:1]]
+        return [Fraction(spelled_out[0])] if spelled_out else []
     # In "8 - 4 is 3", the 4 only repeats the question.
     sentences = re.split(r"(?<=[.!?])\s+|\n", _CALCULATION.sub("", answer))
     sentences = [text for text in sentences if _NUMBER.search(text)]
-    return [
-        _value(number)
-        for text in sentences[:1] + sentences[-1:]
-        for number in _NUMBER.finditer(text)
-    ]
+    first_and_last = sentences[:1] + sentences[-1:]
+    return [_number_value(number) for text in first_and_last for number in _NUMBER.finditer(text)]
 
 
 def _letter_chosen(answer: str) -> str | None:
     """The letter that the answer announces or opens with, or else the only one that it names."""
-    for text in (_announced(answer), answer):
+    for text in (_after_announcement(answer), answer):
         text = text.lstrip(" \n([*'\":")
-        if opening := re.match(r"([a-z])(?:[).:,\n]|$)(?!\w)", text) or _LETTER.match(text):
+        opening = re.match(r"([a-z])(?:[).:,\n]|$)(?!\w)", text) or _LETTER.match(text)
+        if opening:
             return opening[1].upper()
     named = set(_LETTER.findall(answer))
     return named.pop() if len(named) == 1 else None
 
 
-def _announced(answer: str) -> str:
+def _after_announcement(answer: str) -> str:
     """What follows a mark such as `####` or "the answer is". Empty if there is none."""
     if boxed := _BOXED.search(answer):
         return boxed[1]
@@ -117,25 +120,32 @@ def _announced(answer: str) -> str:
     return answer[mark.end() :] if mark else ""
 
 
-def _value(number: re.Match[str]) -> Fraction:
+def _number_value(number: re.Match[str]) -> Fraction:
     return Fraction((number["sign"] or "") + number["digits"].replace(",", ""))
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
+    """The text in Unicode's compatibility form, with ASCII minus signs and fraction slashes."""
     return unicodedata.normalize("NFKC", text).replace("−", "-").replace("\u2044", "/").strip()
 
 
 def _words(text: str) -> list[str]:
     """The words without case or punctuation. A number has one spelling, and keeps its sign."""
-    words, end = [], 0
+    words = []
+    end = 0
     for number in _NUMBER.finditer(text):
-        words += [*_plain_words(text[end : number.start()]), str(_value(number))]
+        words += [*_plain_words(text[end : number.start()]), str(_number_value(number))]
         end = number.end()
     return words + _plain_words(text[end:])
 
 
 def _plain_words(text: str) -> list[str]:
-    text = "".join(c for c in text.casefold() if unicodedata.category(c)[0] not in "PS")
+    """The words in lowercase, without punctuation or symbols, and with number words as digits."""
+    text = "".join(
+        character
+        for character in text.casefold()
+        if not unicodedata.category(character).startswith(("P", "S"))
+    )
     return [
         str(_NUMBER_WORDS.index(word)) if word in _NUMBER_WORDS else word
         for word in _UNSPACED.sub(r" \1 ", text).split()

@@ -20,7 +20,7 @@ from curvgraph.geometry.sampling import draw
 from curvgraph.notes import RELATED_INPUTS, Note, warning
 from curvgraph.statistics.sources import joined_sources
 
-# In UTF-8 and without spaces. That is about 20 English words, which do not recur by chance.
+# Counted in UTF-8 and without spaces, this is about 20 English words, which do not recur by chance.
 _SHORTEST_PASSAGE_BYTES = 100
 
 
@@ -59,7 +59,7 @@ class Relations:
     def add_content(
         self, position: int, content: Any, cells: Iterable[Any], pieces: Sequence[Encoded]
     ) -> None:
-        """`cells` are the fields that the content was made from, and `pieces` its tokens."""
+        """Add an input. `cells` are the fields that it was made from, and `pieces` its tokens."""
         parts = list(_parts_of(content))
         texts = [part for part in parts if isinstance(part, str)]
         images = [part.tobytes() for part in parts if isinstance(part, Image.Image)]
@@ -89,7 +89,10 @@ class Relations:
         links = [] if related == "none" else [wholes]
         if related == "passages":
             links.append(without_common_passages(self.passages.pairs(), len(positions)))
-        members = [(positions.searchsorted(pairs[:, 0]), pairs[:, 1]) for pairs in links]
+        members = []
+        for pairs in links:
+            marked_positions, hashes = pairs.T
+            members.append((positions.searchsorted(marked_positions), hashes))
         return pd.Series(positions[joined_sources(len(positions), members)], positions)
 
 
@@ -100,39 +103,47 @@ def passages_in(cells: Iterable[Any]) -> Iterator[bytes]:
             yield from passages_in(cell)
         elif isinstance(cell, str):
             for text in {cell, *cell.splitlines()}:
-                if len(passage := _normalised(text)) >= _SHORTEST_PASSAGE_BYTES:
+                passage = _normalised(text)
+                if len(passage) >= _SHORTEST_PASSAGE_BYTES:
                     yield passage
 
 
 def without_common_passages(pairs: np.ndarray, input_count: int) -> np.ndarray:
-    """What most inputs have, such as a system prompt, is their common setting and not a source."""
+    """The rows of (position, hash), without the passages that more than half of the inputs have.
+
+    Such a passage, a system prompt for instance, is their common setting and not a source.
+    """
     _, passages, counts = np.unique(pairs[:, 1], return_inverse=True, return_counts=True)
     return np.asarray(pairs[2 * counts[passages] <= input_count])
 
 
 def draw_sources(sources: pd.Series, wanted: int, key: tuple[int, ...]) -> np.ndarray:
-    """The positions of about `wanted` inputs, drawn as whole sources. Some source is left over."""
-    firsts, sizes = np.unique(sources, return_counts=True)
+    """The positions of about `wanted` inputs, drawn as whole sources, and never all of those."""
+    source_ids, sizes = np.unique(sources, return_counts=True)
     # One source that is larger than the whole draw would make up most of it.
-    candidates = sizes <= max(wanted, sizes.min())
-    count = np.clip(round(wanted / sizes[candidates].mean()), 1, len(firsts) - 1)
-    chosen = firsts[candidates][draw(firsts[candidates], int(count), key)]
+    is_small_enough = sizes <= max(wanted, sizes.min())
+    count = np.clip(round(wanted / sizes[is_small_enough].mean()), 1, len(source_ids) - 1)
+    candidates = source_ids[is_small_enough]
+    chosen = candidates[draw(candidates, int(count), key)]
     return np.asarray(sources.index[sources.isin(chosen)])
 
 
 def describe_sources(sources: Iterable[int], inputs: str = "inputs") -> list[Note]:
     """A note on the inputs that are not independent, if there are any."""
-    firsts = np.asarray(sources)
-    if (count := len(np.unique(firsts))) == len(firsts):
+    source_ids = np.asarray(sources)
+    count = len(np.unique(source_ids))
+    if count == len(source_ids):
         return []
+    noun = "source" if count == 1 else "sources"
     text = (
-        f"The {len(firsts):,} {inputs} count as {count:,} independent source"
-        f"{'' if count == 1 else 's'}, since some are copies or share a passage."
+        f"The {len(source_ids):,} {inputs} count as {count:,} independent {noun}, since some are "
+        "copies or share a passage."
     )
     return [warning(RELATED_INPUTS, text)]
 
 
 def _parts_of(content: Any) -> Iterator[Any]:
+    """The texts and images in a content. A turn's extras, such as tool calls, count as a text."""
     if isinstance(content, Chat):
         for turn in content.turns:
             yield from turn.parts
@@ -145,4 +156,5 @@ def _parts_of(content: Any) -> Iterator[Any]:
 
 
 def _normalised(text: str) -> bytes:
+    """The text as bytes, without case or spacing."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split()).encode(errors="replace")

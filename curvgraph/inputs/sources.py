@@ -1,4 +1,4 @@
-"""From whatever a user gives as data to a numbered series of contents, or to ready batches."""
+"""Opening whatever a user gives as data, as a numbered series of contents or as ready batches."""
 
 import hashlib
 import json
@@ -41,8 +41,8 @@ from curvgraph.paths import shown_path
 
 _SAMPLED_ROWS = 100
 _NAME_LENGTH = 120
-_MOST_LONE_MESSAGES = 1000
-_FOR_TEXTS = ("pair_column", "answer_column", "template", "chat", "generate")
+_MAX_LONE_MESSAGES = 1000
+_OPTIONS_FOR_TEXTS = ("pair_column", "answer_column", "template", "chat", "generate")
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Source:
     table: Table
     form: Form
     positions: Sequence[int]
-    options: DataOptions  # that it was opened with
+    options: DataOptions  # those that the data was opened with
     stream: Iterator[Any] | None = None  # what follows the table, and can be read only once
-    has_images: bool = False  # in its chats
+    has_images: bool = False  # whether its chats hold images
 
     @property
     def template(self) -> str | None:
@@ -69,6 +69,7 @@ class Source:
         return self.form.name in ("chat", "completion")
 
     def rows(self) -> Iterator[tuple[int, Row]]:
+        """Each chosen row with its position, and then the rest of any stream."""
         yield from zip(self.positions, self.table.rows_at(self.positions), strict=True)
         yield from enumerate(map(flattened, map(as_row, self.stream or ())), self.table.size)
 
@@ -80,13 +81,17 @@ class Source:
         """The start of the row's texts on one line, or an image's file name."""
         cells: list[Any] = [row.get(column) for column in self.form.columns]
         if isinstance(content, Chat):
-            cells = [turn.text for turn in content.turns if turn.role == "user"][:1]
-        cells = [own.get("path") if isinstance(own, Mapping) else own for own in cells]
-        texts = [own.name if isinstance(own, Path) else own for own in cells]
+            questions = [turn.text for turn in content.turns if turn.role == "user"]
+            cells = questions[:1]
+        cells = [cell.get("path") if isinstance(cell, Mapping) else cell for cell in cells]
+        texts = [cell.name if isinstance(cell, Path) else cell for cell in cells]
         if self.form.name == "image":
             texts = [shown_path(text) for text in texts if isinstance(text, str)]
         room = _NAME_LENGTH // max(len(texts), 1)
-        starts = (" ".join(t[: 100 * room].split())[:room] for t in texts if isinstance(t, str))
+        # Only the start of a long text is split into words.
+        starts = (
+            " ".join(text[: 100 * room].split())[:room] for text in texts if isinstance(text, str)
+        )
         return " | ".join(starts).encode(errors="replace").decode()
 
     def describe(self) -> dict[str, Any]:
@@ -124,6 +129,7 @@ class ReadyBatches:
 
 
 def checksum(content: Any) -> str:
+    """A short hash of a text, a pair, a chat, an image or bytes."""
     if isinstance(content, Image.Image):
         content = str(content.size).encode() + content.tobytes()
     elif isinstance(content, tuple):
@@ -147,30 +153,30 @@ def open_data(
     if isinstance(data, Source):
         return data
     if _is_ready_batch(data):
-        return _ready([data], options)
+        return _ready_batches([data], options)
     stream = None
     if _is_collection(data):
-        items = without_negative_classes(data, class_columns(getattr(data, "features", None)))
-        first = list(islice(items, 1))
-        if first and _is_ready_batch(first[0]):
-            return _ready(chain(first, items), options)
+        unread = without_negative_classes(data, class_columns(getattr(data, "features", None)))
+        peeked = list(islice(unread, 1))
+        if peeked and _is_ready_batch(peeked[0]):
+            return _ready_batches(chain(peeked, unread), options)
         if isinstance(data, Sized):
-            data = [*first, *items]
-        else:  # A stream may have no end, so there the limit takes its start.
-            stream = islice(chain(first, items), options.limit)
+            data = [*peeked, *unread]
+        else:  # A stream may have no end, so the limit takes its first inputs and draws none.
+            stream = islice(chain(peeked, unread), options.limit)
             data = list(islice(stream, _SAMPLED_ROWS if streams else None))
     if not kinds:
         raise CurvgraphError(
             f"{model_name} reads neither text nor images: from Python, pass ready batches, "
             "as in curvgraph.profile(model, [{'input_features': ...}])."
         )
-    table = _read(data, kinds, options)
+    table = _read_nonempty_table(data, kinds, options)
     if stream is None and not (options.text_column or options.template):
         table = _as_one_chat(table)
     first_rows = list(table.rows_at(range(min(table.size, _SAMPLED_ROWS))))
     table, sample = with_nested_columns(table, first_rows)
     form = choose_form(table, sample, kinds, model_name, options)
-    _require_suitable(form, options)
+    _require_options_fit_form(form, options)
     positions: Sequence[int] = range(table.size)
     if options.limit is not None and options.limit < table.size:
         positions = draw(np.arange(table.size), options.limit, (options.seed,)).tolist()
@@ -178,7 +184,7 @@ def open_data(
     return Source(table, form, positions, options, stream if streams else None, has_images)
 
 
-def _read(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
+def _read_nonempty_table(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
     try:
         table = sample_table(kinds[0]) if data is None else _as_table(data, kinds, options)
     except OSError as error:
@@ -190,18 +196,22 @@ def _read(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
     return table
 
 
-def _ready(batches: Iterable[Mapping[str, Any]], options: DataOptions) -> ReadyBatches:
-    for name in (*_FOR_TEXTS, "segment", "label_column", "keep"):
-        if (value := getattr(options, name, None)) and value != "none":
+def _ready_batches(batches: Iterable[Mapping[str, Any]], options: DataOptions) -> ReadyBatches:
+    for name in (*_OPTIONS_FOR_TEXTS, "segment", "label_column", "keep"):
+        value = getattr(options, name, None)
+        if value and value != "none":
             raise OptionError(name, value, "ready batches have no columns or segments; give texts")
     return ReadyBatches(batches)
 
 
-def _require_suitable(form: Form, options: DataOptions) -> None:
-    for name in _FOR_TEXTS if form.name == "image" else ():
-        if value := getattr(options, name):
-            raise OptionError(name, value, "it is for texts, and the data holds images")
-    segments = dict.fromkeys((*form.segments, *(("prompt", "answer") if options.generate else ())))
+def _require_options_fit_form(form: Form, options: DataOptions) -> None:
+    if form.name == "image":
+        for name in _OPTIONS_FOR_TEXTS:
+            if value := getattr(options, name):
+                raise OptionError(name, value, "it is for texts, and the data holds images")
+    segments = list(form.segments)
+    if options.generate:
+        segments += [segment for segment in ("prompt", "answer") if segment not in segments]
     if options.segment and not set(options.segment.split(":")) <= set(segments):
         remedy = f"the segments of this data are {', '.join(segments)}"
         if "answer" in options.segment and "answer" not in segments and form.name != "image":
@@ -216,10 +226,11 @@ def _has_images(form: Form, row: Row) -> bool:
 
 
 def _as_one_chat(table: Table) -> Table:
-    """A table of nothing but messages is one chat."""
-    if table.size > _MOST_LONE_MESSAGES or not is_message(dict.fromkeys(table.columns)):
+    """Make one chat of a table that holds nothing but messages. Any other is returned as it is."""
+    if table.size > _MAX_LONE_MESSAGES or not is_message(dict.fromkeys(table.columns)):
         return table
-    if not all(map(is_lone_message, rows := list(table.rows_at(range(table.size))))):
+    rows = list(table.rows_at(range(table.size)))
+    if not all(map(is_lone_message, rows)):
         return table
     notes = [
         *table.notes,
@@ -243,14 +254,15 @@ def _is_ready_batch(value: object) -> bool:
 
 
 def _is_dataset(value: object) -> bool:
-    datasets = sys.modules.get("datasets")
+    datasets = sys.modules.get("datasets")  # Nobody holds a dataset without having imported it.
     return datasets is not None and isinstance(value, datasets.Dataset | datasets.DatasetDict)
 
 
 def _is_collection(value: object) -> bool:
-    single = isinstance(value, str | bytes | Mapping | pd.DataFrame) or is_tensor(value)
-    one_image = looks_like_image(value) and getattr(value, "ndim", 0) < 4
-    return isinstance(value, Iterable) and not (single or one_image or _is_dataset(value))
+    """Whether the data is a list or a stream of inputs, and not one input or a whole table."""
+    is_single = isinstance(value, str | bytes | Mapping | pd.DataFrame) or is_tensor(value)
+    is_one_image = looks_like_image(value) and getattr(value, "ndim", 0) < 4
+    return isinstance(value, Iterable) and not (is_single or is_one_image or _is_dataset(value))
 
 
 def _as_table(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
@@ -275,7 +287,7 @@ def _as_table(data: Any, kinds: Sequence[str], options: DataOptions) -> Table:
 
 
 def _is_sentence(text: str) -> bool:
-    """A string with spaces that could not be meant as a path."""
+    """Whether a string has several words, and could not be meant as a path."""
     folder = os.path.dirname(os.path.expanduser(text))
     like_a_path = text.startswith((os.sep, "./", "../", "~/")) or os.path.isdir(folder)
     like_a_file = is_table_file(Path(text)) or looks_like_image(text)

@@ -12,18 +12,20 @@ from curvgraph.notes import Note
 
 Row = Mapping[str, Any]
 Rows = Sequence[Row]
-_MOST_NOTES = 3
-_PLAIN_CELLS = frozenset({str, int, float, bool, type(None)})
+_MAX_NOTES = 3
+_SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows that can be read again and again, by their positions."""
+
     name: str
     columns: list[str]
     size: int
     rows_at: Callable[[Sequence[int]], Iterable[Row]]  # takes increasing positions
     notes: list[Note] = field(default_factory=list)
-    folder: Path = Path()  # where its file names start from
+    folder: Path = Path()  # the folder that file names in its cells are relative to
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of numbered labels
     description: str = ""  # of the file, as it was read
     text_file: TextFile | None = None
@@ -36,14 +38,17 @@ def streamed_table(
     folder: Path = Path(),
     description: str = "",
 ) -> Table:
-    """Read the rows once through, so that a bad one is found before any work is done."""
+    """Make a table that calls `rows` again whenever it is read.
+
+    The rows are read once through now, so that a bad one is reported before any work is done.
+    """
     columns: dict[str, None] = {}
     size = 0
     for row in rows():
         columns.update(dict.fromkeys(row))
         if len(columns) > MAX_COLUMNS:
             raise too_many_columns(name)
-        if not _PLAIN_CELLS.issuperset(map(type, row.values())) and is_too_deep(row):
+        if not _SCALAR_TYPES.issuperset(map(type, row.values())) and is_too_deep(row):
             raise too_deep(f"Input {size} of {name}")
         size += 1
 
@@ -60,26 +65,32 @@ def joined_table(name: str, tables: Sequence[Table]) -> Table:
     return streamed_table(
         name,
         lambda: (row for table in tables for row in table.rows_at(range(table.size))),
-        few([note for table in tables for note in table.notes]),
+        first_few_notes([note for table in tables for note in table.notes]),
         tables[0].folder,
         f"{len(tables):,} files, the first as {tables[0].description}",
     )
 
 
-def few(notes: Sequence[Note]) -> list[Note]:
-    """The first of the notes on many files, and a count of the others."""
-    if (more := len(notes) - _MOST_NOTES) <= 0:
+def first_few_notes(notes: Sequence[Note]) -> list[Note]:
+    """The first few of the notes on many files, and a note that counts the others."""
+    more = len(notes) - _MAX_NOTES
+    if more <= 0:
         return list(notes)
-    return [*notes[:_MOST_NOTES], Note("more-notes", f"There are {more:,} more notes like these.")]
+    return [*notes[:_MAX_NOTES], Note("more-notes", f"There are {more:,} more notes like these.")]
 
 
 def as_row(item: Any, name: str = "input") -> Row:
-    """A record as it is, two texts as a pair, a list with numbers as a row, and else one column."""
+    """Make a row of one item of the data.
+
+    A record stays as it is. A text with another text is a pair, and with anything else a labelled
+    text. A list with numbers gets numbered columns. Any other item is the one column `name`.
+    """
     if isinstance(item, Mapping):
         return item
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
-        second = "text_pair" if isinstance(item[1], str | None) else "label"
-        return {"text": item[0], second: item[1]}
+        text, second = item
+        second_column = "text_pair" if isinstance(second, str | None) else "label"
+        return {"text": text, second_column: second}
     if isinstance(item, list) and any(isinstance(cell, int | float) for cell in item):
         return {str(k): cell for k, cell in enumerate(item, 1)}
     return {name: item}
@@ -87,16 +98,20 @@ def as_row(item: Any, name: str = "input") -> Row:
 
 def flattened(row: Row) -> Row:
     """The row, and after its columns the fields of its records, named as in `translation.en`."""
-    inner = {
+    nested_fields = {
         f"{column}.{key}": value
         for column, cell in row.items()
         if isinstance(cell, Mapping) and not looks_like_image(cell)
         for key, value in flattened(cell).items()
     }
-    return {**row, **inner, **row} if inner else row
+    if not nested_fields:
+        return row
+    # The row comes first for the order of its columns, and last so that they win a clash of names.
+    return {**row, **nested_fields, **row}
 
 
 def with_nested_columns(table: Table, sample: Rows) -> tuple[Table, Rows]:
+    """The table and its sample, with a column for each field of the records in the sample."""
     sample = list(map(flattened, sample))
     columns = list(dict.fromkeys([*table.columns, *(name for row in sample for name in row)]))
 
@@ -108,12 +123,13 @@ def with_nested_columns(table: Table, sample: Rows) -> tuple[Table, Rows]:
 
 def class_columns(features: Any) -> list[str]:
     """The columns that the features of a dataset declare as numbered classes."""
-    found = features.items() if isinstance(features, Mapping) else ()
-    return [column for column, feature in found if hasattr(feature, "names")]
+    if not isinstance(features, Mapping):
+        return []
+    return [column for column, feature in features.items() if hasattr(feature, "names")]
 
 
 def without_negative_classes(rows: Iterable[Any], columns: Collection[str]) -> Iterator[Any]:
-    """The datasets library gives an unlabelled row the class -1."""
+    """The rows with None for the class -1, which the datasets library gives to unlabelled ones."""
     for row in rows:
         unlabelled = [column for column in columns if row.get(column) == -1]
         yield {**row, **dict.fromkeys(unlabelled)} if unlabelled else row

@@ -4,20 +4,27 @@ import re
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.inputs.cells import as_text, is_missing, structure_in
 from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.table import Row
 
-_ITEM = re.compile(r"(.+)\[(\d{1,6})\]")
+_INDEXED_NAME = re.compile(r"(.+)\[(\d{1,6})\]")  # as in options[0]
+
+
+class _Piece(NamedTuple):
+    """A literal text, and the column that follows it in the template, if one does."""
+
+    literal: str
+    column: str | None = None
+    list_index: int | None = None  # if only one item of the column's list is wanted
 
 
 @dataclass(frozen=True)
 class Template:
-    # Each literal text, then the column that follows it and the item of its list, if any.
-    pieces: Sequence[tuple[str, str | None, int | None]]
+    pieces: Sequence[_Piece]
 
     @classmethod
     def parse(cls, text: str, source: str, columns: Sequence[str]) -> Self:
@@ -25,43 +32,53 @@ class Template:
             parsed = list(string.Formatter().parse(text))
         except ValueError:
             parsed = []
-        if all(own[1] is None for own in parsed) or any(own[2] or own[3] for own in parsed):
+        names_a_column = any(name is not None for _, name, _, _ in parsed)
+        has_formatting = any(format_spec or conversion for _, _, format_spec, conversion in parsed)
+        if not names_a_column or has_formatting:
             remedy = "write each column as {name}, and a brace of the text as {{ or }}"
             raise OptionError("template", text, remedy)
-        pieces: list[tuple[str, str | None, int | None]] = []
+        pieces = []
         for literal, name, _, _ in parsed:
-            item = None
-            if name is not None:
-                if name not in columns and (indexed := _ITEM.fullmatch(name)):
-                    name, item = indexed[1], int(indexed[2])
-                is_the_one = len(columns) == 1 and name in ("", "text")
-                name = (
-                    columns[0] if is_the_one else named_column(source, columns, name, "--template")
-                )
-            pieces.append((literal, name, item))
+            if name is None:
+                pieces.append(_Piece(literal))
+                continue
+            list_index = None
+            if name not in columns and (indexed := _INDEXED_NAME.fullmatch(name)):
+                name, list_index = indexed[1], int(indexed[2])
+            if len(columns) == 1 and name in ("", "text"):
+                column = columns[0]
+            else:
+                column = named_column(source, columns, name, "--template")
+            pieces.append(_Piece(literal, column, list_index))
         return cls(pieces)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for _, name, _ in self.pieces if name is not None))
+        return tuple(
+            dict.fromkeys(piece.column for piece in self.pieces if piece.column is not None)
+        )
 
     def fill(self, row: Row) -> str:
-        if all(is_missing(row.get(name)) for name in self.columns):
+        if all(is_missing(row.get(column)) for column in self.columns):
             raise CurvgraphError("the columns of the template are empty")
         return "".join(
-            literal + ("" if name is None else _field(row, name, item))
-            for literal, name, item in self.pieces
+            literal + ("" if column is None else _cell_text(row, column, list_index))
+            for literal, column, list_index in self.pieces
         )
 
 
-def _field(row: Row, column: str, item: int | None) -> str:
+def _cell_text(row: Row, column: str, list_index: int | None) -> str:
+    """A cell, or one item of its list, as a text. A whole list is joined with commas."""
     if column not in row:
         raise CurvgraphError(f"it has no {column}")
-    value: Any = row[column]
-    if item is not None:
-        if not isinstance(value := structure_in(value), list) or item >= len(value):
-            raise CurvgraphError(f"its {column} has no item {item}")
-        value = value[item]
-    if isinstance(value, str | Mapping) or not isinstance(value := structure_in(value), list):
-        return as_text(value)
-    return ", ".join(map(as_text, value))
+    cell: Any = row[column]
+    if list_index is not None:
+        items = structure_in(cell)
+        if not isinstance(items, list) or list_index >= len(items):
+            raise CurvgraphError(f"its {column} has no item {list_index}")
+        cell = items[list_index]
+    if not isinstance(cell, str | Mapping):
+        cell = structure_in(cell)
+    if isinstance(cell, list):
+        return ", ".join(map(as_text, cell))
+    return as_text(cell)

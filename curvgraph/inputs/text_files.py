@@ -20,9 +20,9 @@ from curvgraph.notes import Note, warning
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 _EXAMINED_BYTES = 8_000_000
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+_UNICODE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 # With all of its encodings to choose from, chardet misreads English that has an accent or two.
-_OTHERS = tuple(
+_OTHER_ENCODINGS = tuple(
     "utf-16-le utf-16-be cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 "
     "iso8859-2 iso8859-7 koi8-r mac-roman gb18030 big5hkscs cp949 cp932 euc-jp".split()
 )
@@ -36,13 +36,14 @@ class TextFile:
 
     @classmethod
     def at(cls, path: Path, encoding: str | None) -> Self:
+        """The file at a path, in the given encoding or else in the one that is detected."""
         if encoding is not None:
             return cls(path, encoding)
         with unpacked(path) as file:
             encoding = chardet.detect(
                 file.read(_EXAMINED_BYTES + 1),
                 max_bytes=_EXAMINED_BYTES,
-                include_encodings=_UNICODE + _OTHERS,
+                include_encodings=_UNICODE_ENCODINGS + _OTHER_ENCODINGS,
                 compat_names=False,
                 no_match_encoding=None,
             )["encoding"]
@@ -51,7 +52,7 @@ class TextFile:
                 f"{path} is not text (it may hold NUL characters), nor of another type that "
                 "curvgraph reads: save it as text in UTF-8, or name its encoding with --encoding."
             )
-        if encoding in _UNICODE:
+        if encoding in _UNICODE_ENCODINGS:
             return cls(path, "utf-8" if encoding == "ascii" else encoding)
         text = f"{path.name} is not UTF-8, and was read as {encoding}; --encoding names another."
         return cls(path, encoding, (warning("encoding-detected", text),))
@@ -78,19 +79,22 @@ class TextFile:
                         f"Line {number} of {self.path} has a NUL character, which no text has: "
                         "remove it."
                     )
-                if is_too_long(line := line.removesuffix("\n")):
+                text = line.removesuffix("\n")
+                if is_too_long(text):
                     raise record_too_long(f"Line {number} of {self.path}")
-                yield number, line.removeprefix("\ufeff")  # Joined files have one each.
+                # Files that were joined end to end have a byte order mark each.
+                yield number, text.removeprefix("\ufeff")
 
 
 @contextmanager
 def unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
     """Open a file, through its compression if it has one."""
-    damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
+    open_file = COMPRESSIONS.get(path.suffix.lower(), open)
+    errors_of_damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
     with (
-        COMPRESSIONS.get(path.suffix.lower(), open)(path, mode, **options) as file,
+        open_file(path, mode, **options) as file,
         reraise_as_user_error(
-            f"{path} cannot be read to its end", "write or download it again", damage
+            f"{path} cannot be read to its end", "write or download it again", errors_of_damage
         ),
     ):
         yield file
@@ -98,7 +102,8 @@ def unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
 
 def suffix_of(path: Path) -> str:
     """A file's extension in lowercase, without that of its compression."""
-    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    uncompressed = Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path
+    return uncompressed.suffix.lower()
 
 
 def is_larger(path: Path, most_bytes: int) -> bool:

@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from curvgraph.inputs.numbers import is_number
-from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled, sample_of, usual_width
-from curvgraph.inputs.tables.headers import TITLE_ROWS, cell_kind, names_columns, names_for_certain
+from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled_count, sample_of, usual_width
+from curvgraph.inputs.tables.headers import TITLE_ROWS, cell_kind, has_certain_name, names_columns
 from curvgraph.inputs.tables.quoting import choose_quoting
 from curvgraph.inputs.tables.splitting import NO_DELIMITER, SPACES, Line, Record, Splitter
 from curvgraph.inputs.text_files import TextFile
 from curvgraph.options.common import TableOptions
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": SPACES}
-_DECIMAL_COMMA = re.compile(r"\s*[^\s,]+ +[^\s,]+ +\d+,\d+\s*")
+# An edge whose only comma is the decimal mark of its weight, as in `a b 0,5`.
+_EDGE_WITH_DECIMAL_COMMA = re.compile(r"\s*[^\s,]+ +[^\s,]+ +\d+,\d+\s*")
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,13 @@ class _Reading:
 
     @property
     def usual_rows(self) -> list[list[str]]:
+        """The rows that have the usual width, and text in several fields."""
         width = usual_width(self.records)
-        return [r.fields for r in self.records if len(r.fields) == width and filled(r) > 1]
+        return [
+            record.fields
+            for record in self.records
+            if len(record.fields) == width and filled_count(record) > 1
+        ]
 
     @property
     def regularity(self) -> float:
@@ -36,6 +43,7 @@ class _Reading:
         return (2 * len(rows) - sum(map(_is_spaced, rows))) / max(2 * len(self.records), 1)
 
     def keeps_width_from(self, rank: int) -> bool:
+        """Whether most records from this `rank` on are as wide as the one at it."""
         widths = [len(record.fields) for record in self.records[rank:]]
         return 2 * widths.count(widths[0]) > len(widths)
 
@@ -47,11 +55,19 @@ class _Reading:
             return False
         columns = list(zip(*rows, strict=True))
         labels = set(columns[-1])
-        repeats = len(labels) < len(rows) and "sentence" not in map(cell_kind, labels)
-        return repeats or any(all(map(is_number, column[1:])) for column in columns)
+        labels_repeat = len(labels) < len(rows) and "sentence" not in map(cell_kind, labels)
+        return labels_repeat or any(all(map(is_number, column[1:])) for column in columns)
+
+
+class _Header(NamedTuple):
+    """A record that looks like a header when the file is split by this delimiter."""
+
+    record: Record
+    delimiter: str
 
 
 def _is_spaced(fields: Sequence[str]) -> bool:
+    """Whether a space follows every delimiter, as it follows the commas of running text."""
     return len(fields) > 1 and all(field.startswith(" ") for field in fields[1:])
 
 
@@ -63,11 +79,11 @@ def split_file(
     may_be_prose: bool = False,
 ) -> Grid:
     """Split the `lines` of a file. If it `may_be_prose`, only a plain table is split at all."""
-    first_lines = [text for _, text in islice(lines(), 1)]
-    hint = re.fullmatch(r'"?sep=(.)"?\s*', "".join(first_lines))  # Excel's own hint
+    _, first_line = next(iter(lines()), (0, ""))
+    hint = re.fullmatch(r'"?sep=(.)"?\s*', first_line)  # Excel's way to name the delimiter
 
     def records(splitter: Splitter) -> Iterator[Record]:
-        return splitter.records(islice(lines(), bool(hint), None))
+        return splitter.records(islice(lines(), 1 if hint else 0, None))
 
     if options.delimiter is not None:
         delimiter = DELIMITERS.get(options.delimiter, NO_DELIMITER)
@@ -75,15 +91,15 @@ def split_file(
         delimiter = hint[1]
     else:
         readings = [
-            _Reading(delimiter, sample_of(records(Splitter(delimiter, options.quoting or "csv"))))
-            for delimiter in DELIMITERS.values()
-            if delimiter != SPACES or vocabulary.is_of_edges
+            _Reading(mark, sample_of(records(Splitter(mark, options.quoting or "csv"))))
+            for mark in DELIMITERS.values()
+            if mark != SPACES or vocabulary.is_of_edges
         ]
         delimiter = _choose_delimiter(readings, vocabulary, may_be_prose)
     quoting: str | None = "none" if may_be_prose and delimiter == NO_DELIMITER else options.quoting
     splitter = Splitter(delimiter, quoting or "csv")
     sample = sample_of(records(splitter))
-    is_spaced = any(_is_spaced(record.fields) for record in sample[:1])
+    is_spaced = bool(sample) and _is_spaced(sample[0].fields)
     splitter = replace(splitter, width=usual_width(sample), is_spaced=is_spaced)
     if quoting is None:
         quoting = choose_quoting(file.path, splitter, records(splitter), sample, vocabulary)
@@ -95,16 +111,18 @@ def split_file(
 
 
 def _choose_delimiter(readings: list[_Reading], vocabulary: Vocabulary, may_be_prose: bool) -> str:
+    """The delimiter that gives the best header, or else the most regular table, or else none."""
+    searched_rows = 1 if may_be_prose else TITLE_ROWS
     headers = [
-        (record, reading.delimiter)
+        _Header(record, reading.delimiter)
         for reading in readings
         if reading.delimiter != SPACES and not (may_be_prose and reading.regularity <= 0.5)
-        for rank, record in enumerate(reading.records[: 1 if may_be_prose else TITLE_ROWS])
+        for rank, record in enumerate(reading.records[:searched_rows])
         if names_columns(record, vocabulary) and (rank == 0 or reading.keeps_width_from(rank))
     ]
     if headers:
         header, delimiter = max(
-            headers, key=lambda pair: _likeness_to_a_header(pair[0], vocabulary)
+            headers, key=lambda candidate: _likeness_to_a_header(candidate.record, vocabulary)
         )
         if len(header.fields) > 1:
             return delimiter
@@ -114,27 +132,31 @@ def _choose_delimiter(readings: list[_Reading], vocabulary: Vocabulary, may_be_p
         return _delimiter_of_edges(readings)
     best = max(readings, key=lambda reading: reading.regularity)
     if may_be_prose and best.delimiter != "\t":
-        has_spaced = any(cell[:1] == " " for row in best.usual_rows for cell in row[1:])
-        is_table = best.has_labels and not has_spaced
+        has_spaces = any(cell.startswith(" ") for row in best.usual_rows for cell in row[1:])
+        is_table = best.has_labels and not has_spaces
     else:
-        first_rows = best.usual_rows[:1]
-        has_names = all(cell_kind(cell) == "name" for row in first_rows for cell in row)
-        is_regular = len(best.usual_rows) > max(len(best.records) - TITLE_ROWS, 2)
-        is_table = best.regularity > 0.5 or best.has_labels or (has_names and is_regular)
+        rows = best.usual_rows
+        is_regular = len(rows) > max(len(best.records) - TITLE_ROWS, 2)
+        is_regular_below_names = is_regular and all(cell_kind(cell) == "name" for cell in rows[0])
+        is_table = best.regularity > 0.5 or best.has_labels or is_regular_below_names
     return best.delimiter if is_table else NO_DELIMITER
 
 
 def _likeness_to_a_header(record: Record, vocabulary: Vocabulary) -> tuple[int, ...]:
-    """A certain name counts most, then having several columns, then coming first."""
+    """A key to rank headers: a certain name counts most, then several columns, then being first."""
     has_columns = len(record.fields) > 1
-    return names_for_certain(record, vocabulary), has_columns, -record.line, filled(record)
+    return has_certain_name(record, vocabulary), has_columns, -record.line, filled_count(record)
 
 
 def _delimiter_of_edges(readings: list[_Reading]) -> str:
-    """Names may hold spaces, so spaces part the fields only if nothing else does."""
+    """Choose an edge list's delimiter. Names may hold spaces, so spaces are the last resort."""
     records = {reading.delimiter: reading.records for reading in readings}
-    counts = {mark: sum(filled(record) > 1 for record in records[mark]) for mark in records}
-    counts[","] -= sum(bool(_DECIMAL_COMMA.fullmatch(",".join(r.fields))) for r in records[","])
-    enough = max(0.9 * counts.pop(SPACES), 1)
-    others = [reading for reading in readings if counts.get(reading.delimiter, 0) >= enough]
+    edge_counts = {
+        mark: sum(filled_count(record) > 1 for record in records[mark]) for mark in records
+    }
+    for record in records[","]:
+        if _EDGE_WITH_DECIMAL_COMMA.fullmatch(",".join(record.fields)):
+            edge_counts[","] -= 1
+    enough = max(0.9 * edge_counts.pop(SPACES), 1)
+    others = [reading for reading in readings if edge_counts.get(reading.delimiter, 0) >= enough]
     return max(others, key=lambda reading: reading.regularity).delimiter if others else SPACES

@@ -9,16 +9,18 @@ from pathlib import Path
 from curvgraph.inputs.tables.splitting import Record
 from curvgraph.notes import Note
 
-_SAMPLED_RECORDS, _FEWEST_SAMPLED, _SAMPLED_CHARACTERS = 400, 15, 1_000_000
+_MAX_SAMPLED_RECORDS = 400
+_MIN_SAMPLED_RECORDS = 15
+_SAMPLED_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The names by which a header is known, in lowercase."""
+    """The column names by which a header is recognised, in lowercase."""
 
     is_usual: Callable[[str], object]
     certain: Collection[str] = ()  # those that the user gave, and those that no data would have
-    is_of_edges: bool = False
+    is_of_edges: bool = False  # whether the file is read as an edge list
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,21 @@ class Grid:
 
 
 def sample_of(records: Iterable[Record]) -> list[Record]:
-    """The first records: fewer if they are long."""
+    """The first records of a file. Fewer are taken if they are long."""
     sample: list[Record] = []
     characters = 0
     for record in records:
         sample.append(record)
         characters += sum(map(len, record.fields)) + len(record.fields)
-        is_enough = characters > _SAMPLED_CHARACTERS and len(sample) >= _FEWEST_SAMPLED
-        if is_enough or len(sample) == _SAMPLED_RECORDS or characters > 16 * _SAMPLED_CHARACTERS:
+        is_enough = characters > _SAMPLED_CHARACTERS and len(sample) >= _MIN_SAMPLED_RECORDS
+        is_too_much = characters > 16 * _SAMPLED_CHARACTERS
+        if is_enough or is_too_much or len(sample) == _MAX_SAMPLED_RECORDS:
             break
     return sample
 
 
-def filled(record: Record) -> int:
+def filled_count(record: Record) -> int:
+    """How many of a record's fields are not blank."""
     return sum(map(bool, map(str.strip, record.fields)))
 
 

@@ -31,50 +31,58 @@ class Layout:
     def find(
         cls, grid: Grid, vocabulary: Vocabulary, header: bool | None, may_be_ragged: bool = False
     ) -> Self:
-        """If it `may_be_ragged`, a row may have more fields than the others."""
+        """Find a grid's header and columns. If it `may_be_ragged`, a row may have extra fields."""
         if not grid.sample:
             raise CurvgraphError(f"{grid.path} is empty: give a file with at least one row.")
         for record in grid.sample:
-            _trimmed(record, grid)
+            _trimmed_fields(record, grid)  # This raises if there are too many columns.
         rank, has_header = find_header(grid, vocabulary, header)
-        first, rows, name = grid.sample[rank], grid.sample[rank:], grid.path.name
+        first = grid.sample[rank]
+        file_name = grid.path.name
+
         notes = list(grid.notes)
-        if rank:
-            title = [record.line for record in grid.sample[:rank]]
-            notes.append(warning("title", f"Left out of {name} as a title: {line_numbers(title)}."))
+        if rank > 0:
+            title_lines = line_numbers([record.line for record in grid.sample[:rank]])
+            notes.append(warning("title", f"Left out of {file_name} as a title: {title_lines}."))
         if header is None and not has_header and not vocabulary.is_of_edges:
-            notes.append(
-                Note("no-header", f"{name} has no header: its data is read from line {first.line}.")
-            )
+            text = f"{file_name} has no header: its data is read from line {first.line}."
+            notes.append(Note("no-header", text))
         elif header is None and has_header and not names_columns(first, vocabulary):
-            notes.append(
-                warning(
-                    "header-assumed",
-                    f"Line {first.line} of {name} is its header; --no-header reads it as data.",
-                )
-            )
-        most = len(first.fields) if has_header else usual_width(rows)
-        width = max(len(_trimmed(row, grid)[:most]) for row in (rows[:1] if has_header else rows))
+            text = f"Line {first.line} of {file_name} is its header; --no-header reads it as data."
+            notes.append(warning("header-assumed", text))
+
+        # The header alone shows the table's shape. Without one, all sampled rows do.
+        shaping_records = [first] if has_header else grid.sample[rank:]
+        max_fields = len(first.fields) if has_header else usual_width(shaping_records)
+        width = max(len(_trimmed_fields(record, grid)[:max_fields]) for record in shaping_records)
         if grid.delimiter is None or (may_be_ragged and grid.delimiter == "\t" and not has_header):
-            most = MAX_COLUMNS
-        columns = _names(first.fields[:width], most) if has_header else map(str, range(1, most + 1))
-        telling_rows = [row.fields for row in (rows[:1] if has_header else rows)]
+            max_fields = MAX_COLUMNS
+        if has_header:
+            columns = _distinct_names(first.fields[:width], max_fields)
+        else:
+            columns = [str(number) for number in range(1, max_fields + 1)]
         spaced = [
             k
             for k in range(1, width)
-            if all("".join(row[k : k + 1])[:1] == " " for row in telling_rows)
+            if all(
+                k < len(record.fields) and record.fields[k].startswith(" ")
+                for record in shaping_records
+            )
         ]
-        return cls(grid, first, has_header, list(columns), width, spaced, notes)
+        return cls(grid, first, has_header, columns, width, spaced, notes)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and at least `width` fields."""
-        header = list(map(plain, _trimmed(self.first, self.grid)))
-        may_repeat = self.has_header and len(header) > 1  # Files that were joined end to end do.
-        self.repeated_headers, self.continued_lines = [], 0
+        """Each row's line number and its fields, of which there are at least `width`."""
+        header = list(map(plain, _trimmed_fields(self.first, self.grid)))
+        # Files that were joined end to end repeat their header.
+        may_repeat = self.has_header and len(header) > 1
+        first_data_line = self.first.line + 1 if self.has_header else self.first.line
+        self.repeated_headers = []
+        self.continued_lines = 0
         for record in self.grid.records():
-            if record.line < self.first.line + self.has_header:
+            if record.line < first_data_line:
                 continue
-            fields = _trimmed(record, self.grid)
+            fields = _trimmed_fields(record, self.grid)
             if len(fields) > len(self.columns):
                 raise self._too_many_fields(record.line, len(fields))
             if (
@@ -91,7 +99,7 @@ class Layout:
             yield record.line, fields
 
     def all_notes(self) -> list[Note]:
-        """Once the rows have been read."""
+        """The notes, with one on any repeated headers. Call it once the rows have been read."""
         if not self.repeated_headers:
             return self.notes
         lines = line_numbers(self.repeated_headers)
@@ -99,7 +107,7 @@ class Layout:
         return [*self.notes, warning("repeated-header", text)]
 
     def describe(self) -> str:
-        """Once the rows have been read."""
+        """How the file was read, in words. Call it once the rows have been read."""
         header = f"its header in line {self.first.line}" if self.has_header else "no header"
         breaks = (
             f", and {self.continued_lines:,} quoted line breaks" if self.continued_lines else ""
@@ -117,14 +125,17 @@ class Layout:
 
 
 def line_numbers(numbers: Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:5]))
+    """The first few line numbers for a message, as in `lines 2, 5`."""
+    noun = "line" if len(numbers) == 1 else "lines"
+    first_few = ", ".join(map(str, numbers[:5]))
     more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
-    return f"{'line' if len(numbers) == 1 else 'lines'} {shown}{more}"
+    return f"{noun} {first_few}{more}"
 
 
-def _trimmed(record: Record, grid: Grid) -> list[str]:
+def _trimmed_fields(record: Record, grid: Grid) -> list[str]:
     """The fields, without empty ones at the end."""
-    fields, end = record.fields, len(record.fields)
+    fields = record.fields
+    end = len(fields)
     if end > MAX_COLUMNS:
         if any(rest.strip(f"{grid.delimiter} ") for rest in fields[MAX_COLUMNS:]):
             raise too_many_columns(f"Line {record.line} of {grid.path}")
@@ -134,11 +145,15 @@ def _trimmed(record: Record, grid: Grid) -> list[str]:
     return fields[:end]
 
 
-def _names(header: Sequence[str], count: int) -> list[str]:
+def _distinct_names(header: Sequence[str], count: int) -> list[str]:
     """Distinct names for `count` columns. A name that several have gets each one's number."""
     names = [name.strip() for name in header] + [""] * (count - len(header))
     uses = Counter(names)
-    return [
-        name if uses[name] == 1 or (k, name) == (1, "") else f"{name or 'column'} ({k})"
-        for k, name in enumerate(names, 1)
-    ]
+    distinct = []
+    for number, name in enumerate(names, 1):
+        is_unnamed_index = number == 1 and name == ""
+        if uses[name] == 1 or is_unnamed_index:
+            distinct.append(name)
+        else:
+            distinct.append(f"{name or 'column'} ({number})")
+    return distinct

@@ -16,17 +16,18 @@ def choose_quoting(
     sample: list[Record],
     vocabulary: Vocabulary,
 ) -> str:
-    """Weigh the whole file's signs of proper quoting against those of stray quotes."""
-    seen = {(k, field) for record in sample for k, field in enumerate(record.fields)}
+    """Choose a `Splitter.quoting`, by the whole file's signs of proper and of stray quotes."""
+    sampled_cells = {(k, field) for record in sample for k, field in enumerate(record.fields)}
     doubtful = []  # the lines of records that could also be several rows
     has_proper_quotes = has_stray_quotes = needs_quotes = False
     are_like_rows = True
     for record in records:
-        if not (lines := record.quoted_lines):
+        lines = record.quoted_lines
+        if not lines:
             continue
         if rows := splitter.as_rows(lines):
             doubtful.append(f"{record.line} to {record.line + len(lines) - 1}")
-            are_like_rows = are_like_rows and _share_a_column(rows, seen)
+            are_like_rows = are_like_rows and _share_a_column(rows, sampled_cells)
             has_stray_quotes |= len(record.fields) != splitter.width
             has_proper_quotes |= any('"' in field or "\n\n" in field for field in record.fields)
         elif record.has_stray_quote:
@@ -36,11 +37,13 @@ def choose_quoting(
             needs_quotes |= len(lines) > 1 or any("\t" in field for field in record.fields)
     if splitter.delimiter == "\t" and has_stray_quotes and not needs_quotes:
         return "none"
-    # A node's name hardly has a line break, and stray quotes hardly pair off again and again.
+    # A node's name rarely has a line break, and stray quotes rarely pair off again and again.
     signs_of_rows = sum([has_stray_quotes, are_like_rows or vocabulary.is_of_edges])
     signs_of_quoting = int(has_proper_quotes or (len(doubtful) > 1 and not signs_of_rows))
-    if not doubtful or signs_of_rows != signs_of_quoting:
-        return "rows" if signs_of_rows > signs_of_quoting else "csv"
+    if signs_of_rows > signs_of_quoting:
+        return "rows"
+    if signs_of_rows < signs_of_quoting or not doubtful:
+        return "csv"
     more = f" (and {len(doubtful) - 3:,} more)" if len(doubtful) > 3 else ""
     raise CurvgraphError(
         f"Lines {', '.join(doubtful[:3])}{more} of {path} may be one row with a quoted line break, "
@@ -49,9 +52,9 @@ def choose_quoting(
     )
 
 
-def _share_a_column(rows: list[list[str]], seen: set[tuple[int, str]]) -> bool:
+def _share_a_column(rows: list[list[str]], sampled_cells: set[tuple[int, str]]) -> bool:
     """Whether in some column every row has a number, or a label that other rows have too."""
     return len(rows[0]) > 1 and any(
-        all(map(is_number, column)) or all((k, cell) in seen for cell in column)
+        all(map(is_number, column)) or all((k, cell) in sampled_cells for cell in column)
         for k, column in enumerate(zip(*rows, strict=False))
     )
