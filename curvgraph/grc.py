@@ -1,4 +1,4 @@
-"""The classes of GraphRicciCurvature on curvgraph's solver, so that a script changes its import.
+"""The classes of GraphRicciCurvature on curvgraph's solver. A script need only change its import.
 
     from curvgraph.grc import FormanRicci, OllivierRicci
 
@@ -27,14 +27,15 @@ Transport = Literal["OTD", "ATD", "Sinkhorn", "OTDSinkhornMix"]
 Clustering = tuple[float, dict[Hashable, int]]
 
 
-def _default_to_one(attributes: Collection[dict[str, Any]], weight: str) -> None:
-    if not any(weight in own for own in attributes):
-        for own in attributes:
-            own[weight] = 1.0
+def _default_to_one(attribute_dicts: Collection[dict[str, Any]], weight: str) -> None:
+    """Give all these edges or nodes the weight 1, unless one of them has a weight."""
+    if not any(weight in attributes for attributes in attribute_dicts):
+        for attributes in attribute_dicts:
+            attributes[weight] = 1.0
 
 
-def _weighted(graph: nx.Graph, weight: str) -> nx.Graph:
-    _default_to_one([own for _, _, own in graph.edges(data=True)], weight)
+def _with_default_weights(graph: nx.Graph, weight: str) -> nx.Graph:
+    _default_to_one([attributes for _, _, attributes in graph.edges(data=True)], weight)
     return graph
 
 
@@ -53,7 +54,7 @@ class OllivierRicci:
         chunksize: Not needed.
         shortest_path: Not needed: the faster way is chosen for each graph.
         cache_maxsize: Not needed.
-        nbr_topk: Only so many of a node's nearest neighbours get mass.
+        nbr_topk: At most this many of a node's neighbours get mass, the nearest first.
         verbose: Not needed: long work has a progress bar, and nothing is logged.
 
     Example:
@@ -77,21 +78,27 @@ class OllivierRicci:
         nbr_topk: int = 3000,
         verbose: str = "ERROR",
     ) -> None:
-        self.G = _weighted(without_loops(G), weight)
-        self.weight, self.alpha, self.method = weight, alpha, method
-        self.base, self.exp_power, self.proc, self.nbr_topk = base, exp_power, proc, nbr_topk
-        self.chunksize, self.shortest_path = chunksize, shortest_path
+        self.G = _with_default_weights(without_loops(G), weight)
+        self.weight = weight
+        self.alpha = alpha
+        self.method = method
+        self.base = base
+        self.exp_power = exp_power
+        self.proc = proc
+        self.nbr_topk = nbr_topk
+        self.chunksize = chunksize
+        self.shortest_path = shortest_path
         self.cache_maxsize = cache_maxsize
         self.lengths: dict[Any, Any] = {}
         self.densities: dict[Any, Any] = {}
-        self._smaller_components: set[Hashable] = set()
-        self._method()
+        self._nodes_of_smaller_components: set[Hashable] = set()
+        self._current_method()  # This refuses invalid arguments at once.
 
     def set_verbose(self, verbose: str) -> None:
-        """Accepted for the scripts that call it. Nothing is logged."""
+        """Do nothing, since nothing is logged. It exists for the scripts that call it."""
 
-    def _method(self) -> Method:
-        """From the attributes as they now are, since scripts change them between calls."""
+    def _current_method(self) -> Method:
+        """Build the method from the current attributes, since scripts change them between calls."""
         is_average = checked("method", self.method, Transport) == "ATD"
         return Method(
             Walk(alpha=self.alpha, base=self.base, exp_power=self.exp_power),
@@ -104,7 +111,9 @@ class OllivierRicci:
     def compute_ricci_curvature(self) -> nx.Graph:
         """Set `ricciCurvature` on the edges and nodes of `G`, and return it."""
         attached = Attached(self.G, self.weight)
-        attached.set_curvature(CURVATURE, ollivier_curvature(attached.network, self._method()))
+        attached.set_curvature(
+            CURVATURE, ollivier_curvature(attached.network, self._current_method())
+        )
         return self.G
 
     def compute_ricci_curvature_edges(
@@ -112,14 +121,18 @@ class OllivierRicci:
     ) -> dict[tuple[Hashable, Hashable], float]:
         """Return the curvature of these pairs of nodes, or if there are none, of every edge."""
         attached = Attached(self.G, self.weight)
-        wanted = [] if edge_list is None else [(source, target) for source, target in edge_list]
-        wanted = wanted or list(self.G.edges)
-        for pair in wanted:
-            if pair[0] == pair[1] or not all(end in attached.number for end in pair):
+        pairs = [] if edge_list is None else [(source, target) for source, target in edge_list]
+        if not pairs:
+            pairs = list(self.G.edges)
+        for pair in pairs:
+            source, target = pair
+            if source == target or not all(end in attached.node_numbers for end in pair):
                 raise CurvgraphError(f"{pair!r} is not two nodes of the graph: leave it out.")
-        pairs = np.array([attached.number[end] for pair in wanted for end in pair], int)
-        found = ollivier_curvature(attached.network, self._method(), pairs.reshape(-1, 2))
-        return dict(zip(wanted, found.tolist(), strict=True))
+        ends = np.array([attached.node_numbers[end] for pair in pairs for end in pair], int)
+        curvature = ollivier_curvature(
+            attached.network, self._current_method(), ends.reshape(-1, 2)
+        )
+        return dict(zip(pairs, curvature.tolist(), strict=True))
 
     def compute_ricci_flow(
         self,
@@ -137,24 +150,27 @@ class OllivierRicci:
             surgery: A function and a number k. After the steps k + 1, 2k + 1 and so on, the
                 function gets the graph and `weight`, and returns the graph to go on with.
         """
-        schedule = FlowOptions(iterations=iterations, step=step, delta=delta)
+        flow_options = FlowOptions(iterations=iterations, step=step, delta=delta)
         if surgery is None:
-            surgery = (lambda graph, _: graph), schedule.iterations + 1
+            surgery = (lambda graph, _: graph), flow_options.iterations + 1
         if not (isinstance(surgery, tuple | list) and len(surgery) == 2 and callable(surgery[0])):
             raise OptionError("surgery", surgery, "give a function and a number of steps")
-        function, every = surgery[0], checked("surgery's number of steps", surgery[1], int, 1)
+        operate, interval = surgery
+        interval = checked("surgery's number of steps", interval, int, 1)
         attached = Attached(self.G, self.weight)
         self.weight = self.weight or "weight"
-        parts = attached.network.components()
-        is_smaller = parts != np.bincount(parts, minlength=1).argmax()
-        self._smaller_components = {attached.network.nodes[k] for k in np.flatnonzero(is_smaller)}
+        components = attached.network.components()
+        is_smaller = components != np.bincount(components, minlength=1).argmax()
+        self._nodes_of_smaller_components = {
+            attached.network.nodes[k] for k in np.flatnonzero(is_smaller)
+        }
         self.G = flow_graph(
             attached,
             self.weight,
-            self._method(),
-            schedule,
-            lambda graph: function(graph, self.weight),
-            range(every + 1, schedule.iterations + 1, every),
+            self._current_method(),
+            flow_options,
+            surgery=lambda graph: operate(graph, self.weight),
+            surgery_steps=range(interval + 1, flow_options.iterations + 1, interval),
         )
         return self.G
 
@@ -173,25 +189,27 @@ class OllivierRicci:
 
         Args:
             cutoff_step: The spacing of the cutoffs that are tried, from the longest edge down to 1.
-            drop_threshold: One is kept if the cutoff before it has less modularity by this share.
+            drop_threshold: A cutoff is kept if the one before it has less modularity by this share.
         """
         spacing = checked("cutoff_step", cutoff_step, float, 1e-6)
         threshold = checked("drop_threshold", drop_threshold, float)
         if not nx.get_edge_attributes(self.G, FIRST_CURVATURE):
             self.compute_ricci_flow()
         network = Attached(self.G, self.weight).network
-        is_main = np.array([node not in self._smaller_components for node in network.nodes], bool)
+        is_main = np.array(
+            [node not in self._nodes_of_smaller_components for node in network.nodes], bool
+        )
         cutoffs = cutoffs_at_drops(network, is_main[network.edges[:, 0]], spacing, threshold)
         if not cutoffs:
             raise CurvgraphError(
                 "Modularity has no drop to cut at: flow for more iterations, lower drop_threshold, "
                 "or use curvgraph.ricci_communities."
             )
-        labels = (network.components(network.lengths <= cutoff).tolist() for cutoff in cutoffs)
-        return [
-            (cutoff, dict(zip(network.nodes, own, strict=True)))
-            for cutoff, own in zip(cutoffs, labels, strict=True)
-        ]
+        clusterings: list[Clustering] = []
+        for cutoff in cutoffs:
+            components = network.components(network.lengths <= cutoff).tolist()
+            clusterings.append((cutoff, dict(zip(network.nodes, components, strict=True))))
+        return clusterings
 
 
 class FormanRicci:
@@ -199,8 +217,8 @@ class FormanRicci:
 
     Args:
         G: A networkx `Graph` or `DiGraph`. Self-loops are removed from the copy.
-        weight: The attribute that holds the weights of edges and of nodes. Where none has it, it is
-            set to 1.
+        weight: The attribute that holds the weights of edges and of nodes. If no edge has it, it is
+            set to 1 on every edge, and likewise for the nodes.
         method: `"1d"`, `"augmented"` or `"balanced"`, as in `curvgraph.forman_curvature`.
         verbose: Not needed: nothing is logged.
 
@@ -217,7 +235,8 @@ class FormanRicci:
         method: Forman = "augmented",
         verbose: str = "ERROR",
     ) -> None:
-        self.G, self.weight = _weighted(undirected(G), weight), weight
+        self.G = _with_default_weights(undirected(G), weight)
+        self.weight = weight
         self.method: Forman = checked("method", method, Forman)
         _default_to_one(self.G.nodes.values(), weight)
 

@@ -60,35 +60,44 @@ def graph_curvature(
         0.111
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    attached = _measured(without_loops(graph), weight, invert, unit)
+    attached = _attach_with_lengths(without_loops(graph), weight, invert, unit)
     network = attached.network
     if edges is None:
-        found = ollivier_curvature(network, method)
+        curvature = ollivier_curvature(network, method)
     else:
-        rows, found = _rows_of(attached, edges), np.full(len(network.edges), np.nan)
-        found[rows] = ollivier_curvature(network, method, network.edges[rows])
-    attached.set_curvature(CURVATURE, found)
+        rows = _edge_rows(attached, edges)
+        curvature = np.full(len(network.edges), np.nan)
+        curvature[rows] = ollivier_curvature(network, method, network.edges[rows])
+    attached.set_curvature(CURVATURE, curvature)
     return attached.graph
 
 
-def _measured(
+def _attach_with_lengths(
     graph: nx.Graph, weight: str | None, invert: bool | None, unit: float | None
 ) -> Attached:
-    """The graph with its weights read as lengths, in their unit."""
-    meaning, attached = Weights(invert=invert, unit=unit), Attached(graph, weight)
-    has_flowed = meaning.invert is None and graph.graph.get(FLOWED_LENGTHS) == weight
+    """Attach a network whose lengths are read from the graph's weights and divided by the unit."""
+    options = Weights(invert=invert, unit=unit)
+    attached = Attached(graph, weight)
+    # The weights that a Ricci flow has left are known to be lengths.
+    has_flowed = options.invert is None and graph.graph.get(FLOWED_LENGTHS) == weight
     choices = (
         "pass invert=True for strengths, invert=False for lengths, or weight=None to ignore them"
     )
     network = as_lengths(
-        attached.network, repr(weight), False if has_flowed else meaning.invert, choices
+        attached.network,
+        repr(weight),
+        invert=False if has_flowed else options.invert,
+        choices=choices,
     )
-    attached.network = in_units(network, meaning.unit)
+    attached.network = in_units(network, options.unit)
     return attached
 
 
-def _rows_of(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
-    row_of, rows = {id(own): row for row, own in enumerate(attached.attributes)}, []
+def _edge_rows(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
+    """Return the rows of these edges in the network, sorted and without repeats."""
+    # An undirected edge has one dictionary of attributes, whichever end is named first.
+    row_of = {id(attributes): row for row, attributes in enumerate(attached.edge_attributes)}
+    rows = []
     for edge in edges:
         try:
             rows.append(row_of[id(attached.graph.adj[edge[0]][edge[1]])])
@@ -113,7 +122,7 @@ def forman_curvature(
     Args:
         graph: A networkx `Graph` or `DiGraph`, which is not changed. Directions and self-loops are
             left out.
-        method: `"1d"` is 4 less the degrees of an edge's ends, if there are no weights.
+        method: `"1d"` is 4 minus the degrees of an edge's ends, if there are no weights.
             `"augmented"` adds 3 for each triangle on the edge. `"balanced"` is that of Topping et
             al. (2022), which also counts squares and takes no weights.
         weight: The attribute that holds the weights of the edges, and of the nodes if they have it.
@@ -121,7 +130,8 @@ def forman_curvature(
         unit: As in `graph_curvature`.
 
     Returns:
-        An undirected copy with `formanCurvature` on its edges, and on each node their mean, or 0.
+        An undirected copy with `formanCurvature` on its edges. Each node gets the mean over its
+        edges, or 0 if it has none.
 
     Example:
         >>> cg.forman_curvature(nx.karate_club_graph(), weight=None)[0][2]["formanCurvature"]
@@ -129,7 +139,8 @@ def forman_curvature(
     """
     method = checked("method", method, Forman)
     weight = None if method == "balanced" else weight
-    set_forman(attached := _measured(undirected(graph), weight, invert, unit), weight, method)
+    attached = _attach_with_lengths(undirected(graph), weight, invert, unit)
+    set_forman(attached, weight, method)
     return attached.graph
 
 
@@ -155,8 +166,8 @@ def ricci_flow(
     Args:
         graph: A networkx `Graph` or `DiGraph`, which is not changed. Self-loops are left out.
         iterations: The most steps to take.
-        step: A step multiplies each length by 1 - step × κ, and scales each component's to a mean
-            of 1.
+        step: A step multiplies each length by 1 - step × κ, and then scales the lengths of each
+            component to a mean of 1.
         delta: A component stops early once its curvatures are this close together.
         surgery: The share of the edges to remove from time to time, the longest first. Or a
             function that takes the graph as it then is, and returns the one to go on with.
@@ -180,14 +191,15 @@ def ricci_flow(
         (4, 5)
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    schedule, name = FlowOptions(iterations=iterations, step=step, delta=delta), weight or "weight"
-    every = checked("surgery_every", surgery_every, int, 1)
-    steps = range(every, schedule.iterations if surgery else 0, every)
+    flow_options = FlowOptions(iterations=iterations, step=step, delta=delta)
+    length_attribute = weight or "weight"
+    interval = checked("surgery_every", surgery_every, int, 1)
+    surgery_steps = range(interval, flow_options.iterations, interval) if surgery else range(0)
     if not callable(surgery):
         share = checked("surgery", surgery or 0, float, 0, 1)
-        surgery = partial(cut_longest, weight=name, share=share)
-    attached = _measured(without_loops(graph), weight, invert, unit)
-    return flow_graph(attached, name, method, schedule, surgery, steps)
+        surgery = partial(cut_longest, weight=length_attribute, share=share)
+    attached = _attach_with_lengths(without_loops(graph), weight, invert, unit)
+    return flow_graph(attached, length_attribute, method, flow_options, surgery, surgery_steps)
 
 
 def ricci_communities(
@@ -206,7 +218,7 @@ def ricci_communities(
 ) -> list[set[Hashable]]:
     """Find communities by cutting the edges that a Ricci flow stretches.
 
-    The longest edges are cut first, and each piece is cut for as long as is best for modularity.
+    The longest edges are cut first, and in each piece the cutting stops where modularity is best.
     Nothing is random.
 
     Args:
@@ -230,11 +242,14 @@ def ricci_communities(
         [{0, 1, 2, 3}, {4, 5, 6, 7}]
     """
     method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
-    schedule = FlowOptions(iterations=iterations, step=step)
-    network = _measured(graph, weight, invert, unit).network
-    flowed = run_flow(network, method, schedule)[1] if schedule.iterations else network
-    labels = communities(network, flowed.lengths).tolist()
-    found: list[set[Hashable]] = [set() for _ in set(labels)]
+    flow_options = FlowOptions(iterations=iterations, step=step)
+    network = _attach_with_lengths(graph, weight, invert, unit).network
+    lengths = network.lengths
+    if flow_options.iterations:
+        _, flow = run_flow(network, method, flow_options)
+        lengths = flow.lengths
+    labels = communities(network, lengths).tolist()
+    members: list[set[Hashable]] = [set() for _ in set(labels)]
     for node, label in zip(network.nodes, labels, strict=True):
-        found[label].add(node)
-    return found
+        members[label].add(node)
+    return members

@@ -1,4 +1,4 @@
-"""From the weights that a graph has to the lengths that curvature needs."""
+"""Turning the weights that a graph has into the lengths that curvature needs."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ _WORDS_FOR_LENGTH = {"length", "distance", "dist", "cost", "km", "metre", "meter
 
 
 def names_a_length(name: str) -> bool:
-    """Whether a name such as `length`, `distance_km` or `travelCost` says what the weights are."""
+    """Whether a name says that the weights are lengths, as `distance_km` and `travelCost` do."""
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
     return any(word.lower().removesuffix("s") in _WORDS_FOR_LENGTH for word in words)
 
@@ -20,7 +20,8 @@ def names_a_length(name: str) -> bool:
 def as_lengths(network: Network, name: str, invert: bool | None, choices: str) -> Network:
     """Read the network's weights as lengths or as strengths, unless it is unclear which they are.
 
-    `name` is where they are from, and `choices` tells the user how to say what they are.
+    `name` is the column or attribute that the weights come from. `choices` is the error's remedy,
+    which tells the user how to say what they are.
     """
     weights = network.lengths
     if invert:
@@ -34,13 +35,14 @@ def as_lengths(network: Network, name: str, invert: bool | None, choices: str) -
 
 
 def mean_length(network: Network) -> float:
-    if not len(lengths := network.lengths):
+    lengths = network.lengths
+    if not len(lengths):
         return 1.0
     return float((lengths / lengths.max()).mean() * lengths.max())  # A plain sum could overflow.
 
 
 def in_units(network: Network, unit: float | None) -> Network:
-    """The lengths in a `unit`, by default their mean, so that metres and kilometres agree."""
+    """Divide the lengths by `unit`, by default their mean, so that metres and kilometres agree."""
     with np.errstate(over="ignore"):
         lengths = network.lengths / (unit or mean_length(network))
     if not ((lengths > 0) & (lengths < np.inf)).all():

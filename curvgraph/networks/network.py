@@ -1,4 +1,4 @@
-"""A simple graph as arrays, and the way to it from networkx and back."""
+"""A simple graph as arrays, and its conversion from and to networkx."""
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,6 +17,8 @@ from curvgraph.errors import CurvgraphError, CurvgraphWarning
 
 @dataclass(frozen=True)
 class Network:
+    """A graph whose nodes are numbered by their position in `nodes`."""
+
     nodes: Sequence[Hashable]
     edges: np.ndarray  # (m, 2) numbers of nodes, without loops or repeats
     lengths: np.ndarray
@@ -24,22 +26,31 @@ class Network:
 
     @cached_property
     def degrees(self) -> np.ndarray:
-        """In a directed graph, the edges in and out together."""
+        """Each node's number of edges. In a directed graph, incoming and outgoing ones count."""
         return np.bincount(self.edges.ravel(), minlength=len(self.nodes))
 
     def matrix(self, values: np.ndarray, rows: Any = slice(None)) -> csr_array:
-        """A value for each of some edges, in the direction in which the edge is listed."""
-        ends = self.edges[rows].T.astype(np.int32)  # Older SciPy's graph routines take no other.
+        """Return the values of the edges `rows` as a matrix, each in its listed direction only."""
+        ends = self.edges[rows].T.astype(np.int32)  # Older SciPy's graph routines take only int32.
         return csr_array((values[rows], tuple(ends)), shape=(len(self.nodes),) * 2)
 
     def components(self, rows: Any = slice(None)) -> np.ndarray:
-        """Each node's component under some edges, in either direction. The first node's is 0."""
-        return np.asarray(connected_components(self.matrix(self.lengths, rows), directed=False)[1])
+        """Return each node's component under the edges `rows`, whatever their directions.
+
+        The first node is in component 0.
+        """
+        _, labels = connected_components(self.matrix(self.lengths, rows), directed=False)
+        return np.asarray(labels)
 
     def mean_at_nodes(self, values: np.ndarray) -> np.ndarray:
-        """The sum over a node's edges, or its outgoing ones, over its degree. NaN without edges."""
-        (sources, targets), n = self.edges.T, len(self.nodes)
-        incoming = values * (not self.is_directed)  # A value that is missing stays so.
+        """Return the sum over each node's edges divided by its degree, or NaN if it has no edges.
+
+        In a directed graph, only the outgoing edges add to the sum.
+        """
+        sources, targets = self.edges.T
+        n = len(self.nodes)
+        # Multiplying by 0 keeps a missing value NaN, so that its target gets no mean either.
+        incoming = values * (0 if self.is_directed else 1)
         totals = np.bincount(sources, values, n) + np.bincount(targets, incoming, n)
         return np.asarray(totals / np.where(self.degrees, self.degrees, np.nan))
 
@@ -50,69 +61,84 @@ class Attached:
     def __init__(self, graph: nx.Graph, weight: str | None) -> None:
         require_simple(graph)
         self.graph = graph
-        self.number = number = {node: k for k, node in enumerate(graph)}
+        self.node_numbers = node_numbers = {node: k for k, node in enumerate(graph)}
         ends: list[int] = []
-        self.attributes: list[dict[str, Any]] = []
+        self.edge_attributes: list[dict[str, Any]] = []
         is_directed = graph.is_directed()
         for node, neighbours in graph.adjacency():
-            own = number[node]
+            source = node_numbers[node]
             for neighbour, attributes in neighbours.items():
-                if (other := number[neighbour]) > own or (is_directed and other != own):
-                    ends += own, other
-                    self.attributes.append(attributes)
-        nodes, edges = list(number), np.array(ends, np.int64).reshape(-1, 2)
-        if weight not in (None, "weight") and ends and not _has(self.attributes, weight):
+                target = node_numbers[neighbour]
+                # This skips self-loops, and takes an undirected edge only from its earlier end.
+                if target > source or (is_directed and target != source):
+                    ends += source, target
+                    self.edge_attributes.append(attributes)
+        nodes = list(node_numbers)
+        edges = np.array(ends, np.int64).reshape(-1, 2)
+        if weight not in (None, "weight") and ends and not _any_has(self.edge_attributes, weight):
             warnings.warn(
                 f"No edge has the attribute {weight!r}, so all lengths are 1.",
                 CurvgraphWarning,
                 stacklevel=3,
             )
         lengths = positive_values(
-            self.attributes, weight, lambda k: f"Edge {tuple(nodes[end] for end in edges[k])!r}"
+            self.edge_attributes,
+            weight,
+            lambda k: f"Edge {tuple(nodes[end] for end in edges[k])!r}",
         )
         self.network = Network(nodes, edges, lengths, is_directed)
 
     def set_on_edges(self, name: str, values: np.ndarray) -> None:
-        _set(self.attributes, name, values)
+        _set_attribute(self.edge_attributes, name, values)
 
     def set_curvature(self, name: str, values: np.ndarray) -> None:
-        """Set it on the edges, and its mean on the nodes."""
+        """Set a curvature on the edges, and its mean on the nodes."""
         self.set_on_edges(name, values)
-        _set(self.graph.nodes.values(), name, self.network.mean_at_nodes(values))
+        _set_attribute(self.graph.nodes.values(), name, self.network.mean_at_nodes(values))
 
 
-def _has(attributes: Iterable[dict[str, Any]], name: str) -> bool:
-    return any(name in own for own in attributes)
+def _any_has(attribute_dicts: Iterable[dict[str, Any]], name: str) -> bool:
+    return any(name in attributes for attributes in attribute_dicts)
 
 
-def _set(attributes: Iterable[dict[str, Any]], name: str, values: np.ndarray) -> None:
-    """Where a value is NaN there is none, and one from an earlier call must not pass for it."""
-    for own, value in zip(attributes, values.tolist(), strict=True):
-        if value == value:
-            own[name] = value
+def _set_attribute(
+    attribute_dicts: Iterable[dict[str, Any]], name: str, values: np.ndarray
+) -> None:
+    """Set an attribute of each edge or node. A NaN removes it, so that no older value remains."""
+    for attributes, value in zip(attribute_dicts, values.tolist(), strict=True):
+        if value == value:  # Only NaN differs from itself.
+            attributes[name] = value
         else:
-            own.pop(name, None)
+            attributes.pop(name, None)
 
 
 def positive_values(
-    attributes: Sequence[dict[str, Any]], name: str | None, owner: Callable[[int], str]
+    attribute_dicts: Sequence[dict[str, Any]], name: str | None, describe: Callable[[int], str]
 ) -> np.ndarray:
-    """An attribute that all edges or nodes have, or 1 for each if none has it."""
-    if name is None or not _has(attributes, name):
-        return np.ones(len(attributes))
-    given: list[Any] = [own.get(name) for own in attributes]
-    numeric = {kind for kind in set(map(type, given)) if issubclass(kind, Real)}
-    values = np.array([own if type(own) in numeric else np.nan for own in given], float)
-    for bad in np.flatnonzero(~((values > 0) & (values < np.inf)))[:1].tolist():
-        has = f"{name} {given[bad]!r}" if name in attributes[bad] else f"no {name}"
+    """Return an attribute that all edges or nodes must have, or 1 for each if none has it.
+
+    `describe` names the edge or node at a position, for the error.
+    """
+    if name is None or not _any_has(attribute_dicts, name):
+        return np.ones(len(attribute_dicts))
+    raw_weights: list[Any] = [attributes.get(name) for attributes in attribute_dicts]
+    real_types = {kind for kind in set(map(type, raw_weights)) if issubclass(kind, Real)}
+    weights = np.array(
+        [weight if type(weight) in real_types else np.nan for weight in raw_weights], float
+    )
+    invalid = np.flatnonzero(~((weights > 0) & (weights < np.inf)))
+    if len(invalid):
+        k = int(invalid[0])
+        fault = f"{name} {raw_weights[k]!r}" if name in attribute_dicts[k] else f"no {name}"
         raise CurvgraphError(
-            f"{owner(bad)} has {has}: give every one a positive, finite {name}, or pass "
+            f"{describe(k)} has {fault}: give every one a positive, finite {name}, or pass "
             "weight=None."
         )
-    return values
+    return weights
 
 
 def require_simple(graph: Any) -> None:
+    """Refuse anything but a networkx graph without parallel edges."""
     if not isinstance(graph, nx.Graph):
         raise CurvgraphError(
             f"The graph is a {type(graph).__name__}: give a networkx Graph or DiGraph."
@@ -126,8 +152,9 @@ def require_simple(graph: Any) -> None:
 
 
 def without_loops(graph: nx.Graph) -> nx.Graph:
-    """A copy. `Graph.copy` would add each undirected edge twice, which takes twice as long."""
+    """Return a copy without self-loops."""
     require_simple(graph)
+    # `Graph.copy` would add each undirected edge twice, which takes twice as long.
     copy = type(graph)()
     copy.graph.update(graph.graph)
     copy.add_nodes_from(graph.nodes.items())

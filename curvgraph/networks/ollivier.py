@@ -16,51 +16,55 @@ from curvgraph.networks.options import Walk
 from curvgraph.parallel import thread_count
 from curvgraph.reporting.terminal import progress_bar
 
-# So many entries of cost matrices take a few seconds, and get a progress bar.
+# Work of this many entries of cost matrices takes a few seconds, and gets a progress bar.
 _LONG_WORK = 1e8
-# Beyond this ratio, a sum of lengths could overflow.
-_WIDEST_LENGTHS = 1e250
-# GraphRicciCurvature gives equal shares to neighbours whose weights add up to no more.
+# Beyond this ratio of the longest length to the shortest, a sum of lengths could overflow.
+_OVERFLOW_RATIO = 1e250
+# GraphRicciCurvature gives equal shares to neighbours whose weights add up to no more than this.
 _NEGLIGIBLE_TOTAL = 1e-7
 
 
 @dataclass(frozen=True)
 class Method:
-    """How curvature is computed. Only `curvgraph.grc` sets the last three."""
+    """How curvature is computed. Only `curvgraph.grc` sets the last three fields."""
 
     walk: Walk
     threads: int | None = None
     progress: bool = True
     is_average: bool = False  # the mean distance between the neighbourhoods, in place of W1
-    most_neighbours: int | None = None  # only so many of the nearest get mass
+    most_neighbours: int | None = None  # at most this many get mass, the nearest first
     evens_out: bool = False  # far neighbours get equal shares, if there are no near ones
 
     def masses(self, lengths: np.ndarray, starts: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """Of each entry of some neighbourhoods, whose first entries are the nodes themselves."""
-        own, sizes = starts[:-1], np.diff(starts)
+        """Return the mass of each entry of some neighbourhoods, which lie end to end.
+
+        `starts` has their boundaries. A neighbourhood's first entry is its centre, the node itself.
+        """
+        centres, sizes = starts[:-1], np.diff(starts)
         scores = np.zeros(len(lengths)) if self.is_average else self.scores(lengths)
-        scores[own] = -np.inf
+        scores[centres] = -np.inf
         if self.most_neighbours and sizes.max() - 1 > self.most_neighbours:
-            order = np.lexsort((-nodes, -scores, own.repeat(sizes)))
-            ranks = np.arange(len(order)) - own.repeat(sizes)
+            order = np.lexsort((-nodes, -scores, centres.repeat(sizes)))
+            ranks = np.arange(len(order)) - centres.repeat(sizes)
             scores[order[ranks >= self.most_neighbours]] = -np.inf
-        best = np.where(sizes > 1, np.maximum.reduceat(scores, own), 0)
-        if not np.isfinite(best).all():
+        best_scores = np.where(sizes > 1, np.maximum.reduceat(scores, centres), 0)
+        if not np.isfinite(best_scores).all():
             raise CurvgraphError(
                 f"Lengths to the power {self.walk.exp_power:g} overflow: scale them towards 1."
             )
-        # Relative to the best neighbour, so that long edges do not all underflow to 0.
-        masses = np.exp(scores - best.repeat(sizes))
+        # Scores are taken relative to the best, so that long edges do not all underflow to 0.
+        masses = np.exp(scores - best_scores.repeat(sizes))
         if self.evens_out:
-            totals = np.log(np.add.reduceat(masses, own).clip(1)) + best
-            is_even = (totals <= np.log(_NEGLIGIBLE_TOTAL)).repeat(sizes)
+            log_totals = np.log(np.add.reduceat(masses, centres).clip(1)) + best_scores
+            is_even = (log_totals <= np.log(_NEGLIGIBLE_TOTAL)).repeat(sizes)
             masses[is_even] = scores[is_even] > -np.inf
-        kept = 0.0 if self.is_average else self.walk.alpha
-        masses *= ((1 - kept) / np.add.reduceat(masses, own).clip(1)).repeat(sizes)
-        masses[own] = np.where(sizes > 1, kept, 1.0)
+        kept_share = 0.0 if self.is_average else self.walk.alpha
+        masses *= ((1 - kept_share) / np.add.reduceat(masses, centres).clip(1)).repeat(sizes)
+        masses[centres] = np.where(sizes > 1, kept_share, 1.0)
         return np.asarray(masses)
 
     def scores(self, lengths: np.ndarray) -> np.ndarray:
+        """Return the logarithm of each neighbour's weight, base ** -(length ** exp_power)."""
         with np.errstate(all="ignore"):
             return np.asarray(-np.log(self.walk.base) * lengths**self.walk.exp_power)
 
@@ -75,57 +79,68 @@ class Ollivier:
         pairs: np.ndarray | None = None,
         is_repeated: bool = False,
     ) -> None:
-        self._network, self._method, self._pairs = network, method, pairs
+        self._network = network
+        self._method = method
+        self._pairs = pairs
         self._threads = thread_count(method.threads)
-        chosen = network.edges if pairs is None else pairs
+        pairs_to_solve = network.edges if pairs is None else pairs
         self._solver = PairSolver(
-            len(network.nodes), network.edges, network.is_directed, chosen, is_repeated
+            len(network.nodes), network.edges, network.is_directed, pairs_to_solve, is_repeated
         )
 
     def solve(self, lengths: np.ndarray, on_solved: OnSolved) -> tuple[np.ndarray, np.ndarray]:
-        """The curvature and the distance of each pair."""
-        method, direct = self._method, self._direct(lengths)
+        """Return the curvature and the distance of each pair."""
+        method = self._method
+        direct = self._direct_lengths(lengths)
         if not len(direct):
             return direct, direct
-        _require_within(lengths, _WIDEST_LENGTHS)
+        _require_ratio_at_most(lengths, _OVERFLOW_RATIO)
         cost, distance = self._solver.solve(
             lengths, direct, method.masses, method.is_average, self._threads, on_solved
         )
-        _require_within(distance, MAX_LENGTH_RATIO)
+        _require_ratio_at_most(distance, MAX_LENGTH_RATIO)
         curvature = 1 - cost / distance
-        return curvature * (1 - method.walk.alpha) if method.is_average else curvature, distance
+        if method.is_average:
+            curvature = curvature * (1 - method.walk.alpha)
+        return curvature, distance
 
-    def _direct(self, lengths: np.ndarray) -> np.ndarray:
-        """The length of each pair's edge, or of its shortest path if it has none."""
-        if self._pairs is None or not len(self._pairs):
-            return lengths if self._pairs is None else lengths[:0]
-        network, (sources, targets) = self._network, self._pairs.T
+    def _direct_lengths(self, lengths: np.ndarray) -> np.ndarray:
+        """Return the length of each pair's edge, or of its shortest path if it has no edge."""
+        if self._pairs is None:
+            return lengths
+        if not len(self._pairs):
+            return lengths[:0]
+        network = self._network
+        sources, targets = self._pairs.T
         matrix = network.matrix(lengths)
-        matrix = matrix if network.is_directed else matrix + matrix.T
+        if not network.is_directed:
+            matrix = matrix + matrix.T
         direct = np.asarray(matrix[sources, targets]).ravel()
         for source in np.unique(sources[direct == 0]):
             rows = (sources == source) & (direct == 0)
             direct[rows] = dijkstra(matrix, indices=source)[targets[rows]]
-        for apart in self._pairs[np.isinf(direct)][:1]:
-            source, target = (network.nodes[end] for end in apart)
-            raise CurvgraphError(f"No path leads from {source!r} to {target!r}: leave them out.")
+        unconnected = self._pairs[np.isinf(direct)]
+        if len(unconnected):
+            start, goal = (network.nodes[end] for end in unconnected[0])
+            raise CurvgraphError(f"No path leads from {start!r} to {goal!r}: leave them out.")
         return direct
 
     @contextmanager
     def progress(self, title: str, rounds: int = 1) -> Iterator[Callable[[float], None]]:
-        """Yields a function that any thread may tell each share of a round that it has done."""
-        count = rounds * len(self._network.edges if self._pairs is None else self._pairs)
-        shown = self._method.progress and rounds * self._solver.work > _LONG_WORK
-        done, lock = 0.0, Lock()
-        with progress_bar(count, shown, title, "edges") as show:
+        """Yield a function that any thread may call with the share of a round that it has done."""
+        total_pairs = rounds * len(self._network.edges if self._pairs is None else self._pairs)
+        has_bar = self._method.progress and rounds * self._solver.work > _LONG_WORK
+        rounds_done = 0.0
+        lock = Lock()
+        with progress_bar(total_pairs, has_bar, title, "edges") as show:
 
-            def add(share: float) -> None:
-                nonlocal done
+            def on_solved(share: float) -> None:
+                nonlocal rounds_done
                 with lock:
-                    done += share
-                    show(done / rounds * count)
+                    rounds_done += share
+                    show(rounds_done / rounds * total_pairs)
 
-            yield add
+            yield on_solved
 
 
 def ollivier_curvature(
@@ -133,10 +148,11 @@ def ollivier_curvature(
 ) -> np.ndarray:
     ollivier = Ollivier(network, method, pairs)
     with ollivier.progress("Curvature") as on_solved:
-        return ollivier.solve(network.lengths, on_solved)[0]
+        curvature, _ = ollivier.solve(network.lengths, on_solved)
+        return curvature
 
 
-def _require_within(lengths: np.ndarray, ratio: float) -> None:
+def _require_ratio_at_most(lengths: np.ndarray, ratio: float) -> None:
     if lengths.max() / ratio > lengths.min():
         raise CurvgraphError(
             f"Edge lengths from {lengths.min():.3g} to {lengths.max():.3g} are too far apart for "

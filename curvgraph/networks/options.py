@@ -1,4 +1,4 @@
-"""The options of the work on any graph. This imports no numpy, so that `--help` answers at once."""
+"""The options for any graph. This module imports no numpy, so that `--help` answers at once."""
 
 import math
 from dataclasses import dataclass

@@ -19,4 +19,4 @@ class NetworkRecord(RunRecord):
     delta: float
     forman: str
     modularity: float | None = None  # of the communities, if there was a flow
-    columns: dict[str, dict[str, str]]  # each table's, with the names of their pandas types
+    columns: dict[str, dict[str, str]]  # for each table, the name of each column's pandas type

@@ -16,8 +16,9 @@ from curvgraph.reporting.terminal import Summary, listing
 from curvgraph.runs.cautions import compose
 from curvgraph.runs.result import Result, table_property
 
-_ROWS_ON_PAGE, _ROWS_PRINTED = 20, 5
-_NAME_LENGTH = 40
+_ROWS_ON_PAGE = 20
+_ROWS_PRINTED = 5
+_PRINTED_NAME_LENGTH = 40
 _TERMS = {
     "Curvature": "An edge's Ollivier-Ricci curvature κ is positive if its ends' neighbours are "
     "closer together than the ends, as in a tight group, and negative on a bridge between groups.",
@@ -44,36 +45,45 @@ class NetworkReport(Result[NetworkRecord]):
         return "communities" in self._tables
 
     def _graph(self) -> nx.Graph:
-        """The graph, with the tables' columns as attributes."""
+        """Build the networkx graph, with the tables' columns as attributes."""
         graph = nx.DiGraph() if self.record.directed else nx.Graph()
         for row in self.nodes.to_dict("records"):
-            graph.add_nodes_from([(row.pop("node"), {k: v for k, v in row.items() if pd.notna(v)})])
+            node = row.pop("node")
+            attributes = {column: cell for column, cell in row.items() if pd.notna(cell)}
+            graph.add_nodes_from([(node, attributes)])
         for row in self.edges.to_dict("records"):
             graph.add_edge(row.pop("source"), row.pop("target"), **row)
         return graph
 
     def _answer(self) -> list[str]:
-        record, curvature = self.record, self.edges.curvature
+        """Return the paragraphs that open both the page and the terminal's summary."""
+        record = self.record
+        curvature = self.edges.curvature
         edges = counted(len(curvature), "directed edge" if record.directed else "edge")
-        pieces = self.nodes.component.nunique()
-        found = [
+        component_count = self.nodes.component.nunique()
+        in_components = f" in {component_count:,} components" if component_count > 1 else ""
+        paragraphs = [
             f"{Path(record.file).name} has {counted(len(self.nodes), 'node')} and {edges}"
-            f"{f' in {pieces:,} components' * (pieces > 1)}. Their mean curvature is "
+            f"{in_components}. Their mean curvature is "
             f"{curvature.mean():.3f}, and {(curvature < NEGATIVE).mean():.0%} are negative."
         ]
         if self._has_communities:
             sizes = self._frame("communities").n_nodes
-            groups, alone = int((sizes > 1).sum()), int((sizes == 1).sum())
-            left = f" and leaves {counted(alone, 'node')} alone" * bool(alone)
-            found.append(
-                f"Ricci flow finds {groups:,} {'community' if groups == 1 else 'communities'}"
-                f"{left}, with a modularity of {record.modularity:z.3f}."
+            community_count = int((sizes > 1).sum())
+            lone_count = int((sizes == 1).sum())
+            noun = "community" if community_count == 1 else "communities"
+            lone_nodes = f" and leaves {counted(lone_count, 'node')} alone" if lone_count else ""
+            paragraphs.append(
+                f"Ricci flow finds {community_count:,} {noun}{lone_nodes}, with a modularity of "
+                f"{record.modularity:z.3f}."
             )
-        return found
+        return paragraphs
 
     def _summary(self) -> Summary:
         rows = self.edges.nsmallest(_ROWS_PRINTED, "curvature")
-        rows = rows.assign(**{end: rows[end].str[:_NAME_LENGTH] for end in ("source", "target")})
+        rows = rows.assign(
+            **{end: rows[end].str[:_PRINTED_NAME_LENGTH] for end in ("source", "target")}
+        )
         keys, numbers = EDGES.select("source", "target"), EDGES.select("curvature", "forman")
         tables = [listing("The edges of lowest curvature", rows, keys, numbers)]
         return Summary("\n".join(self._answer()), tables, self.record.notes)
@@ -81,7 +91,8 @@ class NetworkReport(Result[NetworkRecord]):
     def _page(self) -> Page:
         from curvgraph.networks import plots as draw
 
-        record, groups = self.record, "community" if self._has_communities else "component"
+        record = self.record
+        groups = "community" if self._has_communities else "component"
         lengths = f"from {record.weight}" if record.weight else "all 1"
         if record.reading["invert"]:
             lengths += ", inverted"
@@ -99,7 +110,7 @@ class NetworkReport(Result[NetworkRecord]):
                 "An edge is red if its curvature is negative, and blue if it is positive. Where "
                 f"there is more than one {groups}, each has a disc, with its number in nodes.csv.",
                 lambda: draw.graph(self.edges, self.nodes, groups),
-                ("Community", "Modularity") * self._has_communities,
+                terms=("Community", "Modularity") if self._has_communities else (),
             ),
             "curvature": Plot(
                 "The edges' curvatures",
@@ -116,7 +127,7 @@ class NetworkReport(Result[NetworkRecord]):
             title=Path(record.file).name,
             answer=compose(self._answer(), [], record.notes),
             facts=facts,
-            # The others need no sentence, or mean something else in each table.
+            # The other columns need no explanation, or mean something else in each table.
             columns=[
                 *EDGES.select("forman", "flowed_length", "flowed_curvature"),
                 COMMUNITIES["n_edges"],

@@ -27,23 +27,26 @@ from curvgraph.runs.result import commit_result
 from curvgraph.runs.tables import TEXT
 
 # A neighbour whose score is lower by this gets under a hundredth of the other one's mass.
-_STEEP = 4.6
+_STEEP_SCORE_GAP = 4.6
 
 
 def analyse_file(
     path: Path,
     reading: FileOptions,
     method: Method,
-    schedule: FlowOptions,
-    kind: Forman,
+    flow_options: FlowOptions,
+    forman_method: Forman,
     output: OutputOptions,
 ) -> NetworkReport:
-    """The folder is checked before the work begins, and changes only once all is done."""
+    """Read a graph, measure it, and write its tables and figures to the output folder.
+
+    The folder is checked before the work begins, and changes only once all is done.
+    """
     with open_run(NETWORK, output, can_resume=False) as run:
         file = read_graph(path, reading)
         unit = reading.unit or mean_length(file.network)
         network = in_units(file.network, unit)
-        tables, facts = _measure(file, network, method, schedule, kind)
+        tables, record_fields = _measure_graph(file, network, method, flow_options, forman_method)
         record = NetworkRecord(
             created=now(),
             file=shown_path(path),
@@ -52,97 +55,115 @@ def analyse_file(
             unit=unit,
             directed=file.network.is_directed,
             **asdict(method.walk),
-            **asdict(schedule),
-            forman=kind,
-            **facts,
-            columns={name: _types(table) for name, table in tables.items()},
+            **asdict(flow_options),
+            forman=forman_method,
+            **record_fields,
+            columns={name: _column_types(table) for name, table in tables.items()},
             notes=[*file.notes, *_notes_on_lengths(network, method)],
             versions=library_versions("networkx"),
         )
-        commit_result(report := NetworkReport(record, tables), run)
+        report = NetworkReport(record, tables)
+        commit_result(report, run)
     return report
 
 
-def _types(table: pd.DataFrame) -> dict[str, str]:
-    return {name: "str" if own == TEXT else str(own) for name, own in table.dtypes.items()}
+def _column_types(table: pd.DataFrame) -> dict[str, str]:
+    return {name: "str" if dtype == TEXT else str(dtype) for name, dtype in table.dtypes.items()}
 
 
-def _measure(
-    file: GraphFile, network: Network, method: Method, schedule: FlowOptions, kind: Forman
+def _measure_graph(
+    file: GraphFile,
+    network: Network,
+    method: Method,
+    flow_options: FlowOptions,
+    forman_method: Forman,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """`network` is the file's, with its lengths in their unit."""
-    curvature, flow = run_flow(network, method, schedule)
-    plain, rows = _without_directions(network)
-    formans, names = forman(plain, kind), pd.array(network.nodes, TEXT)
+    """Return the tables, and the fields that they add to the record.
+
+    `network` is the file's network, with its lengths divided by the unit.
+    """
+    curvature, flow = run_flow(network, method, flow_options)
+    undirected, undirected_rows = _without_directions(network)
+    forman_curvature = forman(undirected, forman_method)
+    names = pd.array(network.nodes, TEXT)
     edges = {
         "source": names[network.edges[:, 0]],
         "target": names[network.edges[:, 1]],
         "length": file.network.lengths,
         "curvature": curvature,
-        "forman": formans[rows],
+        "forman": forman_curvature[undirected_rows],
     }
     nodes = {
         "node": names,
         "degree": network.degrees,
         "curvature": network.mean_at_nodes(curvature),
-        "forman": plain.mean_at_nodes(formans),
+        "forman": undirected.mean_at_nodes(forman_curvature),
         "component": flow.parts.astype(np.int64),
     }
-    more, facts = {}, {}
-    if schedule.iterations:
-        nodes["community"] = labels = communities(network, flow.lengths)
+    flow_tables = {}
+    record_fields = {}
+    if flow_options.iterations:
+        labels = communities(network, flow.lengths)
+        nodes["community"] = labels
         edges |= {"flowed_length": flow.lengths, "flowed_curvature": flow.curvature}
-        more["communities"] = _community_table(network, labels, curvature)
-        facts["modularity"] = modularity(network, labels)
-    for name in dict.fromkeys(key for own in file.attributes for key in own):
+        flow_tables["communities"] = _community_table(network, labels, curvature)
+        record_fields["modularity"] = modularity(network, labels)
+    for name in dict.fromkeys(key for attributes in file.attributes for key in attributes):
         column = str(name)
         while column in nodes or column == "community":
             column = f"data_{column}"
-        nodes[column] = _attribute_column([own.get(name) for own in file.attributes])
-    return {"edges": pd.DataFrame(edges), "nodes": pd.DataFrame(nodes), **more}, facts
+        nodes[column] = _attribute_column([attributes.get(name) for attributes in file.attributes])
+    tables = {"edges": pd.DataFrame(edges), "nodes": pd.DataFrame(nodes), **flow_tables}
+    return tables, record_fields
 
 
 def _without_directions(network: Network) -> tuple[Network, np.ndarray]:
-    """The graph for Forman's curvature, and each edge's row in it.
+    """Return the undirected graph for Forman's curvature, and each edge's row in it.
 
     Of two opposite edges it keeps the one from the later node, as networkx does.
     """
     order = (-network.edges[:, 0]).argsort(kind="stable")
-    keys = np.sort(network.edges) @ [len(network.nodes), 1]
-    distinct, firsts = np.unique(keys[order], return_index=True)
-    kept = order[firsts]
-    plain = Network(network.nodes, network.edges[kept], network.lengths[kept], is_directed=False)
-    return plain, distinct.searchsorted(keys)
+    pair_keys = np.sort(network.edges) @ [len(network.nodes), 1]  # the same in either direction
+    distinct_keys, first_places = np.unique(pair_keys[order], return_index=True)
+    kept_rows = order[first_places]
+    undirected = Network(
+        network.nodes, network.edges[kept_rows], network.lengths[kept_rows], is_directed=False
+    )
+    return undirected, distinct_keys.searchsorted(pair_keys)
 
 
 def _community_table(network: Network, labels: np.ndarray, curvature: np.ndarray) -> pd.DataFrame:
-    sizes, ends = np.bincount(labels), labels[network.edges]
-    is_inside = ends[:, 0] == ends[:, 1]
-    inside = np.bincount(ends[is_inside, 0], minlength=len(sizes))
-    totals = np.bincount(ends[is_inside, 0], curvature[is_inside], len(sizes))
+    sizes = np.bincount(labels)
+    end_labels = labels[network.edges]
+    is_inside = end_labels[:, 0] == end_labels[:, 1]
+    inside_counts = np.bincount(end_labels[is_inside, 0], minlength=len(sizes))
+    curvature_sums = np.bincount(end_labels[is_inside, 0], curvature[is_inside], len(sizes))
     return pd.DataFrame(
         {
             "community": np.arange(len(sizes)),
             "n_nodes": sizes,
-            "n_edges": inside,
-            "n_edges_to_others": np.bincount(ends[~is_inside].ravel(), minlength=len(sizes)),
-            "curvature": totals / np.where(inside, inside, np.nan),
+            "n_edges": inside_counts,
+            "n_edges_to_others": np.bincount(end_labels[~is_inside].ravel(), minlength=len(sizes)),
+            "curvature": curvature_sums / np.where(inside_counts, inside_counts, np.nan),
         }
     )
 
 
 def _attribute_column(values: list[Any]) -> Any:
-    """As numbers if all are of one kind and fit, and else as text."""
+    """Return numbers if the values are all ints or all floats of 64 bits, and otherwise texts."""
     kinds = set(map(type, values))
-    if kinds in ({int}, {float}) and (numbers := np.array(values)).dtype in (np.int64, np.float64):
-        return numbers
-    return pd.array(["" if own is None else str(own) for own in values], TEXT)
+    if kinds in ({int}, {float}):
+        numbers = np.array(values)
+        if numbers.dtype in (np.int64, np.float64):
+            return numbers
+    return pd.array(["" if value is None else str(value) for value in values], TEXT)
 
 
 def _notes_on_lengths(network: Network, method: Method) -> list[Note]:
+    """Return a note if the lengths differ so much that further neighbours get almost no mass."""
     lower, upper = np.quantile(network.lengths, [0.25, 0.75])
-    scores = method.scores(np.array([lower, upper]))
-    if not scores[0] - scores[1] > _STEEP:
+    near_score, far_score = method.scores(np.array([lower, upper]))
+    if not near_score - far_score > _STEEP_SCORE_GAP:
         return []
     text = (
         f"Half the lengths lie from {lower:.3g} to {upper:.3g} units, so a node gives almost no "

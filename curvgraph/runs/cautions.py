@@ -8,14 +8,16 @@ from curvgraph.reporting.page import Answer
 from curvgraph.reporting.phrases import counted
 from curvgraph.runs.model_records import InputsRead, RunSummary
 
-# With fewer, a sample says little of how skewed the inputs' values are.
+# With fewer independent inputs, a sample says little of how skewed their values are.
 _ENOUGH_SOURCES = 8
 
 
 class Caution(NamedTuple):
+    """One clause of the sentence that begins with "Keep in mind"."""
+
     clause: str
     replaces: str | None = None  # the code of the notes that say the same
-    # What such a note still has to say. It may name the note's values in braces.
+    # This is what is left of such a note on the page. It may name the note's values in braces.
     remainder: str = ""
 
 
@@ -37,27 +39,26 @@ def compose(
 
 
 def from_notes(notes: Iterable[Note], *codes: str) -> Iterator[Caution]:
-    """The notes that have one of these codes, as clauses. Each must be a single sentence."""
+    """Turn the notes that have one of these codes into clauses. Each must be a single sentence."""
     for note in notes:
         if note.code in codes:
             yield Caution(note.text[:1].lower() + note.text[1:].removesuffix("."), note.code)
 
 
 def about_inputs(
-    read: InputsRead, notes: Iterable[Note] = (), where: str = ""
+    inputs_read: InputsRead, notes: Iterable[Note] = (), where: str = ""
 ) -> Iterator[Caution]:
-    """Cautions about inputs that were truncated, skipped, related or hardly tokenized."""
-    if read.inputs.truncated:
-        to_limit = f" to {read.token_limit} tokens" if read.token_limit else ""
-        yield Caution(
-            f"{_inputs_were(read.inputs.truncated)} truncated{to_limit}{where}", TRUNCATED
-        )
-    yield from about_skipped(read.inputs.skipped, where)
+    """Yield cautions on inputs that are truncated, skipped, related or full of unknown tokens."""
+    counts = inputs_read.inputs
+    if counts.truncated:
+        to_limit = f" to {inputs_read.token_limit} tokens" if inputs_read.token_limit else ""
+        yield Caution(f"{_inputs_were(counts.truncated)} truncated{to_limit}{where}", TRUNCATED)
+    yield from about_skipped(counts.skipped, where)
     yield from from_notes(notes, RELATED_INPUTS, UNKNOWN_TOKENS)
 
 
 def about_inputs_of_both(a: InputsRead, b: InputsRead) -> list[Caution]:
-    """`about_inputs` for the two runs of a comparison, but only once where they agree."""
+    """Return `about_inputs` for both runs of a comparison, or only once if the two agree."""
     if list(about_inputs(a)) == list(about_inputs(b)):
         return list(about_inputs(a))
     return [*about_inputs(a, where=" in A"), *about_inputs(b, where=" in B")]
@@ -77,18 +78,18 @@ def about_few_sources(count: int) -> Iterator[Caution]:
 
 
 def describe_both(a: RunSummary, b: RunSummary, paired: bool) -> str:
-    """The sentence that says what the two runs of a comparison are, and what they read."""
-    name_a, name_b = (
-        side.model.full_name
-        if side.model.full_name.startswith(side.name)
-        else f"{side.model.full_name} (the run {side.name})"
-        for side in (a, b)
-    )
+    """Say in a sentence what the two runs of a comparison are, and what they read."""
+    name_a, name_b = _model_and_run_name(a), _model_and_run_name(b)
     inputs_a, inputs_b = a.describe_inputs(), b.describe_inputs()
     if paired and inputs_a == inputs_b:
         return f"A is {name_a} and B is {name_b}, both on the same {inputs_a}."
     pairing = "; the inputs are the same" if paired else ""
     return f"A is {name_a} on {inputs_a}, and B is {name_b} on {inputs_b}{pairing}."
+
+
+def _model_and_run_name(run: RunSummary) -> str:
+    model_name = run.model.full_name
+    return model_name if model_name.startswith(run.name) else f"{model_name} (the run {run.name})"
 
 
 def _inputs_were(count: int) -> str:

@@ -19,10 +19,13 @@ import filelock
 from curvgraph.errors import CurvgraphError, FolderInUseError
 
 # These are deleted without asking, so no file of a user's may have such a name.
-_LOCK, _STAGE = ".curvgraph-lock", ".curvgraph-staging"
-_MANIFEST, _TEMPORARY = ".curvgraph-commit.json", ".curvgraph-writing-"
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LOCK = ".curvgraph-lock"
+_STAGE = ".curvgraph-staging"
+_MANIFEST = ".curvgraph-commit.json"
+_TEMPORARY_PREFIX = ".curvgraph-writing-"
+
+_NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_LOCKS_ERRORS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -31,7 +34,8 @@ def writing_to(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "free some space, or " * (error.errno in _NO_SPACE) + "choose another place"
+        is_full = error.errno in _NO_SPACE_ERRORS
+        remedy = "free some space, or choose another place" if is_full else "choose another place"
         raise CurvgraphError(
             f"{path} cannot be written ({error.strerror or error}): {remedy} with --out."
         ) from error
@@ -53,7 +57,7 @@ def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Write one file atomically."""
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_TEMPORARY, dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=_TEMPORARY_PREFIX, dir=path.parent) as folder:
             with Path(folder, path.name).open("wb") as file:
                 write(file)
             _flush(Path(folder))
@@ -62,7 +66,7 @@ def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[bool]:
-    """Be the folder's only writer. Yields false if its file system has no locks.
+    """Lock the folder against other writers. Yields False if its file system has no locks.
 
     The folder is made if need be, and removed again if it stays empty.
     """
@@ -71,29 +75,31 @@ def locked(folder: Path) -> Iterator[bool]:
             for path in reversed((folder, *folder.parents)):
                 if not os.path.lexists(path):
                     path.mkdir(exist_ok=True)
-                    scope.callback(_quietly, path.rmdir)
+                    scope.callback(_ignoring_os_errors, path.rmdir)
                 elif not path.is_dir():
                     raise CurvgraphError(
                         f"{path} is not a folder: choose another place with --out."
                     )
             has_lock = _lock(folder, scope)
             _recover(folder)
-        scope.callback(_quietly, lambda: _recover(folder))
+        scope.callback(_ignoring_os_errors, lambda: _recover(folder))
         yield has_lock
 
 
 def _lock(folder: Path, scope: ExitStack) -> bool:
+    """Hold the folder's lock until `scope` ends. Return False if the file system has no locks."""
     # A soft lock would outlive a job that was killed on another host, and block its resumption.
-    lock, has_lock = filelock.FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False), True
+    lock = filelock.FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False)
+    has_lock = True
     try:
         scope.enter_context(lock)
     except filelock.Timeout:
         raise FolderInUseError(folder) from None
     except OSError as error:
-        if error.errno not in _NO_LOCKS:
+        if error.errno not in _NO_LOCKS_ERRORS:
             raise
         has_lock = False
-    scope.callback(_quietly, (folder / _LOCK).unlink)
+    scope.callback(_ignoring_os_errors, (folder / _LOCK).unlink)
     return has_lock
 
 
@@ -104,7 +110,7 @@ def commit(
     outdated: Iterable[str] = (),
     adopted: Iterable[Path] = (),
 ) -> None:
-    """Put what `write` makes in a staging folder into the locked `folder`.
+    """Let `write` fill a staging folder, and then move its files into the locked `folder`.
 
     The `record` file is removed first and moved in last, so a folder that has it is whole. The
     `outdated` paths are deleted unless they are replaced. The `adopted` ones move in with the rest.
@@ -130,9 +136,9 @@ def commit(
 
 
 def complete_commit(folder: Path) -> None:
-    """Before reading: finish the commit of a command that was killed in the middle of it."""
+    """Before a folder is read, finish any commit that a killed command has left half done."""
     if os.path.exists(folder / _MANIFEST):
-        with locked(folder):
+        with locked(folder):  # Taking the lock completes the commit.
             pass
 
 
@@ -140,23 +146,30 @@ def _recover(folder: Path) -> None:
     """Complete a pending commit and remove stages. It may itself be killed at any point."""
     if (folder / _MANIFEST).exists():
         manifest = read_json(folder / _MANIFEST)
-        paths = [folder / name for pair in manifest["moves"].items() for name in pair]
-        paths += [folder / name for name in manifest["outdated"]]
-        if any(
-            ".." in path.parts[len(folder.parts) :] or folder not in path.parents for path in paths
-        ):
-            raise CurvgraphError(f"{folder / _MANIFEST} names files outside its folder: delete it.")
-        left = {k: folder / v for k, v in manifest["moves"].items() if os.path.lexists(folder / v)}
-        if manifest["record"] in left:
+        _require_paths_inside(folder, manifest)
+        pending_moves = {
+            name: folder / staged_name
+            for name, staged_name in manifest["moves"].items()
+            if os.path.lexists(folder / staged_name)
+        }
+        if manifest["record"] in pending_moves:
             _delete(folder / manifest["record"])
-        for name, source in left.items():
+        for name, source in pending_moves.items():
             _delete(folder / name)
             (folder / name).parent.mkdir(exist_ok=True)
             source.replace(folder / name)
         for name in (*manifest["outdated"], _MANIFEST):
             _delete(folder / name)
-    for path in (folder / _STAGE, *folder.glob(f"{_TEMPORARY}*")):
+    for path in (folder / _STAGE, *folder.glob(f"{_TEMPORARY_PREFIX}*")):
         _delete(path)
+
+
+def _require_paths_inside(folder: Path, manifest: dict[str, Any]) -> None:
+    """Refuse a manifest that would move or delete files outside its folder."""
+    paths = [folder / name for move in manifest["moves"].items() for name in move]
+    paths += [folder / name for name in manifest["outdated"]]
+    if any(".." in path.parts[len(folder.parts) :] or folder not in path.parents for path in paths):
+        raise CurvgraphError(f"{folder / _MANIFEST} names files outside its folder: delete it.")
 
 
 def _flush(folder: Path) -> None:
@@ -173,6 +186,6 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _quietly(action: Callable[[], object]) -> None:
+def _ignoring_os_errors(action: Callable[[], object]) -> None:
     with suppress(OSError):
         action()

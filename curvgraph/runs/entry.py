@@ -33,20 +33,24 @@ def entry_point(
     return lambda function: warning_of_notes(with_arguments(function))
 
 
-def resumed_options(kind: Kind, options_class: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of the run that the `given` ones resume. Empty if they resume none."""
-    if not (given.get("resume") and given.get("out")):
+def resumed_options(kind: Kind, options_class: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of the run that a call's `arguments` resume, or none for a new run."""
+    if not (arguments.get("resume") and arguments.get("out")):
         return {}
-    folder = Path(given["out"]).expanduser()
+    folder = Path(arguments["out"]).expanduser()
     # Work in progress comes first, since it may be about to replace a finished run.
-    for place in (folder / UNFINISHED, folder):
-        if (stored := find_record(place, kind)) is not None:
+    for record_folder in (folder / UNFINISHED, folder):
+        stored = find_record(record_folder, kind)
+        if stored is not None:
             return restored_options(kind.options_in(stored), options_class)
     return {}
 
 
 def warning_of_notes(function: Callable[Parameters, AnyResult]) -> Callable[Parameters, AnyResult]:
-    """Warn of the notes that bear on a result. A run that calls another speaks for both."""
+    """Make a function warn of the notes that bear on its result.
+
+    If one run calls another, only the outer one warns.
+    """
 
     @wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> AnyResult:

@@ -39,6 +39,8 @@ _NEEDS_OUT = "Resuming, and running on several processes, need a folder: give --
 
 @dataclass
 class RunFolder:
+    """The locked folder of a run that is under way."""
+
     kind: Kind
     path: Path
     options: OutputOptions
@@ -54,18 +56,21 @@ class RunFolder:
         return self.resumed is not None and is_finished(self.resumed)
 
     def earlier_plan(self, plan_class: type[Plan]) -> Plan | None:
-        """The plan that the resumed run began with. None for a new run."""
+        """Return the plan that the resumed run began with, or None for a new run."""
         if self.resumed is None:
             return None
         return plan_class.from_stored(self.resumed, self.work / self.kind.record_file)
 
     def check(self, can_resume: bool) -> tuple[Path, StoredRecord | None]:
-        """Refuse a folder that this run may not use. Returns `work` and `resumed`."""
-        path, unfinished, options = self.path, self.path / UNFINISHED, self.options
+        """Refuse a folder that this run may not use. Return the values for `work` and `resumed`."""
+        path = self.path
+        unfinished = path / UNFINISHED
+        options = self.options
         if options.resume and options.overwrite:
             raise CurvgraphError("Both --resume and --overwrite are given: keep one.")
-        if all(entry.name.startswith(".") for entry in path.iterdir()):
-            return path if self.kind.subfolders else unfinished, None
+        is_empty = all(child.name.startswith(".") for child in path.iterdir())
+        if is_empty:
+            return (path, None) if self.kind.subfolders else (unfinished, None)
         work = unfinished if find_record(unfinished, self.kind) else path
         record = find_record(work, self.kind)
         if record is None:
@@ -76,7 +81,8 @@ class RunFolder:
         if not can_resume and not is_finished(record):
             raise CurvgraphError(f"{path} {state}: choose another folder.")
         if not (options.resume or options.overwrite):
-            flags = "--resume or " * can_resume + "--overwrite (overwrite=True in Python)"
+            overwrite = "--overwrite (overwrite=True in Python)"
+            flags = f"--resume or {overwrite}" if can_resume else overwrite
             raise CurvgraphError(f"{path} {state}: pass {flags}, or choose another folder.")
         return (work, record) if options.resume else (unfinished, None)
 
@@ -88,9 +94,9 @@ class RunFolder:
 
     def _record_plan(self, plan: RunRecord) -> None:
         def write(stage: Path) -> None:
-            place = stage / self.work.relative_to(self.path)
-            place.mkdir(exist_ok=True)
-            (place / self.kind.record_file).write_text(record_text(plan.stored()))
+            staged_work = stage / self.work.relative_to(self.path)
+            staged_work.mkdir(exist_ok=True)
+            (staged_work / self.kind.record_file).write_text(record_text(plan.stored()))
 
         try:
             holds_work(self.work, self.has_lock)
@@ -104,7 +110,7 @@ class RunFolder:
         earlier = self.earlier_plan(type(plan))
         assert earlier is not None
         assert self.resumed is not None
-        # Both as their files give them, in which a tuple is a list.
+        # The plans are compared as their files would give them, in which a tuple becomes a list.
         stored_plan = plan.from_stored(plan.stored(), self.kind.record_file)
         if differences := stored_plan.differences(earlier):
             raise CurvgraphError(
@@ -115,6 +121,7 @@ class RunFolder:
             upgrade_work_in_progress(self.work / self.kind.record_file, self.resumed, self.has_lock)
 
     def require_shared(self) -> None:
+        """Refuse a folder that some of the processes cannot see."""
         if not all(self.processes.gather((self.work / self.kind.record_file).exists())):
             raise CurvgraphError(
                 f"Not every process sees {self.path}: give --out on a file system that they share."
@@ -130,13 +137,16 @@ class RunFolder:
         commit(self.path, write, self.kind.record_file, outdated, adopted)
 
     def discard_if_empty(self) -> None:
-        """A new run that fails before it has done any work leaves nothing behind."""
+        """Remove what a new run has written, if it failed before it had done any work."""
         if self.has_begun and self.resumed is None and self.processes.count == 1:
             with suppress(CurvgraphError):
-                kept = [*self.kind.subfolders_in(self.work), *self.work.glob("*.safetensors")]
-                if not (kept or holds_work(self.work, self.has_lock)):
-                    begun = self.kind.record_file if self.work == self.path else UNFINISHED
-                    commit(self.path, lambda _: None, outdated=[begun])
+                saved_paths = [
+                    *self.kind.subfolders_in(self.work),
+                    *self.work.glob("*.safetensors"),
+                ]
+                if not (saved_paths or holds_work(self.work, self.has_lock)):
+                    leftover = self.kind.record_file if self.work == self.path else UNFINISHED
+                    commit(self.path, lambda _: None, outdated=[leftover])
 
 
 @contextmanager
@@ -149,10 +159,14 @@ def open_run(
             raise CurvgraphError(_NEEDS_OUT)
         path = options.out or scope.enter_context(_temporary_folder())
         run = RunFolder(kind, Path(path).expanduser(), options, processes)
-        run.has_lock, run.work, run.resumed = processes.on_first(
-            lambda: (scope.enter_context(locked(run.path)), *run.check(can_resume))
-        )
-        if not (run.has_lock or processes.rank) and options.out:
+
+        def lock_and_check() -> tuple[bool, Path, StoredRecord | None]:
+            has_lock = scope.enter_context(locked(run.path))
+            work, resumed = run.check(can_resume)
+            return has_lock, work, resumed
+
+        run.has_lock, run.work, run.resumed = processes.on_first(lock_and_check)
+        if not run.has_lock and processes.rank == 0 and options.out:
             note = "Note: the file system of %s has no locks, so start no other command on it."
             logging.getLogger("curvgraph").warning(note, run.path)
         try:
@@ -164,7 +178,10 @@ def open_run(
 
 @contextmanager
 def _temporary_folder() -> Iterator[str]:
-    """If it cannot be written, neither its own name nor --out would be of any help."""
+    """Yield a temporary folder, and reword the errors of writing to it.
+
+    The usual error would name the folder and suggest --out, and neither would help here.
+    """
     remedy = "free some space, or set the variable TMPDIR to a folder on another disk"
     problem = "The disk for temporary files cannot be written"
     with reraise_as_user_error(problem, remedy, OSError):
@@ -173,16 +190,15 @@ def _temporary_folder() -> Iterator[str]:
         try:
             yield folder
         except CurvgraphError as error:
-            if folder in str(error) and isinstance(
-                cause := error.__cause__, OSError | sqlite3.Error
-            ):
-                why = getattr(cause, "strerror", None) or cause
-                raise CurvgraphError(f"{problem} ({why}): {remedy}.") from cause
+            cause = error.__cause__
+            if folder in str(error) and isinstance(cause, OSError | sqlite3.Error):
+                reason = getattr(cause, "strerror", None) or cause
+                raise CurvgraphError(f"{problem} ({reason}): {remedy}.") from cause
             raise
 
 
 def output_folder(out: Folder | None, name: str, resume: bool = False) -> Path:
-    """`out`, or else a new folder under reports/ that is named after the model and the time."""
+    """Return `out`, or else a new folder under reports/, named after the model and the time."""
     if out:
         return Path(out).expanduser()
     if resume or world_size() > 1:

@@ -1,16 +1,17 @@
-"""Writing a graph as GraphML, whatever its names hold."""
+"""Writing a graph as GraphML, whatever characters its names contain."""
 
 import re
 from typing import BinaryIO
 
 import networkx as nx
 
-# XML cannot hold most of these, and its readers change the rest.
+# XML cannot hold most of these characters, and its readers change the rest.
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_graphml(graph: nx.Graph, file: BinaryIO) -> None:
     def escaped(text: str) -> str:
+        """Write what XML cannot hold as Python's escapes, without the quotes that `ascii` adds."""
         return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
 
     graph = nx.relabel_nodes(

@@ -32,35 +32,42 @@ class Journal:
         self._connections = connections
 
     def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        # Many in one statement: each releases the GIL, and must then wait for the solver's threads.
-        left = iter(rows)
-        while some := list(islice(left, ROWS_AT_ONCE)):
-            places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-            cells = list(chain.from_iterable(some))
-            self._connections[0].execute(f"INSERT INTO {table} VALUES {places}", cells)
+        # Many rows go into one statement, because every statement releases the GIL and must then
+        # wait for the solver's threads.
+        remaining_rows = iter(rows)
+        while chunk := list(islice(remaining_rows, ROWS_AT_ONCE)):
+            row_placeholders = ", ".join(["?"] * len(chunk[0]))
+            placeholders = ", ".join([f"({row_placeholders})"] * len(chunk))
+            cells = list(chain.from_iterable(chunk))
+            self._connections[0].execute(f"INSERT INTO {table} VALUES {placeholders}", cells)
 
     def commit(self) -> None:
         self._connections[0].commit()
 
-    def query(self, text: str) -> list[tuple[Any, ...]]:
-        return [row for connection in self._connections for row in connection.execute(text)]
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query on each file, and return the rows of one file after another."""
+        return [row for connection in self._connections for row in connection.execute(sql)]
 
-    def rows(self, table: str, columns: Sequence[str], **equal: Any) -> Iterator[tuple[Any, ...]]:
-        """`input` and then `columns`, by input and within one in the order of their insertion."""
-        where = " AND ".join(f"{column} = :{column}" for column in equal) or "1"
-        text = f"SELECT input, {quoted(columns)} FROM {table} WHERE {where} ORDER BY input, rowid"
-        cursors = (connection.execute(text, equal) for connection in self._connections)
+    def rows(self, table: str, columns: Sequence[str], **filters: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield `input` and then `columns`, for the rows that have the values in `filters`.
+
+        The rows are sorted by input, and those of one input come in the order of their insertion.
+        """
+        where = " AND ".join(f"{column} = :{column}" for column in filters) if filters else "1"
+        sql = f"SELECT input, {quoted(columns)} FROM {table} WHERE {where} ORDER BY input, rowid"
+        cursors = (connection.execute(sql, filters) for connection in self._connections)
         return heapq.merge(*cursors, key=itemgetter(0))
 
     def documents(self, table: str) -> Iterator[Any]:
+        """Yield the parsed cells of a table's column `json`."""
         return (json.loads(text) for _, text in self.rows(table, ["json"]))
 
     def input_rows(self) -> Iterator[tuple[Any, ...]]:
-        """The rows of `INPUTS_TABLE`."""
+        """Yield the rows of `INPUTS_TABLE`."""
         return self.rows("inputs", ["name", "truncated", "checksum"])
 
     def checksums(self) -> dict[int, str]:
-        """The checksums of the inputs that are done, by their position in the data."""
+        """Return the checksums of the inputs that are done, by their position in the data."""
         return dict(self.rows("inputs", ["checksum"]))
 
     def rewrite(self, table: str, column: str, function: Callable[[str], str]) -> None:
@@ -74,11 +81,12 @@ class Journal:
                 connection.commit()
 
     def total(self, table: str, expression: str = "1") -> int:
+        """Sum an SQL expression over a table in all files. By default, this counts the rows."""
         return sum(total or 0 for (total,) in self.query(f"SELECT sum({expression}) FROM {table}"))
 
 
 def quoted(columns: Iterable[str]) -> str:
-    """List column names for SQL. A measure's name may be one of its keywords."""
+    """List column names for SQL, in brackets, since a measure's name may be an SQL keyword."""
     return ", ".join(f"[{column}]" for column in columns)
 
 
@@ -86,7 +94,7 @@ def quoted(columns: Iterable[str]) -> str:
 def open_journal(
     folder: Path, schema: str, has_locks: bool, rank: int | None = None
 ) -> Iterator[Journal]:
-    """The file of one `rank` for writing, or else all files for reading."""
+    """Open the file of one `rank` for writing, or else all files for reading."""
     paths = folder.glob("part-*.sqlite") if rank is None else [folder / f"part-{rank}.sqlite"]
     if rank is not None:  # A rank that outlives its launcher keeps a second run out of its file.
         schema += "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;"
@@ -95,8 +103,10 @@ def open_journal(
             connections = []
             for path in sorted(paths):
                 address = path.absolute().as_uri() + ("" if has_locks else "?nolock=1")
-                connections.append(sqlite3.connect(address, timeout=2, uri=True))
-                files.enter_context(closing(connections[-1])).executescript(schema)
+                connection = sqlite3.connect(address, timeout=2, uri=True)
+                files.enter_context(closing(connection))
+                connection.executescript(schema)
+                connections.append(connection)
             yield Journal(connections)
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorname", "")
@@ -112,6 +122,7 @@ def open_journal(
 
 
 def holds_work(folder: Path, has_locks: bool) -> bool:
+    """Whether the journals in a folder record any input as done."""
     with open_journal(folder, "", has_locks) as journal:
         has_table = journal.query("SELECT 1 FROM sqlite_master WHERE name = 'inputs'")
         return bool(has_table and journal.total("inputs"))

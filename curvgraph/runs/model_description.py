@@ -14,55 +14,64 @@ from curvgraph.paths import shown_path
 from curvgraph.runs.model_records import ModelRecord, VariantRecord
 
 
-def describe_model(checkpoint: Checkpoint, loaded: nn.Module, processor: Any) -> ModelRecord:
-    model = pretrained_part(loaded)
+def describe_model(checkpoint: Checkpoint, loaded_model: nn.Module, processor: Any) -> ModelRecord:
+    model = pretrained_part(loaded_model)
     variant = variant_in(model)
     dtype = str(model.dtype).removeprefix("torch.")
     return ModelRecord(
         name=shown_path(checkpoint.name),
         revision=checkpoint.commit(),
-        checksum=fingerprint(loaded, processor),
+        checksum=fingerprint(loaded_model, processor),
         type=model.config.model_type,
         class_name=type(model).__name__,
         dtype=dtype,
         weights_dtype=dtype,
         device=str(running_device(model)),
         attention=None if variant is None else VariantRecord(**describe_variant(variant)),
-        quantization=_quantization(model.config),
-        adapter=_adapter(checkpoint, loaded),
+        quantization=_describe_quantization(model.config),
+        adapter=_describe_adapter(checkpoint, loaded_model),
     )
 
 
-def _quantization(config: Any) -> str | None:
-    """As in "4-bit bitsandbytes"."""
-    if (settings := getattr(config, "quantization_config", None)) is None:
+def _describe_quantization(config: Any) -> str | None:
+    """Name the model's quantization, such as "4-bit bitsandbytes", if it has one."""
+    settings = getattr(config, "quantization_config", None)
+    if settings is None:
         return None
-    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    if not isinstance(settings, dict):
+        settings = settings.to_dict()
+    bits: int | None
+    if settings.get("load_in_4bit"):
+        bits = 4
+    elif settings.get("load_in_8bit"):
+        bits = 8
+    else:
+        bits = settings.get("bits")
     method = settings.get("quant_method", "quantization")
-    bits = next(
-        (bits for bits in (4, 8) if settings.get(f"load_in_{bits}bit")), settings.get("bits")
-    )
-    name = getattr(method, "value", method)
+    name = getattr(method, "value", method)  # The method may be an enum.
     return f"{bits}-bit {name}" if bits else str(name)
 
 
-def _adapter(checkpoint: Checkpoint, loaded: nn.Module) -> str | None:
+def _describe_adapter(checkpoint: Checkpoint, loaded_model: nn.Module) -> str | None:
     if checkpoint.adapter_base:
         return f"an adapter merged into {shown_path(checkpoint.adapter_base)}"
-    configs: Any = next(
-        filter(None, (getattr(part, "peft_config", None) for part in loaded.modules())), {}
-    )
-    kinds = {getattr(config.peft_type, "value", config.peft_type) for config in configs.values()}
-    return f"an adapter ({', '.join(sorted(kinds))})" if kinds else None
+    for module in loaded_model.modules():
+        if configs := getattr(module, "peft_config", None):
+            kinds = {
+                getattr(config.peft_type, "value", config.peft_type) for config in configs.values()
+            }
+            return f"an adapter ({', '.join(sorted(kinds))})"
+    return None
 
 
 def fingerprint(model: nn.Module, processor: Any) -> str:
-    """A checksum of the processor and a sample of every parameter, which any training changes."""
+    """Hash the processor and a sample of every parameter, so that any training changes the hash."""
     digest = hashlib.sha256()
     for weight in whole_weights(model):
         if not weight.is_meta:
             values = weight.flatten()
-            digest.update(values[:: len(values) // 1000 | 1].cpu().float().numpy().tobytes())
+            odd_stride = (len(values) // 1000) | 1
+            digest.update(values[::odd_stride].cpu().float().numpy().tobytes())
     if isinstance(processor, transformers.ProcessorMixin):
         digest.update(processor.image_processor.to_json_string().encode())
         processor = processor.tokenizer

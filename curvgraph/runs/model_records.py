@@ -10,7 +10,7 @@ from curvgraph.options.recording import option_differences
 from curvgraph.reporting.phrases import counted, listed, plural
 from curvgraph.runs.records import RecordPart, RunRecord, stored_as
 
-_DESCRIBES_THE_DATA = (
+_COMPARED_DATA_FIELDS = (
     "kind column size labels form other_columns template kept kept_checksum".split()
 )
 
@@ -36,7 +36,7 @@ class ModelRecord(RecordPart):
     checksum: str
     type: str
     class_name: str = stored_as("class")
-    dtype: str  # that it ran in, which autocast may change
+    dtype: str  # the type that the model ran in, which autocast may change
     weights_dtype: str
     device: str
     attention: VariantRecord | None
@@ -46,7 +46,7 @@ class ModelRecord(RecordPart):
     @property
     def full_name(self) -> str:
         """The name, with whatever makes the model differ from the checkpoint of that name."""
-        quantized = self.quantization and f"{self.quantization} weights"
+        quantized = f"{self.quantization} weights" if self.quantization else None
         changes = [str(change) for change in (quantized, self.adapter, self.attention) if change]
         return f"{self.name} with {listed(changes)}" if changes else self.name
 
@@ -61,12 +61,12 @@ class DataRecord(RecordPart):
     form: str | None = None
     template: str | None = None
     labels: str | None = None
-    kept: dict[str, str] | None = None  # the data's column, by its name in inputs.csv
+    kept: dict[str, str] | None = None  # each kept column of the data, by its name in inputs.csv
     kept_checksum: str | None = None
     checksum: str | None = None  # of all inputs and labels, if the run reads them ahead
 
     def describe_columns(self) -> str:
-        """What was read, as in "pairs in the columns 'a' and 'b'"."""
+        """Say what was read, as in "pairs in the columns 'a' and 'b'"."""
         names = [self.column, *(self.other_columns or ())]
         form = self.form or self.kind
         contents = "prompts and answers" if form == "completion" else f"{form}s"
@@ -91,7 +91,7 @@ class Reading(RecordPart):
     data: DataRecord
     segment: str | None
     generate: int | None
-    token_limit: int | None  # the one that was applied, whoever chose it
+    token_limit: int | None  # the limit that was applied, whether or not the user chose it
 
 
 class InputsRead(Reading):
@@ -101,12 +101,15 @@ class InputsRead(Reading):
     sources: int  # how many of the inputs are independent
 
     def describe_inputs(self) -> str:
-        return f"{counted(self.inputs.used, 'input')} from {self.data.name}{self._manner()}"
+        inputs = counted(self.inputs.used, "input")
+        return f"{inputs} from {self.data.name}{self._reading_details()}"
 
     def headline(self, name: str) -> str:
-        return f"{name} on {self.data.name}: {counted(self.inputs.used, 'input')}{self._manner()}"
+        inputs = counted(self.inputs.used, "input")
+        return f"{name} on {self.data.name}: {inputs}{self._reading_details()}"
 
-    def _manner(self) -> str:
+    def _reading_details(self) -> str:
+        """Say in brackets how the data was read, if there is anything to say."""
         facts = []
         if self.data.column is not None:
             facts.append(self.data.describe_columns())
@@ -144,10 +147,10 @@ class ModelRunPlan(RunRecord, Reading):
         return weight_differences(earlier.model.name, earlier.model.checksum, self.model.checksum)
 
     def setting_differences(self, earlier: Self) -> list[str]:
-        """Why the two runs would not take the same measurements, even of the same weights."""
-        unknown = {*earlier.unrecorded, *self.unrecorded}
+        """List why the two runs would not take the same measurements, even of the same weights."""
+        unrecorded = {*earlier.unrecorded, *self.unrecorded}
         differences = option_differences(
-            earlier.stored(), self.stored(), self.KIND.options, unknown
+            earlier.stored(), self.stored(), self.KIND.options, unrecorded
         )
         if earlier.model.weights_dtype != self.model.weights_dtype:
             differences.append(
@@ -155,7 +158,7 @@ class ModelRunPlan(RunRecord, Reading):
             )
         differences += earlier.model.differences_in(self.model, ["attention"])
         return differences + earlier.data.differences_in(
-            self.data, _DESCRIBES_THE_DATA, "the data's "
+            self.data, _COMPARED_DATA_FIELDS, "the data's "
         )
 
 

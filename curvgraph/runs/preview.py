@@ -16,14 +16,16 @@ from curvgraph.notes import Note
 from curvgraph.reporting.phrases import counted
 from curvgraph.runs.setup import Setup
 
-_SHOWN_INPUTS, _SHOWN_SKIPS, _SHOWN_CHARACTERS = 3, 10, 400
+_SHOWN_INPUTS = 3
+_SHOWN_SKIPS = 10
+_SHOWN_CHARACTERS = 400
 
-# Takes the loader and the model without weights. Gives the labels' column, and notes on them.
+# It takes the loader and a model without weights, and returns the labels' column and notes on them.
 LabelFinder = Callable[[Loader, Any], tuple[str | None, list[Note]]]
 
 
 def preview_inputs(setup: Setup, find_labels: LabelFinder) -> list[str]:
-    """The lines to print, for a run that reads its data as a profile does."""
+    """Return the lines to print, for a run that reads its data as a profile does."""
     source = setup.require_source("Ready batches are given to the model as they are.")
     model = model_outline(setup.checkpoint)
     encoder = setup.encoder(model)
@@ -36,9 +38,10 @@ def preview_inputs(setup: Setup, find_labels: LabelFinder) -> list[str]:
         *data_notes(survey.truncated, encoder.limit, (), survey.remarks),
         *describe_sources(loader.relations.sources(setup.options.related)),
     ]
+    labels = f"in the column {label_column!r}" if label_column else "none"
     return [
         *describe_source(source),
-        f"Labels: {f'in the column {label_column!r}' if label_column else 'none'}",
+        f"Labels: {labels}",
         f"Inputs: {survey.counts}",
         *describe_skips(loader.skipped),
         *(f"Note: {note}" for note in notes),
@@ -53,29 +56,37 @@ def describe_source(source: Source) -> Iterator[str]:
         yield f"Read as: {table.description}"
     if table.text_file is not None:
         with table.text_file.open() as stream:
-            is_blank = Counter(map(str.isspace, stream))
-        yield f"Lines: {is_blank.total():,}, of which {is_blank[True]:,} blank"
+            line_counts = Counter(map(str.isspace, stream))  # Blank lines are counted under True.
+        yield f"Lines: {line_counts.total():,}, of which {line_counts[True]:,} blank"
     yield f"Rows: {table.size:,}"
     yield f"Columns: {quoted_list(table.columns)}"
     yield f"Form: {source.form.name}, from {quoted_list(source.form.columns)}"
 
 
 def describe_skips(skipped: Skipped) -> Iterator[str]:
-    positions = defaultdict(list)
+    """Yield a line for each of the first reasons to skip inputs, and one line for the rest."""
+    positions_by_reason = defaultdict(list)
     for skip in skipped:
-        positions[skip["reason"]].append(str(skip["input"]))
+        positions_by_reason[skip["reason"]].append(str(skip["input"]))
     if not skipped:
         yield "Skipped: none"
-    for reason, numbers in list(positions.items())[:_SHOWN_SKIPS]:
-        which = ", ".join(numbers[:_SHOWN_SKIPS]) + (", ..." if numbers[_SHOWN_SKIPS:] else "")
-        yield f"Skipped: {counted(len(numbers), 'input')} ({which}): {reason}"
-    if others := sum(map(len, list(positions.values())[_SHOWN_SKIPS:])):
-        yield f"Skipped: {others:,} more, for other reasons"
+    reasons = list(positions_by_reason)
+    for reason in reasons[:_SHOWN_SKIPS]:
+        positions = positions_by_reason[reason]
+        listing = ", ".join(positions[:_SHOWN_SKIPS])
+        if len(positions) > _SHOWN_SKIPS:
+            listing += ", ..."
+        yield f"Skipped: {counted(len(positions), 'input')} ({listing}): {reason}"
+    other_count = sum(len(positions_by_reason[reason]) for reason in reasons[_SHOWN_SKIPS:])
+    if other_count:
+        yield f"Skipped: {other_count:,} more, for other reasons"
 
 
 class Survey(NamedTuple):
-    counts: str  # of the inputs and their tokens, in words
-    first_inputs: list[str]  # lines that show them in full
+    """What one pass over the encoded inputs shows."""
+
+    counts: str  # how many inputs there are, and of how many tokens, in words
+    first_inputs: list[str]  # the lines that show the first inputs in full
     remarks: list[str]
     truncated: int
 
@@ -83,24 +94,31 @@ class Survey(NamedTuple):
 def survey_inputs(
     inputs: Iterable[Input], loader: Loader, label_column: str | None = None
 ) -> Survey:
-    lengths: Counter[int] = Counter()
-    shown, remarks, truncated = list[str](), list[str](), 0
-    for entry in inputs:
+    lengths: Counter[int] = Counter()  # how many inputs have each number of tokens
+    first_inputs: list[str] = []
+    remarks: list[str] = []
+    truncated = 0
+    for model_input in inputs:
         if lengths.total() < _SHOWN_INPUTS:
-            shown += _describe_input(entry, loader, label_column)
-        lengths[len(entry.encoded.segments.names) if entry.encoded.segments else 0] += 1
-        remarks += entry.encoded.remarks
-        truncated += entry.truncated
+            first_inputs += _describe_input(model_input, loader, label_column)
+        encoded = model_input.encoded
+        lengths[len(encoded.segments.names) if encoded.segments else 0] += 1
+        remarks += encoded.remarks
+        truncated += model_input.truncated
     tokens = f", of {min(lengths):,} to {max(lengths):,} tokens" if any(lengths) else ""
-    return Survey(f"{lengths.total():,}{tokens}", shown, remarks, truncated)
+    return Survey(f"{lengths.total():,}{tokens}", first_inputs, remarks, truncated)
 
 
-def _describe_input(entry: Input, loader: Loader, label_column: str | None) -> Iterator[str]:
-    encoded = entry.encoded
+def _describe_input(model_input: Input, loader: Loader, label_column: str | None) -> Iterator[str]:
+    encoded = model_input.encoded
     if not encoded.arguments:  # Fine-tuning does not keep large images.
-        [encoded] = loader.encoder.pieces(loader.source.content(entry.columns))
-    label = entry.columns.get(label_column or "") if entry.label is None else entry.label
-    facts = [f"Input {entry.position}"]
+        [encoded] = loader.encoder.pieces(loader.source.content(model_input.columns))
+    label = (
+        model_input.columns.get(label_column or "")
+        if model_input.label is None
+        else model_input.label
+    )
+    facts = [f"Input {model_input.position}"]
     if encoded.segments:
         facts.append(counted(token_count(encoded.arguments), "token"))
     if encoded.truncated:
@@ -108,8 +126,9 @@ def _describe_input(entry: Input, loader: Loader, label_column: str | None) -> I
     if label is not None:
         facts.append(f"label {_shortened(label)}")
     yield f"\n{', '.join(facts)}:"
-    if (pixels := encoded.arguments.get("pixel_values")) is not None:
-        name = "" if encoded.segments else f"{entry.name!r} as "
+    pixels = encoded.arguments.get("pixel_values")
+    if pixels is not None:
+        name = "" if encoded.segments else f"{model_input.name!r} as "
         yield f"  {'image':<10}{name}{' × '.join(map(str, pixels.shape))} values"
     for prefix, segments in (("", encoded.segments), ("decoder_", encoded.decoder_segments)):
         if segments is not None:
@@ -118,16 +137,21 @@ def _describe_input(entry: Input, loader: Loader, label_column: str | None) -> I
             names = segments.names.copy()
             names[segments["prompt"] & segments["text"]] = "prompt"
             ids = encoded.arguments[f"{prefix}input_ids"].tolist()
-            yield from _by_segment(ids, names, loader.encoder.tokenizer)  # type: ignore[attr-defined]
+            yield from _describe_segments(ids, names, loader.encoder.tokenizer)  # type: ignore[attr-defined]
 
 
-def _by_segment(ids: Sequence[int], names: Iterable[str], tokenizer: Any) -> Iterator[str]:
+def _describe_segments(ids: Sequence[int], names: Iterable[str], tokenizer: Any) -> Iterator[str]:
+    """Yield a line for each stretch of tokens in one segment, with its name and its text."""
     for name, pairs in groupby(zip(ids, names, strict=True), itemgetter(1)):
         text = tokenizer.decode([token for token, _ in pairs], clean_up_tokenization_spaces=False)
         yield f"  {name:<10}{_shortened(text)}"
 
 
 def _shortened(value: Any) -> str:
-    """As Python writes it, so that no text can send the terminal a command."""
-    text, half = repr(value), _SHOWN_CHARACTERS // 2
+    """Write a value as Python does, so that no text can send the terminal a command.
+
+    A long one loses its middle.
+    """
+    text = repr(value)
+    half = _SHOWN_CHARACTERS // 2
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"

@@ -21,7 +21,7 @@ from curvgraph.runs.upgrade import FORMAT_VERSION, implied_record, upgrade
 UNFINISHED = "unfinished"  # the subfolder for work in progress
 _LIBRARIES = ("curvgraph", "torch", "transformers", "numpy", "numba", "pillow")
 
-StoredRecord = dict[str, Any]  # as its JSON file has it
+StoredRecord = dict[str, Any]  # a record as its JSON file has it
 
 
 class RecordPart(pydantic.BaseModel):
@@ -31,25 +31,26 @@ class RecordPart(pydantic.BaseModel):
 
     @classmethod
     def extending(cls, base: "RecordPart", **fields: Any) -> Self:
-        """Make one from those fields of `base` that this class takes, and from further `fields`."""
+        """Make a record from the fields of `base` that this class takes, and further `fields`."""
         inherited = {name: value for name, value in base if name in base.model_fields_set}
         return cls(**inherited | fields)
 
     def changed(self, **fields: Any) -> Self:
+        """Return a copy with these fields replaced."""
         return self.extending(self, **fields)
 
     def differences_in(self, other: Self, names: Iterable[str], owner: str = "") -> list[str]:
         """Describe those of the named fields that differ, as in "seed 0 against 1"."""
-        pairs = ((name, getattr(self, name), getattr(other, name)) for name in names)
-        return [
-            f"{owner}{name} {ours} against {theirs}"
-            for name, ours, theirs in pairs
-            if ours != theirs
-        ]
+        differences = []
+        for name in names:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if ours != theirs:
+                differences.append(f"{owner}{name} {ours} against {theirs}")
+        return differences
 
 
 def stored_as(key: str, **details: Any) -> Any:
-    """A field whose key in the file is not its name."""
+    """Declare a field whose key in the file is not its name."""
     return pydantic.Field(validation_alias=key, serialization_alias=key, **details)
 
 
@@ -66,6 +67,7 @@ class RunRecord(RecordPart):
     unrecorded: list[str] = pydantic.Field(default_factory=list)
 
     def stored(self) -> StoredRecord:
+        """Return the record as its JSON file has it."""
         fields = self.model_dump(by_alias=True, exclude_unset=True, exclude={"notes"})
         fields["notes"] = [note.text for note in self.notes]
         fields["coded_notes"] = [asdict(note) for note in self.notes]
@@ -75,7 +77,7 @@ class RunRecord(RecordPart):
 
     @classmethod
     def from_stored(cls, stored: StoredRecord, path: Path | str) -> Self:
-        """`path` names the record's file in the error that a damaged one raises."""
+        """Validate a stored record. `path` names its file in the error, if it is damaged."""
         fields = {
             key: value
             for key, value in stored.items()
@@ -85,11 +87,11 @@ class RunRecord(RecordPart):
             return cls.model_validate(fields | {"notes": stored.get("coded_notes")})
         except pydantic.ValidationError as error:
             fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            raise _damaged(path, f"{key}: {fault['msg']}") from error
+            location = ".".join(map(str, fault["loc"]))
+            raise _damaged(path, f"{location}: {fault['msg']}") from error
 
     def differences(self, earlier: Self) -> list[str]:
-        """Why a run that began with the `earlier` plan cannot go on with this one."""
+        """List why a run that began with the `earlier` plan cannot go on with this one."""
         return []
 
 
@@ -111,7 +113,7 @@ def is_finished(stored: StoredRecord) -> bool:
 
 
 def find_record(folder: Path, kind: Kind) -> StoredRecord | None:
-    """The record of a run of this kind, finished or not. None if there is none that can be read."""
+    """Read the record of a run of this kind, finished or not. Return None if none can be read."""
     try:
         return _read_record(folder / kind.record_file)
     except CurvgraphError:
@@ -119,7 +121,7 @@ def find_record(folder: Path, kind: Kind) -> StoredRecord | None:
 
 
 def finished_record(folder: Path, kind: Kind) -> StoredRecord:
-    """Read the record of a finished run. Raises with what the folder holds instead."""
+    """Read the record of a finished run, or raise an error that says what the folder holds."""
     if os.path.isfile(folder / kind.record_file):
         stored = _read_record(folder / kind.record_file)
         if is_finished(stored):
@@ -134,7 +136,7 @@ def finished_record(folder: Path, kind: Kind) -> StoredRecord:
 
 
 def kind_in(folder: Path) -> Kind | None:
-    """The kind of run whose record the folder holds."""
+    """Return the kind of run whose record the folder holds."""
     return next((kind for name, kind in KINDS.items() if os.path.exists(folder / name)), None)
 
 
@@ -150,13 +152,13 @@ def unfinished_run(folder: Path) -> CurvgraphError:
 
 def _read_record(path: Path) -> StoredRecord:
     stored = implied_record(path) or read_json(path)
-    number = stored.get("format_version") if isinstance(stored, dict) else None
-    if isinstance(number, int) and number > FORMAT_VERSION:
+    format_version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(format_version, int) and format_version > FORMAT_VERSION:
         raise CurvgraphError(
-            f"{path.parent} has format {number}, and this curvgraph reads up to {FORMAT_VERSION}: "
-            "upgrade curvgraph."
+            f"{path.parent} has format {format_version}, and this curvgraph reads up to "
+            f"{FORMAT_VERSION}: upgrade curvgraph."
         )
-    if not isinstance(number, int) or not isinstance(stored.get("versions"), dict):
+    if not isinstance(format_version, int) or not isinstance(stored.get("versions"), dict):
         raise CurvgraphError(f"{path} does not describe a curvgraph run: give another folder.")
     try:
         return upgrade(stored, path.name, path.parent)

@@ -57,7 +57,7 @@ class Result(ABC, Generic[RecordClass]):
         self._tables = dict(tables)
         self._attachments = dict(attachments or {})  # the further JSON files, by their stem
         record: Any = run
-        if not isinstance(run, RunRecord):  # as the attribute `run` has it
+        if not isinstance(run, RunRecord):  # It is a dictionary, like the attribute `run`.
             record = self._RECORD_CLASS.from_stored(run, "The record")
         self.record: RecordClass = record.changed(
             tables={name: len(table) for name, table in tables.items()}
@@ -71,13 +71,13 @@ class Result(ABC, Generic[RecordClass]):
 
     @abstractmethod
     def _summary(self) -> Summary:
-        """What the terminal shows at the end of the run."""
+        """Return what the terminal shows at the end of the run."""
 
     def _warnings(self) -> list[str]:
         return [note.text for note in self.record.notes if note.is_warning]
 
     def _derived_table(self, name: str) -> AnyTable | None:
-        """A table that is not stored, but made from those that are."""
+        """Return the table of this name, if it is not stored but made from those that are."""
         return None
 
     def _missing_table_remedy(self, name: str) -> str:
@@ -87,17 +87,17 @@ class Result(ABC, Generic[RecordClass]):
         return f"choose from {', '.join(self._tables)}"
 
     def _subfolders(self) -> list[Path]:
-        """What `save` must copy beside the tables."""
+        """Return the folders that `save` must copy beside the tables."""
         return []
 
     @classmethod
     def _measure_names(cls, record: RecordClass) -> Iterable[str]:
-        """The measures that have columns in this run's tables."""
+        """Return the measures that have columns in this run's tables."""
         return ()
 
     @classmethod
     def _further_columns(cls, record: RecordClass, table: str) -> Mapping[str, str]:
-        """The columns that only this run's table has, with the names of their pandas types."""
+        """Return the columns that only this run's table has, and their pandas types by name."""
         return {}
 
     @classmethod
@@ -107,7 +107,7 @@ class Result(ABC, Generic[RecordClass]):
     # ---- What every result does ----
 
     def plot(self, kind: str) -> "Figure":
-        """Return the figure called `kind`, one of those that `save` writes, from matplotlib."""
+        """Return the matplotlib figure called `kind`, which is one of those that `save` writes."""
         plots = self._page().plots
         if kind not in plots:
             raise CurvgraphError(f"There is no plot {kind!r} here: choose from {', '.join(plots)}.")
@@ -153,14 +153,14 @@ class Result(ABC, Generic[RecordClass]):
 
     @classmethod
     def _load_table(cls, path: Path, schema: TableSchema, record: RecordClass) -> AnyTable:
-        taken = list(cls._measure_names(record))
-        written = schema.with_measures(taken).names
+        run_measures = list(cls._measure_names(record))
+        expected_columns = schema.with_measures(run_measures).names
         table = stored_table(
             path,
-            schema.with_measures(dict.fromkeys([*MEASURES, *taken])),
-            [name for name in written if name not in record.unrecorded],
-            (record.tables or {})[schema.name],
-            cls._further_columns(record, schema.name),
+            columns=schema.with_measures(dict.fromkeys([*MEASURES, *run_measures])),
+            required=[name for name in expected_columns if name not in record.unrecorded],
+            rows=(record.tables or {})[schema.name],
+            further_columns=cls._further_columns(record, schema.name),
         )
         return table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
 
@@ -168,8 +168,9 @@ class Result(ABC, Generic[RecordClass]):
         return self._page().in_frame()
 
     def _table(self, name: str) -> AnyTable:
-        """A table as it is held, without reading a long one into memory."""
-        if (derived := self._derived_table(name)) is not None:
+        """Return a table as it is held, without reading a long one into memory."""
+        derived = self._derived_table(name)
+        if derived is not None:
             return derived
         if name not in self._tables:
             raise CurvgraphError(
@@ -178,7 +179,9 @@ class Result(ABC, Generic[RecordClass]):
         return self._tables[name]
 
     def _frame(self, name: str) -> pd.DataFrame:
-        if isinstance(table := self._table(name), LongTable):
+        """Return a table as a DataFrame. A long one is read into memory, and kept there."""
+        table = self._table(name)
+        if isinstance(table, LongTable):
             self._tables[name] = table.whole()
         return self._tables[name]
 
@@ -196,7 +199,7 @@ class Result(ABC, Generic[RecordClass]):
 
 
 def table_property(schema: TableSchema) -> Any:
-    """A result's table as a DataFrame attribute."""
+    """Make the property that gives one of a result's tables as a DataFrame."""
     return property(lambda result: result._frame(schema.name), doc=schema.description)
 
 
@@ -204,7 +207,8 @@ def open_result(folder: Folder) -> Result:
     """Load a folder without knowing which kind of run it holds."""
     folder = Path(folder).expanduser()
     complete_commit(folder)
-    if (kind := kind_in(folder)) is not None:
+    kind = kind_in(folder)
+    if kind is not None:
         result: Result = kind.result_class.load(folder)
         return result
     if os.path.exists(folder / UNFINISHED):
@@ -215,7 +219,10 @@ def open_result(folder: Folder) -> Result:
 def conclude(
     result: AnyResult, run: RunFolder, when_written: Callable[[], object] = lambda: None
 ) -> AnyResult | None:
-    """Commit the result. A run without `out` keeps no folder, so there it is returned instead."""
+    """Commit the result to the run's folder, and return None.
+
+    A run without `out` keeps no folder, so its result is read into memory and returned instead.
+    """
     if not run.options.out:
         result._tables = read_whole(result._tables)
         return result

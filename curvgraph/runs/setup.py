@@ -1,4 +1,4 @@
-"""The one set-up of every run that gives data to a model.
+"""The set-up that is shared by all runs that give data to a model.
 
 The steps come in an order that refuses bad input early: the folder, the model's config, the data,
 and only then the weights.
@@ -56,7 +56,8 @@ class Setup:
 
     def __init__(self, options: Any, *, may_stream: bool = False) -> None:
         """Unless the data `may_stream`, an iterator is kept in memory, to be read again."""
-        self.options, self._may_stream = options, may_stream
+        self.options = options
+        self._may_stream = may_stream
         self.checkpoint = open_checkpoint(
             options.model, options.revision, options.trust_remote_code
         )
@@ -69,7 +70,7 @@ class Setup:
         )
 
     def require_source(self, refusal: str) -> Source:
-        """The data, for a run that cannot work on ready batches. `refusal` says why."""
+        """Return the data, for a run that cannot use ready batches. `refusal` says why not."""
         if not isinstance(self.data, Source):
             raise CurvgraphError(refusal)
         return self.data
@@ -81,21 +82,24 @@ class Setup:
     @cached_property
     def processor(self) -> Any:
         """The tokenizer or image processor. Ready batches need one only to name their tokens."""
-        checkpoint, given = self.checkpoint, self.options.processor
+        checkpoint = self.checkpoint
+        user_processor = self.options.processor
         if isinstance(self.data, Source):
-            return processor_for(checkpoint, self.data.form.name, self.data.has_images, given)
-        if given is not None and "text" in checkpoint.kinds:
-            return load_processor(checkpoint, "text", given)
+            return processor_for(
+                checkpoint, self.data.form.name, self.data.has_images, user_processor
+            )
+        if user_processor is not None and "text" in checkpoint.kinds:
+            return load_processor(checkpoint, "text", user_processor)
         if checkpoint.kinds != ("image",):
             with suppress(CurvgraphError):
-                return load_processor(checkpoint, "text", given)
+                return load_processor(checkpoint, "text", user_processor)
         return None
 
     @contextmanager
     def loaded_model(
         self, processes: Processes, *, needs_attention: bool = True, needs_head: bool = False
     ) -> Iterator[nn.Module]:
-        """The model with its variant and in eval mode. A live model is restored afterwards."""
+        """Yield the model with its variant, in eval mode. A live model is restored afterwards."""
         device = self.options.device
         if processes.count > 1 and self.checkpoint.live is None:
             device = own_device(device)
@@ -113,7 +117,10 @@ class Setup:
         )
 
     def recorded_options(self, **as_applied: Any) -> dict[str, Any]:
-        """Every option that is not marked otherwise. `as_applied` has those that were adjusted."""
+        """Return the options for the record, which are all that are not marked otherwise.
+
+        `as_applied` has the final values of the options that the run has adjusted.
+        """
         variant = self.options.attention
         if isinstance(variant, Variant):  # A record names it as the command line would.
             as_applied |= {
@@ -126,7 +133,7 @@ class Setup:
     def plan_fields(
         self, model: nn.Module, encoder: TextEncoder | ImageEncoder | None, **as_applied: Any
     ) -> dict[str, Any]:
-        """The fields of a `ModelRunPlan`. A kind adds to these, and may replace some."""
+        """Return the fields of a `ModelRunPlan`. Each kind of run adds more, or replaces some."""
         max_length = None if encoder is None else encoder.chosen_limit
         return self.recorded_options(max_length=max_length, **as_applied) | {
             "created": now(),

@@ -18,7 +18,7 @@ import pyarrow.parquet
 from curvgraph.columns import Column
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 
-# What pandas 3 means by str. In pandas 2, str would turn a missing text into "None".
+# This is what pandas 3 means by str. In pandas 2, str would turn a missing text into "None".
 TEXT = pd.StringDtype(na_value=np.nan)
 # A spreadsheet runs a cell that starts with one of these as a formula, unless ' comes first.
 # A leading ' is escaped too, so that reading can undo it.
@@ -26,8 +26,9 @@ _FORMULA_START = r"^([=+\-@\t\r\n'])"
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _TYPES_BY_PANDAS_NAME = {"str": str, "int64": int, "float64": float, "bool": bool, "boolean": bool}
 # A row must fit into one block, and a column of the user's may hold whole documents.
-_BLOCK_BYTES, _BLOCK_BYTES_WITH_TEXTS = 1 << 20, 1 << 26
-_JSON_ROWS = 50_000
+_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES_WITH_TEXTS = 1 << 26
+_JSON_ROWS_AT_ONCE = 50_000
 _REMEDY = "restore the file, or run the command again"
 
 
@@ -49,7 +50,7 @@ AnyTable: TypeAlias = pd.DataFrame | LongTable
 
 
 def make_table(columns: Iterable[Column], data: Any) -> pd.DataFrame:
-    """A table with its columns in order and of the right types, even if it has no rows."""
+    """Make a table with its columns in order and of the right types, even if it has no rows."""
     types = {column.name: TEXT if column.type is str else column.type for column in columns}
     return pd.DataFrame(data, columns=list(types)).astype(types)
 
@@ -59,13 +60,15 @@ def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
 
 
 def read_whole(tables: Mapping[str, AnyTable]) -> dict[str, AnyTable]:
-    """The tables in memory, so that they outlive the journal that the long ones read."""
+    """Read the long tables into memory, so that they outlive the journal that they come from."""
     return {
-        name: own.whole() if isinstance(own, LongTable) else own for name, own in tables.items()
+        name: table.whole() if isinstance(table, LongTable) else table
+        for name, table in tables.items()
     }
 
 
 def rows_at(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
+    """Return the rows that have the values in `place`, such as a layer and a head."""
     for column, value in place.items():
         table = table[table[column] == value]
     return table
@@ -76,7 +79,8 @@ def write_table(table: AnyTable, file: BinaryIO, format: str) -> None:
         pa.Table.from_pandas(piece, preserve_index=False, nthreads=1).replace_schema_metadata()
         for piece in pieces_of(table)
     )
-    {"csv": _write_csv, "parquet": _write_parquet, "json": _write_json}[format](parts, file)
+    writers = {"csv": _write_csv, "parquet": _write_parquet, "json": _write_json}
+    writers[format](parts, file)
 
 
 def stored_table(
@@ -86,7 +90,7 @@ def stored_table(
     rows: int | None,
     further_columns: Mapping[str, str],
 ) -> LongTable:
-    """A CSV file that must have the `required` columns, and `rows` rows if that is known.
+    """Open a CSV file that must have the `required` columns, and `rows` rows if that is known.
 
     Any other of the `columns` that the file lacks is empty. The `further_columns` are those of this
     run alone, with the names of their pandas types.
@@ -104,9 +108,10 @@ def stored_table(
         rows_read = 0
         for part in _read_csv(path, [*required, *further_columns], types, block_bytes):
             rows_read += part.num_rows
-            for name in (name for name in declared_types if name not in part.column_names):
-                part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
-            part = _rewrite_text(part, "^'", "")
+            for name in declared_types:
+                if name not in part.column_names:
+                    part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
+            part = _rewrite_text(part, "^'", "")  # This undoes the escaping of formulas.
             yield part.to_pandas(types_mapper={pa.string(): TEXT}.get).astype(further_columns)
         if rows is not None and rows_read != rows:
             raise CurvgraphError(
@@ -122,13 +127,14 @@ def _size_and_time(path: Path) -> tuple[int, int]:
 
 
 def _read_csv(
-    path: Path, columns: Sequence[str], types: Mapping[str, Any], block: int
+    path: Path, columns: Sequence[str], types: Mapping[str, Any], block_bytes: int
 ) -> Iterator[pa.Table]:
+    """Yield a CSV file block by block. A file without rows yields one empty table."""
     options = {
-        "read_options": pyarrow.csv.ReadOptions(block_size=block),
+        "read_options": pyarrow.csv.ReadOptions(block_size=block_bytes),
         "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
         "convert_options": pyarrow.csv.ConvertOptions(
-            column_types={_escaped(name): own for name, own in types.items()}
+            column_types={_escape_formula(name): arrow_type for name, arrow_type in types.items()}
         ),
     }
     with (
@@ -141,15 +147,18 @@ def _read_csv(
         if missing := [column for column in columns if column not in names]:
             raise CurvgraphError(f"{path} lacks the column {missing[0]}: {_REMEDY}.")
         first = next(reader, None)
-        for batches in chain([[] if first is None else [first]], ([batch] for batch in reader)):
-            yield pa.Table.from_batches(batches, reader.schema).rename_columns(names)
+        first_batches = [] if first is None else [first]
+        yield pa.Table.from_batches(first_batches, reader.schema).rename_columns(names)
+        for batch in reader:
+            yield pa.Table.from_batches([batch], reader.schema).rename_columns(names)
 
 
-def _escaped(text: str) -> str:
+def _escape_formula(text: str) -> str:
     return re.sub(_FORMULA_START, r"'\1", text)
 
 
 def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
+    """Replace a regular expression in every column of text."""
     for index, field in enumerate(table.schema):
         if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
             text = pc.replace_substring_regex(table[index], pattern, replacement)
@@ -159,7 +168,7 @@ def _rewrite_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
 
 def _write_csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
     for number, part in enumerate(parts):
-        part = part.rename_columns(list(map(_escaped, part.column_names)))
+        part = part.rename_columns(list(map(_escape_formula, part.column_names)))
         needs_quotes = bool(re.search(r'[",\r\n]', "".join(part.column_names)))
         if number == 0 and not needs_quotes:  # pyarrow would quote every name.
             file.write(f"{','.join(part.column_names)}\n".encode())
@@ -175,10 +184,10 @@ def _write_parquet(parts: Iterator[pa.Table], file: BinaryIO) -> None:
 
 
 def _write_json(parts: Iterator[pa.Table], file: BinaryIO) -> None:
-    """One array of records, with null for an empty statistic. pandas would round the numbers."""
+    """Write one array of records, with null for an empty statistic. pandas would round numbers."""
     separator = "\n"
     file.write(b"[")
-    for batch in chain.from_iterable(part.to_batches(_JSON_ROWS) for part in parts):
+    for batch in chain.from_iterable(part.to_batches(_JSON_ROWS_AT_ONCE) for part in parts):
         for record in batch.to_pylist():
             file.write((separator + json.dumps(record, ensure_ascii=False)).encode())
             separator = ",\n"

@@ -62,8 +62,8 @@ _FIRST_MEASURES = {
 }
 # The options that format 1 did not have, with the values that give its behaviour.
 _LATER_OPTIONS = {"answer_queries": "inside", "related": "none", "segment": None, "generate": None}
-# It had these, but only a fine-tuning run recorded them. The description of the data and of the
-# model still shows if one has changed.
+# Format 1 had these options, but only a fine-tuning run recorded them. The description of the data
+# and of the model still shows if one has changed.
 _UNRECORDED_OPTIONS = (
     "text_column pair_column answer_column template chat label_column split subset keep "
     "attention attention_option attention_layers"
@@ -77,7 +77,7 @@ _LATER_TRAINING_COLUMNS = (
 
 
 def upgrade(stored: Stored, file_name: str, folder: Path | None = None) -> Stored:
-    """A record in today's format, finished or not. `folder` is where it lies, if it is a file."""
+    """Bring a record, finished or not, to today's format. `folder` holds its file, if any."""
     if stored["format_version"] == FORMAT_VERSION:
         return stored
     record = copy.deepcopy(stored)
@@ -88,8 +88,11 @@ def upgrade(stored: Stored, file_name: str, folder: Path | None = None) -> Store
 
 
 def implied_record(path: Path) -> Stored | None:
-    """The first release wrote no history.json until all steps were done."""
-    if path.name == "history.json" and not path.exists() and _first_step(path.parent):
+    """Return a stand-in for the missing record of an unfinished history, and otherwise None.
+
+    The first release wrote no history.json until all steps were done.
+    """
+    if path.name == "history.json" and not path.exists() and _first_step_record(path.parent):
         return {"format_version": 1, "versions": {}}
     return None
 
@@ -110,47 +113,58 @@ def upgrade_work_in_progress(record_path: Path, upgraded: Stored, has_lock: bool
 
 
 def upgrade_attachment(name: str, content: Any) -> Any:
-    """The first release kept no text of a token but its label, and no drawing of a graph."""
+    """Bring one of a result's further JSON files to today's format.
+
+    The first release kept no text of a token but its label, and no drawing of a graph.
+    """
     if name == "examples":
-        for entry in content:
-            # A comparison's entry is a pair.
-            for example in [entry] if "layouts" in entry else entry.values():
+        for example_or_pair in content:
+            is_pair = "layouts" not in example_or_pair  # A comparison stores pairs of examples.
+            examples = example_or_pair.values() if is_pair else [example_or_pair]
+            for example in examples:
                 _upgrade_example(example)
     return content
 
 
 def upgrade_regularizer_state(state: Stored) -> Stored:
-    """The first release had another controller, whose integral is the weight that holds curvature.
+    """Bring a regularizer's saved state to today's format.
 
-    Today's takes over at that weight.
+    The first release had another controller, whose integral is the weight that holds the curvature
+    steady. Today's controller takes over at that weight.
     """
     state = {"has_held_out": False, "doubts": 0, "warning": None} | state
-    old = state.get("controller")
-    if not old or "integral" not in old:
+    old_controller = state.get("controller")
+    if not old_controller or "integral" not in old_controller:
         return state
-    holding_weight, error = old["integral"], old["error"]
+    holding_weight, error = old_controller["integral"], old_controller["error"]
     response = 0.05 / max(abs(holding_weight), 1)
     variances = [1.0, 0.002**2, response**2 / 4, 0.05**2]
     state["controller"] = {
-        "target": old["target"],
+        "target": old_controller["target"],
         "weight": max(-20.0, min(holding_weight + 4 * error, 20.0)),
         "push": holding_weight,
         "assumed_response": response,
-        "estimate": [old["target"] + error, response * holding_weight, response, old["shift"]],
+        "estimate": [
+            old_controller["target"] + error,
+            response * holding_weight,
+            response,
+            old_controller["shift"],
+        ],
         "covariance": np.diag(variances).tolist(),
     }
     return state
 
 
 def _coded_note(text: str) -> Stored:
+    """Recognise a note that was stored as its text alone, and give it its code."""
     for pattern, code, is_warning in _NOTES:
         if match := re.match(pattern, text, re.DOTALL):
             return asdict(Note(code, text, is_warning, match.groupdict()))
     return asdict(Note("format-1", text))
 
 
-def _fill(part: Stored, **values: Any) -> None:
-    for key, value in values.items():
+def _set_defaults(part: Stored, **defaults: Any) -> None:
+    for key, value in defaults.items():
         part.setdefault(key, value)
 
 
@@ -158,30 +172,30 @@ def _fill(part: Stored, **values: Any) -> None:
 
 
 def _upgrade_model(model: Stored) -> None:
-    _fill(model, weights_dtype=model["dtype"], attention=None, quantization=None, adapter=None)
+    _set_defaults(
+        model, weights_dtype=model["dtype"], attention=None, quantization=None, adapter=None
+    )
 
 
 def _upgrade_reading(part: Stored) -> None:
-    """For a run that read data, and for what a comparison keeps of one."""
+    """Upgrade the record of a run that read data, or what a comparison keeps of such a run."""
     if "model" in part:
         _upgrade_model(part["model"])
-    _fill(part, segment=None, generate=None, token_limit=part.get("max_length"))
+    _set_defaults(part, segment=None, generate=None, token_limit=part.get("max_length"))
     if "inputs" in part:
         counts = part["inputs"]
-        _fill(
-            part,
-            sources=next(counts[key] for key in ("profiled", "scored", "probed") if key in counts),
-        )
+        used_count = next(counts[key] for key in ("profiled", "scored", "probed") if key in counts)
+        _set_defaults(part, sources=used_count)
 
 
 def _upgrade_model_run(record: Stored, _: Path | None = None) -> None:
     _upgrade_reading(record)
-    _fill(record, stop=None, **_LATER_OPTIONS)
+    _set_defaults(record, stop=None, **_LATER_OPTIONS)
     record["unrecorded"] = [*_UNRECORDED_OPTIONS, *_LATER_INPUT_COLUMNS]
 
 
 def _upgrade_comparison_sides(record: Stored, _: Path | None = None) -> None:
-    for side in "ab":
+    for side in ("a", "b"):
         _upgrade_reading(record[side])
 
 
@@ -190,25 +204,28 @@ def _upgrade_comparison_sides(record: Stored, _: Path | None = None) -> None:
 
 def _upgrade_profile(record: Stored, folder: Path | None) -> None:
     _upgrade_model_run(record)
-    _fill(record, measures=_FIRST_MEASURES, input_columns={})
+    _set_defaults(record, measures=_FIRST_MEASURES, input_columns={})
     record["unrecorded"] += _LATER_EDGE_COLUMNS
-    if not record["data"].get("labels"):  # It goes on without the labels that are found today.
+    # A run that began without labels goes on without them, even if today's reader would find some.
+    if not record["data"].get("labels"):
         record["label_column"] = "none"
     for stack, layout in record.get("stacks", {}).items():
         _upgrade_stack(layout, _measured_layers(folder, stack))
 
 
 def _upgrade_stack(layout: Stored, measured_layers: list[int]) -> None:
-    """Only the table of layers tells which layers of a hybrid model have attention."""
-    count = len(layout["heads"])
-    _fill(layout, layers=measured_layers if len(measured_layers) == count else list(range(count)))
-    _fill(layout, depth=max(layout["layers"], default=-1) + 1)
+    """Add a stack's layer numbers and its depth."""
+    layer_count = len(layout["heads"])
+    layers = measured_layers if len(measured_layers) == layer_count else list(range(layer_count))
+    _set_defaults(layout, layers=layers)
+    _set_defaults(layout, depth=max(layout["layers"], default=-1) + 1)
 
 
 def _measured_layers(folder: Path | None, stack: str) -> list[int]:
+    """Read layers.csv, which alone tells which layers of a hybrid model have attention."""
     if folder is None:
         return []
-    # Loading the table reports what is wrong with it.
+    # Errors are ignored here, since loading the table later reports what is wrong with it.
     with (
         suppress(OSError, ValueError, KeyError, TypeError, csv.Error),
         (folder / "layers.csv").open(encoding="utf-8") as file,
@@ -219,7 +236,7 @@ def _measured_layers(folder: Path | None, stack: str) -> list[int]:
 
 def _upgrade_comparison(record: Stored, _: Path | None) -> None:
     _upgrade_comparison_sides(record)
-    _fill(record, measures={})
+    _set_defaults(record, measures={})
 
 
 def _upgrade_groups(record: Stored, _: Path | None) -> None:
@@ -229,52 +246,54 @@ def _upgrade_groups(record: Stored, _: Path | None) -> None:
 def _upgrade_history(record: Stored, folder: Path | None) -> None:
     if "steps" in record:
         _upgrade_reading(record)
-        _fill(record, measures=_FIRST_MEASURES)
+        _set_defaults(record, measures=_FIRST_MEASURES)
         for step in record["steps"]:
             _upgrade_model(step["model"])
-    # Its options were only in the profiles of its steps.
-    if folder is not None and (path := _first_step(folder)):
+    # A history's options were stored only in the profiles of its steps.
+    path = None if folder is None else _first_step_record(folder)
+    if path is not None:
         first_step = upgrade(read_json(path), path.name)
         options = (
             "spec graph edges seed layers heads save_edges examples limit max_length batch_size "
             "stop label_column"
         ).split()
-        _fill(
+        _set_defaults(
             record,
             **{key: first_step[key] for key in (*options, *_LATER_OPTIONS) if key in first_step},
         )
 
 
-def _first_step(folder: Path) -> Path | None:
+def _first_step_record(folder: Path) -> Path | None:
     return min(folder.glob("step-*/**/run.json"), default=None)
 
 
 def _upgrade_finetuning(record: Stored, folder: Path | None) -> None:
-    job, results = record["job"], record.get("results")
-    _fill(job, length="inverse", attention=None, **_LATER_OPTIONS)
+    job = record["job"]
+    results = record.get("results")
+    _set_defaults(job, length="inverse", attention=None, **_LATER_OPTIONS)
     job["attention_option"] = job.get("attention_option") or None
     for name in ("layers", "heads", "attention_layers"):  # These were stored as they were typed.
         job[name] = read_numbers(name, job.get(name))
-    _fill(record, model={"name": job["model"], "checksum": None}, head_learning_rate=None)
-    _fill(record["data"], content=None)
+    _set_defaults(record, model={"name": job["model"], "checksum": None}, head_learning_rate=None)
+    _set_defaults(record["data"], content=None)
     if "targets" not in record:
         target = {"stack": None, "layer": None, "target": job["target"]}
         if results:
             target |= {when: results[f"curvature_{when}"] for when in ("before", "after")}
         record["targets"] = [] if job["target"] is None else [target]
     if results:
-        _fill(record, tables={"training": None})
-        _fill(results, eval_spearman=None, eval_f1=None, warning=None)
+        _set_defaults(record, tables={"training": None})
+        _set_defaults(results, eval_spearman=None, eval_f1=None, warning=None)
     record["unrecorded"] = _LATER_TRAINING_COLUMNS
     # The first release drew 128 edges uniformly, and the profile after training must do the same.
-    has_profile = folder is not None and (folder / "before/run.json").exists()
-    record["profile_edges"] = (
-        read_json(folder / "before/run.json")["edges"] if folder and has_profile else "auto"
-    )
+    if folder is not None and (folder / "before/run.json").exists():
+        record["profile_edges"] = read_json(folder / "before/run.json")["edges"]
+    else:
+        record["profile_edges"] = "auto"
 
 
 def _upgrade_graph(record: Stored, _: Path | None) -> None:
-    _fill(record, unit=1.0)
+    _set_defaults(record, unit=1.0)
 
 
 _UPGRADES: dict[str, Callable[[Stored, Path | None], None]] = {
@@ -295,7 +314,7 @@ _UPGRADES: dict[str, Callable[[Stored, Path | None], None]] = {
 
 def _upgrade_facts(text: str, dtype: str) -> str:
     facts = json.loads(text)
-    _fill(facts, dtype=dtype)
+    _set_defaults(facts, dtype=dtype)
     facts["notes"] = [
         _coded_note(note) if isinstance(note, str) else note for note in facts["notes"]
     ]
@@ -305,6 +324,7 @@ def _upgrade_facts(text: str, dtype: str) -> str:
 
 
 def _upgrade_nodes(text: str) -> str:
+    """Add empty segments to a map's nodes, if they were stored without any."""
     positions, labels, *segments = json.loads(text)
     return json.dumps([positions, labels, segments[0] if segments else [""] * len(labels)])
 
@@ -312,11 +332,11 @@ def _upgrade_nodes(text: str) -> str:
 def _upgrade_example(example: Stored) -> None:
     for layout in example["layouts"]:
         labels = layout["tokens"]
-        _fill(layout, start=0, windows=1, segments=[""] * len(labels))
+        _set_defaults(layout, start=0, windows=1, segments=[""] * len(labels))
         not_shown = [""] * layout["start"]
         # Many tokenizers put a mark for a leading space into a label.
-        texts = [label[1:] if label[1:] and label[0] in "Ġ▁" else label for label in labels]
-        _fill(layout, texts=not_shown + texts, all_segments=not_shown + layout["segments"])
+        texts = [label[1:] if len(label) > 1 and label[0] in "Ġ▁" else label for label in labels]
+        _set_defaults(layout, texts=not_shown + texts, all_segments=not_shown + layout["segments"])
     for view in example["heads"]:
         if "drawing" not in view:
             view["drawing"] = Drawing.sketched(example["layouts"][view["layout"]], view).packed()

@@ -23,7 +23,10 @@ _SAMPLED_ROWS = 12
 
 
 def matrix_in(grid: Grid, options: FileOptions) -> EdgeTable | None:
-    """The adjacency matrix that a table is, with or without names above and beside it."""
+    """Read a table as an adjacency matrix, or return None if it is not one.
+
+    The matrix may have a row of names above it, and a column of names beside it.
+    """
     sample = [[field.strip() for field in record.fields] for record in grid.sample[:_SAMPLED_ROWS]]
     if options.columns is not None or len(sample) < 3:
         return None
@@ -31,62 +34,85 @@ def matrix_in(grid: Grid, options: FileOptions) -> EdgeTable | None:
     if all(row[width - 1 :] == [""] for row in sample):
         width -= 1  # Each line ends in a delimiter.
     row_count = sum(1 for _ in islice(grid.records(), width + 2))
+    # `top` and `left` are the first row and column of numbers: 1 after names, and otherwise 0.
     for top, left in product((1, 0), repeat=2):
         size = width - left
         cells = (cell for row in sample[top:] for cell in row[left:width])
-        is_square = size == row_count - top > 2 and all(map(is_number, filter(None, cells)))
-        has_corner = top and left and len(sample[0]) >= width and is_number(sample[0][0])
-        if (
-            is_square
-            and not has_corner
-            and (table := _square_table(grid, top, left, size, options))
-        ):
-            return table
+        is_square = (
+            size > 2 and size == row_count - top and all(map(is_number, filter(None, cells)))
+        )
+        has_number_in_corner = (
+            top == left == 1 and len(sample[0]) >= width and is_number(sample[0][0])
+        )
+        if is_square and not has_number_in_corner:
+            table = _read_square_table(grid, top, left, size, options)
+            if table is not None:
+                return table
     return None
 
 
-def _square_table(
+def _read_square_table(
     grid: Grid, top: int, left: int, size: int, options: FileOptions
 ) -> EdgeTable | None:
-    """None if the numbers are more likely a short list of edges."""
-    rows, columns, cells, beside = [], [], [], []
+    """Read a square of numbers as a matrix. Return None if it is more likely a short edge list."""
+    matrix, row_names = _read_cells(grid, top, left, size, options.decimal)
+    column_names = [name.strip() for name in grid.sample[0].fields if name.strip()][-size:]
+    if top:
+        names = column_names
+    elif left:
+        names = row_names
+    else:
+        names = [str(k) for k in range(size)]
+    has_names_on_both_sides = top == left == 1
+    names_agree = has_names_on_both_sides and sorted(column_names) == sorted(row_names)
+    is_unnamed_and_large = top == left == 0 and size > 5
+    may_be_edges = size == 3 and not (matrix.toarray()[:, :2] % 1).any()
+    looks_like_adjacency = not any(matrix.diagonal()) or (
+        _is_symmetric(matrix) and not may_be_edges
+    )
+    names_count_up = names in ([str(k + first) for k in range(size)] for first in (0, 1))
+    names_are_plausible = names_count_up or not all(map(is_number, names))
+    if not (names_agree or is_unnamed_and_large or (looks_like_adjacency and names_are_plausible)):
+        return None
+    names_agree_in_part = (
+        has_names_on_both_sides and not names_agree and not set(column_names).isdisjoint(row_names)
+    )
+    if len(set(names)) != size or names_agree_in_part:
+        raise CurvgraphError(
+            f"The matrix in {grid.path} does not give each node one name for its row and its "
+            "column: correct the names."
+        )
+    if names_agree:  # The rows may be in another order than the columns.
+        row_of = {name: k for k, name in enumerate(row_names)}
+        matrix = matrix[[row_of[name] for name in column_names]]
+    table = _from_matrix(matrix, names, f"an adjacency matrix in {grid.description}", options)
+    text = f"{grid.path.name} is read as an adjacency matrix; --columns reads a list of edges."
+    table.notes += [*grid.notes, Note("adjacency-matrix", text)]
+    return table
+
+
+def _read_cells(
+    grid: Grid, top: int, left: int, size: int, decimal: str | None
+) -> tuple[sparse.csr_array, list[str]]:
+    """Return a table's numbers as a sparse matrix, and the first cell of each of its rows."""
+    rows, columns, cells = [], [], []
+    row_names = []
     for row, record in enumerate(islice(grid.records(), top, None)):
-        beside.append(record.fields[0].strip())
+        row_names.append(record.fields[0].strip())
         for column, cell in enumerate(record.fields[left:]):
             if cell != "0" and cell.strip():
                 rows.append(row)
                 columns.append(column)
                 cells.append(cell.strip())
-    mark = decimal_mark_of(set(cells), f"in {grid.path}", options.decimal)
+    mark = decimal_mark_of(set(cells), f"in {grid.path}", decimal)
     numbers = [read_number(cell, mark) for cell in cells]
     if None in numbers or max(columns, default=0) >= size:
-        row = rows[numbers.index(None) if None in numbers else columns.index(max(columns))]
+        bad_cell = numbers.index(None) if None in numbers else columns.index(max(columns))
         raise CurvgraphError(
-            f"Row {row + 1} of the matrix in {grid.path} does not hold {size} numbers: correct it."
+            f"Row {rows[bad_cell] + 1} of the matrix in {grid.path} does not hold {size} numbers: "
+            "correct it."
         )
-    matrix = sparse.csr_array((numbers, (rows, columns)), shape=(size, size), dtype=float)
-    above = [name.strip() for name in grid.sample[0].fields if name.strip()][-size:]
-    names = above if top else beside if left else [str(k) for k in range(size)]
-    is_labelled = bool(top and left) and sorted(above) == sorted(beside)
-    is_bare_and_large = not (top or left) and size > 5
-    may_be_edges = size == 3 and not (matrix.toarray()[:, :2] % 1).any()
-    has_its_shape = not any(matrix.diagonal()) or (_is_symmetric(matrix) and not may_be_edges)
-    counts_up = names in ([str(k + first) for k in range(size)] for first in (0, 1))
-    are_names = counts_up or not all(map(is_number, names))
-    if not (is_labelled or is_bare_and_large or (has_its_shape and are_names)):
-        return None
-    if len(set(names)) != size or (top and left and not is_labelled and set(above) & set(beside)):
-        raise CurvgraphError(
-            f"The matrix in {grid.path} does not give each node one name for its row and its "
-            "column: correct the names."
-        )
-    if is_labelled:  # Its rows may be in another order than its columns.
-        row_of = {name: k for k, name in enumerate(beside)}
-        matrix = matrix[[row_of[name] for name in above]]
-    table = _from_matrix(matrix, names, f"an adjacency matrix in {grid.description}", options)
-    text = f"{grid.path.name} is read as an adjacency matrix; --columns reads a list of edges."
-    table.notes += [*grid.notes, Note("adjacency-matrix", text)]
-    return table
+    return sparse.csr_array((numbers, (rows, columns)), shape=(size, size), dtype=float), row_names
 
 
 def read_matrix_market(path: Path, options: FileOptions) -> EdgeTable:
@@ -103,7 +129,7 @@ def read_matrix_market(path: Path, options: FileOptions) -> EdgeTable:
 
 
 def read_arrays(path: Path, options: FileOptions) -> EdgeTable:
-    """A matrix, or edges as rows or columns of numbers. Nothing is ever unpickled."""
+    """Read a NumPy file with a matrix, or with edges as rows or columns. Nothing is unpickled."""
     remedy = "save an array of numbers with numpy.save, or a matrix with scipy.sparse.save_npz"
     notes: list[Note] = []
     with reraise_as_user_error(f"{path} holds no array that can be read", remedy):
@@ -125,7 +151,8 @@ def read_arrays(path: Path, options: FileOptions) -> EdgeTable:
         if rows.shape[1] in (2, 3) and rows.dtype.kind in "iuf" and not (rows[:, :2] % 1).any():
             nodes, ends = np.unique(rows[:, :2].astype(np.int64), return_inverse=True)
             values = {"weight": rows[:, 2].tolist()} if rows.shape[1] == 3 else {}
-            names, is_directed = list(map(str, nodes)), bool(options.directed)
+            names = list(map(str, nodes))
+            is_directed = bool(options.directed)
             return EdgeTable(
                 "an array of edges", names, ends.reshape(-1, 2), is_directed, values, notes=notes
             )
@@ -145,7 +172,7 @@ def _require_square(path: Path, matrix: Any) -> None:
 
 
 def _is_symmetric(matrix: Any) -> bool:
-    """Up to rounding, which leaves the two halves of a matrix of correlations unequal."""
+    """Whether a matrix is symmetric up to rounding, which leaves correlations slightly unequal."""
     excess = abs(matrix - matrix.T) - 1e-6 * abs(matrix)
     return not (excess.data > 0).any()
 
@@ -153,13 +180,16 @@ def _is_symmetric(matrix: Any) -> bool:
 def _from_matrix(
     matrix: Any, names: Sequence[str], description: str, options: FileOptions
 ) -> EdgeTable:
+    """List the entries of an adjacency matrix that are not 0 as edges."""
     matrix = sparse.csr_array(matrix.astype(float))
     matrix.eliminate_zeros()
     is_symmetric = _is_symmetric(matrix)
-    is_half = not (sparse.tril(matrix, -1).nnz and sparse.triu(matrix, 1).nnz)
-    is_directed = not (is_symmetric or is_half) if options.directed is None else options.directed
+    is_triangular = not (sparse.tril(matrix, -1).nnz and sparse.triu(matrix, 1).nnz)
+    is_directed = (
+        not (is_symmetric or is_triangular) if options.directed is None else options.directed
+    )
     notes = []
-    if is_half and options.directed is None:
+    if is_triangular and options.directed is None:
         text = (
             "Half of the matrix is empty, so it is read as undirected; --directed overrules that."
         )

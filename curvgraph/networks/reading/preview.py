@@ -10,6 +10,7 @@ _SHOWN_EDGES = 5
 
 
 def preview_file(path: Path, options: FileOptions) -> list[str]:
+    """Return the lines to print: how the file is read, and its first edges."""
     file = read_graph(path, options)
     network = file.network
     kind = "directed edge" if network.is_directed else "undirected edge"
