@@ -1,80 +1,96 @@
-// Why the chosen edge has its curvature: its two tokens' attention, and the transport between them.
+// Explains the chosen edge's curvature by its two tokens' attention and the transport between them.
 const TOKENS_COMPARED = 9;
 const END_COLOURS = ["#1b9e77", "#9a6fd0"];
-const about = (share) => `about ${Number((100 * share).toPrecision(2))}%`;
+const roughPercent = (share) => `about ${Number((100 * share).toPrecision(2))}%`;
 
-function sharesOf(graph, end) {
-  const node = graph.nodesById.get(end);
+// Returns a token's measure, as a map from each drawn token's id to its share.
+function sharesOf(graph, tokenId) {
+  const node = graph.nodesById.get(tokenId);
   const row = graph.measure(node);
   return new Map(graph.inWindow(node.window).map(({ id, index }) => [id, row[index]]));
 }
 
-const flowTip = (graph, { giver, taker, mass }) =>
-  `${tokenName(graph, giver)} → ${tokenName(graph, taker)}\nmass ${asKept(mass)}`;
+const flowTooltip = (graph, { giver, taker, mass }) =>
+  `${tokenName(graph, giver)} → ${tokenName(graph, taker)}\nmass ${formatThreeDigits(mass)}`;
 const flowWidth = (flows, flow) => 1 + (7 * flow.mass) / largest(flows.map(({ mass }) => mass));
 
-// Bars to the left and the right, with the flows from one side to the other between them.
-function barsSpec(graph, edge, flows, room) {
-  const ends = [edge.source, edge.target];
-  const shares = ends.map((end) => sharesOf(graph, end));
-  const size = (id) => Math.max(...shares.map((own) => own.get(id)));
-  const heaviest = [...shares[0].keys()]
-    .filter(size)
-    .sort((a, b) => size(b) - size(a))
+// Returns the ids of the tokens that get a bar: the heaviest ones, and those of the flows.
+function comparedTokens(sharesOfEnds, flows) {
+  const [sourceShares] = sharesOfEnds;
+  const largerShare = (id) => Math.max(...sharesOfEnds.map((shares) => shares.get(id)));
+  const heaviest = [...sourceShares.keys()]
+    .filter((id) => largerShare(id) > 0)
+    .sort((a, b) => largerShare(b) - largerShare(a))
     .slice(0, TOKENS_COMPARED);
-  const ids = unique([...heaviest, ...flows.flatMap(({ giver, taker }) => [giver, taker])]).sort(
-    (a, b) => a - b,
-  );
-  const [width, step] = [Math.min(room - 24, 540), 16];
-  const [bar, label] = [width * 0.2, width * 0.19];
-  const rows = shares.flatMap((own, side) => {
-    const node = graph.nodesById.get(ends[side]);
-    const left = [...own]
-      .filter(([id]) => !ids.includes(id))
-      .reduce((sum, [, share]) => sum + share, graph.measure(node).at(-1));
-    const listed = ids.map((id) => ({
-      text: graph.layout.texts[id],
-      name: tokenName(graph, id),
-      share: own.get(id),
-    }));
-    return [...listed, { text: "all others", name: "all others", share: left }].map((row, k) => ({
-      ...row,
+  const flowEnds = flows.flatMap(({ giver, taker }) => [giver, taker]);
+  return unique([...heaviest, ...flowEnds]).sort((a, b) => a - b);
+}
+
+// Returns the bars of one end of the edge: one for each of the `ids`, and one for all others.
+function barsOfEnd(graph, end, shares, ids) {
+  const bar = (text, name, share) => {
+    if (share !== undefined) return { text, name, share, tip: `${name}\n${roughPercent(share)}` };
+    const reason = "It is not among the drawn tokens, so its share counts with all others.";
+    return { text: `${isolated(text)} ?`, name, share: 0, tip: `${name}\n${reason}` };
+  };
+  const shareNotDrawn = graph.measure(graph.nodesById.get(end)).at(-1);
+  const shareOfOthers = [...shares]
+    .filter(([id]) => !ids.includes(id))
+    .reduce((sum, [, share]) => sum + share, shareNotDrawn);
+  return [
+    ...ids.map((id) => bar(graph.layout.texts[id], tokenName(graph, id), shares.get(id))),
+    bar("all others", "all others", shareOfOthers),
+  ];
+}
+
+// The source's bars are on the left (side 0) and the target's on the right, with the flows between.
+function barsSpec(graph, edge, flows, availableWidth) {
+  const ends = [edge.source, edge.target];
+  const sharesOfEnds = ends.map((end) => sharesOf(graph, end));
+  const ids = comparedTokens(sharesOfEnds, flows);
+  const width = Math.min(availableWidth - 24, 540);
+  const rowHeight = 16;
+  const barWidth = width * 0.2;
+  const labelWidth = width * 0.19;
+  const rows = ends.flatMap((end, side) =>
+    barsOfEnd(graph, end, sharesOfEnds[side], ids).map((bar, k) => ({
+      ...bar,
       side,
-      y: k * step,
+      y: k * rowHeight,
       fill: END_COLOURS[side],
-      text: row.share === undefined ? `${isolated(row.text)} ?` : row.text,
-      share: row.share ?? 0,
-      tip: `${row.name}\n${row.share === undefined ? "It is not among the drawn tokens, so its share counts with all others." : about(row.share)}`,
-    }));
-  });
-  const [from, to] = [bar + label + 4, width - bar - label - 4];
+    })),
+  );
+  const flowsLeft = barWidth + labelWidth + 4;
+  const flowsRight = width - barWidth - labelWidth - 4;
+  const middleOfRow = (id) => (ids.indexOf(id) + 0.5) * rowHeight;
   const curves = flows.map((flow) => {
-    const [start, end] = [flow.giver, flow.taker].map((id) => (ids.indexOf(id) + 0.5) * step);
-    const middle = (from + to) / 2;
+    const startY = middleOfRow(flow.giver);
+    const endY = middleOfRow(flow.taker);
+    const middleX = (flowsLeft + flowsRight) / 2;
     return {
-      path: `M${from},${start}C${middle},${start} ${middle},${end} ${to - 5},${end}`,
-      end,
+      path: `M${flowsLeft},${startY}C${middleX},${startY} ${middleX},${endY} ${flowsRight - 5},${endY}`,
+      endY,
       width: flowWidth(flows, flow),
-      tip: flowTip(graph, flow),
+      tip: flowTooltip(graph, flow),
     };
   });
-  const top = largest(rows.map(({ share }) => share)) || 1;
+  const largestShare = largest(rows.map(({ share }) => share)) || 1;
   const headings = ends.map((end, side) => ({ text: tokenName(graph, end), side }));
-  const at = (share) => `scale(datum.side ? 'right' : 'left', ${share})`;
+  const xOfShare = (share) => `scale(datum.side ? 'right' : 'left', ${share})`;
   return {
     width,
-    height: step * (ids.length + 1),
+    height: rowHeight * (ids.length + 1),
     data: datasets({ rows, curves, headings }),
     scales: [
-      { name: "left", domain: [0, top], range: [bar, 0] },
-      { name: "right", domain: [0, top], range: [width - bar, width] },
+      { name: "left", domain: [0, largestShare], range: [barWidth, 0] },
+      { name: "right", domain: [0, largestShare], range: [width - barWidth, width] },
     ],
     axes: ["left", "right"].map((scale) => ({
       scale,
       orient: "bottom",
       format: "%",
       tickCount: 2,
-      title: graph.hasOwnMeasures ? "Mass" : "Attention",
+      title: graph.hasSeparateMeasures ? "Mass" : "Attention",
     })),
     marks: [
       mark("text", "headings", {
@@ -90,22 +106,22 @@ function barsSpec(graph, edge, flows, room) {
         "rect",
         "rows",
         {
-          x: at(0),
-          x2: at("datum.share"),
+          x: xOfShare(0),
+          x2: xOfShare("datum.share"),
           y: "datum.y + 2",
-          height: fixed(step - 4),
+          height: fixed(rowHeight - 4),
           fill: "datum.fill",
           tooltip: "datum.tip",
         },
         { name: "shares" },
       ),
       mark("text", "rows", {
-        x: `datum.side ? ${to + 4} : ${from - 4}`,
-        y: `datum.y + ${step / 2}`,
+        x: `datum.side ? ${flowsRight + 4} : ${flowsLeft - 4}`,
+        y: `datum.y + ${rowHeight / 2}`,
         text: "datum.text",
         align: "datum.side ? 'left' : 'right'",
         baseline: fixed("middle"),
-        limit: fixed(label - 4),
+        limit: fixed(labelWidth - 4),
         tooltip: "datum.tip",
       }),
       mark(
@@ -113,7 +129,7 @@ function barsSpec(graph, edge, flows, room) {
         "curves",
         {
           path: "datum.path",
-          stroke: fixed(MARKED),
+          stroke: fixed(HIGHLIGHT_COLOUR),
           strokeWidth: "datum.width",
           opacity: fixed(0.8),
           tooltip: "datum.tip",
@@ -124,11 +140,11 @@ function barsSpec(graph, edge, flows, room) {
         "symbol",
         "curves",
         {
-          x: fixed(to - 4),
-          y: "datum.end",
+          x: fixed(flowsRight - 4),
+          y: "datum.endY",
           shape: fixed("triangle-right"),
           size: "pow(datum.width + 6, 2)",
-          fill: fixed(MARKED),
+          fill: fixed(HIGHLIGHT_COLOUR),
         },
         PASSIVE,
       ),
@@ -136,58 +152,60 @@ function barsSpec(graph, edge, flows, room) {
   };
 }
 
-// The image twice, under each token's attention, with the flows as arrows on both.
-function overlaysSpec(graph, edge, flows, room) {
-  const plan = overAnImage(graph, (Math.min(room, 560) - 20) / 2);
+// The image is drawn twice, under the attention of each end, with the flows as arrows on both.
+function overlaysSpec(graph, edge, flows, availableWidth) {
+  const placement = placeOverImage(graph, (Math.min(availableWidth, 560) - 20) / 2);
   const ends = [edge.source, edge.target];
-  const shares = ends.map((end) => sharesOf(graph, end));
-  const offsets = [0, plan.width + 12];
-  const placed = (id, side) => ({
-    ...plan.places.get(id),
-    x: plan.places.get(id).x + offsets[side],
+  const offsets = [0, placement.width + 12];
+  const placeOf = (id, side) => ({
+    ...placement.places.get(id),
+    x: placement.places.get(id).x + offsets[side],
   });
-  const patches = shares.flatMap((own, side) =>
-    [...own].map(([id, share]) => ({
-      ...placed(id, side),
+  const tokens = ends.flatMap((end, side) =>
+    [...sharesOf(graph, end)].map(([id, share]) => ({
+      ...placeOf(id, side),
       share,
       text: graph.layout.texts[id],
-      tip: `${tokenName(graph, id)}\n${about(share)}`,
+      tip: `${tokenName(graph, id)}\n${roughPercent(share)}`,
     })),
   );
-  // A class token often takes most, and would leave the patches no colours. So it gets a number.
-  const apart = patches
-    .filter(({ isApart }) => isApart)
-    .map((own) => ({ ...own, text: [own.text, `≈${Math.round(100 * own.share)}%`] }));
-  const inside = patches.filter(({ isApart }) => !isApart);
-  const top = largest(inside.map(({ share }) => share)) || 1;
+  // A class token often takes most of the attention, and would leave the patches no range of
+  // colours. So the tokens below the image get a number instead.
+  const tokensBelow = tokens
+    .filter(({ isBelowImage }) => isBelowImage)
+    .map((token) => ({ ...token, text: [token.text, `≈${Math.round(100 * token.share)}%`] }));
+  const patches = tokens.filter(({ isBelowImage }) => !isBelowImage);
+  const largestShare = largest(patches.map(({ share }) => share)) || 1;
   const arrows = offsets.flatMap((_, side) =>
     flows.map((flow) => {
-      const [from, to] = [placed(flow.giver, side), placed(flow.taker, side)];
+      const from = placeOf(flow.giver, side);
+      const to = placeOf(flow.taker, side);
       const angle = (Math.atan2(to.y - from.y, to.x - from.x) * 180) / Math.PI;
       return {
         from,
         to,
         angle,
         width: flowWidth(flows, flow) / 2 + 0.8,
-        tip: flowTip(graph, flow),
+        tip: flowTooltip(graph, flow),
       };
     }),
   );
-  const own = ends.map((end, side) => ({
-    ...placed(end, side),
+  const endTokens = ends.map((end, side) => ({
+    ...placeOf(end, side),
     left: offsets[side],
     text: tokenName(graph, end),
   }));
-  const side = `datum.isApart ? 14 : ${plan.step}`;
-  const cell = { xc: "datum.x", yc: "datum.y", width: side, height: side };
+  const cellSize = `datum.isBelowImage ? 14 : ${placement.step}`;
+  const cell = { xc: "datum.x", yc: "datum.y", width: cellSize, height: cellSize };
+  const legendOffset = tokensBelow.length > 0 ? 40 : 8;
   return {
-    width: offsets[1] + plan.width,
-    height: plan.height,
-    data: datasets({ inside, arrows, own, apart }),
-    scales: [colourScale({ palette: data.palettes.amount, domain: [0, top] }, "sqrt")],
+    width: offsets.at(-1) + placement.width,
+    height: placement.height,
+    data: datasets({ patches, arrows, endTokens, tokensBelow }),
+    scales: [colourScale({ palette: data.palettes.amount, domain: [0, largestShare] }, "sqrt")],
     legends: [
       {
-        ...colourLegend(graph.hasOwnMeasures ? "Mass" : "Attention", 140, apart.length ? 40 : 8),
+        ...colourLegend(graph.hasSeparateMeasures ? "Mass" : "Attention", 140, legendOffset),
         titleOrient: "left",
       },
     ],
@@ -198,8 +216,8 @@ function overlaysSpec(graph, edge, flows, room) {
           null,
           {
             x: fixed(x),
-            width: fixed(plan.width),
-            height: fixed(plan.imageHeight),
+            width: fixed(placement.width),
+            height: fixed(placement.imageHeight),
             url: fixed(graph.image),
             aspect: fixed(false),
           },
@@ -208,31 +226,36 @@ function overlaysSpec(graph, edge, flows, room) {
       ),
       mark(
         "rect",
-        "inside",
+        "patches",
         { ...cell, fill: scaled("colour", "share"), opacity: fixed(0.8), tooltip: "datum.tip" },
         { name: "shares" },
       ),
       mark(
         "text",
-        "apart",
+        "tokensBelow",
         {
           x: "datum.x",
           y: "datum.y + 19",
           text: "datum.text",
           align: fixed("center"),
           fontSize: fixed(10),
-          limit: fixed((2 * plan.width) / (apart.length || 1)),
+          limit: fixed((2 * placement.width) / Math.max(tokensBelow.length, 1)),
         },
         PASSIVE,
       ),
-      mark("text", "own", {
+      mark("text", "endTokens", {
         x: "datum.left",
         y: fixed(-6),
         text: "datum.text",
         fontWeight: fixed("bold"),
         fontSize: fixed(12),
       }),
-      mark("rect", "own", { ...cell, stroke: fixed("#ff5fd2"), strokeWidth: fixed(2) }, PASSIVE),
+      mark(
+        "rect",
+        "endTokens",
+        { ...cell, stroke: fixed("#ff5fd2"), strokeWidth: fixed(2) },
+        PASSIVE,
+      ),
       mark(
         "rule",
         "arrows",
@@ -267,121 +290,124 @@ function overlaysSpec(graph, edge, flows, room) {
 }
 
 function reasonInWords(graph, edge) {
-  const [first, second] = [edge.source, edge.target].map((id) => tokenName(graph, id, "“”"));
-  const [curvature, cost] = [edge.curvature, 1 - edge.curvature].map((value) => value.toFixed(3));
-  if (edge.moved === undefined)
-    return `The edge between ${first} and ${second} has κ = ${curvature}. Its transport was not kept.`;
-  const what = graph.hasOwnMeasures ? "mass" : "attention";
+  const source = tokenName(graph, edge.source, { isQuoted: true });
+  const target = tokenName(graph, edge.target, { isQuoted: true });
+  const curvature = edge.curvature.toFixed(3);
+  const cost = (1 - edge.curvature).toFixed(3);
+  if (edge.moved === undefined) {
+    return `The edge between ${source} and ${target} has κ = ${curvature}. Its transport was not kept.`;
+  }
+  const quantity = graph.hasSeparateMeasures ? "mass" : "attention";
+  const percentMoved = Math.round(100 * edge.moved);
   return (
-    `To turn the ${what} of ${first} into that of ${second}, ${Math.round(100 * edge.moved)}% of it must move. ` +
+    `To turn the ${quantity} of ${source} into that of ${target}, ${percentMoved}% of it must move. ` +
     `The cheapest way costs ${cost} times the distance between the two, so κ = 1 − ${cost} = ${curvature}.`
   );
 }
 
-function flowTable(graph, edge, flows, name) {
-  const cost = (flow) => flow.mass * flow.distance;
-  const rest = Math.max(
-    flows.reduce((left, flow) => left - cost(flow), 1 - edge.curvature),
-    0,
-  );
-  const ends = (name, text) => [
+const flowCost = (flow) => flow.mass * flow.distance;
+
+function flowColumns(graph) {
+  const tokenColumns = (name, label) => [
     {
       name,
-      label: text,
+      label,
       value: (flow) => flow[name],
       text: (flow) => tokenName(graph, flow[name]),
     },
     { name: `${name}_token`, value: (flow) => graph.layout.texts[flow[name]], unlisted: true },
   ];
-  const number = (name, label, value) => ({
+  const numberColumn = (name, label) => ({
     name,
     label,
-    value,
-    text: (flow) => asKept(value(flow)),
+    value: (flow) => flow[name],
+    text: (flow) => formatThreeDigits(flow[name]),
   });
-  const flowColumns = [
-    ...ends("giver", "From"),
-    ...ends("taker", "To"),
-    number("mass", "Mass", (flow) => flow.mass),
-    number("distance", "Distance", (flow) => flow.distance),
+  return [
+    ...tokenColumns("giver", "From"),
+    ...tokenColumns("taker", "To"),
+    numberColumn("mass", "Mass"),
+    numberColumn("distance", "Distance"),
     {
       name: "cost",
       label: "Cost",
-      value: (flow) => Number(cost(flow).toPrecision(2)),
-      text: (flow) => cost(flow).toPrecision(2),
+      value: (flow) => Number(flowCost(flow).toPrecision(2)),
+      text: (flow) => flowCost(flow).toPrecision(2),
     },
   ];
-  const listed = flowColumns.filter((column) => !column.unlisted);
-  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+}
+
+// Returns the elements of the table of flows, of its button and of its caption.
+function flowTable(graph, edge, flows, fileName) {
+  const totalCost = 1 - edge.curvature;
+  const remainder = flows.reduce((cost, flow) => cost - flowCost(flow), totalCost);
+  const costOfOthers = Math.max(remainder, 0);
+  const tableColumns = flowColumns(graph);
+  const listed = tableColumns.filter((column) => !column.unlisted);
+  const labels = listed.map(({ label }) => label);
+  const textsOf = (flow) => listed.map((column) => cellText(column, flow));
+  const tableRow = (tag, texts) =>
+    element("tr", {}, ...texts.map((text) => element(tag, {}, text)));
   const table = element(
     "table",
     { "aria-label": "The costliest flows" },
-    line(
-      "th",
-      listed.map(({ label }) => label),
-    ),
-    ...flows.map((flow) =>
-      line(
-        "td",
-        listed.map((column) => cellText(column, flow)),
-      ),
-    ),
+    tableRow("th", labels),
+    ...flows.map((flow) => tableRow("td", textsOf(flow))),
     element(
       "tr",
       {},
       element("td", { colspan: 4 }, "All other flows"),
-      element("td", {}, `≈${rest.toFixed(rest < 2 ? 2 : 1)}`),
+      element("td", {}, `≈${costOfOthers.toFixed(costOfOthers < 2 ? 2 : 1)}`),
     ),
   );
+  const getTable = () => ({ name: `flows-${fileName}`, rows: csvRows(tableColumns, flows) });
   const caption =
     "The costliest flows of one cheapest plan, which the orange arrows show, wider for more mass. " +
     "Distance is in multiples of that between the edge's tokens, and cost is mass times distance.";
   return [
     element("div", { class: "scrolls", tabindex: 0 }, table),
-    element(
-      "div",
-      { class: "saving" },
-      "Save as",
-      tableButton("the flows", () => [`flows-${name}`, csvRows(flowColumns, flows)]),
-    ),
+    element("div", { class: "saving" }, "Save as", tableButton("the flows", getTable)),
     element("p", { class: "caption" }, caption),
   ];
 }
 
+// One run's explanation of the chosen edge. `run` is its name, or empty if the page has only one.
 class EdgeView {
   constructor(run) {
     const figure = element("figure");
-    this.run = run;
-    this.chart = new Chart(figure, `the two tokens' attention${run && ` in ${run[0]}`}`);
-    this.words = element("p", { "aria-live": "polite" });
+    const inRun = run ? ` in ${runLetter(run)}` : "";
+    this.filePrefix = run ? `${runLetter(run)}-` : "";
+    this.chart = new Chart(figure, `the two tokens' attention${inRun}`);
+    this.explanation = element("p", { "aria-live": "polite" });
     this.flows = element("div", { class: "flows" });
-    const title = element("h3", {}, `Why the edge has its curvature${run && ` in ${run[0]}`}`);
+    const title = element("h3", {}, `Why the edge has its curvature${inRun}`);
     const panels = element("div", { class: "panels" }, figure, this.flows);
-    byId("reasons").append(element("div", { class: "reason" }, title, this.words, panels));
+    byId("reasons").append(element("div", { class: "reason" }, title, this.explanation, panels));
   }
 
-  // `chosen` may be an edge of the other run alone. Then this run has only its tokens' attention.
-  async show(graph, chosen, shared) {
-    const edge = graph.edges.find(({ id }) => id === chosen?.id);
-    const hasEnds = chosen && [chosen.source, chosen.target].every((id) => graph.nodesById.has(id));
+  // Only the other run may have drawn `chosenEdge`. This run then shows just its tokens' attention.
+  async show(graph, chosenEdge, sharedStyle) {
+    const edge = graph.edges.find(({ id }) => id === chosenEdge?.id);
+    const hasEnds =
+      chosenEdge !== undefined &&
+      graph.nodesById.has(chosenEdge.source) &&
+      graph.nodesById.has(chosenEdge.target);
     const flows = edge?.moved === undefined ? [] : edge.flows();
-    const name = `${this.run ? `${this.run[0]}-` : ""}${shared.name}-edge-${chosen?.id}`;
-    const otherwise = chosen
+    const fileName = `${this.filePrefix}${sharedStyle.fileName}-edge-${chosenEdge?.id}`;
+    const textWithoutEdge = chosenEdge
       ? "This run did not draw that edge, so its curvature here is not known."
       : "No edge is shown.";
-    this.words.textContent = edge ? reasonInWords(graph, edge) : otherwise;
-    this.flows.replaceChildren(...(flows.length ? flowTable(graph, edge, flows, name) : []));
-    this.chart.figure.hidden = !(hasEnds && graph.measure);
-    if (this.chart.figure.hidden) return;
-    const spec = (graph.image ? overlaysSpec : barsSpec)(
-      graph,
-      edge ?? chosen,
-      flows,
-      this.chart.width,
+    this.explanation.textContent = edge ? reasonInWords(graph, edge) : textWithoutEdge;
+    this.flows.replaceChildren(
+      ...(flows.length > 0 ? flowTable(graph, edge, flows, fileName) : []),
     );
+    this.chart.figure.hidden = !hasEnds || !graph.measure;
+    if (this.chart.figure.hidden) return;
+    const makeSpec = graph.image ? overlaysSpec : barsSpec;
+    const spec = makeSpec(graph, edge ?? chosenEdge, flows, this.chart.width);
     const caption = graph.image
       ? "Where each of the two framed tokens attends, from dark for not at all to yellow."
       : "";
-    await this.chart.show(name, spec, caption);
+    await this.chart.show(fileName, spec, caption);
   }
 }

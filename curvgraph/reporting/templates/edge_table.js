@@ -1,18 +1,17 @@
 // The table of the drawn edges, which also decides on the edge that is explained.
 let edgeSort = "";
-const edgeTable = new Table(
-  byId("edges"),
-  "the table of edges",
-  8,
-  ({ id }) => ({ edge: id }),
-  (sort) => {
+const edgeTable = new Table(byId("edges"), "the table of edges", {
+  rowsPerPage: 8,
+  changesFor: ({ id }) => ({ edge: id }),
+  onSort: (sort) => {
     edgeSort = sort;
     refresh();
   },
-);
+});
 byId("edges").prepend(element("h3", { id: "edges-title" }));
 
-// The visible edges of all runs, joined, and limited to those of the chosen token.
+// Returns a row for each edge that is visible in any run, or only for those of the chosen token.
+// A row's `sides` has the edge of each run that drew it.
 function edgeRows(graphs) {
   const rows = new Map();
   graphs.forEach((graph, side) => {
@@ -28,8 +27,10 @@ function edgeRows(graphs) {
   return [...rows.values()].filter(isListed);
 }
 
-function listEdges(graphs, name) {
-  const ends = ["source", "target"].flatMap((end) => [
+// Fills the table, and returns the edge to explain. Unless the reader chose one, that is the least
+// curved edge whose transport every run kept, or else the least curved of all.
+function listEdges(graphs, fileName) {
+  const endColumns = ["source", "target"].flatMap((end) => [
     {
       name: end,
       label: capitalized(end),
@@ -39,26 +40,31 @@ function listEdges(graphs, name) {
     { name: `${end}_token`, value: (row) => row.graph.layout.texts[row[end]], unlisted: true },
     { name: `${end}_segment`, value: (row) => row.graph.layout.segments[row[end]], unlisted: true },
   ]);
-  const numbers = data.runs.flatMap((run, side) =>
-    [
-      ["weight", "Attention", asKept],
-      ["curvature", "κ", (value) => value?.toFixed(3)],
-    ].map(([key, label, format]) => ({
-      name: run ? `${key}_${run[0].toLowerCase()}` : key,
-      label: run ? `${label} ${run[0]}` : label,
-      value: (row) => row.sides[side]?.[key],
-      text: (row) => format(row.sides[side]?.[key]) ?? "",
-    })),
-  );
-  const [rows, tableColumns] = [edgeRows(graphs), [...ends, ...numbers]];
-  const sort = edgeSort || numbers[1].name;
-  const lowest = sortedRows(tableColumns, rows, numbers[1].name);
-  const isExplained = ({ sides }) => data.runs.every((_, side) => sides[side]?.moved !== undefined);
-  const chosen = rows.find(({ id }) => id === state.edge) ?? lowest.find(isExplained) ?? lowest[0];
-  const graph = graphs.find(({ nodesById }) => nodesById.has(chosenToken()));
-  byId("edges-title").textContent = graph
-    ? `The edges of ${tokenName(graph, chosenToken())}`
+  const numberColumns = data.runs.flatMap((run, side) => {
+    const column = (field, label, format) => ({
+      name: run ? `${field}_${runLetter(run).toLowerCase()}` : field,
+      label: run ? `${label} ${runLetter(run)}` : label,
+      value: (row) => row.sides[side]?.[field],
+      text: (row) => format(row.sides[side]?.[field]) ?? "",
+    });
+    return [
+      column("weight", "Attention", formatThreeDigits),
+      column("curvature", "κ", (curvature) => curvature?.toFixed(3)),
+    ];
+  });
+  const [, firstCurvatureColumn] = numberColumns;
+  const tableColumns = [...endColumns, ...numberColumns];
+  const rows = edgeRows(graphs);
+  const sort = edgeSort || firstCurvatureColumn.name;
+  const byCurvature = sortedRows(tableColumns, rows, firstCurvatureColumn.name);
+  const hasTransport = ({ sides }) =>
+    data.runs.every((_, side) => sides[side]?.moved !== undefined);
+  const chosenEdge =
+    rows.find(({ id }) => id === state.edge) ?? byCurvature.find(hasTransport) ?? byCurvature[0];
+  const graphWithToken = graphs.find(({ nodesById }) => nodesById.has(chosenToken()));
+  byId("edges-title").textContent = graphWithToken
+    ? `The edges of ${tokenName(graphWithToken, chosenToken())}`
     : "The edges";
-  edgeTable.show(`edges-${name}`, tableColumns, rows, sort, chosen?.id);
-  return chosen;
+  edgeTable.show(`edges-${fileName}`, tableColumns, rows, sort, chosenEdge?.id);
+  return chosenEdge;
 }

@@ -1,13 +1,17 @@
 // The chart of a graph: arcs between tokens, or lines between an image's patches.
-const LABEL_ROOM = 78;
+const LONGEST_LABEL = 78;
 const WIDEST_LINE = 7;
+// This stands for a token's id when no token is chosen or pointed at.
+const NO_TOKEN = -1;
 
 const touches = (edge, id) => edge.source === id || edge.target === id;
-const chosenToken = () => (state.token ? Number(state.token) : -1);
+const chosenToken = () => (state.token ? Number(state.token) : NO_TOKEN);
 
 function isVisible(graph, edge) {
-  const isOfSink = graph.sinks.has(edge.source) || graph.sinks.has(edge.target);
-  return !(edge.weight < state.least) && !(state.sink && isOfSink);
+  const touchesSink = graph.sinks.has(edge.source) || graph.sinks.has(edge.target);
+  // An edge whose weight was not kept is never too weak.
+  const isTooWeak = edge.weight < state.least;
+  return !isTooWeak && !(state.sink && touchesSink);
 }
 
 function imageMarks(graph, { width, imageHeight }) {
@@ -23,90 +27,107 @@ function imageMarks(graph, { width, imageHeight }) {
   ];
 }
 
-// The runs of tokens that share a segment, if there are several.
+// Returns a band for each stretch of tokens that share a segment, if there are several.
 function segmentBands({ layout }, nodes, { places, step }) {
   const bands = [];
   for (const { id } of nodes) {
-    const [name, { x }] = [layout.segments[id], places.get(id)];
+    const name = layout.segments[id];
+    const { x } = places.get(id);
     if (bands.at(-1)?.name !== name) bands.push({ name, from: x - step / 2 + 1 });
     bands.at(-1).to = x + step / 2 - 1;
   }
-  const shade = (name, k) => (name === "answer" ? MARKED : ["#777", "#b5b5b5"][k % 2]);
-  const isPlain = bands.every(({ name }) => ["text", "template"].includes(name));
-  return bands.length > 1 && !isPlain
-    ? bands.map((band, k) => ({ ...band, fill: shade(band.name, k) }))
-    : [];
+  const isPlainText = bands.every(({ name }) => ["text", "template"].includes(name));
+  if (bands.length < 2 || isPlainText) return [];
+  const fillOf = (name, k) => {
+    if (name === "answer") return HIGHLIGHT_COLOUR;
+    return k % 2 === 0 ? "#777" : "#b5b5b5";
+  };
+  return bands.map((band, k) => ({ ...band, fill: fillOf(band.name, k) }));
 }
 
-function graphSpec(graph, nodes, room, { range, strongest, title }) {
-  const plan = graph.image ? overAnImage(graph, Math.min(room - 8, 512)) : alongALine(nodes, room);
-  const { places, step, height } = plan;
+function edgeTooltip(graph, edge) {
+  const attention = edge.weight ? `, attention ${formatThreeDigits(edge.weight)}` : "";
+  return `${edgeName(graph, edge)}\ncurvature ${edge.curvature.toFixed(3)}${attention}`;
+}
+
+function tokenTooltip(graph, { id, curvature }) {
+  const lines = [tokenName(graph, id)];
+  const segment = graph.layout.segments[id];
+  if (segment && !graph.image) lines.push(segment);
+  if (isKnown(curvature)) lines.push(`curvature ${curvature.toFixed(3)}`);
+  return lines.join("\n");
+}
+
+// Returns the angle and the font size of the tokens' labels, and the height that they take up.
+function labelStyle(graph, labels, step) {
+  let angle;
+  if (graph.image) angle = labels.length > 5 ? -60 : 0;
+  else angle = step < 16 ? -90 : -50;
+  const fontSize = graph.image ? 12 : Math.min(step + 1, 12);
+  const mostCharacters = largest([1, ...labels.map(({ text }) => text.length)]);
+  const labelLength = Math.min(LONGEST_LABEL, 0.62 * fontSize * mostCharacters);
+  const labelHeight = labels.length > 0 ? 22 - labelLength * Math.sin((angle * Math.PI) / 180) : 0;
+  return { angle, fontSize, labelHeight };
+}
+
+function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }) {
+  const placement = graph.image
+    ? placeOverImage(graph, Math.min(availableWidth - 8, 512))
+    : placeAlongLine(nodes, availableWidth);
+  const { places, step, height } = placement;
   const widest = graph.image
     ? clamp(step / 4.5, 1.6, WIDEST_LINE)
     : Math.min(step / 2.5, WIDEST_LINE);
   const edges = graph.edges
     .filter((edge) => places.has(edge.source) && isVisible(graph, edge))
     .sort((a, b) => a.weight - b.weight)
-    .map(({ id, source, target, weight, curvature }) => ({
-      edge: id,
-      source,
-      target,
-      path: plan.path(places.get(source), places.get(target)),
-      width: weight === undefined ? 2.5 : 0.6 + ((widest - 0.6) * weight) / strongest,
-      stroke: colourOf(range, curvature),
-      tip: `${edgeName(graph, { source, target })}\ncurvature ${curvature.toFixed(3)}${weight ? `, attention ${asKept(weight)}` : ""}`,
+    .map((edge) => ({
+      edge: edge.id,
+      source: edge.source,
+      target: edge.target,
+      path: placement.path(places.get(edge.source), places.get(edge.target)),
+      width: edge.weight === undefined ? 2.5 : 0.6 + ((widest - 0.6) * edge.weight) / largestWeight,
+      stroke: colourOf(range, edge.curvature),
+      tip: edgeTooltip(graph, edge),
     }));
-  const tokens = nodes.map(({ id, text, curvature }) => {
-    const segment = graph.layout.segments[id];
-    const tip = [
-      tokenName(graph, id),
-      !graph.image && segment,
-      isKnown(curvature) && `curvature ${curvature.toFixed(3)}`,
-    ];
-    return {
-      token: id,
-      text,
-      ...places.get(id),
-      fill: colourOf(range, curvature),
-      isAnswer: segment === "answer",
-      tip: tip.filter(Boolean).join("\n"),
-    };
-  });
-  const labels = tokens.filter((token) => !graph.image || token.isApart);
-  const gaps = graph.image
-    ? []
-    : tokens.filter((token, k) => k && token.token > tokens[k - 1].token + 1);
-  const angle = graph.image ? (labels.length > 5 ? -60 : 0) : step < 16 ? -90 : -50;
-  const fontSize = graph.image ? 12 : Math.min(step + 1, 12);
-  const longest = Math.min(
-    LABEL_ROOM,
-    0.62 * fontSize * largest([1, ...labels.map(({ text }) => text.length)]),
-  );
-  const labelRoom = labels.length ? 22 - longest * Math.sin((angle * Math.PI) / 180) : 0;
-  const bands = graph.image ? [] : segmentBands(graph, nodes, plan);
-  const offset = labelRoom + (bands.length ? 26 : 8);
+  const tokens = nodes.map((node) => ({
+    token: node.id,
+    text: node.text,
+    ...places.get(node.id),
+    fill: colourOf(range, node.curvature),
+    isAnswer: graph.layout.segments[node.id] === "answer",
+    tip: tokenTooltip(graph, node),
+  }));
+  const labels = tokens.filter((token) => !graph.image || token.isBelowImage);
+  const gaps = graph.image ? [] : tokens.filter((_, k) => followsGap(nodes, k));
+  const { angle, fontSize, labelHeight } = labelStyle(graph, labels, step);
+  const bands = graph.image ? [] : segmentBands(graph, nodes, placement);
+  const legendOffset = labelHeight + (bands.length > 0 ? 26 : 8);
+  const dotSize = graph.image ? clamp(step ** 2 / 22, 4, 40) : Math.min(step, 12) ** 2 / 2;
   const isLit = "pointed < 0 || datum.source === pointed || datum.target === pointed";
   const line = { path: "datum.path", strokeCap: fixed("round") };
-  const target = { tooltip: "datum.tip", cursor: fixed("pointer") };
-  const weights = [0.1, 0.5, 0.95].map((share) => Number((share * strongest).toPrecision(1)));
+  const clickable = { tooltip: "datum.tip", cursor: fixed("pointer") };
+  const legendWeights = [0.1, 0.5, 0.95].map((share) =>
+    Number((share * largestWeight).toPrecision(1)),
+  );
   const widthLegend = {
     strokeWidth: "width",
-    values: unique(weights),
+    values: unique(legendWeights),
     title: "Attention",
     orient: "bottom",
     direction: "horizontal",
-    offset,
+    offset: legendOffset,
     symbolType: "stroke",
     symbolStrokeColor: "#888",
     symbolSize: 200,
     format: "~g",
   };
   return {
-    width: plan.width,
+    width: placement.width,
     height,
-    title: { text: title, limit: Math.max(room - 10, plan.width) },
+    title: { text: title, limit: Math.max(availableWidth - 10, placement.width) },
     signals: [
-      { name: "pointed", value: -1 },
+      { name: "pointed", value: NO_TOKEN },
       { name: "chosen", value: "" },
     ],
     data: [
@@ -120,11 +141,14 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
     ],
     scales: [
       colourScale(range),
-      { name: "width", domain: [0, strongest || 1], range: [0.6, widest] },
+      { name: "width", domain: [0, largestWeight || 1], range: [0.6, widest] },
     ],
-    legends: [colourLegend("Curvature κ", 130, offset), ...(strongest > 0 ? [widthLegend] : [])],
+    legends: [
+      colourLegend("Curvature κ", 130, legendOffset),
+      ...(largestWeight > 0 ? [widthLegend] : []),
+    ],
     marks: [
-      ...(graph.image ? imageMarks(graph, plan) : []),
+      ...(graph.image ? imageMarks(graph, placement) : []),
       mark(
         "path",
         "edges",
@@ -139,7 +163,11 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
       mark(
         "path",
         "chosenEdge",
-        { ...line, stroke: graph.image ? fixed("#000") : INK, strokeWidth: "datum.width + 4" },
+        {
+          ...line,
+          stroke: graph.image ? fixed("#000") : TEXT_COLOUR,
+          strokeWidth: "datum.width + 4",
+        },
         { ...PASSIVE, name: "chosen_edge" },
       ),
       mark(
@@ -148,10 +176,10 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         { ...line, stroke: "datum.stroke", strokeWidth: "max(datum.width, 1.5)" },
         PASSIVE,
       ),
-      // Wider than the lines, which would be hard to hit.
+      // These invisible paths are wider than the lines, which would be hard to click.
       mark("path", "edges", {
         ...line,
-        ...target,
+        ...clickable,
         stroke: fixed("#000"),
         strokeOpacity: fixed(0),
         strokeWidth: `${isLit} ? max(datum.width, 7) : 0`,
@@ -168,7 +196,7 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         {
           x: "datum.from",
           x2: "datum.to",
-          y: fixed(height + labelRoom),
+          y: fixed(height + labelHeight),
           height: fixed(4),
           fill: "datum.fill",
           tooltip: "datum.name",
@@ -180,7 +208,7 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         "bands",
         {
           x: "datum.from",
-          y: fixed(height + labelRoom + 16),
+          y: fixed(height + labelHeight + 16),
           text: "datum.name === 'answer' || datum.to - datum.from > 7 * length(datum.name) ? datum.name : ''",
           fontWeight: "datum.name === 'answer' ? 'bold' : 'normal'",
         },
@@ -190,14 +218,14 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         "text",
         "labels",
         {
-          ...target,
+          ...clickable,
           x: "datum.x",
           y: "datum.y + 9",
           text: "datum.text",
           angle: fixed(angle),
-          align: fixed(angle ? "right" : "center"),
-          baseline: fixed(angle ? "middle" : "top"),
-          limit: fixed(LABEL_ROOM),
+          align: fixed(angle === 0 ? "center" : "right"),
+          baseline: fixed(angle === 0 ? "top" : "middle"),
+          limit: fixed(LONGEST_LABEL),
           fontSize: fixed(fontSize),
           fontWeight: "datum.isAnswer || datum.token === pointed ? 'bold' : 'normal'",
         },
@@ -212,7 +240,7 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
           fill: "datum.fill",
           stroke: "datum.token === pointed ? '#ffc233' : '#333'",
           strokeWidth: "datum.token === pointed ? 2.5 : 0.5",
-          size: `datum.token === pointed ? 130 : ${graph.image ? clamp(step ** 2 / 22, 4, 40) : Math.min(step, 12) ** 2 / 2}`,
+          size: `datum.token === pointed ? 130 : ${dotSize}`,
         },
         { ...PASSIVE, name: "tokens_drawn" },
       ),
@@ -220,7 +248,7 @@ function graphSpec(graph, nodes, room, { range, strongest, title }) {
         "symbol",
         "tokens",
         {
-          ...target,
+          ...clickable,
           x: "datum.x",
           y: "datum.y",
           fill: fixed("#000"),

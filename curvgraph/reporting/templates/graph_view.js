@@ -1,142 +1,139 @@
 // One run's graph on one input, with its text above and its attention map beside it.
 
-// The keys move among the tokens and edges of this graph.
-function walkGraph(current) {
-  const stepToken = (by) => () => {
-    const { nodes } = current();
-    const place = nodes.findIndex(({ id }) => id === chosenToken());
-    return nodes.length
-      ? {
-          token: String(nodes[clamp(place < 0 ? 0 : place + by, 0, nodes.length - 1)].id),
-          edge: "",
-        }
-      : {};
+// Makes the keyboard listener that moves among the tokens and edges of the graph that is shown.
+function walkGraph(getGraph) {
+  const stepToken = (offset) => {
+    const { nodes } = getGraph();
+    if (nodes.length === 0) return {};
+    const position = nodes.findIndex(({ id }) => id === chosenToken());
+    const nextPosition = position < 0 ? 0 : clamp(position + offset, 0, nodes.length - 1);
+    return { token: String(nodes[nextPosition].id), edge: "" };
   };
-  const stepEdge = (by) => () => edgeTable.step(by);
   return onKeys({
-    ArrowLeft: stepToken(-1),
-    ArrowRight: stepToken(1),
-    ArrowUp: stepEdge(-1),
-    ArrowDown: stepEdge(1),
+    ArrowLeft: () => stepToken(-1),
+    ArrowRight: () => stepToken(1),
+    ArrowUp: () => edgeTable.step(-1),
+    ArrowDown: () => edgeTable.step(1),
     Escape: () => ({ token: "", edge: "" }),
   });
 }
 
+// A click chooses an edge or a token. One on the chosen token, or on neither, clears the choice.
+function chooseClicked({ token, edge }) {
+  if (edge) choose({ edge });
+  else choose({ token: token === chosenToken() ? "" : String(token ?? ""), edge: "" });
+}
+
 class GraphView {
+  // `run` is the run's name, or empty if the page has only one.
   constructor(run) {
-    const [left, right] = ["graph", "map"].map((name) => element("figure", { class: name }));
-    const of = run && ` of ${run[0]}`;
-    this.run = run;
+    const graphFigure = element("figure", { class: "graph" });
+    const mapFigure = element("figure", { class: "map" });
+    const ofRun = run ? ` of ${runLetter(run)}` : "";
+    this.filePrefix = run ? `${runLetter(run)}-` : "";
+    this.titlePrefix = run ? `${runLetter(run)}: ` : "";
     this.words = element("p", { class: "words", dir: "auto", tabindex: 0 });
-    this.graphChart = new Chart(
-      left,
-      `the graph${of}`,
-      walkGraph(() => this.graph),
-    );
-    this.mapChart = new Chart(right, `the attention map${of}`);
-    // An edge that the reader chose stays marked, unlike the one that the page began with.
-    this.graphChart.unmarked = () => (state.edge ? {} : { chosen: "" });
-    this.mapChart.unmarked = () => (state.edge ? {} : { marked: [] });
+    const onkeydown = walkGraph(() => this.graph);
+    this.graphChart = new Chart(graphFigure, `the graph${ofRun}`, onkeydown);
+    this.mapChart = new Chart(mapFigure, `the attention map${ofRun}`);
+    // A saved figure marks an edge that the reader chose, but not the one that the page began with.
+    this.graphChart.signalsForSaving = () => (state.edge ? {} : { chosen: "" });
+    this.mapChart.signalsForSaving = () => (state.edge ? {} : { marked: [] });
     this.graphChart.frame.classList.add("scrolls");
-    this.drawFor = whenChanged((...given) => this.draw(...given));
-    const panels = element("div", { class: "panels" }, left, right);
-    byId("graphs").append(
-      element("div", {}, ...(run ? [element("h3", {}, run)] : []), this.words, panels),
-    );
+    this.drawIfChanged = whenChanged(this.draw.bind(this));
+    const headings = run ? [element("h3", {}, run)] : [];
+    const panels = element("div", { class: "panels" }, graphFigure, mapFigure);
+    byId("graphs").append(element("div", {}, ...headings, this.words, panels));
   }
 
-  async show(graph, edge, shared) {
+  async show(graph, edge, sharedStyle) {
     const window = graph.nodesById.get(edge?.source ?? chosenToken())?.window ?? 0;
     this.graphChart.figure.classList.toggle("picture", Boolean(graph.image));
     this.mapChart.figure.hidden = !graph.attention;
-    Object.assign(this, { graph, edge });
+    this.graph = graph;
+    this.edge = edge;
     const key = [
-      shared.name,
-      shared.range.domain,
+      sharedStyle.fileName,
+      sharedStyle.range.domain,
       window,
       state.least,
       state.sink,
       this.graphChart.width,
       this.mapChart.width,
     ];
-    await this.drawFor(key, graph, window, shared);
-    await this.point(-1);
+    await this.drawIfChanged(key, graph, window, sharedStyle);
+    await this.pointAt(NO_TOKEN);
     this.scrollTo(this.graphChart.frame.querySelector(".chosen_edge path"));
   }
 
-  async draw(graph, window, shared) {
-    const inWindow = graph.inWindow(window);
-    const nodes = graph.image ? graph.nodes : inWindow;
-    const name = `${this.run ? `${this.run[0]}-` : ""}${shared.name}`;
+  async draw(graph, window, sharedStyle) {
+    const windowNodes = graph.inWindow(window);
+    const nodes = graph.image ? graph.nodes : windowNodes;
+    const fileName = this.filePrefix + sharedStyle.fileName;
     const listeners = {
-      pointerover: ({ token }) => this.point(token ?? -1),
-      pointerout: () => this.point(-1),
-      click: ({ token, edge }) =>
-        choose(
-          edge ? { edge } : { token: token === chosenToken() ? "" : String(token ?? ""), edge: "" },
-        ),
+      pointerover: ({ token }) => this.pointAt(token ?? NO_TOKEN),
+      pointerout: () => this.pointAt(NO_TOKEN),
+      click: chooseClicked,
     };
-    const title = `${this.run ? `${this.run[0]}: ` : ""}${shared.title}`;
-    const spec = graphSpec(graph, nodes, this.graphChart.width, { ...shared, title });
-    const part =
+    const title = this.titlePrefix + sharedStyle.title;
+    const spec = graphSpec(graph, nodes, this.graphChart.width, { ...sharedStyle, title });
+    const graphCaption =
       nodes.length < graph.layout.n_tokens
         ? `${nodes.length} of the ${counted(graph.layout.n_tokens, "token")} are drawn.`
         : "";
-    await this.graphChart.show(`graph-${name}`, spec, part, listeners);
-    this.write(graph, graph.image ? [] : nodes, shared.range, listeners);
+    await this.graphChart.show(`graph-${fileName}`, spec, graphCaption, listeners);
+    this.writeText(graph, graph.image ? [] : nodes, sharedStyle.range, listeners);
     if (!graph.attention) return;
-    const which =
-      graph.windows > 1
-        ? ` This is window ${window} of ${graph.windows}, that of the chosen edge.`
-        : "";
-    const caption = `A row is one token's attention, from dark for none to yellow. The rows of the chosen edge are marked.${which}`;
+    let mapCaption =
+      "A row is one token's attention, from dark for none to yellow. " +
+      "The rows of the chosen edge are marked.";
+    if (graph.windowCount > 1) {
+      mapCaption += ` This is window ${window} of ${graph.windowCount}, that of the chosen edge.`;
+    }
     await this.mapChart.show(
-      `attention-${name}`,
-      mapSpec(graph, inWindow, this.mapChart.width, shared.mostAttention),
-      caption,
+      `attention-${fileName}`,
+      mapSpec(graph, windowNodes, this.mapChart.width, sharedStyle.mostAttention),
+      mapCaption,
     );
   }
 
-  // The text as it reads, with each token's colour below it.
-  write(graph, nodes, range, listeners) {
+  // Writes the tokens as running text, each underlined in its colour.
+  writeText(graph, nodes, range, listeners) {
     this.spans = new Map();
     const words = nodes.flatMap(({ id, text, curvature }, k) => {
-      const span = element(
-        "span",
-        {
-          class: graph.layout.segments[id] === "answer" ? "answer" : undefined,
-          style: `border-color:${colourOf(range, curvature)}`,
-          ...Object.fromEntries(
-            Object.entries(listeners).map(([type, listener]) => [
-              `on${type}`,
-              () => listener({ token: id }),
-            ]),
-          ),
-        },
-        text,
-      );
+      const attributes = {
+        class: graph.layout.segments[id] === "answer" ? "answer" : undefined,
+        style: `border-color:${colourOf(range, curvature)}`,
+      };
+      for (const [type, listener] of Object.entries(listeners)) {
+        attributes[`on${type}`] = () => listener({ token: id });
+      }
+      const span = element("span", attributes, text);
       this.spans.set(id, span);
-      return [k && id > nodes[k - 1].id + 1 ? " […] " : " ", span];
+      return [followsGap(nodes, k) ? " […] " : " ", span];
     });
     this.words.replaceChildren(...words);
-    this.words.hidden = !nodes.length;
+    this.words.hidden = nodes.length === 0;
   }
 
-  async point(token) {
-    const pointed = token < 0 && this.graph.nodesById.has(chosenToken()) ? chosenToken() : token;
-    const marked =
-      token >= 0 ? [token] : this.edge ? [this.edge.source, this.edge.target] : [pointed];
+  // Highlights the token under the pointer. Without one, it highlights the chosen token and edge.
+  async pointAt(token) {
+    const isPointing = token !== NO_TOKEN;
+    const pointed = !isPointing && this.graph.nodesById.has(chosenToken()) ? chosenToken() : token;
+    const marked = !isPointing && this.edge ? [this.edge.source, this.edge.target] : [pointed];
     for (const [id, span] of this.spans) span.classList.toggle("lit", marked.includes(id));
-    await this.graphChart.set({ pointed, chosen: this.edge?.id ?? "" });
-    if (this.graph.attention) await this.mapChart.set({ marked });
+    await this.graphChart.setSignals({ pointed, chosen: this.edge?.id ?? "" });
+    if (this.graph.attention) await this.mapChart.setSignals({ marked });
   }
 
   // A long text scrolls sideways, to where the chosen edge ends.
   scrollTo(path) {
     const { frame } = this.graphChart;
-    const [inner, outer] = [path?.getBoundingClientRect(), frame.getBoundingClientRect()];
-    const isSeen = (x) => x >= outer.left && x <= outer.right;
-    if (inner && !isSeen(inner.left) && !isSeen(inner.right))
-      frame.scrollLeft += inner.right - outer.right + 60;
+    const pathBox = path?.getBoundingClientRect();
+    const frameBox = frame.getBoundingClientRect();
+    const isInView = (x) => x >= frameBox.left && x <= frameBox.right;
+    if (pathBox && !isInView(pathBox.left) && !isInView(pathBox.right)) {
+      frame.scrollLeft += pathBox.right - frameBox.right + 60;
+    }
   }
 }

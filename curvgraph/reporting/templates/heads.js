@@ -1,39 +1,48 @@
-// The views of all heads, which share the chosen one: a grid, a scatter plot and a table.
-const lines = unique(heads.map((head) => head.line));
+// The views of all heads: a grid, a scatter plot and a table. They share the chosen head.
+const layerNames = unique(heads.map((head) => head.layerName));
 const headNumbers = unique(heads.map((head) => head.head)).sort((a, b) => a - b);
+const headsOfLayer = (layerName) => heads.filter((head) => head.layerName === layerName);
 
-function stepAcross(by) {
-  const line = heads.filter((head) => head.line === chosenHead().line);
-  return { head: (line[line.indexOf(chosenHead()) + by] ?? chosenHead()).id };
+function stepWithinLayer(offset) {
+  const current = chosenHead();
+  const layerHeads = headsOfLayer(current.layerName);
+  const next = layerHeads[layerHeads.indexOf(current) + offset] ?? current;
+  return { head: next.id };
 }
 
-function stepDown(by) {
-  const { line, head } = chosenHead();
-  const next = heads.filter((other) => other.line === lines[lines.indexOf(line) + by]);
-  const gaps = next.map((other) => Math.abs(other.head - head));
-  return { head: (next[gaps.indexOf(smallest(gaps))] ?? chosenHead()).id };
+// Layers may have different heads, so the step goes to the head with the nearest number.
+function stepAcrossLayers(offset) {
+  const current = chosenHead();
+  const layerHeads = headsOfLayer(layerNames[layerNames.indexOf(current.layerName) + offset]);
+  const gaps = layerHeads.map((other) => Math.abs(other.head - current.head));
+  const next = layerHeads[gaps.indexOf(smallest(gaps))] ?? current;
+  return { head: next.id };
 }
 
 const walkHeads = onKeys({
-  ArrowLeft: () => stepAcross(-1),
-  ArrowRight: () => stepAcross(1),
-  ArrowUp: () => stepDown(-1),
-  ArrowDown: () => stepDown(1),
+  ArrowLeft: () => stepWithinLayer(-1),
+  ArrowRight: () => stepWithinLayer(1),
+  ArrowUp: () => stepAcrossLayers(-1),
+  ArrowDown: () => stepAcrossLayers(1),
 });
 const grid = new Chart(byId("grid"), "the grid of heads", walkHeads);
 const scatter = new Chart(byId("scatter"), "the scatter plot of heads", walkHeads);
-grid.unmarked = scatter.unmarked = () => ({ chosen: null });
+grid.signalsForSaving = () => ({ chosen: null });
+scatter.signalsForSaving = () => ({ chosen: null });
 const histogram = new Chart(byId("histogram"), "the head's distribution");
-const headTable = new Table(
-  byId("table"),
-  "the table of heads",
-  12,
-  (head) => ({ head: head.id }),
-  (sort) => choose({ sort: sort === "head" ? "" : sort }),
-);
-const ON_A_HEAD = { click: ({ id }) => headsById.has(id) && choose({ head: id }) };
+const headTable = new Table(byId("table"), "the table of heads", {
+  rowsPerPage: 12,
+  changesFor: (head) => ({ head: head.id }),
+  onSort: (sort) => choose({ sort: sort === "head" ? "" : sort }),
+});
+const HEAD_LISTENERS = {
+  click: ({ id }) => {
+    if (headsById.has(id)) choose({ head: id });
+  },
+};
 const chosenSignal = () => ({ name: "chosen", value: null });
-const ring = (type, place) => [
+// These marks draw a ring around the chosen head.
+const ringMarks = (type, place) => [
   mark(
     type,
     null,
@@ -48,6 +57,7 @@ const ring = (type, place) => [
   ),
 ];
 
+// Returns a column's colour range, and a sentence on what the colours mean.
 function coloursOf(column) {
   const range = colourRange(column.scale, data.values[column.name]);
   const meanings = {
@@ -55,48 +65,45 @@ function coloursOf(column) {
     amount: "Dark is low and yellow is high.",
     difference: "Orange is below 0, white 0 and purple above.",
   };
-  return {
-    range,
-    meaning: meanings[range.palette === data.palettes.amount ? "amount" : column.scale],
-  };
+  const kind = range.palette === data.palettes.amount ? "amount" : column.scale;
+  return { range, meaning: meanings[kind] };
+}
+
+function decimalsFor(largestMagnitude) {
+  if (largestMagnitude >= 10) return 0;
+  return largestMagnitude >= 0.1 ? 2 : 3;
+}
+
+function gridCell(head, column, range, decimals) {
+  const value = valueOf(column.name, head);
+  const fill = colourOf(range, value);
+  const isSignificant = column.significant ? Boolean(valueOf(column.significant, head)) : false;
+  // The zero before the point is left out, to save room.
+  const text = isKnown(value) ? value.toFixed(decimals).replace(/^(-?)0\./, "$1.") : "";
+  const tip = `${capitalized(head.name)}\n${formatNumber(value)}${isSignificant ? ", significant" : ""}`;
+  return { ...head, fill, textColour: textColourOn(fill), text, tip, isSignificant };
 }
 
 function drawGrid() {
   const column = columns.get(state.measure);
-  const { range, meaning } = coloursOf(column);
+  const { range, meaning: colourMeaning } = coloursOf(column);
   const margin = stacks.length > 1 ? 110 : 46;
-  const across = clamp((grid.width - margin) / headNumbers.length, 3, 44);
-  const down = clamp(290 / lines.length, 5, 34);
-  const reach = largest(data.values[column.name].map(Math.abs));
-  const decimals = reach >= 10 ? 0 : reach >= 0.1 ? 2 : 3;
-  const cells = heads.map((head) => {
-    const value = valueOf(column.name, head);
-    const [fill, isSignificant] = [
-      colourOf(range, value),
-      column.significant && valueOf(column.significant, head),
-    ];
-    const text = isKnown(value) ? value.toFixed(decimals) : "";
-    const tip = `${capitalized(head.name)}\n${shown(value)}${isSignificant ? ", significant" : ""}`;
-    return {
-      ...head,
-      fill,
-      ink: inkOn(fill),
-      text: text.replace(/^(-?)0\./, "$1."),
-      tip,
-      isSignificant,
-    };
-  });
-  const hasNumbers =
-    across >= 27 && down >= 13 && !column.significant && reach >= 0.005 && reach < 1000;
+  const cellWidth = clamp((grid.width - margin) / headNumbers.length, 3, 44);
+  const cellHeight = clamp(290 / layerNames.length, 5, 34);
+  const largestMagnitude = largest(data.values[column.name].map(Math.abs));
+  const cells = heads.map((head) => gridCell(head, column, range, decimalsFor(largestMagnitude)));
+  const numbersFit =
+    cellWidth >= 27 && cellHeight >= 13 && largestMagnitude >= 0.005 && largestMagnitude < 1000;
+  const hasNumbers = numbersFit && !column.significant;
   const middle = {
     x: { ...scaled("x", "head"), band: 0.5 },
-    y: { ...scaled("y", "line"), band: 0.5 },
+    y: { ...scaled("y", "layerName"), band: 0.5 },
   };
   const box = { width: { scale: "x", band: 1 }, height: { scale: "y", band: 1 } };
-  const gap = Math.min(across, down) > 8 ? 0.06 : 0;
+  const gap = Math.min(cellWidth, cellHeight) > 8 ? 0.06 : 0;
   const spec = {
-    width: across * headNumbers.length,
-    height: down * lines.length,
+    width: cellWidth * headNumbers.length,
+    height: cellHeight * layerNames.length,
     signals: [chosenSignal()],
     data: [
       { name: "cells", values: cells },
@@ -105,7 +112,7 @@ function drawGrid() {
     ],
     scales: [
       { name: "x", type: "band", domain: headNumbers, range: "width", paddingInner: gap },
-      { name: "y", type: "band", domain: lines, range: "height", paddingInner: gap },
+      { name: "y", type: "band", domain: layerNames, range: "height", paddingInner: gap },
       colourScale(range),
     ],
     axes: [
@@ -119,7 +126,7 @@ function drawGrid() {
         "cells",
         {
           x: scaled("x", "head"),
-          y: scaled("y", "line"),
+          y: scaled("y", "layerName"),
           ...box,
           fill: "datum.fill",
           tooltip: "datum.tip",
@@ -133,7 +140,7 @@ function drawGrid() {
         {
           ...middle,
           text: "datum.text",
-          fill: "datum.ink",
+          fill: "datum.textColour",
           fontSize: fixed(10),
           align: fixed("center"),
           baseline: fixed("middle"),
@@ -143,67 +150,71 @@ function drawGrid() {
       mark(
         "symbol",
         "dots",
-        { ...middle, fill: "datum.ink", size: fixed(clamp((across * down) / 8, 3, 26)) },
+        {
+          ...middle,
+          fill: "datum.textColour",
+          size: fixed(clamp((cellWidth * cellHeight) / 8, 3, 26)),
+        },
         PASSIVE,
       ),
-      ...ring("rect", {
+      ...ringMarks("rect", {
         x: "chosen ? scale('x', chosen.head) : 0",
-        y: "chosen ? scale('y', chosen.line) : 0",
+        y: "chosen ? scale('y', chosen.layerName) : 0",
         ...box,
       }),
     ],
   };
-  const caption = [
+  const sentences = [
     column.meaning,
-    meaning,
-    column.significant && "A dot marks a significant difference.",
-    cells.some((cell) => cell.fill === MISSING) && "A grey head has no value.",
+    colourMeaning,
+    column.significant ? "A dot marks a significant difference." : "",
+    cells.some((cell) => cell.fill === MISSING_COLOUR) ? "A grey head has no value." : "",
     "Click a head, and move with the arrow keys.",
   ];
-  return grid.show(`heads-${column.name}`, spec, caption.filter(Boolean).join(" "), ON_A_HEAD);
+  const caption = sentences.filter(Boolean).join(" ");
+  return grid.show(`heads-${column.name}`, spec, caption, HEAD_LISTENERS);
 }
 
-// Equal values share their mean rank.
-function ranks(values) {
-  const [first, last] = [new Map(), new Map()];
-  [...values]
-    .sort((a, b) => a - b)
-    .forEach((value, k) => {
-      if (!first.has(value)) first.set(value, k);
-      last.set(value, k);
-    });
-  return values.map((value) => (first.get(value) + last.get(value) - values.length + 1) / 2);
+// Returns each value's rank minus the middle rank. Equal values share their mean rank.
+function centredRanks(values) {
+  const firstRank = new Map();
+  const lastRank = new Map();
+  const ascending = [...values].sort((a, b) => a - b);
+  ascending.forEach((value, rank) => {
+    if (!firstRank.has(value)) firstRank.set(value, rank);
+    lastRank.set(value, rank);
+  });
+  return values.map(
+    (value) => (firstRank.get(value) + lastRank.get(value) - values.length + 1) / 2,
+  );
 }
 
 function rankCorrelation(points) {
-  const [x, y] = [ranks(points.map((point) => point.x)), ranks(points.map((point) => point.y))];
-  const product = (a, b) => a.reduce((sum, value, k) => sum + value * b[k], 0);
-  return points.length > 2 ? product(x, y) / Math.sqrt(product(x, x) * product(y, y)) : NaN;
+  const x = centredRanks(points.map((point) => point.x));
+  const y = centredRanks(points.map((point) => point.y));
+  const dot = (a, b) => a.reduce((sum, value, k) => sum + value * b[k], 0);
+  return points.length > 2 ? dot(x, y) / Math.sqrt(dot(x, x) * dot(y, y)) : NaN;
 }
 
+// Returns a head's point in the scatter plot, or null if it lacks one of the two values.
 function pointOf(head) {
-  const [x, y] = [valueOf(state.against, head), valueOf(state.measure, head)];
-  return isKnown(x) && isKnown(y)
-    ? {
-        id: head.id,
-        layer: head.layer,
-        x,
-        y,
-        tip: `${capitalized(head.name)}\n${shown(y)} against ${shown(x)}`,
-      }
-    : null;
+  const x = valueOf(state.against, head);
+  const y = valueOf(state.measure, head);
+  if (!isKnown(x) || !isKnown(y)) return null;
+  const tip = `${capitalized(head.name)}\n${formatNumber(y)} against ${formatNumber(x)}`;
+  return { id: head.id, layer: head.layer, x, y, tip };
 }
 
 function drawScatter() {
-  const [across, up] = [columns.get(state.against), columns.get(state.measure)];
+  const xColumn = columns.get(state.against);
+  const yColumn = columns.get(state.measure);
   const points = heads.map(pointOf).filter(Boolean);
-  const [correlation, width] = [rankCorrelation(points), Math.min(scatter.width - 66, 420)];
-  const depth = {
+  const correlation = rankCorrelation(points);
+  const width = Math.min(scatter.width - 66, 420);
+  const firstLayer = smallest(data.heads.layer);
+  const layerColours = {
     palette: data.palettes.layers,
-    domain: [
-      smallest(data.heads.layer),
-      largest([1 + smallest(data.heads.layer), ...data.heads.layer]),
-    ],
+    domain: [firstLayer, Math.max(largest(data.heads.layer), firstLayer + 1)],
   };
   const scale = (name, range) => ({
     name,
@@ -220,16 +231,21 @@ function drawScatter() {
     data: [
       {
         name: "points",
-        values: points.map((point) => ({ ...point, fill: colourOf(depth, point.layer) })),
+        values: points.map((point) => ({ ...point, fill: colourOf(layerColours, point.layer) })),
       },
     ],
-    scales: [scale("x", "width"), scale("y", "height"), colourScale(depth)],
+    scales: [scale("x", "width"), scale("y", "height"), colourScale(layerColours)],
     axes: [
-      { scale: "x", orient: "bottom", title: across.label, tickCount: 5, titleLimit: width },
-      { scale: "y", orient: "left", title: up.label, tickCount: 6, titleLimit: 240 },
+      { scale: "x", orient: "bottom", title: xColumn.label, tickCount: 5, titleLimit: width },
+      { scale: "y", orient: "left", title: yColumn.label, tickCount: 6, titleLimit: 240 },
     ],
     legends: [
-      { ...colourLegend("Layer", 120), titleOrient: "left", values: depth.domain, format: "d" },
+      {
+        ...colourLegend("Layer", 120),
+        titleOrient: "left",
+        values: layerColours.domain,
+        format: "d",
+      },
     ],
     marks: [
       mark(
@@ -247,28 +263,31 @@ function drawScatter() {
         },
         { name: "points_drawn" },
       ),
-      ...ring("symbol", {
+      ...ringMarks("symbol", {
         x: "chosen ? scale('x', chosen.x) : 0",
         y: "chosen ? scale('y', chosen.y) : 0",
         size: fixed(130),
       }),
     ],
   };
-  const caption = `${across.meaning && `${across.label}: ${across.meaning} `}Each point is a head, darker in later layers. Near a rank correlation of ±1, one measure says little that the other does not.`;
-  return scatter.show(`${up.name}-against-${across.name}`, spec, caption, ON_A_HEAD);
+  const xMeaning = xColumn.meaning ? `${xColumn.label}: ${xColumn.meaning} ` : "";
+  const caption =
+    `${xMeaning}Each point is a head, darker in later layers. ` +
+    "Near a rank correlation of ±1, one measure says little that the other does not.";
+  return scatter.show(`${yColumn.name}-against-${xColumn.name}`, spec, caption, HEAD_LISTENERS);
 }
 
 function drawHistogram(head) {
   byId("histogram").hidden = !data.histograms[head.row];
   if (byId("histogram").hidden) return undefined;
   const [low, high, total, ...counts] = data.histograms[head.row];
-  const step = (high - low) / counts.length;
+  const binWidth = (high - low) / counts.length;
   const bars = counts.map((count, k) => ({
-    from: low + k * step,
-    to: low + (k + 1) * step,
+    from: low + k * binWidth,
+    to: low + (k + 1) * binWidth,
     share: count / total,
   }));
-  const beyond = 1 - counts.reduce((sum, count) => sum + count) / total;
+  const shareLeftOut = 1 - counts.reduce((sum, count) => sum + count) / total;
   const spec = {
     width: Math.min(histogram.width - 66, 340),
     height: 70,
@@ -297,37 +316,35 @@ function drawHistogram(head) {
     ],
   };
   const caption =
-    beyond > 1e-6 ? `${(100 * beyond).toFixed(1)}% of the edges lie further left.` : "";
+    shareLeftOut > 1e-6 ? `${(100 * shareLeftOut).toFixed(1)}% of the edges lie further left.` : "";
   return histogram.show(`distribution-${head.id}`, spec, caption);
 }
 
+// Returns a line with a head's value in a column, and its interval and significance if it has them.
+function describeValue(name, head) {
+  const { label, interval, significant } = columns.get(name);
+  let text = `${label}: ${formatNumber(valueOf(name, head))}`;
+  const [low, high] = (interval ?? []).map((boundName) => valueOf(boundName, head));
+  if (isKnown(low)) text += ` (95% interval ${formatNumber(low)} to ${formatNumber(high)})`;
+  if (significant) text += valueOf(significant, head) ? ", significant" : ", not significant";
+  return text;
+}
+
 function describeHead(head) {
-  // Without a distribution there is room for all.
-  const others = data.histograms[head.row]
+  // Without a histogram, there is room for all the listed columns.
+  const otherNames = data.histograms[head.row]
     ? []
     : data.columns.filter(({ listed }) => listed).map(({ name }) => name);
-  const parts = unique([data.columns[0].name, state.measure, state.against, ...others]).map(
-    (name) => {
-      const { label, interval, significant } = columns.get(name);
-      const [low, high] = (interval ?? []).map((end) => valueOf(end, head));
-      const bounds = isKnown(low) ? ` (95% interval ${shown(low)} to ${shown(high)})` : "";
-      const verdict = significant
-        ? valueOf(significant, head)
-          ? ", significant"
-          : ", not significant"
-        : "";
-      return [`${label}: ${shown(valueOf(name, head))}${bounds}${verdict}`, element("br")];
-    },
-  );
+  const names = unique([data.columns[0].name, state.measure, state.against, ...otherNames]);
+  const lines = names.flatMap((name) => [describeValue(name, head), element("br")]);
   byId("head-name").textContent = capitalized(head.name);
-  byId("head-value").replaceChildren(...parts.flat());
+  byId("head-value").replaceChildren(...lines);
 }
 
 function listHeads() {
-  const isListed = (name) =>
-    columns.get(name)?.listed ||
-    [state.measure, state.against, state.sort.replace(/^-/, "")].includes(name);
-  const places = ["stack", "layer"].map((name) => ({
+  const chosenNames = [state.measure, state.against, sortColumnName(state.sort)];
+  const isListed = (name) => columns.get(name)?.listed || chosenNames.includes(name);
+  const placeColumns = ["stack", "layer", "head"].map((name) => ({
     name,
     value: (head) => head[name],
     unlisted: true,
@@ -340,8 +357,7 @@ function listHeads() {
       text: (head) => head.name,
       unsaved: true,
     },
-    ...places,
-    { name: "head", value: (head) => head.head, unlisted: true },
+    ...placeColumns,
     ...Object.keys(data.values).map((name) => ({
       name,
       label: columns.get(name)?.label,
@@ -351,26 +367,25 @@ function listHeads() {
   ];
   headTable.show("heads", tableColumns, heads, state.sort || "head", state.head);
   const explained = data.columns.filter(({ name, meaning }) => meaning && isListed(name));
-  const isFirst = (own) => explained.find(({ meaning }) => meaning === own.meaning) === own;
-  const entry = ({ label, meaning }) =>
+  const isFirstWithItsMeaning = (column) =>
+    explained.find(({ meaning }) => meaning === column.meaning) === column;
+  const definition = ({ label, meaning }) =>
     element("div", {}, element("dt", {}, label), " ", element("dd", {}, meaning));
-  byId("table-terms").replaceChildren(...explained.filter(isFirst).map(entry));
+  byId("table-terms").replaceChildren(...explained.filter(isFirstWithItsMeaning).map(definition));
 }
 
-const [gridFor, scatterFor, histogramFor, tableFor] = [
-  drawGrid,
-  drawScatter,
-  drawHistogram,
-  listHeads,
-].map(whenChanged);
+const updateGrid = whenChanged(drawGrid);
+const updateScatter = whenChanged(drawScatter);
+const updateHistogram = whenChanged(drawHistogram);
+const updateHeadTable = whenChanged(listHeads);
 
 async function showHeads() {
   const head = chosenHead();
   describeHead(head);
-  await gridFor([state.measure, state.stretch, grid.width]);
-  await scatterFor([state.measure, state.against, scatter.width]);
-  await grid.set({ chosen: head });
-  await scatter.set({ chosen: pointOf(head) });
-  await histogramFor([head.row, byId("head").clientWidth], head);
-  await tableFor([state.head, state.measure, state.against, state.sort]);
+  await updateGrid([state.measure, state.stretch, grid.width]);
+  await updateScatter([state.measure, state.against, scatter.width]);
+  await grid.setSignals({ chosen: head });
+  await scatter.setSignals({ chosen: pointOf(head) });
+  await updateHistogram([head.row, byId("head").clientWidth], head);
+  await updateHeadTable([state.head, state.measure, state.against, state.sort]);
 }

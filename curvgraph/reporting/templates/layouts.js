@@ -1,41 +1,63 @@
-// Where tokens go, and the path of an edge between two of them.
+// Places the tokens of a graph. A placement has its size, the `step` from one token to the next,
+// the `places` of the tokens by id, and a function for an edge's SVG `path` between two places.
 
-// A text fits its figure down to the first width of a token, and then scrolls at the second.
-const [NARROWEST_TOKEN, SCROLLED_TOKEN] = [7, 11];
+// A text shrinks to fit its figure until its tokens are this narrow.
+const NARROWEST_TOKEN = 7;
+// A longer text scrolls, and its tokens have this width.
+const SCROLLED_TOKEN = 11;
 
-// Tokens in a row, with a gap where some are left out.
-function alongALine(nodes, room) {
-  let slot = -1;
-  const slots = nodes.map((node, k) => (slot += k && node.id > nodes[k - 1].id + 1 ? 2 : 1));
-  const fitting = Math.min((room - (nodes.length > 60 ? 12 : 40)) / (slot + 1), 64);
-  const step = fitting < NARROWEST_TOKEN ? SCROLLED_TOKEN : fitting;
-  const width = step * (slot + 1);
+// Tells whether some tokens are left out just before the k-th node.
+const followsGap = (nodes, k) => k > 0 && nodes[k].id > nodes[k - 1].id + 1;
+
+// Places the tokens in a row, with a gap where some are left out.
+function placeAlongLine(nodes, availableWidth) {
+  const slots = [];
+  let slotCount = 0;
+  for (let k = 0; k < nodes.length; k++) {
+    if (followsGap(nodes, k)) slotCount += 1;
+    slots.push(slotCount);
+    slotCount += 1;
+  }
+  const margin = nodes.length > 60 ? 12 : 40;
+  const fittingStep = Math.min((availableWidth - margin) / slotCount, 64);
+  const step = fittingStep < NARROWEST_TOKEN ? SCROLLED_TOKEN : fittingStep;
+  const width = step * slotCount;
   const height = clamp(width / 3.5, 90, 190);
   const places = new Map(
     nodes.map((node, k) => [node.id, { x: (slots[k] + 0.5) * step, y: height }]),
   );
-  const path = (a, b) => {
-    const half = Math.abs(b.x - a.x) / 2;
-    const rise = Math.min(1.4 * half + 6, (height - 6) * ((2 * half) / width) ** 0.55);
-    return `M${Math.min(a.x, b.x)},${height}a${half},${rise} 0 0 1 ${2 * half},0`;
+  const path = (from, to) => {
+    const halfSpan = Math.abs(to.x - from.x) / 2;
+    const rise = Math.min(1.4 * halfSpan + 6, (height - 6) * ((2 * halfSpan) / width) ** 0.55);
+    return `M${Math.min(from.x, to.x)},${height}a${halfSpan},${rise} 0 0 1 ${2 * halfSpan},0`;
   };
   return { width, height, step, places, path };
 }
 
-// Patches where they are in the image, and the other tokens in a row below it.
-function overAnImage({ layout, nodes }, room) {
-  const [rows, across] = layout.grid;
-  const step = room / Math.max(rows, across);
-  const [width, imageHeight] = [step * across, step * rows];
-  const others = nodes.filter(({ id }) => layout.cells[id] < 0);
-  const height = imageHeight + (others.length ? 18 : 0);
-  const placeOf = (node, cell) =>
-    cell < 0
-      ? { x: ((others.indexOf(node) + 0.5) * width) / others.length, y: height, isApart: true }
-      : { x: ((cell % across) + 0.5) * step, y: (Math.floor(cell / across) + 0.5) * step };
-  const places = new Map(nodes.map((node) => [node.id, placeOf(node, layout.cells[node.id])]));
+// Places the patches where they are in the image, and the other tokens in a row below it.
+function placeOverImage({ layout, nodes }, longestSide) {
+  const [rowCount, columnCount] = layout.grid;
+  const step = longestSide / Math.max(rowCount, columnCount);
+  const width = step * columnCount;
+  const imageHeight = step * rowCount;
+  const nodesBelow = nodes.filter(({ id }) => layout.cells[id] < 0);
+  const height = imageHeight + (nodesBelow.length > 0 ? 18 : 0);
+  const placeOf = (node) => {
+    const cell = layout.cells[node.id];
+    if (cell < 0) {
+      const x = ((nodesBelow.indexOf(node) + 0.5) * width) / nodesBelow.length;
+      return { x, y: height, isBelowImage: true };
+    }
+    const row = Math.floor(cell / columnCount);
+    const column = cell % columnCount;
+    return { x: (column + 0.5) * step, y: (row + 0.5) * step };
+  };
+  const places = new Map(nodes.map((node) => [node.id, placeOf(node)]));
   // A slight bend keeps the edges along one row of patches apart.
-  const path = (a, b) =>
-    `M${a.x},${a.y}Q${(a.x + b.x) / 2 + (b.y - a.y) / 9},${(a.y + b.y) / 2 - (b.x - a.x) / 9} ${b.x},${b.y}`;
+  const path = (from, to) => {
+    const controlX = (from.x + to.x) / 2 + (to.y - from.y) / 9;
+    const controlY = (from.y + to.y) / 2 - (to.x - from.x) / 9;
+    return `M${from.x},${from.y}Q${controlX},${controlY} ${to.x},${to.y}`;
+  };
   return { width, height, imageHeight, step, places, path };
 }

@@ -1,27 +1,32 @@
 // The attention map of one window, as a picture with a pixel for each pair of tokens.
-function mapSpec(graph, nodes, room, top) {
-  const [count, rows] = [nodes.length, nodes.map(graph.attention)];
-  const palette = data.palettes.amount.map((hex) =>
-    [1, 3, 5].map((k) => parseInt(hex.slice(k, k + 2), 16)).concat(255),
-  );
+
+// Returns the picture as a data URL.
+function mapPicture(graph, nodes, mostAttention) {
+  const count = nodes.length;
+  const opaque = 255;
+  const palette = data.palettes.amount.map((colour) => [...channelsOf(colour), opaque]);
   const pixels = new ImageData(count, count);
-  rows.forEach((row, i) => {
-    for (let j = 0; j < count; j++)
-      pixels.data.set(
-        palette[Math.round(Math.sqrt(row[j] / top) * (palette.length - 1))],
-        4 * (i * count + j),
-      );
+  nodes.map(graph.attention).forEach((row, i) => {
+    for (let j = 0; j < count; j++) {
+      const level = Math.round(Math.sqrt(row[j] / mostAttention) * (palette.length - 1));
+      pixels.data.set(palette[level], 4 * (i * count + j));
+    }
   });
   const canvas = element("canvas", { width: count, height: count });
   canvas.getContext("2d").putImageData(pixels, 0, 0);
-  const side = Math.min(room - 92, 400);
-  const every = Math.ceil(count / (side / 11));
-  const axis = (scale, orient, title, more) => ({
+  return canvas.toDataURL();
+}
+
+function mapSpec(graph, nodes, availableWidth, mostAttention) {
+  const picture = mapPicture(graph, nodes, mostAttention);
+  const sideLength = Math.min(availableWidth - 92, 400);
+  const tokensPerLabel = Math.ceil(nodes.length / (sideLength / 11));
+  const axis = (scale, orient, title, options) => ({
     scale,
     orient,
     title,
-    ...more,
-    values: nodes.filter((_, k) => k % every === 0).map(({ id }) => id),
+    ...options,
+    values: nodes.filter((_, k) => k % tokensPerLabel === 0).map(({ id }) => id),
     domain: false,
     tickSize: 2,
     labelFontSize: 10,
@@ -29,10 +34,15 @@ function mapSpec(graph, nodes, room, top) {
     labelOverlap: false,
     encode: { labels: { update: { text: { scale: "text", field: "value" } } } },
   });
-  const band = (name, range) => ({ name, type: "band", domain: nodes.map(({ id }) => id), range });
+  const bandScale = (name, range) => ({
+    name,
+    type: "band",
+    domain: nodes.map(({ id }) => id),
+    range,
+  });
   return {
-    width: side,
-    height: side,
+    width: sideLength,
+    height: sideLength,
     padding: { left: 3, top: 6, right: 14, bottom: 3 },
     signals: [{ name: "marked", value: [] }],
     data: [
@@ -43,15 +53,15 @@ function mapSpec(graph, nodes, room, top) {
       },
     ],
     scales: [
-      band("x", "width"),
-      band("y", "height"),
+      bandScale("x", "width"),
+      bandScale("y", "height"),
       {
         name: "text",
         type: "ordinal",
         domain: nodes.map(({ id }) => id),
         range: nodes.map(({ text }) => text),
       },
-      colourScale({ palette: data.palettes.amount, domain: [0, top] }, "sqrt"),
+      colourScale({ palette: data.palettes.amount, domain: [0, mostAttention] }, "sqrt"),
     ],
     axes: [
       axis("x", "bottom", "attends to", {
@@ -66,7 +76,7 @@ function mapSpec(graph, nodes, room, top) {
       mark(
         "image",
         null,
-        { url: fixed(canvas.toDataURL()), width: "width", height: "height", smooth: fixed(false) },
+        { url: fixed(picture), width: "width", height: "height", smooth: fixed(false) },
         { name: "map" },
       ),
       mark(
@@ -79,7 +89,7 @@ function mapSpec(graph, nodes, room, top) {
           x2: "width + 3",
           stroke: fixed("#ff5fd2"),
           // A frame would cover a thin row.
-          strokeWidth: fixed(side / count > 5 ? 1 : 0),
+          strokeWidth: fixed(sideLength / nodes.length > 5 ? 1 : 0),
         },
         PASSIVE,
       ),

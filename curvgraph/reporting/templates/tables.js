@@ -1,82 +1,98 @@
-// A table that sorts, shows a few rows at a time, and follows the chosen row.
-// A column has a `name`, a `label`, a row's `value`, and perhaps its `text` or `unsaved`/`unlisted`.
+// A table that can be sorted, shows a page of rows at a time, and turns to the chosen row.
+// A column has a `name`, a `label`, and a function that returns a row's `value`. It may also have a
+// function for a row's `text`, and be `unlisted` (only in the CSV file) or `unsaved` (only shown).
 function csvRows(tableColumns, rows) {
-  const saved = tableColumns.filter((column) => !column.unsaved);
+  const savedColumns = tableColumns.filter((column) => !column.unsaved);
   return [
-    saved.map((column) => column.name),
-    ...rows.map((row) => saved.map((column) => column.value(row))),
+    savedColumns.map((column) => column.name),
+    ...rows.map((row) => savedColumns.map((column) => column.value(row))),
   ];
 }
 
 function cellText(column, row) {
   const value = column.value(row);
-  return column.text?.(row) ?? (isKnown(value) ? shown(value) : "");
+  return column.text?.(row) ?? (isKnown(value) ? formatNumber(value) : "");
 }
 
-// `sort` is a column's name, with - in front for falling order. Rows without a value go last.
+// `sort` is a column's name, with - in front for descending order. Rows without a value go last.
 function sortedRows(tableColumns, rows, sort) {
-  const column = tableColumns.find(({ name }) => name === sort.replace(/^-/, ""));
+  const column = tableColumns.find(({ name }) => name === sortColumnName(sort));
   if (!column) return rows;
-  const [known, unknown] = [true, false].map((is) =>
-    rows.filter((row) => isKnown(column.value(row)) === is),
-  );
+  const withValue = rows.filter((row) => isKnown(column.value(row)));
+  const withoutValue = rows.filter((row) => !isKnown(column.value(row)));
   const sign = sort.startsWith("-") ? -1 : 1;
-  return [...known.sort((a, b) => sign * (column.value(a) - column.value(b))), ...unknown];
+  withValue.sort((a, b) => sign * (column.value(a) - column.value(b)));
+  return [...withValue, ...withoutValue];
 }
 
 class Table {
-  constructor(place, what, rowsPerPage, onChoose, onSort) {
-    Object.assign(this, { rowsPerPage, onChoose, onSort, page: 0 });
-    const step = (by) => () => this.step(by);
+  // `changesFor` returns the changes to the state that choose a row. `onSort` gets a new order.
+  constructor(container, description, { rowsPerPage, changesFor, onSort }) {
+    Object.assign(this, { rowsPerPage, changesFor, onSort, page: 0 });
+    const walkRows = onKeys({ ArrowUp: () => this.step(-1), ArrowDown: () => this.step(1) });
     const onkeydown = (event) => {
-      if (event.target.closest("td")) onKeys({ ArrowUp: step(-1), ArrowDown: step(1) })(event);
+      if (event.target.closest("td")) walkRows(event);
     };
-    this.table = element("table", { "aria-label": capitalized(what), onkeydown });
-    const turn = (by, text) =>
-      element("button", { onclick: () => this.fill(this.page + by) }, text);
-    this.turners = [turn(-1, "Previous"), turn(1, "Next")];
-    this.count = element("span");
-    const csv = tableButton(what, () => [this.name, csvRows(this.columns, this.rows)]);
-    place.append(
+    this.table = element("table", { "aria-label": capitalized(description), onkeydown });
+    const pageButton = (offset, text) =>
+      element("button", { onclick: () => this.showPage(this.page + offset) }, text);
+    this.previousButton = pageButton(-1, "Previous");
+    this.nextButton = pageButton(1, "Next");
+    this.rowRange = element("span");
+    const getTable = () => ({ name: this.fileName, rows: csvRows(this.columns, this.rows) });
+    const controls = [
+      this.previousButton,
+      this.nextButton,
+      this.rowRange,
+      "· Save all as",
+      tableButton(description, getTable),
+    ];
+    container.append(
       element("div", { class: "scrolls" }, this.table),
-      element("div", { class: "saving" }, ...this.turners, this.count, "· Save all as", csv),
+      element("div", { class: "saving" }, ...controls),
     );
   }
 
-  step(by) {
-    const next = this.rows[this.rows.findIndex((row) => row.id === this.chosen) + by];
-    return next && this.onChoose(next);
+  // Returns the changes that choose the row at this offset from the chosen one, if there is one.
+  step(offset) {
+    const nextRow = this.rows[this.rows.findIndex((row) => row.id === this.chosenId) + offset];
+    return nextRow ? this.changesFor(nextRow) : undefined;
   }
 
-  show(name, tableColumns, rows, sort, chosen) {
-    const hasNewOrder = this.sort !== undefined && this.sort !== sort && this.chosen === chosen;
-    Object.assign(this, { name, columns: tableColumns, sort, chosen });
+  // The table opens on the page of the chosen row, or on the first page if it was just sorted.
+  show(fileName, tableColumns, rows, sort, chosenId) {
+    const hasNewOrder = this.sort !== undefined && this.sort !== sort && this.chosenId === chosenId;
+    Object.assign(this, { fileName, columns: tableColumns, sort, chosenId });
     this.rows = sortedRows(tableColumns, rows, sort);
-    const place = hasNewOrder ? 0 : this.rows.findIndex((row) => row.id === chosen);
-    this.fill(Math.floor(Math.max(place, 0) / this.rowsPerPage));
+    const position = hasNewOrder ? 0 : this.rows.findIndex((row) => row.id === chosenId);
+    this.showPage(Math.floor(Math.max(position, 0) / this.rowsPerPage));
   }
 
-  fill(page) {
-    const listed = this.columns.filter((column) => !column.unlisted);
+  showPage(page) {
+    const listedColumns = this.columns.filter((column) => !column.unlisted);
     const start = page * this.rowsPerPage;
     const rows = this.rows.slice(start, start + this.rowsPerPage);
-    const focus = this.table.contains(document.activeElement) && document.activeElement.parentNode;
-    const focusedColumn = focus?.tagName === "TH" ? focus.cellIndex : null;
+    const focusedCell = this.table.contains(document.activeElement)
+      ? document.activeElement.parentNode
+      : null;
+    const focusedColumn = focusedCell?.tagName === "TH" ? focusedCell.cellIndex : null;
     this.page = page;
+    const headingRow = element("tr", {}, ...listedColumns.map((column) => this.heading(column)));
     this.table.replaceChildren(
-      element("tr", {}, ...listed.map((column) => this.heading(column))),
-      ...rows.map((row) => this.line(listed, row)),
+      headingRow,
+      ...rows.map((row) => this.rowElement(listedColumns, row)),
     );
-    const headings = this.table.rows[0].cells;
-    if (focus)
-      (headings[focusedColumn] ?? this.table.querySelector("[aria-current=true]"))
-        ?.querySelector("button")
-        .focus();
-    this.count.textContent = `${rows.length && start + 1} to ${start + rows.length} of ${this.rows.length}`;
-    [this.turners[0].disabled, this.turners[1].disabled] = [
-      !page,
-      start + rows.length >= this.rows.length,
-    ];
+    // The focused button was replaced, so the focus goes to the same heading, or to the chosen row.
+    if (focusedCell) {
+      const holder =
+        headingRow.cells[focusedColumn] ?? this.table.querySelector("[aria-current=true]");
+      holder?.querySelector("button").focus();
+    }
+    const first = rows.length > 0 ? start + 1 : 0;
+    const last = start + rows.length;
+    this.rowRange.textContent = `${first} to ${last} of ${this.rows.length}`;
+    this.previousButton.disabled = page === 0;
+    this.nextButton.disabled = last >= this.rows.length;
   }
 
   heading({ name, label }) {
@@ -89,10 +105,11 @@ class Table {
     );
   }
 
-  line(listed, row) {
-    const [first, ...others] = listed.map((column) => cellText(column, row));
-    const cells = [element("button", {}, first), ...others].map((own) => element("td", {}, own));
-    const onclick = () => choose(this.onChoose(row));
-    return element("tr", { "aria-current": row.id === this.chosen, onclick }, ...cells);
+  rowElement(listedColumns, row) {
+    const [firstText, ...otherTexts] = listedColumns.map((column) => cellText(column, row));
+    const contents = [element("button", {}, firstText), ...otherTexts];
+    const cells = contents.map((content) => element("td", {}, content));
+    const onclick = () => choose(this.changesFor(row));
+    return element("tr", { "aria-current": row.id === this.chosenId, onclick }, ...cells);
   }
 }
