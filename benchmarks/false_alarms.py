@@ -22,15 +22,19 @@ def main() -> None:
     parser.add_argument("--cluster")
     parser.add_argument("--trials", type=int, default=200)
     arguments = parser.parse_args()
-    report, rng = cg.Report.load(arguments.run), np.random.default_rng(0)
-    inputs, tokens = report.inputs, report.features().n_tokens
-    length = np.log(tokens.fillna(tokens.median()).to_numpy())  # An empty answer has no graph.
-    share = inputs[arguments.by].value_counts(normalize=True).min()
+    report = cg.Report.load(arguments.run)
+    rng = np.random.default_rng(0)
+    inputs = report.inputs
+    token_counts = report.features().n_tokens
+    # An empty answer has no graph, and so no count.
+    log_length = np.log(token_counts.fillna(token_counts.median()).to_numpy())
+    smaller_share = inputs[arguments.by].value_counts(normalize=True).min()
     sources, _ = pd.factorize(inputs[arguments.cluster or "checksum"])
+    # Each of these draws a score for every input. The lowest scores form the smaller group.
     draws = {
         "Shuffled": lambda: rng.random(len(inputs)),
         "By source": lambda: rng.random(len(inputs))[sources],
-        "By length": lambda: length + rng.normal(0, length.std() / 2, len(inputs)),
+        "By length": lambda: log_length + rng.normal(0, log_length.std() / 2, len(inputs)),
     }
     print(
         "| Groups | Any head of any measure | An AUROC's interval lies above 0.5 | Adds to length |"
@@ -39,14 +43,16 @@ def main() -> None:
     for name, draw in draws.items():
         rates = []
         for _ in range(arguments.trials):
-            inputs["drawn"] = (score := draw()) < np.quantile(score, share)
-            found = cg.compare(report, by="drawn", cluster=arguments.cluster)
-            rows = found.separation.query("measure != 'length'")
-            any_head = found.heads.filter(like="p_adjusted").min(axis=None) <= 0.05
-            rates.append(
-                [any_head, (rows.ci_low > 0.5).mean(), (rows.over_length_ci_low > 0).mean()]
-            )
-        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in np.mean(rates, 0))} |", flush=True)
+            scores = draw()
+            inputs["drawn"] = scores < np.quantile(scores, smaller_share)
+            comparison = cg.compare(report, by="drawn", cluster=arguments.cluster)
+            measures = comparison.separation.query("measure != 'length'")
+            any_head_differs = comparison.heads.filter(like="p_adjusted").min(axis=None) <= 0.05
+            share_separating = (measures.ci_low > 0.5).mean()
+            share_adding = (measures.over_length_ci_low > 0).mean()
+            rates.append([any_head_differs, share_separating, share_adding])
+        cells = " | ".join(f"{rate:.1%}" for rate in np.mean(rates, axis=0))
+        print(f"| {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -23,25 +23,32 @@ import curvgraph as cg
 from curvgraph import grc
 
 CORES = len(os.sched_getaffinity(0))
-_ROUNDS, _STEPS, _SEEDS = 5, 20, 5
+_ROUNDS = 5
+_FLOW_STEPS = 20
+_LOUVAIN_SEEDS = 5
 
 
-def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+class Timed(NamedTuple):
+    seconds: float
+    result: Any
+
+
+def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
     start = perf_counter()
     result = work(*args, **kwargs)
-    return perf_counter() - start, result
+    return Timed(perf_counter() - start, result)
 
 
 def our_curvature(graph: nx.Graph) -> nx.Graph:
-    """Weights are read as the package reads them: as lengths, in their own unit."""
+    """Compute curvature with the weights read as GraphRicciCurvature does: as unscaled lengths."""
     return cg.graph_curvature(graph, invert=False, unit=1)
 
 
 def median_seconds(graph: nx.Graph) -> float:
-    return statistics.median(timed(our_curvature, graph)[0] for _ in range(_ROUNDS))
+    return statistics.median(timed(our_curvature, graph).seconds for _ in range(_ROUNDS))
 
 
-def with_lengths(graph: nx.Graph) -> nx.Graph:
+def with_random_lengths(graph: nx.Graph) -> nx.Graph:
     lengths = np.random.default_rng(0).uniform(0.5, 1.5, graph.number_of_edges())
     nx.set_edge_attributes(graph, dict(zip(graph.edges, lengths.tolist(), strict=True)), "weight")
     return graph
@@ -51,17 +58,21 @@ def scale_free(n: int) -> nx.Graph:
     return nx.barabasi_albert_graph(n, 3, seed=0)
 
 
-def the_package(graph: nx.Graph) -> Any:
+def peer_solver(graph: nx.Graph) -> Any:
     from GraphRicciCurvature.OllivierRicci import OllivierRicci
 
     return OllivierRicci(graph, method="OTD", proc=CORES)
 
 
-def beside(title: str, seconds: tuple[float, float], graphs: tuple[Any, Any], name: str) -> str:
-    difference = max(abs(own - graphs[0][u][v][name]) for u, v, own in graphs[1].edges(data=name))
+def comparison_row(title: str, ours: Timed, theirs: Timed, attribute: str) -> str:
+    """Format both times, and the largest difference in an attribute of the two graphs' edges."""
+    difference = max(
+        abs(their_value - ours.result[u][v][attribute])
+        for u, v, their_value in theirs.result.edges(data=attribute)
+    )
     return (
-        f"| {title} | {seconds[0]:.3g} s | {seconds[1]:.3g} s | {seconds[1] / seconds[0]:.0f} "
-        f"| {difference:.0e} |"
+        f"| {title} | {ours.seconds:.3g} s | {theirs.seconds:.3g} s "
+        f"| {theirs.seconds / ours.seconds:.0f} | {difference:.0e} |"
     )
 
 
@@ -73,56 +84,71 @@ def curvature(_: argparse.Namespace) -> Iterator[str]:
         ("Random graph, 5,000 nodes of degree 10", nx.gnm_random_graph(5000, 25_000, seed=0)),
         ("Scale-free graph, 5,000 nodes", scale_free(5000)),
     ):
-        ours = median_seconds(with_lengths(graph))
-        theirs, expected = timed(the_package(graph).compute_ricci_curvature)
-        yield beside(title, (ours, theirs), (our_curvature(graph), expected), "ricciCurvature")
+        our_seconds = median_seconds(with_random_lengths(graph))
+        theirs = timed(peer_solver(graph).compute_ricci_curvature)
+        ours = Timed(our_seconds, our_curvature(graph))
+        yield comparison_row(title, ours, theirs, "ricciCurvature")
 
 
 def flow(arguments: argparse.Namespace) -> Iterator[str]:
-    """A row as those of `curvature`, and the adjusted Rand index of each method's communities."""
+    """Yield a row like those of `curvature`, and each method's adjusted Rand index."""
     for path in arguments.labelled:
         graph = nx.read_gml(path)
         graph.remove_edges_from(list(nx.selfloop_edges(graph)))
-        ours, theirs = grc.OllivierRicci(graph), the_package(graph)
-        seconds, flowed = zip(
-            *(timed(own.compute_ricci_flow, _STEPS) for own in (ours, theirs)), strict=True
-        )
-        yield beside(f"{_STEPS} steps of flow on {path.name}", seconds, flowed, "weight")
+        ours = grc.OllivierRicci(graph)
+        theirs = peer_solver(graph)
+        our_flow = timed(ours.compute_ricci_flow, _FLOW_STEPS)
+        their_flow = timed(theirs.compute_ricci_flow, _FLOW_STEPS)
+        title = f"{_FLOW_STEPS} steps of flow on {path.name}"
+        yield comparison_row(title, our_flow, their_flow, "weight")
         truth = {node: graph.nodes[node][arguments.truth] for node in theirs.G}
 
         def score(labels: Any, truth: dict[Any, Any] = truth) -> float:
-            """On the largest component, since the package drops the others."""
+            """Score communities on the largest component, since the package drops the others."""
             if not isinstance(labels, dict):
                 labels = {node: k for k, members in enumerate(labels) for node in members}
             return adjusted_rand_score(list(truth.values()), [labels[node] for node in truth])
 
-        louvain = [score(nx.community.louvain_communities(graph, seed=k)) for k in range(_SEEDS)]
+        louvain = [
+            score(nx.community.louvain_communities(graph, seed=seed))
+            for seed in range(_LOUVAIN_SEEDS)
+        ]
+        communities = cg.ricci_communities(graph)
+        _, our_labels = ours.ricci_community()
+        _, their_labels = theirs.ricci_community()
         yield (
-            f"Adjusted Rand index: ricci_communities {score(cg.ricci_communities(graph)):.3f}, "
-            f"curvgraph.grc {score(ours.ricci_community()[1]):.3f}, "
-            f"the package {score(theirs.ricci_community()[1]):.3f}, "
+            f"Adjusted Rand index: ricci_communities {score(communities):.3f}, "
+            f"curvgraph.grc {score(our_labels):.3f}, "
+            f"the package {score(their_labels):.3f}, "
             f"Louvain {np.mean(louvain):.3f} ({min(louvain):.3f} to {max(louvain):.3f})"
         )
 
 
 def growth(_: argparse.Namespace) -> Iterator[str]:
     yield "| Lengths | 2,000 nodes | 20,000 nodes | Ratio |\n|---|---|---|---|"
-    for title, prepare in (("All 1", nx.Graph), ("From 0.5 to 1.5", with_lengths)):
+    for title, prepare in (("All 1", nx.Graph), ("From 0.5 to 1.5", with_random_lengths)):
         small, large = (median_seconds(prepare(scale_free(n))) for n in (2000, 20_000))
         yield f"| {title} | {small:.3g} s | {large:.3g} s | {large / small:.1f} |"
 
 
-def megabytes(name: str) -> float:
-    return int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def megabytes(field: str) -> float:
+    """Read one field of this process's memory use, such as its current or its peak size."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 def million(_: argparse.Namespace) -> Iterator[str]:
+    """Yield the time and the memory for a graph of a million edges."""
     yield "| Lengths | Seconds | Memory before, MB | Peak, MB |\n|---|---|---|---|"
     graph = scale_free(333_337)
-    for title, prepare in (("All 1", lambda own: own), ("From 0.5 to 1.5", with_lengths)):
+    for title, prepare in (
+        ("All 1", lambda unweighted: unweighted),
+        ("From 0.5 to 1.5", with_random_lengths),
+    ):
         prepare(graph)
-        Path("/proc/self/clear_refs").write_text("5")  # Starts the peak again.
-        before, seconds = megabytes("VmRSS"), timed(our_curvature, graph)[0]
+        Path("/proc/self/clear_refs").write_text("5")  # This resets the recorded peak.
+        before = megabytes("VmRSS")
+        seconds = timed(our_curvature, graph).seconds
         yield f"| {title} | {seconds:.0f} | {before:,.0f} | {megabytes('VmHWM'):,.0f} |"
 
 
@@ -133,9 +159,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--labelled", type=Path, nargs="+", default=[], help="for the part flow")
     parser.add_argument("--truth", default="gt", help="the attribute with the true communities")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:3])
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, default=["curvature", "flow", "growth"]
+    )
     arguments = parser.parse_args()
-    for graph in (nx.karate_club_graph(), scale_free(5000)):  # Compiles or loads the kernels.
+    # These calls compile or load the kernels, before anything is timed.
+    for graph in (nx.karate_club_graph(), scale_free(5000)):
         our_curvature(graph)
     for part in arguments.parts:
         for line in PARTS[part](arguments):

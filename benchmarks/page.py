@@ -20,10 +20,11 @@ from playwright.sync_api import Browser, sync_playwright
 import curvgraph as cg
 
 REPEATS = 5
-READY = "document.getElementById('explorer').ariaBusy === 'false'"
-# From a key to the frame in which every view shows the next head.
-STEP = """async (key) => {
-  const [explorer, started] = [document.getElementById("explorer"), performance.now()];
+IS_READY_SCRIPT = "document.getElementById('explorer').ariaBusy === 'false'"
+# This script times a key press, up to the frame in which every view shows the next head.
+TIME_STEP_SCRIPT = """async (key) => {
+  const explorer = document.getElementById("explorer");
+  const started = performance.now();
   document.querySelector("#grid .chart").dispatchEvent(new KeyboardEvent("keydown", { key }));
   do await new Promise(requestAnimationFrame);
   while (explorer.ariaBusy === "true");
@@ -43,17 +44,20 @@ def large_run(folder: Path) -> Path:
     return folder
 
 
-def opening(browser: Browser, file: Path, has_scripts: bool) -> tuple[float, float]:
-    """Seconds until the page is drawn, and milliseconds for a step to another head."""
+def time_page(browser: Browser, file: Path, has_scripts: bool) -> tuple[float, float]:
+    """Return the seconds until the page is drawn, and the milliseconds to go to another head."""
     page = browser.new_page(java_script_enabled=has_scripts, offline=True)
     started = time.perf_counter()
     page.goto(file.resolve().as_uri())
     if has_scripts:
-        page.wait_for_function(f"() => {READY}")
+        page.wait_for_function(f"() => {IS_READY_SCRIPT}")
     seconds = time.perf_counter() - started
-    steps = [page.evaluate(STEP, key) for key in ["ArrowDown", "ArrowUp"] * 3 * has_scripts]
+    step_milliseconds = 0.0
+    if has_scripts:
+        keys = ["ArrowDown", "ArrowUp"] * 3
+        step_milliseconds = median(page.evaluate(TIME_STEP_SCRIPT, key) for key in keys)
     page.close()
-    return seconds, median(steps or [0])
+    return seconds, step_milliseconds
 
 
 def main() -> None:
@@ -62,15 +66,18 @@ def main() -> None:
     parser.add_argument("--large", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        runs = arguments.runs + ([large_run(Path(scratch, "80x64"))] if arguments.large else [])
+        runs = list(arguments.runs)
+        if arguments.large:
+            runs.append(large_run(Path(scratch, "80x64")))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         print("| Run | MB | Ready, s | Without scripts, s | Ratio | Next head, ms |")
         print("|---|---|---|---|---|---|")
         for file in (run / "report.html" for run in runs):
-            rounds = [
-                (*opening(browser, file, True), opening(browser, file, False)[0])
-                for _ in range(REPEATS)
-            ]
+            rounds = []
+            for _ in range(REPEATS):
+                ready_seconds, step_milliseconds = time_page(browser, file, has_scripts=True)
+                plain_seconds, _ = time_page(browser, file, has_scripts=False)
+                rounds.append((ready_seconds, step_milliseconds, plain_seconds))
             ready, step, plain = map(median, zip(*rounds, strict=True))
             cells = f"{ready:.2f} | {plain:.2f} | {ready / plain:.1f} | {step:.0f}"
             print(f"| {file.parent.name} | {file.stat().st_size / 1e6:.1f} | {cells} |")

@@ -29,7 +29,7 @@ from curvgraph.options.common import DataOptions
 
 ROWS_OF_A_WIDE_FILE = 50
 MEMORY_CAP = 2_000_000_000
-# Each format's writer, and the peer that reads it.
+# Each format has a function that writes it, and a peer that reads it.
 FORMATS = {
     "texts.csv": (lambda table, path: table.to_csv(path, index=False), pd.read_csv),
     "texts.jsonl": (
@@ -43,6 +43,7 @@ FORMATS = {
         lambda path: nx.from_pandas_edgelist(pd.read_csv(path), edge_attr="length"),
     ),
 }
+# Each case has a file name, and a function that makes the file's content.
 PAST_A_LIMIT = {
     "A line of 100 MB": ("a.csv", lambda: b"text\n" + b"a" * 10**8),
     "A text of 100 MB in a JSON list": ("a.json", lambda: b'["' + b"a" * 10**8 + b'"]'),
@@ -51,11 +52,11 @@ PAST_A_LIMIT = {
     "A million levels of nesting": ("a.jsonl", lambda: b'{"a":' * 10**6 + b"1" + b"}" * 10**6),
     "A JSON object of 300 MB, gzipped": (
         "a.json.gz",
-        lambda: gzip.compress(b'{"text": [\n' + b'"a few words",\n' * 2 * 10**7, 1),
+        lambda: gzip.compress(b'{"text": [\n' + b'"a few words",\n' * 2 * 10**7, compresslevel=1),
     ),
     "An edge list of 600 MB, gzipped": (
         "edges.txt.gz",
-        lambda: gzip.compress(b"10 20\n" * 10**8, 1),
+        lambda: gzip.compress(b"10 20\n" * 10**8, compresslevel=1),
     ),
     "A matrix that declares a billion nodes": (
         "edges.mtx",
@@ -64,26 +65,28 @@ PAST_A_LIMIT = {
 }
 
 
-def made_up(name: str, rows: int, columns: int) -> pd.DataFrame:
+def made_up_table(name: str, rows: int, columns: int) -> pd.DataFrame:
+    """Make edges or labelled texts, as the file's name says, with so many further columns."""
     generator = np.random.default_rng(0)
     if name.startswith("edges"):
-        ends = generator.integers(rows, size=(2, rows))
-        table = pd.DataFrame({"source": ends[0], "target": ends[1], "length": 1 + ends.sum(0) / 8})
+        sources, targets = generator.integers(rows, size=(2, rows))
+        lengths = 1 + (sources + targets) / 8
+        table = pd.DataFrame({"source": sources, "target": targets, "length": lengths})
     else:
         texts = [f'On day {k}, the "ferry" left at dawn and came back late.' for k in range(rows)]
         table = pd.DataFrame({"text": texts, "label": generator.choice(["a", "b"], rows)})
-    others = pd.DataFrame(generator.integers(100, size=(rows, columns))).add_prefix("x")
-    return table.join(others)
+    further_columns = pd.DataFrame(generator.integers(100, size=(rows, columns))).add_prefix("x")
+    return table.join(further_columns)
 
 
 def open_file(path: Path) -> None:
     if path.name.startswith("edges"):
         read_graph(path, FileOptions())
     else:
-        label_columns(open_data(path, ["text"], "model", DataOptions()), None)
+        label_columns(open_data(path, ["text"], "model", DataOptions()), wanted=None)
 
 
-def seconds(read: Callable[[Path], object], path: Path) -> float:
+def median_seconds(read: Callable[[Path], object], path: Path) -> float:
     times = []
     for _ in range(3):
         start = time.perf_counter()
@@ -93,14 +96,15 @@ def seconds(read: Callable[[Path], object], path: Path) -> float:
 
 
 def refuse(path: Path) -> None:
-    """In a process of its own: print the seconds until the refusal, and the added memory."""
+    """Print the seconds until a file is refused, and the added memory. This needs a new process."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    before, start = peak_megabytes(), time.perf_counter()
+    peak_before = peak_megabytes()
+    start = time.perf_counter()
     try:
         open_file(path)
     except CurvgraphError as error:
         if "limit" in str(error):
-            print(json.dumps([time.perf_counter() - start, peak_megabytes() - before]))
+            print(json.dumps([time.perf_counter() - start, peak_megabytes() - peak_before]))
             return
         raise
     sys.exit(f"{path} was not refused.")
@@ -128,15 +132,19 @@ def main() -> None:
             paths = [Path(folder, f"{k}", name) for k in range(len(shapes))]
             for path, shape in zip(paths, shapes, strict=True):
                 path.parent.mkdir(exist_ok=True)
-                write(made_up(name, *shape), path)
-            short, long, narrow, wide = (seconds(open_file, path) for path in paths)
+                write(made_up_table(name, *shape), path)
+            short, long, narrow, wide = (median_seconds(open_file, path) for path in paths)
             ratios = f"{long / short:.1f} | {wide / narrow:.1f}"
-            print(f"| `{name}` | {ratios} | {long:.1f} s | {long / seconds(peer, paths[1]):.1f} |")
+            _, long_file, _, _ = paths
+            peer_seconds = median_seconds(peer, long_file)
+            print(f"| `{name}` | {ratios} | {long:.1f} s | {long / peer_seconds:.1f} |")
         print("\n| Past a limit | Refused after | Memory added |\n|---|---|---|")
-        for case, (name, content) in PAST_A_LIMIT.items():
-            (path := Path(folder, name)).write_bytes(content())
+        for case, (name, make_content) in PAST_A_LIMIT.items():
+            path = Path(folder, name)
+            path.write_bytes(make_content())
             output = subprocess.check_output([sys.executable, __file__, "--refuse", path])
-            print("| {} | {:.2f} s | {:.0f} MB |".format(case, *json.loads(output)))
+            seconds, megabytes = json.loads(output)
+            print(f"| {case} | {seconds:.2f} s | {megabytes:.0f} MB |")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ for kind in ("variance", "curvature"):
 
 
 def finetune(model: str, flags: list[str], folder: Path, name: str, seed: int) -> dict:
+    """Do one of the `RUNS`, and return its results with the means of the simpler measures."""
     command = [sys.executable, "-m", "curvgraph_cli", "finetune", model, *flags]
     command += [*RUNS[name].split(), "--seed", str(seed), "--out", str(folder), "--resume"]
     subprocess.run(command, check=True, stdout=sys.stderr)
@@ -41,8 +42,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
-    own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments, flags = parser.parse_args(sys.argv[1:own]), sys.argv[own + 1 :]
+    separator = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    arguments = parser.parse_args(sys.argv[1:separator])
+    flags = sys.argv[separator + 1 :]
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         futures = [

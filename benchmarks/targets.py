@@ -20,23 +20,27 @@ from curvgraph_cli.main import main as curvgraph
 
 
 def run(command: str, model: str, flags: list[str], folder: Path) -> Path:
-    if code := curvgraph([command, model, *flags, "--out", str(folder), "--resume"]):
-        sys.exit(code)
+    status = curvgraph([command, model, *flags, "--out", str(folder), "--resume"])
+    if status != 0:
+        sys.exit(status)
     return folder
 
 
-def cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
-    """The held-out score, and its change from the control's with a 95% interval."""
-    is_language = tuned.run["task"].endswith("-lm")
-    column, score = ("loss", "perplexity") if is_language else ("n_correct", "accuracy")
-    sums, counts = tuned.held_out[column] - control.held_out[column], tuned.held_out.n_targets
-    bounds = cost_intervals(tuned.held_out, control.held_out)[
-        "loss" if is_language else score
-    ].values()
-    changes = np.array([sums.sum() / counts.sum(), *bounds])
-    change, low, high = 100 * (np.expm1(changes) if is_language else changes)
-    shown = f"{change:+.1f}{'%' if is_language else ' points'} ({low:+.1f} to {high:+.1f})"
-    return f"{tuned.run['results'][f'eval_{score}']:.3f} | {'' if tuned is control else shown}"
+def score_and_cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
+    """Format the held-out score, and its change from the control's with a 95% interval."""
+    if tuned.run["task"].endswith("-lm"):
+        score_name, column, interval_name, unit = "perplexity", "loss", "loss", "%"
+    else:
+        score_name, column, interval_name, unit = "accuracy", "n_correct", "accuracy", " points"
+    differences = tuned.held_out[column] - control.held_out[column]
+    interval = cost_intervals(tuned.held_out, control.held_out)[interval_name]
+    changes = np.array([differences.sum() / tuned.held_out.n_targets.sum(), *interval.values()])
+    if score_name == "perplexity":
+        changes = np.expm1(changes)
+    change, low, high = 100 * changes
+    score = tuned.run["results"][f"eval_{score_name}"]
+    cost = "" if tuned is control else f"{change:+.1f}{unit} ({low:+.1f} to {high:+.1f})"
+    return f"{score:.3f} | {cost}"
 
 
 def main() -> None:
@@ -45,30 +49,39 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--shift", type=float, default=0.15, help="from the control's curvature")
     parser.add_argument("--fresh", type=shlex.split, help="flags of curvgraph profile")
-    own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments, flags = parser.parse_args(sys.argv[1:own]), sys.argv[own + 1 :]
+    separator = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    arguments = parser.parse_args(sys.argv[1:separator])
+    flags = sys.argv[separator + 1 :]
 
-    def finetune(name: str, *more: str) -> cg.FineTuning:
-        folder = run("finetune", arguments.model, [*flags, *more], arguments.out / name)
+    def finetune(name: str, *more_flags: str) -> cg.FineTuning:
+        folder = run("finetune", arguments.model, [*flags, *more_flags], arguments.out / name)
         return cg.FineTuning.load(folder)
 
-    runs = {"control": (control := finetune("control"))}
+    control = finetune("control")
+    runs = {"control": control}
     for name, shift in (("lower", -arguments.shift), ("higher", arguments.shift)):
         target = control.run["results"]["curvature_after"] + shift
         runs[name] = finetune(name, "--target", f"{target:.3f}")
-    fresh = {}
-    for name, tuned in runs.items() if arguments.fresh else ():
-        model, folder = str(tuned.folder / "model"), arguments.out / f"{name}-fresh"
-        report = cg.Report.load(run("profile", model, arguments.fresh, folder))
-        fresh[name] = report.heads["mean"].mean()
+    fresh_curvature = {}
+    if arguments.fresh:
+        for name, tuned in runs.items():
+            model = str(tuned.folder / "model")
+            folder = run("profile", model, arguments.fresh, arguments.out / f"{name}-fresh")
+            fresh_curvature[name] = cg.Report.load(folder).heads["mean"].mean()
 
     print("| Run | Target | Held-out κ | Shift on fresh inputs | Entropy | Score | Cost |")
     print("|---|---|---|---|---|---|---|")
     for name, tuned in runs.items():
-        shift = f"{fresh[name] - fresh['control']:+.3f}" if fresh and tuned is not control else ""
-        target, reached = tuned.run["job"]["target"] or "", tuned.run["results"]["curvature_after"]
-        cells = (name, target, f"{reached:.3f}", shift, f"{tuned.after.heads.entropy.mean():.2f}")
-        print("|", *(f"{cell} |" for cell in (*cells, cost(tuned, control))))
+        fresh_shift = ""
+        if fresh_curvature and tuned is not control:
+            fresh_shift = f"{fresh_curvature[name] - fresh_curvature['control']:+.3f}"
+        target_text = tuned.run["job"]["target"] or ""
+        reached = tuned.run["results"]["curvature_after"]
+        entropy = tuned.after.heads.entropy.mean()
+        print(
+            f"| {name} | {target_text} | {reached:.3f} | {fresh_shift} | {entropy:.2f} "
+            f"| {score_and_cost(tuned, control)} |"
+        )
 
 
 if __name__ == "__main__":

@@ -34,12 +34,8 @@ def main() -> None:
         arguments.model, attn_implementation="eager"
     )
     processor = transformers.AutoImageProcessor.from_pretrained(arguments.model, backend="pil")
-    images = [
-        open_image(path)
-        for path in list(filter(looks_like_image, visible_files(arguments.photos)))[
-            : arguments.batch_size
-        ]
-    ]
+    photos = list(filter(looks_like_image, visible_files(arguments.photos)))
+    images = [open_image(path) for path in photos[: arguments.batch_size]]
     batch = processor(images, return_tensors="pt")
     model(**batch)
     seconds = {name: [] for name in ("eager", *VARIANTS)}
@@ -51,7 +47,8 @@ def main() -> None:
                 times.append(time.perf_counter() - start)
     print("| Attention | Seconds | Ratio |\n|---|---|---|")
     for name, times in seconds.items():
-        ratio = statistics.median(a / b for a, b in zip(times, seconds["eager"], strict=True))
+        rounds = zip(times, seconds["eager"], strict=True)
+        ratio = statistics.median(variant / eager for variant, eager in rounds)
         print(f"| `{name}` | {statistics.median(times):.2f} | {ratio:.2f} |")
 
 

@@ -6,7 +6,7 @@ project = html_title = "curvgraph"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
-# With these, a link to a heading is written as on GitHub, and a broken one is a warning.
+# With these anchors, a link to a heading is written as on GitHub, and a broken one is a warning.
 myst_heading_anchors = 3
 # Docstrings mark code as Markdown does.
 default_role = "literal"
@@ -17,10 +17,12 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 
 
-def setup(app: Any) -> None:
-    def keep_backslashes(*arguments: Any) -> None:
-        """The options' help is plain text, in which reStructuredText would swallow them."""
-        lines = arguments[-1]
-        lines[:] = [own.replace("\\", "\\\\") if own.startswith(":param") else own for own in lines]
+def _keep_backslashes(
+    app: Any, kind: str, name: str, documented: Any, options: Any, lines: list[str]
+) -> None:
+    """Escape the backslashes in the options' help, since reStructuredText would swallow them."""
+    lines[:] = [line.replace("\\", "\\\\") if line.startswith(":param") else line for line in lines]
 
-    app.connect("autodoc-process-docstring", keep_backslashes)
+
+def setup(app: Any) -> None:
+    app.connect("autodoc-process-docstring", _keep_backslashes)

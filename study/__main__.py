@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from study.concluding import conclude
 from study.ledger import Ledger
@@ -10,18 +12,29 @@ from study.parts import PARTS
 from study.preparing import fashion_tables, link, long_paragraphs
 from study.running import StudyError, Trial, run_all
 
-# Each flag, what it names, its place under `data` in the commands, and how it gets there.
-_DATA = (
-    ("sst2", "the folder with GLUE's train.tsv and dev.tsv", "sst2", link),
-    ("banking77", "the folder with train.csv and test.csv", "banking77", link),
-    ("fashion-mnist", "the folder with the four gzipped IDX files", "fashion", fashion_tables),
-    ("squad", "JSON lines with context, question and answers", "squad.jsonl", link),
-    ("wikitext", "WikiText-2's test text", "paragraphs.txt", long_paragraphs),
-    ("photos", "a folder of photos, with ImageNet labels from 0 in metadata.csv", "photos", link),
+
+class _DataSet(NamedTuple):
+    flag: str
+    meaning: str  # what the flag's path must hold
+    place: str  # its name under `data`, in the trials' commands
+    prepare: Callable[[Path, Path], None]  # gets the flag's path and that place
+
+
+_DATA_SETS = (
+    _DataSet("sst2", "the folder with GLUE's train.tsv and dev.tsv", "sst2", link),
+    _DataSet("banking77", "the folder with train.csv and test.csv", "banking77", link),
+    _DataSet(
+        "fashion-mnist", "the folder with the four gzipped IDX files", "fashion", fashion_tables
+    ),
+    _DataSet("squad", "JSON lines with context, question and answers", "squad.jsonl", link),
+    _DataSet("wikitext", "WikiText-2's test text", "paragraphs.txt", long_paragraphs),
+    _DataSet(
+        "photos", "a folder of photos, with ImageNet labels from 0 in metadata.csv", "photos", link
+    ),
 )
 
 
-def existing(text: str) -> Path:
+def existing_path(text: str) -> Path:
     path = Path(text).expanduser().resolve()
     if not path.exists():
         raise argparse.ArgumentTypeError(f"{text} does not exist")
@@ -30,13 +43,27 @@ def existing(text: str) -> Path:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m study", description=__doc__)
-    for flag, meaning, *_ in _DATA:
-        parser.add_argument(f"--{flag}", dest=flag, type=existing, metavar="PATH", help=meaning)
-    parser.add_argument("--runs", type=Path, default=Path("reports/study-runs"), help="for runs")
-    parser.add_argument("--out", type=Path, help="for tables and figures; by default RUNS/findings")
+    for data_set in _DATA_SETS:
+        parser.add_argument(
+            f"--{data_set.flag}",
+            dest=data_set.flag,
+            type=existing_path,
+            metavar="PATH",
+            help=data_set.meaning,
+        )
+    parser.add_argument(
+        "--runs", type=Path, default=Path("reports/study-runs"), help="the folder for the runs"
+    )
+    parser.add_argument(
+        "--out", type=Path, help="the folder for tables and figures; by default RUNS/findings"
+    )
     parser.add_argument("--jobs", type=int, default=2, help="commands at a time, on a core each")
     parser.add_argument(
-        "--parts", nargs="*", choices=PARTS, default=list(PARTS), help="none only redraws"
+        "--parts",
+        nargs="*",
+        choices=PARTS,
+        default=list(PARTS),
+        help="the parts to run; with an empty list, the tables and figures are only redrawn",
     )
     arguments = parser.parse_args()
     if arguments.jobs < 1:
@@ -45,10 +72,12 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def prepare_data(arguments: argparse.Namespace, trials: list[Trial], runs: Path) -> None:
+    """Put each data set that these trials use where their commands expect it."""
     commands = " ".join(command for trial in trials for command in trial.commands.values())
-    for flag, meaning, place, prepare in _DATA:
+    for flag, meaning, place, prepare in _DATA_SETS:
         if f"data/{place}" in commands:
-            if (source := getattr(arguments, flag)) is None:
+            source = getattr(arguments, flag)
+            if source is None:
                 raise StudyError(f"The trials that are left need --{flag}: give {meaning}.")
             prepare(source, runs / "data" / place)
 
@@ -59,7 +88,7 @@ def main() -> None:
     ledger = Ledger(arguments.out or runs / "findings")
     trials = ledger.left(trial for part in arguments.parts for trial in PARTS[part]())
     prepare_data(arguments, trials, runs)
-    for number, (trial, seconds) in enumerate(run_all(trials, runs, arguments.jobs), 1):
+    for number, (trial, seconds) in enumerate(run_all(trials, runs, arguments.jobs), start=1):
         ledger.record(trial, runs, seconds)
         print(f"{number} of {len(trials)}: {trial.name}, {seconds:.0f} s", flush=True)
     conclude(ledger)

@@ -13,6 +13,8 @@ from study.estimates import USUAL_ALPHA, Estimate, mean_of, replicates_needed, w
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement that a measure is larger in one arm of an experiment than in another."""
+
     statement: str
     part: str
     measure: str  # a column of the part's table
@@ -23,10 +25,10 @@ class Claim:
     unit: str
 
     def differences(self, table: pd.DataFrame) -> np.ndarray:
-        """One for each replicate that has both arms."""
-        wide = table.pivot(index="replicate", columns="arm", values=self.measure)
-        less = 0 if self.less is None else wide.get(self.less, np.nan)
-        return np.asarray(pd.Series(wide.get(self.more, np.nan) - less).dropna())
+        """Return the difference between the arms, for each replicate that has both."""
+        by_arm = table.pivot(index="replicate", columns="arm", values=self.measure)
+        baseline = 0 if self.less is None else by_arm.get(self.less, np.nan)
+        return np.asarray(pd.Series(by_arm.get(self.more, np.nan) - baseline).dropna())
 
     def count(self, table: pd.DataFrame) -> int:
         return len(self.differences(table))
@@ -36,83 +38,118 @@ class Claim:
 
 
 class ClaimOfOneRun(Claim):
-    """Its replicates are the inputs of one run, which gives an interval of its own."""
+    """A claim whose replicates are the inputs of one run, which reports the interval itself."""
 
     def count(self, table: pd.DataFrame) -> int:
         return int(table.n_inputs[table.arm == self.more].sum())
 
     def effect(self, table: pd.DataFrame) -> Estimate:
         row = table[table.arm == self.more].squeeze()
-        ends = (row[self.measure + end] for end in ("", "_ci_low", "_ci_high"))
-        return widened(Estimate(*ends), ALPHA)
+        value = row[self.measure]
+        low, high = row[f"{self.measure}_ci_low"], row[f"{self.measure}_ci_high"]
+        return widened(Estimate(value, low, high), ALPHA)
 
 
-# Three seeds of ten short runs of the small ViT gave 0.0225 on 500 images. Of that, 0.0184 is the
-# draw of the images, which shrinks on 4,000.
+# Three seeds of ten short runs of the small ViT gave a spread of 0.0225 on 500 images. Of that,
+# 0.0184 comes from the draw of the images, and that part shrinks on 4,000 images.
 _SPREAD_UNDER_ATTACK = 0.0145
 
 
-def _loses_less(statement: str, robust: str, other: str = "control") -> Claim:
-    return Claim(statement, "vit", "drop_pgd", other, robust, 0.02, _SPREAD_UNDER_ATTACK, "points")
+def _robustness_claim(statement: str, robust_arm: str, other_arm: str = "control") -> Claim:
+    """Make the claim that one arm of the small ViT loses less accuracy under attack."""
+    return Claim(
+        statement,
+        part="vit",
+        measure="drop_pgd",
+        more=other_arm,
+        less=robust_arm,
+        margin=0.02,
+        spread=_SPREAD_UNDER_ATTACK,
+        unit="points",
+    )
 
 
 CLAIMS = (
     Claim(
         "Lower curvature trains faster",
-        *("vit", "log_training_loss", "high", "low"),
+        part="vit",
+        measure="log_training_loss",
+        more="high",
+        less="low",
         margin=0.03,
         spread=0.023,  # in those short runs
         unit="log ratio",
     ),
-    _loses_less("Higher curvature is more robust", "high", "low"),
+    _robustness_claim("Higher curvature is more robust", "high", other_arm="low"),
     Claim(
         "Higher attention variance is more accurate on SST-2 than lower",
-        *("sst2", "accuracy", "variance-raise", "variance-lower"),
+        part="sst2",
+        measure="accuracy",
+        more="variance-raise",
+        less="variance-lower",
         margin=0.01,
         spread=0.0088,  # from the sentences on which two pilot runs disagree
         unit="points",
     ),
     Claim(
         "A model at high curvature forgets less than at low",
-        *("forgetting", "forgotten", "low", "high"),
+        part="forgetting",
+        measure="forgotten",
+        more="low",
+        less="high",
         margin=0.05,
         spread=0.04,  # in four pairs of pilot runs
         unit="points",
     ),
     Claim(
         "Holding a model's own profile protects its first task",
-        *("forgetting", "forgotten", "control", "own-profile"),
+        part="forgetting",
+        measure="forgotten",
+        more="control",
+        less="own-profile",
         margin=0.05,
         spread=0.04,
         unit="points",
     ),
-    _loses_less("Edge dropout in training makes a model more robust", "edge-dropout"),
-    _loses_less("Twicing loses less under attack", "twicing"),
-    _loses_less("Robust kernel attention loses less under attack", "rkde-huber"),
+    _robustness_claim("Edge dropout in training makes a model more robust", "edge-dropout"),
+    _robustness_claim("Twicing loses less under attack", "twicing"),
+    _robustness_claim("Robust kernel attention loses less under attack", "rkde-huber"),
     Claim(
         "Twicing slows oversmoothing",
-        *("vit", "similarity", "control", "twicing"),
+        part="vit",
+        measure="similarity",
+        more="control",
+        less="twicing",
         margin=0.1,
         spread=0.049,  # in the short runs
         unit="similarity",
     ),
     Claim(
         "Curvature in value space foretells a layer's oversmoothing",
-        *("smoothing", "correlation", "value-curvature", None),
+        part="smoothing",
+        measure="correlation",
+        more="value-curvature",
+        less=None,
         margin=0.5,
         spread=0.36,  # that of a rank correlation over so few layers, by chance alone
         unit="correlation",
     ),
     Claim(
         "Curvature in value space chooses heads to remove better than contraction",
-        *("heads", "log_kl", "contraction", "value-curvature"),
+        part="heads",
+        measure="log_kl",
+        more="contraction",
+        less="value-curvature",
         margin=0.29,  # a quarter less KL
         spread=0.2,  # between six models
         unit="log ratio",
     ),
     ClaimOfOneRun(
         "Curvature adds to entropy in foretelling a wrong answer",
-        *("squad", "curvature_adds", "entropy", None),
+        part="squad",
+        measure="curvature_adds",
+        more="entropy",
+        less=None,
         margin=0.03,
         spread=0.22,  # from the interval on 400 questions
         unit="AUROC",
@@ -123,6 +160,6 @@ ALPHA = USUAL_ALPHA / len(CLAIMS)  # Bonferroni's correction
 
 
 def replicates(part: str) -> int:
-    """The seeds, models or questions of a part: as many as its most demanding claim needs."""
+    """Return how many seeds, models or questions the most demanding claim of a part needs."""
     claims = [claim for claim in CLAIMS if claim.part == part]
     return max(replicates_needed(claim.spread, claim.margin, ALPHA) for claim in claims)

@@ -1,4 +1,4 @@
-"""From the study's tables to its verdicts, summaries and figures."""
+"""Turns the study's tables into its verdicts, summaries and figures."""
 
 from typing import Any
 
@@ -14,21 +14,24 @@ _COLUMNS = "claim part unit margin done planned value ci_low ci_high verdict".sp
 
 
 def conclude(ledger: Ledger) -> None:
-    ledger.write("verdicts", found := verdicts(ledger))
+    """Save the verdicts and the figures, and print the tables."""
+    verdict_table = verdicts(ledger)
+    ledger.write("verdicts", verdict_table)
     for name, figure in figures.of_study(ledger):
         sns.despine(figure)
         figure.savefig(ledger.folder / f"{name}.png", dpi=110)
-    print(*tables.of_study(ledger, found), f"Saved in {ledger.folder}", sep="\n\n")
+    print(*tables.of_study(ledger, verdict_table), f"Saved in {ledger.folder}", sep="\n\n")
 
 
 def verdicts(ledger: Ledger) -> pd.DataFrame:
-    rows = (_judged(claim, ledger.table(claim.part)) for claim in CLAIMS)
+    rows = (_judge(claim, ledger.table(claim.part)) for claim in CLAIMS)
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _judged(claim: Claim, table: pd.DataFrame | None) -> dict[str, Any]:
-    """A claim is judged once, when all of its runs are there."""
-    done, planned = 0 if table is None else claim.count(table), replicates(claim.part)
+def _judge(claim: Claim, table: pd.DataFrame | None) -> dict[str, Any]:
+    """Return a claim's row. It gets a verdict only once, when all of its runs are finished."""
+    done = 0 if table is None else claim.count(table)
+    planned = replicates(claim.part)
     row = {"claim": claim.statement, "part": claim.part, "unit": claim.unit, "margin": claim.margin}
     row |= {"done": done, "planned": planned}
     if table is None or done < planned:

@@ -1,7 +1,6 @@
-"""Estimates with intervals, the rule for a verdict, and the runs that one needs."""
+"""Estimates with intervals, the rule for a verdict, and how many runs a verdict needs."""
 
 from collections.abc import Callable
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ class Estimate(NamedTuple):
 
 
 def verdict(effect: Estimate, margin: float) -> str:
-    """The claim is that the effect is positive, and it matters from `margin` on."""
+    """Judge the claim that the effect is positive. An effect below `margin` does not matter."""
     if effect.ci_high < 0:
         return "fails"
     if effect.ci_high < margin:
@@ -27,42 +26,45 @@ def verdict(effect: Estimate, margin: float) -> str:
 
 
 def replicates_needed(spread: float, margin: float, alpha: float) -> int:
-    """Enough to detect an effect of the margin, or to rule one out, with about `POWER`."""
-    for number in count(3):
-        reach = stdtrit(number - 1, 1 - alpha / 2) + stdtrit(number - 1, POWER)
-        if reach * spread / np.sqrt(number) <= margin:
-            break
-    return number
+    """Return how many replicates detect or rule out an effect of the margin, with about `POWER`."""
+    count = 3
+    while True:
+        standard_errors = stdtrit(count - 1, 1 - alpha / 2) + stdtrit(count - 1, POWER)
+        if standard_errors * spread / np.sqrt(count) <= margin:
+            return count
+        count += 1
 
 
 def mean_of(values: np.ndarray, alpha: float = USUAL_ALPHA) -> Estimate:
-    """Student's interval, for a value or a paired difference from each replicate."""
-    error = values.std(ddof=1) / np.sqrt(len(values))
-    return _around(values.mean(), error, len(values), alpha)
+    """Return the mean, with Student's interval, of a value or paired difference per replicate."""
+    standard_error = values.std(ddof=1) / np.sqrt(len(values))
+    return _with_student_interval(values.mean(), standard_error, len(values), alpha)
 
 
 def widened(estimate: Estimate, alpha: float) -> Estimate:
-    """A 95% interval from a large sample, at another level."""
+    """Convert a 95% interval from a large sample to the level `alpha`."""
     value, low, high = estimate
     ratio = float(ndtri(alpha / 2) / ndtri(USUAL_ALPHA / 2))
     return Estimate(value, value - ratio * (value - low), value + ratio * (high - value))
 
 
 def jackknife(statistic: Callable[[np.ndarray], float], count: int) -> Estimate:
-    """`statistic` takes the numbers of the inputs to use."""
-    everyone = np.arange(count)
-    partial = [statistic(np.delete(everyone, k)) for k in everyone]
-    error = np.sqrt((count - 1) * np.var(partial))
-    return _around(statistic(everyone), error, count, USUAL_ALPHA)
+    """Estimate a statistic of `count` inputs. `statistic` takes the numbers of those to use."""
+    all_inputs = np.arange(count)
+    leaving_one_out = [statistic(np.delete(all_inputs, k)) for k in all_inputs]
+    standard_error = np.sqrt((count - 1) * np.var(leaving_one_out))
+    return _with_student_interval(statistic(all_inputs), standard_error, count, USUAL_ALPHA)
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
-    """Of two estimates that are taken to be independent."""
+    """Subtract two estimates that are taken to be independent."""
     value = first.value - second.value
     margin = float(np.hypot(first.ci_high - first.value, second.ci_high - second.value))
     return Estimate(value, value - margin, value + margin)
 
 
-def _around(value: float, error: float, count: int, alpha: float) -> Estimate:
-    margin = stdtrit(count - 1, 1 - alpha / 2) * error
+def _with_student_interval(
+    value: float, standard_error: float, count: int, alpha: float
+) -> Estimate:
+    margin = stdtrit(count - 1, 1 - alpha / 2) * standard_error
     return Estimate(float(value), float(value - margin), float(value + margin))

@@ -17,12 +17,13 @@ _VIT = Path(__file__).with_name("fashion-vit.json")
 
 
 def fashion_tables(source: Path, out: Path) -> None:
-    """From Fashion-MNIST's IDX files to two tables, with the ViT's config beside them."""
+    """Convert Fashion-MNIST's IDX files to two tables, with the ViT's config beside them."""
 
     def write(path: Path, prefix: str) -> None:
-        pixels = _read_idx(source / f"{prefix}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
-        labels = _read_idx(source / f"{prefix}-labels-idx1-ubyte.gz", 8)
-        images = [{"bytes": _png(x), "path": f"{k}.png"} for k, x in enumerate(pixels)]
+        flat_pixels = _read_idx(source / f"{prefix}-images-idx3-ubyte.gz", header_bytes=16)
+        pixels = flat_pixels.reshape(-1, 28, 28)
+        labels = _read_idx(source / f"{prefix}-labels-idx1-ubyte.gz", header_bytes=8)
+        images = [{"bytes": _png(image), "path": f"{k}.png"} for k, image in enumerate(pixels)]
         pd.DataFrame({"image": images, "label": labels}).to_parquet(path)
 
     _write_once(out / "train.parquet", lambda path: write(path, "train"))
@@ -31,14 +32,14 @@ def fashion_tables(source: Path, out: Path) -> None:
 
 
 def long_paragraphs(source: Path, out: Path) -> None:
-    """Curvature depends on length, so only texts that fill the longest map are kept."""
+    """Keep only the texts that fill the longest map, since curvature depends on length."""
     lines = source.read_text("utf-8").splitlines()
     kept = [line.strip() for line in lines if len(line.split()) >= _WORDS_THAT_FILL_A_MAP]
     _write_once(out, lambda path: path.write_text("\n".join(kept), "utf-8"))
 
 
 def link(source: Path, out: Path) -> None:
-    """The commands name the data by this link, so that they are the same on every machine."""
+    """Link to the data, so that the commands can name it by the same path on every machine."""
     out.parent.mkdir(parents=True, exist_ok=True)
     out.unlink(missing_ok=True)
     out.symlink_to(source)
@@ -50,8 +51,8 @@ def _write_once(path: Path, write: Callable[[Path], object]) -> None:
             write(unfinished)
 
 
-def _read_idx(path: Path, header: int) -> np.ndarray:
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+def _read_idx(path: Path, header_bytes: int) -> np.ndarray:
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header_bytes)
 
 
 def _png(pixels: np.ndarray) -> bytes:

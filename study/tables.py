@@ -1,4 +1,4 @@
-"""The Markdown tables of docs/findings.md. A part has one once all its runs are there."""
+"""The Markdown tables of docs/findings.md. A part gets its table once all its runs are done."""
 
 from collections.abc import Iterator, Mapping
 
@@ -44,87 +44,124 @@ LABELS = {
     "resnet": "ResNet-50",
     "difference": "ViT − ResNet",
 }
-# What is shown of each arm of the parts that train.
+# The parts that train show these columns for each arm.
 ARM_COLUMNS = {
     "vit": "curvature entropy accuracy log_training_loss drop_pgd drop_corruptions similarity",
     "sst2": "curvature entropy variance_total variance_queries sink_mass accuracy",
     "forgetting": "first_curvature curvature entropy first_before first_after accuracy",
 }
-_PER_REPLICATE = {"smoothing": "models", "heads": "models", "squad": "questions"}
+# A replicate is a seed, except in these parts.
+_REPLICATE_NOUNS = {"smoothing": "models", "heads": "models", "squad": "questions"}
 
 
 def of_study(ledger: Ledger, verdicts: pd.DataFrame) -> Iterator[str]:
+    """Yield the table of verdicts, and then the summary of each finished part."""
     yield _markdown(pd.DataFrame(map(_verdict_row, verdicts.to_dict("records"))).set_index("Claim"))
     for part, trials in PARTS.items():
-        if not ledger.left(trials()) and (table := ledger.table(part)) is not None:
+        if ledger.left(trials()):
+            continue
+        table = ledger.table(part)
+        if table is not None:
             yield _markdown(_summary(part, table))
 
 
 def _verdict_row(row: Mapping) -> dict[str, str]:
-    unit, is_judged = row["unit"], isinstance(row["verdict"], str)
-    ends = (_in_unit(row[name], unit) for name in ("value", "ci_low", "ci_high"))
+    unit = row["unit"]
+    is_judged = isinstance(row["verdict"], str)
+    value, low, high = (_in_unit(row[name], unit) for name in ("value", "ci_low", "ci_high"))
+    margin = _in_unit(row["margin"], unit).lstrip("+")
     count = f"{row['planned']}" if is_judged else f"{row['done']} of {row['planned']}"
     return {
         "Claim": row["claim"],
         "Verdict": f"**{row['verdict'].capitalize()}**" if is_judged else "Runs not complete",
-        "Effect": "{} ({} to {})".format(*ends) if is_judged else "",
-        "Margin": _in_unit(row["margin"], unit).lstrip("+") + f" {unit}" * (unit != "log ratio"),
-        "From": f"{count} {_PER_REPLICATE.get(row['part'], 'seeds')}",
+        "Effect": f"{value} ({low} to {high})" if is_judged else "",
+        "Margin": margin if unit == "log ratio" else f"{margin} {unit}",
+        "From": f"{count} {_REPLICATE_NOUNS.get(row['part'], 'seeds')}",
     }
 
 
 def _in_unit(value: float, unit: str) -> str:
-    """What rounds to 0 keeps its sign, since a verdict can rest on it."""
-    special = {"points": f"{100 * value:+.1f}", "log ratio": f"{np.expm1(value):+.1%}"}
-    return special.get(unit, f"{value:+.{3 if unit == 'AUROC' else 2}f}").replace("-", "−")
+    """Format an effect. One that rounds to 0 keeps its sign, since a verdict can rest on it."""
+    if unit == "points":
+        text = f"{100 * value:+.1f}"
+    elif unit == "log ratio":
+        text = f"{np.expm1(value):+.1%}"
+    elif unit == "AUROC":
+        text = f"{value:+.3f}"
+    else:
+        text = f"{value:+.2f}"
+    return text.replace("-", "−")
 
 
 def _summary(part: str, table: pd.DataFrame) -> pd.DataFrame:
     if part in ARM_COLUMNS:
         means = table.groupby("arm")[ARM_COLUMNS[part].split()].mean()
-        return means.map(_number, digits=3).rename_axis("Run")
+        return means.map(_format_number, digits=3).rename_axis("Run")
     if part == "smoothing":
-        return _correlations(table)
+        return _smoothing_summary(table)
     if part == "heads":
-        return _shares_of_random(table)
+        return _heads_summary(table)
     if part == "squad":
-        rows = table.set_index("arm").rename_axis("Measure").sort_values("auroc", ascending=False)
-        gains = rows.filter(like="curvature_adds").to_numpy()
-        aurocs = rows[["auroc", "ci_low", "ci_high"]].to_numpy()
-        cells = {"auroc": map(_cell, aurocs), "curvature_adds": (_cell(own, 3) for own in gains)}
-        return pd.DataFrame({name: list(own) for name, own in cells.items()}, rows.index)
+        return _squad_summary(table)
     if part == "atlas":
-        values = table.pivot(index="model", columns="measure", values="value").rename_axis("Model")
-        return values[[name for name in LABELS if name in values]].map(_number, digits=2)
-    cells = table.assign(cell=list(map(_cell, table[["value", "ci_low", "ci_high"]].to_numpy())))
-    wide = cells.pivot(index="measure", columns="model", values="cell")
-    return wide.loc[table.measure.unique(), table.model.unique()].rename(LABELS).rename_axis("")
+        return _atlas_summary(table)
+    return _classifiers_summary(table)
 
 
-def _correlations(table: pd.DataFrame) -> pd.DataFrame:
-    values = table.pivot(index="replicate", columns="arm", values="correlation")
-    ranked = values.mean().sort_values(ascending=False).index
-    cells = [_cell(np.array(mean_of(values[name].to_numpy()))) for name in ranked]
+def _smoothing_summary(table: pd.DataFrame) -> pd.DataFrame:
+    """Give each predictor's mean correlation over the models, the highest first."""
+    correlations = table.pivot(index="replicate", columns="arm", values="correlation")
+    ranked = correlations.mean().sort_values(ascending=False).index
+    cells = [_format_estimate(np.array(mean_of(correlations[name].to_numpy()))) for name in ranked]
     return pd.DataFrame({"correlation": cells}, ranked).rename_axis("By")
 
 
-def _shares_of_random(table: pd.DataFrame) -> pd.DataFrame:
-    values = table.pivot(index="replicate", columns="arm", values="log_kl")
-    ratios = values.sub(values.pop("random"), axis=0)
-    rows = {name: np.exp(mean_of(own.to_numpy())) for name, own in ratios.items()}
-    columns = {
-        "KL, as a share of random's": {name: _cell(own) for name, own in rows.items()},
-        "Models in which it beats random": (ratios < 0).sum().astype(str),
+def _heads_summary(table: pd.DataFrame) -> pd.DataFrame:
+    """Compare the cost of each ranking of the heads with that of a random one."""
+    log_kl = table.pivot(index="replicate", columns="arm", values="log_kl")
+    random_log_kl = log_kl.pop("random")
+    log_ratios = log_kl.sub(random_log_kl, axis=0)
+    shares = {
+        ranking: _format_estimate(np.exp(mean_of(by_model.to_numpy())))
+        for ranking, by_model in log_ratios.items()
     }
-    return pd.DataFrame(columns).loc[ratios.mean().sort_values().index].rename_axis("By")
+    columns = {
+        "KL, as a share of random's": shares,
+        "Models in which it beats random": (log_ratios < 0).sum().astype(str),
+    }
+    return pd.DataFrame(columns).loc[log_ratios.mean().sort_values().index].rename_axis("By")
 
 
-def _number(value: float, digits: int) -> str:
+def _squad_summary(table: pd.DataFrame) -> pd.DataFrame:
+    rows = table.set_index("arm").rename_axis("Measure").sort_values("auroc", ascending=False)
+    aurocs = rows[["auroc", "ci_low", "ci_high"]].to_numpy()
+    gains = rows.filter(like="curvature_adds").to_numpy()
+    cells = {
+        "auroc": [_format_estimate(auroc) for auroc in aurocs],
+        "curvature_adds": [_format_estimate(gain, digits=3) for gain in gains],
+    }
+    return pd.DataFrame(cells, rows.index)
+
+
+def _atlas_summary(table: pd.DataFrame) -> pd.DataFrame:
+    values = table.pivot(index="model", columns="measure", values="value").rename_axis("Model")
+    return values[[name for name in LABELS if name in values]].map(_format_number, digits=2)
+
+
+def _classifiers_summary(table: pd.DataFrame) -> pd.DataFrame:
+    estimates = table[["value", "ci_low", "ci_high"]].to_numpy()
+    cells = table.assign(cell=[_format_estimate(estimate) for estimate in estimates])
+    by_model = cells.pivot(index="measure", columns="model", values="cell")
+    return by_model.loc[table.measure.unique(), table.model.unique()].rename(LABELS).rename_axis("")
+
+
+def _format_number(value: float, digits: int) -> str:
     return f"{value:z.{digits}f}".replace("-", "−")
 
 
-def _cell(estimate: np.ndarray, digits: int = 2) -> str:
-    value, low, high = (_number(own, digits) for own in estimate)
+def _format_estimate(estimate: np.ndarray, digits: int = 2) -> str:
+    """Format a value with the two ends of its interval. A missing value gives an empty text."""
+    value, low, high = (_format_number(number, digits) for number in estimate)
     return "" if np.isnan(estimate[0]) else f"{value} ({low} to {high})"
 
 

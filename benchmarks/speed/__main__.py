@@ -18,6 +18,7 @@ import in_processes
 import training_steps
 import whole_profiles
 
+# These parts yield rows of the main table.
 RATIOS = {
     "profiles": whole_profiles.profiles,
     "solver": against_peers.solver,
@@ -26,6 +27,7 @@ RATIOS = {
     "other-graphs": against_peers.other_graphs,
     "threads": against_peers.threads,
 }
+# These parts yield whole lines.
 REPORTS = {
     "lengths": in_processes.lengths,
     "step-memory": training_steps.step_memory,
@@ -40,18 +42,22 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="where the models run")
     parser.add_argument("--rounds", type=int, default=1, help="of each profile; the median counts")
     parser.add_argument("--sample", type=int, default=60, help="edges per map that a peer solves")
-    parser.add_argument("--parts", nargs="+", choices=[*RATIOS, *REPORTS], default=list(RATIOS)[:3])
+    parser.add_argument(
+        "--parts", nargs="+", choices=[*RATIOS, *REPORTS], default=["profiles", "solver", "steps"]
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
 
     against_peers.warm_up()
-    if parts := [part for part in arguments.parts if part in RATIOS]:
+    ratio_parts = [part for part in arguments.parts if part in RATIOS]
+    report_parts = [part for part in arguments.parts if part in REPORTS]
+    if ratio_parts:
         print("| Work | Beside | curvgraph | The peer | Ratio | Largest difference |")
         print("|---|---|---|---|---|---|")
-    for part in parts:
+    for part in ratio_parts:
         for row in RATIOS[part](arguments):
             print(f"| {' | '.join(row)} |", flush=True)
-    for part in filter(REPORTS.__contains__, arguments.parts):
+    for part in report_parts:
         print()
         for line in REPORTS[part](arguments):
             print(line, flush=True)

@@ -15,7 +15,7 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import numpy as np
-from workloads import MODELS, SEVEN, load
+from workloads import MAIN_MODELS, MODELS, load
 
 import curvgraph as cg
 from curvgraph.columns import NEGATIVE
@@ -26,106 +26,137 @@ from curvgraph.profiling.columns import QUANTILES
 from curvgraph.profiling.pooling import Weighted, mixture, quantiles, weighted_by
 from curvgraph.statistics.intervals import spread_of_mean
 
-_INTERVALS = 200  # for each head
+_INTERVALS_PER_HEAD = 200
 
 
 class Draw(NamedTuple):
+    """The edges that were chosen from one map, and their estimate of its mean curvature."""
+
     mean: float
     edges: Weighted
 
 
-def _draws(graph: TokenGraph, kappa: np.ndarray, ends: np.ndarray, keys: list) -> Iterator[list]:
-    """For all edges, and then for each key with `auto` and with 128 edges."""
+class MapDraws(NamedTuple):
+    """All edges of one map, and a draw for each seed with `auto` and with 128 uniform edges."""
+
+    exact: Draw
+    auto: list[Draw]
+    uniform: list[Draw]
+
+
+def _draw_edges(graph: TokenGraph, kappa: np.ndarray, ends: np.ndarray, keys: list) -> MapDraws:
     candidates = edges_between(graph.is_edge, ends)
 
-    def of(pairs: np.ndarray) -> Draw:
+    def draw_of(pairs: np.ndarray) -> Draw:
         lengths = graph.distances[*pairs.T] if graph.spec.length == "values" else None
         edges = weighted_by(kappa[*pairs.T], lengths)
         return Draw(edges.values @ edges.weights, edges)
 
-    yield [whole := of(choose_pairs(candidates, "all", (0,)))]
-    strata = [stratify(graph, candidates, key) for key in keys]
-    yield [
-        whole if own is None else of(own.pairs)._replace(mean=own.mean(kappa[*own.pairs.T]))
-        for own in strata
-    ]
-    yield [of(choose_pairs(candidates, 128, key)) for key in keys]
+    exact = draw_of(choose_pairs(candidates, "all", key=(0,)))
+    auto = []
+    for key in keys:
+        strata = stratify(graph, candidates, key)
+        if strata is None:  # The edges are few enough to solve them all.
+            auto.append(exact)
+        else:
+            auto.append(draw_of(strata.pairs)._replace(mean=strata.mean(kappa[*strata.pairs.T])))
+    uniform = [draw_of(choose_pairs(candidates, 128, key)) for key in keys]
+    return MapDraws(exact, auto, uniform)
 
 
 def _pooled(draws: list[Draw]) -> Weighted:
-    values, weights = mixture([own.edges for own in draws])
-    return Weighted(values[order := np.argsort(values)], weights[order])
+    """Pool the edges of several maps, in ascending order of curvature."""
+    values, weights = mixture([draw.edges for draw in draws])
+    order = np.argsort(values)
+    return Weighted(values[order], weights[order])
 
 
-def _head_errors(exact: list[Draw], drawn: list[list[Draw]]) -> np.ndarray:
-    """Mean errors over the seeds: of the level that each quantile has, and the negative share."""
-    truth, errors = _pooled(exact), []
-    levels = np.cumsum(truth.weights)
-    for own in map(_pooled, zip(*drawn, strict=True)):
-        found = np.interp(list(quantiles(own).values()), truth.values, levels)
-        negative = [each.weights[each.values < NEGATIVE].sum() for each in (own, truth)]
-        errors.append([*(found - list(QUANTILES.values())), np.subtract(*negative)])
-    return np.mean(errors, 0)
+def _negative_share(edges: Weighted) -> float:
+    return edges.weights[edges.values < NEGATIVE].sum()
+
+
+def _distribution_errors(exact: list[Draw], drawn: list[list[Draw]]) -> np.ndarray:
+    """Return a head's mean errors over the seeds: in each quantile's level, and in negative share.
+
+    `exact` has a draw for each input, and `drawn` one for each input and seed.
+    """
+    truth = _pooled(exact)
+    true_levels = np.cumsum(truth.weights)
+    errors = []
+    for estimate in map(_pooled, zip(*drawn, strict=True)):
+        levels = np.interp(list(quantiles(estimate).values()), truth.values, true_levels)
+        level_errors = levels - list(QUANTILES.values())
+        errors.append([*level_errors, _negative_share(estimate) - _negative_share(truth)])
+    return np.mean(errors, axis=0)
 
 
 def _coverage(exact: np.ndarray, means: np.ndarray) -> float:
-    """How often a sample of the inputs has an interval around the true mean of them all."""
-    generator, hits = np.random.default_rng(0), 0
-    for trial in range(_INTERVALS):
+    """Return how often a sample of the inputs has an interval around the true mean of them all."""
+    generator = np.random.default_rng(0)
+    hits = 0
+    for trial in range(_INTERVALS_PER_HEAD):
         inputs = generator.integers(len(exact), size=len(exact))
         seeds = np.random.default_rng(trial).integers(means.shape[1], size=len(exact))
         sample = means[inputs, seeds]
-        found = spread_of_mean(sample, np.arange(len(sample))).around(sample.mean())
-        hits += found["ci_low"] <= exact.mean() <= found["ci_high"]
-    return hits / _INTERVALS
+        interval = spread_of_mean(sample, np.arange(len(sample))).around(sample.mean())
+        hits += interval["ci_low"] <= exact.mean() <= interval["ci_high"]
+    return hits / _INTERVALS_PER_HEAD
 
 
-def _row(heads: list[list[list[list[Draw]]]]) -> str:
-    """`heads` is indexed by head, input, kind of draw, and seed."""
-    errors, of_heads, coverage = [], [], []
+def _means(draws: list[list[Draw]]) -> np.ndarray:
+    """Return the draws' means, with a row for each input and a column for each seed."""
+    return np.array([[draw.mean for draw in by_seed] for by_seed in draws])
+
+
+def _error_cells(heads: list[list[MapDraws]]) -> str:
+    """Format a model's errors. `heads` has the draws of each head on each input."""
+    mean_errors = []
+    distribution_errors = []
+    coverages = []
     for inputs in heads:
         exact, auto, uniform = zip(*inputs, strict=True)
-        truth, *means = (
-            np.array([[own.mean for own in seeds] for seeds in kind])
-            for kind in (exact, auto, uniform)
-        )
-        errors.append([own - truth for own in means])
-        of_heads.append(_head_errors([own[0] for own in exact], auto))
-        coverage.append([_coverage(truth[:, 0], own) for own in (means[0], truth)])
-    auto, uniform = np.swapaxes(errors, 0, 1)
-    *levels, negative = np.mean(of_heads, 0)
+        true_means = np.array([[draw.mean] for draw in exact])
+        auto_means = _means(auto)
+        mean_errors.append([auto_means - true_means, _means(uniform) - true_means])
+        distribution_errors.append(_distribution_errors(exact, auto))
+        coverages.append([_coverage(true_means[:, 0], means) for means in (auto_means, true_means)])
+    # Each of these two is indexed by head, input and seed.
+    auto_errors, uniform_errors = np.swapaxes(mean_errors, 0, 1)
+    largest_bias = abs(auto_errors.mean(axis=(1, 2))).max()
+    *level_errors, negative_share_error = np.mean(distribution_errors, axis=0)
+    auto_coverage, exact_coverage = np.mean(coverages, axis=0)
     return (
-        f"{np.sqrt((auto**2).mean()):.4f} | {np.sqrt((uniform**2).mean()):.4f} "
-        f"| {abs(auto.mean((1, 2))).max():.4f} | {np.abs(levels).max():.3f} | {negative:+.4f} "
-        "| {:.0%} | {:.0%}".format(*np.mean(coverage, 0))
+        f"{np.sqrt((auto_errors**2).mean()):.4f} | {np.sqrt((uniform_errors**2).mean()):.4f} "
+        f"| {largest_bias:.4f} | {np.abs(level_errors).max():.3f} | {negative_share_error:+.4f} "
+        f"| {auto_coverage:.0%} | {exact_coverage:.0%}"
     )
 
 
 def _rows(arguments: argparse.Namespace, title: str, length: str) -> Iterator[str]:
-    work, spec = (
-        load(arguments, title, arguments.inputs, arguments.tokens),
-        cg.GraphSpec(length=length),
-    )
+    """Yield a model's row for all edges, and one for those between late and earlier tokens."""
+    work = load(arguments, title, arguments.inputs, arguments.tokens)
+    spec = cg.GraphSpec(length=length)
     maps, values = work.maps(arguments.heads)
     kappa = cg.ollivier_ricci(maps, spec, values=values if length == "values" else None)
-    is_late = np.arange(n := maps.shape[-1]) >= n * 3 // 4
+    n = maps.shape[-1]
+    is_late = np.arange(n) >= n * 3 // 4
     segments = {"": np.ones((2, n), bool), ", segment": np.array([is_late, ~is_late])}
-    found = {name: [] for name in segments}
+    draws_by_segment = {name: [] for name in segments}
     for k, attention in enumerate(maps):
         graph = build_graph(attention, spec, values[k])
         keys = [(seed, k) for seed in range(arguments.seeds)]
         for name, ends in segments.items():
-            found[name].append(list(_draws(graph, kappa[k], ends, keys)))
-    for name, draws in found.items():
+            draws_by_segment[name].append(_draw_edges(graph, kappa[k], ends, keys))
+    for name, draws in draws_by_segment.items():
         heads = [draws[k : k + arguments.inputs] for k in range(0, len(maps), arguments.inputs)]
-        yield f"| {title} | `{length}`{name} | {_row(heads)} |"
+        yield f"| {title} | `{length}`{name} | {_error_cells(heads)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--photos", type=Path, required=True)
     parser.add_argument("--texts", type=Path, required=True)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=SEVEN)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MAIN_MODELS)
     parser.add_argument("--graphs", nargs="+", default=["inverse", "values"], help="their lengths")
     parser.add_argument("--heads", type=int, default=6)
     parser.add_argument("--inputs", type=int, default=12)

@@ -19,11 +19,11 @@ from curvgraph.geometry.graph import build_graph
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.strata import stratify
 
-# Time grows with the layers and peak memory does not, so a few show as much as all.
+# Time grows with the layers and peak memory does not, so a few layers show as much as all.
 _LAYERS = 8
-_COMPILING = """
+_COMPILING_SCRIPT = """
 import time, networkx, numpy, curvgraph as cg
-cg.ollivier_ricci, cg.graph_curvature
+cg.ollivier_ricci, cg.graph_curvature  # The lazy imports happen here, before the timing.
 start = time.perf_counter()
 cg.ollivier_ricci(numpy.random.default_rng(0).random((70, 70), "f4"), edges="auto")
 middle = time.perf_counter()
@@ -38,26 +38,29 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def peak_megabytes() -> float:
-    """A process inherits its parent's ru_maxrss, but not this."""
+    """Return this process's peak memory. Unlike ru_maxrss, it is not inherited from the parent."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def _set_up(attention: Any) -> None:
-    """All that comes before a map's first exact solve."""
+    """Do all that comes before a map's first exact solve."""
     graph = build_graph(attention, DEFAULT_SPEC)
-    graph.prepare(stratify(graph, graph.is_edge, (0,)).pairs)
+    graph.prepare(stratify(graph, graph.is_edge, key=(0,)).pairs)
 
 
-def _one_length(arguments: Namespace, tokens: int) -> str:
+def _row_of_length(arguments: Namespace, tokens: int) -> str:
     work = load(arguments, "SmolLM2", 1, tokens, num_hidden_layers=_LAYERS)
-    work._replace(tokens=64).profile()  # Loads the kernels.
-    forward, before = timed(work.forward)[0], peak_megabytes()
-    profile, after = timed(work.profile)[0], peak_megabytes()
+    work._replace(tokens=64).profile()  # This loads the kernels.
+    forward_seconds = timed(work.forward).seconds
+    forward_peak = peak_megabytes()
+    profile_seconds = timed(work.profile).seconds
+    profile_peak = peak_megabytes()
     maps, _ = work.maps(_LAYERS)
-    set_up = sum(timed(_set_up, own)[0] for own in maps) / maps.size
+    set_up_per_entry = sum(timed(_set_up, attention).seconds for attention in maps) / maps.size
     return (
-        f"| {tokens:,} | {forward:.1f} | {profile:.1f} | {profile / forward:.1f} "
-        f"| {before:,.0f} | {after:,.0f} | {after / before:.2f} | {set_up * 1e9:.1f} |"
+        f"| {tokens:,} | {forward_seconds:.1f} | {profile_seconds:.1f} "
+        f"| {profile_seconds / forward_seconds:.1f} | {forward_peak:,.0f} | {profile_peak:,.0f} "
+        f"| {profile_peak / forward_peak:.2f} | {set_up_per_entry * 1e9:.1f} |"
     )
 
 
@@ -67,14 +70,17 @@ def lengths(arguments: Namespace) -> Iterator[str]:
         "| Set-up, ns an entry |\n|---|---|---|---|---|---|---|---|"
     )
     for tokens in (512, 2048, 8192):
-        yield in_new_process(_one_length, arguments, tokens)
+        yield in_new_process(_row_of_length, arguments, tokens)
 
 
 def compiling(_: Namespace) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", _COMPILING], {"NUMBA_CACHE_DIR": cache}
+        command = [sys.executable, "-c", _COMPILING_SCRIPT]
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         for run in ("first", "second"):
-            maps, graphs = json.loads(
-                subprocess.check_output(command, env=os.environ | environment)
+            output = subprocess.check_output(command, env=environment)
+            map_seconds, graph_seconds = json.loads(output)
+            yield (
+                f"The {run} run waits {map_seconds:.1f} s for maps, "
+                f"and {graph_seconds:.1f} s more for graphs."
             )
-            yield f"The {run} run waits {maps:.1f} s for maps, and {graphs:.1f} s more for graphs."

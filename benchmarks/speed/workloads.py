@@ -26,30 +26,38 @@ MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
     "DistilBERT": "distilbert/distilbert-base-uncased",
 }
-SEVEN = list(MODELS)[:7]
-_BATCH = 8  # a profile's default
+MAIN_MODELS = ["BERT", "RoBERTa", "GPT-2", "SmolLM2", "T5", "ViT", "DINOv2"]
+_BATCH_SIZE = 8  # a profile's default
 
 
-def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+class Timed(NamedTuple):
+    seconds: float
+    result: Any
+
+
+def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
     start = time.perf_counter()
     result = work(*args, **kwargs)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - start, result
+    return Timed(time.perf_counter() - start, result)
 
 
 def long_texts(file: Path, tokens: int, count: int) -> list[str]:
-    """Texts of at least so many words: long lines, joined where one is not enough."""
+    """Return texts of at least `tokens` words: long lines, joined where one is not enough."""
     texts = [""]
     for line in file.read_text("utf-8").splitlines():
         if len(line.split()) >= 128:
             texts[-1] += line
-            texts += [""] * (len(texts[-1].split()) >= tokens)
+            if len(texts[-1].split()) >= tokens:
+                texts.append("")
     assert len(texts) > count, f"{file} has too few long lines."
     return texts[:count]
 
 
 class Workload(NamedTuple):
+    """A model with its inputs, both as they are and as batches of tensors."""
+
     model: Any
     data: list[Any]
     processor: Any
@@ -58,22 +66,26 @@ class Workload(NamedTuple):
 
     @torch.no_grad()
     def forward(self) -> None:
-        uncached = {"use_cache": False} if getattr(self.model.config, "use_cache", False) else {}
+        cache_options = (
+            {"use_cache": False} if getattr(self.model.config, "use_cache", False) else {}
+        )
         for batch in self.batches:
-            self.model(**batch.to(self.model.device), **uncached)
+            self.model(**batch.to(self.model.device), **cache_options)
 
     def profile(self, **options: Any) -> cg.Report:
-        given = {"processor": self.processor, "max_length": self.tokens}
-        return cg.profile(self.model, self.data, **given, **options)
+        return cg.profile(
+            self.model, self.data, processor=self.processor, max_length=self.tokens, **options
+        )
 
     def maps(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Maps and values (heads × inputs, n, ...) of `count` heads, spread over the layers."""
-        layers = self.model.config.num_hidden_layers
-        maps, values = ([[] for _ in range(count)] for _ in range(2))
+        """Return the maps and values (heads × inputs, n, ...) of `count` heads across layers."""
+        layer_count = self.model.config.num_hidden_layers
+        maps = [[] for _ in range(count)]
+        values = [[] for _ in range(count)]
 
         def keep(attention: cg.AttentionMap) -> None:
             for k in range(count):
-                if k * layers // count == attention.layer:
+                if k * layer_count // count == attention.layer:
                     head = k % attention.probabilities.shape[1]
                     maps[k].extend(attention.probabilities[:, head].cpu().numpy().copy())
                     values[k].extend(attention.values[:, head].cpu().double().numpy())
@@ -86,17 +98,21 @@ class Workload(NamedTuple):
 def load(
     arguments: Namespace, title: str, count: int, tokens: int = 128, **config: Any
 ) -> Workload:
+    """Load one of the `MODELS`, with `count` photos, or `count` texts of so many tokens."""
     name = MODELS[title]
-    kind = transformers.T5EncoderModel if title == "T5" else transformers.AutoModel
-    model = kind.from_pretrained(name, attn_implementation="eager", dtype="float32", **config)
+    model_class = transformers.T5EncoderModel if title == "T5" else transformers.AutoModel
+    model = model_class.from_pretrained(
+        name, attn_implementation="eager", dtype="float32", **config
+    )
     if title in ("ViT", "DINOv2"):
         photos = list(filter(looks_like_image, visible_files(arguments.photos)))[:count]
-        data, options = list(map(open_image, photos)), {}
+        data = list(map(open_image, photos))
+        options = {}
         processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     else:
         data = long_texts(arguments.texts, tokens, count)
         options = {"truncation": True, "max_length": tokens}
         processor = transformers.AutoTokenizer.from_pretrained(name)
-    starts = range(0, len(data), _BATCH)
-    batches = [processor(data[k : k + _BATCH], return_tensors="pt", **options) for k in starts]
+    starts = range(0, len(data), _BATCH_SIZE)
+    batches = [processor(data[k : k + _BATCH_SIZE], return_tensors="pt", **options) for k in starts]
     return Workload(model.to(arguments.device), data, processor, options.get("max_length"), batches)

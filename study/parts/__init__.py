@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from study.parts import atlas, classifiers, forgetting, heads, smoothing, squad, sst2, vit
 from study.running import Trial
 
-# In the order in which they run: the quick verdicts first.
+# The parts run in this order, which gives the quick verdicts first.
 PARTS: dict[str, Callable[[], Iterator[Trial]]] = {
     "squad": squad.trials,
     "smoothing": smoothing.trials,

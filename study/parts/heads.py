@@ -10,15 +10,18 @@ import curvgraph as cg
 from study.parts.models import PRETRAINED, with_data
 from study.running import Tables, Trial
 
-_LOWEST = ("influence", "gradient")
-_HIGHEST = ("value-curvature", "contraction", "curvature", "sink-mass", "entropy")
-_BY = ",".join([*(f"{by}:lowest" for by in _LOWEST), *(f"{by}:highest" for by in _HIGHEST)])
-_FLAGS = f"--by {_BY} --shares 0.2,0.4 --draws 3 --limit 22 --calibration 6 --max-length 80"
+_LOWEST_FIRST = ("influence", "gradient")
+_HIGHEST_FIRST = ("value-curvature", "contraction", "curvature", "sink-mass", "entropy")
+_RANKINGS = ",".join(
+    [f"{criterion}:lowest" for criterion in _LOWEST_FIRST]
+    + [f"{criterion}:highest" for criterion in _HIGHEST_FIRST]
+)
+_FLAGS = f"--by {_RANKINGS} --shares 0.2,0.4 --draws 3 --limit 22 --calibration 6 --max-length 80"
 
 
 def trials() -> Iterator[Trial]:
     for model in PRETRAINED:
-        # With another seed than the inputs on which `influence` was designed.
+        # This seed draws other inputs than those on which `influence` was designed.
         commands = {"ablate": f"ablate {with_data(model)} {_FLAGS} --seed 1"}
         yield Trial(f"heads/{model}", commands, partial(_read, model))
 

@@ -4,8 +4,8 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 VIT = "google/vit-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_OF_IMAGES = {"vit-base": VIT, "dinov2-small": "facebook/dinov2-small"}
-PRETRAINED = _OF_IMAGES | {
+_IMAGE_MODELS = {"vit-base": VIT, "dinov2-small": "facebook/dinov2-small"}
+PRETRAINED = _IMAGE_MODELS | {
     "smollm2": SMOLLM,
     "gpt2": "openai-community/gpt2",
     "bert-base": "google-bert/bert-base-uncased",
@@ -19,5 +19,6 @@ PRETRAINED = _OF_IMAGES | {
 
 
 def with_data(model: str) -> str:
-    data = "photos" if model in _OF_IMAGES else "paragraphs.txt"
+    """Return the arguments of a command that name this model and its data."""
+    data = "photos" if model in _IMAGE_MODELS else "paragraphs.txt"
     return f"{PRETRAINED[model]} --data data/{data}"

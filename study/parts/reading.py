@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-SIMPLER = ["entropy", "variance_total", "variance_queries", "sink_mass"]
+SIMPLER_MEASURES = ["entropy", "variance_total", "variance_queries", "sink_mass"]
 
 
 def similarities(summary: pd.DataFrame) -> np.ndarray:
-    """The token similarity of each hidden state, from a probe run's summary."""
+    """Return the token similarity of each hidden state, from a probe run's summary."""
     return np.asarray(summary.query("metric == 'similarity'").sort_values("level").value)

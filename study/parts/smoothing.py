@@ -11,6 +11,7 @@ from study.parts.models import PRETRAINED, with_data
 from study.parts.reading import similarities
 from study.running import Tables, Trial
 
+# These columns of a profile's layers are the arms, under the names on the right.
 _PREDICTORS = {
     "mean": "value-curvature",
     "contraction": "contraction",
@@ -33,7 +34,7 @@ def trials() -> Iterator[Trial]:
 def _read(model: str, folder: Path) -> Tables:
     similarity = similarities(cg.ProbeReport.load(folder / "probe").summary)
     layers = cg.Report.load(folder / "profile").layers[list(_PREDICTORS)]
-    # By how much a layer shrinks what is left between its tokens, on a log scale.
+    # A layer's smoothing is how much it shrinks 1 − similarity of its tokens, on a log scale.
     layers = layers.rename(columns=_PREDICTORS).assign(smoothing=-np.diff(np.log1p(-similarity)))
     # Some models report their last state after a final normalisation.
     layers = layers.iloc[:-1]

@@ -12,7 +12,7 @@ _PROMPT = (
     r"Text: The ferry leaves from pier 4.\nQ: Where does the ferry leave from?\nA: pier 4\n"
     r"Text: {context}\nQ: {question}\nA:"
 )
-_ANSWER = (
+_PROFILE_ANSWERS = (
     rf"profile {SMOLLM} --data data/squad.jsonl --template '{_PROMPT}' --generate 16 --stop '\n' "
     "--segment answer --label-column answers --keep context --examples 0 --seed 1"
 )
@@ -20,7 +20,7 @@ _ANSWER = (
 
 def trials() -> Iterator[Trial]:
     commands = {
-        "profile": f"{_ANSWER} --limit {replicates('squad')} --length inverse",
+        "profile": f"{_PROFILE_ANSWERS} --limit {replicates('squad')} --length inverse",
         "compare": "compare {here}/profile --by correct --cluster context",
     }
     yield Trial("squad/inverse", commands, _read)

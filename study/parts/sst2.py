@@ -9,16 +9,16 @@ import pandas as pd
 import curvgraph as cg
 from study.claims import replicates
 from study.parts.models import BERT_TINY
-from study.parts.trained import RECIPE, outcome
+from study.parts.trained import TRAINING_FLAGS, outcome
 from study.running import Tables, Trial
 
 _TRAIN = (
-    f"finetune {BERT_TINY} --data data/sst2/train.tsv --eval-data data/sst2/dev.tsv {RECIPE} "
-    "--epochs 1 --batch-size 64 --learning-rate 3e-4 --group-by-length"
+    f"finetune {BERT_TINY} --data data/sst2/train.tsv --eval-data data/sst2/dev.tsv "
+    f"{TRAINING_FLAGS} --epochs 1 --batch-size 64 --learning-rate 3e-4 --group-by-length"
 )
 ARMS = {"control": "--regularizer none"} | {
-    f"variance-{way}": f"--regularizer variance --axis total --direction {way}"
-    for way in ("lower", "raise")
+    f"variance-{direction}": f"--regularizer variance --axis total --direction {direction}"
+    for direction in ("lower", "raise")
 }
 
 

@@ -3,17 +3,17 @@
 from typing import Any
 
 import curvgraph as cg
-from study.parts.reading import SIMPLER
+from study.parts.reading import SIMPLER_MEASURES
 
-RECIPE = "--log-steps 50 --keep-checkpoints 1 --profile-inputs 128"
+TRAINING_FLAGS = "--log-steps 50 --keep-checkpoints 1 --profile-inputs 128"
 
 
 def outcome(tuned: cg.FineTuning) -> dict[str, Any]:
-    """A run's accuracy, and its curvature beside the simpler measures."""
+    """Return a run's accuracy, and its curvature beside the simpler measures."""
     results = tuned.run["results"]
     return {
         "accuracy": results["eval_accuracy"],
         "curvature": results["curvature_after"],
         "target_reached": results["target_reached"],
-        **tuned.after.heads[SIMPLER].mean(),
+        **tuned.after.heads[SIMPLER_MEASURES].mean(),
     }

@@ -10,12 +10,12 @@ import pandas as pd
 import curvgraph as cg
 from study.claims import replicates
 from study.parts.reading import similarities
-from study.parts.trained import RECIPE, outcome
+from study.parts.trained import TRAINING_FLAGS, outcome
 from study.running import Tables, Trial
 
 _TRAIN = (
     "finetune data/fashion/fashion-vit.json --from-scratch --data data/fashion/train.parquet "
-    f"--eval-data data/fashion/test.parquet {RECIPE} --epochs 5 --batch-size 128 "
+    f"--eval-data data/fashion/test.parquet {TRAINING_FLAGS} --epochs 5 --batch-size 128 "
     "--learning-rate 2e-3"
 )
 _PROBE = "probe {here}/finetune/model --data data/fashion/test.parquet --batch-size 128"
@@ -43,16 +43,23 @@ def _read(arm: str, seed: int, folder: Path) -> Tables:
     log = tuned.training.dropna(subset="task_loss")
     # A row of the log is the mean of the steps since the row before.
     loss = np.average(log.task_loss, weights=np.diff(log.step, prepend=0))
-    probed = pd.concat(cg.ProbeReport.load(folder / step).summary for step in ("attack", "others"))
-    drops = probed.query("metric == 'drop'").groupby("probe").value.mean().add_prefix("drop_")
-    states = similarities(probed)
+    probe_summary = pd.concat(
+        cg.ProbeReport.load(folder / step).summary for step in ("attack", "others")
+    )
+    drops = (
+        probe_summary.query("metric == 'drop'").groupby("probe").value.mean().add_prefix("drop_")
+    )
+    state_similarities = similarities(probe_summary)
     row = {
         "arm": arm,
         "replicate": seed,
         **outcome(tuned),
         "log_training_loss": np.log(loss),
         **drops,
-        "similarity": states[1:].mean(),  # over the layers' outputs
-        **{f"similarity_{state}": value for state, value in enumerate(states)},
+        # The first hidden state is the embedding, and the others are the layers' outputs.
+        "similarity": state_similarities[1:].mean(),
+        **{
+            f"similarity_{state}": similarity for state, similarity in enumerate(state_similarities)
+        },
     }
     return {"vit": pd.DataFrame([row])}
