@@ -34,7 +34,8 @@ test-sweeps: $(READY)
 
 # Two versions of numba would overwrite each other's kernels in one cache.
 test-floors: $(FLOORS)/.installed
-	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba-cache $(FLOORS)/bin/pytest -q --numprocesses 2
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba-cache $(FLOORS)/bin/pytest -q --numprocesses 2 \
+		-m "not checkpoints and not processes"
 
 test-processes: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m processes

@@ -10,7 +10,7 @@ from curvgraph.options.common import DataOptions, Folder
 from curvgraph.paths import shown_path
 from curvgraph.probes.result import ProbeComparison, ProbeReport
 from curvgraph.profiling.result import Report
-from curvgraph.runs.entry import warning_of_notes
+from curvgraph.runs.entry import warn_of_notes
 from curvgraph.runs.result import open_result
 
 Run = Report | ProbeReport | Folder
@@ -28,7 +28,7 @@ def compare(
 ) -> GroupComparison: ...
 
 
-@warning_of_notes
+@warn_of_notes
 def compare(
     a: Run,
     b: Run | None = None,
@@ -54,7 +54,7 @@ def compare(
 
     Example:
         >>> change = cg.compare(cg.profile(name, max_length=8), cg.profile(name))
-        >>> found = change.heads.query("significant")
+        >>> changed_heads = change.heads.query("significant")
     """
     seed = DataOptions(seed=seed).seed  # This checks the seed.
     compares_runs = b is not None and by is None and cluster is None

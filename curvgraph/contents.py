@@ -16,7 +16,7 @@ WRITTEN_BY_THE_MODEL = ("answer", "assistant", "reasoning")
 # The keys under which a message may hold the reasoning before its content.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The kind of input that a model reads if it takes images inside a text.
-ILLUSTRATED = "text with images"
+TEXT_WITH_IMAGES = "text with images"
 
 
 class Pair(NamedTuple):

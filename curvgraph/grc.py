@@ -16,8 +16,8 @@ from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.networks.flow import CURVATURE, FIRST_CURVATURE, flow_graph
 from curvgraph.networks.forman import set_forman, undirected
 from curvgraph.networks.modularity_drops import cutoffs_at_drops
-from curvgraph.networks.network import Attached, without_loops
-from curvgraph.networks.ollivier import Method, ollivier_curvature
+from curvgraph.networks.network import AttachedNetwork, without_loops
+from curvgraph.networks.ollivier import CurvatureMethod, ollivier_curvature
 from curvgraph.networks.options import FlowOptions, Forman, Walk
 from curvgraph.options.declaring import checked
 
@@ -97,10 +97,10 @@ class OllivierRicci:
     def set_verbose(self, verbose: str) -> None:
         """Do nothing, since nothing is logged. It exists for the scripts that call it."""
 
-    def _current_method(self) -> Method:
+    def _current_method(self) -> CurvatureMethod:
         """Build the method from the current attributes, since scripts change them between calls."""
         is_average = checked("method", self.method, Transport) == "ATD"
-        return Method(
+        return CurvatureMethod(
             Walk(alpha=self.alpha, base=self.base, exp_power=self.exp_power),
             threads=None if self.proc is None else checked("proc", self.proc, int, 1),
             is_average=is_average,
@@ -110,7 +110,7 @@ class OllivierRicci:
 
     def compute_ricci_curvature(self) -> nx.Graph:
         """Set `ricciCurvature` on the edges and nodes of `G`, and return it."""
-        attached = Attached(self.G, self.weight)
+        attached = AttachedNetwork(self.G, self.weight)
         attached.set_curvature(
             CURVATURE, ollivier_curvature(attached.network, self._current_method())
         )
@@ -120,7 +120,7 @@ class OllivierRicci:
         self, edge_list: Iterable[tuple[Hashable, Hashable]] | None = None
     ) -> dict[tuple[Hashable, Hashable], float]:
         """Return the curvature of these pairs of nodes, or if there are none, of every edge."""
-        attached = Attached(self.G, self.weight)
+        attached = AttachedNetwork(self.G, self.weight)
         pairs = [] if edge_list is None else [(source, target) for source, target in edge_list]
         if not pairs:
             pairs = list(self.G.edges)
@@ -157,7 +157,7 @@ class OllivierRicci:
             raise OptionError("surgery", surgery, "give a function and a number of steps")
         operate, interval = surgery
         interval = checked("surgery's number of steps", interval, int, 1)
-        attached = Attached(self.G, self.weight)
+        attached = AttachedNetwork(self.G, self.weight)
         self.weight = self.weight or "weight"
         components = attached.network.components()
         is_smaller = components != np.bincount(components, minlength=1).argmax()
@@ -195,7 +195,7 @@ class OllivierRicci:
         threshold = checked("drop_threshold", drop_threshold, float)
         if not nx.get_edge_attributes(self.G, FIRST_CURVATURE):
             self.compute_ricci_flow()
-        network = Attached(self.G, self.weight).network
+        network = AttachedNetwork(self.G, self.weight).network
         is_main = np.array(
             [node not in self._nodes_of_smaller_components for node in network.nodes], bool
         )
@@ -244,5 +244,5 @@ class FormanRicci:
         """Set `formanCurvature` on the edges and nodes of `G`, and return it."""
         method = checked("method", self.method, Forman)
         weight = None if method == "balanced" else self.weight
-        set_forman(Attached(self.G, weight), weight, method)
+        set_forman(AttachedNetwork(self.G, weight), weight, method)
         return self.G

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from study.estimates import USUAL_ALPHA, Estimate, mean_of, replicates_needed, widened
+from study.estimates import USUAL_ALPHA, Estimate, at_level, mean_of, replicates_needed
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ClaimOfOneRun(Claim):
         row = table[table.arm == self.more].squeeze()
         value = row[self.measure]
         low, high = row[f"{self.measure}_ci_low"], row[f"{self.measure}_ci_high"]
-        return widened(Estimate(value, low, high), ALPHA)
+        return at_level(Estimate(value, low, high), ALPHA)
 
 
 # Three seeds of ten short runs of the small ViT gave a spread of 0.0225 on 500 images. Of that,

@@ -17,10 +17,10 @@ def conclude(ledger: Ledger) -> None:
     """Save the verdicts and the figures, and print the tables."""
     verdict_table = verdicts(ledger)
     ledger.write("verdicts", verdict_table)
-    for name, figure in figures.of_study(ledger):
+    for name, figure in figures.study_figures(ledger):
         sns.despine(figure)
         figure.savefig(ledger.folder / f"{name}.png", dpi=110)
-    print(*tables.of_study(ledger, verdict_table), f"Saved in {ledger.folder}", sep="\n\n")
+    print(*tables.markdown_tables(ledger, verdict_table), f"Saved in {ledger.folder}", sep="\n\n")
 
 
 def verdicts(ledger: Ledger) -> pd.DataFrame:

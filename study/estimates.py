@@ -41,7 +41,7 @@ def mean_of(values: np.ndarray, alpha: float = USUAL_ALPHA) -> Estimate:
     return _with_student_interval(values.mean(), standard_error, len(values), alpha)
 
 
-def widened(estimate: Estimate, alpha: float) -> Estimate:
+def at_level(estimate: Estimate, alpha: float) -> Estimate:
     """Convert a 95% interval from a large sample to the level `alpha`."""
     value, low, high = estimate
     ratio = float(ndtri(alpha / 2) / ndtri(USUAL_ALPHA / 2))

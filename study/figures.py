@@ -18,7 +18,7 @@ _PLOTTED_COLUMNS = {
 }
 
 
-def of_study(ledger: Ledger) -> Iterator[tuple[str, Figure]]:
+def study_figures(ledger: Ledger) -> Iterator[tuple[str, Figure]]:
     """Yield the name and the figure of each table that exists."""
     for part, columns in _PLOTTED_COLUMNS.items():
         if (table := ledger.table(part)) is not None:

@@ -54,7 +54,7 @@ ARM_COLUMNS = {
 _REPLICATE_NOUNS = {"smoothing": "models", "heads": "models", "squad": "questions"}
 
 
-def of_study(ledger: Ledger, verdicts: pd.DataFrame) -> Iterator[str]:
+def markdown_tables(ledger: Ledger, verdicts: pd.DataFrame) -> Iterator[str]:
     """Yield the table of verdicts, and then the summary of each finished part."""
     yield _markdown(pd.DataFrame(map(_verdict_row, verdicts.to_dict("records"))).set_index("Claim"))
     for part, trials in PARTS.items():

@@ -1,14 +1,19 @@
 import gc
 import os
+import re
 import socket
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 from hypothesis import settings
 
 import tiny
 from curvgraph.measures.registry import MEASURES
+
+# An encoder, a decoder, an encoder-decoder and a vision model.
+QUICK_FAMILIES = ("bert", "llama", "t5", "vit")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,10 +24,28 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "torchrun" in getattr(item, "fixturenames", ()) or "_kill" in item.name:
             item.add_marker("processes")
+    cases_by_test = defaultdict(list)
+    for item in items:
+        if hasattr(item, "callspec"):
+            cases_by_test[item.function].append(item)
+    for cases in cases_by_test.values():
+        for case in _further_cases(cases):
+            case.add_marker("sweep")
 
 
-def pytest_collection_finish():
-    # The Trainer collects garbage at every start, and would scan all imported libraries each time.
+def _further_cases(cases):
+    """The cases of one test that `make test` leaves to `make test-sweeps`."""
+    if marker := cases[0].get_closest_marker("quick_cases"):
+        return [case for case in cases if not re.search(marker.args[0], case.callspec.id)]
+    families = [case.callspec.params.get("family") for case in cases]
+    if len(set(families)) < 10:
+        return []
+    return [case for case in cases if case.callspec.params["family"] not in QUICK_FAMILIES]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _cheap_garbage_collection():
+    # The Trainer collects garbage at every start, and would scan all that is imported each time.
     gc.collect()
     gc.freeze()
 
@@ -37,7 +60,7 @@ def _offline(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _own_measures_end_with_the_test():
+def _registered_measures_end_with_the_test():
     before = dict(MEASURES)
     yield
     MEASURES.clear()

@@ -49,7 +49,7 @@ def test_copies_do_not_narrow_an_interval(values, copies):
 def test_the_three_ways_to_a_spread_agree(inputs):
     sources, values = map(np.array, zip(*inputs, (4, 1.0), strict=True))
     by_source, terms = intervals.source_sums(sources), np.column_stack([values, 1 + 0 * values])
-    pulls = intervals.pulls_of(intervals.ratio, terms, by_source)
+    pulls = intervals.jackknife_differences(intervals.ratio, terms, by_source)
     expected = pytest.approx(vars(spread_of_mean(values, sources)), abs=1e-9)
     assert vars(intervals.Spread.of(pulls, by_source.sum(1))) == expected
     assert vars(intervals.spread_of(lambda kept: values[kept].mean(), sources)) == expected
@@ -156,6 +156,7 @@ def test_a_cost_in_spearmans_correlation_or_f1_is_covered(name, draw, score):
 
 @pytest.mark.parametrize("paired", [True, False])
 @pytest.mark.parametrize(("count", "likeness"), [(2, 1), (8, 1), (12, 0.5)])
+@pytest.mark.quick_cases("12-0.5")
 def test_related_inputs_raise_no_more_false_alarms(paired, count, likeness, monkeypatch):
     monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
     rng, alarms = np.random.default_rng(0), []

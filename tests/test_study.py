@@ -18,7 +18,7 @@ from curvgraph_cli.main import make_app
 from study import tables
 from study.claims import ALPHA, CLAIMS, Claim, replicates
 from study.concluding import verdicts
-from study.estimates import Estimate, jackknife, mean_of, replicates_needed, verdict, widened
+from study.estimates import Estimate, at_level, jackknife, mean_of, replicates_needed, verdict
 from study.ledger import Ledger
 from study.parts import PARTS, atlas
 from study.running import StudyError, Trial, run_all
@@ -54,7 +54,7 @@ def test_the_planned_replicates_find_an_effect_of_the_margin_about_four_times_in
 
 
 def test_a_widened_interval_is_the_normal_one_at_that_level():
-    found = widened(Estimate(2, *norm.interval(0.95, 2, 3)), 0.01)
+    found = at_level(Estimate(2, *norm.interval(0.95, 2, 3)), 0.01)
     assert found[1:] == pytest.approx(norm.interval(0.99, 2, 3))
 
 
@@ -104,7 +104,7 @@ def test_an_interval_just_below_zero_is_printed_below_zero(tmp_path, unit, end, 
     ledger = Ledger(tmp_path)
     found = verdicts(ledger).head(1)
     found = found.assign(verdict="fails", unit=unit, value=-0.009, ci_low=-0.016, ci_high=end)
-    assert f"| {effect} | {margin} |" in next(tables.of_study(ledger, found))
+    assert f"| {effect} | {margin} |" in next(tables.markdown_tables(ledger, found))
 
 
 def test_what_is_explained_is_a_cross_validated_fit():
@@ -150,4 +150,4 @@ def test_the_published_runs_are_the_planned_ones_and_give_the_published_findings
     assert len(ledger.left(TRIALS)) == len(TRIALS) - len(ledger.table("trials"))
     found = verdicts(ledger)
     pd.testing.assert_frame_equal(ledger.table("verdicts"), found, check_dtype=False, rtol=1e-4)
-    assert [table for table in tables.of_study(ledger, found) if table not in page] == []
+    assert [table for table in tables.markdown_tables(ledger, found) if table not in page] == []

@@ -14,7 +14,7 @@ from curvgraph.runs.entry import entry_point
 from curvgraph.runs.journal import INPUTS_TABLE, open_journal
 from curvgraph.runs.model_records import ModelRunPlan
 from curvgraph.runs.preview import preview_inputs
-from curvgraph.runs.result import Result, conclude, table_property
+from curvgraph.runs.result import Result, commit_or_return, table_property
 from curvgraph.runs.setup import Setup, open_model_run
 from curvgraph.runs.tables import make_table
 
@@ -70,7 +70,9 @@ def count(options):
                 journal.insert("inputs", [entry.identity])
                 journal.commit()
             counts = make_table(COUNTS, journal.rows("counts", ["n_tokens"]))
-        return conclude(TokenCount(record, {"counts": counts}), run) or TokenCount.load(run.path)
+        return commit_or_return(TokenCount(record, {"counts": counts}), run) or TokenCount.load(
+            run.path
+        )
 
 
 def preview(options):

@@ -36,7 +36,7 @@ def graph(
     **options: Any,
 ) -> None:
     """Measure any graph's curvature, and find its communities by Ricci flow."""
-    from curvgraph.networks.ollivier import Method
+    from curvgraph.networks.ollivier import CurvatureMethod
     from curvgraph.networks.reading.preview import preview_file
     from curvgraph.networks.run import analyse_file
     from curvgraph.parallel import thread_count
@@ -48,10 +48,10 @@ def graph(
         names = [field.name for field in fields(group) if field.name in options]
         return group(**{name: options[name] for name in names})
 
-    reading, walk, schedule, output = map(fill_group, _OPTION_GROUPS)
+    reading, walk, flow_options, output = map(fill_group, _OPTION_GROUPS)
     if dry_run:
         print("\n".join(preview_file(file.expanduser(), reading)))
         return
-    method = Method(walk, thread_count(threads))
-    report = analyse_file(file.expanduser(), reading, method, schedule, forman, output)
+    method = CurvatureMethod(walk, thread_count(threads))
+    report = analyse_file(file.expanduser(), reading, method, flow_options, forman, output)
     report._summary().print(folder)

@@ -15,7 +15,7 @@ import typer
 import curvgraph as cg
 from curvgraph.kinds import Command, Kind
 from curvgraph.models.checkpoints import checkpoints_in, is_model_folder
-from curvgraph.options.declaring import takes
+from curvgraph.options.declaring import takes_options
 from curvgraph.parallel import world_size
 from curvgraph.profiling import PROFILE
 from curvgraph.profiling.options import ProfileOptions
@@ -106,7 +106,7 @@ def _preview(kind: Kind, function: str, model: Any, options: dict[str, Any]) -> 
     """Print what --dry-run shows. `function` names the kind's preview, as `module:name`."""
     from curvgraph.runs.entry import resumed_options
 
-    preview = takes(kind.options, partial(resumed_options, kind))(resolve_name(function))
+    preview = takes_options(kind.options, partial(resumed_options, kind))(resolve_name(function))
     print("\n".join(preview(model, **options)))
 
 

@@ -15,7 +15,7 @@ class Criterion(NamedTuple):
     meaning: str
 
 
-OWN_CRITERIA = {
+ABLATION_CRITERIA = {
     "influence": Criterion(
         "Influence", "An estimate, from forward passes, of the KL of removing the head alone."
     ),
@@ -29,11 +29,11 @@ OWN_CRITERIA = {
 
 
 def label_of(name: str) -> str:
-    return OWN_CRITERIA[name].label if name in OWN_CRITERIA else MEASURES[name].label
+    return ABLATION_CRITERIA[name].label if name in ABLATION_CRITERIA else MEASURES[name].label
 
 
 def criterion_meaning(name: str) -> str:
-    return OWN_CRITERIA[name].meaning if name in OWN_CRITERIA else meaning_of(name)
+    return ABLATION_CRITERIA[name].meaning if name in ABLATION_CRITERIA else meaning_of(name)
 
 
 def criterion_in_prose(name: str) -> str:
@@ -43,7 +43,7 @@ def criterion_in_prose(name: str) -> str:
 def read_criteria(options: AblationOptions) -> dict[str, list[str]]:
     """Map each chosen criterion, by its column in heads.csv, to the orders in which it ranks."""
     default = () if options.heads is not None else DEFAULT_CRITERIA
-    known_names = [*OWN_CRITERIA, *MEASURES, "random"]
+    known_names = [*ABLATION_CRITERIA, *MEASURES, "random"]
     criteria: dict[str, list[str]] = {}
     for text in options.by or default:
         name, _, order = text.strip().lower().replace("-", "_").partition(":")

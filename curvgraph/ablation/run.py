@@ -37,7 +37,7 @@ from curvgraph.runs.entry import entry_point
 from curvgraph.runs.folder import RunFolder
 from curvgraph.runs.journal import INPUTS_TABLE, open_journal
 from curvgraph.runs.preview import preview_inputs
-from curvgraph.runs.result import conclude
+from curvgraph.runs.result import commit_or_return
 from curvgraph.runs.setup import Setup, open_model_run
 
 _SCHEMA = f"""
@@ -114,7 +114,7 @@ class _FirstReading:
     def of(cls, loader: Loader, labels: ClassLabels | None) -> Self:
         reading = cls(loader)
         for sample in loader.inputs():
-            label = labels and labels.truth(sample.columns)
+            label = labels.truth(sample.columns) if labels else None
             reading.checksum = checksum(f"{reading.checksum}{sample.checksum}{label}")
             reading.truncated += sample.truncated
             reading.remarks += sample.encoded.remarks
@@ -307,4 +307,6 @@ class _AblationRun:
             if journal.total("inputs") != self.record.inputs.used:
                 raise data_changed("an input could not be read again")
             tables = make_tables(journal, conditions, calibration.table(), self.relations)
-            return conclude(Ablation(self.record, tables), self.run, when_written=files.close)
+            return commit_or_return(
+                Ablation(self.record, tables), self.run, when_written=files.close
+            )

@@ -15,11 +15,11 @@ from curvgraph.models.predictions import (
     head_kind,
     logits_at,
     next_tokens,
-    padding_it_knows,
+    padded_with_model_token,
     require_finite_output,
 )
 from curvgraph.models.runner import Runner
-from curvgraph.models.runtime import precise
+from curvgraph.models.runtime import at_least_float32
 
 _MASKED_SHARE = 0.15
 # For each kind of output, these words complete the sentence "the KL is that of ...".
@@ -126,10 +126,10 @@ class Scorer:
             if mask is not None and mask.shape == states.shape[:2]:
                 outputs = [tokens[mask[k] > 0] for k, tokens in enumerate(outputs)]
         else:
-            with padding_it_knows(runner.model, arguments) as padded:
+            with padded_with_model_token(runner.model, arguments) as padded:
                 logits = runner.run(padded, with_head=True, with_gradient=with_gradient).logits
                 outputs = list(logits[:, None])
-        outputs = list(map(precise, outputs))
+        outputs = list(map(at_least_float32, outputs))
         for output in outputs:
             require_finite_output(output)
         if self._predicts_one_class:

@@ -20,7 +20,7 @@ from curvgraph.attention.stages import ModuleCall, Outcome, Softmax, Stages
 from curvgraph.columns import Head, Layer
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.runtime import evaluating, setting
+from curvgraph.models.runtime import evaluating, temporary_attribute
 from curvgraph.options.declaring import checked
 from curvgraph.options.values import read_heads
 
@@ -190,7 +190,7 @@ def ablate_heads(
     with head_outputs(inner, gated(gates, means)), ExitStack() as undo:
         for module in model.modules():
             if hasattr(type(module), "save_pretrained"):
-                undo.enter_context(setting(module, "save_pretrained", _refuse_to_save))
+                undo.enter_context(temporary_attribute(module, "save_pretrained", _refuse_to_save))
         yield
 
 

@@ -177,7 +177,7 @@ def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | No
     return tensor.unflatten(0, shape[:2]) if tensor.ndim == 3 else tensor.expand(-1, heads, -1, -1)
 
 
-def unseen_values(attention: AttentionMap) -> CurvgraphError:
+def missing_values_error(attention: AttentionMap) -> CurvgraphError:
     """Make the error for a map whose values are needed but could not be captured."""
     return CurvgraphError(
         f"{attention.module} does not multiply its map by its values in one product, so it has no "

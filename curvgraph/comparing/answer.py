@@ -7,7 +7,7 @@ import pandas as pd
 from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
 from curvgraph.measures.registry import name_in_prose
 from curvgraph.notes import has_note
-from curvgraph.profiling.answer import about_the_graph, describe_sinks
+from curvgraph.profiling.answer import describe_sinks, graph_cautions
 from curvgraph.profiling.curvature_kinds import AttentionCurvature
 from curvgraph.reporting.page import Answer
 from curvgraph.reporting.phrases import counted, listed, place_name, sentence, with_interval
@@ -27,8 +27,8 @@ def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> 
     notes = record.notes
     caveats = [
         *cautions.from_notes(notes, *(note.code for note in notes)),  # Each of them is a caution.
-        *about_heavy_sinks(a.curvature, by_measure, "mean_a", "mean_b"),
-        *about_the_graph(a.curvature),
+        *heavy_sink_cautions(a.curvature, by_measure, "mean_a", "mean_b"),
+        *graph_cautions(a.curvature),
         *cautions.about_inputs_of_both(a, b),
     ]
     if not has_note(notes, TOO_FEW_SOURCES):
@@ -37,7 +37,7 @@ def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> 
     return compose([cautions.describe_both(a, b, record.paired), findings], caveats, notes)
 
 
-def about_heavy_sinks(
+def heavy_sink_cautions(
     curvature: AttentionCurvature, by_measure: Mapping[str, pd.DataFrame], *columns: str
 ) -> Iterator[Caution]:
     """A caution if the mean sink mass is high in one of these columns."""
@@ -50,7 +50,7 @@ def about_heavy_sinks(
             yield Caution(describe_sinks(means.max(), side))
 
 
-def others_that_differ(by_measure: Mapping[str, pd.DataFrame]) -> str:
+def describe_other_measures(by_measure: Mapping[str, pd.DataFrame]) -> str:
     """A parenthesis on how many rows differ in each other measure, to follow curvature's count."""
     counts = {
         name_in_prose(name): rows.significant.sum()
@@ -81,7 +81,9 @@ def _describe_differences(
     if not rows.p_adjusted.count():
         return [f"{means}, and no difference can be tested"]
     count = f"{rows.significant.sum()} of {counted(len(rows), unit)}"
-    findings = [f"{means}, and it differs significantly in {count}{others_that_differ(by_measure)}"]
+    findings = [
+        f"{means}, and it differs significantly in {count}{describe_other_measures(by_measure)}"
+    ]
     significant = rows[rows.significant]
     if len(significant):
         largest = significant.loc[significant.difference.abs().idxmax()]

@@ -6,7 +6,7 @@ from curvgraph.columns import ROUNDING
 from curvgraph.comparing.columns import MEASURE_ENDINGS
 
 
-def of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def rows_of_measure(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     """The rows with one measure's numbers in the columns of curvature."""
     rows = rows.assign(
         **{column: rows[name + ending] for ending, column in MEASURE_ENDINGS.items()}

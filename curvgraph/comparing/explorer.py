@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from curvgraph.comparing.differences import of_measure
+from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.comparing.record import ComparisonRecord
 from curvgraph.measures.registry import meaning_of
 from curvgraph.profiling import columns as profile_columns
@@ -36,7 +36,7 @@ def comparison_explorer(
     quantities = [(curvature, heads)]
     for name, measure in record.measures.items():
         quantity = HeadValue(name, measure.label, meaning_of(name), listed=measure.shown)
-        quantities.append((quantity, of_measure(heads, name)))
+        quantities.append((quantity, rows_of_measure(heads, name)))
     differences = []
     levels = []
     columns: dict[str, pd.Series] = {}

@@ -11,7 +11,7 @@ from curvgraph.columns import HEAD_COLUMNS, TableSchema
 from curvgraph.comparing import COMPARISON
 from curvgraph.comparing.answer import answer
 from curvgraph.comparing.columns import HEADS, LAYERS, MEASURE_NAME_COLUMN
-from curvgraph.comparing.differences import of_measure
+from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.comparing.explorer import comparison_explorer
 from curvgraph.comparing.record import ComparisonRecord
 from curvgraph.profiling.record import shown_measures
@@ -44,7 +44,7 @@ class Comparison(Result[ComparisonRecord]):
 
     Example:
         >>> change = cg.compare(cg.profile(name), cg.profile(name, attention="twicing"))
-        >>> found = change.heads.query("significant")[["layer", "head", "entropy_difference"]]
+        >>> changed = change.heads.query("significant")[["layer", "head", "entropy_difference"]]
     """
 
     _KIND = COMPARISON
@@ -88,15 +88,15 @@ class Comparison(Result[ComparisonRecord]):
     def _heads_that_differ_most(self, count: int) -> pd.DataFrame:
         return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
 
-    def _of_measures(self) -> dict[str, pd.DataFrame]:
+    def _rows_by_measure(self) -> dict[str, pd.DataFrame]:
         """The heads, or else the layers, for curvature and for each shown measure."""
         rows = self.heads if len(self.heads) else self.layers
-        measures = {name: of_measure(rows, name) for name in self._shown_measures()}
+        measures = {name: rows_of_measure(rows, name) for name in self._shown_measures()}
         return {"curvature": rows} | measures
 
     def _measure_overview(self) -> tuple[str, pd.DataFrame]:
         """A title, and a table with a row for curvature and for each shown measure."""
-        by_measure = self._of_measures()
+        by_measure = self._rows_by_measure()
         count = counted(len(by_measure["curvature"]), "head" if len(self.heads) else "layer")
         pooling = {"mean_a": "mean", "mean_b": "mean", "difference": "mean", "significant": "sum"}
         overview = pd.DataFrame(
@@ -148,7 +148,9 @@ class Comparison(Result[ComparisonRecord]):
             largest = self._heads_that_differ_most(_HEADS_ON_PAGE)
             tables["Heads with the largest differences"] = largest[_shown_columns(HEADS)]
         if measures := self._shown_measures():
-            by_label = {label: of_measure(self.layers, name) for name, label in measures.items()}
+            by_label = {
+                label: rows_of_measure(self.layers, name) for name, label in measures.items()
+            }
             plots["measures"] = Plot(
                 "The other measures over depth",
                 "On the same maps as the curvature. Bars are 95% intervals, and a filled point is "
@@ -159,7 +161,7 @@ class Comparison(Result[ComparisonRecord]):
         explorer = partial(comparison_explorer, record, self.heads, self._examples)
         return Page(
             title=f"{record.b.name} against {record.a.name}",
-            answer=answer(record, self._of_measures()),
+            answer=answer(record, self._rows_by_measure()),
             facts={"Graph": record.a.describe_graph()},
             columns=[*HEADS, *LAYERS, MEASURE_NAME_COLUMN],
             terms=profile_terms(record.a.curvature, record.measures)

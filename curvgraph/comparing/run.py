@@ -22,7 +22,7 @@ from curvgraph.notes import UNPAIRED, Note, warning
 from curvgraph.options.recording import option_differences
 from curvgraph.profiling.record import ProfileRecord, ProfileSummary, describe_layers_without_maps
 from curvgraph.profiling.result import Report
-from curvgraph.reporting.examples import place_of, with_heads
+from curvgraph.reporting.examples import head_of, with_heads
 from curvgraph.runs.records import library_versions, now
 from curvgraph.runs.tables import make_table, pieces_of
 from curvgraph.statistics.intervals import spread_of_mean
@@ -154,8 +154,8 @@ def _shared_examples(first: Report, second: Report, heads: set[Head]) -> list[di
         if checksum not in examples_b:
             continue
         example_b = examples_b[checksum]
-        heads_a = set(map(place_of, example_a["heads"]))
-        heads_b = set(map(place_of, example_b["heads"]))
+        heads_a = set(map(head_of, example_a["heads"]))
+        heads_b = set(map(head_of, example_b["heads"]))
         if shared_heads := heads & heads_a & heads_b:
             is_shared = shared_heads.__contains__
             pairs.append(

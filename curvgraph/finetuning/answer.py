@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from curvgraph.comparing.answer import about_heavy_sinks, others_that_differ
+from curvgraph.comparing.answer import describe_other_measures, heavy_sink_cautions
 from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
 from curvgraph.finetuning.columns import SCORE_NAMES
 from curvgraph.finetuning.record import SPLIT_OVERLAPS, FinetuningRecord
@@ -73,7 +73,9 @@ def _what_changed(
     if not rows.p_adjusted.count():
         return sentence(movement)
     count = f"{rows.significant.sum()} of {counted(len(rows), 'head')}"
-    return sentence(f"{movement}; it changed significantly in {count}{others_that_differ(heads)}")
+    return sentence(
+        f"{movement}; it changed significantly in {count}{describe_other_measures(heads)}"
+    )
 
 
 def _cautions(
@@ -81,7 +83,7 @@ def _cautions(
 ) -> Iterator[Caution]:
     if record.job.regularizer != "none" and record.control is None:
         yield Caution("without --control, the regularizer's effect cannot be told from the task's")
-    yield from about_heavy_sinks(change.a.curvature, heads, "mean_b")
+    yield from heavy_sink_cautions(change.a.curvature, heads, "mean_b")
     yield from cautions.from_notes([*record.notes, *change.notes], TRUNCATED, TOO_FEW_SOURCES)
     yield from cautions.about_skipped(len(record.skipped))
     yield from cautions.from_notes(record.notes, RELATED_INPUTS, SPLIT_OVERLAPS, UNKNOWN_TOKENS)

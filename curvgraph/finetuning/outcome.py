@@ -25,7 +25,7 @@ from curvgraph.runs.tables import make_table
 from curvgraph.statistics.intervals import (
     Interval,
     Spread,
-    pulls_of,
+    jackknife_differences,
     ratio,
     source_sums,
     spread_of,
@@ -151,7 +151,7 @@ def _f1_interval(ours: pd.DataFrame, theirs: pd.DataFrame, sources: np.ndarray) 
 
     terms = np.hstack([table[["n_true_positives", "n_positives"]] for table in (ours, theirs)])
     by_source = source_sums(sources)
-    spread = Spread.of(pulls_of(difference, terms, by_source), by_source.sum(1))
+    spread = Spread.of(jackknife_differences(difference, terms, by_source), by_source.sum(1))
     return spread.allowing_flips().around(float(difference(terms.sum(0))), -1, 1)
 
 

@@ -186,7 +186,7 @@ class FineTuning(Result[FinetuningRecord]):
         return replace(
             change_page,
             title=f"Fine-tuning {record.job.model}",
-            answer=answer(record, change.record, change._of_measures()),
+            answer=answer(record, change.record, change._rows_by_measure()),
             facts=self._facts(),
             columns=[*change_page.columns, _MEASURE_COLUMN, *_NUMBER_COLUMNS],
             terms={**change_page.terms, **_TERMS},

@@ -31,7 +31,7 @@ from curvgraph.finetuning.trainer_setup import (
     make_regularizer,
     make_trainer,
 )
-from curvgraph.models.checkpoints import whole_checkpoints
+from curvgraph.models.checkpoints import complete_checkpoints
 from curvgraph.models.runtime import hiding_transformers_bars, torch_threads
 from curvgraph.options.declaring import run_user_file
 from curvgraph.parallel import Processes, process_group, thread_count
@@ -161,11 +161,15 @@ def _load_before(run: RunFolder) -> Report:
 
 def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
     """Refuse to overwrite a folder that holds the model, the processor or the target's profile."""
-    for source in (options.model, options.processor, options.target):
+    sources = {
+        "model": options.model,
+        "processor": options.processor,
+        "target's profile": options.target,
+    }
+    for role, source in sources.items():
         if options.overwrite and isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
             if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-                role = "target's profile" if source is options.target else "model"
                 raise CurvgraphError(f"--overwrite would delete the {role} in {out}: change --out.")
 
 
@@ -199,7 +203,7 @@ def _prepare_folder(run: RunFolder, before: Report | None, resume_folder: Path) 
             pass
     # A checkpoint that was cut short would count among those that the Trainer keeps.
     folder = run.work / "checkpoints"
-    for path in set(folder.glob("checkpoint-*")) - set(whole_checkpoints(folder)):
+    for path in set(folder.glob("checkpoint-*")) - set(complete_checkpoints(folder)):
         shutil.rmtree(path, ignore_errors=True)
     _announce(run, f"If this is interrupted, run it again with --out {resume_folder} --resume")
 
@@ -229,7 +233,7 @@ class _ProgressReporter(TrainerCallback):
 
 @hiding_transformers_bars()
 def _take_steps(trainer: TaskTrainer, run: RunFolder) -> None:
-    checkpoints = whole_checkpoints(run.work / "checkpoints")
+    checkpoints = complete_checkpoints(run.work / "checkpoints")
     shows_progress = run.options.progress and not run.processes.rank
     with progress_bar(trainer.args.max_steps, shows_progress, "Training", "steps") as show:
         trainer.add_callback(_ProgressReporter(run.work, show))

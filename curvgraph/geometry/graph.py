@@ -18,7 +18,7 @@ from curvgraph.geometry.solver.network import (
     is_resolvable,
     require_resolvable,
 )
-from curvgraph.geometry.solver.ordering import along_a_tour, measure_distances
+from curvgraph.geometry.solver.ordering import measure_distances, order_along_tour
 from curvgraph.geometry.solver.simd import padded
 from curvgraph.geometry.solver.transport import Ends, Solutions, solve, solve_with_pot
 from curvgraph.geometry.spec import GraphSpec, Length
@@ -167,7 +167,7 @@ class TokenGraph:
             return pairs, np.arange(len(pairs))
         measures = self.ends(np.arange(self.n)).measures
         self._gaps = measure_distances(measures, nearest_lengths(self._edges))
-        return along_a_tour(pairs, self._gaps)
+        return order_along_tour(pairs, self._gaps)
 
     def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
         """Solve the transport of each pair. POT takes over where the kernel gives no cost."""

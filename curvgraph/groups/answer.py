@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from curvgraph.columns import HEAD
-from curvgraph.comparing.answer import about_heavy_sinks
+from curvgraph.comparing.answer import heavy_sink_cautions
 from curvgraph.groups.record import LEFT_OUT, LENGTH_SEPARATES, UNTESTED_GROUPS, GroupsRecord
 from curvgraph.measures.registry import name_in_prose
 from curvgraph.notes import TRUNCATED
-from curvgraph.profiling.answer import about_the_graph
+from curvgraph.profiling.answer import graph_cautions
 from curvgraph.reporting.page import Answer
 from curvgraph.reporting.phrases import counted, listed, sentence, with_interval
 from curvgraph.runs import cautions
@@ -31,8 +31,8 @@ def answer(
     caveats = [
         *_about_length(ranked),
         *cautions.from_notes(record.notes, UNTESTED_GROUPS, LEFT_OUT),
-        *about_heavy_sinks(profile.curvature, overall, "mean"),
-        *about_the_graph(profile.curvature),
+        *heavy_sink_cautions(profile.curvature, overall, "mean"),
+        *graph_cautions(profile.curvature),
         *cautions.from_notes(record.notes, TRUNCATED),
         *cautions.about_skipped(profile.inputs.skipped),
     ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from curvgraph.columns import HEAD, HEAD_COLUMNS
-from curvgraph.comparing.differences import of_measure
+from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.groups import GROUPS
 from curvgraph.groups.answer import (
     CONTROLS,
@@ -80,7 +80,9 @@ class GroupComparison(Result[GroupsRecord]):
         groups = self.record.groups
         if len(groups) == 2:
             rows = rows[rows.group == groups[1].name]
-        return {"curvature": rows} | {name: of_measure(rows, name) for name in self.record.measures}
+        return {"curvature": rows} | {
+            name: rows_of_measure(rows, name) for name in self.record.measures
+        }
 
     def _ranked(self) -> pd.DataFrame:
         """Return the separation from best to worst, with the number of heads that differ."""

@@ -18,9 +18,14 @@ from curvgraph.groups.lengths import length_terms
 from curvgraph.groups.record import LEFT_OUT, LENGTH_SEPARATES, UNTESTED_GROUPS, Group, GroupsRecord
 from curvgraph.groups.result import GroupComparison
 from curvgraph.groups.separation import separation
-from curvgraph.inputs.cells import is_missing, plain, quoted_list
-from curvgraph.inputs.label_values import merge_spellings, spelled
-from curvgraph.inputs.related import Marks, describe_sources, passages_in, without_common_passages
+from curvgraph.inputs.cells import is_missing, normalised_name, quoted_list
+from curvgraph.inputs.label_values import label_as_text, merge_spellings
+from curvgraph.inputs.related import (
+    ContentHashes,
+    describe_sources,
+    passages_in,
+    without_common_passages,
+)
 from curvgraph.notes import TRUNCATED, Note, warning
 from curvgraph.profiling.columns import LENGTH_PREFIX
 from curvgraph.profiling.features import feature_names
@@ -109,9 +114,9 @@ def _find_column(inputs: pd.DataFrame, wanted: str, flag: str) -> str:
     """Return the column called `wanted`, or else the first that is only spelled differently."""
     matches = [column for column in inputs if column == wanted]
     if not matches:
-        plain_name = plain(str(wanted))
+        plain_name = normalised_name(str(wanted))
         spellings = plain_name, f"data_{plain_name}"
-        matches = [column for column in inputs if plain(column) in spellings]
+        matches = [column for column in inputs if normalised_name(column) in spellings]
     if matches:
         return str(matches[0])
     remedy = f"--keep {wanted}"
@@ -141,7 +146,7 @@ def _group_labels(cells: pd.Series, by: str, notes: list[Note]) -> pd.Series:
         labels = (labels > median).map(
             {False: f"at most {median:.4g}", True: f"above {median:.4g}"}
         )
-    labels = labels.astype(object).map(spelled)
+    labels = labels.astype(object).map(label_as_text)
     labels = labels.map(merge_spellings(Counter(labels))).dropna()
     unlabelled = len(cells) - len(labels)
     if unlabelled:
@@ -183,7 +188,7 @@ def _number_sources(inputs: pd.DataFrame, cluster: str | None, kept: list[str]) 
 
 
 def _links_by_passage(columns: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    passages = Marks()
+    passages = ContentHashes()
     for row, cells in enumerate(columns.itertuples(index=False)):
         passages.add(row, passages_in(cells))
     rows, hashes = without_common_passages(passages.pairs(), len(columns)).T

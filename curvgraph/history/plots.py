@@ -65,7 +65,7 @@ def heads(table: pd.DataFrame) -> ReportFigure:
             layer_ends = head_counts.cumsum()
             axis.hlines(layer_ends.iloc[:-1], 0, grid.shape[1], color="white", linewidth=0.6)
             # The thinnest layer decides how many can be named.
-            _, axis_height = canvas.room_of(axis)
+            _, axis_height = canvas.estimated_size(axis)
             room = axis_height * head_counts.min() / head_counts.mean()
             spaced_ticks(axis.yaxis, layer_ends - head_counts / 2, list(head_counts.index), room)
             axis.set(xlabel="Step", ylabel="Layer", title=stack)

@@ -27,7 +27,7 @@ from curvgraph.runs.commits import complete_commit
 from curvgraph.runs.entry import entry_point
 from curvgraph.runs.folder import RunFolder, open_run
 from curvgraph.runs.records import find_record, library_versions, now
-from curvgraph.runs.result import conclude
+from curvgraph.runs.result import commit_or_return
 
 
 @entry_point(HISTORY, HistoryOptions)
@@ -94,4 +94,4 @@ def _finish(run: RunFolder, name: str) -> History:
                     "checkpoints of one training run, and pass --overwrite."
                 )
     history = join_steps(steps, name)
-    return conclude(history, run) or with_profiles(history, step_folders(run.path))
+    return commit_or_return(history, run) or with_profiles(history, step_folders(run.path))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL.Image import Image
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.limits import RECORD_LIMIT, is_too_deep, is_too_long
@@ -22,7 +23,7 @@ _OPENS_A_STRUCTURE = re.compile(r"\s*[\[{]")
 _ITEM_AND_GAP = r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\d++(?:\.\d*+)?+|\})(\s++(?=['"{\d]))?"""
 
 
-def plain(name: str) -> str:
+def normalised_name(name: str) -> str:
     """The name in lowercase and without surrounding spaces, which is how names are compared."""
     return name.strip().casefold()
 
@@ -55,6 +56,8 @@ def as_text(value: Any) -> str:
     """The cell as a text, or "" if it is missing. Raises with the reason if it cannot be a text."""
     if isinstance(value, list | tuple | Mapping | bytes | np.ndarray):
         raise CurvgraphError(f"it is a {type(value).__name__}, not a text")
+    if isinstance(value, Image):
+        raise CurvgraphError("it is an image, not a text")
     if not isinstance(value, str):  # JSON gives 42 for the text "42".
         return "" if is_missing(value) else str(value)
     if is_too_long(value):

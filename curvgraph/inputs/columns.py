@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_missing, is_prose, plain, quoted_list, structure_in
+from curvgraph.inputs.cells import is_missing, is_prose, normalised_name, quoted_list, structure_in
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.table import Rows, Table
@@ -54,7 +54,9 @@ def holds_words(column: str, sample: Rows) -> bool:
 
 def named_column(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
     """Find the `wanted` column by its name in any case, or by its number, counted from 1."""
-    in_any_case = [column for column in columns if plain(column) == plain(wanted)]
+    in_any_case = [
+        column for column in columns if normalised_name(column) == normalised_name(wanted)
+    ]
     matches = [wanted] if wanted in in_any_case else in_any_case
     if len(matches) == 1:
         return matches[0]
@@ -73,30 +75,34 @@ def nested_columns(columns: Sequence[str]) -> set[str]:
 
 def text_column(source: str, columns: Sequence[str], sample: Rows) -> str:
     """Find the one column that holds the texts. Raises if there is none, or several."""
-    if len(columns) == 1 and plain(columns[0]) not in LABEL_NAMES:
+    if len(columns) == 1 and normalised_name(columns[0]) not in LABEL_NAMES:
         return columns[0]
     cells = {name: [row.get(name) for row in sample] for name in columns}
     with_strings = [name for name in columns if any(isinstance(cell, str) for cell in cells[name])]
     possible = [
         name
         for name in with_strings
-        if plain(name) not in LABEL_NAMES and not IDENTIFIER.fullmatch(name.strip())
+        if normalised_name(name) not in LABEL_NAMES and not IDENTIFIER.fullmatch(name.strip())
     ]
     with_prose = [name for name in possible if is_prose(cells[name])]
-    likely = {*with_prose, *(name for name in with_strings if plain(name) in TEXT_NAMES)}
+    likely = {*with_prose, *(name for name in with_strings if normalised_name(name) in TEXT_NAMES)}
     nested = nested_columns(columns)
     not_numeric = [name for name in possible if not all(map(is_number, cells[name]))]
     has_lists = any(
         isinstance(cell, list)
         for name in columns
-        if plain(name) not in LABEL_NAMES
+        if normalised_name(name) not in LABEL_NAMES
         for cell in cells[name]
     )
     # The first of these rules that fits any column decides.
     for candidates in (
-        [name for name in with_strings if plain(name) == "text"],
+        [name for name in with_strings if normalised_name(name) == "text"],
         [name for name in with_strings if name in likely and name not in nested],
-        [name for name in columns if plain(name) in _WORD_LIST_NAMES and holds_words(name, sample)],
+        [
+            name
+            for name in columns
+            if normalised_name(name) in _WORD_LIST_NAMES and holds_words(name, sample)
+        ],
         [name for name in with_prose if name in nested],
         # Beside lists, a column of single words is hardly the text.
         [] if has_lists else not_numeric,
@@ -121,12 +127,12 @@ def image_column(table: Table, sample: Rows) -> str | None:
 
     def holds_images(column: str) -> bool:
         cells = [row[column] for row in sample if not is_missing(row.get(column))]
-        if plain(column) in _IMAGE_NAMES:
+        if normalised_name(column) in _IMAGE_NAMES:
             return any(map(looks_like_image, cells))
         return any(map(is_image, cells)) and 2 * sum(map(looks_like_image, cells)) > len(cells)
 
     with_images = list(filter(holds_images, table.columns))
-    preferred = [column for column in with_images if plain(column) in _IMAGE_NAMES]
+    preferred = [column for column in with_images if normalised_name(column) in _IMAGE_NAMES]
     candidates = preferred or with_images
     if len(candidates) > 1:
         raise CurvgraphError(

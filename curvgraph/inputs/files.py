@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curvgraph.errors import reraise_as_user_error
-from curvgraph.inputs.cells import plain
+from curvgraph.inputs.cells import normalised_name
 from curvgraph.inputs.columns import is_usual_name
 from curvgraph.inputs.json_files import read_json
 from curvgraph.inputs.parts import refuse_split
@@ -21,7 +21,7 @@ from curvgraph.inputs.tables.grid import Grid, Vocabulary
 from curvgraph.inputs.tables.layouts import Layout
 from curvgraph.inputs.tables.splitting import NO_DELIMITER
 from curvgraph.inputs.tables.workbooks import read_sheet
-from curvgraph.inputs.text_files import TextFile, suffix_of, unpacked
+from curvgraph.inputs.text_files import TextFile, open_unpacked, suffix_of
 from curvgraph.notes import warning
 from curvgraph.options.common import DataOptions
 
@@ -43,7 +43,9 @@ def read_table(path: Path, options: DataOptions) -> Table:
     suffix = suffix_of(path)
     if suffix not in _KNOWN_SUFFIXES:
         suffix = _suffix_by_content(path)
-    named_columns = {plain(name) for name in options.named_columns if not name.isdecimal()}
+    named_columns = {
+        normalised_name(name) for name in options.named_columns if not name.isdecimal()
+    }
     vocabulary = Vocabulary(is_usual_name, certain={"text", "label", *named_columns})
     refuse_split(path, split=None, subset=options.subset)
     if suffix == ".xlsx":
@@ -60,7 +62,7 @@ def read_table(path: Path, options: DataOptions) -> Table:
 
 def _suffix_by_content(path: Path) -> str:
     """The extension that a file's first bytes imply. Any other file is taken for text."""
-    with unpacked(path) as stream:
+    with open_unpacked(path) as stream:
         start = stream.read(5)
     for signature, suffix in _SIGNATURES.items():
         if start.startswith(signature):

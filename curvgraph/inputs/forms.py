@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
-from curvgraph.contents import ILLUSTRATED, ROLES, TEMPLATE, Chat, Completion, Pair
+from curvgraph.contents import ROLES, TEMPLATE, TEXT_WITH_IMAGES, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import as_text, filled_text, is_missing, plain, structure_in
+from curvgraph.inputs.cells import as_text, filled_text, is_missing, normalised_name, structure_in
 from curvgraph.inputs.chats import ends_with_a_reply, messages_in, read_chat, with_reply
 from curvgraph.inputs.columns import (
     PAIR_NAMES,
@@ -52,7 +52,7 @@ def choose_form(
     table: Table, sample: Rows, kinds: Sequence[str], model_name: str, options: DataOptions
 ) -> Form:
     """Choose the form for a model that reads these `kinds` of input."""
-    chooser = _FormChooser(table, sample, options, reads_images=ILLUSTRATED in kinds)
+    chooser = _FormChooser(table, sample, options, reads_images=TEXT_WITH_IMAGES in kinds)
     user_names_texts = bool(options.text_column or options.template)
     images = None if user_names_texts else image_column(table, sample)
     if images is not None and "image" in kinds:
@@ -60,8 +60,8 @@ def choose_form(
     other_columns = [column for column in table.columns if column != images]
     if "text" in kinds and (
         images is None
-        or TEXT_NAMES & set(map(plain, other_columns))
-        or (options.chat and ILLUSTRATED in kinds)
+        or TEXT_NAMES & set(map(normalised_name, other_columns))
+        or (options.chat and TEXT_WITH_IMAGES in kinds)
         or chooser.stored_chat(other_columns)
     ):
         return chooser.text_form(other_columns)
@@ -131,7 +131,7 @@ class _FormChooser:
         """A list of the one column of chats, or an empty list. Raises if several could be meant."""
         chats = [column for column in columns if column != without and self._holds_chats(column)]
         for preferred in (("messages", "conversations"), ("prompt",)):
-            chats = [column for column in chats if plain(column) in preferred] or chats
+            chats = [column for column in chats if normalised_name(column) in preferred] or chats
         if len(chats) > 1:
             raise CurvgraphError(
                 f"{self.table.name} has chats in {' and '.join(map(repr, chats))}: "
@@ -185,7 +185,8 @@ class _FormChooser:
     def _columns_called(self, *names: str) -> tuple[str, ...]:
         """The columns with these names in any case, if the table has each of them once."""
         matches = [
-            [column for column in self.table.columns if plain(column) == name] for name in names
+            [column for column in self.table.columns if normalised_name(column) == name]
+            for name in names
         ]
         if any(len(columns) != 1 for columns in matches):
             return ()
@@ -211,7 +212,7 @@ class _FormChooser:
         The column `reply` gives each chat its last turn. In preference data, it is `chosen`
         by default.
         """
-        is_prompt = len(columns) == 1 and plain(columns[0]) not in ("chosen", "rejected")
+        is_prompt = len(columns) == 1 and normalised_name(columns[0]) not in ("chosen", "rejected")
         if reply is None and is_prompt and self._lacks_replies(columns[0]):
             preference_columns = self._columns_called("chosen", "rejected")
             reply = preference_columns[0] if preference_columns else None

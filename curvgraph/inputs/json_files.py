@@ -16,7 +16,7 @@ from curvgraph.inputs.chats import messages_in
 from curvgraph.inputs.limits import MAX_RECORD_BYTES, record_too_long, too_deep
 from curvgraph.inputs.parts import SPLIT_NAMES, choose_part, refuse_split
 from curvgraph.inputs.table import Row, Table, as_row, streamed_table
-from curvgraph.inputs.text_files import TextFile, is_larger
+from curvgraph.inputs.text_files import TextFile, is_larger_than
 from curvgraph.notes import Note
 
 _MAX_OBJECT_BYTES = 200_000_000
@@ -145,7 +145,7 @@ def _list_records(file: TextFile) -> Iterator[Any]:
 
 
 def _whole_document(file: TextFile) -> Any:
-    if is_larger(file.path, _MAX_OBJECT_BYTES):
+    if is_larger_than(file.path, _MAX_OBJECT_BYTES):
         raise CurvgraphError(
             f"{file.path} is one JSON object, and larger than the limit of "
             f"{_MAX_OBJECT_BYTES // 10**6} MB for those: save it as a list or as JSON Lines."

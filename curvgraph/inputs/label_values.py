@@ -23,7 +23,7 @@ _SEPARATORS = re.compile(r"[|;,]")
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-def spelled(value: Any, decimal_mark: str | None = None) -> str:
+def label_as_text(value: Any, decimal_mark: str | None = None) -> str:
     """A label as text. Each number has one spelling, so +1, 1.0 and 1 are the same."""
     text = str(value).strip()
     number = read_number(text, decimal_mark)
@@ -134,7 +134,7 @@ class Labels:
         for cell, count in cell_counts.items():
             cell_labels: Sequence[Any] = _labels_in(cell) if kind == "classes" else [cell]
             for label in cell_labels:
-                label_counts[spelled(label, decimal_mark)] += count
+                label_counts[label_as_text(label, decimal_mark)] += count
         spellings = merge_spellings(label_counts, known, options.missing_labels)
         classes = {label for label in spellings.values() if label is not None}
         if options.missing_labels is None and not all(map(_is_number_or_truth, classes)):
@@ -196,7 +196,7 @@ class Labels:
         if self.vector_length is not None:
             return _marked_classes(list(self.spellings), _labels_in(cell))
         cell_labels: Sequence[Any] = _labels_in(cell) if self.kind == "classes" else [cell]
-        written = [spelled(label, self.decimal_mark) for label in cell_labels]
+        written = [label_as_text(label, self.decimal_mark) for label in cell_labels]
         merged = [self.spellings.get(label, label) for label in written]
         labels = [label for label in merged if label is not None]
         # Nothing but gaps is a missing label, whereas an empty list says that no class applies.
@@ -226,7 +226,7 @@ def _vector_length(lists: Sequence[tuple[str, ...]]) -> int | None:
     if len(lengths) != 1:
         return None
     [length] = lengths
-    marks = {spelled(mark).lower() for vector in lists for mark in vector}
+    marks = {label_as_text(mark).lower() for vector in lists for mark in vector}
     return length if length > 1 and marks <= set(_TRUTHS) else None
 
 
@@ -244,7 +244,7 @@ def _labels_in(cell: str | tuple[str, ...]) -> list[str]:
 
 def _marked_classes(classes: Sequence[str], marks: Sequence[Any]) -> tuple[str, ...]:
     """The classes whose mark is 1, true or yes."""
-    truths = [_TRUTHS.get(spelled(mark).lower()) for mark in marks]
+    truths = [_TRUTHS.get(label_as_text(mark).lower()) for mark in marks]
     if None in truths or len(truths) != len(classes):
         raise CurvgraphError("it does not have a 0 or a 1 for each class")
     return tuple(name for name, truth in zip(classes, truths, strict=True) if truth)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import plain, quoted_list, structure_in
+from curvgraph.inputs.cells import normalised_name, quoted_list, structure_in
 from curvgraph.inputs.columns import (
     IDENTIFIER,
     LABEL_NAMES,
@@ -34,7 +34,7 @@ def label_columns(
         return named_label_columns(source, wanted)
     others = _other_columns(source)
     is_pair = source.form.name == "pair"
-    scores = [column for column in others if is_pair and plain(column) in SCORE_NAMES]
+    scores = [column for column in others if is_pair and normalised_name(column) in SCORE_NAMES]
     candidates = _named_as_labels(others) or scores or _columns_that_repeat(source, others)
     if len(candidates) > 1:
         raise CurvgraphError(
@@ -52,7 +52,11 @@ def named_label_columns(source: Source, wanted: str | None) -> tuple[str, ...]:
         return tuple(candidates) if len(candidates) == 1 else ()
     if wanted == "none" and wanted not in table.columns:
         return ()
-    names = [wanted] if plain(wanted) in map(plain, table.columns) else wanted.split(",")
+    names = (
+        [wanted]
+        if normalised_name(wanted) in map(normalised_name, table.columns)
+        else wanted.split(",")
+    )
     columns = [named_column(table.name, table.columns, name, "--label-column") for name in names]
     taken = set(columns) & set(source.form.columns)
     if taken and source.template is None:
@@ -67,7 +71,9 @@ def reference_column(source: Source, wanted: str | None) -> str | None:
         return None
     if wanted is not None:
         return named_column(table.name, table.columns, wanted, "--label-column")
-    candidates = [column for column in _other_columns(source) if plain(column) in REFERENCE_NAMES]
+    candidates = [
+        column for column in _other_columns(source) if normalised_name(column) in REFERENCE_NAMES
+    ]
     return candidates[0] if len(candidates) == 1 else None
 
 
@@ -81,12 +87,14 @@ def _other_columns(source: Source) -> list[str]:
             tags = structure_in(row[column])
             if isinstance(tags, list) and len(tags) == len(words):
                 taken.add(column)
-    return [column for column in source.table.columns if column not in taken and plain(column)]
+    return [
+        column for column in source.table.columns if column not in taken and normalised_name(column)
+    ]
 
 
 def _named_as_labels(columns: Sequence[str]) -> list[str]:
-    exact = [column for column in columns if plain(column) in ("label", "labels")]
-    return exact or [column for column in columns if plain(column) in LABEL_NAMES]
+    exact = [column for column in columns if normalised_name(column) in ("label", "labels")]
+    return exact or [column for column in columns if normalised_name(column) in LABEL_NAMES]
 
 
 def _columns_that_repeat(source: Source, columns: Sequence[str]) -> list[str]:
@@ -109,16 +117,18 @@ def number_classes(
 
     If the labels fit the classes that the model was `trained` on, its numbering is kept.
     """
-    if len(labels) < 2:
+    if not labels:
+        raise CurvgraphError("No input has a label: give data with two classes or more.")
+    if len(labels) == 1:
         raise CurvgraphError(
             f"Every input has the label {next(iter(labels))!r}: give data with two classes or more."
         )
     are_numbers = all(_WHOLE_NUMBER.fullmatch(label) for label in labels)
     classes = sorted(labels, key=int) if are_numbers else sorted(labels)
     if trained is not None:
-        by_name = {plain(name): number for number, name in enumerate(trained)}
-        if all(plain(label) in by_name for label in labels):
-            return list(trained), {label: by_name[plain(label)] for label in labels}
+        by_name = {normalised_name(name): number for number, name in enumerate(trained)}
+        if all(normalised_name(label) in by_name for label in labels):
+            return list(trained), {label: by_name[normalised_name(label)] for label in labels}
         # Numbers are the model's own ids, unless they count up the classes of a smaller task.
         if are_numbers:
             lowest, highest = int(classes[0]), int(classes[-1])
@@ -248,4 +258,4 @@ def require_plausible_ids(labels: np.ndarray, predicted: np.ndarray) -> None:
 
 def _loose_spelling(name: str) -> str:
     """The name in lowercase, with one space for each run of spaces, underscores and hyphens."""
-    return " ".join(re.split(r"[\s_-]+", plain(name)))
+    return " ".join(re.split(r"[\s_-]+", normalised_name(name)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import plain, quoted_list
+from curvgraph.inputs.cells import normalised_name, quoted_list
 from curvgraph.notes import Note
 from curvgraph.paths import shown_path
 
@@ -26,7 +26,7 @@ def choose_part(
                 f"{source} has no {kind} {wanted!r}: choose from {quoted_list(names)}."
             )
         return wanted, []
-    candidates = [name for name in names if plain(name) == "train"] or likely or names
+    candidates = [name for name in names if normalised_name(name) == "train"] or likely or names
     if len(candidates) > 1:
         raise CurvgraphError(
             f"{source} has several {kind}s that may hold the data: give --{kind} one of "

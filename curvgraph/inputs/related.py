@@ -25,7 +25,7 @@ _SHORTEST_PASSAGE_BYTES = 100
 
 
 @dataclass
-class Marks:
+class ContentHashes:
     """Hashes of what inputs contain, with the position of the input that contains each."""
 
     positions: array = field(default_factory=lambda: array("q"))
@@ -37,7 +37,7 @@ class Marks:
             digest = hashlib.blake2b(content, digest_size=8).digest()
             self.hashes.append(int.from_bytes(digest, signed=True))
 
-    def extend(self, other: "Marks", offset: int) -> None:
+    def extend(self, other: "ContentHashes", offset: int) -> None:
         self.positions.extend(position + offset for position in other.positions)
         self.hashes.extend(other.hashes)
 
@@ -50,8 +50,10 @@ class Marks:
 class Relations:
     """What ties the inputs of a run together, gathered as they are read."""
 
-    wholes: Marks = field(default_factory=Marks)  # Inputs that share one of these are copies.
-    passages: Marks = field(default_factory=Marks)
+    wholes: ContentHashes = field(
+        default_factory=ContentHashes
+    )  # Inputs that share one of these are copies.
+    passages: ContentHashes = field(default_factory=ContentHashes)
 
     def add_checksum(self, position: int, checksum: str) -> None:
         self.wholes.add(position, [checksum.encode()])

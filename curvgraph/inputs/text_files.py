@@ -39,7 +39,7 @@ class TextFile:
         """The file at a path, in the given encoding or else in the one that is detected."""
         if encoding is not None:
             return cls(path, encoding)
-        with unpacked(path) as file:
+        with open_unpacked(path) as file:
             encoding = chardet.detect(
                 file.read(_EXAMINED_BYTES + 1),
                 max_bytes=_EXAMINED_BYTES,
@@ -63,7 +63,7 @@ class TextFile:
         problem = f"{self.path} is not text in {self.encoding}"
         with (
             reraise_as_user_error(problem, "name its encoding with --encoding", UnicodeError),
-            unpacked(self.path, "rt", encoding=self.encoding) as file,
+            open_unpacked(self.path, "rt", encoding=self.encoding) as file,
         ):
             if file.read(1) != "\ufeff":
                 file.seek(0)
@@ -87,7 +87,7 @@ class TextFile:
 
 
 @contextmanager
-def unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
+def open_unpacked(path: Path, mode: str = "rb", **options: Any) -> Iterator[Any]:
     """Open a file, through its compression if it has one."""
     open_file = COMPRESSIONS.get(path.suffix.lower(), open)
     errors_of_damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
@@ -106,8 +106,8 @@ def suffix_of(path: Path) -> str:
     return uncompressed.suffix.lower()
 
 
-def is_larger(path: Path, most_bytes: int) -> bool:
+def is_larger_than(path: Path, most_bytes: int) -> bool:
     """Whether a file holds more than so many bytes, once it is unpacked."""
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         file.seek(most_bytes)
         return bool(file.read(1))

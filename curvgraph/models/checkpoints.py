@@ -11,7 +11,7 @@ from curvgraph.errors import CurvgraphError
 _MODEL_FILES = ("config.json", "adapter_config.json")
 
 
-def whole_checkpoints(folder: Path) -> list[Path]:
+def complete_checkpoints(folder: Path) -> list[Path]:
     """List the complete checkpoints by step. The Trainer writes its state file last."""
     path_of_step = {_saved_step(path): path for path in folder.glob("checkpoint-*")}
     steps = sorted(step for step in path_of_step if step is not None)
@@ -21,7 +21,7 @@ def whole_checkpoints(folder: Path) -> list[Path]:
 def checkpoints_in(folder: Path) -> list[Path]:
     """List the checkpoints in the folder of a Trainer or of a fine-tuning run."""
     for parent in filter(os.path.isdir, (folder, folder / "checkpoints")):
-        checkpoints = whole_checkpoints(parent)
+        checkpoints = complete_checkpoints(parent)
         if not checkpoints:
             checkpoints = [path for path in parent.glob("checkpoint-*") if is_model_folder(path)]
         if checkpoints:

@@ -12,8 +12,8 @@ from curvgraph.contents import TEMPLATE, WRITTEN_BY_THE_MODEL, Encoded, Segments
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.models.chat_templates import with_tokens
-from curvgraph.models.runner import failing_clearly, placed
-from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, evaluating, setting
+from curvgraph.models.runner import explaining_batch_errors, on_model_device
+from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, evaluating, temporary_attribute
 from curvgraph.models.task_heads import require_language_head
 from curvgraph.models.text_encoder import TextEncoder, position_count
 
@@ -69,7 +69,9 @@ class Answerer(TextEncoder):
         """Generate an answer for each prompt of the batch, and append it."""
         # A decoder-only model continues from the end of each row, so it is padded on the left.
         side = "right" if self.has_decoder else "left"
-        arguments = placed(self.collate([prompt.arguments for prompt in batch], side), self.model)
+        arguments = on_model_device(
+            self.collate([prompt.arguments for prompt in batch], side), self.model
+        )
         answer_start = 1 if self.has_decoder else arguments["input_ids"].shape[1]
         saved_settings = self.model.generation_config
         greedy = transformers.GenerationConfig(
@@ -90,9 +92,9 @@ class Answerer(TextEncoder):
 
         criteria = transformers.StoppingCriteriaList([has_stopped] if self.stops else [])
         with (
-            setting(self.model, "generation_config", greedy),
+            temporary_attribute(self.model, "generation_config", greedy),
             evaluating(self.model),
-            failing_clearly(self.model),
+            explaining_batch_errors(self.model),
         ):
             rows = self.model.generate(**arguments, stopping_criteria=criteria).tolist()
         return [

@@ -17,7 +17,7 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.models.auto import modeling_auto
 
-from curvgraph.contents import ILLUSTRATED
+from curvgraph.contents import TEXT_WITH_IMAGES
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.adapters import merge_adapter, read_adapter
 from curvgraph.models.hub import hub_errors, require_config
@@ -62,7 +62,7 @@ class Checkpoint:
             return tuple(TOWER_OF_KIND)
         main_input = getattr(self.model_class, "main_input_name", "input_ids")
         if main_input == "input_ids" and is_vision_language(self.config):
-            return "text", ILLUSTRATED
+            return "text", TEXT_WITH_IMAGES
         return (_KIND_OF_INPUT[main_input],) if main_input in _KIND_OF_INPUT else ()
 
     @property

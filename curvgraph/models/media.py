@@ -36,7 +36,7 @@ def reads_media(config: Any) -> bool:
     return any(getattr(config, medium.token, None) is not None for medium in _MEDIA)
 
 
-def each_input(config: Any, arguments: Arguments) -> Iterator[Arguments]:
+def split_batch_by_media(config: Any, arguments: Arguments) -> Iterator[Arguments]:
     """Yield each input of a batch alone with its own media, or the whole batch if it has none."""
     media = [medium for medium in _MEDIA if _has_medium(config, arguments, medium)]
     if not media or len(arguments["input_ids"]) == 1:

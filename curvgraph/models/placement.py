@@ -10,7 +10,7 @@ from torch import nn
 from torch.distributed.fsdp import FSDPModule
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.runtime import setting
+from curvgraph.models.runtime import temporary_attribute
 from curvgraph.models.transformers_internals import offloaded_execution_device
 
 
@@ -28,7 +28,7 @@ def running_device(model: nn.Module) -> torch.device:
     )
 
 
-def whole_weights(model: nn.Module) -> Iterator[torch.Tensor]:
+def full_weights(model: nn.Module) -> Iterator[torch.Tensor]:
     """Yield each parameter's values, read from the disk or the other processes if need be."""
     for name, weight in model.named_parameters():
         if weight.is_meta:
@@ -63,7 +63,7 @@ def call_part(model: nn.Module, part: nn.Module, **arguments: Any) -> Any:
     outermost: Any = part
     with ExitStack() as undo:
         for module in reversed(sharded_ancestors):
-            undo.enter_context(setting(module, "forward", outermost.__call__))
+            undo.enter_context(temporary_attribute(module, "forward", outermost.__call__))
             outermost = module
         if isinstance(outermost, FSDPModule) and not torch.is_grad_enabled():
             # The root would otherwise keep its gathered weights for a backward pass.

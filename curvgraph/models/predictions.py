@@ -12,7 +12,7 @@ from curvgraph.contents import Arguments, Encoded
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import CLASSIFIERS, has_random_head
 from curvgraph.models.runner import Runner
-from curvgraph.models.runtime import setting
+from curvgraph.models.runtime import temporary_attribute
 from curvgraph.models.task_heads import has_language_head
 
 HeadKind = Literal["class", "classes", "number", "language"]
@@ -37,7 +37,7 @@ def class_names(model: Any) -> list[str]:
 
 
 @contextmanager
-def padding_it_knows(model: Any, arguments: Arguments) -> Iterator[Arguments]:
+def padded_with_model_token(model: Any, arguments: Arguments) -> Iterator[Arguments]:
     """Pad with the model's own pad token, by which a decoder classifier finds a text's end."""
     config = model.config.get_text_config()
     ids, mask = arguments.get("input_ids"), arguments.get("attention_mask")
@@ -49,7 +49,7 @@ def padding_it_knows(model: Any, arguments: Arguments) -> Iterator[Arguments]:
         # Any token will do, provided that no text ends with it.
         last_tokens = ids.gather(1, mask.sum(1, keepdim=True) - 1).flatten().tolist()
         pad_token = min(set(range(len(last_tokens) + 1)) - set(last_tokens))
-    with setting(config, "pad_token_id", pad_token):
+    with temporary_attribute(config, "pad_token_id", pad_token):
         yield arguments | {"input_ids": ids.masked_fill(mask == 0, pad_token)}
 
 
@@ -63,7 +63,7 @@ def require_finite_output(output: torch.Tensor) -> None:
 
 
 def classifier_logits(runner: Runner, arguments: Arguments) -> torch.Tensor:
-    with padding_it_knows(runner.model, arguments) as padded:
+    with padded_with_model_token(runner.model, arguments) as padded:
         logits: torch.Tensor = runner.run(padded, with_head=True).logits
     require_finite_output(logits)
     return logits.cpu().double()

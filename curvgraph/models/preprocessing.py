@@ -14,7 +14,7 @@ from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils.generic import is_timm_local_checkpoint
 
-from curvgraph.contents import ILLUSTRATED, Arguments
+from curvgraph.contents import TEXT_WITH_IMAGES, Arguments
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file, raise_if_withheld
 from curvgraph.models.loading import Checkpoint, loading
@@ -27,7 +27,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, chosen: Any = None) -> Any
     """
     attribute = "image_processor" if kind == "image" else "tokenizer"
     if chosen is not None and not isinstance(chosen, str | os.PathLike):
-        if kind == ILLUSTRATED and isinstance(chosen, transformers.ProcessorMixin):
+        if kind == TEXT_WITH_IMAGES and isinstance(chosen, transformers.ProcessorMixin):
             return chosen
         processor = getattr(chosen, attribute, chosen)
         base_class = "ImageProcessingMixin" if kind == "image" else "PreTrainedTokenizerBase"
@@ -39,7 +39,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, chosen: Any = None) -> Any
         return processor
 
     name, revision = _processor_source(checkpoint, chosen)
-    part = "processor" if kind == ILLUSTRATED else attribute.replace("_", " ")
+    part = "processor" if kind == TEXT_WITH_IMAGES else attribute.replace("_", " ")
     remedy = "name the model that it came from with --processor (processor= in Python)"
     has_no_source = (
         chosen is None and checkpoint.live is not None and not checkpoint.config.name_or_path
@@ -51,7 +51,7 @@ def load_processor(checkpoint: Checkpoint, kind: str, chosen: Any = None) -> Any
     with loading(checkpoint, part, remedy), hub_errors(name, revision):
         if kind == "image":
             return AutoImageProcessor.from_pretrained(name, backend="pil", **options)
-        if kind == ILLUSTRATED:
+        if kind == TEXT_WITH_IMAGES:
             return transformers.AutoProcessor.from_pretrained(name, **options)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
@@ -80,9 +80,9 @@ def processor_for(checkpoint: Checkpoint, form: str, has_images: bool, chosen: A
 
     A vision-language model keeps its chat template in its whole processor, so chats prefer that.
     """
-    if form == "chat" and ILLUSTRATED in checkpoint.kinds:
+    if form == "chat" and TEXT_WITH_IMAGES in checkpoint.kinds:
         try:
-            return load_processor(checkpoint, ILLUSTRATED, chosen)
+            return load_processor(checkpoint, TEXT_WITH_IMAGES, chosen)
         except CurvgraphError:  # Its video processor may need a package that texts do not.
             if has_images:
                 raise

@@ -64,7 +64,7 @@ class Runner:
                 mask = arguments.get("attention_mask", torch.ones_like(ids))
                 arguments |= self._teacher_forced(ids, mask)
                 self.notes.add(_DECODER_READS_THE_TEXT)
-        return placed(arguments, self.model)
+        return on_model_device(arguments, self.model)
 
     def run(
         self, arguments: Arguments, with_head: bool = False, with_gradient: bool = False
@@ -81,7 +81,7 @@ class Runner:
             is_on_in_config = getattr(self.model.config, flag, False)
             if flag in accepted or (is_on_in_config and "kwargs" in accepted):
                 arguments[flag] = False
-        with failing_clearly(self.model), torch.set_grad_enabled(with_gradient):
+        with explaining_batch_errors(self.model), torch.set_grad_enabled(with_gradient):
             return call_part(self.outermost, part, **arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:
@@ -97,7 +97,7 @@ class Runner:
         return {"decoder_input_ids": shifted, "decoder_attention_mask": mask.long()}
 
 
-def placed(arguments: Arguments, model: Any) -> Arguments:
+def on_model_device(arguments: Arguments, model: Any) -> Arguments:
     """Move the arguments to the model's device, and cast floating-point ones to its dtype."""
     device = running_device(model)
     return {
@@ -108,7 +108,7 @@ def placed(arguments: Arguments, model: Any) -> Arguments:
     }
 
 
-def failing_clearly(model: nn.Module) -> AbstractContextManager[None]:
+def explaining_batch_errors(model: nn.Module) -> AbstractContextManager[None]:
     """Turn the model's failure on a batch into a one-line error."""
     remedy = "check that the inputs suit the model, and lower --batch-size if memory ran out"
     errors = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)

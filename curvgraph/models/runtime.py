@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,6 +20,9 @@ _DTYPES = ("float32", "float64", "bfloat16", "float16")
 # A model has this attribute while its attention needs whole maps, which a key-value cache lacks.
 NEEDS_WHOLE_MAPS = "_curvgraph_needs_whole_maps"
 _ABSENT = object()
+_attribute_lock = threading.RLock()
+# What each open `temporary_attribute` block replaced, by the owner's id and the attribute's name.
+_replaced_attributes: dict[tuple[int, str], list["_Replaced"]] = {}
 _stance_lock = threading.Lock()
 _stances: list[Any] = []  # one compiler stance for each open `uncompiled` block, in any thread
 
@@ -33,7 +37,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return probe.device
 
 
-def own_device(name: str | torch.device | None) -> torch.device:
+def device_of_this_rank(name: str | torch.device | None) -> torch.device:
     """Return the accelerator of this process's rank, unless a numbered device is named."""
     device = choose_device(name)
     if device.type == "cpu" or ":" in str(name):
@@ -51,7 +55,7 @@ def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:
     return dtype
 
 
-def precise(values: torch.Tensor) -> torch.Tensor:
+def at_least_float32(values: torch.Tensor) -> torch.Tensor:
     """Convert a tensor to float32, unless it is more precise already."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
@@ -74,18 +78,34 @@ def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
+@dataclass(eq=False)
+class _Replaced:
+    value: Any
+
+
 @contextmanager
-def setting(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Set an attribute for the length of a block."""
-    previous = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
+def temporary_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute for the length of a block. Overlapping blocks may end in any order."""
+    key = id(owner), name
+    with _attribute_lock:
+        replaced = _Replaced(vars(owner).get(name, _ABSENT))
+        setattr(owner, name, value)
+        _replaced_attributes.setdefault(key, []).append(replaced)
     try:
         yield
     finally:
-        if previous is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, previous)
+        with _attribute_lock:
+            open_blocks = _replaced_attributes[key]
+            position = open_blocks.index(replaced)
+            del open_blocks[position]
+            if position < len(open_blocks):  # A later block is still open, and restores it instead.
+                open_blocks[position].value = replaced.value
+            elif replaced.value is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, replaced.value)
+            if not open_blocks:
+                del _replaced_attributes[key]
 
 
 @contextmanager
@@ -95,12 +115,14 @@ def eager_attention(model: nn.Module) -> Iterator[None]:
     configs = {id(config): config for config in candidates if isinstance(config, PreTrainedConfig)}
     with ExitStack() as undo:
         for config in configs.values():
-            undo.enter_context(setting(config, ATTENTION_IMPLEMENTATION, "eager"))
+            undo.enter_context(temporary_attribute(config, ATTENTION_IMPLEMENTATION, "eager"))
         for module in model.modules():
             if getattr(module, "fused_attn", None) is True:  # timm has a switch of its own.
-                undo.enter_context(setting(module, "fused_attn", False))
+                undo.enter_context(temporary_attribute(module, "fused_attn", False))
             if hasattr(module, "set_attention_type"):  # BigBird changes it on a short text.
-                undo.enter_context(setting(module, "attention_type", module.attention_type))
+                undo.enter_context(
+                    temporary_attribute(module, "attention_type", module.attention_type)
+                )
         yield
 
 

@@ -13,8 +13,8 @@ from curvgraph.networks.communities import communities
 from curvgraph.networks.flow import CURVATURE, FLOWED_LENGTHS, cut_longest, flow_graph, run_flow
 from curvgraph.networks.forman import set_forman, undirected
 from curvgraph.networks.lengths import as_lengths, in_units
-from curvgraph.networks.network import Attached, without_loops
-from curvgraph.networks.ollivier import Method, ollivier_curvature
+from curvgraph.networks.network import AttachedNetwork, without_loops
+from curvgraph.networks.ollivier import CurvatureMethod, ollivier_curvature
 from curvgraph.networks.options import FlowOptions, Forman, Walk, Weights
 from curvgraph.options.declaring import checked
 
@@ -59,7 +59,7 @@ def graph_curvature(
         >>> round(graph[0][1]["ricciCurvature"], 3)
         0.111
     """
-    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    method = CurvatureMethod(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
     attached = _attach_with_lengths(without_loops(graph), weight, invert, unit)
     network = attached.network
     if edges is None:
@@ -74,10 +74,10 @@ def graph_curvature(
 
 def _attach_with_lengths(
     graph: nx.Graph, weight: str | None, invert: bool | None, unit: float | None
-) -> Attached:
+) -> AttachedNetwork:
     """Attach a network whose lengths are read from the graph's weights and divided by the unit."""
     options = Weights(invert=invert, unit=unit)
-    attached = Attached(graph, weight)
+    attached = AttachedNetwork(graph, weight)
     # The weights that a Ricci flow has left are known to be lengths.
     has_flowed = options.invert is None and graph.graph.get(FLOWED_LENGTHS) == weight
     choices = (
@@ -93,7 +93,7 @@ def _attach_with_lengths(
     return attached
 
 
-def _edge_rows(attached: Attached, edges: Iterable[Any]) -> np.ndarray:
+def _edge_rows(attached: AttachedNetwork, edges: Iterable[Any]) -> np.ndarray:
     """Return the rows of these edges in the network, sorted and without repeats."""
     # An undirected edge has one dictionary of attributes, whichever end is named first.
     row_of = {id(attributes): row for row, attributes in enumerate(attached.edge_attributes)}
@@ -190,7 +190,7 @@ def ricci_flow(
         >>> max(flowed.edges, key=lambda edge: flowed.edges[edge]["weight"])
         (4, 5)
     """
-    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    method = CurvatureMethod(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
     flow_options = FlowOptions(iterations=iterations, step=step, delta=delta)
     length_attribute = weight or "weight"
     interval = checked("surgery_every", surgery_every, int, 1)
@@ -241,7 +241,7 @@ def ricci_communities(
         >>> cg.ricci_communities(nx.barbell_graph(4, 0))
         [{0, 1, 2, 3}, {4, 5, 6, 7}]
     """
-    method = Method(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
+    method = CurvatureMethod(Walk(alpha=alpha, base=base, exp_power=exp_power), threads, progress)
     flow_options = FlowOptions(iterations=iterations, step=step)
     network = _attach_with_lengths(graph, weight, invert, unit).network
     lengths = network.lengths

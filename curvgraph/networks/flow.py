@@ -8,8 +8,8 @@ import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.solver.sparse.pairs import OnSolved
-from curvgraph.networks.network import Attached, Network
-from curvgraph.networks.ollivier import Method, Ollivier
+from curvgraph.networks.network import AttachedNetwork, Network
+from curvgraph.networks.ollivier import CurvatureMethod, Ollivier
 from curvgraph.networks.options import FlowOptions
 
 CURVATURE = "ricciCurvature"
@@ -29,7 +29,7 @@ class Flow:
     def __init__(
         self,
         network: Network,
-        method: Method,
+        method: CurvatureMethod,
         flow_options: FlowOptions,
         parts: np.ndarray | None = None,
     ) -> None:
@@ -77,7 +77,7 @@ class Flow:
 
 
 def run_flow(
-    network: Network, method: Method, flow_options: FlowOptions
+    network: Network, method: CurvatureMethod, flow_options: FlowOptions
 ) -> tuple[np.ndarray, Flow]:
     """Return the curvature at the start, and the flow at its end."""
     flow = Flow(network, method, flow_options)
@@ -92,9 +92,9 @@ def run_flow(
 
 
 def flow_graph(
-    attached: Attached,
+    attached: AttachedNetwork,
     weight: str,
-    method: Method,
+    method: CurvatureMethod,
     flow_options: FlowOptions,
     surgery: Callable[[nx.Graph], Any],
     surgery_steps: Container[int],
@@ -129,7 +129,7 @@ def flow_graph(
                     )
                 if step == flow_options.iterations:
                     return graph
-                attached = Attached(graph, weight)
+                attached = AttachedNetwork(graph, weight)
                 parts = np.array([part_of.get(node, 0) for node in graph], int)
                 flow = Flow(attached.network, method, flow_options, parts)
                 flow.curvature[:] = [

@@ -5,7 +5,7 @@ import numpy as np
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.solver.sparse.cycles import squares, triangles
-from curvgraph.networks.network import Attached, Network, positive_values, without_loops
+from curvgraph.networks.network import AttachedNetwork, Network, positive_values, without_loops
 from curvgraph.networks.options import Forman
 
 FORMAN = "formanCurvature"
@@ -54,7 +54,7 @@ def undirected(graph: nx.Graph) -> nx.Graph:
     return graph.to_undirected() if graph.is_directed() else graph
 
 
-def set_forman(attached: Attached, weight: str | None, method: Forman) -> None:
+def set_forman(attached: AttachedNetwork, weight: str | None, method: Forman) -> None:
     """Write the curvature on the graph's edges and nodes. A node without edges gets 0."""
     nodes = attached.network.nodes
     node_attributes = list(attached.graph.nodes.values())

@@ -55,7 +55,7 @@ class Network:
         return np.asarray(totals / np.where(self.degrees, self.degrees, np.nan))
 
 
-class Attached:
+class AttachedNetwork:
     """A networkx graph with its `Network`. Results are written into the graph itself."""
 
     def __init__(self, graph: nx.Graph, weight: str | None) -> None:

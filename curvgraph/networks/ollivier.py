@@ -25,7 +25,7 @@ _NEGLIGIBLE_TOTAL = 1e-7
 
 
 @dataclass(frozen=True)
-class Method:
+class CurvatureMethod:
     """How curvature is computed. Only `curvgraph.grc` sets the last three fields."""
 
     walk: Walk
@@ -75,7 +75,7 @@ class Ollivier:
     def __init__(
         self,
         network: Network,
-        method: Method,
+        method: CurvatureMethod,
         pairs: np.ndarray | None = None,
         is_repeated: bool = False,
     ) -> None:
@@ -144,7 +144,7 @@ class Ollivier:
 
 
 def ollivier_curvature(
-    network: Network, method: Method, pairs: np.ndarray | None = None
+    network: Network, method: CurvatureMethod, pairs: np.ndarray | None = None
 ) -> np.ndarray:
     ollivier = Ollivier(network, method, pairs)
     with ollivier.progress("Curvature") as on_solved:

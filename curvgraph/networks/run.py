@@ -13,7 +13,7 @@ from curvgraph.networks.flow import run_flow
 from curvgraph.networks.forman import forman
 from curvgraph.networks.lengths import in_units, mean_length
 from curvgraph.networks.network import Network
-from curvgraph.networks.ollivier import Method
+from curvgraph.networks.ollivier import CurvatureMethod
 from curvgraph.networks.options import FileOptions, FlowOptions, Forman
 from curvgraph.networks.reading.files import GraphFile, read_graph
 from curvgraph.networks.record import NetworkRecord
@@ -33,7 +33,7 @@ _STEEP_SCORE_GAP = 4.6
 def analyse_file(
     path: Path,
     reading: FileOptions,
-    method: Method,
+    method: CurvatureMethod,
     flow_options: FlowOptions,
     forman_method: Forman,
     output: OutputOptions,
@@ -74,7 +74,7 @@ def _column_types(table: pd.DataFrame) -> dict[str, str]:
 def _measure_graph(
     file: GraphFile,
     network: Network,
-    method: Method,
+    method: CurvatureMethod,
     flow_options: FlowOptions,
     forman_method: Forman,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
@@ -159,7 +159,7 @@ def _attribute_column(values: list[Any]) -> Any:
     return pd.array(["" if value is None else str(value) for value in values], TEXT)
 
 
-def _notes_on_lengths(network: Network, method: Method) -> list[Note]:
+def _notes_on_lengths(network: Network, method: CurvatureMethod) -> list[Note]:
     """Return a note if the lengths differ so much that further neighbours get almost no mass."""
     lower, upper = np.quantile(network.lengths, [0.25, 0.75])
     near_score, far_score = method.scores(np.array([lower, upper]))

@@ -309,6 +309,7 @@ class OutputOptions(Options):
         "Output",
         read=lambda _, figures: ",".join(figure_formats(figures)) or "none",
         may_change=True,
+        given_again=True,
     )
     resume: bool = option(
         False, "Keep the work in the folder, and do what is left.", "Output", is_recorded=False

@@ -38,7 +38,7 @@ class Option:
     is_recorded: bool = True
     may_change: bool = False
     compared_by: str | None = None  # what a resumed run compares in place of the value
-    given_again: bool = False  # It names code, an object or the machine, which no record holds.
+    given_again: bool = False  # Never taken from the record: it names code, a device or an output.
     write: Callable[[Any], Any] | None = None  # turns a value into what the record stores
     flag: str | None = None  # the command-line flag, if that is not the option's name
     flag_type: Any = None  # the flag's type, if that is not the option's type
@@ -186,7 +186,7 @@ def documented(target: Any, group: Any = None) -> Any:
     return target
 
 
-def takes(
+def takes_options(
     group: Callable[Parameters, Configured],
     resumed: Callable[[Any, Mapping[str, Any]], Mapping[str, Any]] = lambda group, given: {},
 ) -> Callable[[Callable[[Configured], Returned]], Callable[Parameters, Returned]]:

@@ -59,7 +59,7 @@ def answer(record: ProbeRecord, summary: pd.DataFrame) -> Answer:
     return compose([what_ran, " ".join(map(sentence, findings))], caveats, record.notes)
 
 
-def compared(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answer:
+def comparison_answer(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answer:
     """Return the answer of a comparison of two runs. `rows` are those of the page's table."""
     clean = rows[(rows.probe == "clean") & rows.metric.isin(["accuracy", "perplexity"])]
     findings = [

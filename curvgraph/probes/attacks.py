@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from curvgraph.models.runtime import precise
+from curvgraph.models.runtime import at_least_float32
 from curvgraph.options.declaring import option
 from curvgraph.probes.base import (
     IMAGE_CLASSIFIER,
@@ -150,6 +150,6 @@ def project(pixels: torch.Tensor, clean: torch.Tensor, epsilon: float) -> torch.
 
 def _rival_margins(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """Return each other class's logit minus that of the label. The label itself gets -inf."""
-    logits = precise(logits)
+    logits = at_least_float32(logits)
     label_index = labels.to(logits.device).expand(len(logits))[:, None]
     return (logits - logits.gather(1, label_index)).scatter(1, label_index, -torch.inf)

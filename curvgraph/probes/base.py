@@ -14,7 +14,7 @@ from curvgraph.contents import Arguments, Encoded
 from curvgraph.inputs.loader import Encoder, Input
 from curvgraph.inputs.references import is_correct
 from curvgraph.models.predictions import language_losses, next_tokens
-from curvgraph.models.runner import placed
+from curvgraph.models.runner import on_model_device
 from curvgraph.probes.predictor import Predictor
 
 # A probe may need these. Each completes the sentence "it needs ...".
@@ -152,7 +152,7 @@ class Batch:
             return self._accuracy_or_agreement(list(map(_is_right, self.inputs, encoded)))
         tokens = next_tokens(encoded, only_answers=self.has_answers)
         losses = language_losses(
-            self.predictor.runner, placed(arguments, self.predictor.model), tokens
+            self.predictor.runner, on_model_device(arguments, self.predictor.model), tokens
         )
         return [Measurement("loss", losses), Measurement("tokens", list(map(len, tokens.targets)))]
 

@@ -8,7 +8,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from curvgraph.probes.columns import PROBE_KEY
-from curvgraph.statistics.intervals import Interval, OfSums, Spread, pulls_of, ratio, source_sums
+from curvgraph.statistics.intervals import (
+    Interval,
+    OfSums,
+    Spread,
+    jackknife_differences,
+    ratio,
+    source_sums,
+)
 
 _BINS = 10
 SHARES = ("accuracy", "agreement", "crossed")
@@ -32,7 +39,7 @@ class Estimate(NamedTuple):
         return float(self.statistic(self.terms.sum(0)))
 
     def pulls(self, by_source: csr_array) -> np.ndarray:
-        return pulls_of(self.statistic, self.terms, by_source)
+        return jackknife_differences(self.statistic, self.terms, by_source)
 
     def spread(self, by_source: csr_array) -> Spread:
         return Spread.of(self.pulls(by_source), by_source @ self.is_counted.astype(float))

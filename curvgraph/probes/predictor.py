@@ -16,11 +16,11 @@ from curvgraph.models.placement import call_part, running_device
 from curvgraph.models.predictions import (
     class_names,
     head_kind,
-    padding_it_knows,
+    padded_with_model_token,
     require_finite_output,
 )
 from curvgraph.models.preprocessing import normalisation
-from curvgraph.models.runner import Runner, failing_clearly
+from curvgraph.models.runner import Runner, explaining_batch_errors
 from curvgraph.models.task_heads import output_layers, predicts_next_token
 
 
@@ -57,7 +57,9 @@ class Predictor:
 
     def logits(self, arguments: Arguments) -> torch.Tensor:
         padding = (
-            padding_it_knows(self.model, arguments) if self.classes else nullcontext(arguments)
+            padded_with_model_token(self.model, arguments)
+            if self.classes
+            else nullcontext(arguments)
         )
         with padding as padded:
             logits: torch.Tensor = self._run(self.model, padded).logits
@@ -118,5 +120,5 @@ class Predictor:
             arguments["pixel_values"] = normalised.to(self.model.dtype)
         if "use_cache" in inspect.signature(part.forward).parameters:
             options["use_cache"] = False
-        with failing_clearly(self.model):
+        with explaining_batch_errors(self.model):
             return call_part(self.runner.outermost, part, **arguments, **options)

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from curvgraph.probes import PROBE_COMPARISON, PROBING
-from curvgraph.probes.answer import answer, compared
+from curvgraph.probes.answer import answer, comparison_answer
 from curvgraph.probes.columns import (
     ATTACKS,
     COMPARED_SUMMARY,
@@ -100,7 +100,7 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         run: What `compare-probes.json` holds: both runs, and whether their inputs were paired.
 
     Example:
-        >>> plain, twiced = (cg.probe(name, attention=own) for own in ("none", "twicing"))
+        >>> plain, twiced = cg.probe(name), cg.probe(name, attention="twicing")
         >>> differences = cg.compare(plain, twiced).summary.difference
     """
 
@@ -134,7 +134,7 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         table_columns = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
         return Page(
             title=f"Probes of {record.b.name} against {record.a.name}",
-            answer=compared(record, _main_rows(self.summary)),
+            answer=comparison_answer(record, _main_rows(self.summary)),
             columns=COMPARED_SUMMARY.columns,
             terms=METRICS,
             plots=_plots(pd.concat(sides, ignore_index=True)),

@@ -41,7 +41,7 @@ from curvgraph.runs.folder import RunFolder
 from curvgraph.runs.journal import open_journal
 from curvgraph.runs.preview import preview_inputs
 from curvgraph.runs.records import library_versions
-from curvgraph.runs.result import conclude
+from curvgraph.runs.result import commit_or_return
 from curvgraph.runs.setup import Setup, open_model_run
 from curvgraph.runs.tables import make_table
 
@@ -102,7 +102,7 @@ def probe(options: ProbeOptions) -> ProbeReport:
                 return _load_finished(run, inputs)
             samples = _measure(chosen, inputs, run)
             report = _make_report(plan, chosen, inputs, samples)
-        conclude(report, run)
+        commit_or_return(report, run)
     return report
 
 

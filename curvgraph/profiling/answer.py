@@ -48,13 +48,13 @@ def profile_cautions(
 ) -> Iterator[Caution]:
     if has_note(notes, SINKS):
         yield Caution(describe_sinks(heads.sink_mass.mean()), SINKS, SINKS_REMEDY)
-    yield from about_the_graph(curvature)
+    yield from graph_cautions(curvature)
     yield from cautions.about_inputs(read, notes)
     yield from cautions.about_few_sources(read.sources)
     yield from cautions.from_notes(notes, MAPS_WITHOUT_EDGES, HALF_PRECISION, LAYERS_WITHOUT_MAPS)
 
 
-def about_the_graph(curvature: AttentionCurvature) -> Iterator[Caution]:
+def graph_cautions(curvature: AttentionCurvature) -> Iterator[Caution]:
     """The caution that comes with this kind of curvature, if it has one."""
     if curvature.caution:
         yield Caution(curvature.caution)

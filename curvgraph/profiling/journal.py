@@ -15,7 +15,7 @@ from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.pooling import Weighted, mixture, moments, weighted_by
 from curvgraph.profiling.record import ProfilePlan
 from curvgraph.runs.folder import RunFolder
-from curvgraph.runs.journal import INPUTS_TABLE, ROWS_AT_ONCE, Journal, open_journal, quoted
+from curvgraph.runs.journal import INPUTS_TABLE, ROWS_AT_ONCE, Journal, open_journal, quoted_columns
 
 NODE_TYPE = np.uint16
 # A map with more edges than this is written at once, and does not wait for further rows.
@@ -39,7 +39,9 @@ CREATE INDEX IF NOT EXISTS by_head ON maps (stack, layer, head, input);
 def profile_journal(
     run: RunFolder, plan: ProfilePlan, rank: int | None = None
 ) -> AbstractContextManager[Journal]:
-    return open_journal(run.work, _SCHEMA.format(quoted(_map_columns(plan))), run.has_lock, rank)
+    return open_journal(
+        run.work, _SCHEMA.format(quoted_columns(_map_columns(plan))), run.has_lock, rank
+    )
 
 
 def _map_columns(plan: ProfilePlan) -> tuple[str, ...]:

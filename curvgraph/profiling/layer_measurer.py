@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import islice
 
-from curvgraph.attention.maps import AttentionMap, unseen_values
+from curvgraph.attention.maps import AttentionMap, missing_values_error
 from curvgraph.attention.sites import Selection
 from curvgraph.geometry.curvature import share_threads
 from curvgraph.geometry.spec import require_token_limit
@@ -66,7 +66,7 @@ class LayerMeasurer:
         if not heads:
             return
         if self._measurer.curvature.needs_values and attention.values is None:
-            raise unseen_values(attention)
+            raise missing_values_error(attention)
         masks = self._finder.masks(attention, batch)
         input_count = len(masks)
         entries_per_head = max(rows // input_count * n * n, 1)  # on one input

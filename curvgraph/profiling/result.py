@@ -25,11 +25,11 @@ from curvgraph.profiling.explorer import profile_explorer
 from curvgraph.profiling.features import feature_table
 from curvgraph.profiling.record import ProfileRecord, shown_measures
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
-from curvgraph.reporting.examples import JsonObject, place_of
+from curvgraph.reporting.examples import JsonObject, head_of
 from curvgraph.reporting.page import CURVATURE_SCALE, LAYER_SCALE, Page, Plot
 from curvgraph.reporting.terminal import Summary, listing
 from curvgraph.runs.result import Result, table_property
-from curvgraph.runs.tables import LongTable, rows_at
+from curvgraph.runs.tables import LongTable, rows_where
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -117,7 +117,7 @@ class Report(Result[ProfileRecord]):
 
         place = self._place(stack, layer, head)
         return head_distribution(
-            rows_at(self.heads, place).iloc[0], rows_at(self.distributions, place).curvature
+            rows_where(self.heads, place).iloc[0], rows_where(self.distributions, place).curvature
         )
 
     def plot_tokens(
@@ -172,7 +172,7 @@ class Report(Result[ProfileRecord]):
             example["input"]: (example, view)
             for example in self._examples
             for view in example["heads"]
-            if place_of(view) == place_of(place)
+            if head_of(view) == head_of(place)
         }
         if not views or (input is not None and input not in views):
             choices = f"choose from {', '.join(map(str, sorted(views)))}, or " if views else ""

@@ -18,7 +18,7 @@ from curvgraph.inputs.sources import Source
 from curvgraph.measures.measure import Measure
 from curvgraph.measures.registry import MEASURES
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.media import each_input
+from curvgraph.models.media import split_batch_by_media
 from curvgraph.notes import Note
 from curvgraph.parallel import thread_count
 from curvgraph.profiling import PROFILE, showing
@@ -37,7 +37,7 @@ from curvgraph.runs.entry import entry_point
 from curvgraph.runs.folder import RunFolder
 from curvgraph.runs.preview import preview_inputs
 from curvgraph.runs.records import library_versions
-from curvgraph.runs.result import commit_attachments, conclude
+from curvgraph.runs.result import commit_attachments, commit_or_return
 from curvgraph.runs.setup import Setup, open_model_run
 
 
@@ -124,7 +124,7 @@ class _Profile:
             if not data.stream:
                 self.input_count = len(data.positions)
         else:
-            split_into_inputs = partial(each_input, setup.checkpoint.config)
+            split_into_inputs = partial(split_batch_by_media, setup.checkpoint.config)
             self.loader = ReadyLoader(data, options.limit, split_into_inputs, processes=processes)
         self.outcomes = Outcomes(
             data if isinstance(data, Source) else None, pretrained_part(model), options
@@ -223,7 +223,7 @@ class _Profile:
             journal = files.enter_context(profile_journal(self.run, self.plan))
             _require_all_usable(journal.total("inputs"), usable)
             report = make_report(journal, self.plan, skipped, relations)
-            return conclude(report, self.run, when_written=files.close)
+            return commit_or_return(report, self.run, when_written=files.close)
 
     def _add_examples(self, unsaved_report: Report | None) -> Report | None:
         """Add the examples that `show` and `extremes` ask for, once the tables are complete."""

@@ -9,7 +9,7 @@ import numpy as np
 from curvgraph.errors import CurvgraphError
 from curvgraph.profiling.record import ProfileRecord
 from curvgraph.reporting.phrases import head_name
-from curvgraph.runs.tables import AnyTable, pieces_of, rows_at
+from curvgraph.runs.tables import AnyTable, pieces_of, rows_where
 
 
 def head_graph(edges: AnyTable, place: Mapping[str, Any], record: ProfileRecord) -> nx.Graph:
@@ -18,7 +18,7 @@ def head_graph(edges: AnyTable, place: Mapping[str, Any], record: ProfileRecord)
     graph = nx.DiGraph() if curvature.is_directed else nx.Graph()
     graph.graph.update(place, model=record.model.name, computed_edges=str(record.edges))
     for piece in pieces_of(edges):
-        rows = rows_at(piece, place)
+        rows = rows_where(piece, place)
         if curvature.weighs_by_length:
             lengths = np.asarray(rows["length"])
         else:

@@ -16,7 +16,7 @@ from curvgraph.profiling.explorer import extreme_samples
 from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.result import Report
-from curvgraph.reporting.examples import place_of
+from curvgraph.reporting.examples import head_of
 
 Wanted = dict[int, set[Head] | None]  # the heads to show on each input; None means all heads
 Examples = list[dict[str, Any]]
@@ -79,7 +79,7 @@ def wanted_examples(options: ProfileOptions, report: Report) -> Wanted:
                 heads_by_input.setdefault(position, set()).add((stack, layer, head))
     for example in report._examples:
         if example["input"] in heads_by_input:
-            heads_by_input[example["input"]] |= set(map(place_of, example["heads"]))
+            heads_by_input[example["input"]] |= set(map(head_of, example["heads"]))
     # An input in --show gets all heads, even if it is an extreme too.
     wanted: Wanted = dict.fromkeys(_inputs_to_show(options))
     for position, heads in heads_by_input.items():

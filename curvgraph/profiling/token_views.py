@@ -35,7 +35,7 @@ _MOST_EDGES_OF_THE_PACKAGE = 512
 _FLOWS_PER_EDGE = 5
 # The time for a transport plan grows about as the square of the number of tokens. Up to some 400
 # tokens, every edge gets a plan.
-_PLANS_TIMES_SQUARED_TOKENS = 1 << 26
+_PLAN_BUDGET = 1 << 26
 _FEWEST_PLANS = 16
 # The fields of a `Drawing` that hold the numbers of nodes.
 _FIELDS_WITH_NODES = ("nodes", "source", "target", "giver", "taker")
@@ -145,7 +145,7 @@ def _solve_with_plans(
 
     If plans cost too much for all pairs, half go to the least curved and half to the strongest.
     """
-    most_plans = max(_PLANS_TIMES_SQUARED_TOKENS // max(graph.n, 1) ** 2, _FEWEST_PLANS)
+    most_plans = max(_PLAN_BUDGET // max(graph.n, 1) ** 2, _FEWEST_PLANS)
     # A plan that does not converge must not end the profile.
     if len(pairs) <= most_plans and is_drawn.all():
         with suppress(CurvgraphError):

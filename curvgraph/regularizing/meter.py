@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from curvgraph.attention.capture import Capture
-from curvgraph.attention.maps import AttentionMap, unseen_values
+from curvgraph.attention.maps import AttentionMap, missing_values_error
 from curvgraph.attention.sites import Selection, find_sites
 from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
@@ -24,11 +24,11 @@ from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.measures.built_in import attention_variance
 from curvgraph.models.placement import running_device
 from curvgraph.models.runtime import (
+    at_least_float32,
     evaluating,
     in_backward_pass,
     is_checkpointing,
-    precise,
-    setting,
+    temporary_attribute,
 )
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
 from curvgraph.regularizing.targets import TargetScope
@@ -114,10 +114,10 @@ class Meter:
             return
         args, kwargs = passes.arguments
         with (
-            setting(self, "tallies", {}),
-            setting(self, "head_counts", {}),
-            setting(passes, "wanted", {"curvature"}),
-            setting(passes, "needs_gradient", False),
+            temporary_attribute(self, "tallies", {}),
+            temporary_attribute(self, "head_counts", {}),
+            temporary_attribute(passes, "wanted", {"curvature"}),
+            temporary_attribute(passes, "needs_gradient", False),
             evaluating(passes.model),
             torch.no_grad(),
         ):
@@ -190,7 +190,7 @@ class Meter:
         maps = _probabilities(attention, with_gradient=self.penalised == "variance")
         if len(heads) < maps.shape[1]:
             maps = maps[:, heads]
-        maps = precise(maps)
+        maps = at_least_float32(maps)
         allowed = attention.allowed
         if ends is not None:
             is_query = _start_tokens(ends)[:, :, None]
@@ -238,7 +238,7 @@ class Meter:
         values = None
         if self.sampling.spec.is_in_value_space:
             if attention.values is None:
-                raise unseen_values(attention)
+                raise missing_values_error(attention)
             values = attention.values[rows, drawn_heads]
             if self.penalised not in CURVATURES:
                 values = values.detach()
@@ -260,7 +260,7 @@ class Meter:
 
         shares = torch.ones_like(curvature)
         if values is not None:  # In value space an edge counts by its length.
-            points = precise(values)
+            points = at_least_float32(values)
             offsets = points[edge_map, first_token] - points[edge_map, second_token]
             shares = offsets.norm(dim=-1).to(curvature.dtype)
         shares = shares / sum_by_map(shares)[edge_map].clamp(min=1e-30)
@@ -286,7 +286,7 @@ class Meter:
         ends: np.ndarray | None,
     ) -> tuple[np.ndarray, torch.Tensor]:
         """Return the drawn edges as rows of (map, token, token), and their curvatures."""
-        arrays = precise(maps.detach()).cpu().numpy()
+        arrays = at_least_float32(maps.detach()).cpu().numpy()
         points = None if values is None else values.detach().cpu().double().numpy()
         # A diverged model's maps are skipped. Its loss is not finite either, which reveals it.
         is_node = is_real.cpu().numpy() & np.isfinite(arrays).all(-1)

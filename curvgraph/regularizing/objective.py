@@ -12,7 +12,7 @@ import torch
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.runtime import setting
+from curvgraph.models.runtime import temporary_attribute
 from curvgraph.regularizing.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter
 from curvgraph.regularizing.options import DEFAULT_STRENGTHS, PenaltyOptions
 from curvgraph.regularizing.steering import Steering
@@ -101,7 +101,7 @@ class Objective:
 
     def measuring(self, quantities: set[str]) -> AbstractContextManager[None]:
         """Make the passes inside the block measure exactly these quantities."""
-        return setting(self.meter.passes, "wanted", quantities)
+        return temporary_attribute(self.meter.passes, "wanted", quantities)
 
     def value(self) -> torch.Tensor:
         """Return the regularized quantity of the latest pass."""

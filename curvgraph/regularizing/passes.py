@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from curvgraph.attention.maps import AttentionMap
 from curvgraph.models.media import inputs_of_maps, reads_media
 from curvgraph.models.preprocessing import decoder_padding
-from curvgraph.models.runtime import in_backward_pass, setting
+from curvgraph.models.runtime import in_backward_pass, temporary_attribute
 from curvgraph.packing import packed_spans, unpacked_rows
 from curvgraph.regularizing.segment_ends import SEGMENT_ENDS, SegmentEnds
 
@@ -60,7 +60,7 @@ class Passes:
                     )
                 if is_pretrained and hasattr(module, "generate"):
                     undo.enter_context(
-                        setting(
+                        temporary_attribute(
                             module, "generate", partial(self._generate_unmeasured, module.generate)
                         )
                     )
@@ -103,7 +103,7 @@ class Passes:
 
     def _generate_unmeasured(self, generate: Any, *args: Any, **kwargs: Any) -> Any:
         """Generate without measuring: this is not training, and the cache leaves no whole maps."""
-        with setting(self, "wanted", set()):
+        with temporary_attribute(self, "wanted", set()):
             return generate(*args, **kwargs)
 
     def _on_inputs(

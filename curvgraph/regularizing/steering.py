@@ -99,7 +99,9 @@ class Steering:
         if self.doubts < _STEPS_BEFORE_WARNING:
             return
         remedy = "raise the learning rate, or choose a nearer target"
-        reachable_share = (best_end - curvature) / (target - curvature)
+        reachable_share = (
+            (best_end - curvature) / (target - curvature) if target != curvature else 0
+        )
         if 0.1 < reachable_share < 1:
             remedy = f"train at least {math.ceil(1 / reachable_share)} times as long, {remedy}"
         where = f" in {worst_scope}" if str(worst_scope) else ""

@@ -64,7 +64,7 @@ class Step:
         input_count = sum(map(count_inputs, batches))
         target_count = sum(count_targets(batch, shifted) for batch in batches)
         self.inputs, self.targets = sum_processes([input_count, target_count])
-        self.whole_value: float | None = None  # the regularized quantity's mean over the step
+        self.step_mean: float | None = None  # the regularized quantity's mean over the step
         self.sums: defaultdict[str, float] = defaultdict(float)
 
     @property
@@ -74,13 +74,13 @@ class Step:
         return bool(objective and objective.meter.penalised and not objective.penalty.is_linear)
 
     def preview(self, passes: Iterable[Batch]) -> None:
-        """Find `whole_value`. `passes` runs each micro-batch without gradients, and yields it."""
+        """Find `step_mean`. `passes` runs each micro-batch without gradients, and yields it."""
         assert self.objective is not None
         total = 0.0
         for batch in passes:
             total += float(self.objective.value()) * count_inputs(batch) / self.inputs
             self.objective.meter.clear()
-        (self.whole_value,) = self.sum_processes([total])
+        (self.step_mean,) = self.sum_processes([total])
 
     def task_share(self, batch: Batch) -> float:
         """Return the share of the step's targets that this micro-batch has."""
@@ -97,10 +97,10 @@ class Step:
         value = self.objective.value()
         share = inputs / self.inputs
         if self.needs_whole_value and self.passes == 1:
-            (self.whole_value,) = self.sum_processes([value.item() * share])
-        if self.whole_value is not None:
+            (self.step_mean,) = self.sum_processes([value.item() * share])
+        if self.step_mean is not None:
             # The penalty is taken at the whole step's mean, with the gradient of this pass.
-            value = value - value.detach() + self.whole_value
+            value = value - value.detach() + self.step_mean
         penalty = share * self.objective.loss(value)
         self.sums["penalty"] += penalty.item()
         for name, tally in self.objective.meter.tallies.items():

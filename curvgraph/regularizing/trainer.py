@@ -11,7 +11,7 @@ import torch
 from transformers import Trainer
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.checkpoints import whole_checkpoints
+from curvgraph.models.checkpoints import complete_checkpoints
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.runtime import keeping_random_state
 from curvgraph.models.task_heads import predicts_next_token
@@ -266,7 +266,7 @@ class CurvatureTrainer(TrainerInternals, Trainer):
             raise self._divergence_error(cause)
 
     def _divergence_error(self, cause: str) -> DivergedError:
-        checkpoints = whole_checkpoints(Path(self.args.output_dir or ""))
+        checkpoints = complete_checkpoints(Path(self.args.output_dir or ""))
         if checkpoints:
             fallback = f"the last good checkpoint is {checkpoints[-1]}"
         else:

@@ -140,7 +140,7 @@ def new_figure(
         FigureCanvasAgg(figure)
         axes = figure.subplots(rows, columns, squeeze=False, **sharing)
         for axis in axes.flat:
-            width, height = room_of(axis)
+            width, height = estimated_size(axis)
             axis.xaxis.set_major_locator(_tick_locator(width / 0.45))
             axis.yaxis.set_major_locator(_tick_locator(height / 0.2))
         yield figure, axes
@@ -176,7 +176,7 @@ def _tick_locator(count: float) -> MaxNLocator:
     return MaxNLocator(int(np.clip(count, 3, 8)), steps=[1, 2, 5, 10])
 
 
-def room_of(axis: Any) -> Any:
+def estimated_size(axis: Any) -> Any:
     """Estimate an axis's width and height in inches, before the figure is laid out."""
     rows, columns = axis.get_gridspec().get_geometry()
     panel = axis.figure.get_size_inches() / (columns, rows)
@@ -205,7 +205,7 @@ def series(number: int) -> dict[str, Any]:
 
 def marker_size(axis: Axes, count: int) -> float:
     """Return a diameter in points at which `count` markers fit side by side."""
-    width, _ = room_of(axis)
+    width, _ = estimated_size(axis)
     return float(np.clip(0.8 * 72 * width / count, 1.5, 3.5))
 
 
@@ -233,7 +233,7 @@ def legend_below(figure: ReportFigure) -> None:
 def colour_bar(mappable: ScalarMappable, axes: list[Any], name: str, **options: Any) -> None:
     """Add a colour bar beside these panels. It is as thin beside many panels as beside one."""
     rows = len({axis.get_subplotspec().rowspan.start for axis in axes})
-    _, axis_height = room_of(axes[0])
+    _, axis_height = estimated_size(axes[0])
     _, margin = _MARGINS
     height = rows * (axis_height + margin) - margin
     defaults = {"aspect": height / 0.09, "pad": 0.02, "ticks": _tick_locator(height / 0.25)}
@@ -292,7 +292,7 @@ def heatmap(axis: Axes, grid: pd.DataFrame, colours: Any, scale: Normalize, rim:
         linewidth=rim,
     )
     column_centres = np.arange(len(grid.columns)) + 0.5
-    width, _ = room_of(axis)
+    width, _ = estimated_size(axis)
     fitting.spaced_ticks(axis.xaxis, column_centres, list(grid.columns), width)
     axis.set_ylim(len(grid), 0)
     axis.spines[:].set_visible(False)
@@ -318,7 +318,7 @@ def head_heatmap(
     grid = heads.pivot(index="layer", columns="head", values=value)
     mesh = heatmap(axis, grid, colours, scale, rim=0.4 if max(grid.shape) <= 40 else 0.0)
     row_centres = np.arange(len(grid)) + 0.5
-    _, height = room_of(axis)
+    _, height = estimated_size(axis)
     fitting.spaced_ticks(axis.yaxis, row_centres, list(grid.index), height)
     if title is not None:
         is_below_scale = (grid < scale.vmin).any(axis=None)

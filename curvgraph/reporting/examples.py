@@ -34,13 +34,13 @@ def tokens_of(layout: JsonObject) -> dict[str, Any]:
     }
 
 
-def place_of(view: JsonObject) -> Head:
+def head_of(view: JsonObject) -> Head:
     """Return the stack, the layer and the number of the head that a view shows."""
     return view["stack"], view["layer"], view["head"]
 
 
 def with_heads(example: JsonObject, is_kept: Callable[[Head], bool]) -> JsonObject:
-    return {**example, "heads": [view for view in example["heads"] if is_kept(place_of(view))]}
+    return {**example, "heads": [view for view in example["heads"] if is_kept(head_of(view))]}
 
 
 def chosen_examples(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from curvgraph.columns import HEAD
 from curvgraph.reporting.drawings import Drawing
-from curvgraph.reporting.examples import Examples, JsonObject, place_of, tokens_of
+from curvgraph.reporting.examples import Examples, JsonObject, head_of, tokens_of
 
 # The rest of the room is for sketches of the graphs that do not fit whole.
 _SHARE_FOR_WHOLE_GRAPHS = 0.9
@@ -119,8 +119,7 @@ class Explorer:
             example = _without_graphs(sides)
             bytes_used += _json_size(example)
             views_of_sides = [
-                {self._row_of_head[place_of(view)]: view for view in side["heads"]}
-                for side in sides
+                {self._row_of_head[head_of(view)]: view for view in side["heads"]} for side in sides
             ]
             kept_views: dict[int, Any] = {}
             for row in sorted(views_of_sides[0], key=lambda row: -interest[row]):

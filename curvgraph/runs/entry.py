@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from curvgraph.errors import CurvgraphWarning
 from curvgraph.kinds import Kind
-from curvgraph.options.declaring import takes
+from curvgraph.options.declaring import takes_options
 from curvgraph.options.recording import restored_options
 from curvgraph.runs.records import UNFINISHED, find_record
 from curvgraph.runs.result import Result
@@ -29,8 +29,8 @@ def entry_point(
     A resumed run takes the options that are not given from its record, and the notes that bear on
     the result become warnings.
     """
-    with_arguments = takes(options_class, partial(resumed_options, kind))
-    return lambda function: warning_of_notes(with_arguments(function))
+    with_arguments = takes_options(options_class, partial(resumed_options, kind))
+    return lambda function: warn_of_notes(with_arguments(function))
 
 
 def resumed_options(kind: Kind, options_class: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def resumed_options(kind: Kind, options_class: Any, arguments: Mapping[str, Any]
     return {}
 
 
-def warning_of_notes(function: Callable[Parameters, AnyResult]) -> Callable[Parameters, AnyResult]:
+def warn_of_notes(function: Callable[Parameters, AnyResult]) -> Callable[Parameters, AnyResult]:
     """Make a function warn of the notes that bear on its result.
 
     If one run calls another, only the outer one warns.

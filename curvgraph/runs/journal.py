@@ -54,7 +54,10 @@ class Journal:
         The rows are sorted by input, and those of one input come in the order of their insertion.
         """
         where = " AND ".join(f"{column} = :{column}" for column in filters) if filters else "1"
-        sql = f"SELECT input, {quoted(columns)} FROM {table} WHERE {where} ORDER BY input, rowid"
+        sql = (
+            f"SELECT input, {quoted_columns(columns)} FROM {table} WHERE {where} ORDER BY input, "
+            "rowid"
+        )
         cursors = (connection.execute(sql, filters) for connection in self._connections)
         return heapq.merge(*cursors, key=itemgetter(0))
 
@@ -85,7 +88,7 @@ class Journal:
         return sum(total or 0 for (total,) in self.query(f"SELECT sum({expression}) FROM {table}"))
 
 
-def quoted(columns: Iterable[str]) -> str:
+def quoted_columns(columns: Iterable[str]) -> str:
     """List column names for SQL, in brackets, since a measure's name may be an SQL keyword."""
     return ", ".join(f"[{column}]" for column in columns)
 

@@ -9,7 +9,7 @@ from torch import nn
 from curvgraph.attention.variants.base import describe_variant
 from curvgraph.attention.variants.context import variant_in
 from curvgraph.models.loading import Checkpoint, pretrained_part
-from curvgraph.models.placement import running_device, whole_weights
+from curvgraph.models.placement import full_weights, running_device
 from curvgraph.paths import shown_path
 from curvgraph.runs.model_records import ModelRecord, VariantRecord
 
@@ -67,7 +67,7 @@ def _describe_adapter(checkpoint: Checkpoint, loaded_model: nn.Module) -> str | 
 def fingerprint(model: nn.Module, processor: Any) -> str:
     """Hash the processor and a sample of every parameter, so that any training changes the hash."""
     digest = hashlib.sha256()
-    for weight in whole_weights(model):
+    for weight in full_weights(model):
         if not weight.is_meta:
             values = weight.flatten()
             odd_stride = (len(values) // 1000) | 1

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -95,8 +96,12 @@ class RunRecord(RecordPart):
         return []
 
 
+# A look-up searches every installed package.
+_installed_version = cache(version)
+
+
 def library_versions(*others: str) -> dict[str, str]:
-    libraries = {name: version(name) for name in (*_LIBRARIES, *others)}
+    libraries = {name: _installed_version(name) for name in (*_LIBRARIES, *others)}
     return {"python": platform.python_version()} | libraries
 
 

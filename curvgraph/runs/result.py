@@ -216,7 +216,7 @@ def open_result(folder: Folder) -> Result:
     raise not_a_run(folder, "it has no run.json, nor any other record")
 
 
-def conclude(
+def commit_or_return(
     result: AnyResult, run: RunFolder, when_written: Callable[[], object] = lambda: None
 ) -> AnyResult | None:
     """Commit the result to the run's folder, and return None.

@@ -22,7 +22,7 @@ from curvgraph.models.encoders import ImageEncoder, make_encoder
 from curvgraph.models.loading import load_model, open_checkpoint, pretrained_part
 from curvgraph.models.placement import require_unsharded
 from curvgraph.models.preprocessing import load_processor, processor_for
-from curvgraph.models.runtime import evaluating, own_device, torch_threads
+from curvgraph.models.runtime import device_of_this_rank, evaluating, torch_threads
 from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.notes import Note
 from curvgraph.options.common import DataOptions
@@ -102,7 +102,7 @@ class Setup:
         """Yield the model with its variant, in eval mode. A live model is restored afterwards."""
         device = self.options.device
         if processes.count > 1 and self.checkpoint.live is None:
-            device = own_device(device)
+            device = device_of_this_rank(device)
         model = load_model(self.checkpoint, device, self.options.dtype, needs_head)
         if needs_attention:
             find_sites(model)

@@ -52,7 +52,17 @@ AnyTable: TypeAlias = pd.DataFrame | LongTable
 def make_table(columns: Iterable[Column], data: Any) -> pd.DataFrame:
     """Make a table with its columns in order and of the right types, even if it has no rows."""
     types = {column.name: TEXT if column.type is str else column.type for column in columns}
-    return pd.DataFrame(data, columns=list(types)).astype(types)
+    return _with_types(pd.DataFrame(data, columns=list(types)), types)
+
+
+def _with_types(table: pd.DataFrame, types: Mapping[str, Any]) -> pd.DataFrame:
+    """Convert only the columns of another type, since pandas takes long over each column."""
+    changes = {
+        name: types[name]
+        for name, dtype in table.dtypes.items()
+        if name in types and dtype != types[name]
+    }
+    return table.assign(**{name: table[name].astype(dtype) for name, dtype in changes.items()})
 
 
 def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
@@ -67,7 +77,7 @@ def read_whole(tables: Mapping[str, AnyTable]) -> dict[str, AnyTable]:
     }
 
 
-def rows_at(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
+def rows_where(table: pd.DataFrame, place: Mapping[str, Any]) -> pd.DataFrame:
     """Return the rows that have the values in `place`, such as a layer and a head."""
     for column, value in place.items():
         table = table[table[column] == value]
@@ -112,7 +122,7 @@ def stored_table(
                 if name not in part.column_names:
                     part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
             part = _rewrite_text(part, "^'", "")  # This undoes the escaping of formulas.
-            yield part.to_pandas(types_mapper={pa.string(): TEXT}.get).astype(further_columns)
+            yield _with_types(part.to_pandas(types_mapper={pa.string(): TEXT}.get), further_columns)
         if rows is not None and rows_read != rows:
             raise CurvgraphError(
                 f"{path} has {rows_read} rows, but {rows} were written: {_REMEDY}."

@@ -127,7 +127,7 @@ def ratio(sums: np.ndarray) -> np.ndarray:
     return np.asarray(numerator / np.where(denominator > 0, denominator, np.nan))
 
 
-def pulls_of(statistic: OfSums, terms: np.ndarray, by_source: csr_array) -> np.ndarray:
+def jackknife_differences(statistic: OfSums, terms: np.ndarray, by_source: csr_array) -> np.ndarray:
     """Return how far a statistic of the sums of `terms` (inputs, k) falls without each source."""
     total = terms.sum(0)
     return np.asarray(statistic(total) - statistic(total - by_source @ terms))

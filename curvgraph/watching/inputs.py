@@ -32,7 +32,7 @@ from curvgraph.models.loading import (
     pretrained_part,
     writes_with_a_decoder,
 )
-from curvgraph.models.media import each_input
+from curvgraph.models.media import split_batch_by_media
 from curvgraph.models.preprocessing import load_processor, processor_for
 from curvgraph.notes import Note
 from curvgraph.packing import packed_inputs, packed_spans
@@ -73,7 +73,7 @@ def read_watched_inputs(
                 checkpoint, source.form.name, source.has_images, given_processor
             )
             return WatchedInputs(_in_memory(source), processor)
-        split_batch = partial(each_input, checkpoint.config)
+        split_batch = partial(split_batch_by_media, checkpoint.config)
         batches = ReadyLoader(source, options.limit, split_batch).batches()
         inputs = WatchedInputs([copy.deepcopy(batch.arguments) for batch in batches], None)
     if "text" in checkpoint.kinds:

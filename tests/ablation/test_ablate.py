@@ -172,6 +172,12 @@ def command(bert_folder, tmp_path, monkeypatch):
     return ["ablate", bert_folder, *flags.split(), "--figures", "none", "--out"]
 
 
+def test_a_classifier_on_unlabelled_texts_records_the_same_inputs_each_time():
+    model = tiny.model("bert", transformers.AutoModelForSequenceClassification)
+    first, second = (ablate(model, processor=tiny.tokenizer(), by="random") for _ in range(2))
+    assert first.run["data"]["checksum"] == second.run["data"]["checksum"]
+
+
 def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
     assert main([*command, "whole"]) == 0
     assert "of 4 heads removed, taking the" in capsys.readouterr().out

@@ -193,6 +193,7 @@ def test_lora_without_peft_says_how_to_install_it(bert_folder, failure, monkeypa
         ("pets.csv", "--group-by-length --input-share 0.5"),
     ],
 )
+@pytest.mark.quick_cases("group-by-length")
 def test_an_interrupted_run_resumes_to_the_same_end(bert_folder, failure, monkeypatch, data, extra):
     flags = f"--max-steps 13 --save-steps 7 --target 0.2 --learning-rate 1e-2 {extra}"
     whole = finetune(bert_folder, flags, data, "whole")
@@ -223,6 +224,7 @@ def test_a_run_that_stopped_after_its_last_step_is_completed(bert_folder):
     record = finetune(bert_folder)
     shutil.rmtree("run/after")
     results = record.pop("results")
+    del record["tables"]
     Path("run/finetune.json").write_text(json.dumps(record))
     assert finetune(bert_folder, "--resume")["results"] == results
 
@@ -317,7 +319,7 @@ def test_a_variant_is_learned_saved_and_restored(bert_folder, flags):
 
     shutil.rmtree("run/checkpoints/checkpoint-4")
     record = json.loads(Path("run/finetune.json").read_text())
-    del record["results"]
+    del record["results"], record["tables"]
     Path("run/finetune.json").write_text(json.dumps(record))
     finetune(bert_folder, f"{LEARNED} {flags} --resume")
     assert_close(cg.Variant.load("run/model").learned.state_dict(), variant.learned.state_dict())

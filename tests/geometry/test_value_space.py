@@ -145,8 +145,9 @@ def test_a_segment_in_value_space():
     ).samples.iloc[-1]
     own = captured(model, tokenizer.apply_chat_template(chat, return_tensors="pt"))[-1]
     rows, values = own.probabilities[0, -1].double().numpy(), own.values[0, -1].double().numpy()
-    before, after = (cdist(points[7:10], points[2:5]) for points in (values, rows @ values))
-    expected = np.average(slow_curvature(rows, values)[0][7:10, 2:5], weights=before)
+    # The answer is tokens 7 to 9, and the query before it chose its first token.
+    before, after = (cdist(points[6:10], points[2:5]) for points in (values, rows @ values))
+    expected = np.average(slow_curvature(rows, values)[0][6:10, 2:5], weights=before)
     assert (sample["mean"], sample.contraction) == pytest.approx(
         (expected, 1 - after.sum() / before.sum()), abs=1e-5
     )

@@ -50,6 +50,7 @@ def at_most_five_percent(alarms):
 
 
 @pytest.mark.parametrize("kind", ["shuffled", "rare", "three", "longer", "sources"])
+@pytest.mark.quick_cases("sources")
 def test_false_alarms_and_coverage_of_the_differences(kind):
     found = [differences(*simulated(seed, kind)) for seed in range(100)]
     assert at_most_five_percent([(own["p_adjusted"] <= 0.05).any() for own in found])
@@ -99,6 +100,7 @@ def separated(values, groups, terms, sources, **others):
 
 
 @pytest.mark.parametrize("kind", ["shuffled", "sources"])
+@pytest.mark.quick_cases("sources")
 def test_labels_that_mean_nothing_are_not_separated(kind):
     rows = [separated(*simulated(seed, kind))["curvature"] for seed in range(20)]
     assert at_most_five_percent([not own["ci_low"] < 0.5 < own["ci_high"] for own in rows])

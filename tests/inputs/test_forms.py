@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tiny
 from curvgraph import CurvgraphError
-from curvgraph.contents import ILLUSTRATED, Completion, Pair, images_in
+from curvgraph.contents import TEXT_WITH_IMAGES, Completion, Pair, images_in
 from curvgraph.inputs.references import is_correct, references_in
 from curvgraph.inputs.sources import checksum, open_data
 from curvgraph.options.common import DataOptions
@@ -38,7 +38,7 @@ CHATS = {
 
 
 def read(data, **options):
-    source = open_data(data, ["text", ILLUSTRATED], "model", DataOptions(**options))
+    source = open_data(data, ["text", TEXT_WITH_IMAGES], "model", DataOptions(**options))
     return [source.content(row) for _, row in source.rows()]
 
 
@@ -125,6 +125,12 @@ def test_a_prompt_and_its_answer():
     assert (type(found), found) == (Completion, ("Q: Why? A:", " So."))
     row = {"q": "Why?", "answers": ["So.", "Thus."]}
     assert read([row], template="Q: {q} A: ", answer_column="answers") == [("Q: Why? A: ", "So.")]
+
+
+def test_an_image_in_a_template_is_not_read_as_its_description():
+    rows = [{"text": "a cat", "photo": tiny.images(1)[0]}]
+    with pytest.raises(CurvgraphError, match="it is an image, not a text"):
+        read(rows, template="{text} {photo}")
 
 
 def test_a_template_takes_any_columns():

@@ -171,7 +171,10 @@ def test_a_coin_flip_for_each_passage_gives_no_significant_head(monkeypatch):
         runs = [cg.compare(report, by="coin", cluster=cluster) for cluster in (None, "none")]
         alarms.append([own.heads.filter(like="p_adjusted").min(axis=None) <= 0.05 for own in runs])
     assert np.sum(alarms, 0)[0] <= 1 < 5 <= np.sum(alarms, 0)[1]
-    assert "from 16 sources (copies, or inputs that share a passage)" in runs[0]._page().answer[0]
+    assert (
+        "from 16 sources (copies, or inputs that share a passage)"
+        in runs[0]._page().answer.paragraphs[0]
+    )
 
 
 def test_a_passage_that_is_only_kept_ties_inputs_too():

@@ -32,7 +32,9 @@ def hook_count(model):
     return sum(len(site.module._forward_pre_hooks) for site in find_sites(model))
 
 
-@pytest.mark.parametrize("order", permutations(["capture", "ablation", "variant"]), ids="-".join)
+@pytest.mark.parametrize(
+    "order", list(permutations(["capture", "ablation", "variant"])), ids="-".join
+)
 def test_the_order_of_the_blocks_does_not_matter(model, batch, order):
     maps, plain_maps = [], []
     with cg.capture(model, plain_maps.append):
@@ -70,6 +72,7 @@ def test_a_block_may_end_before_one_that_began_after_it(model, batch):
             outer.close()
             model(**batch)
     assert (len(first), len(second), hook_count(model)) == (0, 2, 0)
+    assert model.config._attn_implementation == "sdpa"
 
 
 def test_each_participant_names_a_module_in_the_model_that_it_was_given(model, batch):

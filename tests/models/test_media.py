@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
-from curvgraph.models.media import each_input, inputs_of_maps
+from curvgraph.models.media import inputs_of_maps, split_batch_by_media
 
 FAMILIES = ["llava", "llava_next", "smolvlm", "qwen2_vl", "qwen2_5_vl"]
 UNEVEN = [([1, 2, 4], [3]), ([1, 2], []), ([], [2], [1, 3])]
@@ -23,6 +23,7 @@ def vision_maps(model, batch, **options):
 
 @pytest.mark.parametrize("inputs", UNEVEN)
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.quick_cases("llava")
 def test_a_batch_is_profiled_as_its_inputs_are_alone(family, inputs):
     model, batch = tiny.illustrated_model(family), tiny.illustrated_batch(family, *inputs)
     alone = [tiny.illustrated_batch(family, own) for own in inputs]
@@ -92,4 +93,4 @@ def test_images_that_cannot_be_told_apart_are_refused():
     batch = tiny.illustrated_batch("llava_next", [1, 2], [3])
     batch["input_ids"][batch["input_ids"] == 7] = 4  # No word is left between the two images.
     with pytest.raises(cg.CurvgraphError, match="batch size of 1"):
-        list(each_input(tiny.illustrated_model("llava_next").config, batch))
+        list(split_batch_by_media(tiny.illustrated_model("llava_next").config, batch))

@@ -108,7 +108,7 @@ def test_the_folder_is_drawn_again_and_exported():
 
 def test_nothing_here_imports_torch():
     program = """
-import sys, curvgraph as cg, curvgraph.grc, curvgraph.reporting.plots.network
+import sys, curvgraph as cg, curvgraph.grc, curvgraph.networks.plots
 from curvgraph_cli.main import main
 cg.graph_curvature, cg.forman_curvature, cg.ricci_flow, cg.ricci_communities
 assert main("graph g.edges --figures none".split()) == 0

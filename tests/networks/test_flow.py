@@ -7,8 +7,8 @@ import curvgraph as cg
 from curvgraph.geometry.solver import transport
 from curvgraph.networks.communities import modularity
 from curvgraph.networks.flow import Flow
-from curvgraph.networks.network import Attached
-from curvgraph.networks.ollivier import Method
+from curvgraph.networks.network import AttachedNetwork
+from curvgraph.networks.ollivier import CurvatureMethod
 from curvgraph.networks.options import FlowOptions, Walk
 from graphs import (
     graph_curvature,
@@ -47,7 +47,7 @@ def test_a_flow_that_starts_warm_is_that_of_the_definition(graph):
 def test_a_solve_starts_from_the_last_ones_trees(monkeypatch):
     """On the same lengths they are still optimal, so no pivot is needed, and no help from POT."""
     graph, helped = weighted(nx.complete_graph(12)), []
-    flow = Flow(Attached(graph, "weight").network, Method(Walk()), FlowOptions())
+    flow = Flow(AttachedNetwork(graph, "weight").network, CurvatureMethod(Walk()), FlowOptions())
     flow.measure(lambda _: None)
     monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     monkeypatch.setattr(transport, "solve_with_pot", lambda *_: helped.append(1) or 0.0)
@@ -144,4 +144,6 @@ def test_the_cut_has_the_best_modularity(graph):
     assert score == pytest.approx(sum(best_modularity(graph, own) for own in components), abs=1e-12)
     assert sorted(found, key=len, reverse=True) == found
     labels = np.array([[node in own for own in found].index(True) for node in graph])
-    assert modularity(Attached(graph, None).network, labels) == pytest.approx(score, abs=1e-12)
+    assert modularity(AttachedNetwork(graph, None).network, labels) == pytest.approx(
+        score, abs=1e-12
+    )

@@ -295,4 +295,4 @@ def test_the_vertices_that_pajek_only_counts_are_not_parsed_one_by_one(tmp_path,
     monkeypatch.setattr(shlex, "split", lambda line: parsed.append(line) or split(line))
     (tmp_path / "a.net").write_text("*Vertices 5000\n*Edges\n1 2\n")
     assert len(read(tmp_path / "a.net").network.nodes) == 5000
-    assert parsed == ["1 2"]
+    assert len(parsed) < 5

@@ -117,7 +117,7 @@ def test_a_drawing_has_the_runs_own_edges_and_map(tmp_path, options):
 
 
 def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, monkeypatch):
-    monkeypatch.setattr("curvgraph.profiling.token_views._PLANS_TIMES_SQUARED_TOKENS", 0)
+    monkeypatch.setattr("curvgraph.profiling.token_views._PLAN_BUDGET", 0)
     model, tokenizer = tiny.model("bert", max_position_embeddings=512), tiny.tokenizer()
     text = " ".join(np.random.default_rng(0).choice(tiny.WORDS.split(), 298))
     _, [example] = profiled(

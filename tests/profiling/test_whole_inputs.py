@@ -102,7 +102,7 @@ def test_past_the_models_positions_a_given_answer_loses_its_end_and_its_prompt_n
 def test_a_cut_is_in_the_answer_and_python_hears_of_it():
     with pytest.warns(cg.CurvgraphWarning, match="1 of the texts had to be truncated to 32 tokens"):
         report = cg.profile(tiny.model("bert"), [words(40), "a cat"], **QUICK)
-    assert "1 input was truncated to 32 tokens" in report._page().answer[-1]
+    assert "1 input was truncated to 32 tokens" in report._page().answer.paragraphs[-1]
     with warnings.catch_warnings(action="error", category=cg.CurvgraphWarning):
         cg.profile(tiny.model("bert"), tiny.TEXTS, **QUICK)
 
@@ -110,7 +110,7 @@ def test_a_cut_is_in_the_answer_and_python_hears_of_it():
 def test_texts_that_are_mostly_unknown_tokens_are_in_the_answer():
     with pytest.warns(cg.CurvgraphWarning, match="In 1 of the inputs, many of the tokens are unk"):
         report = cg.profile(tiny.model("bert"), ["ο σκύλος τρέχει cat", *tiny.TEXTS], **QUICK)  # noqa: RUF001
-    assert "many of the tokens are unknown" in report._page().answer[-1]
+    assert "many of the tokens are unknown" in report._page().answer.paragraphs[-1]
 
 
 @pytest.mark.parametrize("command", ["profile", "probe", "ablate"])

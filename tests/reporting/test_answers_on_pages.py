@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 import curvgraph as cg
 import tiny
 from curvgraph.ablation import answer as ablation
-from curvgraph.ablation.criteria import OWN_CRITERIA, criterion_meaning
+from curvgraph.ablation.criteria import ABLATION_CRITERIA, criterion_meaning
 from curvgraph.finetuning import answer as finetuning
 from curvgraph.groups import answer as groups
 from curvgraph.history import answer as history
@@ -260,11 +260,12 @@ def test_stored_probes_and_their_comparison():
     assert "is 0.667, and no change to the inputs made it worse" in text
     assert "from 0.212 to 0.556 over the depth, the calibration error is 0.44" in text
     both = stored("probe-comparison")
-    assert "leaves out 0 in 0 of 9 measurements." in said(both)
+    assert "0 of 9 measurements differ significantly." in said(both)
     is_similarity = both.summary.metric == "similarity"
     moved = [[0.5, 0.1, 0.9], [-0.2, -0.21, -0.19], [0.9, -0.1, 1.9]]
     both.summary.loc[is_similarity, ["difference", "ci_low", "ci_high"]] = moved
-    assert "2 of 9 measurements, most clearly for token similarity in hidden state 1" in said(both)
+    assert "2 of 9 measurements differ significantly, most clearly for token" in said(both)
+    assert "token similarity in hidden state 1" in said(both)
     assert "by chance alone" in said(both)
 
 
@@ -279,7 +280,7 @@ def test_every_page_answers_and_explains_its_columns_and_figures(kind, request):
 
 
 def test_each_built_in_measure_and_graph_has_its_own_sentence():
-    sentences = [criterion_meaning(name) for name in (*MEASURES, *OWN_CRITERIA)]
+    sentences = [criterion_meaning(name) for name in (*MEASURES, *ABLATION_CRITERIA)]
     assert len(set(filter(None, sentences))) == len(sentences)
     assert criterion_meaning("my_own") == ""
     record = stored("profile").record

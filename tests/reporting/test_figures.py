@@ -68,6 +68,7 @@ def test_users_text_stays_text_in_labels(report):
     ],
 )
 @pytest.mark.filterwarnings("error", "ignore::curvgraph.errors.CurvgraphWarning")
+@pytest.mark.quick_cases("bert")
 def test_odd_runs_are_drawn(family, options, tmp_path):
     report = cg.profile(tiny.model(family), **tiny.data(family) | options)
     assert len(list(report.save(tmp_path).glob("figures/*.png"))) == len(KINDS)

@@ -218,7 +218,7 @@ def test_a_figure_is_legible_in_a_paper(name, shape):
 
 
 def test_the_check_finds_each_kind_of_fault():
-    with canvas.sheet(1, 1, (canvas.WIDE, 2)) as (figure, [[axis]]):
+    with canvas.new_figure(1, 1, (canvas.WIDE, 2)) as (figure, [[axis]]):
         axis.plot([0, 1], color="#d62728", label="red")
         axis.plot([0, 1], color="#2ca02c", label="green")
         canvas.legend_below(figure)

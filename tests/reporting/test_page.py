@@ -49,6 +49,7 @@ def test_without_scripts_the_answer_the_figures_and_the_tables_are_there(browser
 
 
 @pytest.mark.parametrize("kind", ["profile", "comparison", "finetuning", "probes"])
+@pytest.mark.quick_cases("profile")
 def test_a_page_fits_a_phone_and_passes_axe_in_light_and_dark(kind, report, folder, show, tmp_path):
     if kind == "comparison":
         other = cg.profile(tiny.model("bert"), report.inputs.name, processor=tiny.tokenizer())

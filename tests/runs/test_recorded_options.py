@@ -1,4 +1,4 @@
-"""Every option of every kind is recorded, and checked on resuming, unless it is marked otherwise."""
+"""Every option of every kind is recorded and checked on resuming, unless marked otherwise."""
 
 import json
 import shutil

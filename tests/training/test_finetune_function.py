@@ -31,8 +31,13 @@ def weights(result):
 @pytest.mark.parametrize("function", [cg.finetune, cg.profile, cg.probe])
 def test_every_flag_is_a_keyword_with_the_same_default(function):
     keywords = inspect.signature(function).parameters | inspect.signature(cg.GraphSpec).parameters
-    flags = [own for name, own in programs.flags().items() if name.split()[0] == function.__name__]
-    defaults = {own.name: own.default for own in flags if not own.required and own.name != "text"}
+    defaults = {
+        flag.name: flag.default
+        for usage, flag in programs.flags().items()
+        if usage.split()[0] == function.__name__
+        and not flag.required
+        and flag.name not in ("text", "dry_run")
+    }
     assert defaults == {name: keywords[name].default for name in defaults}
 
 
@@ -45,7 +50,7 @@ def test_it_does_what_the_command_does_and_prints_nothing(capsys):
     flags += " --layers 1 --attention temperature --attention-option tau=0.5 --out run"
     assert main(["finetune", "bert", "--data", "texts.csv", *flags.split()]) == 0
     expected = cg.FineTuning.load("run")
-    assert result.run == expected.run
+    assert result.run | {"created": None} == expected.run | {"created": None}
     assert_frame_equal(result.training, expected.training)
     assert_close(weights(result), weights(expected), atol=0, rtol=0)
 

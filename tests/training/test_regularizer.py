@@ -209,6 +209,7 @@ def test_checkpointing_gives_the_same_gradient_or_a_clear_error(family, kind, fr
 
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
 @pytest.mark.parametrize("target", [0.45, 0.85])
+@pytest.mark.quick_cases("0.45-variance|0.85-curvature")
 def test_feedback_reaches_a_target(kind, target):
     model, _ = tiny.steered(kind, target=target)
     reached = cg.profile(model, edges="all", **tiny.data("bert")).heads["mean"].mean()

@@ -67,6 +67,7 @@ def assert_same_end():
     # No variant is defined for gpt-oss, whose attention also goes to a learned sink.
     [(f, way) for f in TRAINABLE for way in WAYS if (f, way) != ("gpt_oss", "variant")],
 )
+@pytest.mark.quick_cases("^(bert-plain|llama-lora|vit-variant|t5-from-scratch)$")
 def test_every_family_resumes_to_the_same_weights(family, way, monkeypatch):
     arguments = command(family, WAYS[way])
     run_and_stop_a_copy(arguments, monkeypatch, step=2)

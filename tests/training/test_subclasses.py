@@ -72,6 +72,7 @@ def test_the_wrong_order_of_the_classes_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("packing", [False, True])
+@pytest.mark.quick_cases("True")
 def test_trl_trains_as_before_until_the_penalty_has_a_weight(tmp_path, packing):
     trl = pytest.importorskip("trl")
 

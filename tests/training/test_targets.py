@@ -214,6 +214,8 @@ def test_a_run_that_began_with_one_rate_goes_on_with_it():
     record = json.loads(Path("b/finetune.json").read_text())
     del record["results"], record["head_learning_rate"], record["job"]["head_learning_rate"]
     record["job"]["learning_rate"] = None
+    record["format_version"] = 1
+    del record["tables"]
     Path("b/finetune.json").write_text(json.dumps(record))
     assert main([*command, "--out", "b", "--resume"]) == 0
     assert_close(*(weights(cg.FineTuning.load(run)) for run in "ab"), atol=0, rtol=0)

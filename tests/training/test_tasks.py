@@ -60,6 +60,12 @@ def test_several_labels_an_input(tune):
     assert found.correct.tolist() == (truth == chosen).all(1).tolist()
 
 
+def test_lists_of_labels_that_are_all_empty_are_refused(tune):
+    rows = [{"text": text, "labels": []} for text in TEXTS]
+    with pytest.raises(cg.CurvgraphError, match="label"):
+        tune(tiny.model("bert"), rows, task="multi-label-classification")
+
+
 def test_a_chats_loss_is_on_its_answers_and_their_ends(tune):
     tuned = tune(
         tiny.language_model(), [{"messages": own, "label": 1} for own in CHATS], generate=2

@@ -31,6 +31,7 @@ def assert_same_update(found, expected):
 
 @pytest.mark.parametrize(("batch_size", "accumulate"), [(8, 1), (2, 4), (3, 3)])
 @pytest.mark.parametrize(("name", "penalty"), CASES)
+@pytest.mark.quick_cases("-3-3$")
 def test_accumulation_gives_the_same_update(name, penalty, batch_size, accumulate):
     assert_same_update(step(name, penalty, batch_size, accumulate), by_hand(name, penalty))
 

@@ -30,7 +30,7 @@ from curvgraph.attention.variants.saved import CONFIG_KEY, write_variant
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.placement import running_device
-from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, setting
+from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, temporary_attribute
 from curvgraph.options.common import Numbers
 from curvgraph.options.values import read_numbers
 
@@ -82,14 +82,14 @@ def vary_attention(
         if len(variant.learned):
             inner.add_module(_MODULE_NAME, variant.learned)
             undo.callback(delattr, inner, _MODULE_NAME)
-        undo.enter_context(setting(inner.config, CONFIG_KEY, variant.name))
-        undo.enter_context(setting(inner, NEEDS_WHOLE_MAPS, True))
+        undo.enter_context(temporary_attribute(inner.config, CONFIG_KEY, variant.name))
+        undo.enter_context(temporary_attribute(inner, NEEDS_WHOLE_MAPS, True))
         if getattr(inner, "generation_config", None) is not None and not variant.only_in_training:
-            undo.enter_context(setting(inner.generation_config, "use_cache", False))
+            undo.enter_context(temporary_attribute(inner.generation_config, "use_cache", False))
         for module in model.modules():
             if hasattr(type(module), "save_pretrained") and inner in module.modules():
                 save = _save_with_variant(module, variant)
-                undo.enter_context(setting(module, "save_pretrained", save))
+                undo.enter_context(temporary_attribute(module, "save_pretrained", save))
         yield variant
 
 
@@ -104,13 +104,13 @@ def editing_maps(model: nn.Module, edit: Edit) -> Iterator[None]:
     with ExitStack() as undo:
         if variant_in(model) is None:
             undo.enter_context(vary_attention(model, Variant()))
-        undo.enter_context(setting(_ACTIVE[pretrained_part(model)], "edit", edit))
+        undo.enter_context(temporary_attribute(_ACTIVE[pretrained_part(model)], "edit", edit))
         yield
 
 
 def plain_attention(model: nn.Module) -> AbstractContextManager[None]:
     """Suspend the model's variant for the length of a block."""
-    return setting(_ACTIVE[pretrained_part(model)], "variant", Variant())
+    return temporary_attribute(_ACTIVE[pretrained_part(model)], "variant", Variant())
 
 
 def _chosen_sites(

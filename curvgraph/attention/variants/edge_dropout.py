@@ -4,7 +4,7 @@ import torch
 
 from curvgraph.attention.variants.base import AttentionCall, Variant
 from curvgraph.attention.variants.simple import masked_softmax
-from curvgraph.models.runtime import precise
+from curvgraph.models.runtime import at_least_float32
 from curvgraph.options.declaring import option
 
 
@@ -21,4 +21,6 @@ class EdgeDropout(Variant, name="edge-dropout"):
         # An edge is a pair of tokens. Each token keeps itself, so no row is left empty.
         is_dropped = (draws < self.share).tril(-1)
         # Start again from the logits: beside a sink, all remaining weights may have rounded to 0.
-        return masked_softmax(precise(call.logits), call.allowed & ~(is_dropped | is_dropped.mT))
+        return masked_softmax(
+            at_least_float32(call.logits), call.allowed & ~(is_dropped | is_dropped.mT)
+        )

@@ -11,7 +11,7 @@ from curvgraph.attention.variants.base import AttentionCall, Variant
 from curvgraph.attention.variants.simple import masked_softmax
 from curvgraph.attention.variants.simplex_program import minimise_on_simplex
 from curvgraph.errors import CurvgraphError
-from curvgraph.models.runtime import precise
+from curvgraph.models.runtime import at_least_float32
 from curvgraph.options.declaring import option
 
 # This is Hampel's weight past its last threshold. If every point is that far, all weigh the same.
@@ -45,14 +45,16 @@ class _Reweighted(_UnitKeys):
         if call.is_causal:
             context = context | torch.eye(context.shape[-1], device=context.device).bool()
         with torch.no_grad(), torch.autocast(call.values.device.type, enabled=False):
-            keys, values = precise(call.keys), precise(call.values)
+            keys, values = at_least_float32(call.keys), at_least_float32(call.values)
             log_marginal, log_joint = (
                 self.fit(_gram(points, keys.shape[-1]), context).log()
                 for points in (keys, torch.cat([keys, values], -1))
             )
         is_query = call.token_mask.mT
         logits = (
-            precise(call.logits).masked_fill(~call.allowed, -math.inf).masked_fill(~is_query, 0)
+            at_least_float32(call.logits)
+            .masked_fill(~call.allowed, -math.inf)
+            .masked_fill(~is_query, 0)
         )
         log_total = (logits + log_marginal).logsumexp(-1, keepdim=True)
         # A window may hold no key with any weight. Its queries then attend as the model would.
@@ -138,13 +140,13 @@ class MedianOfMeans(_UnitKeys, name="mom"):
         with torch.no_grad():
             members = self.draw(call)
             # A query's subsets are of one size, so their sums rank as their densities do.
-            shares = precise(call.probabilities)
+            shares = at_least_float32(call.probabilities)
             densities = torch.stack(
                 [(shares * subset[:, None]).sum(-1) for subset in members.unbind(1)]
             )
             median = densities.argsort(dim=0, stable=True)[(self.subsets - 1) // 2]
             chosen = members.gather(1, median[..., None].expand_as(shares))
-        return masked_softmax(precise(call.logits), chosen)
+        return masked_softmax(at_least_float32(call.logits), chosen)
 
     def draw(self, call: AttentionCall) -> torch.Tensor:
         """Draw random subsets of each query's keys, as booleans (batch, subsets, n, n).

@@ -5,7 +5,7 @@ import math
 import torch
 
 from curvgraph.attention.variants.base import AttentionCall, Variant
-from curvgraph.models.runtime import precise
+from curvgraph.models.runtime import at_least_float32
 from curvgraph.options.declaring import option
 
 
@@ -48,7 +48,7 @@ class Temperature(Variant, name="temperature"):
         tau = call.parameters["log_tau"].exp() if self.learn else self.tau
         # Masked logits are zeroed first, since scaling would make them overflow or stop masking.
         return masked_softmax(
-            precise(call.logits).masked_fill(~call.allowed, 0) / tau, call.allowed
+            at_least_float32(call.logits).masked_fill(~call.allowed, 0) / tau, call.allowed
         )
 
 

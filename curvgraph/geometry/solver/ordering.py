@@ -15,7 +15,7 @@ def measure_distances(measures: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     return distances_of(np.sqrt(measures * nearest))
 
 
-def along_a_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def order_along_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Orient and order the pairs along a greedy nearest-neighbour tour of the measures.
 
     `gaps` holds the distances between the measures. Returns the oriented pairs, and the order in

@@ -343,7 +343,8 @@ def _overload_operator(symbol: Any, instruction: str) -> None:
     @_operation(_returning_lanes, 2)
     def apply(builder: Any, first: Any, second: Any) -> Any:
         # LLVM's instructions for floats start with "f", as in fadd.
-        return getattr(builder, "f" * (not _is_integer(first)) + instruction)(first, second)
+        name = instruction if _is_integer(first) else f"f{instruction}"
+        return getattr(builder, name)(first, second)
 
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _are_lanes(a, b) else None)
 

@@ -93,7 +93,7 @@ def split_file(
         readings = [
             _Reading(mark, sample_of(records(Splitter(mark, options.quoting or "csv"))))
             for mark in DELIMITERS.values()
-            if mark != SPACES or vocabulary.is_of_edges
+            if mark != SPACES or vocabulary.is_edge_list
         ]
         delimiter = _choose_delimiter(readings, vocabulary, may_be_prose)
     quoting: str | None = "none" if may_be_prose and delimiter == NO_DELIMITER else options.quoting
@@ -126,9 +126,9 @@ def _choose_delimiter(readings: list[_Reading], vocabulary: Vocabulary, may_be_p
         )
         if len(header.fields) > 1:
             return delimiter
-        if header.line == readings[0].records[0].line and not vocabulary.is_of_edges:
+        if header.line == readings[0].records[0].line and not vocabulary.is_edge_list:
             return NO_DELIMITER
-    if vocabulary.is_of_edges:
+    if vocabulary.is_edge_list:
         return _delimiter_of_edges(readings)
     best = max(readings, key=lambda reading: reading.regularity)
     if may_be_prose and best.delimiter != "\t":

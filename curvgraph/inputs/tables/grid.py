@@ -20,7 +20,7 @@ class Vocabulary:
 
     is_usual: Callable[[str], object]
     certain: Collection[str] = ()  # those that the user gave, and those that no data would have
-    is_of_edges: bool = False  # whether the file is read as an edge list
+    is_edge_list: bool = False  # whether the file is read as an edge list
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import is_prose, plain, quoted_list
+from curvgraph.inputs.cells import is_prose, normalised_name, quoted_list
 from curvgraph.inputs.images import looks_like_image
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, filled_count, usual_width
@@ -25,7 +25,7 @@ def cell_kind(cell: str) -> str | None:
 
     The kinds are number, image, list, sentence, code (a name with digits) and name.
     """
-    if plain(cell) in _MISSING_MARKERS:
+    if normalised_name(cell) in _MISSING_MARKERS:
         return None
     if is_number(cell):
         return "number"
@@ -40,7 +40,7 @@ def cell_kind(cell: str) -> str | None:
 
 def names_columns(record: Record, vocabulary: Vocabulary) -> bool:
     """Whether a record has a column's usual name, and no sentence that would make it data."""
-    has_usual_name = any(vocabulary.is_usual(plain(field)) for field in record.fields)
+    has_usual_name = any(vocabulary.is_usual(normalised_name(field)) for field in record.fields)
     return has_certain_name(record, vocabulary) or (
         has_usual_name and "sentence" not in map(cell_kind, record.fields)
     )
@@ -48,7 +48,7 @@ def names_columns(record: Record, vocabulary: Vocabulary) -> bool:
 
 def has_certain_name(record: Record, vocabulary: Vocabulary) -> bool:
     """Whether a record has a name that the user gave, or one that no data would have."""
-    return any(plain(field) in vocabulary.certain for field in record.fields)
+    return any(normalised_name(field) in vocabulary.certain for field in record.fields)
 
 
 def find_header(grid: Grid, vocabulary: Vocabulary, choice: bool | None) -> tuple[int, bool]:
@@ -109,11 +109,11 @@ def _require_verdict(grid: Grid, record: Record, verdict: bool | None) -> bool:
 def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
     """Whether a record is a header, judged by those below it. None if it could as well be data."""
     record = grid.sample[rank]
-    names = list(map(plain, record.fields))
+    names = list(map(normalised_name, record.fields))
     usual_names = sum(bool(vocabulary.is_usual(name)) for name in set(names))
     if usual_names > 1 or has_certain_name(record, vocabulary):
         return True
-    rows = [list(map(plain, below.fields)) for below in grid.sample[rank + 1 :]]
+    rows = [list(map(normalised_name, below.fields)) for below in grid.sample[rank + 1 :]]
     if not names[0] and rows and all(row[0] == str(k) for k, row in enumerate(rows)):
         return True  # The first column is the index that pandas writes.
     cell_counts = Counter(cell for row in rows if row != names for cell in row)
@@ -142,12 +142,12 @@ def _is_header(grid: Grid, rank: int, vocabulary: Vocabulary) -> bool | None:
         return looks_like_header
 
     chance = _chance_of_such_a_row(columns)
-    enough_for_data = 1 if vocabulary.is_of_edges else _LIKELY
+    enough_for_data = 1 if vocabulary.is_edge_list else _LIKELY
     if chance >= enough_for_data and not (has_pandas_default_names and rows):
         return False
     if _values_recur(grid, record):
         return False
-    are_names = "sentence" not in map(cell_kind, names) and not vocabulary.is_of_edges
+    are_names = "sentence" not in map(cell_kind, names) and not vocabulary.is_edge_list
     return True if chance < _UNLIKELY and are_names else None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from curvgraph.errors import CurvgraphError
-from curvgraph.inputs.cells import plain
+from curvgraph.inputs.cells import normalised_name
 from curvgraph.inputs.limits import MAX_COLUMNS, too_many_columns
 from curvgraph.inputs.tables.grid import Grid, Vocabulary, usual_width
 from curvgraph.inputs.tables.headers import find_header, names_columns
@@ -44,7 +44,7 @@ class Layout:
         if rank > 0:
             title_lines = line_numbers([record.line for record in grid.sample[:rank]])
             notes.append(warning("title", f"Left out of {file_name} as a title: {title_lines}."))
-        if header is None and not has_header and not vocabulary.is_of_edges:
+        if header is None and not has_header and not vocabulary.is_edge_list:
             text = f"{file_name} has no header: its data is read from line {first.line}."
             notes.append(Note("no-header", text))
         elif header is None and has_header and not names_columns(first, vocabulary):
@@ -73,7 +73,7 @@ class Layout:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and its fields, of which there are at least `width`."""
-        header = list(map(plain, _trimmed_fields(self.first, self.grid)))
+        header = list(map(normalised_name, _trimmed_fields(self.first, self.grid)))
         # Files that were joined end to end repeat their header.
         may_repeat = self.has_header and len(header) > 1
         first_data_line = self.first.line + 1 if self.has_header else self.first.line
@@ -87,8 +87,8 @@ class Layout:
                 raise self._too_many_fields(record.line, len(fields))
             if (
                 may_repeat
-                and plain(fields[-1]) == header[-1]
-                and list(map(plain, fields)) == header
+                and normalised_name(fields[-1]) == header[-1]
+                and list(map(normalised_name, fields)) == header
             ):
                 self.repeated_headers.append(record.line)
                 continue

@@ -38,7 +38,7 @@ def choose_quoting(
     if splitter.delimiter == "\t" and has_stray_quotes and not needs_quotes:
         return "none"
     # A node's name rarely has a line break, and stray quotes rarely pair off again and again.
-    signs_of_rows = sum([has_stray_quotes, are_like_rows or vocabulary.is_of_edges])
+    signs_of_rows = sum([has_stray_quotes, are_like_rows or vocabulary.is_edge_list])
     signs_of_quoting = int(has_proper_quotes or (len(doubtful) > 1 and not signs_of_rows))
     if signs_of_rows > signs_of_quoting:
         return "rows"

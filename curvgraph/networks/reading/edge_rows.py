@@ -8,7 +8,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError
-from curvgraph.inputs.cells import plain, quoted_list
+from curvgraph.inputs.cells import normalised_name, quoted_list
 from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.numbers import is_number
 from curvgraph.inputs.tables.grid import Grid, Vocabulary
@@ -32,7 +32,7 @@ _SNIFFED_LINES = 400
 
 def _bare_name(name: str) -> str:
     """Reduce a column's name to its letters and digits, so that `Source_ID` matches `sourceid`."""
-    return re.sub(r"[\W_]", "", plain(name))
+    return re.sub(r"[\W_]", "", normalised_name(name))
 
 
 def vocabulary_of(options: FileOptions) -> Vocabulary:
@@ -44,9 +44,9 @@ def vocabulary_of(options: FileOptions) -> Vocabulary:
             return True
         return name in WEIGHT_NAMES
 
-    requested = map(plain, [*(options.columns or "").split(","), options.weight or ""])
+    requested = map(normalised_name, [*(options.columns or "").split(","), options.weight or ""])
     names = {name for name in requested if not name.isdecimal()} - {"", "none"}
-    return Vocabulary(is_usual, names, is_of_edges=True)
+    return Vocabulary(is_usual, names, is_edge_list=True)
 
 
 def read_edges(grid: Grid, options: FileOptions) -> EdgeTable:
@@ -222,7 +222,12 @@ def _other_columns(
 
 def _type_column_says_directed(values: dict[str, list[str]], grid: Grid) -> bool:
     """Whether the column Type, which Gephi writes, says that the edges are directed."""
-    kinds = {plain(cell) for name in values if plain(name) == "type" for cell in values[name]}
+    kinds = {
+        normalised_name(cell)
+        for name in values
+        if normalised_name(name) == "type"
+        for cell in values[name]
+    }
     if kinds == {"directed", "undirected"}:
         raise CurvgraphError(
             f"{grid.path} has both directed and undirected edges: pass --directed or --undirected "

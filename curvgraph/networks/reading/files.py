@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError, reraise_as_user_error
-from curvgraph.inputs.cells import plain, quoted_list
+from curvgraph.inputs.cells import normalised_name, quoted_list
 from curvgraph.inputs.numbers import decimal_mark_of, read_number
 from curvgraph.inputs.tables.workbooks import read_sheet
-from curvgraph.inputs.text_files import TextFile, is_larger, suffix_of, unpacked
+from curvgraph.inputs.text_files import TextFile, is_larger_than, open_unpacked, suffix_of
 from curvgraph.networks.lengths import as_lengths
 from curvgraph.networks.network import Network
 from curvgraph.networks.options import FileOptions
@@ -63,14 +63,14 @@ def read_graph(path: Path, options: FileOptions) -> GraphFile:
     if not path.is_file():
         raise CurvgraphError(f"{path} is not a file: check the path.")
     with reraise_as_user_error(f"{path} cannot be read", "check its permissions", OSError):
-        require_size(path, is_too_large=is_larger(path, MAX_BYTES))
+        require_size(path, is_too_large=is_larger_than(path, MAX_BYTES))
         table = _read_edge_table(path, options)
     return _simple_graph(path, table, options)
 
 
 def _format_of(path: Path) -> str | None:
     """Name the file's format by its extension, or else by its start. None means a text table."""
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         start = file.read(4096)
     by_content = [
         name for name, pattern in _CONTENT_PATTERNS.items() if re.search(pattern, start, re.DOTALL)
@@ -116,7 +116,9 @@ def _weight_name(path: Path, table: EdgeTable, requested: str | None) -> str | N
     names = [name for name, values in table.values.items() if any(cell != "" for cell in values)]
     candidates = WEIGHT_NAMES if requested is None else [requested]
     for candidate in candidates:
-        if matches := [name for name in names if plain(name) == plain(candidate)]:
+        if matches := [
+            name for name in names if normalised_name(name) == normalised_name(candidate)
+        ]:
             return candidate if candidate in matches else matches[0]
     if requested is not None:
         remedy = f"no edge of {path} has it, so give one of {quoted_list([*names, 'none'])}"

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
-from curvgraph.inputs.text_files import TextFile, unpacked
+from curvgraph.inputs.text_files import TextFile, open_unpacked
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_table import EdgeTable, as_columns, require_size
 from curvgraph.notes import Note
@@ -51,7 +51,7 @@ def read_format(path: Path, format_name: str, options: FileOptions) -> EdgeTable
 
 
 def _read_graphml(path: Path, _: FileOptions) -> tuple[nx.Graph, list[Note]]:
-    with unpacked(path) as file:  # XML names its own encoding.
+    with open_unpacked(path) as file:  # XML names its own encoding.
         root = ElementTree.parse(file).getroot()
     graphs = root.findall("{*}graph")
     if len(graphs) > 1:
@@ -70,7 +70,7 @@ def _read_graphml(path: Path, _: FileOptions) -> tuple[nx.Graph, list[Note]]:
 
 
 def _read_gexf(path: Path, _: FileOptions) -> tuple[nx.Graph, list[Note]]:
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         graph = nx.read_gexf(file)
     for attributes in graph.nodes.values():
         attributes.pop("viz", None)  # It holds only colours and positions.

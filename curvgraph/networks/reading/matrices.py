@@ -14,7 +14,7 @@ from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.inputs.numbers import decimal_mark_of, is_number, read_number
 from curvgraph.inputs.parts import choose_part
 from curvgraph.inputs.tables.grid import Grid
-from curvgraph.inputs.text_files import unpacked
+from curvgraph.inputs.text_files import open_unpacked
 from curvgraph.networks.options import FileOptions
 from curvgraph.networks.reading.edge_table import MAX_BYTES, EdgeTable, require_size
 from curvgraph.notes import Note
@@ -119,7 +119,7 @@ def read_matrix_market(path: Path, options: FileOptions) -> EdgeTable:
     with reraise_as_user_error(
         f"{path} is not a valid Matrix Market file", "correct it, or save it again"
     ):
-        with unpacked(path) as file:
+        with open_unpacked(path) as file:
             content = file.read()  # SciPy ends the process if a file that it has read is closed.
         rows, columns, entries, *_ = mminfo(io.BytesIO(content))
         require_size(path, max(rows, columns), entries)

@@ -50,7 +50,7 @@ def distributions(slices: pd.DataFrame, layers: pd.DataFrame) -> ReportFigure:
             axis.vlines(places, rows.q25, rows.q75, color="0.2", linewidth=0.7 * size)
             axis.scatter(places, rows["median"], size**2, "white", ec="0.2", lw=0.4, zorder=3)
             axis.axhline(0, color="0.6", linewidth=0.6, zorder=0)
-            axis_width, _ = canvas.room_of(axis)
+            axis_width, _ = canvas.estimated_size(axis)
             spaced_ticks(axis.xaxis, places, list(rows.layer), axis_width)
             title = stack + _tail_note((stack_slices.curvature < floor).mean(), floor)
             axis.set(xlabel="Layer", ylabel=CURVATURE, title=title, xlim=(-0.6, len(rows) - 0.4))

@@ -94,8 +94,9 @@ class PairSolver:
         takers = np.diff(self._sides[-1].starts)[targets]
         self.work = float((givers * takers + _WORK_PER_PAIR).sum())
         tree_sizes = givers + takers
-        # The sizes become 0 if no trees are to be kept.
-        tree_sizes *= is_repeated and tree_sizes.sum() <= _MOST_TREE_ENTRIES
+        keeps_trees = is_repeated and tree_sizes.sum() <= _MOST_TREE_ENTRIES
+        if not keeps_trees:
+            tree_sizes[:] = 0
         self._parts = []
         for is_reversed, first, second in ((False, sources, targets), (True, targets, sources)):
             if len(rows := np.flatnonzero((givers < takers) == is_reversed)):
