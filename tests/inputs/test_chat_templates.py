@@ -5,6 +5,7 @@ import re
 from functools import cache
 from importlib.util import find_spec
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,9 @@ from curvgraph.options.common import DataOptions
 
 FILES = Path(__file__).parent / "files/chats"
 FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"
-TEMPLATES = {own.stem: own for own in sorted(FOLDER.glob("*.jinja")) if "training" not in own.stem}
+TEMPLATES = {
+    path.stem: path for path in sorted(FOLDER.glob("*.jinja")) if "training" not in path.stem
+}
 needs_templates = pytest.mark.skipif(len(TEMPLATES) < 50, reason="This TRL ships few templates.")
 MARKER = r"<[|｜][^<>\s]*>|<[^<>\s]*\|>|</?[a-z_]+>|\[/?[A-Z_]+\]"  # noqa: RUF001
 
@@ -35,7 +38,7 @@ def chats_in(data, **options):
 
 @cache
 def tokenizer_of(name):
-    """A template's markers are single tokens, and so is every other character."""
+    """A tokenizer with one token for each marker of the template and for each other character."""
     template = TEMPLATES[name].read_text("utf-8")
     markers = {*re.findall(MARKER, template), "<s>", "</s>", "<|assistant|>", "<|user|>"}
     tokens = dict.fromkeys(["?", *map(chr, range(128)), *template, *sorted(markers)])
@@ -48,16 +51,20 @@ def tokenizer_of(name):
 
 
 def read(name, chat):
-    """The runs of text in each segment, and those that are taught."""
+    """Return the runs of text in each segment, the taught runs, the whole text and the prompt."""
     tokenizer = tokenizer_of(name)
-    encoded = ChatTemplate(tokenizer, name).encode(chat, False, 10**6, to_teach=True)
+    encoded = ChatTemplate(tokenizer, name).encode(
+        chat, opens_answer=False, limit=10**6, to_teach=True
+    )
     tokens = tokenizer.convert_ids_to_tokens(encoded.arguments["input_ids"])
 
     def runs(mask):
-        groups = groupby(zip(mask, tokens, strict=True), lambda entry: entry[0])
+        groups = groupby(zip(mask, tokens, strict=True), itemgetter(0))
         return ["".join(token for _, token in run) for is_in, run in groups if is_in]
 
-    texts = {own: runs(encoded.segments.names == own) for own in set(encoded.segments.names)}
+    texts = {
+        segment: runs(encoded.segments.names == segment) for segment in set(encoded.segments.names)
+    }
     return texts | {
         "taught": runs(encoded.segments.taught),
         "all": "".join(tokens),
@@ -66,8 +73,9 @@ def read(name, chat):
 
 
 def on_all_templates(chat):
-    """The readings of the templates that can express the chat, and the reasons of the others."""
-    readings, reasons = {}, {}
+    """Return how each template reads the chat or, where it cannot express it, the reason."""
+    readings = {}
+    reasons = {}
     for name in TEMPLATES:
         try:
             readings[name] = read(name, chat)
@@ -76,19 +84,19 @@ def on_all_templates(chat):
     return readings, reasons
 
 
-def said(chats):
+def texts_of(chats):
     return [[turn.text for turn in chat.turns] for chat in chats]
 
 
 def test_preference_data_is_answered_by_its_chosen_reply_or_a_named_one():
     chosen, rejected = (
-        chats_in("preference-messages.json", answer_column=own) for own in (None, "rejected")
+        chats_in("preference-messages.json", answer_column=column) for column in (None, "rejected")
     )
-    assert said(chosen)[0][2:] == [
+    assert texts_of(chosen)[0][2:] == [
         "Name a river.",
         "The Tees runs through the north east of England.",
     ]
-    assert said(rejected) == [
+    assert texts_of(rejected) == [
         ["Hello.", "Good day.", "Name a river.", "Snowdon."],
         ["Name a hill.", "The Tyne."],
     ]
@@ -99,7 +107,7 @@ def test_preference_data_is_answered_by_its_chosen_reply_or_a_named_one():
 )
 def test_a_reply_may_be_a_text_a_list_of_messages_or_the_whole_chat(reply):
     rows = [{"prompt": tiny.chat("a"), "chosen": reply("good"), "rejected": reply("bad")}]
-    assert said(chats_in(rows) + chats_in(rows, answer_column="rejected")) == [
+    assert texts_of(chats_in(rows) + chats_in(rows, answer_column="rejected")) == [
         ["a", "good"],
         ["a", "bad"],
     ]
@@ -108,7 +116,7 @@ def test_a_reply_may_be_a_text_a_list_of_messages_or_the_whole_chat(reply):
 def test_one_of_two_columns_of_chats_is_read_once_it_is_named():
     with pytest.raises(cg.CurvgraphError, match="choose one with --text-column"):
         chats_in("two-chat-columns.jsonl")
-    assert said(chats_in("two-chat-columns.jsonl", text_column="chosen")) == [
+    assert texts_of(chats_in("two-chat-columns.jsonl", text_column="chosen")) == [
         ["Name a river.", "The Tees."],
         ["Name a hill.", "Pendle."],
     ]
@@ -116,7 +124,7 @@ def test_one_of_two_columns_of_chats_is_read_once_it_is_named():
 
 def test_parts_with_a_value_and_the_older_form_of_a_call_are_read():
     chats = chats_in("parts-with-value.jsonl")
-    assert said(chats) == [
+    assert texts_of(chats) == [
         ["Is the bridge open?", "Until dusk."],
         ["Is the ford safe?", "Not today."],
     ]

@@ -16,21 +16,27 @@ from curvgraph.inputs.references import is_correct, references_in
 from curvgraph.inputs.sources import checksum, open_data
 from curvgraph.options.common import DataOptions
 
-SAID = [("system", "Be brief."), ("user", "Add these.\n\n1, 2"), ("assistant", 'It\'s "3".')]
-MESSAGES = [{"role": role, "content": text} for role, text in SAID]
+TURNS = [("system", "Be brief."), ("user", "Add these.\n\n1, 2"), ("assistant", 'It\'s "3".')]
+TEXT_OF_ROLE = dict(TURNS)
+MESSAGES = [{"role": role, "content": text} for role, text in TURNS]
 SPEAKERS = {"system": "system", "user": "human", "assistant": "gpt"}
 CHATS = {
     "messages": {"id": "a", "messages": MESSAGES},
     "typed parts": {
-        "dialogue": [{"role": r.title(), "content": [{"type": "text", "text": t}]} for r, t in SAID]
+        "dialogue": [
+            {"role": role.title(), "content": [{"type": "text", "text": text}]}
+            for role, text in TURNS
+        ]
     },
-    "sharegpt": {"conversations": [{"from": SPEAKERS[r], "value": t} for r, t in SAID]},
-    "system apart": {"system": SAID[0][1], "messages": MESSAGES[1:]},
+    "sharegpt": {
+        "conversations": [{"from": SPEAKERS[role], "value": text} for role, text in TURNS]
+    },
+    "system apart": {"system": TEXT_OF_ROLE["system"], "messages": MESSAGES[1:]},
     "alpaca": {
         "system": "Be brief.",
         "instruction": "Add these.",
         "input": "1, 2",
-        "output": SAID[2][1],
+        "output": TEXT_OF_ROLE["assistant"],
     },
     "prompt and completion": {"prompt": MESSAGES[:2], "completion": MESSAGES[2:]},
     "beside a prompt": {"prompt": "Add these.", "messages": MESSAGES},
@@ -42,7 +48,7 @@ def read(data, **options):
     return [source.content(row) for _, row in source.rows()]
 
 
-def said(chat):
+def turns_of(chat):
     return [(turn.role, turn.text) for turn in chat.turns]
 
 
@@ -52,24 +58,26 @@ def test_every_form_of_a_chat_in_every_file_is_the_same_chat(form, tmp_path):
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     frame.to_json(tmp_path / "a.json", orient="records", indent=2)
     frame.to_csv(tmp_path / "python.csv", index=False, sep=";", encoding="utf-8-sig")
-    frame.map(lambda x: x if isinstance(x, str) else json.dumps(x)).to_csv(tmp_path / "json.csv")
+    with_json_cells = frame.map(lambda cell: cell if isinstance(cell, str) else json.dumps(cell))
+    with_json_cells.to_csv(tmp_path / "json.csv")
     frame.to_excel(tmp_path / "a.xlsx", index=False)
     frame.to_parquet(tmp_path / "a.parquet")
     objects = [frame, datasets.Dataset.from_pandas(frame), pd.read_parquet(tmp_path / "a.parquet")]
     chats = [chat for data in (*objects, *tmp_path.iterdir()) for chat in read(data)]
-    assert list(map(said, chats)) == [SAID] * 18
+    assert list(map(turns_of, chats)) == [TURNS] * 18
     assert set(map(checksum, chats)) == {checksum(read([MESSAGES])[0])}
 
 
 @given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1, max_size=4), st.booleans())
 def test_any_chat_survives_a_cell_of_text(texts, as_json):
-    cell = (json.dumps if as_json else repr)(tiny.chat(*texts))
-    assert [text for _, text in said(read([{"messages": cell}])[0])] == texts
+    messages = tiny.chat(*texts)
+    cell = json.dumps(messages) if as_json else repr(messages)
+    assert [text for _, text in turns_of(read([{"messages": cell}])[0])] == texts
 
 
 def test_a_line_may_be_a_bare_list_of_messages(tmp_path):
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(MESSAGES)}\r\n" * 2)
-    assert list(map(said, read(tmp_path / "a.jsonl"))) == [SAID] * 2
+    assert list(map(turns_of, read(tmp_path / "a.jsonl"))) == [TURNS] * 2
 
 
 def test_a_column_called_text_is_read_unless_chats_are_asked_for():
@@ -79,12 +87,13 @@ def test_a_column_called_text_is_read_unless_chats_are_asked_for():
         ["All of it."],
         ["the data also holds chats, which --chat would read."],
     )
-    assert said(read(rows, chat=True)[0]) == SAID
-    assert said(read(["Why?"], chat=True)[0]) == [("user", "Why?")]
+    assert turns_of(read(rows, chat=True)[0]) == TURNS
+    assert turns_of(read(["Why?"], chat=True)[0]) == [("user", "Why?")]
 
 
 def test_images_in_chats(tmp_path):
-    [picture], file = tiny.images(1, size=8), io.BytesIO()
+    [picture] = tiny.images(1, size=8)
+    file = io.BytesIO()
     picture.save(tmp_path / "a.png")
     picture.save(file, "PNG")
     address = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
@@ -121,8 +130,8 @@ def test_the_usual_names_of_a_pair(names, tmp_path):
 
 
 def test_a_prompt_and_its_answer():
-    [found] = read([{"prompt": "Q: Why? A:", "completion": " So."}])
-    assert (type(found), found) == (Completion, ("Q: Why? A:", " So."))
+    [completion] = read([{"prompt": "Q: Why? A:", "completion": " So."}])
+    assert (type(completion), completion) == (Completion, ("Q: Why? A:", " So."))
     row = {"q": "Why?", "answers": ["So.", "Thus."]}
     assert read([row], template="Q: {q} A: ", answer_column="answers") == [("Q: Why? A: ", "So.")]
 

@@ -39,15 +39,21 @@ def test_an_ambiguous_label_column_is_asked_for():
 
 
 def labels_in(data, kind=None, known=(), columns=("label",), **options):
-    """The kind of the labels, and each row's, or None where it has none."""
+    """Return the kind of the labels and each row's label, which is None if the row has none."""
     opened = open_data(data, ["text"], "model", DataOptions(text_column="text", **options))
-    labels, found = Labels.read(opened, columns, kind, known), []
+    labels = Labels.read(opened, columns, kind, known)
+    row_labels = []
     for _, row in opened.rows():
         try:
-            found.append(labels.of(row))
+            row_labels.append(labels.of(row))
         except CurvgraphError:
-            found.append(None)
-    return labels.kind, found
+            row_labels.append(None)
+    return labels.kind, row_labels
+
+
+def row_labels_in(data, kind=None, **options):
+    _, row_labels = labels_in(data, kind, **options)
+    return row_labels
 
 
 def rows(values):
@@ -82,26 +88,32 @@ def test_labels_as_people_write_them(values, kind, expected):
 
 
 def test_a_task_settles_what_the_labels_are():
-    assert labels_in(rows([1, 4]), "number")[1] == [1.0, 4.0]
-    assert labels_in(rows(["1,2", "a|b; c"]), "classes")[1] == [("1", "2"), ("a", "b", "c")]
-    assert labels_in(rows([0.5, 1.5]), "class")[1] == ["0.5", "1.5"]
+    assert row_labels_in(rows([1, 4]), "number") == [1.0, 4.0]
+    assert row_labels_in(rows(["1,2", "a|b; c"]), "classes") == [("1", "2"), ("a", "b", "c")]
+    assert row_labels_in(rows([0.5, 1.5]), "class") == ["0.5", "1.5"]
 
 
 def test_a_column_for_each_class():
-    data = [{"text": "a text", "rude": a, "long": b} for a, b in [(1, "0"), ("TRUE", 1), (0, "")]]
-    assert labels_in(data, columns=("rude", "long"))[1] == [("rude",), ("rude", "long"), None]
+    data = [
+        {"text": "a text", "rude": rude, "long": long}
+        for rude, long in [(1, "0"), ("TRUE", 1), (0, "")]
+    ]
+    assert row_labels_in(data, columns=("rude", "long")) == [("rude",), ("rude", "long"), None]
 
 
 def test_a_models_own_classes_stay_apart_however_they_are_spelled():
     values = ["Cardigan", "cardigan", "null"]
     known = ["Cardigan, Welsh corgi", "cardigan", "null"]
-    assert labels_in(rows(values), known=known)[1] == values
+    assert row_labels_in(rows(values), known=known) == values
 
 
-@given(st.lists(st.floats(-1e9, 1e9).map(lambda x: round(x, 4)), min_size=1), st.sampled_from(".,"))
+@given(
+    st.lists(st.floats(-1e9, 1e9).map(lambda number: round(number, 4)), min_size=1),
+    st.sampled_from(".,"),
+)
 def test_numbers_are_read_back_with_either_decimal_sign(numbers, sign):
     written = [f"{number:.4f}".replace(".", sign) for number in numbers]
-    assert labels_in(rows(written), "number")[1] == numbers
+    assert row_labels_in(rows(written), "number") == numbers
 
 
 @pytest.mark.parametrize(
@@ -121,14 +133,14 @@ def test_a_datasets_class_of_minus_one_is_no_label(tmp_path):
     data = datasets.Dataset.from_dict({"text": ["a", "b", "c"], "label": [1, -1, 0]})
     data = data.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
     data.to_parquet(tmp_path / "a.parquet")
-    assert labels_in(data)[1] == ["yes", None, "no"]
+    assert row_labels_in(data) == ["yes", None, "no"]
     for other in (tmp_path / "a.parquet", data.to_iterable_dataset()):
-        assert labels_in(other)[1] == ["1", None, "0"]
+        assert row_labels_in(other) == ["1", None, "0"]
 
 
 def test_a_datasets_class_names_meet_a_model_without_names_in_their_order():
-    found = match_classes({"no", "yes"}, ["LABEL_0", "LABEL_1"], ["yes", "no"])
-    assert found == ({"yes": 0, "no": 1}, True)
+    actual = match_classes({"no", "yes"}, ["LABEL_0", "LABEL_1"], ["yes", "no"])
+    assert actual == ({"yes": 0, "no": 1}, True)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +156,9 @@ def test_a_datasets_class_names_meet_a_model_without_names_in_their_order():
     ],
 )
 def test_classes_follow_the_models_own_where_they_fit(labels, trained, classes, numbers):
-    found = number_classes(labels.split(), trained and trained.split())
-    assert found == (classes.split(), dict(zip(labels.split(), numbers, strict=True)))
+    trained_classes = trained.split() if trained else None
+    actual = number_classes(labels.split(), trained_classes)
+    assert actual == (classes.split(), dict(zip(labels.split(), numbers, strict=True)))
 
 
 def test_one_class_is_refused():

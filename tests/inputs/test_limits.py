@@ -42,7 +42,8 @@ def test_a_record_past_the_limit_is_refused(tmp_path, name, content):
 
 
 def test_a_quote_that_stays_open_for_too_many_lines_is_refused(tmp_path):
-    (path := tmp_path / "a.csv").write_text('text\n"' + "a\n" * 100_001)
+    path = tmp_path / "a.csv"
+    path.write_text('text\n"' + "a\n" * 100_001)
     with pytest.raises(cg.CurvgraphError, match=r"line 2 .*limit of 100,000 lines.*quoting lines"):
         rows(path)
     assert read_table(path, DataOptions(quoting="lines")).size == 100_001
@@ -72,10 +73,10 @@ JSON = st.recursive(
 
 
 @given(st.lists(JSON, max_size=5), st.sampled_from([None, 2]), st.booleans())
-def test_a_streamed_json_list_is_what_json_wrote(tmp_path_factory, items, indent, escapes):
+def test_a_streamed_json_list_is_what_json_wrote(tmp_path_factory, json_values, indent, escapes):
     path = tmp_path_factory.mktemp("json") / "a.json"
-    path.write_text(json.dumps(items, indent=indent, ensure_ascii=escapes), "utf-8")
-    assert rows(path) == [as_row(item, "text") for item in items]
+    path.write_text(json.dumps(json_values, indent=indent, ensure_ascii=escapes), "utf-8")
+    assert rows(path) == [as_row(json_value, "text") for json_value in json_values]
 
 
 def test_a_json_list_may_have_what_python_writes_for_gaps_and_hashes(tmp_path):
@@ -90,7 +91,8 @@ def test_nesting_past_the_limit_is_refused(tmp_path, levels, layout):
     def nested(levels):
         return layout.format('{"text": "a", "x": ' * levels + "1" + "}" * levels)
 
-    (path := tmp_path / "a.json").write_text(nested(levels))
+    path = tmp_path / "a.json"
+    path.write_text(nested(levels))
     with pytest.raises(cg.CurvgraphError, match="limit of 100 levels"):
         rows(path)
     path.write_text(nested(100))
@@ -106,7 +108,8 @@ def test_nesting_past_the_limit_is_refused(tmp_path, levels, layout):
     ],
 )
 def test_columns_past_the_limit_are_refused(tmp_path, name, content):
-    (path := tmp_path / name).write_text(content(20_001))
+    path = tmp_path / name
+    path.write_text(content(20_001))
     with pytest.raises(cg.CurvgraphError, match="limit of 20,000 columns"):
         rows(path)
     path.write_text(content(20_000))
@@ -168,10 +171,11 @@ def test_too_many_tokens_are_refused_before_the_model_runs(family, batch):
 
 @pytest.mark.parametrize("gap", [1, 500])
 def test_the_start_of_a_long_text_is_tokenized_as_the_whole_is(gap):
-    text, tokenizer = (" " * gap).join(tiny.WORDS.split() * 200), tiny.tokenizer()
-    found = TextEncoder(tiny.model("bert"), tokenizer, 32).encode(text)
-    assert found.truncated
+    text = (" " * gap).join(tiny.WORDS.split() * 200)
+    tokenizer = tiny.tokenizer()
+    encoded = TextEncoder(tiny.model("bert"), tokenizer, 32).encode(text)
+    assert encoded.truncated
     assert (
-        found.arguments["input_ids"].tolist()
+        encoded.arguments["input_ids"].tolist()
         == tokenizer(text, truncation=True, max_length=32).input_ids
     )

@@ -1,4 +1,4 @@
-"""Data that is easily read wrongly without anyone noticing. The samples are in files/."""
+"""Some data is easily misread without anyone noticing. The samples are in files/."""
 
 import json
 import shutil
@@ -40,9 +40,14 @@ def read(data, kind="text", **options):
 
 
 def folder_of(files):
+    """Add these texts and images to the folder `data`, and return the folder."""
     for name, content in files.items():
-        (path := Path("data", name)).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content) if isinstance(content, str) else content.save(path, "PNG")
+        path = Path("data", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            path.write_text(content)
+        else:
+            content.save(path, "PNG")
     return Path("data")
 
 
@@ -83,7 +88,7 @@ def test_an_identifier_is_never_taken_for_the_text(name):
 def test_pairs_keep_their_second_text():
     assert read(FILES / "text-pair.jsonl")[1] == Pair("Will it rain?", "Showers are due all night.")
     assert read([("a", "b")]) == read([["a", "b"]]) == [Pair("a", "b")]
-    assert all(isinstance(own, Pair) for own in read([("a", "b")]))
+    assert all(isinstance(content, Pair) for content in read([("a", "b")]))
 
 
 def test_a_list_of_messages_is_one_chat():
@@ -123,7 +128,7 @@ def test_a_text_with_a_slash_is_not_a_path():
 
 @pytest.mark.parametrize("text", ["[CLS] a cat [SEP]", " [CLS] a cat", "a cat [SEP]\n"])
 def test_special_tokens_are_not_doubled(text, bert_folder):
-    marked, plain = (cg.profile(bert_folder, [own], edges="all") for own in (text, "a cat"))
+    marked, plain = (cg.profile(bert_folder, [variant], edges="all") for variant in (text, "a cat"))
     assert marked.samples.n_tokens.eq(4).all()
     assert marked.samples.equals(plain.samples)
     assert sum("special tokens already" in note for note in marked.run["notes"]) == 1
@@ -131,17 +136,23 @@ def test_special_tokens_are_not_doubled(text, bert_folder):
 
 @pytest.mark.parametrize("mask", [None, [1] * 7 + [0]])
 def test_a_packed_row_is_several_inputs(mask):
-    model, ids = tiny.model("llama"), torch.tensor([[0, 5, 7, 0, 6, 8, 9, 1]])
+    model = tiny.model("llama")
+    ids = torch.tensor([[0, 5, 7, 0, 6, 8, 9, 1]])
     size = 7 if mask is None else 8
     packed = {
         "input_ids": ids[:, :size],
         "position_ids": torch.tensor([[0, 1, 2, 0, 1, 2, 3, 0]])[:, :size],
     }
-    packed |= {"max_length_q": 4} if mask is None else {"attention_mask": torch.tensor([mask])}
+    if mask is None:
+        packed["max_length_q"] = 4
+    else:
+        packed["attention_mask"] = torch.tensor([mask])
     apart = [{"input_ids": ids[:, :3]}, {"input_ids": ids[:, 3:7]}]
-    found, expected = (cg.profile(model, own, edges="all").samples for own in (packed, apart))
-    assert found.groupby("input").n_tokens.first().tolist() == [3, 4]
-    assert_allclose(found["mean"], expected["mean"], atol=1e-6)
+    actual, expected = (
+        cg.profile(model, batches, edges="all").samples for batches in (packed, apart)
+    )
+    assert actual.groupby("input").n_tokens.first().tolist() == [3, 4]
+    assert_allclose(actual["mean"], expected["mean"], atol=1e-6)
 
 
 def test_a_file_called_train_does_not_hide_the_others():
@@ -200,7 +211,7 @@ def test_a_class_folders_file_is_one_text_unless_it_is_the_only_one():
 def test_a_text_that_mentions_an_image_is_a_text():
     assert len(read(FILES / "mentions-a-png.csv")) == 3
     assert read(["The upload fails, see error.png"]) == ["The upload fails, see error.png"]
-    assert read([{"note": own} for own in ("a.png", "b", "c")]) == ["a.png", "b", "c"]
+    assert read([{"note": note} for note in ("a.png", "b", "c")]) == ["a.png", "b", "c"]
 
 
 def test_spellings_of_a_label_are_one_class(bert_folder, capsys):
@@ -208,7 +219,7 @@ def test_spellings_of_a_label_are_one_class(bert_folder, capsys):
     assert main(["finetune", bert_folder, "--data", data, *QUICK, "--out", "run"]) == 0
     assert "2 classes ('Positive', 'negative')" in capsys.readouterr().out
     skipped = cg.FineTuning.load("run").run["skipped"]
-    assert [(own["input"], own["reason"]) for own in skipped] == [(4, "it has no label")]
+    assert [(skip["input"], skip["reason"]) for skip in skipped] == [(4, "it has no label")]
 
 
 def test_spaces_after_commas():
@@ -235,7 +246,7 @@ def test_few_bits_in_a_wide_tiff_are_not_black(dtype, bits, vit_folder):
     Image.fromarray((grey * (2**bits - 1) / 255).round().astype(dtype)).save("a.tiff")
     assert_array_equal(read("a.tiff", "image")[0], np.dstack([grey] * 3))
     assert any(
-        f"fit in {bits} bits" in own for own in cg.profile(vit_folder, "a.tiff").run["notes"]
+        f"fit in {bits} bits" in note for note in cg.profile(vit_folder, "a.tiff").run["notes"]
     )
 
 

@@ -75,10 +75,10 @@ NUMBERS = st.decimals(-(10**7), 10**7, places=2)
 
 
 @given(NUMBERS, NUMBERS, st.sampled_from(["{}", "{:,}", "It is {:.4f}.", "x = {:,.2f} in all"]))
-def test_numbers_match_if_and_only_if_they_are_equal(given, other, spelling):
-    answer = spelling.format(given)
-    assert scored(answer, float(given))
-    assert scored(answer, str(other)) == (given == other)
+def test_numbers_match_if_and_only_if_they_are_equal(number, other, spelling):
+    answer = spelling.format(number)
+    assert scored(answer, float(number))
+    assert scored(answer, str(other)) == (number == other)
 
 
 @given(st.text(), st.text())

@@ -1,4 +1,4 @@
-"""Copies, and inputs that share a passage, are one source in every split, test and interval."""
+"""Copies, and inputs that share a passage, count as one source in splits, tests and intervals."""
 
 import numpy as np
 import pandas as pd
@@ -29,13 +29,15 @@ def passage(seed):
     return text(1000 + seed, 40)
 
 
-def questions(passages, each):
+def questions(passages, per_passage):
     return pd.DataFrame(
-        {"context": passage(k // each), "question": text(k, 4)} for k in range(passages * each)
+        {"context": passage(k // per_passage), "question": text(k, 4)}
+        for k in range(passages * per_passage)
     )
 
 
 def sources(data, model=BERT, **options):
+    """For each input, the number of the input that a profile takes for its source."""
     return cg.profile(model, data, **QUICK | options).inputs.source_input.tolist()
 
 
@@ -45,19 +47,17 @@ def test_copies_in_another_case_or_spacing_or_equal_once_cut_are_one_source():
     assert sources(texts[:2] + texts[3:4], max_length=4) == [0, 1, 0]
     assert sources(texts, related="none") == [0, 1, 2, 3, 4]
     first, second = tiny.images(2)
-    assert sources([first, second, first], tiny.model("vit"), processor=tiny.image_processor()) == [
-        0,
-        1,
-        0,
-    ]
+    images = [first, second, first]
+    assert sources(images, tiny.model("vit"), processor=tiny.image_processor()) == [0, 1, 0]
 
 
 def test_a_shared_passage_ties_inputs_in_whatever_form_they_come():
-    rows, expected = questions(3, 2), [0, 0, 2, 2, 4, 4]
+    rows = questions(3, 2)
+    expected = [0, 0, 2, 2, 4, 4]
     pasted = [f"{context}\n{question}" for context, question in rows.to_numpy()]
     assert sources(rows, template="{context} then {question}") == expected
     assert sources(list(rows.itertuples(index=False, name=None))) == expected
-    assert sources(pasted) == sources([tiny.chat(own) for own in pasted]) == expected
+    assert sources(pasted) == sources([tiny.chat(message) for message in pasted]) == expected
     assert sources(pasted, related="copies") == list(range(6))
 
 
@@ -76,19 +76,19 @@ def test_a_draw_takes_whole_sources_and_leaves_some(numbers, wanted, seed):
 
 
 def split_of(data, **options):
+    """Return the positions of a fine-tuning's training and held-out inputs, and its notes."""
     prepared = prepare(FinetuneOptions(BERT, data, processor=tiny.tokenizer(), **options))
-    parts = (prepared.train, prepared.held_out)
-    return *({own.position for own in part.examples.inputs} for part in parts), list(
-        map(str, prepared.notes)
+    train, held_out = (
+        {example.position for example in part.examples.inputs}
+        for part in (prepared.train, prepared.held_out)
     )
+    return train, held_out, list(map(str, prepared.notes))
 
 
 def coin_flips(count):
-    """Each text comes four times, in several spellings, with one label."""
-    labels, spellings = (
-        np.random.default_rng(0).choice(["a", "b"], count),
-        (str, str, " {} ".format, str.capitalize),
-    )
+    """Rows in which each text comes four times, in several spellings, with one random label."""
+    labels = np.random.default_rng(0).choice(["a", "b"], count)
+    spellings = (str, str, " {} ".format, str.capitalize)
     return [
         {"text": spell(text(k)), "label": labels[k]} for spell in spellings for k in range(count)
     ]
@@ -109,9 +109,14 @@ def test_coin_flips_are_not_learned(tmp_path):
     options |= {"profile_inputs": 1, "figures": "none", "save_steps": 999, "log_steps": 999}
     run, leaky = (
         cg.finetune(
-            BERT, rows, processor=tiny.tokenizer(), related=own, out=tmp_path / own, **options
+            BERT,
+            rows,
+            processor=tiny.tokenizer(),
+            related=related,
+            out=tmp_path / related,
+            **options,
         )
-        for own in ("passages", "none")
+        for related in ("passages", "none")
     )
     assert run.run["results"]["eval_accuracy"] < 0.75 < leaky.run["results"]["eval_accuracy"]
 
@@ -121,12 +126,13 @@ def test_training_leaves_out_the_copies_of_held_out_data_that_the_user_gives():
     train, held_out, notes = split_of(rows[:10], eval_data=rows[30:33])
     assert (train, held_out) == (set(range(3, 10)), {0, 1, 2})
     assert "Training leaves out 3 inputs that are copies of held-out ones." in notes
-    assert len(split_of(rows[:10], eval_data=rows[30:33], related="none")[0]) == 10
+    train, _, _ = split_of(rows[:10], eval_data=rows[30:33], related="none")
+    assert len(train) == 10
     train, _, notes = split_of(rows, eval_data=rows)
     assert len(train) == 40
     assert "every training input is also scored" in str(notes)
     pairs = questions(4, 2).assign(label=list("abbaabba"))
-    notes = split_of(pairs[:5], eval_data=pairs[5:], template="{context} {question}")[2]
+    _, _, notes = split_of(pairs[:5], eval_data=pairs[5:], template="{context} {question}")
     assert "1 of the held-out inputs share a passage with a training input" in str(notes)
 
 
@@ -140,7 +146,8 @@ def test_an_ablation_scores_no_copy_of_a_calibration_input():
 
 
 def test_copies_narrow_no_interval_of_a_profile_or_a_probe_run():
-    texts, options = [text(k) for k in range(5)], {"processor": tiny.tokenizer()}
+    texts = [text(k) for k in range(5)]
+    options = {"processor": tiny.tokenizer()}
     once, often = (cg.profile(BERT, texts * n, edges="all", **options).heads for n in (1, 6))
     assert_allclose(often[["ci_low", "ci_high"]], once[["ci_low", "ci_high"]], atol=1e-5)
     once, often = (cg.probes.oversmoothing(BERT, texts * n, **options).summary for n in (1, 6))
@@ -148,7 +155,8 @@ def test_copies_narrow_no_interval_of_a_profile_or_a_probe_run():
 
 
 def test_two_texts_repeated_ten_times_show_no_significant_difference():
-    texts, other = [text(0), text(1)] * 10, tiny.model("bert", initializer_range=0.1)
+    texts = [text(0), text(1)] * 10
+    other = tiny.model("bert", initializer_range=0.1)
     change = cg.compare(cg.profile(BERT, texts, **QUICK), cg.profile(other, texts, **QUICK))
     assert change.heads.p_value.min() > 0.4
     assert "The 20 inputs count as 2 independent sources" in str(change.run["notes"])
@@ -169,8 +177,9 @@ def test_a_coin_flip_for_each_passage_gives_no_significant_head(monkeypatch):
     for seed in range(6):
         report.inputs["coin"] = (np.random.default_rng(seed).permutation(16) % 2).repeat(8)
         runs = [cg.compare(report, by="coin", cluster=cluster) for cluster in (None, "none")]
-        alarms.append([own.heads.filter(like="p_adjusted").min(axis=None) <= 0.05 for own in runs])
-    assert np.sum(alarms, 0)[0] <= 1 < 5 <= np.sum(alarms, 0)[1]
+        alarms.append([run.heads.filter(like="p_adjusted").min(axis=None) <= 0.05 for run in runs])
+    clustered_alarms, unclustered_alarms = np.sum(alarms, 0)
+    assert clustered_alarms <= 1 < 5 <= unclustered_alarms
     assert (
         "from 16 sources (copies, or inputs that share a passage)"
         in runs[0]._page().answer.paragraphs[0]
@@ -186,7 +195,8 @@ def test_a_passage_that_is_only_kept_ties_inputs_too():
 
 
 def test_measures_that_separate_equally_well_are_named_as_a_tie():
-    rows = [{"text": "cat " * 8 * (k % 2) + text(k, 4), "label": k % 2} for k in range(12)]
+    prefix_of_label = {0: "", 1: "cat " * 8}
+    rows = [{"text": prefix_of_label[k % 2] + text(k, 4), "label": k % 2} for k in range(12)]
     groups = cg.compare(cg.profile(BERT, rows, keep="label", **QUICK), by="label")
     perfect = groups.separation.query("auroc == 1")
     assert len(perfect) > 1

@@ -1,4 +1,4 @@
-"""Files are read rightly, or the reader stops and offers a flag for each reading."""
+"""Files are read correctly, or the reader stops and offers a flag for each reading."""
 
 import csv
 import io
@@ -57,7 +57,8 @@ def written(content, name="a.csv"):
 
 
 def workbook(**sheets):
-    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    book = openpyxl.Workbook(write_only=True)
+    file = io.BytesIO()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
         for row in rows:
@@ -216,7 +217,8 @@ def test_a_combination_of_classes_may_be_several_labels():
 
 
 def test_sheets_and_splits():
-    about, data = [["This book has reviews."]], [["text"], ["one"]]
+    about = [["This book has reviews."]]
+    data = [["text"], ["one"]]
     path = written(workbook(**{"Read me": about, "Reviews": data}), "a.xlsx")
     assert contents(path) == ["one"]
     assert "The sheet 'Reviews'" in opened(path).notes()[0].text
@@ -283,7 +285,7 @@ def test_dollys_columns_are_a_chat():
             {"quoting": "lines"},
         ),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda argument: str(argument)[:20],
 )
 def test_the_advice_of_an_error_works(name, content, advice, mended, options):
     with pytest.raises(CurvgraphError, match=advice):
@@ -297,13 +299,13 @@ NAMES = ["text", "label", "note"]
 
 
 def assert_read_back(path, rows):
-    """The same rows come back, at once or by the first flag that the reader offers."""
+    """Assert that the rows come back, at once or with the first flag that the reader offers."""
     try:
-        read = cells(path)
+        rows_read = cells(path)
     except CurvgraphError:
         flags = offered_options(partial(cells, path), "quoted line break")
-        read = cells(path, **flags[0])
-    assert [row[-len(rows[0]) :] for row in read] == [list(row) for row in rows]
+        rows_read = cells(path, **flags[0])
+    assert [row[-len(rows[0]) :] for row in rows_read] == [list(row) for row in rows]
 
 
 @settings(max_examples=300)

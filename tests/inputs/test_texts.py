@@ -36,7 +36,8 @@ def written(folder, name, content, encoding="utf-8"):
 
 
 def workbook(*sheets):
-    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    book = openpyxl.Workbook(write_only=True)
+    file = io.BytesIO()
     for rows in sheets:
         sheet = book.create_sheet()
         for row in rows:
@@ -54,7 +55,8 @@ FILES = {
     "tabs.csv": FRAME.to_csv(index=False, sep="\t"),
     "a.tsv": FRAME.to_csv(index=False, sep="\t"),
     "unquoted.tsv": "text\tlabel\n" + "".join(f"{text}\ta\n" for text in TEXTS),
-    "spaces.csv": "id, text\n" + "".join(f'1, "{t}"\n' if "," in t else f"1, {t}\n" for t in TEXTS),
+    "spaces.csv": "id, text\n"
+    + "".join(f'1, "{text}"\n' if "," in text else f"1, {text}\n" for text in TEXTS),
     "array.jsonl": FRAME.to_json(orient="records", indent=1),
     "crlf.csv": FRAME.to_csv(index=False, lineterminator="\r\n"),
     "title.csv": "Survey answers, spring\n\n" + FRAME.to_csv(index=False),
@@ -152,7 +154,8 @@ def test_any_text_survives_json_lines(tmp_path_factory, texts):
 @pytest.mark.parametrize("delimiter", [",", "\t"])
 def test_stray_quotes_lose_no_rows(tmp_path, delimiter):
     texts = ['"It opens and never closes', "a plain row", '"Yes" he said', 'a 12" record']
-    texts += ['"Opens again', 'and this one is 7"'] if delimiter == "\t" else []
+    if delimiter == "\t":
+        texts += ['"Opens again', 'and this one is 7"']
     content = "".join(f"{text}{delimiter}label\n" for text in ["text", *texts])
     assert read(written(tmp_path, "a.csv", content)) == texts
 
@@ -177,7 +180,9 @@ def test_objects_from_python():
 
 def test_dataset_folders(tmp_path):
     parts = {"train": FRAME[:4], "test": FRAME[4:]}
-    splits = datasets.DatasetDict({k: datasets.Dataset.from_pandas(v) for k, v in parts.items()})
+    splits = datasets.DatasetDict(
+        {name: datasets.Dataset.from_pandas(part) for name, part in parts.items()}
+    )
     splits.save_to_disk(tmp_path / "saved")
     (tmp_path / "files").mkdir()
     for name, part in parts.items():

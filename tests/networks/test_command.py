@@ -32,30 +32,30 @@ def test_the_tables_hold_what_the_functions_give(directed):
         run("g.graphml --out run --figures none --alpha 0.3 --iterations 5 --forman 1d --no-invert")
         == 0
     )
-    edges, nodes, groups = (
-        pd.read_csv(f"run/{own}.csv") for own in ("edges", "nodes", "communities")
+    edges, nodes, communities = (
+        pd.read_csv(f"run/{name}.csv") for name in ("edges", "nodes", "communities")
     )
-    found = nx.from_pandas_edgelist(edges, edge_attr=True, create_using=type(graph))
+    from_table = nx.from_pandas_edgelist(edges, edge_attr=True, create_using=type(graph))
     options = {"alpha": 0.3, "invert": False}
-    flowed, forman = (
-        cg.ricci_flow(graph, 5, **options),
-        cg.forman_curvature(graph, "1d", invert=False),
-    )
+    flowed = cg.ricci_flow(graph, 5, **options)
+    forman = cg.forman_curvature(graph, "1d", invert=False)
     columns = {
         "curvature": "original_RC",
         "flowed_length": "weight",
         "flowed_curvature": "ricciCurvature",
     }
     for column, name in columns.items():
-        assert on_edges(found, column) == pytest.approx(on_edges(flowed, name))
-    for u, v, value in found.edges(data="forman"):
-        assert value == pytest.approx(forman[u][v]["formanCurvature"])
+        assert on_edges(from_table, column) == pytest.approx(on_edges(flowed, name))
+    for u, v, curvature in from_table.edges(data="forman"):
+        assert curvature == pytest.approx(forman[u][v]["formanCurvature"])
     means = nx.get_node_attributes(cg.graph_curvature(graph, **options), "ricciCurvature")
     assert nodes.curvature.dropna().to_dict() == pytest.approx(means)
     expected = cg.ricci_communities(graph, 5, **options)
     assert nodes.groupby("community").node.agg(set).tolist() == expected
-    assert groups.n_edges.tolist() == [graph.subgraph(own).size() for own in expected]
-    assert groups.n_edges.sum() + groups.n_edges_to_others.sum() / 2 == graph.size()
+    assert communities.n_edges.tolist() == [
+        graph.subgraph(community).size() for community in expected
+    ]
+    assert communities.n_edges.sum() + communities.n_edges_to_others.sum() / 2 == graph.size()
     assert nodes.iloc[-1][["degree", "data_degree", "block"]].tolist() == [0, "high", 9]
     score = NetworkReport.load("run").run["modularity"]
     assert score == pytest.approx(nx.community.modularity(graph, expected, weight=None))

@@ -25,11 +25,13 @@ FUNCTIONS = [graph_curvature, forman_curvature, ricci_flow, ricci_communities]
 
 
 def triangle(*lengths):
+    """A triangle with these edge lengths. A length of `...` leaves its edge without one."""
     edges = zip([(0, 1), (0, 2), (1, 2)], lengths, strict=True)
-    return nx.Graph((u, v, {} if own is ... else {"weight": own}) for (u, v), own in edges)
+    return nx.Graph((u, v, {} if length is ... else {"weight": length}) for (u, v), length in edges)
 
 
 def use_balls(patch, hubs=3):
+    """Make the solver take its distances from balls around the nodes, even in a small graph."""
     patch.setattr(pairs, "_balls_if_faster", balls.Balls.of)
     patch.setattr(balls, "_MOST_HUBS", hubs)
     patch.setattr(balls, "_HUB_DEGREE", 0)
@@ -46,13 +48,13 @@ def test_karate_club():
     [((10, 1, 1), [1 / 2] * 3), ((30, 40, 35), [1, 1 / 2, 3 / 7]), ((1e-9,) * 3, [3 / 4] * 3)],
 )
 def test_triangles(lengths, expected):
-    found = on_edges(graph_curvature(triangle(*lengths)))
-    assert list(found.values()) == pytest.approx(expected)
+    curvatures = on_edges(graph_curvature(triangle(*lengths)))
+    assert list(curvatures.values()) == pytest.approx(expected)
 
 
 def test_mass_moves_from_predecessors_to_successors():
-    found = graph_curvature(nx.path_graph(4, nx.DiGraph))
-    assert on_edges(found) == pytest.approx({(0, 1): -0.5, (1, 2): -1, (2, 3): -0.5})
+    curved = graph_curvature(nx.path_graph(4, nx.DiGraph))
+    assert on_edges(curved) == pytest.approx({(0, 1): -0.5, (1, 2): -1, (2, 3): -0.5})
 
 
 @settings(max_examples=60)
@@ -71,16 +73,16 @@ def test_a_far_node_without_much_mass_does_not_blur_a_directed_graph_of_tiny_edg
     graph = weighted(nx.gnp_random_graph(14, 0.7, seed, directed=True), 1e-11, 1e-10)
     expected = curvature_by_definition(graph)
     graph.add_edges_from([(14, node) for node in graph], weight=7.0)  # exp(-49) of the mass
-    found = on_edges(graph_curvature(graph, edges=expected))
-    assert found == pytest.approx(expected, abs=1e-4)
+    actual = on_edges(graph_curvature(graph, edges=expected))
+    assert actual == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("directed", [False, True])
 def test_problems_that_are_first_solved_roughly(directed):
-    graph = weighted(nx.gnp_random_graph(110, 0.7, 0, directed))
+    graph = weighted(nx.gnp_random_graph(110, 0.7, seed=0, directed=directed))
     chosen = list(graph.edges)[::150]
-    found = on_edges(graph_curvature(graph, edges=chosen))
-    assert found == pytest.approx(curvature_by_definition(graph, edges=chosen), abs=1e-10)
+    curvatures = on_edges(graph_curvature(graph, edges=chosen))
+    assert curvatures == pytest.approx(curvature_by_definition(graph, edges=chosen), abs=1e-10)
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -91,7 +93,8 @@ def test_a_large_sparse_graph_is_searched_locally_and_gets_the_same(directed, mo
         patch.delattr(pairs, "portions")
         local = on_edges(graph_curvature(graph))
     monkeypatch.setattr(pairs, "_balls_if_faster", lambda _: None)
-    assert max(abs(k - local[e]) for e, k in on_edges(graph_curvature(graph)).items()) < 1e-12
+    from_tables = on_edges(graph_curvature(graph))
+    assert max(abs(curvature - local[edge]) for edge, curvature in from_tables.items()) < 1e-12
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -106,7 +109,7 @@ def test_a_large_sparse_graph_is_searched_locally_and_gets_the_same(directed, mo
 def test_little_memory_or_unfinished_solves_change_nothing(
     module, name, value, directed, monkeypatch
 ):
-    graph = weighted(nx.gnp_random_graph(60, 0.1, 0, directed))
+    graph = weighted(nx.gnp_random_graph(60, 0.1, seed=0, directed=directed))
     expected = on_edges(graph_curvature(graph, threads=1))
     assert on_edges(graph_curvature(graph, threads=3)) == expected
     monkeypatch.setattr(module, name, value)
@@ -117,12 +120,14 @@ def test_little_memory_or_unfinished_solves_change_nothing(
 
 def test_chosen_edges_get_what_they_get_among_all_and_older_values_go():
     whole = graph_curvature(karate(), alpha=0)
-    found = graph_curvature(whole, edges=iter([(11, 0), (0, 1), (0, 1)]))
+    partly_curved = graph_curvature(whole, edges=iter([(11, 0), (0, 1), (0, 1)]))
     expected = graph_curvature(karate())
-    assert on_edges(found) == {
-        frozenset(e): on_edges(expected)[frozenset(e)] for e in [(0, 11), (0, 1)]
+    assert on_edges(partly_curved) == {
+        frozenset(edge): on_edges(expected)[frozenset(edge)] for edge in [(0, 11), (0, 1)]
     }
-    assert nx.get_node_attributes(found, "ricciCurvature") == {11: found[0][11]["ricciCurvature"]}
+    assert nx.get_node_attributes(partly_curved, "ricciCurvature") == {
+        11: partly_curved[0][11]["ricciCurvature"]
+    }
     assert on_edges(graph_curvature(whole, edges=[])) == {}
     assert not graph_curvature(nx.DiGraph([(0, 1)]), edges=[]).nodes[1]
 
@@ -139,15 +144,15 @@ def test_any_nodes_loops_and_other_components_change_nothing(function):
     graph = nx.relabel_nodes(karate(), dict(zip(karate(), names, strict=True)))
     alone = function(graph)
     graph.add_edges_from([("a", "a"), ("x", "y"), ("p", "q"), ("q", "r"), ("z", "z")])
-    found = function(graph)
+    extended = function(graph)
     if function is ricci_communities:
-        assert sorted(map(len, found)) == sorted([*map(len, alone), 1, 2, 3])
-        assert all(own in found for own in alone)
+        assert sorted(map(len, extended)) == sorted([*map(len, alone), 1, 2, 3])
+        assert all(community in extended for community in alone)
         return
-    assert set(found) == set(graph)
-    assert not nx.number_of_selfloops(found)
+    assert set(extended) == set(graph)
+    assert not nx.number_of_selfloops(extended)
     for u, v, attributes in alone.edges(data=True):
-        assert found[u][v] == pytest.approx(attributes, abs=1e-7)
+        assert extended[u][v] == pytest.approx(attributes, abs=1e-7)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -193,11 +198,11 @@ def test_only_long_work_shows_progress(monkeypatch, capsys):
 
 @given(graphs(15, spreads=[0], directed=[False]))
 def test_forman_curvature_counts_neighbours_and_triangles(graph):
-    plain, augmented = (forman_curvature(graph, own) for own in ("1d", "augmented"))
-    for u, v, found in plain.edges(data="formanCurvature"):
-        assert found == 4 - graph.degree(u) - graph.degree(v)
+    plain, augmented = (forman_curvature(graph, method) for method in ("1d", "augmented"))
+    for u, v, curvature in plain.edges(data="formanCurvature"):
+        assert curvature == 4 - graph.degree(u) - graph.degree(v)
         triangles = len(set(graph[u]) & set(graph[v]))
-        assert augmented[u][v]["formanCurvature"] == found + 3 * triangles
+        assert augmented[u][v]["formanCurvature"] == curvature + 3 * triangles
 
 
 @pytest.mark.parametrize(
@@ -211,13 +216,15 @@ def test_forman_curvature_counts_neighbours_and_triangles(graph):
     ],
 )
 def test_known_balanced_forman_curvatures(graph, expected):
-    found = on_edges(forman_curvature(graph, "balanced"), "formanCurvature")
-    assert found == pytest.approx(dict.fromkeys(found, expected))
+    curvatures = on_edges(forman_curvature(graph, "balanced"), "formanCurvature")
+    assert curvatures == pytest.approx(dict.fromkeys(curvatures, expected))
 
 
 def test_the_measure_of_a_map_is_the_forman_curvature_of_its_graph():
     attention = np.random.default_rng(0).random((9, 9)) ** 4
     graph = forman_curvature(cg.attention_graph(attention), "1d", weight="length")
-    values, weights = (list(on_edges(graph, own).values()) for own in ("formanCurvature", "weight"))
-    expected = np.average(values, weights=weights)
+    curvatures, weights = (
+        list(on_edges(graph, name).values()) for name in ("formanCurvature", "weight")
+    )
+    expected = np.average(curvatures, weights=weights)
     assert mean_forman(attention.astype("f4"), np.ones((2, 9))) == pytest.approx(expected)

@@ -18,6 +18,7 @@ NAMED = {("Zoé", "New York"): 1.0, ("New York", "#ai"): 1.0}
 
 
 def edges_of(file):
+    """Each edge's length, by the names of its two ends."""
     network = file.network
     ends = (tuple(network.nodes[end] for end in edge) for edge in network.edges)
     return dict(zip(ends, network.lengths.tolist(), strict=True))
@@ -93,7 +94,7 @@ def test_options(read, content, options, expected):
     ],
 )
 def test_whatever_is_guessed_or_left_out_gets_a_note(read, content, note):
-    assert any(note in own.text for own in read(content).notes)
+    assert any(note in actual.text for actual in read(content).notes)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_what_cannot_be_read(read, content, options, message):
 
 
 NAMES = st.text("ab1é漢#%,;|\t \"'{}=\\", min_size=1, max_size=5).filter(
-    lambda own: own == own.strip()
+    lambda name: name == name.strip()
 )
 
 
@@ -142,10 +143,12 @@ NAMES = st.text("ab1é漢#%,;|\t \"'{}=\\", min_size=1, max_size=5).filter(
 )
 def test_any_table_of_edges_comes_back(tmp_path_factory, edges, delimiter, quoting, encoding):
     edges = {(u, v): length for (u, v), length in edges.items() if u != v} | {("x", "y"): 1.0}
-    with (path := tmp_path_factory.getbasetemp() / "edges.csv").open(
-        "w", encoding=encoding
-    ) as file:
-        rows = [("source", "target", "weight"), *((*ends, own) for ends, own in edges.items())]
+    path = tmp_path_factory.getbasetemp() / "edges.csv"
+    with path.open("w", encoding=encoding) as file:
+        rows = [
+            ("source", "target", "weight"),
+            *((*ends, length) for ends, length in edges.items()),
+        ]
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
     options = FileOptions(directed=True, invert=False, comments=False)
     assert edges_of(read_graph(path, options)) == edges
@@ -156,19 +159,20 @@ def test_any_table_of_edges_comes_back(tmp_path_factory, edges, delimiter, quoti
 def test_what_networkx_writes(read, kind, format):
     graph = kind([("Zoé & <b>", "b", {"weight": 0.5}), ("b", "c", {"weight": 2.0})] * 2)
     graph.add_node("alone", team=3)
-    getattr(nx, f"write_{format}")(graph, written := io.BytesIO())
-    found = read(gzip.compress(written.getvalue()), f"graph.{format.upper()}.gz")
-    assert edges_of(found) == {("Zoé & <b>", "b"): 0.5, ("b", "c"): 2.0}
-    assert found.network.is_directed == graph.is_directed()
-    assert (found.network.nodes[-1], found.attributes[-1]) == ("alone", {"team": 3})
+    written = io.BytesIO()
+    getattr(nx, f"write_{format}")(graph, written)
+    graph_file = read(gzip.compress(written.getvalue()), f"graph.{format.upper()}.gz")
+    assert edges_of(graph_file) == {("Zoé & <b>", "b"): 0.5, ("b", "c"): 2.0}
+    assert graph_file.network.is_directed == graph.is_directed()
+    assert (graph_file.network.nodes[-1], graph_file.attributes[-1]) == ("alone", {"team": 3})
 
 
 def test_gml_with_repeated_labels_and_edges(read):
     nodes = "".join(f'node [ id {k} label "é" ]\n' for k in (1, 2, 3))
     edges = "".join(f"edge [ source {u} target {v} value 4 ]\n" for u, v in ("12", "23", "32"))
-    found = read(f'Creator "me"\ngraph\n[\n{nodes}{edges}]', "graph.gml")
-    assert (edges_of(found), found.attributes[0]) == (PATH, {"label": "é"})
-    assert "'value'" in found.notes[0].text
+    graph_file = read(f'Creator "me"\ngraph\n[\n{nodes}{edges}]', "graph.gml")
+    assert (edges_of(graph_file), graph_file.attributes[0]) == (PATH, {"label": "é"})
+    assert "'value'" in graph_file.notes[0].text
 
 
 def test_a_default_weight_of_graphml(read):
@@ -184,5 +188,6 @@ def test_a_workbook(read):
     book = openpyxl.Workbook()
     for row in (["Flights"], [], ["From", "To", "Distance"], [1, 2, 0.5], [2, 3, 2]):
         book.active.append(row)
-    book.save(written := io.BytesIO())
+    written = io.BytesIO()
+    book.save(written)
     assert edges_of(read(written.getvalue(), "graph.xlsx")) == WEIGHTED

@@ -1,4 +1,4 @@
-"""Graph files in each format are read rightly, or the reader stops and offers a flag."""
+"""Graph files in each format are read correctly, or the reader stops and offers a flag."""
 
 import gzip
 import io
@@ -134,10 +134,8 @@ def test_a_file_that_can_mean_two_things_offers_a_flag_for_each(content, cause, 
 
 def test_dots_may_part_thousands():
     read_it = partial(edges, FILES / "dots-for-thousands.csv")
-    assert [read_it(**flag)["a-b"] for flag in offered_options(read_it, "1.2 or 1200")] == [
-        1.2,
-        1200,
-    ]
+    flags = offered_options(read_it, "1.2 or 1200")
+    assert [read_it(**flag)["a-b"] for flag in flags] == [1.2, 1200]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +161,9 @@ def test_every_line_that_is_no_edge_is_named():
 
 
 def saved(save, *arguments, **arrays):
-    save(file := io.BytesIO(), *arguments, **arrays)
+    """The bytes that the function `save` writes to a file."""
+    file = io.BytesIO()
+    save(file, *arguments, **arrays)
     return file.getvalue()
 
 
@@ -187,23 +187,15 @@ def test_a_matrix_comes_back(name, size, seed, is_symmetric):
     matrix = np.maximum(matrix, matrix.T) if is_symmetric else matrix
     assume(np.triu(matrix).any() and np.tril(matrix).any())
     network = read(written(MATRIX_WRITERS[name](matrix), name)).network
-    result = network.matrix(network.lengths).toarray()
+    read_back = network.matrix(network.lengths).toarray()
     assert network.is_directed == (matrix != matrix.T).any()
-    assert np.array_equal(result if network.is_directed else result + result.T, matrix)
+    assert np.array_equal(read_back if network.is_directed else read_back + read_back.T, matrix)
 
 
 def test_arrays_of_edges():
     pairs = np.array([[5, 6], [6, 7], [7, 8]])
-    for array in (
-        pairs,
-        pairs.T,
-        np.column_stack(
-            [
-                pairs,
-                [1.0] * 3,
-            ]
-        )[:2],
-    ):
+    with_weights = np.column_stack([pairs, [1.0] * 3])[:2]
+    for array in (pairs, pairs.T, with_weights):
         assert (
             edges(written(saved(np.save, array), "a.npy")).items()
             <= dict.fromkeys(["5-6", "6-7", "7-8"], 1).items()
@@ -215,6 +207,8 @@ def test_arrays_of_edges():
 
 
 class Trap:
+    """Unpickling this object creates the file `unpickled`."""
+
     def __reduce__(self):
         return Path("unpickled").touch, ()
 
@@ -262,8 +256,8 @@ def test_what_cannot_be_read(name, content, message):
 
 def test_formans_curvature_of_huge_lengths_is_finite_or_refused():
     graph = nx.Graph([(0, 1, {"weight": 1e160}), (1, 2, {"weight": 1}), (2, 0, {"weight": 1})])
-    result = cg.forman_curvature(graph, invert=False)
-    assert np.isfinite([value for *_, value in result.edges(data="formanCurvature")]).all()
+    curved = cg.forman_curvature(graph, invert=False)
+    assert np.isfinite([curvature for *_, curvature in curved.edges(data="formanCurvature")]).all()
     with pytest.raises(cg.CurvgraphError, match="larger unit"):
         cg.forman_curvature(graph, invert=False, unit=1)
 
@@ -291,8 +285,14 @@ def test_the_advice_of_an_error_works(content, given, advice, mended, options):
 
 
 def test_the_vertices_that_pajek_only_counts_are_not_parsed_one_by_one(tmp_path, monkeypatch):
-    parsed, split = [], shlex.split
-    monkeypatch.setattr(shlex, "split", lambda line: parsed.append(line) or split(line))
+    parsed = []
+    split = shlex.split
+
+    def record_and_split(line):
+        parsed.append(line)
+        return split(line)
+
+    monkeypatch.setattr(shlex, "split", record_and_split)
     (tmp_path / "a.net").write_text("*Vertices 5000\n*Edges\n1 2\n")
     assert len(read(tmp_path / "a.net").network.nodes) == 5000
     assert len(parsed) < 5

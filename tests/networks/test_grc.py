@@ -1,4 +1,4 @@
-"""`curvgraph.grc` beside the real GraphRicciCurvature, where that is installed."""
+"""`curvgraph.grc` is compared with the real GraphRicciCurvature, where that is installed."""
 
 import doctest
 import inspect
@@ -42,7 +42,7 @@ def real_forman():
 
 
 def assert_same(ours, theirs, tolerance=1e-9):
-    """In every attribute of the package's nodes and edges."""
+    """Assert that each node and edge of the package's graph has the same attributes in ours."""
     assert ours.subgraph(theirs).size() == theirs.size()
     for node, attributes in theirs.nodes.items():
         assert ours.nodes[node] == pytest.approx(attributes, abs=tolerance)
@@ -54,12 +54,12 @@ def test_the_classes_have_the_packages_arguments_methods_and_attributes(real, re
     for ours, theirs in ((grc.OllivierRicci, real), (grc.FormanRicci, real_forman)):
         assert set(vars(theirs(karate()))) <= set(vars(ours(karate())))
         for name, method in inspect.getmembers(theirs, inspect.isfunction):
-            given, expected = (
-                inspect.signature(m).parameters for m in (getattr(ours, name), method)
+            actual, expected = (
+                inspect.signature(function).parameters for function in (getattr(ours, name), method)
             )
-            assert list(given) == list(expected)
-            for key in set(given) - {"proc", "surgery"}:
-                assert given[key].default == expected[key].default
+            assert list(actual) == list(expected)
+            for key in set(actual) - {"proc", "surgery"}:
+                assert actual[key].default == expected[key].default
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -84,13 +84,15 @@ def test_curvature(real, name, options):
 )
 def test_the_packages_own_rules(real, graph, options):
     options = {"method": "OTD", "proc": 1} | options
-    ours, theirs = (own(graph, **options) for own in (grc.OllivierRicci, real))
+    ours, theirs = (ricci_class(graph, **options) for ricci_class in (grc.OllivierRicci, real))
     assert_same(ours.compute_ricci_curvature(), theirs.compute_ricci_curvature())
 
 
 @pytest.mark.parametrize("name", ["weighted", "weighted-directed"])
 def test_chosen_pairs_need_not_be_edges(real, name):
-    ours, theirs = (own(GRAPHS[name], method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    ours, theirs = (
+        ricci_class(GRAPHS[name], method="OTD", proc=1) for ricci_class in (grc.OllivierRicci, real)
+    )
     for chosen in ([(k, 0) for k in range(1, 20)] + [(0, 5)], None):
         expected = theirs.compute_ricci_curvature_edges(chosen)
         assert ours.compute_ricci_curvature_edges(chosen) == pytest.approx(expected, abs=1e-9)
@@ -99,33 +101,43 @@ def test_chosen_pairs_need_not_be_edges(real, name):
 
 @pytest.mark.parametrize("name", UNDIRECTED)
 def test_flow(real, name):
-    ours, theirs = (own(GRAPHS[name], method="OTD", proc=1) for own in (grc.OllivierRicci, real))
+    ours, theirs = (
+        ricci_class(GRAPHS[name], method="OTD", proc=1) for ricci_class in (grc.OllivierRicci, real)
+    )
     assert_same(ours.compute_ricci_flow(4, 0.8), theirs.compute_ricci_flow(4, 0.8), 1e-8)
-    found = ricci_flow(GRAPHS[name], 4, 0.8).subgraph(theirs.G)
-    assert on_edges(found, "weight") == pytest.approx(on_edges(theirs.G, "weight"), abs=1e-8)
+    flowed = ricci_flow(GRAPHS[name], 4, 0.8).subgraph(theirs.G)
+    assert on_edges(flowed, "weight") == pytest.approx(on_edges(theirs.G, "weight"), abs=1e-8)
     assert_same(ours.compute_ricci_flow(1), theirs.compute_ricci_flow(1), 1e-8)
     assert set(ours.G) == set(GRAPHS[name])
 
 
 def test_flow_with_surgery(real):
     def surgery(graph, weight):
-        return nx.Graph(graph.edge_subgraph(e for e in graph.edges if graph.edges[e][weight] < 1.5))
+        return nx.Graph(
+            graph.edge_subgraph(edge for edge in graph.edges if graph.edges[edge][weight] < 1.5)
+        )
 
-    ours, theirs = (own(karate(), method="OTD", proc=1) for own in (grc.OllivierRicci, real))
-    for own in (ours, theirs):
-        own.compute_ricci_flow(5, surgery=(surgery, 2))
+    ours, theirs = (
+        ricci_class(karate(), method="OTD", proc=1) for ricci_class in (grc.OllivierRicci, real)
+    )
+    for ricci in (ours, theirs):
+        ricci.compute_ricci_flow(5, surgery=(surgery, 2))
     assert not nx.is_connected(theirs.G)
     assert_same(ours.G, theirs.G, 1e-8)
 
 
 def test_communities(real):
     graph = nx.union(karate(), nx.barbell_graph(4, 0), rename=("", "other"))
-    ours, theirs = (own(graph, method="OTD", proc=1) for own in (grc.OllivierRicci, real))
-    found, expected = (own.ricci_community_all_possible_clusterings() for own in (ours, theirs))
-    assert [cutoff for cutoff, _ in found] == pytest.approx([cutoff for cutoff, _ in expected])
-    for (_, own), (_, labels) in zip(found, expected, strict=True):
-        assert {node: own[node] for node in labels} == labels
-    assert ours.ricci_community() == found[-1]
+    ours, theirs = (
+        ricci_class(graph, method="OTD", proc=1) for ricci_class in (grc.OllivierRicci, real)
+    )
+    actual, expected = (
+        ricci.ricci_community_all_possible_clusterings() for ricci in (ours, theirs)
+    )
+    assert [cutoff for cutoff, _ in actual] == pytest.approx([cutoff for cutoff, _ in expected])
+    for (_, our_labels), (_, their_labels) in zip(actual, expected, strict=True):
+        assert {node: our_labels[node] for node in their_labels} == their_labels
+    assert ours.ricci_community() == actual[-1]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -134,17 +146,18 @@ def test_forman_curvature(real_forman, name, method):
     graph = GRAPHS[name].copy()
     if name == "weighted":
         nx.set_node_attributes(graph, {node: 1 + node / 10 for node in graph}, "weight")
-    (theirs := real_forman(graph, method=method)).compute_ricci_curvature()
+    theirs = real_forman(graph, method=method)
+    theirs.compute_ricci_curvature()
     assert_same(grc.FormanRicci(graph, method=method).compute_ricci_curvature(), theirs.G)
-    found = on_edges(forman_curvature(graph, method), "formanCurvature")
-    assert found == pytest.approx(on_edges(theirs.G, "formanCurvature"))
+    curvatures = on_edges(forman_curvature(graph, method), "formanCurvature")
+    assert curvatures == pytest.approx(on_edges(theirs.G, "formanCurvature"))
 
 
 def test_the_examples_and_the_methods_that_are_exact():
     assert doctest.testmod(grc, extraglobs={"nx": nx}) == (0, 4)
     for method in ("OTD", "Sinkhorn", "OTDSinkhornMix"):
-        found = grc.OllivierRicci(karate(), method=method).compute_ricci_curvature()
-        assert on_edges(found) == on_edges(graph_curvature(karate()))
+        curved = grc.OllivierRicci(karate(), method=method).compute_ricci_curvature()
+        assert on_edges(curved) == on_edges(graph_curvature(karate()))
 
 
 @pytest.mark.parametrize(

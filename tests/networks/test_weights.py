@@ -16,9 +16,12 @@ FUNCTIONS = [cg.graph_curvature, cg.forman_curvature, cg.ricci_flow, cg.ricci_co
 
 
 def karate(name, length_of):
+    """The karate club, with `length_of(weight)` in each edge's attribute `name`."""
     graph = nx.Graph()
     graph.add_nodes_from(KARATE)
-    graph.add_edges_from((u, v, {name: length_of(w)}) for u, v, w in KARATE.edges(data="weight"))
+    graph.add_edges_from(
+        (u, v, {name: length_of(weight)}) for u, v, weight in KARATE.edges(data="weight")
+    )
     return graph
 
 
@@ -47,13 +50,15 @@ def test_strengths_are_the_inverse_of_lengths_that_say_so_by_name(name):
 
 @given(st.sampled_from([1e-160, 1e-3, 1609.0, 1e160]), st.sampled_from(FUNCTIONS[:2]))
 def test_the_unit_does_not_matter(unit, function):
-    results = (function(karate("length", own.__mul__), weight="length") for own in (1.0, unit))
-    assert_allclose(*map(curvatures, results), atol=1e-9)
+    curved_graphs = (
+        function(karate("length", factor.__mul__), weight="length") for factor in (1.0, unit)
+    )
+    assert_allclose(*map(curvatures, curved_graphs), atol=1e-9)
 
 
 def test_equal_weights_are_no_weights():
-    results = (cg.graph_curvature(karate(name, lambda _: 7)) for name in ("weight", "other"))
-    assert_allclose(*map(curvatures, results), atol=1e-12)
+    curved_graphs = (cg.graph_curvature(karate(name, lambda _: 7)) for name in ("weight", "other"))
+    assert_allclose(*map(curvatures, curved_graphs), atol=1e-12)
 
 
 def test_a_unit_of_1_gives_the_conventions_of_graphriccicurvature():
@@ -82,13 +87,13 @@ def test_the_command_asks_what_a_third_column_is_and_each_answer_works(
         in capsys.readouterr().err
     )
     assert not (tmp_path / "run").exists()
-    assert [
-        main(command + own.split()) for own in ("--invert", "--no-invert", "--weight none")
-    ] == [0] * 3
+    answers = ("--invert", "--no-invert", "--weight none")
+    assert [main(command + flags.split()) for flags in answers] == [0] * 3
 
 
 def test_a_length_in_a_dictionary_of_attributes_says_so_itself(tmp_path):
-    nx.write_edgelist(karate("length", float), path := tmp_path / "karate.edgelist")
+    path = tmp_path / "karate.edgelist"
+    nx.write_edgelist(karate("length", float), path)
     assert main(["graph", str(path), "--figures", "none", "--out", str(tmp_path / "run")]) == 0
     assert pd.read_csv(tmp_path / "run/edges.csv").length.max() == 7
 
@@ -97,10 +102,12 @@ def test_the_command_gives_one_result_for_metres_and_kilometres(tmp_path):
     tables = []
     for unit in (1, 1000):
         edges = nx.to_pandas_edgelist(karate("distance", unit.__mul__))
-        edges.to_csv(path := tmp_path / f"{unit}.csv", index=False)
+        path = tmp_path / f"{unit}.csv"
+        edges.to_csv(path, index=False)
         assert (
             main(["graph", str(path), "--figures", "none", "--out", str(tmp_path / str(unit))]) == 0
         )
         tables.append(pd.read_csv(tmp_path / str(unit) / "edges.csv"))
-    assert_allclose(tables[0].length * 1000, tables[1].length)
+    in_kilometres, in_metres = tables
+    assert_allclose(in_kilometres.length * 1000, in_metres.length)
     assert_allclose(*(table[["curvature", "forman"]] for table in tables), atol=1e-9)

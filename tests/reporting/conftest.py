@@ -36,15 +36,21 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Opens a run's page offline, and fails if it errs, runs a dialog or asks for anything."""
+    """Open a run's page offline. An error, a dialog, a log message or a request fails the test."""
     problems = []
 
     def open_page(folder, address="", **options):
-        page, url = browser.new_page(offline=True, **options), (folder / "report.html").as_uri()
+        page = browser.new_page(offline=True, **options)
+        url = (folder / "report.html").as_uri()
+
+        def record_other_request(request):
+            if request.url != url:
+                problems.append(request.url)
+
         page.set_default_timeout(20_000)
         for event in ("pageerror", "dialog", "console"):
             page.on(event, lambda problem: problems.append(problem))
-        page.on("request", lambda asked: asked.url == url or problems.append(asked.url))
+        page.on("request", record_other_request)
         page.goto(f"{url}#{address}" if address else url)
         return drawn(page)
 

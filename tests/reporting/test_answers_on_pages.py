@@ -1,4 +1,4 @@
-"""Each kind's opening sentences against its tables, and the terms that its page explains."""
+"""The opening sentences of each kind of page agree with its tables, and its terms are explained."""
 
 import copy
 from pathlib import Path
@@ -37,11 +37,11 @@ def stored(kind):
     return KINDS[kind].load(STORED / kind)
 
 
-def said(result):
+def answer_on_page(result):
     return " ".join(result._page().answer.paragraphs)
 
 
-def told(answer):
+def text_of(answer):
     return " ".join(answer.paragraphs)
 
 
@@ -75,34 +75,41 @@ def ablated():
 
 
 def test_a_profile_names_its_extremes_and_what_was_cut_or_skipped(plain):
-    heads, text = plain.heads.sort_values("mean"), said(plain)
+    heads = plain.heads.sort_values("mean")
+    text = answer_on_page(plain)
     assert "4 heads in 2 layers" in text
     assert "on 16 inputs" in text
     assert f"mean curvature is {heads['mean'].mean():.3f};" in text
-    low, high = (f"{x.mean:.3f} (layer {x.layer}, head {x.head})" for x in heads[::3].itertuples())
+    low, high = (
+        f"{row.mean:.3f} (layer {row.layer}, head {row.head})" for row in heads[::3].itertuples()
+    )
     assert f"from {low} to {high}" in text
     assert f"entropy is {heads.entropy.mean():#.3g}" in text
     assert f"{plain.inputs.truncated.sum()} inputs were truncated to 12 tokens" in text
     assert "1 input was skipped" in text
     assert "too few" not in text
-    reason, notes = plain.run["skipped"][0]["reason"], " ".join(plain._page().answer.notes)
+    reason = plain.run["skipped"][0]["reason"]
+    notes = " ".join(plain._page().answer.notes)
     assert reason in notes
     assert "truncated" not in notes
 
 
 def many_heads(**columns):
+    """A made-up table of 16 heads in two stacks, with these columns added or replaced."""
     rows = pd.DataFrame({"stack": ["encoder", "decoder"] * 8, "layer": 0, "head": range(16)})
     rows = rows.assign(mean=np.linspace(0, 0.9, 16), median=0.25, sink_mass=0.6, entropy=np.nan)
     return with_intervals(rows.assign(**columns), "mean", 0.01)
 
 
 def test_a_profile_says_when_another_measure_ranks_the_heads_alike():
-    run, noise = stored("profile").record, np.random.default_rng(0).random(16)
-    text = told(profile.answer(run, rows := many_heads(own=noise), ["own", "sink_mass"]))
+    run = stored("profile").record
+    noise = np.random.default_rng(0).random(16)
+    rows = many_heads(own=noise)
+    text = text_of(profile.answer(run, rows, ["own", "sink_mass"]))
     assert f"correlation {spearmanr(noise, rows['mean'])[0]:+.2f} over 16 heads)." in text
     assert "0.420 in the encoder stack and 0.480 in the decoder stack" in text
     assert "to 0.900 (decoder layer 0, head 15)." in text
-    text = told(profile.answer(run, rows.assign(entropy=-rows["mean"]), ["own", "entropy"]))
+    text = text_of(profile.answer(run, rows.assign(entropy=-rows["mean"]), ["own", "entropy"]))
     assert "entropy follows it most closely (rank correlation -1.00 over 16 heads), so" in text
 
 
@@ -118,7 +125,7 @@ def test_a_profile_says_when_another_measure_ranks_the_heads_alike():
     ],
 )
 def test_odd_profiles_get_true_answers(rows, change, expected):
-    text = told(
+    text = text_of(
         profile.answer(stored("profile").record.changed(**change), rows, ["entropy", "sink_mass"])
     )
     assert expected in text
@@ -129,13 +136,14 @@ def test_a_sink_is_told_once_and_its_remedy_stays():
     sharp = {"attention": "temperature", "attention_option": {"tau": 0.01}, "examples": 0}
     report = cg.profile(tiny.model("gpt2"), TEXTS[-1:], processor=tiny.tokenizer(), **sharp)
     assert any("one token draws" in note for note in report.run["notes"])
-    assert f"one token draws {report.heads.sink_mass.mean():.0%}" in said(report)
-    assert "one independent input cannot show" in said(report)
+    assert f"one token draws {report.heads.sink_mass.mean():.0%}" in answer_on_page(report)
+    assert "one independent input cannot show" in answer_on_page(report)
     assert report._page().answer.notes[-1].startswith("--drop-special")
 
 
 def test_a_comparison_counts_its_significant_heads_by_measure(changed):
-    heads, text = changed.heads, said(changed)
+    heads = changed.heads
+    text = answer_on_page(changed)
     assert f"{heads.mean_a.mean():.3f} in A and {heads.mean_b.mean():.3f} in B" in text
     count = ((heads.entropy_p_adjusted <= 0.05) & (heads.entropy_difference.abs() > 1e-5)).sum()
     assert f"in {heads.significant.sum()} of 4 heads (entropy in {count}," in text
@@ -143,21 +151,24 @@ def test_a_comparison_counts_its_significant_heads_by_measure(changed):
 
     # The largest difference is no finding unless it is significant.
     other = copy.deepcopy(changed)
-    other.heads["difference"], other.heads["significant"] = [9, 0.1, -0.2, 0], [False, *[True] * 3]
-    assert "is -0.200 (95% interval" in said(other)
-    assert "in layer 1, head 0." in said(other)
+    other.heads["difference"] = [9, 0.1, -0.2, 0]
+    other.heads["significant"] = [False, *[True] * 3]
+    assert "is -0.200 (95% interval" in answer_on_page(other)
+    assert "in layer 1, head 0." in answer_on_page(other)
     other.heads["significant"] = False
-    assert "largest" not in said(other)
+    assert "largest" not in answer_on_page(other)
     other.heads["difference"] = np.nan
-    assert "No head has edges in both runs" in said(other)
+    assert "No head has edges in both runs" in answer_on_page(other)
 
 
 def test_models_of_two_shapes_are_compared_by_layer(plain):
     deeper = tiny.model("bert", num_hidden_layers=4)
-    found = cg.compare(plain, cg.profile(deeper, TEXTS[:9], processor=tiny.tokenizer(), examples=0))
-    assert f"in {found.layers.significant.sum()} of 4 layers" in said(found)
-    assert "they are not paired" in said(found)
-    assert found._page().answer.notes == []
+    comparison = cg.compare(
+        plain, cg.profile(deeper, TEXTS[:9], processor=tiny.tokenizer(), examples=0)
+    )
+    assert f"in {comparison.layers.significant.sum()} of 4 layers" in answer_on_page(comparison)
+    assert "they are not paired" in answer_on_page(comparison)
+    assert comparison._page().answer.notes == []
 
 
 def test_a_history_tells_its_ends_and_the_layer_that_moved_most():
@@ -166,7 +177,7 @@ def test_a_history_tells_its_ends_and_the_layer_that_moved_most():
     rows = rows.assign(mean=[0.5, 0.7, 0.6, 0.4], entropy=[1, 1, 2, 2])
 
     def text(reach, run=run):
-        return told(history.answer(run, rows, with_intervals(rows, "mean", reach), ["entropy"]))
+        return text_of(history.answer(run, rows, with_intervals(rows, "mean", reach), ["entropy"]))
 
     assert "curvature went from 0.600 to 0.500 and entropy from 1.000 to 2.000" in text(0.1)
     assert "most in layer 1, from 0.700 to 0.400." in text(0.1)
@@ -177,7 +188,8 @@ def test_a_history_tells_its_ends_and_the_layer_that_moved_most():
 
 
 def test_groups_are_separated_only_where_an_interval_says_so(grouped):
-    rows, text = grouped.separation.set_index("measure"), said(grouped)
+    rows = grouped.separation.set_index("measure")
+    text = answer_on_page(grouped)
     assert "side: a (8), b (8)" in text
     assert f"an AUROC of {rows.auroc.max():.2f}" in text
     assert ("No measure separates" in text) == (rows.ci_low.max() <= 0.5)
@@ -195,7 +207,8 @@ def test_groups_are_separated_only_where_an_interval_says_so(grouped):
 
 
 def test_an_ablation_sets_its_best_order_beside_chance_and_curvature(ablated):
-    curves, text = ablated.curves, said(ablated)
+    curves = ablated.curves
+    text = answer_on_page(ablated)
     best = curves.query("order != ''").groupby("by").kl.min().sort_values()
     random = curves.query("by == 'random'").kl.item()
     assert f"KL of {best.iloc[0]:.3g} (the least of 4 orders), against {random:.3g} at ran" in text
@@ -211,22 +224,23 @@ def test_an_ablation_sets_its_best_order_beside_chance_and_curvature(ablated):
 
 def test_a_fine_tuning_gives_its_score_and_warns_without_a_control():
     tuned = stored("finetuning")
-    assert "accuracy ended at 0.000" in said(tuned)
-    assert "target 0.5 was not reached: held-out curvature ended at 0.859" in said(tuned)
-    assert "without --control" in said(tuned)
-    assert "significantly" not in said(tuned)  # One input cannot be tested.
+    assert "accuracy ended at 0.000" in answer_on_page(tuned)
+    assert "target 0.5 was not reached: held-out curvature ended at 0.859" in answer_on_page(tuned)
+    assert "without --control" in answer_on_page(tuned)
+    assert "significantly" not in answer_on_page(tuned)  # One input cannot be tested.
 
-    job, results = tuned.record.job.changed(regularizer="none"), tuned.record.results
+    job = tuned.record.job.changed(regularizer="none")
+    results = tuned.record.results
     run = tuned.record.changed(job=job, targets=[], results=results.changed(curvature_after=0.7))
     rows = pd.DataFrame({"p_adjusted": 0.0, "significant": [True, False, True], "mean_b": 0.7})
-    text = told(
+    text = text_of(
         finetuning.answer(run, tuned.change.record, {"curvature": rows, "entropy": rows[1:]})
     )
     assert "from 0.859 to 0.700; it changed significantly in 2 of 3 heads (entropy in 1)" in text
     assert "control" not in text
     assert "one token draws" not in text
     heads = {"curvature": rows, "sink_mass": rows.assign(significant=False)}
-    text = told(finetuning.answer(run, tuned.change.record, heads))
+    text = text_of(finetuning.answer(run, tuned.change.record, heads))
     assert "3 heads (the other measures in none)" in text
     assert "one token draws 70%" in text
 
@@ -249,24 +263,29 @@ def test_a_fine_tuning_gives_its_score_and_warns_without_a_control():
 def test_probes_name_the_worst_change_and_set_edges_beside_chance(metric, reach, expected):
     rows = [("clean", "", np.nan, 0.6), ("pgd", "", 2 / 255, 0.2), ("word-swap", "swap", 0.4, 0.9)]
     orders = {"random": 0.5, "least-curved": 0.1, "most-curved": 0.4}
-    rows += [("edge-dropout", k, x, own * x / 0.6) for k, own in orders.items() for x in (0.3, 0.6)]
+    rows += [
+        ("edge-dropout", order, level, score * level / 0.6)
+        for order, score in orders.items()
+        for level in (0.3, 0.6)
+    ]
     rows = pd.DataFrame(rows, columns=["probe", "condition", "level", "value"])
     summary = with_intervals(rows.assign(metric=metric), "value", reach)
-    assert expected in told(probes.answer(stored("probes").record, summary))
+    assert expected in text_of(probes.answer(stored("probes").record, summary))
 
 
 def test_stored_probes_and_their_comparison():
-    text = said(stored("probes"))
+    text = answer_on_page(stored("probes"))
     assert "is 0.667, and no change to the inputs made it worse" in text
     assert "from 0.212 to 0.556 over the depth, the calibration error is 0.44" in text
     both = stored("probe-comparison")
-    assert "0 of 9 measurements differ significantly." in said(both)
+    assert "0 of 9 measurements differ significantly." in answer_on_page(both)
     is_similarity = both.summary.metric == "similarity"
     moved = [[0.5, 0.1, 0.9], [-0.2, -0.21, -0.19], [0.9, -0.1, 1.9]]
     both.summary.loc[is_similarity, ["difference", "ci_low", "ci_high"]] = moved
-    assert "2 of 9 measurements differ significantly, most clearly for token" in said(both)
-    assert "token similarity in hidden state 1" in said(both)
-    assert "by chance alone" in said(both)
+    text = answer_on_page(both)
+    assert "2 of 9 measurements differ significantly, most clearly for token" in text
+    assert "token similarity in hidden state 1" in text
+    assert "by chance alone" in text
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "plain", "changed", "grouped", "ablated"])

@@ -36,7 +36,8 @@ def profile(**options):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     cg.register_measure("trace", label="<b>Trace</b>")(np.trace)
-    profile(out=(path := tmp_path_factory.mktemp("run")), extremes="1.2")
+    path = tmp_path_factory.mktemp("run")
+    profile(out=path, extremes="1.2")
     cg.unregister_measure("trace")
     return path
 
@@ -47,6 +48,7 @@ def run(folder):
 
 
 def edges_of(report, layer, head, input=0):
+    """A head's edges on one input, indexed by names such as `1-2`, as on the page."""
     rows = report.edges.query("input == @input and layer == @layer and head == @head")
     return rows.set_index(rows.source.astype(str) + "-" + rows.target.astype(str))
 
@@ -56,27 +58,29 @@ def attention_of(report, layer, head):
     return Drawing.unpacked(view["drawing"]).attention[0, :, :-1]
 
 
+def middle_of(box):
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
 def chosen(page):
-    """The head that is named, ringed in the grid and the scatter plot, and marked in the table."""
+    """The chosen head, on which the menu, heading, grid, scatter plot and table must agree."""
     drawn(page)
-    found = {page.input_value("#choose-head")}
+    head_ids = {page.input_value("#choose-head")}
     for chart in ("#grid .cells_drawn", "#scatter .points_drawn"):
         ring = page.locator(f"{chart.split()[0]} [stroke='#ffc233']").bounding_box()
-        middle = ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2
-        boxes = [own.bounding_box() for own in page.locator(f"{chart} > *").all()]
-        gaps = [
-            np.hypot(b["x"] + b["width"] / 2 - middle[0], b["y"] + b["height"] / 2 - middle[1])
-            for b in boxes
-        ]
-        found.add(marks(page, chart)[np.argmin(gaps)]["id"])
+        ring_x, ring_y = middle_of(ring)
+        boxes = [mark.bounding_box() for mark in page.locator(f"{chart} > *").all()]
+        gaps = [np.hypot(x - ring_x, y - ring_y) for x, y in map(middle_of, boxes)]
+        head_ids.add(marks(page, chart)[np.argmin(gaps)]["id"])
     for name in ("#head-name", "#table [aria-current=true] button"):
-        found.add(page.inner_text(name)[6:].replace(", head ", "."))
-    [head] = found
+        head_ids.add(page.inner_text(name)[len("layer ") :].replace(", head ", "."))
+    [head] = head_ids
     return head
 
 
 def test_the_grid_the_scatter_and_the_table_share_their_choice(run, folder, show):
-    page, least = show(folder), run.heads.loc[run.heads["mean"].idxmin()]
+    page = show(folder)
+    least = run.heads.loc[run.heads["mean"].idxmin()]
     assert chosen(page) == f"{least.layer}.{least['head']}"
     page.locator(".cells_drawn > *").nth(1).click()
     assert chosen(page) == "0.1"
@@ -101,20 +105,21 @@ def test_the_grid_the_scatter_and_the_table_share_their_choice(run, folder, show
 
 
 def test_any_measure_is_shown_sorted_and_saved(run, folder, show):
-    page, heads = show(folder), run.heads
+    page = show(folder)
+    heads = run.heads
     page.select_option("#choose-measure", label="<b>Trace</b>")
     page.select_option("#choose-against", "sink_mass")
     shares = (heads.trace - heads.trace.min()) / np.ptp(heads.trace)
-    colours = [list(bytes.fromhex(own["fill"][1:])) for own in marks(page, ".cells_drawn")]
+    colours = [list(bytes.fromhex(cell["fill"][1:])) for cell in marks(page, ".cells_drawn")]
     assert_allclose(colours, 255 * AMOUNTS(shares)[:, :3], atol=8)
-    points = [(own["x"], own["y"]) for own in marks(page, ".points_drawn")]
+    points = [(point["x"], point["y"]) for point in marks(page, ".points_drawn")]
     assert_allclose(points, heads[["sink_mass", "trace"]], rtol=1e-5)
     correlation = heads.trace.corr(heads.sink_mass, method="spearman")
     assert f"Rank correlation {correlation:.2f}" in page.text_content("#scatter svg")
     for rises in (True, False):
         page.locator("#table th").get_by_text("Entropy").click()
         ordered = heads.sort_values("entropy", ascending=rises)
-        names = [f"layer {own.layer}, head {own.head}" for own in ordered.itertuples()]
+        names = [f"layer {row.layer}, head {row.head}" for row in ordered.itertuples()]
         assert drawn(page).locator("#table td button").all_inner_texts() == names
     table = saved_table(page, "the table of heads")
     assert {"ci_low", "trace", "variance_total"} < set(table)
@@ -137,14 +142,16 @@ def test_the_address_keeps_the_view(folder, show):
     assert (earlier[:3], later[:3]) == (["0.1", "entropy", "0"], ["0.1", "entropy", "1"])
     page.reload()
     assert view(page) == view(show(folder, page.url.partition("#")[2])) == later
-    page.go_back(), page.go_back()
+    page.go_back()
+    page.go_back()
     assert view(page) == earlier
     broken = "head=9.9&measure=constructor&input=%3Cb%3E&edge=90-91&token=77&least=x&sort=-"
     assert view(show(folder, broken)) == view(show(folder))
 
 
 def test_the_graph_has_the_heads_edges_and_map(run, folder, show):
-    page, edges = show(folder, "head=1.1&input=0"), edges_of(run, 1, 1)
+    page = show(folder, "head=1.1&input=0")
+    edges = edges_of(run, 1, 1)
     table = saved_table(page, "the table of edges")
     expected = edges.loc[table.source.astype(str) + "-" + table.target.astype(str)]
     assert table.curvature[0] == pytest.approx(edges.curvature.min(), abs=5e-4)
@@ -152,17 +159,14 @@ def test_the_graph_has_the_heads_edges_and_map(run, folder, show):
     assert_allclose(table.weight, expected.weight, rtol=5.1e-3)
     arcs = marks(page, ".edges_drawn")
     assert len(arcs) == len(table) > 50
-    assert (
-        np.corrcoef([own["width"] for own in arcs], edges.weight[[own["edge"] for own in arcs]])[
-            0, 1
-        ]
-        > 0.999
-    )
-    red, _, blue = np.array([list(bytes.fromhex(own["stroke"][1:])) for own in arcs]).T
-    curvature = edges.curvature[[own["edge"] for own in arcs]]
+    widths = [arc["width"] for arc in arcs]
+    weights = edges.weight[[arc["edge"] for arc in arcs]]
+    assert np.corrcoef(widths, weights)[0, 1] > 0.999
+    red, _, blue = np.array([list(bytes.fromhex(arc["stroke"][1:])) for arc in arcs]).T
+    curvature = edges.curvature[[arc["edge"] for arc in arcs]]
     assert (np.sign(blue - red) == np.sign(curvature))[abs(curvature) > 0.05].all()
 
-    assert [own["name"] for own in marks(page, ".segments")] == [
+    assert [segment["name"] for segment in marks(page, ".segments")] == [
         "template",
         "user",
         "template",
@@ -178,9 +182,11 @@ def test_the_graph_has_the_heads_edges_and_map(run, folder, show):
 
 def test_edges_are_filtered_by_strength_sink_and_token(run, folder, show):
     def lit(page):
-        return {own["edge"] for own in marks(page, ".edges_drawn", "[opacity='0.85']")}
+        """The edges that are drawn and not dimmed."""
+        return {arc["edge"] for arc in marks(page, ".edges_drawn", "[opacity='0.85']")}
 
-    page, edges = show(folder, "head=1.1&input=0"), edges_of(run, 1, 1)
+    page = show(folder, "head=1.1&input=0")
+    edges = edges_of(run, 1, 1)
     page.locator("#choose-least").fill("9")
     strong = edges[edges.weight >= 0.1]
     assert set(strong.index) == lit(page) != set(edges.index)
@@ -200,20 +206,22 @@ def test_the_keyboard_reaches_a_token_and_its_edges(run, folder, show):
         drawn(page).keyboard.press(key)
     assert plain(drawn(page).inner_text("#edges-title")) == "The edges of cat (3)"
     edges = edges_of(run, 1, 1).query("source == 3 or target == 3")
-    drawn_edges = edges.loc[edges.index.isin([own["edge"] for own in marks(page, ".edges_drawn")])]
+    drawn_edges = edges.loc[edges.index.isin([arc["edge"] for arc in marks(page, ".edges_drawn")])]
     assert marks(page, ".chosen_edge")[0]["edge"] == drawn_edges.curvature.nsmallest(2).index[1]
     page.keyboard.press("Escape")
     assert drawn(page).inner_text("#edges-title") == "The edges"
 
 
 def test_an_edge_is_explained_by_its_transport(run, folder, show):
-    page, edge = show(folder, "head=0.0&edge=1-2&input=0"), edges_of(run, 0, 0).loc["1-2"]
+    page = show(folder, "head=0.0&edge=1-2&input=0")
+    edge = edges_of(run, 0, 0).loc["1-2"]
     assert plain(page.inner_text(".reason > p")).endswith(f"= {edge.curvature:.3f}.")
     # In a causal model these two see only three tokens, so all their flows are listed.
-    flows, bars = saved_table(page, "the flows"), marks(page, ".shares")
+    flows = saved_table(page, "the flows")
+    bars = marks(page, ".shares")
     assert (flows.mass * flows.distance).sum() == pytest.approx(1 - edge.curvature, rel=0.011)
     assert f"{flows.mass.sum():.0%} of it must move" in page.inner_text(".reason > p")
-    shares = np.array([own["share"] for own in bars]).reshape(2, 4)[:, :3]
+    shares = np.array([bar["share"] for bar in bars]).reshape(2, 4)[:, :3]
     net = np.bincount(flows.giver, flows.mass, 3) - np.bincount(flows.taker, flows.mass, 3)
     assert_allclose(shares[0] - shares[1], net, atol=0.05)
     assert len(marks(page, "g.flows")) == len(flows) > 0
@@ -232,7 +240,8 @@ def test_a_heads_extreme_inputs_are_shown_or_the_page_says_how(run, folder, show
 
 
 def test_any_script_stays_text_on_the_page_and_in_its_files(folder, show):
-    page, visible = show(folder, "input=1"), [*SCRIPTS[:-1], r"a\x00b"]
+    page = show(folder, "input=1")
+    visible = [*SCRIPTS[:-1], r"a\x00b"]
     assert page.locator(".words span").all_inner_texts()[2:8] == visible
     name, svg = saved(page, "Save the graph as SVG")
     assert name.endswith("-input-1.svg")
@@ -251,31 +260,29 @@ def test_every_chart_is_saved_on_white_even_in_the_dark(folder, show):
     )
     assert len(labels) == 6
     for label in labels:
-        size = ElementTree.fromstring(saved(page, label)[1]).attrib
-        picture = Image.open(io.BytesIO(saved(page, label.replace("SVG", "PNG"))[1])).convert(
-            "RGBA"
+        _, svg = saved(page, label)
+        size = ElementTree.fromstring(svg).attrib
+        _, png = saved(page, label.replace("SVG", "PNG"))
+        picture = Image.open(io.BytesIO(png)).convert("RGBA")
+        assert_allclose(
+            picture.size, [3 * float(size[side]) for side in ("width", "height")], atol=3
         )
-        assert_allclose(picture.size, [3 * float(size[k]) for k in ("width", "height")], atol=3)
         assert picture.getpixel((0, 0)) == (255, 255, 255, 255)
         assert picture.convert("L").getextrema()[0] < 40
-        assert (255, 194, 51, 255) not in {
-            colour for _, colour in picture.getcolors(10**7)
-        }  # a ring
+        ring_colour = (255, 194, 51, 255)
+        assert ring_colour not in {colour for _, colour in picture.getcolors(10**7)}
     assert page.locator("#grid [stroke='#ffc233']").get_attribute("opacity") == "1"
 
 
 def test_lines_join_the_patches_of_an_image(image_report, show, tmp_path):
     page = show(image_report.save(tmp_path))
     picture = page.locator(".graph .picture image").bounding_box()
-    names = [own["text"] for own in marks(page, ".tokens_drawn")]
+    names = [token["text"] for token in marks(page, ".tokens_drawn")]
     dot = page.locator(".tokens_drawn > *").nth(names.index("r1c3")).bounding_box()
-    assert (dot["x"] + dot["width"] / 2 - picture["x"]) / picture["width"] == pytest.approx(
-        3.5 / 4, abs=0.01
-    )
-    assert (dot["y"] + dot["height"] / 2 - picture["y"]) / picture["height"] == pytest.approx(
-        1.5 / 4, abs=0.01
-    )
-    assert [own["text"] for own in marks(page, ".labels_drawn")] == ["[CLS]"]
+    dot_x, dot_y = middle_of(dot)
+    assert (dot_x - picture["x"]) / picture["width"] == pytest.approx(3.5 / 4, abs=0.01)
+    assert (dot_y - picture["y"]) / picture["height"] == pytest.approx(1.5 / 4, abs=0.01)
+    assert [label["text"] for label in marks(page, ".labels_drawn")] == ["[CLS]"]
     assert len(marks(page, ".shares")) == 2 * 16
 
 
@@ -283,13 +290,15 @@ def test_a_comparison_shows_both_runs_on_one_head_and_input(run, show, tmp_path)
     other = profile(attention="temperature", attention_option={"tau": 3})
     change = cg.Comparison.load(cg.compare(run, other).save(tmp_path / "stored", figures="none"))
     page = show(change.save(tmp_path / "run"), "head=1.0&input=1")
-    points = [own["y"] for own in marks(page, ".points_drawn")]
+    points = [point["y"] for point in marks(page, ".points_drawn")]
     assert_allclose(points, change.heads.difference, rtol=1e-5)
     table = saved_table(page, "the table of edges")
     table.index = table.source.astype(str) + "-" + table.target.astype(str)
     for side, report in (("a", run), ("b", other)):
-        found = table[f"curvature_{side}"].dropna()
-        assert_allclose(found, edges_of(report, 1, 0, 1).curvature[found.index], atol=5.1e-4)
+        curvatures = table[f"curvature_{side}"].dropna()
+        assert_allclose(
+            curvatures, edges_of(report, 1, 0, 1).curvature[curvatures.index], atol=5.1e-4
+        )
     assert page.locator(".graph svg").count() == page.locator(".reason .flows table").count() == 2
 
 
@@ -308,12 +317,13 @@ def test_a_full_page_says_how_to_see_the_rest(run, folder, show, tmp_path, monke
     text = (tmp_path / "report.html").read_text("utf-8")
     data = json.loads(text.partition('id="data">')[2].partition("</script>")[0])
     input, row = next(
-        (own["input"], int(row))
-        for own in data["examples"]
-        for row, view in own["views"].items()
-        if view[0]
+        (example["input"], int(row))
+        for example in data["examples"]
+        for row, (is_sketch, *_) in example["views"].items()
+        if is_sketch
     )
-    page = show(tmp_path, address := f"head={row // 3}.{row % 3}&input={input}")
+    address = f"head={row // 3}.{row % 3}&input={input}"
+    page = show(tmp_path, address)
     assert len(marks(page, ".edges_drawn")) == 5
     command = page.inner_text("#graph-notice").partition("run: curvgraph ")[2]
     assert main(command.replace("RUN", str(tmp_path)).split()) == 0
@@ -336,7 +346,7 @@ def test_a_run_of_format_1_draws_with_what_it_has(show, tmp_path):
     assert main(["plot", str(tmp_path / "run")]) == 0
     page = show(tmp_path / "run")
     assert "kept only" in page.inner_text("#graph-notice")
-    assert {own["edge"] for own in marks(page, ".edges_drawn")} == {
+    assert {arc["edge"] for arc in marks(page, ".edges_drawn")} == {
         "1-4",
         "3-4",
         "0-4",
@@ -367,7 +377,7 @@ def test_an_ablations_heads_are_explored_by_their_cost_and_their_criteria(show, 
     options = {"processor": tiny.tokenizer(), "by": "entropy", "each": True, "shares": 0.5}
     heads = cg.ablate(tiny.language_model(), tiny.TEXTS, out=tmp_path, **options).heads
     page = show(tmp_path)
-    points = [(own["x"], own["y"]) for own in marks(page, ".points_drawn")]
+    points = [(point["x"], point["y"]) for point in marks(page, ".points_drawn")]
     assert_allclose(points, heads[["entropy", "kl"]], rtol=1e-5)
     assert chosen(page) == "{layer}.{head}".format(**heads.loc[heads.kl.idxmax()])
 
@@ -380,5 +390,5 @@ def test_a_historys_heads_are_explored_by_their_change(show, tmp_path):
     )
     assert main(["plot", str(tmp_path / "run")]) == 0
     before, after = (history.at(step).heads[["entropy", "mean"]] for step in (1, 5))
-    points = [(own["x"], own["y"]) for own in marks(show(tmp_path / "run"), ".points_drawn")]
+    points = [(point["x"], point["y"]) for point in marks(show(tmp_path / "run"), ".points_drawn")]
     assert_allclose(points, after - before, rtol=1e-5)

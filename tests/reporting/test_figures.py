@@ -28,11 +28,16 @@ def test_every_format_is_written_and_no_global_state_changes(report, tmp_path):
         for kind in KINDS:
             assert (tmp_path / f"figures/{kind}.{format}").read_bytes().startswith(start)
     assert not plt.get_fignums()
-    assert [k for k, v in settings.items() if k != "backend" and mpl.rcParams[k] != v] == []
+    assert [
+        key
+        for key, setting in settings.items()
+        if key != "backend" and mpl.rcParams[key] != setting
+    ] == []
 
 
 def test_figures_show_the_tables_numbers(image_report):
-    heads, layers = image_report.heads, image_report.layers
+    heads = image_report.heads
+    layers = image_report.layers
     figure = image_report.plot()
     assert isinstance(figure, Figure)
     assert_allclose(figure.axes[0].collections[0].get_array().ravel(), heads["mean"])
@@ -89,7 +94,8 @@ def test_what_cannot_be_drawn_says_what_can(report):
 
 
 def test_a_heads_graph_exports_as_graphml(report, tmp_path):
-    run, path = report.save(tmp_path / "run", figures="none"), tmp_path / "head.graphml"
+    run = report.save(tmp_path / "run", figures="none")
+    path = tmp_path / "head.graphml"
     assert main(["export", str(run), "--layer", "1", "--head", "0", "--out", str(path)]) == 0
     graph = nx.read_graphml(path, node_type=int)
     edges = report.edges.query("input == 0 and layer == 1 and head == 0")

@@ -1,4 +1,4 @@
-"""Figures of base-size and very large models, from made-up tables, as a paper would print them."""
+"""Figures of base-size and very large models, drawn from made-up tables, are legible in print."""
 
 from itertools import combinations, product
 
@@ -18,7 +18,10 @@ from curvgraph.probes import plots as probes
 from curvgraph.profiling.plots import heads as profile
 from curvgraph.reporting import canvas
 
-BERT, SMOL, HUGE = {"encoder": (12, 12)}, {"decoder": (30, 9)}, {"decoder": (80, 64)}
+# A shape gives each stack's numbers of layers and heads.
+BERT = {"encoder": (12, 12)}
+SMOL = {"decoder": (30, 9)}
+HUGE = {"decoder": (80, 64)}
 T5 = {"encoder": (12, 12), "decoder": (12, 12)}
 LABELS = {
     "entropy": "Entropy (nats)",
@@ -43,25 +46,31 @@ NUMBERS = [
 
 
 def table(**keys):
+    """A table of random numbers, with a row for each combination of the keys' values."""
     return filled(pd.DataFrame(product(*keys.values()), columns=list(keys)))
 
 
 def filled(rows):
+    """Add random numbers in every column that the figures read."""
     draw = np.random.default_rng(0).uniform
     rows = rows.assign(**{name: draw(-0.1, 1, len(rows)) for name in NUMBERS})
-    difference, kl = draw(-0.05, 0.05, len(rows)), 10 ** draw(-6, 0, len(rows))
+    difference = draw(-0.05, 0.05, len(rows))
+    kl = 10 ** draw(-6, 0, len(rows))
     bounds = {"ci_low": -0.02, "ci_high": 0.02, "q05": -0.5, "q25": -0.1, "q75": 0.1}
-    rows = rows.assign(**{name: rows["mean"] + x for name, x in bounds.items()})
+    rows = rows.assign(**{name: rows["mean"] + offset for name, offset in bounds.items()})
     return rows.assign(difference=difference, significant=difference > 0.02, kl=kl, influence=kl)
 
 
 def layers(shape, **keys):
-    parts = (table(**keys, stack=[own], layer=range(n)) for own, (n, _) in shape.items())
+    parts = (
+        table(**keys, stack=[stack], layer=range(n_layers))
+        for stack, (n_layers, _) in shape.items()
+    )
     return pd.concat(parts, ignore_index=True).eval("layer_a = layer\nlayer_b = layer")
 
 
 def heads(shape, **keys):
-    return layers(shape, **keys, head=range(max(n for _, n in shape.values())))
+    return layers(shape, **keys, head=range(max(n_heads for _, n_heads in shape.values())))
 
 
 def slices(shape):
@@ -84,8 +93,8 @@ def curves(_):
 def separation(_):
     rows = table(measure=list(LABELS)).eval("auroc = mean")
     for name in ("over_length", "curvature_adds"):
-        own = rows.difference / 10
-        rows = rows.assign(**{name: own, f"{name}_ci_low": own - 0.01, f"{name}_ci_high": own})
+        gain = rows.difference / 10
+        rows = rows.assign(**{name: gain, f"{name}_ci_low": gain - 0.01, f"{name}_ci_high": gain})
     return groups.separation(rows, LABELS, ["entropy"])
 
 
@@ -110,30 +119,35 @@ def attacks(_):
 
 def by_group(shape, count):
     rows = heads(shape, group=GROUPS[:count])
-    shown = dict.fromkeys(list(LABELS.values())[-3:], rows)
-    return groups.heads(shown, "category", GROUPS[:count])
+    tables_by_measure = dict.fromkeys(list(LABELS.values())[-3:], rows)
+    return groups.heads(tables_by_measure, "category", GROUPS[:count])
 
 
 STEPS = {"step": range(0, 100_001, 20_000)}
 FIGURES = {
-    "heads": lambda s: profile.heads(heads(s)),
-    "distributions": lambda s: profile.distributions(slices(s), layers(s)),
-    "depth": lambda s: profile.depth(layers(s), heads(s)),
-    "concentration": lambda s: profile.concentration(heads(s), LABELS),
-    "compared depth": lambda s: comparison.depth({canvas.MEAN_CURVATURE: compared(s)}, NAMES),
-    "compared heads": lambda s: comparison.heads(heads(s), NAMES),
-    "compared measures": lambda s: comparison.depth(
-        dict.fromkeys(list(LABELS.values())[-2:], compared(s).drop(columns="wasserstein")), NAMES
+    "heads": lambda shape: profile.heads(heads(shape)),
+    "distributions": lambda shape: profile.distributions(slices(shape), layers(shape)),
+    "depth": lambda shape: profile.depth(layers(shape), heads(shape)),
+    "concentration": lambda shape: profile.concentration(heads(shape), LABELS),
+    "compared depth": lambda shape: comparison.depth(
+        {canvas.MEAN_CURVATURE: compared(shape)}, NAMES
     ),
-    "layers over steps": lambda s: history.layers(layers(s, **STEPS), {"mean": "Mean curvature"}),
-    "measures over steps": lambda s: history.layers(layers(s, **STEPS), LABELS),
-    "heads over steps": lambda s: history.heads(heads(s, **STEPS)),
-    "targets": lambda s: finetuning.targets(layers(s).eval("control = own")),
-    "two groups": lambda s: by_group(s, 1),
-    "six groups": lambda s: by_group(s, 6),
-    "criteria": lambda s: ablation.criteria(heads(s), LABELS),
-    "each": lambda s: ablation.each(heads(s), LABELS),
-} | {own.__name__: own for own in (curves, separation, training, corruptions, attacks)}
+    "compared heads": lambda shape: comparison.heads(heads(shape), NAMES),
+    "compared measures": lambda shape: comparison.depth(
+        dict.fromkeys(list(LABELS.values())[-2:], compared(shape).drop(columns="wasserstein")),
+        NAMES,
+    ),
+    "layers over steps": lambda shape: history.layers(
+        layers(shape, **STEPS), {"mean": "Mean curvature"}
+    ),
+    "measures over steps": lambda shape: history.layers(layers(shape, **STEPS), LABELS),
+    "heads over steps": lambda shape: history.heads(heads(shape, **STEPS)),
+    "targets": lambda shape: finetuning.targets(layers(shape).eval("control = own")),
+    "two groups": lambda shape: by_group(shape, 1),
+    "six groups": lambda shape: by_group(shape, 6),
+    "criteria": lambda shape: ablation.criteria(heads(shape), LABELS),
+    "each": lambda shape: ablation.each(heads(shape), LABELS),
+} | {draw.__name__: draw for draw in (curves, separation, training, corruptions, attacks)}
 # Each figure is drawn at the shapes that are hardest for it, since all of them take a minute.
 SHAPES = {
     "heads": [BERT, SMOL, T5, HUGE],
@@ -157,7 +171,7 @@ FAR = 20  # in CIELAB, where about 2 can just be noticed
 
 
 def as_seen(colour):
-    """CIELAB under each of the visions."""
+    """The colour in CIELAB, as it is seen with each kind of colour blindness in `VISIONS`."""
     rgb = np.array(to_rgb(colour))
     linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
     xyz = (np.array(VISIONS) @ linear).clip(0, 1) @ TO_XYZ.T / TO_XYZ.sum(1)
@@ -166,44 +180,50 @@ def as_seen(colour):
 
 
 def distance(first, second):
+    """How far apart two colours look with the colour blindness that brings them closest."""
     return np.linalg.norm(as_seen(first) - as_seen(second), axis=1).min()
 
 
 def drawn_texts(figure):
-    """The size and the box of each text that a drawing shows, which no tick beyond its axis is."""
-    found = []
+    """The string, size and box of each text that is drawn. Ticks beyond their axis are not."""
+    texts = []
 
     def record(text, renderer):
         if text.get_visible() and text.get_text().strip():
-            found.append((text.get_text(), text.get_fontsize(), text.get_window_extent(renderer)))
+            texts.append((text.get_text(), text.get_fontsize(), text.get_window_extent(renderer)))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Text, "draw", record)
         patch.setattr(figure, "get_layout_engine", lambda: None)
         figure.draw_without_rendering()
-    return found
+    return texts
 
 
 def faults(figure):
-    texts, width = drawn_texts(figure), figure.get_figwidth()
-    found = [f"small: {text}" for text, size, _ in texts if size * 5.5 / width < 6.5]
+    """List the texts that are too small, cut off or overlapping, and the lines that look alike."""
+    texts = drawn_texts(figure)
+    width = figure.get_figwidth()
+    strings = [text for text, _, _ in texts]
+    problems = [f"small: {text}" for text, size, _ in texts if size * 5.5 / width < 6.5]
     boxes = np.array([box.padded(-1).extents for *_, box in texts])
     low, high = boxes[:, :2], boxes[:, 2:]
     is_cut = ((low < 0) | (high > figure.bbox.size)).any(1)
-    found += [f"cut off: {texts[k][0]}" for k in np.flatnonzero(is_cut)]
-    meet = ((low[:, None] < high) & (low < high[:, None])).all(-1)
-    found += [f"overlap: {texts[i][0]}, {texts[j][0]}" for i, j in np.argwhere(np.triu(meet, 1))]
+    problems += [f"cut off: {strings[k]}" for k in np.flatnonzero(is_cut)]
+    overlaps = ((low[:, None] < high) & (low < high[:, None])).all(-1)
+    problems += [
+        f"overlap: {strings[i]}, {strings[j]}" for i, j in np.argwhere(np.triu(overlaps, 1))
+    ]
     for legend in figure.legends:
-        lines = [own for own in legend.legend_handles if hasattr(own, "get_marker")]
+        lines = [handle for handle in legend.legend_handles if hasattr(handle, "get_marker")]
         for a, b in combinations(lines, 2):
             is_alike = (a.get_marker(), a.get_linestyle()) == (b.get_marker(), b.get_linestyle())
             if is_alike and distance(a.get_color(), b.get_color()) < FAR:
-                found.append(f"alike: {a.get_label()}, {b.get_label()}")
-    return found
+                problems.append(f"alike: {a.get_label()}, {b.get_label()}")
+    return problems
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [(name, own) for name in FIGURES for own in SHAPES.get(name, [BERT])]
+    ("name", "shape"), [(name, shape) for name in FIGURES for shape in SHAPES.get(name, [BERT])]
 )
 @pytest.mark.filterwarnings("error")
 def test_a_figure_is_legible_in_a_paper(name, shape):
@@ -231,9 +251,12 @@ def test_the_check_finds_each_kind_of_fault():
 
 def test_colour_scales_can_be_read_without_hues():
     for scale in (canvas.COLOURS, canvas.LINE_COLOURS, canvas.DIFFERENCES):
-        assert min(distance(scale(0.5 - x), scale(0.5 + x)) for x in (0.2, 0.35, 0.5)) > FAR
+        assert (
+            min(distance(scale(0.5 - offset), scale(0.5 + offset)) for offset in (0.2, 0.35, 0.5))
+            > FAR
+        )
     for scale, sign in ((canvas.AMOUNTS, 1), (canvas.layer_colours(pd.Series([1]))[0], -1)):
-        lightness = np.array([as_seen(own)[:, 0] for own in scale(np.linspace(0, 1, 8))])
+        lightness = np.array([as_seen(colour)[:, 0] for colour in scale(np.linspace(0, 1, 8))])
         assert (sign * np.diff(lightness, axis=0) > 3).all()
     assert (
         min(distance(*pair) for pair in combinations([canvas.BLUE, canvas.ORANGE, "0.45"], 2)) > FAR
@@ -244,13 +267,14 @@ def test_cells_show_their_numbers_and_what_is_missing_or_significant():
     rows = heads({"encoder": (1, 4)}).assign(difference=[0.664, -0.05, np.nan, -12.3])
     figure = comparison.heads(rows.assign(significant=[False, True, False, False]), NAMES)
     axis = figure.axes[2]
-    assert [own.get_text() for own in axis.texts] == [".66", "-.05", "-12"]
-    crosses, dots = (own.get_offsets().astype(int).tolist() for own in axis.collections[-2:])
+    assert [text.get_text() for text in axis.texts] == [".66", "-.05", "-12"]
+    crosses, dots = (marks.get_offsets().astype(int).tolist() for marks in axis.collections[-2:])
     assert (crosses, dots) == ([[2, 0]], [[1, 0]])
 
 
 def test_formats_share_one_layout_but_a_users_change_gets_its_own(monkeypatch):
-    figure, layouts = FIGURES["depth"](BERT), []
+    figure = FIGURES["depth"](BERT)
+    layouts = []
     monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: layouts.append(1))
     assert figure.encoded("svg") == figure.encoded("svg")
     assert not layouts

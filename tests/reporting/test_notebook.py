@@ -1,4 +1,4 @@
-"""Results in a real JupyterLab, on loopback."""
+"""Results are shown in a real JupyterLab, which runs on loopback."""
 
 import json
 import os
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.processes
 
 @pytest.fixture
 def lab(tmp_path):
-    """The address of a server for `tmp_path`, with settings of its own."""
+    """Start a server for `tmp_path`, with separate settings, and yield its URL and token."""
     homes = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
     environment = os.environ | dict.fromkeys(homes, str(tmp_path / ".jupyter"))
     flags = "--no-browser --allow-root --ip 127.0.0.1 --port 0 --LabApp.news_url=None"
@@ -46,7 +46,7 @@ def test_two_results_in_one_notebook_do_not_disturb_each_other(
     sources = ["import curvgraph as cg; cg.Report.load('text')", "cg.Comparison.load('change')"]
     empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = {"cells": [empty | {"source": own} for own in sources], "metadata": kernel}
+    notebook = {"cells": [empty | {"source": source} for source in sources], "metadata": kernel}
     (tmp_path / "two.ipynb").write_text(json.dumps(notebook | {"nbformat": 4, "nbformat_minor": 4}))
 
     page = browser.new_page(viewport={"width": 1300, "height": 900})
@@ -59,12 +59,13 @@ def test_two_results_in_one_notebook_do_not_disturb_each_other(
     first, second = (
         drawn(page.locator(".jp-OutputArea iframe").nth(k).content_frame) for k in (0, 1)
     )
-    address, heads = page.url, []
+    address = page.url
+    headings = []
     for frame, cell, key in ((first, 0, "ArrowDown"), (second, 3, "ArrowUp")):
         frame.locator(".cells_drawn > *").nth(cell).click()
         page.keyboard.press(key)
-        heads.append(drawn(frame).locator("#head-name"))
-    assert [own.inner_text() for own in heads] == ["Layer 1, head 0", "Layer 0, head 1"]
+        headings.append(drawn(frame).locator("#head-name"))
+    assert [heading.inner_text() for heading in headings] == ["Layer 1, head 0", "Layer 0, head 1"]
     assert marks(first, ".labels_drawn")[1]["text"] == "="
     assert second.locator(".graph .picture image").count() == 2
     assert page.url == address

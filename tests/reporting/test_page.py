@@ -31,7 +31,8 @@ def test_figures_and_tables_are_saved_from_the_page(report, folder, show):
     page = show(folder)
     name, svg = saved(page, "Save Curvature over depth as SVG")
     assert svg == (folder / "figures" / name).read_bytes()
-    picture = Image.open(io.BytesIO(saved(page, "Save Curvature over depth as PNG")[1]))
+    _, png = saved(page, "Save Curvature over depth as PNG")
+    picture = Image.open(io.BytesIO(png))
     assert picture.width / report.plot("depth").get_figwidth() > 280
     assert picture.convert("L").getextrema() < (60, 256)
     table = saved_table(page, "Layers")
@@ -43,7 +44,8 @@ def test_without_scripts_the_answer_the_figures_and_the_tables_are_there(browser
     page = browser.new_page(java_script_enabled=False)
     page.goto((folder / "report.html").as_uri())
     assert "2 inputs" in page.inner_text("#answer")
-    assert [own.bounding_box()["height"] > 100 for own in page.locator("img").all()] == [True] * 4
+    heights = [image.bounding_box()["height"] for image in page.locator("img").all()]
+    assert [height > 100 for height in heights] == [True] * 4
     assert f"{report.layers['mean'][0]:.3f}" in page.inner_text("[data-table=Layers]")
     assert not page.locator("#explorer").is_visible()
 
@@ -57,12 +59,15 @@ def test_a_page_fits_a_phone_and_passes_axe_in_light_and_dark(kind, report, fold
     elif kind != "profile":
         folder = shutil.copytree(Path(__file__).with_name("format-1") / kind, tmp_path / kind)
         assert main(["plot", str(folder)]) == 0
-    page, backgrounds = show(folder, viewport={"width": 360, "height": 740}), set()
+    page = show(folder, viewport={"width": 360, "height": 740})
+    backgrounds = set()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        found = Axe().run(page).response["violations"]
-        serious = [own for own in found if own["impact"] in ("serious", "critical")]
-        assert [(own["id"], own["nodes"][0]["html"]) for own in serious] == []
+        violations = Axe().run(page).response["violations"]
+        serious = [
+            violation for violation in violations if violation["impact"] in ("serious", "critical")
+        ]
+        assert [(violation["id"], violation["nodes"][0]["html"]) for violation in serious] == []
     assert len(backgrounds) == 2

@@ -14,9 +14,10 @@ SECRET = "bridge bridge"
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """Every command, on absolute paths. The first row lacks its second text, and is skipped."""
+    """Run every command on absolute paths. The first row lacks its second text and is skipped."""
     home = tmp_path_factory.mktemp("home-of-alice")
-    classifier, labels = transformers.AutoModelForSequenceClassification, {0: "a", 1: "b"}
+    classifier = transformers.AutoModelForSequenceClassification
+    labels = {0: "a", 1: "b"}
     model = tiny.save_fixed(home / "bert", "bert", classifier, id2label=labels)
     rows = [
         f"{SECRET} {word},{'cat' if k else ''},{'ab'[k % 2]}"
@@ -27,7 +28,8 @@ def runs(tmp_path_factory):
         (home / "data" / split / "rows.csv").write_text("\n".join(["text,text_pair,label", *rows]))
     (home / "data/train/notes.bin").write_text("")
     (home / "edges.csv").write_text("a,b\nb,c\nc,a\n")
-    data, out = f"--data {home / 'data'}", home / "runs"
+    data = f"--data {home / 'data'}"
+    out = home / "runs"
     commands = {
         "profile": f"profile {model} {data} --examples 0 --keep label",
         "tuned": f"finetune {model} {data} --examples 0 --max-steps 2 --target {out}/profile",

@@ -11,12 +11,13 @@ from curvgraph.reporting.canvas import LINE_COLOURS
 
 
 def labels(figure):
-    return [own.get_text() for own in figure.axes[0].get_xticklabels()]
+    return [label.get_text() for label in figure.axes[0].get_xticklabels()]
 
 
 def test_an_arc_has_its_edges_ends_colour_and_width(report):
     edges = report.edges.query("input == 0 and layer == 1 and head == 0 and weight > 0.05")
-    edges, arcs = edges.sort_values("weight"), report.plot_graph(1, 0, min_weight=0.05)
+    edges = edges.sort_values("weight")
+    arcs = report.plot_graph(1, 0, min_weight=0.05)
     lines = arcs.axes[0].collections[0]
     assert 2 < len(edges) < 36
     assert_allclose(
@@ -44,7 +45,9 @@ def test_a_long_chat_is_drawn_up_to_its_answer_and_stays_legible():
     report = cg.profile(model, chats, processor=tiny.chat_tokenizer(), layers=0, heads=0)
     figure = report.plot_graph(0, 0)
     bold = [
-        own.get_text() for own in figure.axes[0].get_xticklabels() if own.get_weight() == "bold"
+        label.get_text()
+        for label in figure.axes[0].get_xticklabels()
+        if label.get_weight() == "bold"
     ]
     assert bold == ["dog", "ran", "quickly"]
     assert "answer" in [text.get_text() for text in figure.legends[0].texts]

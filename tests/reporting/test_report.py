@@ -28,6 +28,7 @@ def saved(report, folder, **options):
 
 
 def changed(report, **tables):
+    """A copy of the report with these tables replaced, and without its edges and examples."""
     tables = {name: getattr(report, name) for name in TABLES if name != "edges"} | tables
     return cg.Report(report.run, tables, {"examples": []})
 
@@ -92,7 +93,7 @@ def test_a_full_disk_keeps_the_old_run(report, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("heads.csv", lambda text: "".join(text.splitlines(True)[:-1]), "3 rows, but 4"),
+        ("heads.csv", lambda text: "".join(text.splitlines(keepends=True)[:-1]), "3 rows, but 4"),
         ("heads.csv", lambda text: text.replace("median", "middle"), "lacks the column median"),
         ("samples.csv", lambda text: text[:150], "cannot be read"),
         ("run.json", lambda text: text[:30], "not valid JSON"),
@@ -121,9 +122,8 @@ def test_a_long_table_is_read_on_first_use_and_never_from_another_run(
 def test_a_stored_run_of_format_1_opens_whole():
     """The folders were written by the first release. Never regenerate them."""
     stored = cg.Report.load(Path(__file__).with_name("format-1") / "profile")
-    assert {name: len(getattr(stored, name)) for name in stored.run["tables"]} == stored.run[
-        "tables"
-    ]
+    row_counts = stored.run["tables"]
+    assert {name: len(getattr(stored, name)) for name in row_counts} == row_counts
     assert stored.inputs.name.tolist() == ["= NA 007", "the cat"]
     assert {"=", "NA", "007"} <= set(stored.edges.source_token)
     assert stored.heads["mean"][0] == pytest.approx(

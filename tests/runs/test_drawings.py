@@ -9,8 +9,8 @@ import curvgraph as cg
 from curvgraph.reporting.drawings import Drawing
 
 
-def repacked(**given):
-    return Drawing.unpacked(Drawing(**given).packed())
+def repacked(**fields):
+    return Drawing.unpacked(Drawing(**fields).packed())
 
 
 def vectors(elements, dtype=float):
@@ -29,16 +29,16 @@ def test_curvature_keeps_three_decimals(curvature):
 
 @given(vectors(st.floats(1e-30, 1e12) | st.sampled_from([0, 1, 0.9996, 0.001])))
 def test_weights_keep_three_digits(weights):
-    found = repacked(weight=weights).weight
-    assert_allclose(found, weights, rtol=5.01e-3)
-    assert_allclose(found, [float(f"{own:.3g}") for own in found], rtol=1e-12)
+    restored = repacked(weight=weights).weight
+    assert_allclose(restored, weights, rtol=5.01e-3)
+    assert_allclose(restored, [float(f"{weight:.3g}") for weight in restored], rtol=1e-12)
 
 
 @given(arrays(float, array_shapes(min_dims=3, max_dims=3, min_side=0), elements=st.floats(0, 1)))
 def test_attention_is_kept_within_the_documented_error(attention):
-    found = repacked(attention=attention).attention
-    assert found.shape == attention.shape
-    assert (abs(np.sqrt(found) - np.sqrt(attention)) <= 1 / 64 + 1e-12).all()
+    restored = repacked(attention=attention).attention
+    assert restored.shape == attention.shape
+    assert (abs(np.sqrt(restored) - np.sqrt(attention)) <= 1 / 64 + 1e-12).all()
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:-12], lambda text: "not base64"])

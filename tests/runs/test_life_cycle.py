@@ -1,4 +1,4 @@
-"""Kills, interrupts, full disks and second writers, for every command that writes a folder."""
+"""Every command that writes a folder survives kills, interrupts, full disks and second writers."""
 
 import errno
 import fcntl
@@ -21,7 +21,7 @@ from curvgraph.runs.result import open_result
 from curvgraph_cli.main import main
 from release import programs
 
-# `--seed 1` makes each of them another run.
+# With `--seed 1`, each of these commands gives a different run.
 COMMANDS = programs.COMMANDS | {
     "finetuning": programs.COMMANDS["finetuning"].replace("--max-steps 5", "--max-steps 3"),
     "comparison": "compare a b --figures none",
@@ -40,15 +40,19 @@ def run(kind, *flags, out="run"):
 
 
 def resume(kind, *flags):
-    """A comparison keeps no work, so it is simply made again."""
+    """Resume the run. A comparison keeps no unfinished work, so it is simply made again."""
     return run(kind, "--resume" if kind in RESUMABLE else "--overwrite", *flags)
 
 
 def contents(folder):
-    """The tables and the trained weights. Records and checkpoints hold times, too."""
+    """The bytes of the tables and trained weights. Records and checkpoints hold varying times."""
     files = [*Path(folder).rglob("*.csv"), *Path(folder).glob("model/*.safetensors")]
     names = {path: path.relative_to(folder).as_posix() for path in files}
-    return {k: path.read_bytes() for path, k in names.items() if not k.startswith(("unfin", "."))}
+    return {
+        name: path.read_bytes()
+        for path, name in names.items()
+        if not name.startswith(("unfin", "."))
+    }
 
 
 def listing(folder):
@@ -56,6 +60,7 @@ def listing(folder):
 
 
 def assert_is_unbroken(kind):
+    """Assert that `run` equals the run of this kind that was never interrupted."""
     assert contents("run") == contents(f"unbroken-{kind}")
     assert listing("run") == listing(f"unbroken-{kind}")
 
@@ -90,18 +95,19 @@ def _beside_the_inputs(prepared, tmp_path, monkeypatch):
 
 @contextmanager
 def at_each_write(action):
-    """Calls `action` before every rename, deletion and batch that a command makes in `run`."""
-    busy = []
+    """Call `action` before every rename, deletion and batch that a command makes in `run`."""
+    is_in_action = False
 
-    def watched(own):
-        def call(first, *args, **kwargs):
-            if not busy and (isinstance(first, Journal) or "run" in Path(first).parts):
-                busy.append(True)
+    def watched(original):
+        def call(target, *args, **kwargs):
+            nonlocal is_in_action
+            if not is_in_action and (isinstance(target, Journal) or "run" in Path(target).parts):
+                is_in_action = True
                 try:
                     action()
                 finally:
-                    busy.clear()
-            return own(first, *args, **kwargs)
+                    is_in_action = False
+            return original(target, *args, **kwargs)
 
         return call
 
@@ -112,24 +118,31 @@ def at_each_write(action):
 
 
 def at_write(number, action):
+    """Call `action` before the write with this number, counted from 0."""
     numbers = count()
-    return at_each_write(lambda: next(numbers) == number and action())
+
+    def act_if_due():
+        if next(numbers) == number:
+            action()
+
+    return at_each_write(act_if_due)
 
 
 @contextmanager
 def midway(kind, action):
-    """Calls `action` once, when part of the work is on disk and part is still to do."""
+    """Call `action` once, when part of the work is on disk and part is still to do."""
     owner, name, number = {
         "history": (Journal, "commit", 4),
         "finetuning": (cg.CurvatureTrainer, "_finish_step", 2),
         "comparison": (result, "write_table", 1),
     }.get(kind, (Journal, "commit", 1))
-    own, numbers = getattr(owner, name), count()
+    original = getattr(owner, name)
+    numbers = count()
 
     def call(*args):
         if next(numbers) == number:
             action()
-        return own(*args)
+        return original(*args)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(owner, name, call)
@@ -170,11 +183,13 @@ def test_a_kill_at_any_write_leaves_the_old_run_or_the_new_one(kind, replaces):
     """A copy of the folder, taken while the command runs, is what a kill would leave."""
     if replaces:
         shutil.copytree(f"other-{kind}", "run")
+    flags = ["--overwrite"] if replaces else []
     kills = []
     with at_each_write(lambda: kills.append(shutil.copytree("run", f"killed-{len(kills)}"))):
-        assert run(kind, *["--overwrite"] * replaces) == 0
+        assert run(kind, *flags) == 0
     assert_is_unbroken(kind)
-    old, new = contents(f"other-{kind}"), contents("run")
+    old = contents(f"other-{kind}")
+    new = contents("run")
     # Every state must open. A few of them, spread evenly, are resumed too.
     for number, killed in enumerate(kills):
         shutil.rmtree("run")
@@ -191,7 +206,11 @@ def test_a_kill_at_any_write_leaves_the_old_run_or_the_new_one(kind, replaces):
 @every_command
 @pytest.mark.parametrize("share", [0.1, None, 0.9])
 def test_an_interrupted_command_resumes(kind, share, capsys):
-    with at_write(int(share * count_writes(kind)), interrupt) if share else midway(kind, interrupt):
+    if share is None:
+        interruption = midway(kind, interrupt)
+    else:
+        interruption = at_write(int(share * count_writes(kind)), interrupt)
+    with interruption:
         assert run(kind) == 130
     if kind in RESUMABLE:
         assert ("--out run --resume" in capsys.readouterr().err) == Path("run").exists()
@@ -212,12 +231,12 @@ def test_an_interrupted_overwrite_keeps_the_finished_run(kind):
 
 @contextmanager
 def files_of_at_most(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard_limit))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft_limit, hard_limit))
 
 
 @pytest.mark.parametrize("replaces", [False, True])
@@ -230,8 +249,9 @@ def files_of_at_most(size):
 def test_a_full_disk_gives_one_line_and_loses_nothing(kind, size, replaces, capsys):
     if replaces:
         shutil.copytree(f"other-{kind}", "run")
+    flags = ["--overwrite"] if replaces else []
     with files_of_at_most(size):
-        assert run(kind, *["--overwrite"] * replaces) == 1
+        assert run(kind, *flags) == 1
     assert "free some space" in error_line(capsys)
     if replaces:
         assert contents("run") == contents(f"other-{kind}")
@@ -241,9 +261,9 @@ def test_a_full_disk_gives_one_line_and_loses_nothing(kind, size, replaces, caps
 
 
 def test_a_checkpoints_weights_that_cannot_be_written_give_one_line(capsys, monkeypatch):
-    def save(self, *given, own=cg.CurvatureTrainer._save_checkpoint):
+    def save(self, *args, original=cg.CurvatureTrainer._save_checkpoint):
         with files_of_at_most(5_000):
-            own(self, *given)
+            original(self, *args)
 
     with monkeypatch.context() as patch:
         patch.setattr(cg.CurvatureTrainer, "_save_checkpoint", save)
@@ -256,7 +276,10 @@ def test_a_checkpoints_weights_that_cannot_be_written_give_one_line(capsys, monk
 @every_command
 def test_a_second_writer_is_refused(kind, capsys):
     def second():
-        for flags in ([], ["--overwrite"], *[["--resume"]] * (kind in RESUMABLE)):
+        attempts = [[], ["--overwrite"]]
+        if kind in RESUMABLE:
+            attempts.append(["--resume"])
+        for flags in attempts:
             refusals.append((run(kind, *flags), "still running" in error_line(capsys)))
 
     refusals = []
@@ -290,11 +313,11 @@ def test_a_file_system_without_locks_works_with_a_note(kind, code, monkeypatch, 
 def test_a_read_only_place_is_named_as_the_cause(kind, code, exists, monkeypatch, capsys):
     """Permissions do not bind root, so the refusal is put into the system calls."""
 
-    def refusing(own):
+    def refusing(original):
         def call(path, *args, **kwargs):
             if "run" in Path(path).parts:
                 raise OSError(code, os.strerror(code))
-            return own(path, *args, **kwargs)
+            return original(path, *args, **kwargs)
 
         return call
 
@@ -331,7 +354,8 @@ class Skip(cg.Variant, name="skip"):
 @pytest.mark.parametrize("function", KINDS)
 def test_a_variant_with_a_tuple_option_resumes(function):
     options = {"out": "run", "figures": "none", "batch_size": 2}
-    options |= {"max_steps": 3} if function is cg.finetune else {}
+    if function is cg.finetune:
+        options["max_steps"] = 3
     with pytest.raises(KeyboardInterrupt), midway(KINDS[function], interrupt):
         function("bert", "texts.csv", attention=Skip(), **options)
     with pytest.raises(cg.CurvgraphError, match="began differently"):
@@ -350,7 +374,8 @@ def test_images_that_were_replaced_under_their_names_are_refused(function):
         Path("photos", "ab"[k % 2]).mkdir(parents=True, exist_ok=True)
         image.save(f"photos/{'ab'[k % 2]}/{k}.png")
     options = {"out": "run", "figures": "none", "batch_size": 1}
-    options |= {"max_steps": 3} if function is cg.finetune else {}
+    if function is cg.finetune:
+        options["max_steps"] = 3
     with pytest.raises(KeyboardInterrupt), midway(KINDS[function], interrupt):
         function("vit", "photos", **options)
     images[4].save("photos/a/0.png")

@@ -22,7 +22,7 @@ RUNS = {
     "ablation.json": (cg.ablate, {"by": "random", "shares": 0.5, "draws": 1}),
     "finetune.json": (cg.finetune, {"max_steps": 1, "examples": 0}),
 }
-# To exempt one more option from the check is a decision, so each is listed here.
+# Every exempt option is listed here, so that none escapes the check by accident.
 NOT_RECORDED = {"out", "resume", "overwrite", "progress", "distributed", "show", "extremes"}
 MAY_CHANGE = {"figures", "device", "threads", "trust_remote_code"}
 MAY_CHANGE_IN_FINETUNING = {"gradient_checkpointing", "save_steps", "keep_checkpoints"}
@@ -47,11 +47,11 @@ def exempt_options(record_file):
 
 @pytest.fixture(scope="module", params=RUNS)
 def finished(request, bert_folder, tmp_path_factory):
-    """A run's kind, its folder, and a function that resumes it."""
+    """Return a finished run's kind, folder and result, and a function that runs it again."""
     function, options = RUNS[request.param]
 
-    def run(out, **more):
-        return function(bert_folder, ROWS, out=out, figures="none", **options | more)
+    def run(out, **overrides):
+        return function(bert_folder, ROWS, out=out, figures="none", **options | overrides)
 
     folder = tmp_path_factory.mktemp("finished") / "run"
     return KINDS[request.param], folder, run(folder), run
@@ -106,7 +106,8 @@ def test_a_resumed_run_takes_its_options_from_the_record(finished):
 
 def test_an_option_that_no_other_field_shows_is_refused(finished, tmp_path):
     kind, folder, _, run = finished
-    shutil.copytree(folder, copy := tmp_path / "run")
+    copy = tmp_path / "run"
+    shutil.copytree(folder, copy)
     stored = (copy / kind.record_file).read_bytes()
     with pytest.raises(cg.CurvgraphError, match="answer_queries choosing against inside"):
         run(copy, resume=True, answer_queries="inside")

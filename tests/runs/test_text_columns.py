@@ -10,7 +10,8 @@ from curvgraph.runs.tables import LongTable, make_table, write_table
 
 
 def written(pieces, format):
-    write_table(LongTable(len(pieces), lambda: pieces), file := io.BytesIO(), format)
+    file = io.BytesIO()
+    write_table(LongTable(len(pieces), lambda: pieces), file, format)
     return file.getvalue()
 
 

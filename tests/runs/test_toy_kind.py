@@ -54,7 +54,8 @@ def test_it_has_a_command_a_dry_run_and_an_export(bert_folder, capsys):
 
 
 def test_it_resumes_with_its_own_options_and_data(bert_folder, monkeypatch):
-    commits, commit = [], Journal.commit
+    commits = []
+    commit = Journal.commit
 
     def commit_and_stop_once(journal):
         commits.append(commit(journal))

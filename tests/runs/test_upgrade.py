@@ -1,4 +1,4 @@
-"""Format 2: typed records and coded notes, and the one upgrade from format 1."""
+"""Format 2 has typed records and coded notes, and runs of format 1 are upgraded to it."""
 
 import json
 import shutil
@@ -32,7 +32,8 @@ def name_of(path):
 
 @pytest.mark.parametrize("path", FINISHED, ids=name_of)
 def test_a_stored_run_keeps_every_key_and_is_saved_in_format_2(path, tmp_path):
-    stored, result = json.loads(path.read_text()), open_result(path.parent)
+    stored = json.loads(path.read_text())
+    result = open_result(path.parent)
     assert stored.pop("format_version") == 1
     stored.get("job", {}).pop("attention_option", None)  # An empty one is now null.
     assert_holds(result.run, stored)
@@ -42,6 +43,7 @@ def test_a_stored_run_keeps_every_key_and_is_saved_in_format_2(path, tmp_path):
 
 
 def assert_holds(upgraded, stored):
+    """Assert that the upgraded record has every stored value. It may have more keys."""
     if isinstance(stored, dict):
         for key, value in stored.items():
             assert_holds(upgraded[key], value)
@@ -65,7 +67,9 @@ def test_an_upgrade_changes_neither_its_argument_nor_a_record_of_today():
 
 
 def edited_copy(tmp_path, **keys):
-    shutil.copytree(PROFILE, folder := tmp_path / "run")
+    """Copy the stored profile, and replace these keys in its record."""
+    folder = tmp_path / "run"
+    shutil.copytree(PROFILE, folder)
     (folder / "run.json").write_text(
         json.dumps(json.loads((PROFILE / "run.json").read_text()) | keys)
     )
