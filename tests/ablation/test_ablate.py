@@ -12,7 +12,8 @@ import tiny
 from curvgraph.runs.journal import Journal
 from curvgraph_cli.main import main
 
-WORDS, TOKENIZER = tiny.WORDS.split(), tiny.chat_tokenizer()
+WORDS = tiny.WORDS.split()
+TOKENIZER = tiny.chat_tokenizer()
 TEXTS = [" ".join(WORDS[k : k + 4 + k % 3]) for k in range(8)]
 LLAMA = tiny.language_model(num_attention_heads=4, head_dim=4)
 
@@ -23,9 +24,10 @@ def ablate(model=LLAMA, data=TEXTS, **options):
     )
 
 
-def parts(result, data=TEXTS):
-    calibration = [data[k] for k in result.run["calibration_inputs"]]
-    return tiny.batch("llama", calibration), [data[k] for k in result.inputs.input]
+def parts(ablation, data=TEXTS):
+    """Return an ablation's calibration inputs as a batch, and the texts that it scored."""
+    calibration = [data[k] for k in ablation.run["calibration_inputs"]]
+    return tiny.batch("llama", calibration), [data[k] for k in ablation.inputs.input]
 
 
 def log_probabilities(model, text):
@@ -33,64 +35,62 @@ def log_probabilities(model, text):
 
 
 def test_the_kl_and_the_loss_are_those_of_removing_the_ranked_heads():
-    result = ablate(by="entropy:highest,random", shares=[0, 0.25])
-    calibration, scored = parts(result)
-    assert sorted([*result.run["calibration_inputs"], *result.inputs.input]) == list(range(8))
+    ablation = ablate(by="entropy:highest,random", shares=[0, 0.25])
+    calibration, scored = parts(ablation)
+    assert sorted([*ablation.run["calibration_inputs"], *ablation.inputs.input]) == list(range(8))
     profiled = cg.profile(
-        LLAMA, [TEXTS[k] for k in result.run["calibration_inputs"]], processor=TOKENIZER
+        LLAMA, [TEXTS[k] for k in ablation.run["calibration_inputs"]], processor=TOKENIZER
     )
-    assert_allclose(result.heads.entropy, profiled.heads.entropy)
+    assert_allclose(ablation.heads.entropy, profiled.heads.entropy)
     intact = [log_probabilities(LLAMA, text)[:-1] for text in scored]
-    heads = result.heads.nlargest(2, "entropy")[["layer", "head"]].to_numpy().tolist()
+    heads = ablation.heads.nlargest(2, "entropy")[["layer", "head"]].to_numpy().tolist()
     with cg.ablate_heads(LLAMA, heads, calibration):
-        found = [log_probabilities(LLAMA, text)[:-1] for text in scored]
+        ablated = [log_probabilities(LLAMA, text)[:-1] for text in scored]
     kl = [
-        torch.nn.functional.kl_div(b, a, reduction="batchmean", log_target=True)
-        for a, b in zip(intact, found, strict=True)
+        torch.nn.functional.kl_div(after, before, reduction="batchmean", log_target=True)
+        for before, after in zip(intact, ablated, strict=True)
     ]
     loss = [
-        torch.nn.functional.nll_loss(own, torch.tensor(TOKENIZER(t).input_ids[1:]))
-        for own, t in zip(found, scored, strict=True)
+        torch.nn.functional.nll_loss(log_probs, torch.tensor(TOKENIZER(text).input_ids[1:]))
+        for log_probs, text in zip(ablated, scored, strict=True)
     ]
-    row = result.curves.query("by == 'entropy' and share == 0.25").iloc[0]
+    row = ablation.curves.query("by == 'entropy' and share == 0.25").iloc[0]
     assert (row.order, row.n_heads) == ("highest", 2)
     assert_allclose([row.kl, row.loss], [np.mean(kl), np.mean(loss)], rtol=1e-4)
     assert row.ci_low < row.kl < row.ci_high
-    assert result.curves.query("share == 0").kl.tolist() == [0, 0, 0]
-    draws = result.samples.query("by == 'random' and share == 0.25").groupby("draw").kl.mean()
+    assert ablation.curves.query("share == 0").kl.tolist() == [0, 0, 0]
+    draws = ablation.samples.query("by == 'random' and share == 0.25").groupby("draw").kl.mean()
     assert draws.nunique() == 2
-    assert result.curves.kl.iloc[-1] == pytest.approx(draws.mean())
+    assert ablation.curves.kl.iloc[-1] == pytest.approx(draws.mean())
 
 
 def test_ablating_nothing_changes_nothing():
-    result = ablate(heads=[])
-    assert result.samples.kl.eq(0).all()
-    assert "0 named heads gives a KL of 0," in repr(result)
+    ablation = ablate(heads=[])
+    assert ablation.samples.kl.eq(0).all()
+    assert "0 named heads gives a KL of 0," in repr(ablation)
 
 
 def test_gradient_importance_is_the_slope_of_the_loss():
     model = tiny.language_model(num_attention_heads=4, head_dim=4).double()
-    result, slopes = ablate(model, by="gradient:lowest", replacement="zero", shares=0.5), []
+    ablation = ablate(model, by="gradient:lowest", replacement="zero", shares=0.5)
+    slopes = []
     projection = model.model.layers[0].self_attn.o_proj
-    for text in (TEXTS[k] for k in result.run["calibration_inputs"]):
-        ids, gate = (
-            TOKENIZER(text, return_tensors="pt").input_ids,
-            torch.ones(4, requires_grad=True),
-        )
+    for text in (TEXTS[k] for k in ablation.run["calibration_inputs"]):
+        ids = TOKENIZER(text, return_tensors="pt").input_ids
+        gate = torch.ones(4, requires_grad=True)
         with projection.register_forward_pre_hook(
-            lambda _, x, g=gate: x[0] * g.repeat_interleave(4)
+            lambda _, args, gate=gate: args[0] * gate.repeat_interleave(4)
         ):
             slopes += torch.autograd.grad(model(ids, labels=ids).loss, gate)
-    assert_allclose(result.heads.gradient[:4], torch.stack(slopes).abs().mean(0), rtol=1e-4)
-    assert all(own.grad is None for own in model.parameters())
+    assert_allclose(ablation.heads.gradient[:4], torch.stack(slopes).abs().mean(0), rtol=1e-4)
+    assert all(parameter.grad is None for parameter in model.parameters())
 
 
 def test_influence_foretells_the_kl_of_each_head_alone():
     model = tiny.language_model(num_attention_heads=4, head_dim=4)
     for layer in model.model.layers:  # The heads now differ a hundredfold in their effect.
-        layer.self_attn.o_proj.weight.data *= torch.tensor(
-            [0.3, 0.01, 0.1, 0.03]
-        ).repeat_interleave(4)
+        scales = torch.tensor([0.3, 0.01, 0.1, 0.03])
+        layer.self_attn.o_proj.weight.data *= scales.repeat_interleave(4)
     heads = ablate(
         model, TEXTS * 2, by="influence:lowest", shares=0.5, each=True, calibration=8
     ).heads
@@ -98,12 +98,14 @@ def test_influence_foretells_the_kl_of_each_head_alone():
     assert heads.kl.max() > 100 * heads.kl.min()
 
 
-@pytest.mark.parametrize("family", [own for own in tiny.FAMILIES if own != "whisper"])
+@pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "whisper"])
 def test_every_family_is_ranked_and_scored_whatever_the_batch_size(family):
-    given = tiny.data("vit" if family == "clip" else family)
+    arguments = tiny.data("vit" if family == "clip" else family)
     options = {"by": "influence:lowest,gradient:lowest", "shares": 0.5, "draws": 1}
-    given["data"] = [*given["data"], *given["data"][::-1]]
-    one, many = (cg.ablate(tiny.model(family), **given, **options, batch_size=n) for n in (1, 4))
+    arguments["data"] = [*arguments["data"], *arguments["data"][::-1]]
+    one, many = (
+        cg.ablate(tiny.model(family), **arguments, **options, batch_size=size) for size in (1, 4)
+    )
     assert one.curves.kl[0] == 0 < one.curves.kl[1:].min()
     assert (one.heads[["influence", "gradient"]] > 0).all(axis=None)
     assert_frame_equal(one.heads, many.heads, rtol=2e-3, atol=1e-7)
@@ -113,37 +115,38 @@ def test_every_family_is_ranked_and_scored_whatever_the_batch_size(family):
 def test_a_classifier_is_scored_on_its_labels_and_named_heads_meet_as_many_random_ones():
     model = tiny.model("bert", transformers.AutoModelForSequenceClassification)
     rows = [{"text": text, "label": k % 2 if k else None} for k, text in enumerate(TEXTS)]
-    result = ablate(model, rows, heads="1.0", each=True)
-    calibration, _ = parts(result)
+    ablation = ablate(model, rows, heads="1.0", each=True)
+    calibration, _ = parts(ablation)
     with cg.ablate_heads(model, [(1, 0)], calibration):
-        right = [
-            log_probabilities(model, TEXTS[k]).argmax() == k % 2 for k in result.inputs.input if k
+        is_correct = [
+            log_probabilities(model, TEXTS[k]).argmax() == k % 2 for k in ablation.inputs.input if k
         ]
-    curves = result.curves.set_index("by")
+    curves = ablation.curves.set_index("by")
     assert curves.n_heads.to_dict() == {"intact": 0, "named": 1, "random": 1}
-    assert curves.accuracy["named"] == pytest.approx(np.mean(right))
-    assert result.heads.kl.dropna().to_dict() == {2: curves.kl["named"]}
+    assert curves.accuracy["named"] == pytest.approx(np.mean(is_correct))
+    assert ablation.heads.kl.dropna().to_dict() == {2: curves.kl["named"]}
 
 
 def test_a_masked_model_is_scored_on_masked_tokens_and_a_chat_on_its_answer():
-    model, seen = tiny.model("bert", transformers.AutoModelForMaskedLM), []
-    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: seen.append(x[0]))
+    model = tiny.model("bert", transformers.AutoModelForMaskedLM)
+    seen_ids = []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, args: seen_ids.append(args[0]))
     assert ablate(model, heads="0.0").run["scored"] == "the masked tokens"
-    assert all((ids == TOKENIZER.mask_token_id).sum(1).eq(1).all() for ids in seen)
-    result = ablate(data=[tiny.chat(text, "the dog") for text in TEXTS[:2]], heads="0.0")
+    assert all((ids == TOKENIZER.mask_token_id).sum(1).eq(1).all() for ids in seen_ids)
+    ablation = ablate(data=[tiny.chat(text, "the dog") for text in TEXTS[:2]], heads="0.0")
     ids = TOKENIZER.apply_chat_template(
-        tiny.chat(TEXTS[result.inputs.input[0]], "the dog"), return_tensors="pt"
+        tiny.chat(TEXTS[ablation.inputs.input[0]], "the dog"), return_tensors="pt"
     ).input_ids
     expected = torch.nn.functional.cross_entropy(LLAMA(ids).logits[0, -4:-2], ids[0, -3:-1])
-    assert result.curves.loss[0] == pytest.approx(expected.item(), rel=1e-5)
+    assert ablation.curves.loss[0] == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_a_measure_of_your_own_ranks_the_heads_and_a_long_run_says_so(monkeypatch, caplog):
     cg.register_measure("first_key")(lambda attention: attention[:, 0].mean())
     monkeypatch.setattr("curvgraph.ablation.run._LONG_SECONDS", 0)
     with caplog.at_level(logging.WARNING, "curvgraph"):
-        result = ablate(by="first-key", shares=0.5)
-    assert result.curves.order.tolist() == ["", "highest", "lowest", ""]
+        ablation = ablate(by="first-key", shares=0.5)
+    assert ablation.curves.order.tolist() == ["", "highest", "lowest", ""]
     assert "runs each input 5 times" in caplog.text
 
 
@@ -181,7 +184,8 @@ def test_a_classifier_on_unlabelled_texts_records_the_same_inputs_each_time():
 def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
     assert main([*command, "whole"]) == 0
     assert "of 4 heads removed, taking the" in capsys.readouterr().out
-    commit, commits = Journal.commit, []
+    commit = Journal.commit
+    commits = []
 
     def interrupted(journal):
         commit(journal)
@@ -195,8 +199,8 @@ def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
             "curvgraph.ablation.run.mean_outputs", lambda *_: pytest.fail("calibrated again")
         )
         patch.setattr(Journal, "commit", lambda journal: commits.append(commit(journal)))
-        for changed in (["--shares", "0.5"], ["--by", "gradient"], ["--calibration", "1"]):
-            assert main([*command, "run", "--resume", *changed]) == 1
+        for changed_flags in (["--shares", "0.5"], ["--by", "gradient"], ["--calibration", "1"]):
+            assert main([*command, "run", "--resume", *changed_flags]) == 1
         assert main([*command, "run", "--resume"]) == 0
     assert len(commits) == 1
     for name in ("curves.csv", "heads.csv", "samples.csv"):
@@ -211,4 +215,4 @@ def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
 def test_two_processes_give_the_tables_of_one(command, torchrun):
     assert main([*command, "one"]) == 0
     torchrun("-m", "curvgraph_cli", *command, "two")
-    assert_frame_equal(*(cg.Ablation.load(own).samples for own in ("one", "two")))
+    assert_frame_equal(*(cg.Ablation.load(folder).samples for folder in ("one", "two")))

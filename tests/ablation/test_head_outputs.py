@@ -17,16 +17,19 @@ def projection_of(model, layer):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_each_modules_output_is_rebuilt_from_the_map_and_the_values(family):
     """The heads, side by side, are what the module returns or what its next linear map reads."""
-    model, waiting, rebuilt = tiny.model(family), [], []
+    model = tiny.model(family)
+    waiting = []
+    rebuilt = []
 
-    def on_map(own):
-        assert own.values.shape[:3] == own.probabilities.shape[:3]
-        waiting.append((own.probabilities @ own.values).transpose(1, 2).flatten(2))
+    def on_map(attention):
+        assert attention.values.shape[:3] == attention.probabilities.shape[:3]
+        waiting.append((attention.probabilities @ attention.values).transpose(1, 2).flatten(2))
 
-    def before_linear(_, given):
+    def before_linear(_, args):
         if waiting:
-            rebuilt.append(expected := waiting.pop())
-            assert_close(given[0].reshape(expected.shape), expected)
+            expected = waiting.pop()
+            rebuilt.append(expected)
+            assert_close(args[0].reshape(expected.shape), expected)
 
     for module in model.modules():
         if isinstance(module, torch.nn.Linear | Conv1D):
@@ -38,62 +41,77 @@ def test_each_modules_output_is_rebuilt_from_the_map_and_the_values(family):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_outputs_that_ablation_replaces_are_the_maps_times_the_values(family):
-    model, maps, outputs = tiny.model(family), [], []
-    with (
-        cg.capture(model, maps.append, values=True),
-        head_outputs(
-            model, lambda layer, _, own, mask: outputs.append((layer, own, mask())) or own
-        ),
-    ):
+    model = tiny.model(family)
+    maps = []
+    outputs = []
+
+    def record(layer, _, layer_output, token_mask):
+        outputs.append((layer, layer_output, token_mask()))
+        return layer_output
+
+    with cg.capture(model, maps.append, values=True), head_outputs(model, record):
         model(**tiny.batch(family))
-    for own, (layer, found, mask) in zip(maps, outputs, strict=True):
-        assert (layer, mask.tolist()) == ((own.stack, own.layer), own.token_mask.tolist())
-        assert_close(found, own.probabilities @ own.values)
+    for attention, (layer, output, mask) in zip(maps, outputs, strict=True):
+        assert (layer, mask.tolist()) == (
+            (attention.stack, attention.layer),
+            attention.token_mask.tolist(),
+        )
+        assert_close(output, attention.probabilities @ attention.values)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize("replacement", ["mean", "zero"])
 def test_against_hooks_on_the_output_projection(family, replacement):
-    model, seen = tiny.language_model(family), {}
-    calibration, batch = tiny.batch(family), tiny.batch(family, ["a cat ran under the mat"])
+    model = tiny.language_model(family)
+    projection_inputs = {}
+    calibration = tiny.batch(family)
+    batch = tiny.batch(family, ["a cat ran under the mat"])
     heads = {0: slice(8, 16), 1: slice(0, 8)}
     hooks = [
-        projection_of(model, k).register_forward_pre_hook(lambda _, x, k=k: seen.update({k: x[0]}))
+        projection_of(model, k).register_forward_pre_hook(
+            lambda _, args, k=k: projection_inputs.update({k: args[0]})
+        )
         for k in heads
     ]
     model(**calibration)
-    means = {k: own[calibration["attention_mask"] > 0].mean(0) for k, own in seen.items()}
+    means = {
+        k: layer_input[calibration["attention_mask"] > 0].mean(0)
+        for k, layer_input in projection_inputs.items()
+    }
     intact = model(**batch).logits
 
-    def replaced(layer, given):
-        given = given.clone()
-        given[..., heads[layer]] = means[layer][heads[layer]] * (replacement == "mean")
-        return given
+    def replaced(layer, joined_heads):
+        joined_heads = joined_heads.clone()
+        joined_heads[..., heads[layer]] = means[layer][heads[layer]] if replacement == "mean" else 0
+        return joined_heads
 
     hooks += [
-        projection_of(model, k).register_forward_pre_hook(lambda _, x, k=k: replaced(k, x[0]))
+        projection_of(model, k).register_forward_pre_hook(lambda _, args, k=k: replaced(k, args[0]))
         for k in heads
     ]
-    expected, said = model(**batch).logits, model.generate(**batch, max_new_tokens=4)
+    expected = model(**batch).logits
+    generated = model.generate(**batch, max_new_tokens=4)
     for hook in hooks:
         hook.remove()
     with cg.ablate_heads(model, "0.1,1.0", [calibration], replacement=replacement):
         assert_close(model(**batch).logits, expected)
-        assert model.generate(**batch, max_new_tokens=4).equal(said)
+        assert model.generate(**batch, max_new_tokens=4).equal(generated)
     assert not torch.allclose(expected, intact, atol=1e-2)
     assert model(**batch).logits.equal(intact)
 
 
 def test_the_model_is_left_as_it_was_even_after_an_error():
-    model, batch = tiny.model("bert", attention="sdpa").train(), tiny.batch("bert")
+    model = tiny.model("bert", attention="sdpa").train()
+    batch = tiny.batch("bert")
     with pytest.raises(KeyError), cg.ablate_heads(model, [(0, 1)], batch):
         model(**batch)["absent"]
     assert (model.training, model.config._attn_implementation) == (True, "sdpa")
-    assert not any(own._forward_hooks or own._forward_pre_hooks for own in model.modules())
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
 def test_a_variants_own_output_is_what_is_replaced():
-    model, batch = tiny.model("bert"), tiny.batch("bert")
+    model = tiny.model("bert")
+    batch = tiny.batch("bert")
     plain = model(**batch).last_hidden_state
     with cg.ablate_heads(model, [(1, 0), (1, 1)], replacement="zero"):
         expected = model(**batch).last_hidden_state

@@ -17,8 +17,9 @@ DRAWS = 300
 
 
 def head(kind):
-    """A map with the structure of a trained head, and values."""
-    rng, places = np.random.default_rng(0), np.arange(N)
+    """Return a map with the structure of a trained head, and the head's value vectors."""
+    rng = np.random.default_rng(0)
+    places = np.arange(N)
     logits = rng.normal(size=(N, 4)) @ rng.normal(size=(4, N)) / 2 + rng.normal(size=(N, N)) / 2
     if kind != "diffuse":
         logits -= np.minimum(abs(places[:, None] - places), 12) / 3
@@ -31,7 +32,8 @@ def head(kind):
 @given(plain_maps() | hard_maps(), specs)
 def test_the_bounds_hold(attention, spec):
     graph = build_graph(attention, spec)
-    if len(pairs := choose_pairs(graph.is_edge, "all", (0,))):
+    pairs = choose_pairs(graph.is_edge, "all", (0,))
+    if len(pairs) > 0:
         lower, upper, _ = graph.bounds(pairs).T
         cost = 1 - cg.ollivier_ricci(attention, spec)[*pairs.T]
         assert (lower <= cost * (1 + 1e-6) + 1e-3).all()  # Lengths of 1e12 leave three digits.
@@ -41,8 +43,10 @@ def test_the_bounds_hold(attention, spec):
 @given(plain_maps(), st.integers(1, 12))
 def test_the_bounds_hold_in_value_space(attention, size):
     values = np.random.default_rng(0).normal(size=(len(attention), size))
-    graph = build_graph(attention, spec := cg.GraphSpec(length="values"), values)
-    lower, upper = graph.bounds(pairs := choose_pairs(graph.is_edge, "all", (0,))).T
+    spec = cg.GraphSpec(length="values")
+    graph = build_graph(attention, spec, values)
+    pairs = choose_pairs(graph.is_edge, "all", (0,))
+    lower, upper = graph.bounds(pairs).T
     cost = 1 - cg.ollivier_ricci(attention, spec, values=values)[*pairs.T]
     assert (lower <= cost + 1e-9).all()
     assert (cost <= upper + 1e-9).all()
@@ -52,30 +56,37 @@ def test_the_bounds_hold_in_value_space(attention, size):
 @pytest.mark.parametrize("length", ["inverse", "values"])
 @pytest.mark.parametrize("kind", ["diffuse", "local", "causal sink"])
 def test_the_mean_beats_128_uniform_edges_and_the_edges_are_a_fair_sample(kind, length, segment):
-    (attention, values), spec = head(kind), cg.GraphSpec(length=length)
+    attention, values = head(kind)
+    spec = cg.GraphSpec(length=length)
     kappa = cg.ollivier_ricci(attention, spec, values=values if length == "values" else None)
-    graph, is_late = build_graph(attention, spec, values), np.arange(N) >= 48
-    candidates = edges_between(graph.is_edge, np.array([is_late, ~is_late]) | (not segment))
+    graph = build_graph(attention, spec, values)
+    is_late = np.arange(N) >= 48
+    ends = np.array([is_late, ~is_late]) if segment else np.ones((2, N), bool)
+    candidates = edges_between(graph.is_edge, ends)
 
     def mean(pairs):
         lengths = graph.distances[*pairs.T] if length == "values" else None
         return np.average(kappa[*pairs.T], weights=lengths)
 
-    truth = mean(everything := choose_pairs(candidates, "all", (0,)))
-    chosen = [strata.stratify(graph, candidates, (seed,)) for seed in range(DRAWS)]
-    errors = np.array([own.mean(kappa[*own.pairs.T]) for own in chosen]) - truth
-    uniform = np.array([mean(choose_pairs(candidates, 128, (s,))) for s in range(DRAWS)]) - truth
-    assert (errors**2).mean() < (uniform**2).mean()
+    all_pairs = choose_pairs(candidates, "all", (0,))
+    truth = mean(all_pairs)
+    samples = [strata.stratify(graph, candidates, (seed,)) for seed in range(DRAWS)]
+    errors = np.array([sample.mean(kappa[*sample.pairs.T]) for sample in samples]) - truth
+    uniform_errors = (
+        np.array([mean(choose_pairs(candidates, 128, (seed,))) for seed in range(DRAWS)]) - truth
+    )
+    assert (errors**2).mean() < (uniform_errors**2).mean()
     assert abs(errors.mean()) < 0.003
-    solved = np.concatenate([kappa[*own.pairs.T] for own in chosen])
+    solved = np.concatenate([kappa[*sample.pairs.T] for sample in samples])
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-    found = (solved[:, None] <= np.quantile(kappa[*everything.T], levels)).mean(0)
-    assert_allclose(found, levels, atol=0.015)
+    shares_below = (solved[:, None] <= np.quantile(kappa[*all_pairs.T], levels)).mean(0)
+    assert_allclose(shares_below, levels, atol=0.015)
 
 
 @pytest.mark.parametrize("length", ["inverse", "log", "hop", "values"])
 def test_every_chosen_edge_is_exact(length):
-    (attention, values), spec = head("local"), cg.GraphSpec(length=length)
+    attention, values = head("local")
+    spec = cg.GraphSpec(length=length)
     options = {"values": values if length == "values" else None}
     few = cg.ollivier_ricci(attention, spec, edges="auto", **options)
     assert (~np.isnan(few)).sum() == 2 * strata.STRATA[length]
@@ -92,20 +103,24 @@ def test_a_small_map_has_all_its_edges_solved():
     "attention", [np.ones((40, 40)), np.kron(np.eye(4), np.ones((15, 15))), np.eye(300)[[0] * 300]]
 )
 def test_bounds_without_any_spread_give_the_plain_mean(attention):
-    found, mean = map_curvature(build_graph(attention, cg.GraphSpec()), "auto", (0,))
-    assert_allclose([*found.curvature, mean], 1, atol=1e-12)
+    edges, mean = map_curvature(build_graph(attention, cg.GraphSpec()), "auto", (0,))
+    assert_allclose([*edges.curvature, mean], 1, atol=1e-12)
 
 
 @given(st.integers(0, 10**6))
 def test_the_regression_is_ridge_regression(seed):
     rng = np.random.default_rng(seed)
-    predictors, costs, expected, mix = rng.random((16, 3)), rng.random(16), *rng.random((2, 3))
+    predictors = rng.random((16, 3))
+    costs = rng.random(16)
+    expected, mix = rng.random((2, 3))
     centred = predictors - predictors.mean(0)
     ridge = np.sqrt(strata._RIDGE * ((centred @ mix) ** 2).sum()) * np.eye(3)
-    wanted = np.r_[costs - costs.mean(), ridge @ mix]
-    slopes = np.linalg.lstsq(np.vstack([centred, ridge]), wanted, rcond=None)[0]
-    found = strata.Strata(None, np.ones(16), predictors, expected, mix).mean(1 - costs)
-    assert 1 - found == pytest.approx(costs.mean() + slopes @ (expected - predictors.mean(0)))
+    targets = np.r_[costs - costs.mean(), ridge @ mix]
+    slopes = np.linalg.lstsq(np.vstack([centred, ridge]), targets, rcond=None)[0]
+    mean_curvature = strata.Strata(None, np.ones(16), predictors, expected, mix).mean(1 - costs)
+    assert 1 - mean_curvature == pytest.approx(
+        costs.mean() + slopes @ (expected - predictors.mean(0))
+    )
 
 
 @given(st.integers(0, 70), st.integers(1, 3000), st.floats(0, 1), st.booleans())

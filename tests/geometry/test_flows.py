@@ -12,28 +12,31 @@ from maps import plain_maps, specs
 from oracle import graph_and_measures, pot_curvature
 
 
-def assert_are_plans(found, pairs, measures, distances):
-    """Each row's flows turn one measure into the other, over true distances, at the least cost."""
-    giver, taker, mass, distance = found.flows
+def assert_are_plans(transports, pairs, measures, distances):
+    """Check that flows turn each pair's first measure into its second, at the least cost.
+
+    The distances that the flows report must be the true ones, relative to that of the pair.
+    """
+    giver, taker, mass, distance = transports.flows
     for row, (i, j) in enumerate(pairs):
         net = np.bincount(giver[row], mass[row], len(measures))
         net -= np.bincount(taker[row], mass[row], len(measures))
         assert_allclose(net, measures[i] - measures[j], atol=1e-9)
-        assert_allclose(found.moved[row], abs(measures[i] - measures[j]).sum() / 2, atol=1e-9)
-        real = mass[row] > 1e-9
-        apart = distances[giver[row], taker[row]] / distances[i, j]
-        assert_allclose(distance[row, real], apart[real], rtol=1e-6)
-    assert_allclose((mass * distance).sum(1), 1 - found.curvature, rtol=1e-7, atol=1e-9)
+        assert_allclose(transports.moved[row], abs(measures[i] - measures[j]).sum() / 2, atol=1e-9)
+        has_mass = mass[row] > 1e-9
+        relative_distances = distances[giver[row], taker[row]] / distances[i, j]
+        assert_allclose(distance[row, has_mass], relative_distances[has_mass], rtol=1e-6)
+    assert_allclose((mass * distance).sum(1), 1 - transports.curvature, rtol=1e-7, atol=1e-9)
 
 
 @given(plain_maps(), specs)
 def test_all_flows_together_are_an_optimal_plan(attention, spec):
     graph = build_graph(attention, spec)
     pairs = np.argwhere(np.triu(graph.is_edge))
-    found = main_flows(graph, pairs, len(attention))
+    transports = main_flows(graph, pairs, len(attention))
     reference, measures = graph_and_measures(attention, spec)
-    assert_are_plans(found, pairs, measures, nx.floyd_warshall_numpy(reference))
-    assert_allclose(found.curvature, pot_curvature(attention, spec)[*pairs.T], atol=1e-6)
+    assert_are_plans(transports, pairs, measures, nx.floyd_warshall_numpy(reference))
+    assert_allclose(transports.curvature, pot_curvature(attention, spec)[*pairs.T], atol=1e-6)
 
 
 @given(plain_maps(), st.integers(0, 1000))

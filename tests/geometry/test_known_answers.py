@@ -12,6 +12,7 @@ HOP = cg.GraphSpec(length="hop")
 
 
 def edge_values(curvature):
+    """Return the curvature of each edge once, from the upper triangle of the matrix."""
     upper = curvature[np.triu_indices(len(curvature), 1)]
     return upper[~np.isnan(upper)]
 
@@ -45,9 +46,9 @@ def test_a_bridge_between_cliques_is_negative():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_gives_the_result_of_the_same_numbers_in_float64(dtype):
     attention = torch.tensor(random_map(9, batch=(2,))).to(dtype)
-    result = cg.ollivier_ricci(attention)
-    assert (result.dtype, result.shape) == (torch.float64, attention.shape)
-    assert_array_equal(result, cg.ollivier_ricci(attention.double().numpy()))
+    curvature = cg.ollivier_ricci(attention)
+    assert (curvature.dtype, curvature.shape) == (torch.float64, attention.shape)
+    assert_array_equal(curvature, cg.ollivier_ricci(attention.double().numpy()))
 
 
 @pytest.mark.parametrize(
@@ -90,10 +91,11 @@ def test_lengths_beyond_float64_are_refused():
 
 
 def test_drop_special_is_the_curvature_of_the_other_tokens():
-    attention, spec = random_map(7), cg.GraphSpec(drop_special=True)
-    result = cg.ollivier_ricci(attention, spec, special=[True, *[False] * 5, True])
-    assert_allclose(result[1:6, 1:6], cg.ollivier_ricci(attention[1:6, 1:6]), atol=1e-12)
-    assert np.isnan(result[[0, 6]]).all()
+    attention = random_map(7)
+    spec = cg.GraphSpec(drop_special=True)
+    curvature = cg.ollivier_ricci(attention, spec, special=[True, *[False] * 5, True])
+    assert_allclose(curvature[1:6, 1:6], cg.ollivier_ricci(attention[1:6, 1:6]), atol=1e-12)
+    assert np.isnan(curvature[[0, 6]]).all()
     for special in (None, [0, 6]):
         with pytest.raises(cg.CurvgraphError, match="special="):
             cg.ollivier_ricci(attention, spec, special=special)
@@ -101,5 +103,5 @@ def test_drop_special_is_the_curvature_of_the_other_tokens():
 
 def test_a_token_that_saw_only_special_tokens_keeps_its_mass():
     attention = [[1, 0, 0], [1, 0, 0], [0, 1, 0]]
-    result = cg.ollivier_ricci(attention, cg.GraphSpec(drop_special=True), special=[1, 0, 0])
-    assert edge_values(result).tolist() == [1]
+    curvature = cg.ollivier_ricci(attention, cg.GraphSpec(drop_special=True), special=[1, 0, 0])
+    assert edge_values(curvature).tolist() == [1]

@@ -16,7 +16,8 @@ def package():
 
 
 def test_attention_graph():
-    attention, spec = random_map(5), cg.GraphSpec(drop_special=True)
+    attention = random_map(5)
+    spec = cg.GraphSpec(drop_special=True)
     special = [True, False, False, False, False]
     graph = cg.attention_graph(attention, spec, tokens="abcde", special=special)
     assert dict(graph.nodes(data="token")) == {1: "b", 2: "c", 3: "d", 4: "e"}
@@ -32,15 +33,16 @@ def test_attention_graph():
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_a_grc_profile_is_the_package_on_raw_directed_attention(package, family):
-    model, text = tiny.model(family, attention="eager"), tiny.TEXTS[:1]
+    model = tiny.model(family, attention="eager")
+    text = tiny.TEXTS[:1]
     report = cg.profile(
         model, text, processor=tiny.tokenizer(), graph="grc", layers=1, heads=0, save_edges=True
     )
     attention = model(**tiny.batch(family, text), output_attentions=True).attentions[1][0, 0]
     graph = nx.from_numpy_array(attention.detach().numpy(), create_using=nx.DiGraph)
     expected = package(graph, method="OTD", proc=1).compute_ricci_curvature_edges()
-    found = report.edges.set_index(["source", "target"]).curvature.to_dict()
-    assert found == pytest.approx(expected, abs=1e-4, rel=1e-4)
+    actual = report.edges.set_index(["source", "target"]).curvature.to_dict()
+    assert actual == pytest.approx(expected, abs=1e-4, rel=1e-4)
 
 
 def test_grc_without_the_package_says_how_to_install_it(monkeypatch):

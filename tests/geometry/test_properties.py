@@ -19,19 +19,20 @@ def test_agrees_with_pot(attention, spec):
 @settings(max_examples=300)
 @given(hard_maps(), specs)
 def test_hard_maps_agree_with_integer_arithmetic(attention, spec):
-    result = cg.ollivier_ricci(attention, spec)
-    assert_allclose(result, integer_curvature(attention, spec), atol=1e-9, rtol=1e-10)
-    assert not (result > 1).any()
+    curvature = cg.ollivier_ricci(attention, spec)
+    assert_allclose(curvature, integer_curvature(attention, spec), atol=1e-9, rtol=1e-10)
+    assert not (curvature > 1).any()
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1e-6, 3e-9, 1e-11]), st.integers(1, 4))
 def test_a_close_pair_that_hangs_from_a_long_edge_keeps_its_precision(seed, leak, others):
     attention = np.full((2 + others, 2 + others), leak)
-    attention[:2, :2], attention[2:, 2:] = random_map(2, seed, 0.5), random_map(others, seed, 0.5)
+    attention[:2, :2] = random_map(2, seed, 0.5)
+    attention[2:, 2:] = random_map(others, seed, 0.5)
     attention *= np.random.default_rng(seed).uniform(1, 2, attention.shape)
     spec = cg.GraphSpec(min_weight=1e-12)
-    result = cg.ollivier_ricci(attention, spec)
-    assert_allclose(result, integer_curvature(attention, spec), atol=1e-10, rtol=1e-10)
+    curvature = cg.ollivier_ricci(attention, spec)
+    assert_allclose(curvature, integer_curvature(attention, spec), atol=1e-10, rtol=1e-10)
 
 
 def test_long_runs_of_warm_starts_agree_with_pot():
@@ -49,22 +50,24 @@ def test_equal_rows_give_one(attention):
 @given(plain_maps(), specs, st.randoms())
 def test_permuting_tokens_permutes_curvature(attention, spec, random):
     order = random.sample(range(len(attention)), len(attention))
-    both = np.ix_(order, order)
-    permuted = cg.ollivier_ricci(attention[both], spec)
-    assert_allclose(permuted, cg.ollivier_ricci(attention, spec)[both], atol=1e-9)
+    rows_and_columns = np.ix_(order, order)
+    permuted = cg.ollivier_ricci(attention[rows_and_columns], spec)
+    assert_allclose(permuted, cg.ollivier_ricci(attention, spec)[rows_and_columns], atol=1e-9)
 
 
 @given(plain_maps(causal=False))
 def test_hops_on_a_complete_graph_give_one_minus_total_variation(attention):
     expected = 1 - abs(attention[:, None] - attention).sum(-1) / 2
     np.fill_diagonal(expected, np.nan)
-    result = cg.ollivier_ricci(attention, cg.GraphSpec(length="hop", min_weight=0))
-    assert_allclose(result, expected, atol=1e-10)
+    curvature = cg.ollivier_ricci(attention, cg.GraphSpec(length="hop", min_weight=0))
+    assert_allclose(curvature, expected, atol=1e-10)
 
 
 @given(plain_maps())
 def test_geodesic_edges_are_shortest_paths_and_hold_the_minimum(attention):
-    everything, geodesic = (cg.ollivier_ricci(attention, edges=e) for e in ("all", "geodesic"))
+    everything, geodesic = (
+        cg.ollivier_ricci(attention, edges=edges) for edges in ("all", "geodesic")
+    )
     graph, _ = graph_and_measures(attention, cg.GraphSpec())
     lengths = nx.to_numpy_array(graph, nonedge=np.nan)
     assert_array_equal(~np.isnan(geodesic), lengths <= nx.floyd_warshall_numpy(graph))
@@ -74,17 +77,17 @@ def test_geodesic_edges_are_shortest_paths_and_hold_the_minimum(attention):
 @given(plain_maps(causal=False))
 def test_the_minimum_bounds_the_second_eigenvalue(attention):
     _, measures = graph_and_measures(attention, cg.GraphSpec())
-    second = np.sort(abs(np.linalg.eigvals(measures)))[-2]
-    assert second <= 1 - np.nanmin(cg.ollivier_ricci(attention)) + 1e-9
+    second_eigenvalue = np.sort(abs(np.linalg.eigvals(measures)))[-2]
+    assert second_eigenvalue <= 1 - np.nanmin(cg.ollivier_ricci(attention)) + 1e-9
 
 
 @given(plain_maps(), st.integers(1, 40), st.integers(0, 2**70))
 def test_drawn_edges_have_their_exact_values(attention, count, seed):
     everything = cg.ollivier_ricci(attention)
     drawn = cg.ollivier_ricci(attention, edges=count, seed=seed)
-    known = ~np.isnan(drawn)
-    assert known.sum() == min(2 * count, (~np.isnan(everything)).sum())
-    assert_allclose(drawn[known], everything[known], atol=1e-9)
+    is_drawn = ~np.isnan(drawn)
+    assert is_drawn.sum() == min(2 * count, (~np.isnan(everything)).sum())
+    assert_allclose(drawn[is_drawn], everything[is_drawn], atol=1e-9)
 
 
 def test_edges_are_drawn_uniformly_and_anew_for_each_map_and_seed():

@@ -108,15 +108,18 @@ def test_gradients_are_finite_on_sharp_heads(attention):
 
 
 def larger_maps():
-    """Several strips of tokens, and several turns of sources."""
-    sizes, seeds = st.integers(15, 60), st.integers(0, 10**6)
+    """Draw maps so large that the solver takes their tokens and sources in several groups."""
+    sizes = st.integers(15, 60)
+    seeds = st.integers(0, 10**6)
     return st.builds(random_map, sizes, seeds, st.sampled_from([0.1, 2, 6]))
 
 
 @given(plain_maps() | hard_maps() | larger_maps(), specs, st.randoms())
 def test_distances_are_those_of_scipy_whichever_nodes_come_first(attention, spec, random):
-    graph, (lengths, measures) = build_graph(attention, spec), lengths_and_measures(attention, spec)
-    n, expected = len(attention), shortest_path(lengths)
+    graph = build_graph(attention, spec)
+    lengths, measures = lengths_and_measures(attention, spec)
+    n = len(attention)
+    expected = shortest_path(lengths)
     assert_array_equal(graph.is_edge, lengths < np.inf)
     for nodes in (np.array(random.sample(range(n), n // 2)), np.arange(n)):
         ends = graph.ends(nodes)
@@ -146,13 +149,15 @@ def test_a_few_edges_have_the_curvature_that_they_have_among_all(attention, spec
 )
 def test_larger_maps_with_every_kind_of_warm_start(n, spec, sharpness):
     attention = random_map(n, sharpness=sharpness)
-    graph, found = build_graph(attention, spec), cg.ollivier_ricci(attention, spec)
+    graph = build_graph(attention, spec)
+    curvature = cg.ollivier_ricci(attention, spec)
     nodes = np.arange(n)
-    weights, measures = graph.weights_from(nodes), graph.measures(nodes)[0][:, :n].copy()
+    weights = graph.weights_from(nodes)
+    measures = graph.measures(nodes)[0][:, :n].copy()
     distances = shortest_path(np.where(graph.is_edge, length_of(weights, spec.length), np.inf))
     for i, j in np.random.default_rng(0).permutation(np.argwhere(graph.is_edge))[:60]:
         cost = transport.solve_with_pot(measures[i], measures[j], distances)
-        assert found[i, j] == pytest.approx(1 - cost / distances[i, j], abs=1e-7)
+        assert curvature[i, j] == pytest.approx(1 - cost / distances[i, j], abs=1e-7)
 
 
 @given(larger_maps(), specs, st.floats(0, 9), st.integers(2, 9))
@@ -163,15 +168,16 @@ def test_the_first_tokens_of_a_causal_map_are_solved_without_most_others(attenti
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("curvgraph.geometry.graph._LONG", 0)
         patch.setattr("curvgraph.geometry.graph.solve_with_pot", None)
-        found, _ = strongest_curvatures(build_graph(attention, spec), 4, slice(k))
-    assert_array_equal(found.pairs, np.unique(found.pairs, axis=0))
-    assert_allclose(found.curvature, expected[*found.pairs.T], atol=1e-9)
+        strongest, _ = strongest_curvatures(build_graph(attention, spec), 4, slice(k))
+    assert_array_equal(strongest.pairs, np.unique(strongest.pairs, axis=0))
+    assert_allclose(strongest.curvature, expected[*strongest.pairs.T], atol=1e-9)
 
 
 @pytest.mark.parametrize("length", ["inverse", "log"])
 def test_the_rough_simplex_leaves_the_exact_one_hardly_a_pivot(length, monkeypatch):
     monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     graph = build_graph(random_map(60), cg.GraphSpec(length=length))
-    graph.prepare(pairs := np.argwhere(np.triu(graph.is_edge)))
+    pairs = np.argwhere(np.triu(graph.is_edge))
+    graph.prepare(pairs)
     costs = transport.solve(graph._network, graph.ends(pairs), pairs).cost
     assert np.isnan(costs).mean() < 0.05

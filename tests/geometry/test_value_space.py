@@ -17,22 +17,24 @@ VALUES = cg.GraphSpec(length="values")
 
 
 def slow_curvature(attention, values):
-    """The curvature of each edge by POT, and the mean in which each counts by its length."""
-    rows, distances = attention / attention.sum(1, keepdims=True), cdist(values, values)
+    """Return each edge's curvature according to POT, and the mean weighted by edge length."""
+    rows = attention / attention.sum(1, keepdims=True)
+    distances = cdist(values, values)
     is_edge = (rows + rows.T > 2e-9) & (distances > 1e-5 * distances.max())
     kappa = np.full(rows.shape, np.nan)
     distances /= distances.max() or 1  # POT's tolerances are absolute.
     for i, j in np.argwhere(np.triu(is_edge)):
         kappa[i, j] = kappa[j, i] = 1 - ot.emd2(rows[i], rows[j], distances) / distances[i, j]
-    return kappa, np.average(
-        kappa[is_edge], weights=distances[is_edge]
-    ) if is_edge.any() else np.nan
+    if not is_edge.any():
+        return kappa, np.nan
+    return kappa, np.average(kappa[is_edge], weights=distances[is_edge])
 
 
 @st.composite
 def heads(draw):
-    """A map from diffuse to one-hot, perhaps causal, and values of which some (nearly) repeat."""
-    rng, n = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, 24))
+    """Draw a map, from diffuse to one-hot and perhaps causal, and values that may nearly repeat."""
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    n = draw(st.integers(1, 24))
     logits = rng.normal(size=(n, n)) * draw(st.sampled_from([0, 1, 5, 40]))
     logits[np.triu_indices(n, 1)] -= draw(st.sampled_from([0, np.inf]))
     rows = np.exp(logits - logits.max(1, keepdims=True))
@@ -44,28 +46,32 @@ def heads(draw):
 
 @given(heads())
 def test_every_edge_agrees_with_pot(head):
-    expected, _ = slow_curvature(*head)
-    assert_allclose(cg.ollivier_ricci(head[0], VALUES, values=head[1]), expected, atol=1e-7, rtol=0)
+    rows, values = head
+    expected, _ = slow_curvature(rows, values)
+    assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values), expected, atol=1e-7, rtol=0)
 
 
 @given(heads())
 def test_curvature_bounds_how_far_apart_the_outputs_are(head):
     rows, values = head
     values = values - values[0]  # The outputs of nearly equal values would be mostly rounding.
-    kappa, before = cg.ollivier_ricci(rows, VALUES, values=values), cdist(values, values)
-    after, is_edge = cdist(rows @ values, rows @ values), ~np.isnan(kappa)
+    kappa = cg.ollivier_ricci(rows, VALUES, values=values)
+    before = cdist(values, values)
+    after = cdist(rows @ values, rows @ values)
+    is_edge = ~np.isnan(kappa)
     assert (after <= (1 - kappa + 1e-9) * before)[is_edge].all()
-    found = contraction(values, rows @ values, build_graph(rows, cg.GraphSpec()).is_edge)
-    assert np.isnan(found) != is_edge.any()
+    contracted = contraction(values, rows @ values, build_graph(rows, cg.GraphSpec()).is_edge)
+    assert np.isnan(contracted) != is_edge.any()
     if is_edge.any():
-        assert found == pytest.approx(1 - after[is_edge].sum() / before[is_edge].sum())
-        assert np.average(kappa[is_edge], weights=before[is_edge]) <= found + 1e-9
+        assert contracted == pytest.approx(1 - after[is_edge].sum() / before[is_edge].sum())
+        assert np.average(kappa[is_edge], weights=before[is_edge]) <= contracted + 1e-9
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_the_unit_and_the_threads_do_not_matter(scale):
     rng = np.random.default_rng(0)
-    rows, values = rng.dirichlet(np.full(70, 0.3), 70), rng.normal(size=(70, 5))
+    rows = rng.dirichlet(np.full(70, 0.3), 70)
+    values = rng.normal(size=(70, 5))
     plain = cg.ollivier_ricci(rows, VALUES, values=values, threads=1)
     assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values * scale), plain, atol=1e-9)
     assert_array_equal(cg.ollivier_ricci(rows, VALUES, values=values, threads=3), plain)
@@ -74,21 +80,25 @@ def test_the_unit_and_the_threads_do_not_matter(scale):
 def test_a_solve_that_runs_out_of_pivots_is_redone(monkeypatch):
     monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     rng = np.random.default_rng(0)
-    rows, values = rng.dirichlet(np.ones(12), 12), rng.normal(size=(12, 3))
-    assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values), slow_curvature(rows, values)[0])
+    rows = rng.dirichlet(np.ones(12), 12)
+    values = rng.normal(size=(12, 3))
+    expected, _ = slow_curvature(rows, values)
+    assert_allclose(cg.ollivier_ricci(rows, VALUES, values=values), expected)
 
 
 @pytest.mark.parametrize("options", [{}, {"laziness": 0.3, "measure": "symmetric", "top_k": 2}])
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_gradients_match_finite_differences(options, is_causal):
     generator = torch.Generator().manual_seed(0)
-    logits, values = (torch.randn(s, generator=generator).double() for s in [(2, 5, 5), (5, 3)])
-    mask, spec = (
-        torch.ones(5, 5).tril(0 if is_causal else 5),
-        cg.GraphSpec(length="values", **options),
+    logits, values = (
+        torch.randn(shape, generator=generator).double() for shape in [(2, 5, 5), (5, 3)]
     )
+    mask = torch.ones(5, 5).tril(0 if is_causal else 5)
+    spec = cg.GraphSpec(length="values", **options)
     assert torch.autograd.gradcheck(
-        lambda a, v: cg.ollivier_ricci(a.exp() * mask, spec, values=v, threads=1).nan_to_num(),
+        lambda trial_logits, trial_values: cg.ollivier_ricci(
+            trial_logits.exp() * mask, spec, values=trial_values, threads=1
+        ).nan_to_num(),
         (logits.requires_grad_(), values.requires_grad_()),
         atol=1e-6,
     )
@@ -117,10 +127,12 @@ def captured(model, batch):
 
 
 def test_a_profile_weighs_each_edge_by_its_length(tmp_path):
-    model, options = tiny.model("llama"), {"spec": VALUES, "edges": "all", "save_edges": True}
+    model = tiny.model("llama")
+    options = {"spec": VALUES, "edges": "all", "save_edges": True}
     report = cg.profile(model, **tiny.data("llama"), **options, out=tmp_path, figures="none")
-    [_, own] = captured(model, tiny.batch("llama", tiny.TEXTS[:1]))
-    rows, values = own.probabilities[0, 1].double().numpy(), own.values[0, 1].double().numpy()
+    [_, attention] = captured(model, tiny.batch("llama", tiny.TEXTS[:1]))
+    rows = attention.probabilities[0, 1].double().numpy()
+    values = attention.values[0, 1].double().numpy()
     kappa, mean = slow_curvature(rows, values)
     sample = report.samples.query("input == 0 and layer == 1 and head == 1").iloc[0]
     lengths = cdist(values, values)
@@ -138,28 +150,34 @@ def test_a_profile_weighs_each_edge_by_its_length(tmp_path):
 
 
 def test_a_segment_in_value_space():
-    model, chat = tiny.language_model(), tiny.chat("a dog ran", "the cat sat")
-    tokenizer, options = tiny.chat_tokenizer(), {"spec": VALUES, "edges": "all"}
+    model = tiny.language_model()
+    chat = tiny.chat("a dog ran", "the cat sat")
+    tokenizer = tiny.chat_tokenizer()
+    options = {"spec": VALUES, "edges": "all"}
     sample = cg.profile(
         model, [chat], processor=tokenizer, segment="answer:user", **options
     ).samples.iloc[-1]
-    own = captured(model, tokenizer.apply_chat_template(chat, return_tensors="pt"))[-1]
-    rows, values = own.probabilities[0, -1].double().numpy(), own.values[0, -1].double().numpy()
+    attention = captured(model, tokenizer.apply_chat_template(chat, return_tensors="pt"))[-1]
+    rows = attention.probabilities[0, -1].double().numpy()
+    values = attention.values[0, -1].double().numpy()
     # The answer is tokens 7 to 9, and the query before it chose its first token.
     before, after = (cdist(points[6:10], points[2:5]) for points in (values, rows @ values))
-    expected = np.average(slow_curvature(rows, values)[0][6:10, 2:5], weights=before)
+    kappa, _ = slow_curvature(rows, values)
+    expected = np.average(kappa[6:10, 2:5], weights=before)
     assert (sample["mean"], sample.contraction) == pytest.approx(
         (expected, 1 - after.sum() / before.sum()), abs=1e-5
     )
 
 
 def test_a_regularizer_measures_the_profiles_mean_and_reaches_the_values():
-    model, batch = tiny.model("bert").double(), tiny.batch("bert")
+    model = tiny.model("bert").double()
+    batch = tiny.batch("bert")
     options = {"spec": VALUES, "edges": "all", "layers": 1}
     weight = model.encoder.layer[1].attention.self.value.weight
     with cg.Regularizer(model, "curvature", strength=1, head_share=1, **options) as regularizer:
         model(**batch)
-        (loss := regularizer.loss()).backward()
+        loss = regularizer.loss()
+        loss.backward()
         weight.data += 1e-6 * weight.grad
         model(**batch)
         rise = regularizer.loss() - loss

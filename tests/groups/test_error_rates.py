@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from curvgraph.groups import ridge
-from curvgraph.groups import separation as module
+from curvgraph.groups import separation as separation_module
 from curvgraph.groups.differences import _donors, group_differences
 from curvgraph.groups.lengths import length_terms
 from curvgraph.groups.separation import separation
@@ -24,9 +24,10 @@ def _fewer_relabellings(monkeypatch):
 
 
 def simulated(seed, kind, n=120):
-    """Correlated heads that depend on length, and not linearly. No head depends on the group."""
+    """Simulate correlated heads that depend nonlinearly on length, and not on the group."""
     rng = np.random.default_rng(seed)
-    lengths, sources = np.exp(rng.normal(3.5, 0.6, n)).round(), np.arange(n)
+    lengths = np.exp(rng.normal(3.5, 0.6, n)).round()
+    sources = np.arange(n)
     groups = rng.permutation(n) % {"rare": 8, "three": 3}.get(kind, 2)
     values = rng.normal(size=(n, 2)) @ rng.normal(size=(2, HEADS)) + rng.lognormal(size=(n, HEADS))
     if kind == "rare":
@@ -35,7 +36,8 @@ def simulated(seed, kind, n=120):
         groups = (np.log(lengths) + rng.normal(0, 0.2, n) > 3.6).astype(int)
     elif kind == "sources":
         sources = sources // 4
-        groups, values = sources % 2, values + 3 * rng.normal(size=(n, HEADS))[sources]
+        groups = sources % 2
+        values = values + 3 * rng.normal(size=(n, HEADS))[sources]
     values += np.outer(5 * np.tanh(2 * np.log(lengths) - 7), rng.normal(size=HEADS))
     return values, groups, length_terms(lengths[:, None]), sources
 
@@ -46,22 +48,26 @@ def differences(values, groups, terms, sources):
 
 
 def at_most_five_percent(alarms):
+    """Tell whether the number of alarms is plausible at a true rate of 5%."""
     return sum(alarms) <= binom.ppf(0.99, len(alarms), 0.05)
 
 
 @pytest.mark.parametrize("kind", ["shuffled", "rare", "three", "longer", "sources"])
 @pytest.mark.quick_cases("sources")
 def test_false_alarms_and_coverage_of_the_differences(kind):
-    found = [differences(*simulated(seed, kind)) for seed in range(100)]
-    assert at_most_five_percent([(own["p_adjusted"] <= 0.05).any() for own in found])
-    assert 0.92 < np.mean([(own["ci_low"] < 0) & (own["ci_high"] > 0) for own in found]) < 0.99
+    trials = [differences(*simulated(seed, kind)) for seed in range(100)]
+    assert at_most_five_percent([(trial["p_adjusted"] <= 0.05).any() for trial in trials])
+    coverage = np.mean([(trial["ci_low"] < 0) & (trial["ci_high"] > 0) for trial in trials])
+    assert 0.92 < coverage < 0.99
 
 
 def test_without_the_lengths_or_the_sources_those_would_be_false_alarms():
     values, groups, terms, sources = simulated(0, "longer")
     assert differences(values, groups, terms[:, :0], sources)["p_adjusted"].min() <= 0.05
-    unclustered = [differences(*simulated(k, "sources")[:3], np.arange(120)) for k in range(10)]
-    assert sum(own["p_adjusted"].min() <= 0.05 for own in unclustered) > 3
+    unclustered = [
+        differences(*simulated(seed, "sources")[:3], np.arange(120)) for seed in range(10)
+    ]
+    assert sum(trial["p_adjusted"].min() <= 0.05 for trial in unclustered) > 3
 
 
 def test_relabelling_keeps_a_sources_labels_together():
@@ -69,32 +75,37 @@ def test_relabelling_keeps_a_sources_labels_together():
     sources = rng.permutation(np.arange(30).repeat([1] * 9 + [2] * 9 + list(range(3, 15))))
     donors = _donors(sources, 200, rng)
     for source in range(30):
-        given = sources[donors[:, sources == source]]
-        assert (given == given[:, :1]).all()
-        assert set(given.flat) == set(
-            range(9) if source < 9 else range(9, 18) if source < 18 else range(18, 30)
-        )
+        donor_sources = sources[donors[:, sources == source]]
+        assert (donor_sources == donor_sources[:, :1]).all()
+        if source < 9:
+            stratum = range(9)
+        elif source < 18:
+            stratum = range(9, 18)
+        else:
+            stratum = range(18, 30)
+        assert set(donor_sources.flat) == set(stratum)
 
 
 def test_a_planted_head_is_found_with_the_coefficient_of_least_squares():
     values, groups, terms, sources = simulated(1, "longer", n=300)
     values[:, 3] += 4 * groups
     values[:40, 3] = values[:, 5] = np.nan
-    found = differences(values, groups, terms, sources)
-    assert np.flatnonzero(found["p_adjusted"][1] <= 0.05).tolist() == [3]
+    columns = differences(values, groups, terms, sources)
+    assert np.flatnonzero(columns["p_adjusted"][1] <= 0.05).tolist() == [3]
     design = np.column_stack([groups, np.ones(300), terms])[40:]
     coefficients, *_ = np.linalg.lstsq(design, values[40:, 3], rcond=None)
-    assert_allclose(found["difference"][1, 3], coefficients[0])
-    assert np.isnan([own[:, 5] for own in found.values()]).all()
+    assert_allclose(columns["difference"][1, 3], coefficients[0])
+    assert np.isnan([column[:, 5] for column in columns.values()]).all()
 
 
 def test_a_group_that_is_its_length_cannot_be_tested():
     values, groups, _, sources = simulated(0, "shuffled")
-    found = differences(values, groups, length_terms(10.0 + groups[:, None]), sources)
-    assert np.isnan(list(found.values())).all()
+    columns = differences(values, groups, length_terms(10.0 + groups[:, None]), sources)
+    assert np.isnan(list(columns.values())).all()
 
 
 def separated(values, groups, terms, sources, **others):
+    """Return the rows of the separation table, by measure."""
     rows = separation({"curvature": values, "length": terms, **others}, groups, sources, 0)
     return {row["measure"]: row for row in rows}
 
@@ -103,9 +114,9 @@ def separated(values, groups, terms, sources, **others):
 @pytest.mark.quick_cases("sources")
 def test_labels_that_mean_nothing_are_not_separated(kind):
     rows = [separated(*simulated(seed, kind))["curvature"] for seed in range(20)]
-    assert at_most_five_percent([not own["ci_low"] < 0.5 < own["ci_high"] for own in rows])
-    assert at_most_five_percent([own["over_length_ci_low"] > 0 for own in rows])
-    assert abs(np.mean([own["auroc"] for own in rows]) - 0.5) < 0.05
+    assert at_most_five_percent([not row["ci_low"] < 0.5 < row["ci_high"] for row in rows])
+    assert at_most_five_percent([row["over_length_ci_low"] > 0 for row in rows])
+    assert abs(np.mean([row["auroc"] for row in rows]) - 0.5) < 0.05
 
 
 def test_a_source_in_several_folds_would_give_its_label_away():
@@ -128,7 +139,7 @@ def test_the_auroc_of_one_feature_and_what_curvature_adds_to_it():
     groups = np.arange(1000) % 2
     first, second = (rng.normal(size=(1000, 1)) + groups[:, None] for _ in range(2))
     rows = separated(first, groups, np.empty((1000, 0)), np.arange(1000), other=second, same=first)
-    alone, both = (roc_auc_score(groups, own) for own in (second, first + second))
+    alone, both = (roc_auc_score(groups, feature) for feature in (second, first + second))
     assert rows["other"]["auroc"] == pytest.approx(alone, abs=0.005)
     assert rows["other"]["curvature_adds"] == pytest.approx(both - alone, abs=0.005)
     assert rows["same"]["curvature_adds"] == pytest.approx(0, abs=1e-3)
@@ -136,17 +147,20 @@ def test_the_auroc_of_one_feature_and_what_curvature_adds_to_it():
 
 
 def test_the_variance_of_an_auroc_is_that_of_repeated_samples():
-    rng, members = np.random.default_rng(0), (np.arange(90) < 30)[:, None]
+    rng = np.random.default_rng(0)
+    members = (np.arange(90) < 30)[:, None]
     scores = rng.normal(size=(400, 90, 1)) + members
-    found = [module._auroc(own, members, np.arange(90)) for own in scores]
-    assert found[0].value == pytest.approx(roc_auc_score(members, scores[0]))
-    variance = np.mean([own.influence @ own.influence for own in found])
-    assert variance == pytest.approx(np.var([own.value for own in found]), rel=0.15)
+    aurocs = [separation_module._auroc(sample, members, np.arange(90)) for sample in scores]
+    assert aurocs[0].value == pytest.approx(roc_auc_score(members, scores[0]))
+    variance = np.mean([auroc.influence @ auroc.influence for auroc in aurocs])
+    assert variance == pytest.approx(np.var([auroc.value for auroc in aurocs]), rel=0.15)
 
 
 def test_more_heads_than_inputs_are_shrunk_and_do_not_drown_a_better_measure():
-    rng, groups = np.random.default_rng(0), np.arange(100) % 2
-    noise, strong = rng.normal(size=(100, 270)), rng.normal(size=(100, 1)) + 2 * groups[:, None]
+    rng = np.random.default_rng(0)
+    groups = np.arange(100) % 2
+    noise = rng.normal(size=(100, 270))
+    strong = rng.normal(size=(100, 1)) + 2 * groups[:, None]
     rows = separated(noise, groups, np.empty((100, 0)), np.arange(100), confidence=strong)
     assert rows["confidence"]["curvature_adds"] > -0.03
 
@@ -154,25 +168,30 @@ def test_more_heads_than_inputs_are_shrunk_and_do_not_drown_a_better_measure():
 @pytest.mark.parametrize("features", [2, 30])
 def test_a_left_out_score_is_that_of_a_fit_without_the_inputs_source(features):
     rng = np.random.default_rng(0)
-    train, targets = rng.normal(size=(16, features)), np.resize([0.5, -0.5], (16, 1))
+    train = rng.normal(size=(16, features))
+    targets = np.resize([0.5, -0.5], (16, 1))
     sources = rng.permutation(np.arange(7).repeat([1, 1, 1, 2, 2, 3, 6]))
     scores = ridge.ridge_scores(train, train, targets, sources)
-    train, folds = (
-        (train - train.mean(0)) / train.std(0),
-        {"cv": LeaveOneGroupOut(), "groups": sources},
-    )
+    train = (train - train.mean(0)) / train.std(0)
+    folds = {"cv": LeaveOneGroupOut(), "groups": sources}
     penalties = ridge._PENALTIES * np.sqrt(features) * 16
-    fits = [cross_val_predict(Ridge(own), train, targets[:, 0], **folds) for own in penalties]
+    fits = [
+        cross_val_predict(Ridge(penalty), train, targets[:, 0], **folds) for penalty in penalties
+    ]
     best = np.argmin([((fit - targets[:, 0]) ** 2).sum() for fit in fits])
     intercepts = cross_val_predict(DummyRegressor(), train, targets[:, 0], **folds)
     assert_allclose(scores.train[:, 0], fits[best] - intercepts, atol=1e-9)
-    whole = Ridge(penalties[best]).fit(train, targets[:, 0])
-    assert_allclose(scores.test[:, 0], whole.predict(train), atol=1e-9)
+    full_fit = Ridge(penalties[best]).fit(train, targets[:, 0])
+    assert_allclose(scores.test[:, 0], full_fit.predict(train), atol=1e-9)
 
 
 def siblings(seed, telling):
-    """Two measures of 40 sources, with five inputs and one label each. One tells the labels."""
-    rng, sources = np.random.default_rng(seed), np.arange(200) // 5
+    """Return the separation rows of two measures, of which only `telling` predicts the labels.
+
+    There are 40 sources, each with five inputs and one label.
+    """
+    rng = np.random.default_rng(seed)
+    sources = np.arange(200) // 5
     groups = sources % 2
     measures = {
         name: rng.normal(size=(40, 60))[sources] + 0.3 * rng.normal(size=(200, 60))

@@ -1,4 +1,4 @@
-"""Probes on models with known answers, and against other libraries."""
+"""Probes are checked on models with known answers, and against other libraries."""
 
 import math
 import warnings
@@ -31,17 +31,19 @@ def random(seed, *shape):
 
 
 class Linear:
-    """Two classes. Class 0 wins at the centre of the pixel range, by `margin`."""
+    """A classifier of two classes. Class 0 wins at the centre of the pixel range, by `margin`."""
 
     def __init__(self, margin, seed=0):
-        self.weights, self.margin = random(seed, 3, 4, 4) - 0.5, margin
+        self.weights = random(seed, 3, 4, 4) - 0.5
+        self.margin = margin
 
     def __call__(self, pixels):
         score = ((pixels - 0.5) * self.weights).sum((1, 2, 3)) - self.margin
         return torch.stack([torch.zeros_like(score), score], 1)
 
 
-CENTRE, ZERO = torch.full((1, 3, 4, 4), 0.5, dtype=torch.float64), torch.tensor([0])
+CENTRE = torch.full((1, 3, 4, 4), 0.5, dtype=torch.float64)
+ZERO = torch.tensor([0])
 
 
 def network():
@@ -54,8 +56,8 @@ def network():
 @pytest.mark.parametrize(("step", "steps"), [(0.03, 1), (0.0045, 20)])
 def test_the_attack_on_a_linear_classifier_is_its_corner_however_sure_it_is(margin, step, steps):
     model = Linear(margin)
-    found = ascend(model, CENTRE, ZERO, 0.03, step, steps)
-    assert_close(found, CENTRE + 0.03 * model.weights.sign())
+    attacked = ascend(model, CENTRE, ZERO, 0.03, step, steps)
+    assert_close(attacked, CENTRE + 0.03 * model.weights.sign())
 
 
 def test_attacks_are_those_of_foolbox():
@@ -63,44 +65,46 @@ def test_attacks_are_those_of_foolbox():
         warnings.simplefilter("ignore")
         import foolbox
 
-    model, pixels, labels = network(), random(1, 6, 3, 4, 4), torch.arange(6) % 4
+    model = network()
+    pixels = random(1, 6, 3, 4, 4)
+    labels = torch.arange(6) % 4
     wrapped = foolbox.PyTorchModel(model, (0, 1), device="cpu")
-    fgsm, pgd = (
-        foolbox.attacks.FGSM(),
-        foolbox.attacks.LinfPGD(rel_stepsize=0.15, steps=20, random_start=False),
-    )
+    fgsm = foolbox.attacks.FGSM()
+    pgd = foolbox.attacks.LinfPGD(rel_stepsize=0.15, steps=20, random_start=False)
     for attack, step, steps in ((fgsm, 0.2, 1), (pgd, 0.03, 20)):
-        expected = attack(wrapped, pixels, labels, epsilons=0.2)[1]
+        _, expected, _ = attack(wrapped, pixels, labels, epsilons=0.2)
         assert_close(ascend(model, pixels, labels, 0.2, step, steps), expected)
 
 
 @given(SEEDS, st.floats(0, 0.6))
 @torch.no_grad()
 def test_attacks_stay_inside_their_budget_and_the_pixel_range(seed, epsilon):
-    model, pixels = network(), (1.4 * random(seed, 1, 3, 4, 4) - 0.2).clamp(0, 1)
-    label, seen = model(pixels).argmax(-1), []
+    model = network()
+    pixels = (1.4 * random(seed, 1, 3, 4, 4) - 0.2).clamp(0, 1)
+    label = model(pixels).argmax(-1)
+    candidates = []
 
-    def classify(given):
-        seen.append(given.detach().clone())
-        return model(given)
+    def classify(candidate):
+        candidates.append(candidate.detach().clone())
+        return model(candidate)
 
     spsa = Spsa(epsilon=epsilon, iterations=3, pairs=2, step_size=2)
-    for found in (
+    for attacked in (
         ascend(classify, pixels, label, epsilon, 0.1, 4, pixels + 1),
         spsa.attack(classify, pixels, label, np.random.default_rng(seed)),
     ):
-        assert (found - pixels).abs().max() <= epsilon + 1e-15
-        assert all(0 <= x.min() <= x.max() <= 1 for x in (found, *seen))
+        assert (attacked - pixels).abs().max() <= epsilon + 1e-15
+        assert all(0 <= image.min() <= image.max() <= 1 for image in (attacked, *candidates))
 
 
 @pytest.mark.parametrize(("share", "is_fooled"), [(0.8, True), (1.01, False)])
 @torch.no_grad()
 def test_spsa_comes_close_to_the_best_attack_without_a_gradient(share, is_fooled):
     model = Linear(share * 0.01 * Linear(0).weights.abs().sum())
-    found = Spsa(epsilon=0.01).attack(
-        lambda x: model(x).detach(), CENTRE, ZERO, np.random.default_rng(0)
+    attacked = Spsa(epsilon=0.01).attack(
+        lambda pixels: model(pixels).detach(), CENTRE, ZERO, np.random.default_rng(0)
     )
-    assert model(found).argmax().item() == is_fooled
+    assert model(attacked).argmax().item() == is_fooled
 
 
 @given(SEEDS)
@@ -140,8 +144,11 @@ def test_token_similarity_is_the_mean_over_distinct_pairs(seed, n):
 
 
 def summary_of(probe, **metrics):
+    """Summarise a probe's metrics, each given as one score for each input."""
     rows = [
-        (k, probe, "", np.nan, name, x) for name, xs in metrics.items() for k, x in enumerate(xs)
+        (k, probe, "", np.nan, name, score)
+        for name, scores in metrics.items()
+        for k, score in enumerate(scores)
     ]
     samples = pd.DataFrame(
         rows, columns=["input", "probe", "condition", "level", "metric", "value"]
@@ -153,18 +160,20 @@ def summary_of(probe, **metrics):
 def test_calibration_is_that_of_torchmetrics_and_its_sign_tells_underconfidence():
     from torchmetrics.functional.classification import multiclass_calibration_error
 
-    shares = (4 * random(0, 300, 3)).softmax(-1)
-    labels = torch.multinomial(shares**3, 1, generator=torch.Generator().manual_seed(0))[:, 0]
-    confidence, predicted = shares.max(-1)
-    found = summary_of(
+    probabilities = (4 * random(0, 300, 3)).softmax(-1)
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.multinomial(probabilities**3, 1, generator=generator)[:, 0]
+    confidence, predicted = probabilities.max(-1)
+    summary = summary_of(
         "calibration",
         confidence=confidence.tolist(),
         accuracy=(predicted == labels).double().tolist(),
     )
-    assert found.value["ece"] == pytest.approx(
-        multiclass_calibration_error(shares, labels, 3, n_bins=10).item(), abs=1e-6
+    assert summary.value["ece"] == pytest.approx(
+        multiclass_calibration_error(probabilities, labels, 3, n_bins=10).item(), abs=1e-6
     )
-    assert 0 < found.ci_low["signed_ece"] < found.value["signed_ece"] <= found.value["ece"] + 1e-12
+    signed_ece = summary.value["signed_ece"]
+    assert 0 < summary.ci_low["signed_ece"] < signed_ece <= summary.value["ece"] + 1e-12
 
 
 def test_perplexity_weighs_tokens_and_a_perfect_score_still_has_an_interval():
@@ -198,10 +207,10 @@ def test_diagrams_and_their_distance_are_those_of_gudhi(seed, n):
             tree.compute_persistence()
         bars = [tree.persistence_intervals_in_dimension(dimension).reshape(-1, 2) for tree in trees]
         expected += gudhi.hera.wasserstein_distance(
-            *(b[np.isfinite(b[:, 1])] for b in bars), delta=1e-5
+            *(intervals[np.isfinite(intervals[:, 1])] for intervals in bars), delta=1e-5
         )
-    found = topology.wasserstein(*(topology.diagram(cdist(cloud, cloud)) for cloud in clouds))
-    assert found == pytest.approx(expected, rel=1e-4, abs=1e-5)
+    actual = topology.wasserstein(*(topology.diagram(cdist(cloud, cloud)) for cloud in clouds))
+    assert actual == pytest.approx(expected, rel=1e-4, abs=1e-5)
 
 
 def test_topolip_ignores_isometries_a_common_scale_and_idle_layers():
@@ -211,12 +220,17 @@ def test_topolip_ignores_isometries_a_common_scale_and_idle_layers():
         points = (list(torch.tensor(layer, dtype=torch.float32)) for layer in layers)
         return topology.topolip(list(map(topology._distances, points)))
 
-    w, value = topolip(layers)
-    assert value == max(abs(w[1] - w[0]) / w[0], abs(w[2] - w[1]) / w[1])
+    changes, score = topolip(layers)
+    assert score == max(
+        abs(changes[1] - changes[0]) / changes[0], abs(changes[2] - changes[1]) / changes[1]
+    )
     moved = [7 * (layer @ ortho_group.rvs(3, random_state=k) + k) for k, layer in enumerate(layers)]
-    assert topolip(moved)[1] == pytest.approx(value, rel=1e-4)
-    assert topolip([7 * layers[0], *moved])[1] == pytest.approx(value, rel=1e-4)
-    assert math.isnan(topolip([layers[0]] * 4)[1])
+    _, moved_score = topolip(moved)
+    assert moved_score == pytest.approx(score, rel=1e-4)
+    _, score_with_idle_layer = topolip([7 * layers[0], *moved])
+    assert score_with_idle_layer == pytest.approx(score, rel=1e-4)
+    _, all_idle_score = topolip([layers[0]] * 4)
+    assert math.isnan(all_idle_score)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -227,23 +241,28 @@ def test_a_corruption_grows_with_its_severity_and_stays_in_range(kind, channels)
 
     [row] = sample_table("image").rows_at([0])
     photo = np.array(open_image(row["image"]).resize((96, 64))).transpose(2, 0, 1)
-    pixels, changes = torch.tensor(photo[None, :channels] / 255), [0]
-    for severity in range(1, len(CORRUPTIONS[kind][1]) + 1):
-        found = corrupt(pixels, kind, severity, [np.random.default_rng(0)])
-        assert 0 <= found.min() <= found.max() <= 1
-        changes.append((found - pixels).abs().mean().item())
+    pixels = torch.tensor(photo[None, :channels] / 255)
+    changes = [0]
+    _, strengths = CORRUPTIONS[kind]
+    for severity in range(1, len(strengths) + 1):
+        corrupted = corrupt(pixels, kind, severity, [np.random.default_rng(0)])
+        assert 0 <= corrupted.min() <= corrupted.max() <= 1
+        changes.append((corrupted - pixels).abs().mean().item())
     assert (np.diff(changes) > 0).all()
 
 
 @pytest.mark.parametrize(("words", "share"), [(10, 0.04), (3, 0.4), (50, 0.4), (2, 1)])
 def test_words_change_at_their_share_and_nothing_else_does(words, share):
-    text, generator = " \n".join(f"w{k}" for k in range(words)) + " ", np.random.default_rng(0)
+    text = " \n".join(f"w{k}" for k in range(words)) + " "
+    generator = np.random.default_rng(0)
     for change in (replaced, swapped):
-        results = [change(text, share, generator) for _ in range(3000)]
-        moved = [np.mean(np.array(result.split()) != text.split()) for result in results]
+        changed_texts = [change(text, share, generator) for _ in range(3000)]
+        moved = [np.mean(np.array(changed.split()) != text.split()) for changed in changed_texts]
         assert np.mean(moved) == pytest.approx(share, rel=0.1)
-        assert all(result.count(" \n") == words - 1 and result[-1] == " " for result in results)
-    assert all(sorted(result.split()) == sorted(text.split()) for result in results)
+        assert all(
+            changed.count(" \n") == words - 1 and changed[-1] == " " for changed in changed_texts
+        )
+    assert all(sorted(changed.split()) == sorted(text.split()) for changed in changed_texts)
 
 
 def test_the_bridge_between_two_cliques_goes_first_or_last():

@@ -38,8 +38,10 @@ def classifier(family):
             tiny.config(family, **CLASSES)
         ).eval()
     is_image = family in tiny.IMAGE_FAMILIES
-    auto = "AutoModelForImageClassification" if is_image else "AutoModelForSequenceClassification"
-    return tiny.model(family, getattr(transformers, auto), **CLASSES)
+    auto_class = (
+        "AutoModelForImageClassification" if is_image else "AutoModelForSequenceClassification"
+    )
+    return tiny.model(family, getattr(transformers, auto_class), **CLASSES)
 
 
 def predictions(model):
@@ -48,11 +50,13 @@ def predictions(model):
 
 
 def on_images(model, labels=None, probes=None, **options):
+    """Probe the model on `IMAGES`."""
     data = pd.DataFrame({"image": IMAGES, "label": labels}) if labels else IMAGES
     return cg.probe(model, data, probes, processor=tiny.image_processor(), **options)
 
 
 def value(report, probe, metric):
+    """Return the summary's values of one metric, without the rows of the calibration bins."""
     return report.summary.query(
         "probe == @probe and metric == @metric and condition != 'bin'"
     ).value
@@ -87,26 +91,30 @@ def test_other_image_models(family):
 
 
 def test_a_budget_is_in_pixels_before_normalisation():
-    model, seen = classifier("vit"), []
+    model = classifier("vit")
+    seen_pixels = []
     processor = tiny.image_processor()
-    processor.image_mean, processor.image_std = [0.4, 0.5, 0.6], [0.1, 0.2, 0.4]
+    processor.image_mean = [0.4, 0.5, 0.6]
+    processor.image_std = [0.1, 0.2, 0.4]
     model.register_forward_pre_hook(
-        lambda m, a, k: seen.append(k["pixel_values"]), with_kwargs=True
+        lambda module, args, kwargs: seen_pixels.append(kwargs["pixel_values"]), with_kwargs=True
     )
     cg.probes.fgsm(model, IMAGES[:1], processor=processor, epsilon="8/255")
-    torch.testing.assert_close(seen[0], processor(IMAGES[:1], return_tensors="pt").pixel_values)
-    moved = (seen[-1] - seen[0]).abs().amax((0, 2, 3))
+    torch.testing.assert_close(
+        seen_pixels[0], processor(IMAGES[:1], return_tensors="pt").pixel_values
+    )
+    moved = (seen_pixels[-1] - seen_pixels[0]).abs().amax((0, 2, 3))
     assert moved.tolist() == pytest.approx(8 / 255 / np.array(processor.image_std), rel=1e-4)
 
 
 def test_attacks_lower_accuracy_and_no_budget_leaves_it():
     model = classifier("vit")
-    scores = [
-        on_images(model, predictions(model), "pgd", options={"pgd": {"epsilon": e}})
-        for e in (0, 0.3)
+    reports = [
+        on_images(model, predictions(model), "pgd", options={"pgd": {"epsilon": epsilon}})
+        for epsilon in (0, 0.3)
     ]
-    assert [value(report, "pgd", "accuracy").item() for report in scores] == [1, 0]
-    assert value(scores[1], "pgd", "drop").item() == 1
+    assert [value(report, "pgd", "accuracy").item() for report in reports] == [1, 0]
+    assert value(reports[1], "pgd", "drop").item() == 1
 
 
 @pytest.mark.parametrize(
@@ -142,7 +150,8 @@ def test_padding_changes_no_probe_of_a_text_classifier(family):
 
 
 def test_perplexity_is_the_models_own_and_a_swap_stays_inside_what_is_read():
-    model, seen = tiny.model("gpt2", transformers.AutoModelForCausalLM), []
+    model = tiny.model("gpt2", transformers.AutoModelForCausalLM)
+    seen_ids = []
     batch = tiny.batch("gpt2")
     loss = model(**batch, labels=batch["input_ids"].where(batch["attention_mask"] > 0, -100)).loss
     report = cg.probes.word_swap(model, **tiny.data("gpt2"), replace=0)
@@ -153,11 +162,13 @@ def test_perplexity_is_the_models_own_and_a_swap_stays_inside_what_is_read():
         value(report, "word-swap", "perplexity").iloc[0]
         == value(report, "clean", "perplexity").item()
     )
-    model.register_forward_pre_hook(lambda m, a, k: seen.append(k["input_ids"]), with_kwargs=True)
+    model.register_forward_pre_hook(
+        lambda module, args, kwargs: seen_ids.append(kwargs["input_ids"]), with_kwargs=True
+    )
     cg.probes.word_swap(
         model, ["a cat " * 4 + "dog " * 50], processor=tiny.tokenizer(), max_length=8, swap=1
     )
-    assert not any((ids == tiny.VOCABULARY.index("dog")).any() for ids in seen)
+    assert not any((ids == tiny.VOCABULARY.index("dog")).any() for ids in seen_ids)
 
 
 def test_edge_dropout_removes_its_share_and_combines_with_a_variant():
@@ -180,11 +191,10 @@ def test_edge_dropout_removes_its_share_and_combines_with_a_variant():
 
 
 def test_rows_join_with_a_profile():
-    model, options = classifier("vit"), {"processor": tiny.image_processor(), "limit": 4}
-    probed, profiled = (
-        cg.probes.fgsm(model, IMAGES, **options),
-        cg.profile(model, IMAGES, **options),
-    )
+    model = classifier("vit")
+    options = {"processor": tiny.image_processor(), "limit": 4}
+    probed = cg.probes.fgsm(model, IMAGES, **options)
+    profiled = cg.profile(model, IMAGES, **options)
     assert_frame_equal(probed.inputs[profiled.inputs.columns], profiled.inputs)
     assert len(probed.samples.query("metric == 'drop'").merge(profiled.samples, on="input")) == 16
 
@@ -192,10 +202,10 @@ def test_rows_join_with_a_profile():
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (lambda own: ["tabby"] * 8 + ["forest"], "'forest' is none of the model's classes"),
-        (lambda own: ["crane"] * 9, "'crane' is several"),
-        (lambda own: [1] * 8 + [4], "ids from 0 to 3"),
-        (lambda own: [(k + 2) % 4 for k in own], "No prediction equals its label"),
+        (lambda predicted: ["tabby"] * 8 + ["forest"], "'forest' is none of the model's classes"),
+        (lambda predicted: ["crane"] * 9, "'crane' is several"),
+        (lambda predicted: [1] * 8 + [4], "ids from 0 to 3"),
+        (lambda predicted: [(k + 2) % 4 for k in predicted], "No prediction equals its label"),
     ],
 )
 def test_labels_that_are_not_the_models_are_an_error(labels, message):
@@ -294,14 +304,17 @@ def test_topolip_can_read_one_hidden_state_in_so_many():
     pixels = tiny.image_processor()(IMAGES, return_tensors="pt")
     states = model(**pixels, output_hidden_states=True).hidden_states
     points = [states[k].detach().flatten(1).double() for k in (0, 2, 4)]
-    changes, expected = topolip([torch.cdist(own, own).fill_diagonal_(0).numpy() for own in points])
+    changes, expected = topolip(
+        [torch.cdist(cloud, cloud).fill_diagonal_(0).numpy() for cloud in points]
+    )
     assert value(report, "topolip", "topolip").item() == pytest.approx(expected, rel=1e-3)
     assert value(report, "topolip", "wasserstein").tolist() == pytest.approx(changes, rel=1e-3)
     assert report.summary.level.dropna().tolist() == [0, 2]
 
 
 def test_the_clean_inputs_are_classified_once():
-    model, passes = classifier("vit"), []
+    model = classifier("vit")
+    passes = []
     labels = predictions(model)
     model.register_forward_hook(lambda _, __, output: passes.append(len(output.logits)))
     on_images(model, labels, "calibration")

@@ -23,7 +23,7 @@ def tables(folder):
     return [(folder / f"{name}.csv").read_bytes() for name in ("summary", "samples", "inputs")]
 
 
-def written(rows, folder):
+def write_csv(rows, folder):
     pd.DataFrame(rows, columns=["text", "label"]).to_csv(folder / "texts.csv", index=False)
     return folder / "texts.csv"
 
@@ -31,15 +31,15 @@ def written(rows, folder):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
-    auto = transformers.AutoModelForSequenceClassification
-    for part in (tiny.model("bert", auto, id2label={0: "a", 1: "b"}), tiny.tokenizer()):
+    auto_class = transformers.AutoModelForSequenceClassification
+    for part in (tiny.model("bert", auto_class, id2label={0: "a", 1: "b"}), tiny.tokenizer()):
         part.save_pretrained(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return written(ROWS, tmp_path_factory.mktemp("data"))
+    return write_csv(ROWS, tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")
@@ -52,21 +52,24 @@ def unbroken(model, data, tmp_path_factory):
 
 @pytest.fixture
 def swaps(monkeypatch):
-    """Counts the batches whose words are swapped, and presses Ctrl-C at the one numbered `stop`."""
-    seen, measure = {"count": 0, "stop": None}, WordSwap.measure
+    """Count the batches whose words are swapped, and press Ctrl-C at the one numbered `stop`."""
+    counter = {"count": 0, "stop": None}
+    measure = WordSwap.measure
 
     def counting(self, batch):
-        seen["count"] += 1
-        if seen["count"] == seen["stop"]:
+        counter["count"] += 1
+        if counter["count"] == counter["stop"]:
             raise KeyboardInterrupt
         return measure(self, batch)
 
     monkeypatch.setattr(WordSwap, "measure", counting)
-    return seen
+    return counter
 
 
 @pytest.fixture
 def interrupt(model, data, swaps, tmp_path):
+    """Return a function that starts a run, interrupts it at batch `stop` and returns its folder."""
+
     def run(stop=3, **options):
         swaps.update(count=0, stop=stop)
         with pytest.raises(KeyboardInterrupt):
@@ -103,8 +106,8 @@ def test_a_killed_run_is_resumed(model, data, unbroken, tmp_path):
     )
     command = [*map(str, ("probe", model, "--data", data, "--out", tmp_path)), *FLAGS]
     assert subprocess.run([sys.executable, "-c", script, *command]).returncode == -signal.SIGKILL
-    with open_journal(tmp_path / "unfinished", "", has_locks=True) as kept:
-        assert [row[0] for row in kept.rows("inputs", ["label"])] == [0, 2, 3, 4]
+    with open_journal(tmp_path / "unfinished", "", has_locks=True) as journal:
+        assert [position for position, _ in journal.rows("inputs", ["label"])] == [0, 2, 3, 4]
     assert main([*command, "--resume"]) == 0
     assert tables(tmp_path) == tables(unbroken)
 
@@ -131,7 +134,7 @@ def test_a_changed_run_is_refused_and_nothing_is_lost(
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     options = OPTIONS | {"resume": True} | change
     with pytest.raises(cg.CurvgraphError, match=message):
-        cg.probe(model, written(options.pop("rows", ROWS), tmp_path), out=run, **options)
+        cg.probe(model, write_csv(options.pop("rows", ROWS), tmp_path), out=run, **options)
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
 
@@ -141,7 +144,8 @@ def test_an_overwritten_run_stays_whole_until_the_end(unbroken, interrupt, tmp_p
 
 
 def test_a_running_probe_is_not_joined_or_replaced(model, data, interrupt):
-    with open_journal((run := interrupt()) / "unfinished", "", has_locks=True, rank=0):
+    run = interrupt()
+    with open_journal(run / "unfinished", "", has_locks=True, rank=0):
         for flag in ("resume", "overwrite"):
             with pytest.raises(cg.CurvgraphError, match="still running"):
                 cg.probe(model, data, out=run, **OPTIONS | {flag: True})

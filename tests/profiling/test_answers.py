@@ -21,17 +21,18 @@ TEXTS = [*tiny.TEXTS, "the mat", "a bridge and a cat"]
 
 
 def continued(model, prompt, count):
-    """Greedy tokens and their probabilities, by whole passes on one input without a cache."""
-    ids, chances = [], []
+    """Return the greedy tokens and their probabilities, from whole passes without a cache."""
+    ids = []
+    probabilities = []
     while len(ids) < count and ids[-1:] != [2]:
         arguments = {"input_ids": torch.tensor([prompt + ids])}
         if model.config.is_encoder_decoder:
-            decoder = torch.tensor([[model.config.decoder_start_token_id, *ids]])
-            arguments = {"input_ids": torch.tensor([prompt]), "decoder_input_ids": decoder}
-        chance, token = model(**arguments).logits[0, -1].softmax(0).max(0)
+            decoder_ids = torch.tensor([[model.config.decoder_start_token_id, *ids]])
+            arguments = {"input_ids": torch.tensor([prompt]), "decoder_input_ids": decoder_ids}
+        probability, token = model(**arguments).logits[0, -1].softmax(0).max(0)
         ids.append(token.item())
-        chances.append(chance.item())
-    return ids, chances
+        probabilities.append(probability.item())
+    return ids, probabilities
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2", "t5", "bart"])
@@ -40,35 +41,44 @@ def test_batched_answers_are_the_greedy_ones_whatever_the_checkpoint_prefers(fam
     model.generation_config.update(do_sample=True, repetition_penalty=5.0, num_beams=2)
     report = cg.profile(model, TEXTS, processor=TOKENIZER, generate=5, edges=2)
     for text, row in zip(TEXTS, report.inputs.itertuples(), strict=True):
-        ids, chances = continued(model, TOKENIZER(text).input_ids, 5)
+        ids, probabilities = continued(model, TOKENIZER(text).input_ids, 5)
         assert row.answer == TOKENIZER.decode(ids, skip_special_tokens=True)
-        said = [chance for token, chance in zip(ids, chances, strict=True) if token not in (0, 2)]
-        assert row.n_tokens_answer == len(said)
-        assert_allclose(row.confidence, np.exp(np.log(said).mean()) if said else np.nan, rtol=1e-4)
+        answer_probabilities = [
+            probability
+            for token, probability in zip(ids, probabilities, strict=True)
+            if token not in (0, 2)
+        ]
+        assert row.n_tokens_answer == len(answer_probabilities)
+        confidence = np.exp(np.log(answer_probabilities).mean()) if answer_probabilities else np.nan
+        assert_allclose(row.confidence, confidence, rtol=1e-4)
     assert report.inputs.n_tokens_answer.sum() > 5
     assert model.generation_config.do_sample
 
 
 def test_generation_uses_the_cache_and_the_maps_come_from_one_pass():
-    model, shapes = tiny.language_model(), []
+    model = tiny.language_model()
+    shapes = []
     chats = [tiny.chat("a cat", "this is replaced"), tiny.chat("the dog sat on a mat")]
     prompt = TOKENIZER.apply_chat_template(chats[0][:1], add_generation_prompt=True).input_ids
     ids = prompt + continued(model, prompt, 4)[0]
     maps = torch.cat(model(torch.tensor([ids]), output_attentions=True).attentions).flatten(0, 1)
-    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: shapes.append(x[0].shape))
+    model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, args: shapes.append(args[0].shape)
+    )
     report = cg.profile(
         model, chats, processor=TOKENIZER, generate=4, segment="answer:prompt", edges="all"
     )
     assert shapes == [(2, 10), (2, 1), (2, 1), (2, 1), (2, 14)]
     is_chosen = np.tri(10, k=-1, dtype=bool) & np.outer(np.arange(10) >= 5, np.arange(10) < 6)
-    expected = [pot_curvature(own.detach())[is_chosen].mean() for own in maps]
+    expected = [pot_curvature(attention.detach())[is_chosen].mean() for attention in maps]
     assert_allclose(report.samples.query("input == 0")["mean"], expected, atol=1e-5)
     assert "In 1 of the inputs, the model's own answer takes the place" in str(report.run["notes"])
 
 
 @pytest.mark.parametrize("setting", ["suppress_tokens", "begin_suppress_tokens", "bad_words_ids"])
 def test_tokens_that_the_checkpoint_rules_out_are_not_generated(setting):
-    model, prompt = tiny.language_model(), TOKENIZER(TEXTS[0], return_tensors="pt")
+    model = tiny.language_model()
+    prompt = TOKENIZER(TEXTS[0], return_tensors="pt")
     [favourite], _ = continued(model, prompt.input_ids[0].tolist(), 1)
     setattr(model.generation_config, setting, [[favourite]] if "bad" in setting else [favourite])
     expected = model.generate(**prompt, max_new_tokens=3)[0, prompt.input_ids.shape[1] :]
@@ -79,7 +89,8 @@ def test_tokens_that_the_checkpoint_rules_out_are_not_generated(setting):
 
 @pytest.mark.parametrize("run", [cg.profile, cg.probe, cg.ablate])
 def test_a_classifier_whose_output_is_not_a_number_is_refused(run):
-    model, rows = tiny.model("bert", CLASSIFIER), [{"text": t, "label": 0} for t in TEXTS]
+    model = tiny.model("bert", CLASSIFIER)
+    rows = [{"text": text, "label": 0} for text in TEXTS]
     model.classifier.bias.data[:] = torch.nan
     with pytest.raises(cg.CurvgraphError, match="output is not finite"):
         run(model, rows, processor=TOKENIZER)
@@ -96,27 +107,27 @@ def test_a_variant_and_a_vision_language_model_answer_too():
     model, processor = tiny.vision_language_model()
     chat = tiny.chat([{"type": "image", "image": tiny.images(1)[0]}, {"type": "text", "text": "a"}])
     options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
-    given = processor.apply_chat_template(chat, add_generation_prompt=True, **options)
+    batch = processor.apply_chat_template(chat, add_generation_prompt=True, **options)
     expected = processor.decode(
-        model.generate(**given, max_new_tokens=2)[0, 9:], skip_special_tokens=True
+        model.generate(**batch, max_new_tokens=2)[0, 9:], skip_special_tokens=True
     )
-    assert (
-        cg.profile(model, [chat], processor=processor, generate=2).inputs.answer[0]
-        == expected
-        != ""
-    )
+    answer = cg.profile(model, [chat], processor=processor, generate=2).inputs.answer[0]
+    assert answer == expected != ""
 
 
 def test_a_stop_ends_the_answer_and_references_score_it():
     model = tiny.language_model()
-    whole = cg.profile(model, TEXTS[:1], processor=TOKENIZER, generate=6).inputs.answer[0].split()
-    rows = [{"text": TEXTS[0], "answers": own} for own in (["zebra", whole[1]], [whole[2]], [])]
-    found = cg.profile(model, rows, processor=TOKENIZER, generate=6, stop=f" {whole[2]}").inputs
-    assert found.prediction.tolist() == found.answer.tolist() == [" ".join(whole[:2])] * 3
-    assert found.n_tokens_answer.eq(2).all()
-    assert found.correct.tolist() == [True, False, pd.NA]
+    words = cg.profile(model, TEXTS[:1], processor=TOKENIZER, generate=6).inputs.answer[0].split()
+    rows = [
+        {"text": TEXTS[0], "answers": references}
+        for references in (["zebra", words[1]], [words[2]], [])
+    ]
+    inputs = cg.profile(model, rows, processor=TOKENIZER, generate=6, stop=f" {words[2]}").inputs
+    assert inputs.prediction.tolist() == inputs.answer.tolist() == [" ".join(words[:2])] * 3
+    assert inputs.n_tokens_answer.eq(2).all()
+    assert inputs.correct.tolist() == [True, False, pd.NA]
     with pytest.raises(cg.CurvgraphError, match="No input has a token of the segment answer"):
-        cg.profile(model, rows, processor=TOKENIZER, generate=6, stop=whole[0], segment="answer")
+        cg.profile(model, rows, processor=TOKENIZER, generate=6, stop=words[0], segment="answer")
 
 
 def test_under_a_max_length_the_prompt_makes_room_for_the_answer_at_its_start():
@@ -134,16 +145,17 @@ def test_under_a_max_length_the_prompt_makes_room_for_the_answer_at_its_start():
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_a_classifiers_predictions(family):
     model = tiny.model(family, CLASSIFIER, id2label={0: "no", 1: "yes", 2: "maybe"})
-    chances = torch.cat([model(**TOKENIZER(t, return_tensors="pt")).logits for t in TEXTS]).softmax(
-        1
+    logits = torch.cat([model(**TOKENIZER(text, return_tensors="pt")).logits for text in TEXTS])
+    probabilities = logits.softmax(1)
+    names = np.array(["no", "yes", "maybe"])[probabilities.argmax(1)]
+    wrong_label = "yes" if names[1] == "no" else "no"
+    frame = pd.DataFrame(
+        {"text": TEXTS, "label": [names[0].upper(), wrong_label, "NA", *names[3:]]}
     )
-    names = np.array(["no", "yes", "maybe"])[chances.argmax(1)]
-    other = "yes" if names[1] == "no" else "no"
-    frame = pd.DataFrame({"text": TEXTS, "label": [names[0].upper(), other, "NA", *names[3:]]})
-    found = cg.profile(model, frame, processor=TOKENIZER, edges=1).inputs
-    assert found.prediction.tolist() == list(names)
-    assert found.correct.tolist() == [True, False, pd.NA, True, True]
-    assert_allclose(found.confidence, chances.max(1).values.detach(), rtol=1e-5)
+    inputs = cg.profile(model, frame, processor=TOKENIZER, edges=1).inputs
+    assert inputs.prediction.tolist() == list(names)
+    assert inputs.correct.tolist() == [True, False, pd.NA, True, True]
+    assert_allclose(inputs.confidence, probabilities.max(1).values.detach(), rtol=1e-5)
 
 
 def test_labels_that_are_counted_from_1_are_never_scored():
@@ -159,13 +171,14 @@ def test_labels_that_are_counted_from_1_are_never_scored():
 
 
 def test_labels_of_another_task_are_not_scored(tmp_path):
-    model, rows = tiny.model("bert", CLASSIFIER), [{"text": t, "label": t[0]} for t in TEXTS]
+    model = tiny.model("bert", CLASSIFIER)
+    rows = [{"text": text, "label": text[0]} for text in TEXTS]
     report = cg.profile(model, rows, processor=TOKENIZER, edges=1)
     assert "correct" not in report.inputs
     assert "The predictions are not scored. The label 'a'" in str(report.run["notes"])
     with pytest.raises(cg.CurvgraphError, match="none of the model's classes"):
         cg.profile(model, rows, processor=TOKENIZER, label_column="label")
-    # A checkpoint that names a classifier but lacks its weights
+    # This checkpoint names a classifier but lacks its weights.
     tiny.save_fixed(tmp_path, "bert")
     model.config.architectures = ["BertForSequenceClassification"]
     model.config.save_pretrained(tmp_path)
@@ -184,9 +197,9 @@ def test_kept_columns_keep_their_values_and_types_on_disk(bert_folder, tmp_path)
     }
     frame = pd.DataFrame({"text": TEXTS[:2]} | columns)
     report = cg.profile(bert_folder, frame, keep=list(columns), edges=1)
-    found = report.inputs.iloc[:, 6:].to_dict("list")
-    assert_allclose(found.pop("score"), [0.1, np.nan])
-    assert found == {
+    kept_columns = report.inputs.iloc[:, 6:].to_dict("list")
+    assert_allclose(kept_columns.pop("score"), [0.1, np.nan])
+    assert kept_columns == {
         **{name: columns[name] for name in ("id", "section", '=a, "b"')},
         **{"count": [3, -4], "ok": [True, False], "data_name": ['["é"]', ""]},
     }
@@ -210,23 +223,22 @@ def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_he
 ):
     rows = [{"text": text, "id": k} for k, text in enumerate(["", *TEXTS])]
     report = cg.profile(tiny.model("t5"), rows, processor=TOKENIZER, keep="id", edges=3)
-    found = report.features()
-    assert (found.shape, found.id.tolist()) == ((5, 3 + 8 * 8), [1, 2, 3, 4, 5])
+    feature_table = report.features()
+    assert (feature_table.shape, feature_table.id.tolist()) == ((5, 3 + 8 * 8), [1, 2, 3, 4, 5])
     for row in report.samples.itertuples():
-        own, place = (
-            found.set_index("input").loc[row.input],
-            f"{row.stack}_L{row.layer}_H{row.head}",
+        feature_row = feature_table.set_index("input").loc[row.input]
+        head_name = f"{row.stack}_L{row.layer}_H{row.head}"
+        assert (feature_row[f"curvature_{head_name}"], feature_row[f"entropy_{head_name}"]) == (
+            row.mean,
+            row.entropy,
         )
-        assert (own[f"curvature_{place}"], own[f"entropy_{place}"]) == (row.mean, row.entropy)
     report.save(tmp_path / "run", figures="none")
     monkeypatch.setattr(features, "_CELLS_AT_ONCE", 100)
     monkeypatch.setattr("curvgraph.runs.result._BYTES_READ_AT_ONCE", 0)
     monkeypatch.setattr("curvgraph.runs.tables._BLOCK_BYTES", 700)
-    assert (
-        main(["export", f"{tmp_path}/run", "--table", "features", "--out", f"{tmp_path}/f.parquet"])
-        == 0
-    )
-    assert_frame_equal(pd.read_parquet(tmp_path / "f.parquet"), found)
+    command = ["export", f"{tmp_path}/run", "--table", "features", "--out", f"{tmp_path}/f.parquet"]
+    assert main(command) == 0
+    assert_frame_equal(pd.read_parquet(tmp_path / "f.parquet"), feature_table)
 
 
 def test_a_run_with_answers_resumes_unless_its_references_have_changed(tmp_path, monkeypatch):
@@ -240,23 +252,23 @@ def test_a_run_with_answers_resumes_unless_its_references_have_changed(tmp_path,
     command = command.split()
     assert main([*command, "whole"]) == 0
     assert cg.Report.load("whole").run["data"]["template"] == "{q}\n="
-    finish = JournalWriter.finish_batch
+    finish_batch = JournalWriter.finish_batch
 
     def interrupted(self, inputs, *others):
-        if inputs[0].position:
+        if inputs[0].position > 0:
             raise KeyboardInterrupt
-        finish(self, inputs, *others)
+        finish_batch(self, inputs, *others)
 
     with monkeypatch.context() as patch:
         patch.setattr(JournalWriter, "finish_batch", interrupted)
         assert main([*command, "run"]) != 0
-    for changed in (
+    for changed_flags in (
         ["--generate", "4"],
         ["--segment", "prompt"],
         ["--template", "{q}"],
         ["--keep", "q"],
     ):
-        assert main([*command, "run", "--resume", *changed]) == 1
+        assert main([*command, "run", "--resume", *changed_flags]) == 1
     frame.assign(gold="dog").to_csv("a.csv")
     assert main([*command, "run", "--resume"]) == 1
     frame.to_csv("a.csv")

@@ -33,14 +33,16 @@ def assert_same_tables(first, second):
 
 @pytest.mark.parametrize("length", ["inverse", "values"])
 def test_saved_edges_are_exact_and_the_means_are_corrected(length):
-    auto, whole = (run(spec=cg.GraphSpec(length=length), **own) for own in ({}, {"edges": "all"}))
+    auto = run(spec=cg.GraphSpec(length=length))
+    whole = run(spec=cg.GraphSpec(length=length), edges="all")
     assert (auto.run["edges"], set(auto.samples.n_edges)) == ("auto", {24})
-    both = auto.edges.merge(whole.edges, on=EDGE)
-    assert len(both) == len(auto.edges)
-    assert_allclose(both.curvature_x, both.curvature_y, atol=1e-9)
-    plain = auto.edges.groupby(EDGE[:3]).curvature.mean().to_numpy()
-    errors = [abs(own - whole.samples["mean"]).mean() for own in (auto.samples["mean"], plain)]
-    assert errors[0] < errors[1]
+    shared_edges = auto.edges.merge(whole.edges, on=EDGE)
+    assert len(shared_edges) == len(auto.edges)
+    assert_allclose(shared_edges.curvature_x, shared_edges.curvature_y, atol=1e-9)
+    plain_means = auto.edges.groupby(EDGE[:3]).curvature.mean().to_numpy()
+    corrected_error = abs(auto.samples["mean"] - whole.samples["mean"]).mean()
+    plain_error = abs(plain_means - whole.samples["mean"]).mean()
+    assert corrected_error < plain_error
     assert_allclose(auto.heads["mean"], auto.samples.groupby(["layer", "head"])["mean"].mean())
     assert_allclose(auto.layers["mean"], auto.heads.groupby("layer")["mean"].mean())
 
@@ -55,7 +57,9 @@ def test_batches_threads_examples_and_blocks_do_not_matter(family, monkeypatch):
 
 
 def test_beside_an_accelerator_a_layer_is_solved_while_the_next_is_computed(monkeypatch):
-    expected, has_gone_on, solve = run(), threading.Event(), HeadMeasurer.run
+    expected = run()
+    has_gone_on = threading.Event()
+    solve = HeadMeasurer.run
 
     def held_back(*arguments):
         assert has_gone_on.wait(60)
@@ -72,13 +76,11 @@ def test_beside_an_accelerator_a_layer_is_solved_while_the_next_is_computed(monk
 
 
 def test_a_run_begun_under_the_old_default_resumes_with_it(tmp_path, monkeypatch):
-    options, finish = (
-        {"out": tmp_path, "batch_size": 2, "figures": "none"},
-        JournalWriter.finish_batch,
-    )
+    options = {"out": tmp_path, "batch_size": 2, "figures": "none"}
+    finish_batch = JournalWriter.finish_batch
 
     def interrupted(*arguments):
-        finish(*arguments)
+        finish_batch(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -92,20 +94,20 @@ def test_a_run_begun_under_the_old_default_resumes_with_it(tmp_path, monkeypatch
 
 
 def test_a_history_keeps_the_edges_of_its_first_steps(tmp_path):
-    def add(step):
-        tiny.model("bert").save_pretrained(folder := tmp_path / f"steps/checkpoint-{step}")
+    def add_checkpoint(step):
+        folder = tmp_path / f"steps/checkpoint-{step}"
+        tiny.model("bert").save_pretrained(folder)
         (folder / "trainer_state.json").write_text(json.dumps({"global_step": step}))
 
     options = {"data": tiny.TEXTS, "out": tmp_path / "run", "figures": "none"}
     tiny.tokenizer().save_pretrained(tmp_path / "steps")
-    add(1)
+    add_checkpoint(1)
     cg.profile_checkpoints(tmp_path / "steps", edges=128, **options)
-    add(2)
+    add_checkpoint(2)
     history = cg.profile_checkpoints(tmp_path / "steps", resume=True, **options)
     assert (history.run["edges"], set(history.layers.step)) == (128, {1, 2})
-    assert (
-        cg.profile_checkpoints(tmp_path / "steps", overwrite=True, **options).run["edges"] == "auto"
-    )
+    overwritten = cg.profile_checkpoints(tmp_path / "steps", overwrite=True, **options)
+    assert overwritten.run["edges"] == "auto"
 
 
 def test_a_graph_may_have_more_than_4096_tokens():

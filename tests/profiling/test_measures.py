@@ -21,7 +21,7 @@ from release import programs
 
 FORMAT_1 = Path(__file__).parents[1] / "reporting/format-1"
 LABEL = "<b>Own $x$"
-OWN_FILE = """
+MEASURES_FILE = """
 import curvgraph as cg
 
 @cg.register_measure("where", label="Attention to itself")  # a word of SQL
@@ -36,7 +36,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def register_diagonal(name="diagonal", **options):
-    cg.register_measure(name, label=LABEL, **options)(lambda own: own.diagonal().mean())
+    cg.register_measure(name, label=LABEL, **options)(lambda attention: attention.diagonal().mean())
 
 
 def profile(family="bert", **options):
@@ -44,7 +44,8 @@ def profile(family="bert", **options):
 
 
 def maps_of(family, **options):
-    model, maps = tiny.model(family), []
+    model = tiny.model(family)
+    maps = []
     with torch.no_grad(), cg.capture(model, maps.append, **options):
         model(**tiny.batch(family, tiny.TEXTS[:1]))
     return maps
@@ -54,7 +55,9 @@ def maps_of(family, **options):
 def test_it_is_measured_on_each_map_and_pooled_as_it_declares(pool):
     register_diagonal("n_layer", pool=pool)
     report = profile()
-    expected = [own.probabilities[0].diagonal(0, 1, 2).mean(-1) for own in maps_of("bert")]
+    expected = [
+        attention.probabilities[0].diagonal(0, 1, 2).mean(-1) for attention in maps_of("bert")
+    ]
     assert_allclose(report.samples.query("input == 0").n_layer, torch.cat(expected), atol=1e-6)
     for table, keys in ((report.heads, ["layer", "head"]), (report.layers, "layer")):
         assert_allclose(table.n_layer, report.samples.groupby(keys).n_layer.agg(pool))
@@ -68,7 +71,9 @@ def test_windows_are_pooled_too():
 
 def test_it_gets_the_mask_and_the_edges_in_the_order_that_it_asks_for():
     cg.register_measure("lowest", needs="edges", pool="min")(lambda edges: edges.curvature.min())
-    cg.register_measure("unseen", needs=["mask", "map"])(lambda mask, own: own[~mask].size)
+    cg.register_measure("unseen", needs=["mask", "map"])(
+        lambda mask, attention: attention[~mask].size
+    )
     report = profile("gpt2")
     assert report.heads.lowest.tolist() == report.heads["min"].tolist()
     n = report.samples.n_tokens
@@ -79,25 +84,26 @@ def test_it_gets_the_mask_and_the_edges_in_the_order_that_it_asks_for():
 @pytest.mark.parametrize("attention", [None, "temperature"])
 def test_the_values_are_those_that_the_map_averages(attention):
     @cg.register_measure("output", needs=["map", "values"])
-    def output(own, values):
-        return np.linalg.norm(own @ values)
+    def output(head_map, values):
+        return np.linalg.norm(head_map @ values)
 
-    model, outputs = tiny.model("bert"), []
+    model = tiny.model("bert")
+    outputs = []
     module = model.encoder.layer[1].attention.self
-    with module.register_forward_hook(lambda _, __, found: outputs.append(found[0])):
+    with module.register_forward_hook(lambda _, __, returned: outputs.append(returned[0])):
         model(**tiny.batch("bert", tiny.TEXTS[1:2]))
     expected = outputs[0][0].detach().unflatten(-1, (2, -1)).norm(dim=(0, 2))
-    found = profile(attention=attention).samples.query("input == 1 and layer == 1")
-    assert_allclose(found.output, expected, rtol=1e-5)
+    samples = profile(attention=attention).samples.query("input == 1 and layer == 1")
+    assert_allclose(samples.output, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_every_family_has_values_and_they_change_no_other_number(family):
     plain = profile(family, edges=4, examples=0).samples
     cg.register_measure("rows", needs="values")(len)
-    found = profile(family, edges=4, examples=0).samples
-    assert found.rows.tolist() == found.n_tokens.tolist()
-    assert_frame_equal(found.drop(columns="rows"), plain, check_exact=True)
+    samples = profile(family, edges=4, examples=0).samples
+    assert samples.rows.tolist() == samples.n_tokens.tolist()
+    assert_frame_equal(samples.drop(columns="rows"), plain, check_exact=True)
 
 
 def test_values_that_cannot_be_seen_leave_the_column_empty_with_a_note(monkeypatch):
@@ -115,7 +121,7 @@ def svg_text(result, kind):
 
 def test_a_stored_run_opens_draws_and_compares_without_the_code(capsys):
     register_diagonal()
-    reports = [profile(data=programs.TEXTS, attention=own) for own in (None, "twicing")]
+    reports = [profile(data=programs.TEXTS, attention=variant) for variant in (None, "twicing")]
     for report, name in zip(reports, "ab", strict=True):
         report.save(name, figures="none")
     cg.unregister_measure("diagonal")
@@ -138,7 +144,7 @@ def test_a_stored_run_opens_draws_and_compares_without_the_code(capsys):
 @pytest.mark.parametrize("kind", ["profile", "history", "finetuning"])
 def test_the_commands_take_a_file_of_measures(kind, capsys):
     programs.write_inputs()
-    Path("own.py").write_text(OWN_FILE)
+    Path("own.py").write_text(MEASURES_FILE)
     assert main([*programs.COMMANDS[kind].split(), "--measures", "own.py", "--out", "run"]) == 0
     if kind == "finetuning":
         assert cg.FineTuning.load("run").change.heads.where_difference.notna().all()
@@ -150,10 +156,12 @@ def test_the_commands_take_a_file_of_measures(kind, capsys):
 
 
 def test_a_resumed_run_keeps_the_measures_that_it_began_with(monkeypatch, caplog):
-    def add(self, result, turn, own=JournalWriter.add):
+    original_add = JournalWriter.add
+
+    def add(self, result, turn):
         if result.input == 2:
             raise KeyboardInterrupt
-        own(self, result, turn)
+        original_add(self, result, turn)
 
     register_diagonal()
     unbroken = profile(batch_size=1)
@@ -185,8 +193,8 @@ def test_a_stored_run_that_lacks_a_newer_column_loads_with_it_empty(kind, result
     register_diagonal()
     stored = result.load(FORMAT_1 / kind)
     assert stored.heads[columns].isna().all(axis=None)
-    written = pd.read_csv(FORMAT_1 / kind / "heads.csv")
-    assert_frame_equal(stored.heads[written.columns], written, check_dtype=False)
+    heads_on_disk = pd.read_csv(FORMAT_1 / kind / "heads.csv")
+    assert_frame_equal(stored.heads[heads_on_disk.columns], heads_on_disk, check_dtype=False)
     assert result.load(stored.save("copy")).heads.equals(stored.heads)
 
 
@@ -201,10 +209,10 @@ def test_a_column_that_the_run_did_write_may_not_be_missing():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda own: own, "own failed"),
-        (lambda own: None, "own failed"),
-        (lambda own: np.inf, "return NaN for no value"),
-        (lambda own: own.fill(0), "read-only"),
+        (lambda attention: attention, "own failed"),
+        (lambda attention: None, "own failed"),
+        (lambda attention: np.inf, "return NaN for no value"),
+        (lambda attention: attention.fill(0), "read-only"),
     ],
 )
 def test_a_faulty_measure_stops_the_run(function, message):
@@ -243,8 +251,8 @@ def test_a_built_in_measure_stays():
     ids=["uniform", "sink", "ring", "no-edges"],
 )
 def test_known_forman_curvatures(attention, expected):
-    found = mean_forman(attention.astype("f4"), np.ones((2, len(attention)), bool))
-    assert_allclose(found, expected, atol=1e-12)
+    actual = mean_forman(attention.astype("f4"), np.ones((2, len(attention)), bool))
+    assert_allclose(actual, expected, atol=1e-12)
 
 
 def forman_by_definition(attention, ends):
@@ -259,15 +267,17 @@ def forman_by_definition(attention, ends):
 @given(st.integers(1, 30), st.sampled_from([1, 30]), st.floats(0, 1), st.integers(0, 999))
 def test_forman_curvature_is_that_of_the_definition(n, sharpness, share, seed):
     rng = np.random.default_rng(seed)
-    attention, ends = rng.random((2, n, n), "f4") ** sharpness + 1e-30, rng.random((2, n)) <= share
+    attention = rng.random((2, n, n), "f4") ** sharpness + 1e-30
+    ends = rng.random((2, n)) <= share
     assert_allclose(
-        mean_forman(attention, ends), [forman_by_definition(a, ends) for a in attention]
+        mean_forman(attention, ends),
+        [forman_by_definition(head_map, ends) for head_map in attention],
     )
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_a_profile_takes_forman_curvature_on_the_default_graph(family):
-    maps = torch.cat([own.probabilities[0] for own in maps_of(family)]).numpy()
-    expected = [forman_by_definition(own, np.ones((2, len(own)))) for own in maps]
-    found = profile(family, spec=cg.GraphSpec(length="hop", top_k=2)).samples.query("input == 0")
-    assert_allclose(found.forman, expected, rtol=1e-4)
+    maps = torch.cat([attention.probabilities[0] for attention in maps_of(family)]).numpy()
+    expected = [forman_by_definition(head_map, np.ones((2, len(head_map)))) for head_map in maps]
+    samples = profile(family, spec=cg.GraphSpec(length="hop", top_k=2)).samples.query("input == 0")
+    assert_allclose(samples.forman, expected, rtol=1e-4)

@@ -10,6 +10,7 @@ from curvgraph_cli.main import main
 
 
 def checkpoint(folder, step, **changes):
+    """Save a checkpoint whose weights depend on its step, and return its path."""
     path = folder / f"checkpoint-{step}"
     tiny.model("bert", initializer_range=0.1 + step / 100, **changes).save_pretrained(path)
     (path / "trainer_state.json").write_text(json.dumps({"global_step": step}))
@@ -26,20 +27,22 @@ def training(tmp_path):
 
 
 def test_each_step_is_the_profile_of_its_checkpoint(training):
-    (training / "checkpoint-15").mkdir()  # Still being written.
+    (training / "checkpoint-15").mkdir()  # This checkpoint is still being written.
     history = cg.profile_checkpoints(training, iter(tiny.TEXTS), edges=4)
     assert history.layers.step.tolist() == [5, 5, 10, 10]
-    last = history.heads.query("step == 10").drop(columns="step").reset_index(drop=True)
-    assert_frame_equal(last, cg.profile(training / "checkpoint-10", tiny.TEXTS, edges=4).heads)
+    last_heads = history.heads.query("step == 10").drop(columns="step").reset_index(drop=True)
+    assert_frame_equal(
+        last_heads, cg.profile(training / "checkpoint-10", tiny.TEXTS, edges=4).heads
+    )
     lines = history.plot().axes[0].lines
     assert lines[1].get_ydata().tolist() == history.layers.query("layer == 1")["mean"].tolist()
 
 
 def test_the_command_takes_a_folder_or_its_checkpoints(training, tmp_path):
-    both = [str(training / f"checkpoint-{step}") for step in (10, 5)]
+    checkpoints = [str(training / f"checkpoint-{step}") for step in (10, 5)]
     flags = ["--text", "a cat sat", "--figures", "none", "--out"]
     assert main(["profile", str(training), *flags, str(tmp_path / "a")]) == 0
-    assert main(["profile", *both, *flags, str(tmp_path / "b")]) == 0
+    assert main(["profile", *checkpoints, *flags, str(tmp_path / "b")]) == 0
     assert_frame_equal(*(cg.History.load(tmp_path / name).heads for name in "ab"))
     assert main(["plot", str(tmp_path / "a")]) == 0
     assert {path.name for path in tmp_path.glob("a/figures/*")} == {

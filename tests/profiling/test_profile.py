@@ -17,8 +17,8 @@ def run(family, model=None, **options):
 
 
 def assert_same(first, second):
-    if "length" in first:  # It is 1/W, so its rounding grows with it.
-        first, second = (own.assign(length=1 / own["length"]) for own in (first, second))
+    if "length" in first:  # A length is 1/W, so its rounding error grows with its size.
+        first, second = (table.assign(length=1 / table["length"]) for table in (first, second))
     assert_frame_equal(first, second, atol=1e-4, rtol=0)
 
 
@@ -28,22 +28,24 @@ def test_a_profile_is_the_oracle_on_the_maps_that_transformers_reports(family):
     model = tiny.model(family, attention="eager")
     whole = tiny.batch(family)
     mask = whole.get("attention_mask")
-    alone = (
-        tiny.batch(family, tiny.TEXTS[1:2])
-        if mask is not None
-        else {k: v[1:2] for k, v in whole.items()}
-    )
+    if mask is not None:
+        alone = tiny.batch(family, tiny.TEXTS[1:2])
+    else:
+        alone = {name: tensor[1:2] for name, tensor in whole.items()}
     output = model(**alone, output_attentions=True)
-    maps = (output.get("attentions") or output.encoder_attentions)[1][0, 1].detach()
+    layers = output.get("attentions") or output.encoder_attentions
+    attention = layers[1][0, 1].detach()
     edges = report.edges.query("input == 1 and layer == 1 and head == 1 and stack == stack.iloc[0]")
-    found = np.full(maps.shape, np.nan)
-    found[edges.source, edges.target] = found[edges.target, edges.source] = edges.curvature
-    assert_allclose(found, pot_curvature(maps), atol=1e-4)
+    actual = np.full(attention.shape, np.nan)
+    actual[edges.source, edges.target] = actual[edges.target, edges.source] = edges.curvature
+    assert_allclose(actual, pot_curvature(attention), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "whisper"])
 def test_batch_size_and_threads_do_not_matter(family):
-    one, three = (run(family, edges=6, batch_size=k, threads=k, save_edges=True) for k in (1, 3))
+    one, three = (
+        run(family, edges=6, batch_size=count, threads=count, save_edges=True) for count in (1, 3)
+    )
     for table in ("heads", "layers", "samples", "edges"):
         assert_same(getattr(one, table), getattr(three, table))
 
@@ -70,7 +72,8 @@ def test_a_tokenizer_may_pad_on_the_left_or_have_no_pad_token():
 def test_a_model_in_training_with_sdpa_is_profiled_as_eager_and_handed_back():
     model = tiny.model("bert", attention="sdpa").train()
     model.embeddings.eval()
-    modes, threads = [module.training for module in model.modules()], torch.get_num_threads()
+    modes = [module.training for module in model.modules()]
+    threads = torch.get_num_threads()
     report = run("bert", model, threads=1)
     assert_same(report.heads, run("bert", tiny.model("bert", attention="eager")).heads)
     assert [module.training for module in model.modules()] == modes
@@ -123,9 +126,9 @@ def test_swin_has_twelve_layers_whose_windows_count_as_one_input():
     maps = []
     with torch.no_grad(), cg.capture(model, maps.append):
         model(**tiny.batch("swin"))
-    windows = cg.ollivier_ricci(maps[1].probabilities[64:128, 0]).nanmean((1, 2))
-    found = report.samples.query("input == 1 and layer == 1")["mean"].item()
-    assert found == pytest.approx(windows.nanmean().item(), abs=1e-5)
+    window_means = cg.ollivier_ricci(maps[1].probabilities[64:128, 0]).nanmean((1, 2))
+    actual = report.samples.query("input == 1 and layer == 1")["mean"].item()
+    assert actual == pytest.approx(window_means.nanmean().item(), abs=1e-5)
     assert report.edges.query("layer == 0").window.nunique() == 64
 
 
@@ -218,7 +221,7 @@ def test_uniform_attention_has_no_variance_under_any_mask(family):
 def test_unusable_inputs_are_skipped_and_named():
     report = run("bert", data=["a cat", " ", None, "a dog"])
     assert report.inputs.input.tolist() == [0, 3]
-    assert [(s["input"], s["reason"]) for s in report.run["skipped"]] == [
+    assert [(skipped["input"], skipped["reason"]) for skipped in report.run["skipped"]] == [
         (k, "the text is empty") for k in (1, 2)
     ]
     with pytest.raises(cg.CurvgraphError, match="None of the inputs"):

@@ -21,6 +21,7 @@ FLAGS = "--batch-size 2 --edges 5 --save-edges --figures none --threads 1".split
 
 
 def tables(folder):
+    """Return the files and the facts of a run that an interruption must not change."""
     files = [*(f"{table.name}.csv" for table in PROFILE.tables), "examples.json"]
     run = json.loads((folder / "run.json").read_text())
     facts = {key: run[key] for key in ("inputs", "skipped", "stacks", "notes", "left_out")}
@@ -43,21 +44,24 @@ def unbroken(bert_folder, data, tmp_path_factory):
 
 @pytest.fixture
 def layers_run(monkeypatch):
-    """Counts the layers that are measured, and presses Ctrl-C at the one numbered `stop`."""
-    seen, measure = {"count": 0, "stop": None}, Profiler._on_map
+    """Count the layers that are measured, and press Ctrl-C at the one numbered `stop`."""
+    counter = {"count": 0, "stop": None}
+    measure = Profiler._on_map
 
     def on_map(self, attention):
-        seen["count"] += 1
-        if seen["count"] == seen["stop"]:
+        counter["count"] += 1
+        if counter["count"] == counter["stop"]:
             raise KeyboardInterrupt
         measure(self, attention)
 
     monkeypatch.setattr(Profiler, "_on_map", on_map)
-    return seen
+    return counter
 
 
 @pytest.fixture
 def interrupt(bert_folder, layers_run, tmp_path):
+    """Return a function that starts a profile and interrupts it at the layer numbered `stop`."""
+
     def run(data, stop=6, **options):
         layers_run.update(count=0, stop=stop)
         with pytest.raises(KeyboardInterrupt):
@@ -90,8 +94,8 @@ def test_a_killed_profile_is_resumed(bert_folder, data, unbroken, tmp_path):
     )
     command = ["profile", bert_folder, "--data", data, "--out", tmp_path, *FLAGS]
     assert subprocess.run([sys.executable, "-c", script, *command]).returncode == -signal.SIGKILL
-    with open_journal(tmp_path / "unfinished", "", has_locks=True) as kept:
-        assert {row[0] for row in kept.rows("maps", ["head"])} == {0, 2, 3, 4, 5}
+    with open_journal(tmp_path / "unfinished", "", has_locks=True) as journal:
+        assert {position for position, _ in journal.rows("maps", ["head"])} == {0, 2, 3, 4, 5}
     cg.profile(bert_folder, data, out=tmp_path, resume=True, **OPTIONS)
     assert tables(tmp_path) == unbroken
 
@@ -100,9 +104,10 @@ def test_a_killed_profile_is_resumed(bert_folder, data, unbroken, tmp_path):
 def test_two_processes_give_the_tables_of_one(
     bert_folder, data, unbroken, interrupt, torchrun, tmp_path, earlier
 ):
+    flags = ["--data", data, "--out", tmp_path, *FLAGS]
     if earlier:
         interrupt(data, 4)
-    flags = ["--data", data, "--out", tmp_path, *FLAGS, *["--resume"] * earlier]
+        flags.append("--resume")
     assert torchrun("-m", "curvgraph_cli", "profile", bert_folder, *flags).count("Saved in") == 1
     assert tables(tmp_path) == unbroken
 
@@ -113,13 +118,14 @@ def test_a_full_disk_leaves_no_run_and_loses_nothing(bert_folder, tmp_path, free
     texts = [" ".join(WORDS)] * 2
     options = OPTIONS | {"edges": "all", "out": tmp_path}
     cg.profile(bert_folder, texts[:1], examples=1)  # The solver's cache is written by now.
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, before[1]))
+    original_limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    _, hard_limit = original_limits
+    resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, hard_limit))
     try:
         with pytest.raises(cg.CurvgraphError, match="free some space"):
             cg.profile(bert_folder, texts, **options)
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        resource.setrlimit(resource.RLIMIT_FSIZE, original_limits)
     assert {path.name for path in tmp_path.iterdir()} <= {"unfinished"}
     assert len(cg.profile(bert_folder, texts, resume=True, **options).inputs) == 2
 
@@ -203,6 +209,6 @@ def test_long_or_large_work_says_so(bert_folder, caplog, monkeypatch):
     monkeypatch.setattr("curvgraph.profiling.forecast._SECONDS_TO_JUDGE", 0)
     monkeypatch.setattr("curvgraph.profiling.forecast._LONG_SECONDS", 0)
     cg.profile(bert_folder, TEXTS)
-    size, time = (record.getMessage() for record in caplog.records)
-    assert "and only 0.0 MB is free" in size
-    assert "takes roughly" in time
+    size_warning, time_warning = (record.getMessage() for record in caplog.records)
+    assert "and only 0.0 MB is free" in size_warning
+    assert "takes roughly" in time_warning

@@ -15,8 +15,8 @@ from curvgraph_cli.main import main
 TEXTS = [*tiny.TEXTS, "", "a cat slept quickly", "the mat and the bridge", "dog dog dog dog"]
 
 
-def shown(folder):
-    """Each example's views, by layer and head."""
+def saved_views(folder):
+    """Return each example's views, by layer and head."""
     return {
         example["input"]: {(view["layer"], view["head"]): view for view in example["heads"]}
         for example in json.loads((folder / "examples.json").read_text())
@@ -31,10 +31,10 @@ def test_a_chosen_input_is_shown_as_if_it_were_among_the_first(bert_folder, tmp_
     chosen = profiled(tmp_path / "chosen", bert_folder, examples=1, show="4,6")
     every = profiled(tmp_path / "every", bert_folder, examples=7)
     assert chosen.samples.equals(every.samples)
-    assert list(shown(tmp_path / "chosen")) == [4, 6, 0]
-    for head, view in shown(tmp_path / "chosen")[6].items():
+    assert list(saved_views(tmp_path / "chosen")) == [4, 6, 0]
+    for head, view in saved_views(tmp_path / "chosen")[6].items():
         assert_allclose(
-            view["curvature"], shown(tmp_path / "every")[6][head]["curvature"], atol=2e-3
+            view["curvature"], saved_views(tmp_path / "every")[6][head]["curvature"], atol=2e-3
         )
 
 
@@ -44,26 +44,33 @@ def test_each_head_is_shown_where_it_is_most_and_least_curved(
 ):
     samples = profiled(tmp_path, bert_folder, examples=0, extremes=extremes).samples
     by_head = samples.query("@count == 4 or (layer == 1 and head == 0)").groupby(["layer", "head"])
-    rows = samples.loc[[*by_head["mean"].idxmin(), *by_head["mean"].idxmax()]]
-    found = [(input, *head) for input, views in shown(tmp_path).items() for head in views]
-    assert len(found) == 2 * count
-    assert set(found) == set(zip(rows.input, rows.layer, rows["head"], strict=True))
+    extreme_rows = samples.loc[[*by_head["mean"].idxmin(), *by_head["mean"].idxmax()]]
+    actual = [
+        (position, *head) for position, views in saved_views(tmp_path).items() for head in views
+    ]
+    assert len(actual) == 2 * count
+    assert set(actual) == set(
+        zip(extreme_rows.input, extreme_rows.layer, extreme_rows["head"], strict=True)
+    )
 
 
 def test_a_finished_run_gains_examples_and_loses_nothing(bert_folder, tmp_path):
-    (data := tmp_path / "texts.txt").write_text("\n".join(filter(None, TEXTS)))
+    data = tmp_path / "texts.txt"
+    data.write_text("\n".join(filter(None, TEXTS)))
     command = f"profile {bert_folder} --data {data} --out {tmp_path}/run --layers 1".split()
     assert main([*command, "--figures", "none"]) == 0
     tables = {path: path.read_bytes() for path in (tmp_path / "run").glob("*.csv")}
     assert main([*command, "--resume", "--show", "5", "--extremes", "1.1"]) == 0
     assert {path: path.read_bytes() for path in tables} == tables
-    after = shown(tmp_path / "run")
+    after = saved_views(tmp_path / "run")
     assert next(iter(after)) == 5
-    assert [len(after[input]) for input in (0, 1, 2, 5)] == [2] * 4
+    assert [len(after[position]) for position in (0, 1, 2, 5)] == [2] * 4
     assert "dog dog dog dog" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 class Stream:
+    """An iterable that yields the next of its `passes` each time that it is read."""
+
     def __init__(self, *passes):
         self.passes = list(passes)
 
@@ -78,7 +85,7 @@ def test_any_data_that_can_be_read_again_is_shown(kind):
     report = cg.profile(
         tiny.language_model(), data, processor=tiny.tokenizer(), examples=0, show=1, **options
     )
-    labels = [own.get_text() for own in report.plot_graph(0, 0).axes[0].get_xticklabels()]
+    labels = [label.get_text() for label in report.plot_graph(0, 0).axes[0].get_xticklabels()]
     assert labels[1:4] == ["a", "dog", "ran"]
     assert len(labels) == report.samples.query("input == 1").n_tokens.iloc[0]
 
@@ -131,14 +138,16 @@ def test_extremes_do_not_depend_on_how_the_samples_are_cut(pieces):
         ).astype({"input": int, "layer": int, "head": int, "mean": float})
         for piece in pieces
     ]
-    found = extreme_samples(LongTable(0, lambda: tables), 2)
+    extremes = extreme_samples(LongTable(0, lambda: tables), 2)
     for head, rows in pd.concat(tables).dropna().groupby("head"):
         means = sorted(rows["mean"])
-        assert found[found["head"] == head]["mean"].tolist() == means[:2] + means[2:][-2:]
+        assert extremes[extremes["head"] == head]["mean"].tolist() == means[:2] + means[2:][-2:]
 
 
 def test_models_with_one_stack_alike_are_compared_on_that_stacks_graphs(tmp_path):
     models = (tiny.model("t5", num_decoder_layers=count) for count in (1, 2))
-    change = cg.compare(*(cg.profile(own, TEXTS[:1], processor=tiny.tokenizer()) for own in models))
+    change = cg.compare(
+        *(cg.profile(model, TEXTS[:1], processor=tiny.tokenizer()) for model in models)
+    )
     assert {view["stack"] for view in change._examples[0]["b"]["heads"]} == {"encoder"}
     assert list(change._page().explorer().data(10**6)["examples"][0]["views"]) != []

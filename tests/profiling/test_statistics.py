@@ -19,9 +19,11 @@ from maps import plain_maps
 
 
 def pooled(parts):
+    """Pool inputs, each given as the curvatures of its edges, and each from its own source."""
     return pooling.pooled(
         lambda: (
-            (k, own.sum() / max(len(own), 1), equally_weighted(own)) for k, own in enumerate(parts)
+            (k, edges.sum() / max(len(edges), 1), equally_weighted(edges))
+            for k, edges in enumerate(parts)
         )
     )
 
@@ -29,51 +31,81 @@ def pooled(parts):
 @given(st.lists(st.lists(st.integers(-20, 10), max_size=4), min_size=1, max_size=5).filter(any))
 def test_every_input_weighs_the_same(inputs):
     parts = [np.array(values) / 10 for values in inputs]
-    found, _ = pooled(parts)
+    actual, _ = pooled(parts)
     # Repeating each input's edges up to a common count gives plain statistics the same weights.
-    even = np.concatenate([np.repeat(part, 12 // len(part)) for part in parts if len(part)])
-    levels = np.quantile(even, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
+    repeated = np.concatenate([np.repeat(part, 12 // len(part)) for part in parts if len(part)])
+    levels = np.quantile(repeated, [0.25, 0.5, 0.75], method="averaged_inverted_cdf")
     expected = dict(zip(["q25", "median", "q75"], levels, strict=True))
-    expected |= {"mean": even.mean(), "std": even.std(), "min": even.min(), "max": even.max()}
-    expected |= {"frac_negative": (even < 0).mean(), "n_edges": sum(map(len, parts))}
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-12)
+    expected |= {
+        "mean": repeated.mean(),
+        "std": repeated.std(),
+        "min": repeated.min(),
+        "max": repeated.max(),
+    }
+    expected |= {"frac_negative": (repeated < 0).mean(), "n_edges": sum(map(len, parts))}
+    assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("spread", [1e-12, 1e-4, 1, 1e3])
 def test_quantiles_are_exact_when_many_edges_share_a_bin(spread, monkeypatch):
     monkeypatch.setattr(pooling, "_EDGES_AT_ONCE", 3000)
     edges = 1 - spread * np.random.default_rng(0).gamma(2, size=(100, 400))
-    found, slices = pooled(edges)
+    columns, slices = pooled(edges)
     levels = np.quantile(edges, [0.05, 0.25, 0.5, 0.75, 0.95], method="averaged_inverted_cdf")
-    assert_allclose([found[name] for name in ("q05", "q25", "median", "q75", "q95")], levels, 1e-15)
-    assert_allclose(1 - slices, 1 - np.sort(edges, None).reshape(200, -1).mean(1), 5e-4, 1e-9)
-    assert slices.mean() == pytest.approx(found["mean"], rel=1e-9)
+    assert_allclose(
+        [columns[name] for name in ("q05", "q25", "median", "q75", "q95")], levels, rtol=1e-15
+    )
+    assert_allclose(
+        1 - slices, 1 - np.sort(edges, None).reshape(200, -1).mean(1), rtol=5e-4, atol=1e-9
+    )
+    assert slices.mean() == pytest.approx(columns["mean"], rel=1e-9)
 
 
 def test_one_input_has_no_interval_however_many_edges():
-    assert "ci_low" not in pooled([np.linspace(0, 1, 500)])[0]
+    columns, _ = pooled([np.linspace(0, 1, 500)])
+    assert "ci_low" not in columns
 
 
 def measured(maps, allowed, queries=True):
-    """The measures that need only the sums of maps (heads, n, n)."""
-    tokens = np.arange(n := len(allowed))
+    """Return the measures that need only sums, for maps of shape (heads, n, n)."""
+    n = len(allowed)
+    tokens = np.arange(n)
     ends = np.array([np.ones(n, bool) & queries, np.ones(n, bool)])
     nodes = Nodes(
-        tokens, tokens, tokens, Segments.of([""] * n), ends, tokens < 0, allowed[None], None, None
+        columns=tokens,
+        positions=tokens,
+        labels=tokens,
+        segments=Segments.of([""] * n),
+        ends=ends,
+        answering=tokens < 0,
+        allowed=allowed[None],
+        grid=None,
+        cells=None,
     )
-    layer = AttentionMap("", 0, "", torch.tensor(maps[None]), torch.tensor(allowed[None] > 0))
+    layer = AttentionMap(
+        stack="",
+        layer=0,
+        module="",
+        probabilities=torch.tensor(maps[None]),
+        allowed=torch.tensor(allowed[None] > 0),
+    )
     mask = node_maps.NodeMask(layer, slice(1), nodes)
     sums = node_maps.read_maps(layer, mask, list(range(len(maps))), 0).sums
-    return {k: own.function(sums)[:, 0] for k, own in MEASURES.items() if own.needs == ("sums",)}
+    return {
+        name: measure.function(sums)[:, 0]
+        for name, measure in MEASURES.items()
+        if measure.needs == ("sums",)
+    }
 
 
 @given(plain_maps(), st.integers(1, 200), st.randoms())
 def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, random):
-    allowed, n = attention > 0, len(attention)
+    allowed = attention > 0
+    n = len(attention)
     queries = np.isin(np.arange(n), random.sample(range(n), random.randint(1, n)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(node_maps, "ENTRIES_AT_ONCE", at_once)
-        found = measured(attention[None], allowed, queries)
+        actual = measured(attention[None], allowed, queries)
     rows = attention / attention.sum(1, keepdims=True)
     expected = {
         "entropy": entr(rows[queries]).sum(1).mean(),
@@ -84,14 +116,14 @@ def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, 
         expected[f"variance_{axis}"] = attention_variance(
             rows, 1.0 * allowed * queries[:, None], axis
         )
-    assert {name: own[0] for name, own in found.items()} == pytest.approx(expected, abs=1e-12)
+    assert {name: per_head[0] for name, per_head in actual.items()} == pytest.approx(
+        expected, abs=1e-12
+    )
 
 
 def test_concentration_of_a_sink_and_of_the_identity():
-    rows, allowed = (
-        np.array([np.eye(4)[[0] * 4], np.eye(4), np.full((4, 4), 0.25)]),
-        np.ones((4, 4)),
-    )
+    rows = np.array([np.eye(4)[[0] * 4], np.eye(4), np.full((4, 4), 0.25)])
+    allowed = np.ones((4, 4))
     assert_allclose(measured(rows, allowed)["entropy"], [0, 0, np.log(4)], atol=1e-15)
     assert_allclose(measured(rows, allowed)["sink_mass"], [1, 0.25, 0.25])
     assert_allclose(attention_variance(rows, allowed, "total"), [0.75, 0.75, 0], atol=1e-15)

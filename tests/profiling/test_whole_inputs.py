@@ -1,4 +1,4 @@
-"""No default cuts an input that the model can read, and what is cut or skipped is said."""
+"""No default cuts an input that the model can read, and every cut or skip is reported."""
 
 import warnings
 
@@ -23,14 +23,16 @@ TUNING = {"processor": TOKENIZER, "max_steps": 1, "figures": "none", "profile_in
 
 
 def words(count, start=0):
+    """Return a text of `count` words, whose choice depends on `start`."""
     vocabulary = tiny.WORDS.split()[:14]
     return " ".join(vocabulary[(start + k * k) % 14] for k in range(count))
 
 
 def shapes_seen(model):
+    """Return a list that collects the shape of each batch of ids that the model reads."""
     shapes = []
     embedding = model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, given: shapes.append(tuple(given[0].shape)))
+    embedding.register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape)))
     return shapes
 
 
@@ -56,16 +58,13 @@ def test_every_command_reads_a_long_text_whole(tmp_path):
     probed = cg.probe(model, rows, processor=TOKENIZER, probes="calibration")
     ablated = cg.ablate(model, rows, processor=TOKENIZER, by="entropy", shares=0.5, draws=1)
     assert probed.run["inputs"]["truncated"] == ablated.run["inputs"]["truncated"] == 0
-    assert (
-        cg.finetune(model, rows, out=tmp_path / "run", **TUNING)
-        .after.samples.n_tokens.eq(602)
-        .all()
-    )
+    tuned = cg.finetune(model, rows, out=tmp_path / "run", **TUNING)
+    assert tuned.after.samples.n_tokens.eq(602).all()
     dataset = [TOKENIZER(row["text"]) | {"labels": row["label"]} for row in rows[:1]]
     arguments = transformers.TrainingArguments(tmp_path / "trained", max_steps=1, use_cpu=True)
-    watch = cg.CurvatureCallback(dataset, edges=1)
-    transformers.Trainer(model, arguments, train_dataset=dataset, callbacks=[watch]).train()
-    assert watch.history.at(1).samples.n_tokens.eq(602).all()
+    callback = cg.CurvatureCallback(dataset, edges=1)
+    transformers.Trainer(model, arguments, train_dataset=dataset, callbacks=[callback]).train()
+    assert callback.history.at(1).samples.n_tokens.eq(602).all()
 
 
 def test_an_answer_follows_the_whole_prompt():
@@ -85,7 +84,8 @@ def test_a_prompt_that_does_not_fit_is_skipped_and_never_scored(family):
         report = cg.profile(tiny.language_model(family), rows, generate=4, **QUICK)
     assert report.inputs.input.tolist() == [1]
     assert "of 1 predictions" in str(report.run["notes"])
-    assert {own.filename for own in caught if own.category is cg.CurvgraphWarning} == {__file__}
+    filenames = {warning.filename for warning in caught if warning.category is cg.CurvgraphWarning}
+    assert filenames == {__file__}
     limit = int(report.run["skipped"][0]["reason"].split("--max-length ")[1].split()[0])
     cut = cg.profile(tiny.language_model(family), rows, generate=4, max_length=limit, **QUICK)
     assert cut.inputs.truncated.tolist() == [True, False]
@@ -117,16 +117,13 @@ def test_texts_that_are_mostly_unknown_tokens_are_in_the_answer():
 def test_an_input_past_our_own_limit_is_refused_before_any_work(command, monkeypatch):
     monkeypatch.setattr(text_encoder, "MAX_TOKENS", 60)
     model = tiny.language_model(max_position_embeddings=1024)
-    shapes, texts = shapes_seen(model), [*(words(5, k) for k in range(9)), words(59)]
+    shapes = shapes_seen(model)
+    texts = [*(words(5, k) for k in range(9)), words(59)]
     with pytest.raises(cg.CurvgraphError, match=r"Input 9 is past .* --max-length 60\."):
         getattr(cg, command)(model, texts, processor=TOKENIZER)
     assert shapes == []
-    assert (
-        getattr(cg, command)(model, texts, processor=TOKENIZER, max_length=60).run["inputs"][
-            "truncated"
-        ]
-        == 1
-    )
+    report = getattr(cg, command)(model, texts, processor=TOKENIZER, max_length=60)
+    assert report.run["inputs"]["truncated"] == 1
 
 
 def test_the_limit_is_8192_tokens_in_a_model_without_one():
@@ -136,7 +133,8 @@ def test_the_limit_is_8192_tokens_in_a_model_without_one():
 
 def test_language_modelling_takes_a_text_past_our_limit_in_pieces(monkeypatch, tmp_path):
     monkeypatch.setattr(text_encoder, "MAX_TOKENS", 60)
-    model, texts = tiny.language_model(max_position_embeddings=1024), [words(100), words(100, 1)]
+    model = tiny.language_model(max_position_embeddings=1024)
+    texts = [words(100), words(100, 1)]
     assert cg.finetune(model, texts, out=tmp_path / "run", **TUNING).run["data"]["train"] == 2
 
 
@@ -172,14 +170,16 @@ def test_long_examples_are_accumulated_to_the_same_step(monkeypatch, tmp_path):
 def test_a_resumed_run_takes_its_options_from_its_record(
     bert_folder, tmp_path, monkeypatch, capsys
 ):
-    (data := tmp_path / "texts.txt").write_text("\n".join(words(20, k) for k in range(4)))
+    data = tmp_path / "texts.txt"
+    data.write_text("\n".join(words(20, k) for k in range(4)))
     command = ["profile", bert_folder, "--data", str(data), "--figures", "none"]
     flags = "--max-length 9 --edges 5 --seed 3 --layers 1 --laziness 0.5 --batch-size 2".split()
     assert main([*command, *flags, "--out", str(tmp_path / "whole")]) == 0
-    finish, command = JournalWriter.finish_batch, [*command, "--out", str(tmp_path / "run")]
+    finish_batch = JournalWriter.finish_batch
+    command = [*command, "--out", str(tmp_path / "run")]
 
     def interrupted(*arguments):
-        finish(*arguments)
+        finish_batch(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
