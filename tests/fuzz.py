@@ -22,14 +22,16 @@ with atheris.instrument_imports(include=["curvgraph"]):
     from curvgraph.networks.reading.files import read_graph
     from curvgraph.options.common import DataOptions
 
-# A few bytes can declare millions of nodes. That is a large job, and no hang.
+# A few bytes can declare millions of nodes. That is a large job, but would count as a hang.
 edge_table._MAX_NODES = 100_000
 FOLDER = tempfile.TemporaryDirectory()
 
 
 def written(data, suffixes):
-    """The last byte chooses the options, so that a sample file is a good start."""
-    choice, text = data[-1] if data else 0, data[:-1].decode(errors="ignore")
+    """Write the bytes to a file, and return its path, its text and the options to read it with."""
+    # Only the last byte chooses the options, so that a sample file is a good starting input.
+    choice = data[-1] if data else 0
+    text = data[:-1].decode(errors="ignore")
     path = Path(FOLDER.name, f"file{suffixes[choice % len(suffixes)]}")
     path.write_text(text, "utf-8")
     quoting = (None, None, "lines", "none")[choice // 16 % 4]

@@ -20,15 +20,16 @@ def plain_maps(draw, causal=True):
 
 @st.composite
 def hard_maps(draw):
-    """Ties, underflow, near one-hot rows, loose clusters and half precision."""
+    """Draw maps with ties, underflow, nearly one-hot rows, loose clusters or half precision."""
     n = draw(st.integers(2, 10))
     rng = np.random.default_rng(draw(st.integers(0, 10**6)))
-    groups, places = rng.integers(0, 3, n), np.arange(n)
+    groups = rng.integers(0, 3, n)
+    positions = np.arange(n)
     patterns = [
         rng.normal(size=(n, n)),
         rng.integers(0, 3, (n, n)),
         groups[:, None] == groups,
-        -abs(places[:, None] - places),
+        -abs(positions[:, None] - positions),
         np.eye(n)[rng.integers(0, n, n)],
     ]
     logits = draw(st.sampled_from(patterns)) * draw(st.sampled_from([1, 5, 15, 19, 20, 60, 900]))

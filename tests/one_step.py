@@ -1,4 +1,4 @@
-"""One SGD step of each kind of model and penalty. Run under torchrun, it saves the weights."""
+"""One SGD step of each kind of model and penalty. Under torchrun, this file saves the weights."""
 
 import sys
 import tempfile
@@ -38,7 +38,7 @@ def make_model(name, dropout=False):
 
 
 def examples(name):
-    """Of unequal lengths, so that the micro-batches have unequal numbers of labels."""
+    """Return rows of unequal lengths, so that micro-batches have unequal numbers of labels."""
     generator = torch.Generator().manual_seed(0)
     rows = []
     for length in range(3, 11):
@@ -50,8 +50,11 @@ def examples(name):
 
 def collate(rows):
     ids, labels = ([row[name] for row in rows] for name in ("input_ids", "labels"))
-    padded = pad_sequence(ids, True, 1)
-    labels = pad_sequence(labels, True, -100) if labels[0].ndim else torch.stack(labels)
+    padded = pad_sequence(ids, batch_first=True, padding_value=1)
+    if labels[0].ndim > 0:
+        labels = pad_sequence(labels, batch_first=True, padding_value=-100)
+    else:
+        labels = torch.stack(labels)
     return {"input_ids": padded, "attention_mask": (padded != 1).long(), "labels": labels}
 
 
@@ -67,6 +70,7 @@ def make_trainer(name, penalty, folder, model=None, trainer=cg.CurvatureTrainer,
 
 
 def step(name, penalty, batch_size, accumulate):
+    """Return the weights after one training step."""
     with tempfile.TemporaryDirectory() as folder:
         split = {
             "per_device_train_batch_size": batch_size,

@@ -41,29 +41,30 @@ def graph_and_measures(attention, spec):
 
 
 def pot_curvature(attention, spec=DEFAULT, pairs=None):
+    """Return the matrix of curvatures, with the transport solved by POT."""
     graph, measures = graph_and_measures(attention, spec)
     distances = nx.floyd_warshall_numpy(graph)
     costs = np.where(np.isinf(distances), 0, distances)  # No mass lies in another component.
-    result = np.full(distances.shape, np.nan)
+    curvature = np.full(distances.shape, np.nan)
     for i, j in graph.edges if pairs is None else pairs:
         cost = ot.emd2(measures[i], measures[j], costs)
-        result[i, j] = result[j, i] = 1 - cost / distances[i, j]
-    return result
+        curvature[i, j] = curvature[j, i] = 1 - cost / distances[i, j]
+    return curvature
 
 
 def integer_curvature(attention, spec=DEFAULT):
-    """In unbounded integers. POT itself is off by 1e-7 where lengths reach 1e9."""
+    """Solve in unbounded integers, because POT is off by 1e-7 where lengths reach 1e9."""
     graph, measures = graph_and_measures(attention, spec)
     unit = 2**120
     flows = graph.to_directed()
     for _, _, edge in flows.edges(data=True):
         edge["cost"] = int(Fraction(edge["weight"]) * unit)
-    mass = [[int(Fraction(value) * unit) for value in row] for row in measures]
-    result = np.full(measures.shape, np.nan)
+    mass = [[int(Fraction(share) * unit) for share in row] for row in measures]
+    curvature = np.full(measures.shape, np.nan)
     for i, j in graph.edges:
-        demand = [theirs - ours for ours, theirs in zip(mass[i], mass[j], strict=True)]
+        demand = [at_j - at_i for at_i, at_j in zip(mass[i], mass[j], strict=True)]
         demand[i] -= sum(demand)
         nx.set_node_attributes(flows, dict(enumerate(demand)), "demand")
         cost = nx.network_simplex(flows, weight="cost")[0] / unit**2
-        result[i, j] = result[j, i] = 1 - cost / nx.dijkstra_path_length(graph, i, j)
-    return result
+        curvature[i, j] = curvature[j, i] = 1 - cost / nx.dijkstra_path_length(graph, i, j)
+    return curvature

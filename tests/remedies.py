@@ -1,4 +1,4 @@
-"""Following the advice of an error."""
+"""A helper for tests that follow the advice of an error message."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ _OFFER = re.compile(r"--(no-|un)?([a-z-]+)( '[^']*'| (?!for |or |to )[a-z][a-z-]
 
 
 def offered_options(read, cause):
-    """The options that the error of `read()` offers with `pass`, each as keyword arguments."""
+    """Return the options that the error of `read()` offers after "pass", as keyword arguments."""
     with pytest.raises(CurvgraphError, match=cause) as caught:
         read()
     message = str(caught.value)

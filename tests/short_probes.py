@@ -1,4 +1,4 @@
-"""For a tiny model of images and one of texts: its class, its probes, and their options."""
+"""The model class, the probes and their options, for a tiny image model and a tiny text model."""
 
 import transformers
 

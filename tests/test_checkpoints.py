@@ -1,4 +1,4 @@
-"""Real checkpoints from the hub: `make test-checkpoints`."""
+"""These tests load real checkpoints from the hub. Run them with `make test-checkpoints`."""
 
 import re
 
@@ -37,10 +37,12 @@ def reads_images(name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_layer_is_profiled_whatever_the_batch_size(name):
     data = PHOTOS if reads_images(name) else TEXTS
-    one, two = (cg.profile(name, data, edges=8, heads=[0, 1], batch_size=size) for size in (1, 2))
-    assert len(one.layers) == LAYERS[name]
-    assert re.fullmatch("[0-9a-f]{40}", one.run["model"]["revision"])
-    assert_frame_equal(one.samples, two.samples, atol=1e-4, rtol=1e-4)
+    singly, in_pairs = (
+        cg.profile(name, data, edges=8, heads=[0, 1], batch_size=size) for size in (1, 2)
+    )
+    assert len(singly.layers) == LAYERS[name]
+    assert re.fullmatch("[0-9a-f]{40}", singly.run["model"]["revision"])
+    assert_frame_equal(singly.samples, in_pairs.samples, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if "swin" not in name])
@@ -49,12 +51,11 @@ def test_edges_match_the_oracle_on_plain_transformers(name):
         name, attn_implementation="eager", dtype="float32"
     )
     if reads_images(name):
-        data, prepare = (
-            PHOTOS[:1],
-            transformers.AutoImageProcessor.from_pretrained(name, backend="pil"),
-        )
+        data = PHOTOS[:1]
+        prepare = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     else:
-        data, prepare = TEXTS[:1], transformers.AutoTokenizer.from_pretrained(name)
+        data = TEXTS[:1]
+        prepare = transformers.AutoTokenizer.from_pretrained(name)
     with torch.no_grad():
         part = model.encoder if "t5" in name else model
         attention = part(**prepare(data, return_tensors="pt"), output_attentions=True).attentions[1]
@@ -93,6 +94,6 @@ def test_a_chats_answer_matches_the_oracle_and_a_generated_one_matches_transform
     assert cg.profile(model, chats, **options).samples["mean"][1] == pytest.approx(
         expected, abs=1e-5
     )
-    said = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0]
-    answer = tokenizer.decode(said[len(prompt) :], skip_special_tokens=True).strip()
+    generated = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0]
+    answer = tokenizer.decode(generated[len(prompt) :], skip_special_tokens=True).strip()
     assert cg.profile(model, chats, generate=6, **options).inputs.answer[1] == answer

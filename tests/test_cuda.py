@@ -20,20 +20,20 @@ VARIANTS = "twicing neutreno featscale temperature rkde-huber rkde-hampel spkde 
 
 
 def on_both(model):
-    """In float64, so that the devices' rounding cannot hide a mistake."""
+    """Return the model on the CPU and on the GPU, in float64, so that rounding hides no mistake."""
     return model.double(), copy.deepcopy(model).double().cuda()
 
 
 def test_a_tensor_stays_on_its_device_with_its_gradient():
     logits = torch.randn(2, 6, 6, generator=torch.Generator().manual_seed(0)).double()
-    results = []
+    per_device = []
     for device in ("cpu", "cuda"):
         leaf = logits.to(device, copy=True).requires_grad_()
         curvature = cg.ollivier_ricci(leaf.softmax(-1))
         curvature.nansum().backward()
         assert curvature.device.type == device
-        results.append((curvature.cpu(), leaf.grad.cpu()))
-    assert_close(*results, equal_nan=True)
+        per_device.append((curvature.cpu(), leaf.grad.cpu()))
+    assert_close(*per_device, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ def test_a_tensor_stays_on_its_device_with_its_gradient():
 def test_a_profile_is_the_same(family, attention):
     model = tiny.model(family)
     cpu, gpu = (
-        cg.profile(own, **tiny.data(family), attention=attention)
-        for own in (model, copy.deepcopy(model).cuda())
+        cg.profile(on_device, **tiny.data(family), attention=attention)
+        for on_device in (model, copy.deepcopy(model).cuda())
     )
     assert gpu.run["model"]["device"].startswith("cuda")
     assert_frame_equal(cpu.heads, gpu.heads, atol=2e-3, rtol=0)
@@ -78,11 +78,13 @@ def test_probes_are_the_same(family):
 def test_a_penalty_has_the_same_gradient(family, kind):
     gradients = []
     for model in on_both(tiny.model(family)):
-        batch = {name: value.to(model.device) for name, value in tiny.batch(family).items()}
+        batch = {name: tensor.to(model.device) for name, tensor in tiny.batch(family).items()}
         with cg.Regularizer(model, kind, strength=1) as regularizer:
             model(**batch)
             regularizer.loss().backward()
-        gradients.append([w.grad.cpu() for w in model.parameters() if w.grad is not None])
+        gradients.append(
+            [weight.grad.cpu() for weight in model.parameters() if weight.grad is not None]
+        )
     assert_close(*gradients, atol=1e-5, rtol=1e-4)
 
 

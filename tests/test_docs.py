@@ -21,7 +21,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{k}", marks=[pytest.mark.checkpoints] * ("google/" in code))
+    pytest.param(
+        code, id=f"{page.stem}-{k}", marks=[pytest.mark.checkpoints] if "google/" in code else []
+    )
     for page in PAGES
     for k, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
@@ -34,14 +36,18 @@ def test_examples_run(code, tmp_path, monkeypatch):
 
 
 EXPORTED = {name: getattr(cg, name) for name in cg.__all__ if name != "probes"}
-FUNCTIONS = {name: own for name, own in EXPORTED.items() if not isinstance(own, type)}
+FUNCTIONS = {name: member for name, member in EXPORTED.items() if not isinstance(member, type)}
 FUNCTIONS |= {name: getattr(cg.probes, name) for name in cg.probes.__all__}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_docstring_gives_the_arguments_the_result_and_an_example(name):
-    text, signature = inspect.getdoc(FUNCTIONS[name]), inspect.signature(FUNCTIONS[name])
-    assert [own for own in signature.parameters if not re.search(rf"\n +{own}: \S", text)] == []
+    text = inspect.getdoc(FUNCTIONS[name])
+    signature = inspect.signature(FUNCTIONS[name])
+    undocumented = [
+        argument for argument in signature.parameters if not re.search(rf"\n +{argument}: \S", text)
+    ]
+    assert undocumented == []
     assert "Returns:" in text or signature.return_annotation is None
     assert "Example:" in text
 
@@ -54,15 +60,16 @@ def test_the_example_of_a_docstring_runs(exported, tmp_path, monkeypatch):
     name = "google/bert_uncased_L-2_H-128_A-2"
     model = transformers.AutoModel.from_pretrained(name)
     batch = transformers.AutoTokenizer.from_pretrained(name)(["It rained."], return_tensors="pt")
-    names = {"name": name, "model": model, "batch": batch, "cg": cg, "np": np, "nx": nx}
-    names |= {"torch": torch, "transformers": transformers, "__name__": __name__}
+    namespace = {"name": name, "model": model, "batch": batch, "cg": cg, "np": np, "nx": nx}
+    namespace |= {"torch": torch, "transformers": transformers, "__name__": __name__}
     text = inspect.getdoc(EXPORTED[exported])
-    found = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, "", "", 0))
-    assert (found.failed, found.attempted > 0) == (0, True)
+    example = doctest.DocTestParser().get_doctest(text, namespace, "", "", 0)
+    outcome = doctest.DocTestRunner().run(example)
+    assert (outcome.failed, outcome.attempted > 0) == (0, True)
 
 
 def commands_in(block):
-    """The arguments of each line that calls curvgraph."""
+    """Return the arguments of each line that calls curvgraph."""
     lines = re.findall(r"^(?:curvgraph|.* -m curvgraph_cli) (.*)", block.replace("\\\n", ""), re.M)
     return [shlex.split(line, comments=True) for line in lines]
 
@@ -73,6 +80,7 @@ BLOCKS = {
     for k, block in enumerate(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S))
     if (commands := commands_in(block))
 }
+# These blocks have no placeholder in capitals, so they can run as they stand.
 COMPLETE = [name for name, commands in BLOCKS.items() if not re.search("[A-Z]{3}", str(commands))]
 
 
@@ -102,9 +110,9 @@ def test_a_guide_leads_to_the_figure_that_it_shows(guide, tmp_path, monkeypatch,
         else:
             assert {main(arguments) for arguments in commands_in(block)} == {0}
     assert "Warning" not in capsys.readouterr().out
-    [(shown, written)] = re.findall(r'!\[.*\]\((.*) "(.*)"\)', page)
-    with Image.open(guide.parent / shown) as first, Image.open(written) as second:
-        assert first.size == second.size
+    [(shown_path, written_path)] = re.findall(r'!\[.*\]\((.*) "(.*)"\)', page)
+    with Image.open(guide.parent / shown_path) as shown, Image.open(written_path) as written:
+        assert shown.size == written.size
 
 
 def test_the_page_of_columns_is_what_the_declarations_give():
@@ -124,7 +132,7 @@ def test_every_probe_and_variant_is_explained_with_its_options():
 
 
 def test_links_lead_somewhere():
-    """As GitHub resolves them. The site also accepts anchors that only it has."""
+    """Links are resolved as GitHub does it, since the site also accepts anchors of its own."""
     for page in [*PAGES, *GUIDES]:
         for file, anchor in re.findall(
             r'\]\((?!https?:)([^)#]*?)(?:#([^)]*)| "[^"]*")?\)', page.read_text("utf-8")

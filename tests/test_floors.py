@@ -13,6 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 
 def versions(lines, operator):
+    """Return, by package, the version that these requirements give after `operator`."""
     return {
         canonicalize_name(requirement.name): Version(bound.version)
         for requirement in map(Requirement, lines)

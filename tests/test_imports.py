@@ -1,4 +1,4 @@
-"""Imports point one way, as docs/architecture.md says. Those inside functions count too."""
+"""Imports point one way, as docs/architecture.md says. Imports inside functions count too."""
 
 import ast
 import re
@@ -25,6 +25,7 @@ LEVELS = [
 
 
 def modules(folder):
+    """Return the path of each module in the folder, by its dotted name."""
     return {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
         for path in (ROOT / folder).rglob("*.py")
@@ -40,11 +41,12 @@ def imported_by(path):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
-                whole = f"{node.module}.{alias.name}"
-                yield whole if whole in LIBRARY else node.module
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in LIBRARY else node.module
 
 
-def own_imports(paths):
+def curvgraph_imports(paths):
+    """Return, for each module, the modules of curvgraph that it imports."""
     return {
         name: {other for other in imported_by(path) if other.startswith("curvgraph")}
         for name, path in paths.items()
@@ -53,25 +55,26 @@ def own_imports(paths):
 
 def test_a_part_imports_only_lower_ones():
     level = {f"curvgraph.{part}": k for k, parts in enumerate(LEVELS) for part in parts}
-    for name, others in own_imports(LIBRARY).items():
-        own, *theirs = (".".join(module.split(".")[:2]) for module in (name, *others))
+    for name, others in curvgraph_imports(LIBRARY).items():
+        importer, *imported = (".".join(module.split(".")[:2]) for module in (name, *others))
         if name != "curvgraph":
-            assert [part for part in theirs if part != own and level[part] >= level[own]] == [], (
-                name
-            )
+            not_lower = [
+                part for part in imported if part != importer and level[part] >= level[importer]
+            ]
+            assert not_lower == [], name
 
 
 def test_the_solver_imports_none_of_the_geometry_that_uses_it():
-    for name, others in own_imports(modules("curvgraph/geometry/solver")).items():
+    for name, others in curvgraph_imports(modules("curvgraph/geometry/solver")).items():
         assert all(".solver" in other for other in others if ".geometry" in other), name
 
 
 def test_no_module_is_in_a_cycle():
-    assert set(TopologicalSorter(own_imports(LIBRARY)).static_order()) == set(LIBRARY)
+    assert set(TopologicalSorter(curvgraph_imports(LIBRARY)).static_order()) == set(LIBRARY)
 
 
 def test_the_study_uses_the_public_interface_alone():
-    assert set().union(*own_imports(modules("study")).values()) == {
+    assert set().union(*curvgraph_imports(modules("study")).values()) == {
         "curvgraph",
         "curvgraph_cli.main",
     }
@@ -88,11 +91,11 @@ def test_one_file_uses_the_private_methods_of_the_trainer():
     from transformers import Trainer
 
     private = {name for name in vars(Trainer) if name.startswith("_") and not name.endswith("__")}
+    sources = {name: path.read_text("utf-8") for name, path in LIBRARY.items()}
     users = {
         name
-        for name, path in LIBRARY.items()
-        if "Trainer" in (source := path.read_text("utf-8"))
-        and private & set(re.findall(r"\w+", source))
+        for name, source in sources.items()
+        if "Trainer" in source and private & set(re.findall(r"\w+", source))
     }
     assert users == {"curvgraph.models.transformers_internals"}
 

@@ -1,4 +1,4 @@
-"""Intervals cover as they claim, and tests raise few false alarms, by simulation."""
+"""Simulations show that intervals cover as they claim, and that tests raise few false alarms."""
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,12 @@ from curvgraph.statistics.sources import joined_sources
 
 
 def coverage(bounds, truth):
-    """Where there is no interval, none is wrong."""
+    """Return the share of intervals that hold the truth. A missing interval counts as right."""
     return np.mean([not ends or ends["ci_low"] <= truth <= ends["ci_high"] for ends in bounds])
 
 
 def related_values(rng, sources, likeness):
-    """Values with a mean of 0. With a `likeness` of 1, those of a source are copies."""
+    """Draw values with a mean of 0. With a `likeness` of 1, those of a source are copies."""
     shared = rng.normal(size=sources.max() + 1)[sources]
     return np.sqrt(likeness) * shared + np.sqrt(1 - likeness) * rng.normal(size=len(sources))
 
@@ -58,7 +58,8 @@ def test_the_three_ways_to_a_spread_agree(inputs):
 @pytest.mark.parametrize("count", [2, 3, 5, 8, 12])
 @pytest.mark.parametrize(("largest", "likeness"), [(1, 0), (6, 1), (6, 0.5)])
 def test_a_mean_is_covered_with_few_sources_copies_and_shared_passages(count, largest, likeness):
-    rng, bounds = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    bounds = []
     for _ in range(600):
         sources = np.arange(count).repeat(rng.integers(1, largest + 1, count))
         bounds.append(mean_interval(related_values(rng, sources, likeness), sources))
@@ -69,13 +70,17 @@ def test_a_mean_is_covered_with_few_sources_copies_and_shared_passages(count, la
 @pytest.mark.parametrize("count", [3, 6, 12])
 def test_a_skewed_positive_mean_is_covered(count):
     samples = np.random.default_rng(0).lognormal(size=(800, count))
-    bounds = [spread_of_mean(x, np.arange(count)).around_positive(x.mean()) for x in samples]
+    bounds = [
+        spread_of_mean(sample, np.arange(count)).around_positive(sample.mean())
+        for sample in samples
+    ]
     assert coverage(bounds, np.exp(0.5)) > 0.92
 
 
 @pytest.mark.parametrize("sizes", [(2, 12), (4, 4), (20, 30)])
 def test_an_unpaired_difference_is_covered(sizes):
-    rng, bounds = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    bounds = []
     for _ in range(600):
         a, b = rng.normal(1, 2, sizes[0]), rng.normal(size=sizes[1])
         spread = spread_of_mean(a, np.arange(len(a))) - spread_of_mean(b, np.arange(len(b)))
@@ -84,7 +89,9 @@ def test_an_unpaired_difference_is_covered(sizes):
 
 
 def test_a_share_of_copies_is_covered():
-    rng, sources, bounds = np.random.default_rng(0), np.arange(10).repeat(4), []
+    rng = np.random.default_rng(0)
+    sources = np.arange(10).repeat(4)
+    bounds = []
     for _ in range(600):
         right = (rng.random(10) < 0.8)[sources].astype(float)
         bounds.append(spread_of_mean(right, sources).around_share(right.mean()))
@@ -92,10 +99,12 @@ def test_a_share_of_copies_is_covered():
 
 
 def held_out(task, *columns):
+    """Return a table of held-out scores in which each example is its own source."""
     return by_example(task, np.column_stack(columns), np.arange(len(columns[0])))
 
 
 def classified(right):
+    """Return the held-out scores of a classifier that is right where `right` is true."""
     return held_out("text-classification", 1.0 - right, right, np.ones(len(right)))
 
 
@@ -108,13 +117,16 @@ def test_equal_predictions_on_twelve_examples_do_not_prove_that_there_is_no_cost
 
 @pytest.mark.parametrize("count", [4, 12, 60])
 def test_a_cost_in_accuracy_is_covered(count):
-    difficulty = np.random.default_rng(0).random((150, count))
-    pairs = ((classified(own < 0.7), classified(own < 0.8)) for own in difficulty)
+    difficulties = np.random.default_rng(0).random((150, count))
+    pairs = (
+        (classified(difficulty < 0.7), classified(difficulty < 0.8)) for difficulty in difficulties
+    )
     assert coverage([cost_intervals(*pair)["accuracy"] for pair in pairs], -0.1) > 0.93
 
 
 def test_a_cost_in_loss_is_covered_when_examples_differ_in_length():
-    rng, bounds = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    bounds = []
     for _ in range(150):
         counts = rng.integers(1, 60, 30)
         losses = counts * rng.normal(0.2, 1, 30), 0 * counts
@@ -124,17 +136,27 @@ def test_a_cost_in_loss_is_covered_when_examples_differ_in_length():
 
 
 def regressions(rng, count):
-    actual, ones = rng.normal(size=count), np.ones(count)
+    """Draw the held-out scores of a noisier and a better regression on the same examples."""
+    actual = rng.normal(size=count)
+    ones = np.ones(count)
     predictions = (actual + noise * rng.normal(size=count) for noise in (1, 0.5))
-    return [held_out("regression", ones, ones, ones, own, actual) for own in predictions]
+    return [
+        held_out("regression", ones, ones, ones, predicted, actual) for predicted in predictions
+    ]
 
 
 def taggings(rng, count):
-    truth, luck, ones = rng.random((count, 4)) < 0.4, rng.random((count, 4)), np.ones(count)
-    task, predictions = "multi-label-classification", (truth ^ (luck < p) for p in (0.2, 0.1))
+    """Draw the held-out scores of a worse and a better multi-label classifier."""
+    truth = rng.random((count, 4)) < 0.4
+    luck = rng.random((count, 4))
+    ones = np.ones(count)
+    task = "multi-label-classification"
+    predictions = (truth ^ (luck < error_rate) for error_rate in (0.2, 0.1))
     return [
-        held_out(task, ones, ones, ones, (own & truth).sum(1), own.sum(1) + truth.sum(1))
-        for own in predictions
+        held_out(
+            task, ones, ones, ones, (predicted & truth).sum(1), predicted.sum(1) + truth.sum(1)
+        )
+        for predicted in predictions
     ]
 
 
@@ -147,10 +169,10 @@ def taggings(rng, count):
 )
 def test_a_cost_in_spearmans_correlation_or_f1_is_covered(name, draw, score):
     rng = np.random.default_rng(0)
-    ours, theirs = map(score, draw(rng, 100_000))
+    worse, better = map(score, draw(rng, 100_000))
     bounds = [cost_intervals(*draw(rng, 12))[name] for _ in range(100)]
     assert all(bounds)
-    assert coverage(bounds, ours - theirs) > 0.92
+    assert coverage(bounds, worse - better) > 0.92
     assert np.ptp([*cost_intervals(*draw(rng, 2000))[name].values()]) < 0.1
 
 
@@ -159,7 +181,8 @@ def test_a_cost_in_spearmans_correlation_or_f1_is_covered(name, draw, score):
 @pytest.mark.quick_cases("12-0.5")
 def test_related_inputs_raise_no_more_false_alarms(paired, count, likeness, monkeypatch):
     monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
-    rng, alarms = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    alarms = []
     for seed in range(400):
         sources = np.arange(count).repeat(rng.integers(2, 9, count))
         a, b = (
@@ -168,7 +191,8 @@ def test_related_inputs_raise_no_more_false_alarms(paired, count, likeness, monk
             .swapaxes(0, 1)
         )
         numberings = ((sources,) * 2, (np.arange(len(sources)),) * 2)
-        alarms.append([p_values(a, b, own, paired, seed)[1].min() <= 0.05 for own in numberings])
+        outcomes = [p_values(a, b, numbering, paired, seed) for numbering in numberings]
+        alarms.append([adjusted.min() <= 0.05 for _, adjusted in outcomes])
     by_source, by_input = np.mean(alarms, 0)
     assert by_source < 0.08
     assert by_input > 0.3

@@ -54,15 +54,15 @@ def test_the_planned_replicates_find_an_effect_of_the_margin_about_four_times_in
 
 
 def test_a_widened_interval_is_the_normal_one_at_that_level():
-    found = at_level(Estimate(2, *norm.interval(0.95, 2, 3)), 0.01)
-    assert found[1:] == pytest.approx(norm.interval(0.99, 2, 3))
+    widened = at_level(Estimate(2, *norm.interval(0.95, 2, 3)), 0.01)
+    assert (widened.ci_low, widened.ci_high) == pytest.approx(norm.interval(0.99, 2, 3))
 
 
 @given(st.lists(st.floats(-10, 10), min_size=3, max_size=8))
 def test_the_jackknife_of_a_mean_is_students_interval(values):
     values = np.array(values)
-    found = jackknife(lambda kept: values[kept].mean(), len(values))
-    assert found == pytest.approx(mean_of(values), abs=1e-9)
+    estimate = jackknife(lambda kept: values[kept].mean(), len(values))
+    assert estimate == pytest.approx(mean_of(values), abs=1e-9)
 
 
 def test_arms_are_paired_by_replicate_and_the_interval_is_corrected():
@@ -73,13 +73,14 @@ def test_arms_are_paired_by_replicate_and_the_interval_is_corrected():
         "x": [*first, *second, 9],
     }
     claim = Claim("", "", "x", "a", "b", 1, 1, "")
-    found = claim.effect(pd.DataFrame(runs).sample(frac=1, random_state=0))
+    effect = claim.effect(pd.DataFrame(runs).sample(frac=1, random_state=0))
     expected = ttest_rel(first, second).confidence_interval(1 - 0.05 / len(CLAIMS))
-    assert found[1:] == pytest.approx(tuple(expected))
+    assert (effect.ci_low, effect.ci_high) == pytest.approx(tuple(expected))
 
 
 def test_a_claim_is_not_judged_before_its_last_seed(tmp_path):
-    ledger, seeds = Ledger(tmp_path), replicates("sst2")
+    ledger = Ledger(tmp_path)
+    seeds = replicates("sst2")
     rows = pd.DataFrame(
         {"arm": f"variance-{way}", "replicate": seed, "accuracy": 0.8 + gain * (1 + seed % 2)}
         for seed in range(seeds)
@@ -102,18 +103,16 @@ def test_a_claim_is_not_judged_before_its_last_seed(tmp_path):
 )
 def test_an_interval_just_below_zero_is_printed_below_zero(tmp_path, unit, end, effect, margin):
     ledger = Ledger(tmp_path)
-    found = verdicts(ledger).head(1)
-    found = found.assign(verdict="fails", unit=unit, value=-0.009, ci_low=-0.016, ci_high=end)
-    assert f"| {effect} | {margin} |" in next(tables.markdown_tables(ledger, found))
+    finding = verdicts(ledger).head(1)
+    finding = finding.assign(verdict="fails", unit=unit, value=-0.009, ci_low=-0.016, ci_high=end)
+    assert f"| {effect} | {margin} |" in next(tables.markdown_tables(ledger, finding))
 
 
 def test_what_is_explained_is_a_cross_validated_fit():
     noise, *simpler = np.random.default_rng(0).normal(size=(3, 40))
     curvature = np.exp(simpler[0]) + noise
-    ranks, terms = (
-        rankdata(curvature),
-        PolynomialFeatures().fit_transform(rankdata(simpler, axis=1).T),
-    )
+    ranks = rankdata(curvature)
+    terms = PolynomialFeatures().fit_transform(rankdata(simpler, axis=1).T)
     predicted = cross_val_predict(LinearRegression(), terms, ranks, cv=LeaveOneOut())
     assert atlas.explained(curvature, *simpler) == pytest.approx(r2_score(ranks, predicted))
 
@@ -132,12 +131,15 @@ def test_a_second_call_does_what_is_left_and_refuses_a_change(bert_folder, tmp_p
 
     def trial(name, flags=""):
         commands = {"run": f"profile {bert_folder} --data texts.txt --examples 0 {flags}"}
-        return Trial(name, commands, lambda own: {"layers": cg.Report.load(own / "run").layers})
+        return Trial(
+            name, commands, lambda folder: {"layers": cg.Report.load(folder / "run").layers}
+        )
 
-    ledger, trials = Ledger(tmp_path / "out"), [trial("bad", "--layers 99"), trial("good")]
+    ledger = Ledger(tmp_path / "out")
+    trials = [trial("bad", "--layers 99"), trial("good")]
     with pytest.raises(StudyError, match=r"1 of 2 trials failed.*99"):  # noqa: PT012
-        for done, seconds in run_all(trials, tmp_path, 1):
-            ledger.record(done, tmp_path, seconds)
+        for finished, seconds in run_all(trials, tmp_path, 1):
+            ledger.record(finished, tmp_path, seconds)
     assert ledger.left(trials) == trials[:1]
     ledger.record(trials[1], tmp_path, 0)
     assert ledger.table("layers").layer.tolist() == [0, 1]
@@ -146,8 +148,9 @@ def test_a_second_call_does_what_is_left_and_refuses_a_change(bert_folder, tmp_p
 
 
 def test_the_published_runs_are_the_planned_ones_and_give_the_published_findings():
-    ledger, page = Ledger(ROOT / "reports/study"), (ROOT / "docs/findings.md").read_text("utf-8")
+    ledger = Ledger(ROOT / "reports/study")
+    page = (ROOT / "docs/findings.md").read_text("utf-8")
     assert len(ledger.left(TRIALS)) == len(TRIALS) - len(ledger.table("trials"))
-    found = verdicts(ledger)
-    pd.testing.assert_frame_equal(ledger.table("verdicts"), found, check_dtype=False, rtol=1e-4)
-    assert [table for table in tables.markdown_tables(ledger, found) if table not in page] == []
+    findings = verdicts(ledger)
+    pd.testing.assert_frame_equal(ledger.table("verdicts"), findings, check_dtype=False, rtol=1e-4)
+    assert [table for table in tables.markdown_tables(ledger, findings) if table not in page] == []

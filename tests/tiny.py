@@ -48,7 +48,7 @@ CONFIGS = {
     "whisper": _SEQ2SEQ | {"num_mel_bins": 4, "max_source_positions": 8},
 }
 FAMILIES = list(CONFIGS)
-# Families that only some tests run on, for a way of their own to attend.
+# Only some tests run on the families below, each of which attends in an unusual way.
 _BLOCKS = {"block_size": 2, "num_random_blocks": 1, "max_position_embeddings": 32}
 _STAGES = {"num_encoder_blocks": 2, "depths": [1, 1], "sr_ratios": [2, 1], "strides": [4, 2]}
 _STAGES |= {"hidden_sizes": [8, 8], "num_attention_heads": [2, 2], "patch_sizes": [7, 3]}
@@ -81,6 +81,7 @@ def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False, eos_token
     core.post_processor = processors.TemplateProcessing(
         "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
     )
+    type_id_names = ["token_type_ids"] if type_ids else []
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
         cls_token="[CLS]",
@@ -90,7 +91,7 @@ def tokenizer(padding_side="right", pad_token="[PAD]", type_ids=False, eos_token
         pad_token=pad_token,
         eos_token=eos_token,
         padding_side=padding_side,
-        model_input_names=["input_ids", *["token_type_ids"] * type_ids, "attention_mask"],
+        model_input_names=["input_ids", *type_id_names, "attention_mask"],
     )
 
 
@@ -104,13 +105,15 @@ CHAT_TEMPLATE = (
 
 
 def chat_tokenizer(template=CHAT_TEMPLATE):
-    made = tokenizer()
-    made.chat_template, made.bos_token = template, "[CLS]"
-    return made
+    for_chats = tokenizer()
+    for_chats.chat_template = template
+    for_chats.bos_token = "[CLS]"
+    return for_chats
 
 
 def chat(*texts):
-    return [{"role": ("user", "assistant")[k % 2], "content": t} for k, t in enumerate(texts)]
+    """Return the messages of a chat in which the user and the assistant take turns."""
+    return [{"role": ("user", "assistant")[k % 2], "content": text} for k, text in enumerate(texts)]
 
 
 def language_model(family="llama", **changes):
@@ -123,9 +126,9 @@ def language_model(family="llama", **changes):
 
 
 def vision_language_model():
-    """A LLaVA in which an image is four tokens, and its processor."""
+    """Return a LLaVA in which an image is four tokens, and its processor."""
     vision = _VISION | {"model_type": "clip_vision_model", "patch_size": 16}
-    made = model(
+    llava = model(
         "llava",
         transformers.AutoModelForImageTextToText,
         "eager",
@@ -143,20 +146,23 @@ def vision_language_model():
         image_token="[MASK]",
         num_additional_image_tokens=1,
     )
-    return made, processor
+    return llava, processor
 
 
 def illustrated_model(family):
-    """A model that reads images among its tokens, as `illustrated_batch` gives them."""
+    """Return a model that reads images among its tokens, as `illustrated_batch` gives them."""
     if family == "llava":
         return vision_language_model()[0]
-    text, vision = _LLAMA | {"max_position_embeddings": 64}, _VISION | {"patch_size": 16}
+    text = _LLAMA | {"max_position_embeddings": 64}
+    vision = _VISION | {"patch_size": 16}
     options = {"image_token_id": VOCABULARY.index("[MASK]")}
     if family == "smolvlm":
-        text, options = text | {"model_type": "llama"}, options | {"pad_token_id": 1}
+        text |= {"model_type": "llama"}
+        options |= {"pad_token_id": 1}
         options["scale_factor"] = 1
     elif family == "llava_next":
-        text, vision = text | {"model_type": "llama"}, vision | {"model_type": "clip_vision_model"}
+        text |= {"model_type": "llama"}
+        vision |= {"model_type": "clip_vision_model"}
         options = {"image_token_index": 4, "image_grid_pinpoints": [[32, 32], [32, 64]]}
     else:
         rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
@@ -171,36 +177,54 @@ def illustrated_model(family):
 
 
 def illustrated_batch(family, *inputs):
-    """Each input is a list of its images' seeds. An odd one is larger, where sizes may differ."""
+    """Return a batch of texts with images. Each input is a list of the seeds of its images.
+
+    An odd seed gives a larger image, in the families where sizes may differ.
+    """
 
     def noise(seed, *shape):
         return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
     def padded(tensors, value=0):
-        return torch.nn.utils.rnn.pad_sequence(tensors, True, value)
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
 
-    seeds, more = [seed for own in inputs for seed in own], {}
-    tokens = dict.fromkeys(seeds, 4)
+    seeds = [seed for input_seeds in inputs for seed in input_seeds]
+    image_arguments = {}
+    token_counts = dict.fromkeys(seeds, 4)
     if not seeds:
         pass
     elif family == "llava":
-        more["pixel_values"] = torch.stack([noise(seed, 3, 32, 32) for seed in seeds])
+        image_arguments["pixel_values"] = torch.stack([noise(seed, 3, 32, 32) for seed in seeds])
     elif family == "smolvlm":
-        tiles = [[noise(seed, 1, 3, 32, 32) for seed in own] for own in inputs]
-        more["pixel_values"] = padded([torch.cat([torch.ones(0, 3, 32, 32), *t]) for t in tiles])
+        tiles = [[noise(seed, 1, 3, 32, 32) for seed in input_seeds] for input_seeds in inputs]
+        image_arguments["pixel_values"] = padded(
+            [torch.cat([torch.ones(0, 3, 32, 32), *input_tiles]) for input_tiles in tiles]
+        )
     elif family == "llava_next":
-        tokens = {seed: 10 + 4 * (seed % 2) for seed in seeds}
-        more["pixel_values"] = padded([noise(seed, 2 + seed % 2, 3, 32, 32) for seed in seeds])
-        more["image_sizes"] = torch.tensor([[32, 32 + 32 * (seed % 2)] for seed in seeds])
+        token_counts = {seed: 10 + 4 * (seed % 2) for seed in seeds}
+        image_arguments["pixel_values"] = padded(
+            [noise(seed, 2 + seed % 2, 3, 32, 32) for seed in seeds]
+        )
+        image_arguments["image_sizes"] = torch.tensor(
+            [[32, 32 + 32 * (seed % 2)] for seed in seeds]
+        )
     else:
-        tokens = {seed: 4 + 2 * (seed % 2) for seed in seeds}
-        more["pixel_values"] = torch.cat([noise(seed, 4 * tokens[seed], 12) for seed in seeds])
-        more["image_grid_thw"] = torch.tensor([[1, 4, tokens[seed]] for seed in seeds])
-    rows = [[0, *(t for seed in own for t in [7] + [4] * tokens[seed]), 8, 9, 2] for own in inputs]
+        token_counts = {seed: 4 + 2 * (seed % 2) for seed in seeds}
+        image_arguments["pixel_values"] = torch.cat(
+            [noise(seed, 4 * token_counts[seed], 12) for seed in seeds]
+        )
+        image_arguments["image_grid_thw"] = torch.tensor(
+            [[1, 4, token_counts[seed]] for seed in seeds]
+        )
+    rows = []
+    for input_seeds in inputs:
+        # Each image is a word (7), followed by its image tokens (4).
+        image_ids = [token for seed in input_seeds for token in [7] + [4] * token_counts[seed]]
+        rows.append([0, *image_ids, 8, 9, 2])
     ids = padded(list(map(torch.tensor, rows)), 1)
     if family.startswith("qwen"):
-        more["mm_token_type_ids"] = (ids == 4).long()
-    return {"input_ids": ids, "attention_mask": (ids != 1).long(), **more}
+        image_arguments["mm_token_type_ids"] = (ids == 4).long()
+    return {"input_ids": ids, "attention_mask": (ids != 1).long(), **image_arguments}
 
 
 def image_processor(size=32):
@@ -213,10 +237,10 @@ def images(count=3, size=40):
 
 
 def batch(family, texts=TEXTS, padding_side="right"):
-    """Everything that the family's forward pass needs."""
+    """Return everything that the family's forward pass needs."""
     words = dict(tokenizer(padding_side)(texts, padding=True, return_tensors="pt"))
     pixels = dict(image_processor()(images(len(texts)), return_tensors="pt"))
-    decoder = {f"decoder_{name}": value for name, value in words.items()}
+    decoder = {f"decoder_{name}": tensor for name, tensor in words.items()}
     if family == "whisper":
         sound = torch.randn(len(texts), 4, 16, generator=torch.Generator().manual_seed(0))
         return decoder | {"input_features": sound}
@@ -228,25 +252,27 @@ def batch(family, texts=TEXTS, padding_side="right"):
 
 
 def data(family):
-    """The arguments of `profile` that give the family three inputs."""
+    """Return the arguments of `profile` that give the family three inputs."""
     if family in IMAGE_FAMILIES:
         return {"data": images(), "processor": image_processor()}
     return {"data": [batch(family)] if family == "whisper" else TEXTS, "processor": tokenizer()}
 
 
 def save_fixed(folder, family, auto=transformers.AutoModel, seed=0, **changes):
-    """Saves a model whose weights do not depend on how torch or transformers draw their own."""
-    made, rng = model(family, auto, **changes), np.random.RandomState(seed)
-    for _, weight in sorted(made.named_parameters()):
+    """Save a model whose weights do not depend on how torch or transformers draw their own."""
+    fixed = model(family, auto, **changes)
+    rng = np.random.RandomState(seed)
+    for _, weight in sorted(fixed.named_parameters()):
         weight.data = torch.tensor(rng.normal(0, 0.4, weight.shape), dtype=torch.float32)
-    made.save_pretrained(folder)
+    fixed.save_pretrained(folder)
     (image_processor() if family in IMAGE_FAMILIES else tokenizer()).save_pretrained(folder)
     return folder
 
 
 def steered(kind, **options):
-    """A BERT after 120 steps on a regularizer's penalty alone, and that regularizer."""
-    trained, inputs = model("bert", initializer_range=0.25), batch("bert")
+    """Train a BERT for 120 steps on a regularizer's penalty alone, and return both."""
+    trained = model("bert", initializer_range=0.25)
+    inputs = batch("bert")
     optimizer = torch.optim.Adam(trained.parameters(), 3e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 120)
     with cg.Regularizer(trained, kind, edges=16, head_share=1, threads=1, **options) as regularizer:

@@ -10,7 +10,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def failure(capsys):
-    """Runs a command that must fail, and returns its error line."""
+    """Return a function that runs a command that must fail, and returns its error line."""
 
     def run(*arguments):
         capsys.readouterr()

@@ -20,22 +20,19 @@ VERBS = ["profile", "finetune", "probe", "compare", "plot", "export"]
 )
 def test_help_imports_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "curvgraph_cli", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "numba", "pandas", "numpy"}
-    assert "curvgraph" in result.stdout
-    assert "bool" not in result.stdout
+    assert "curvgraph" in process.stdout
+    assert "bool" not in process.stdout
 
 
 def test_built_in_samples(bert_folder, vit_folder, capsys):
     for model in (bert_folder, vit_folder, vit_folder):
         assert main(["profile", model, "--edges", "4", "--figures", "none"]) == 0
-    assert sorted(len(cg.Report.load(run).inputs) for run in Path("reports").iterdir()) == [
-        3,
-        3,
-        24,
-    ]
+    input_counts = sorted(len(cg.Report.load(run).inputs) for run in Path("reports").iterdir())
+    assert input_counts == [3, 3, 24]
     assert "Saved in reports" in capsys.readouterr().out
 
 
@@ -65,10 +62,10 @@ def test_flags_reach_the_profile(bert_folder):
     expected = cg.profile(
         bert_folder, tiny.TEXTS, spec=spec, edges="geodesic", layers=1, max_length=7, seed=4
     )
-    found = cg.Report.load("run")
-    assert_frame_equal(found.heads, expected.heads)
-    assert (cg.GraphSpec(**found.run["spec"]), found.run["seed"]) == (spec, 4)
-    assert len(found.edges) == found.heads.n_edges.sum()
+    actual = cg.Report.load("run")
+    assert_frame_equal(actual.heads, expected.heads)
+    assert (cg.GraphSpec(**actual.run["spec"]), actual.run["seed"]) == (spec, 4)
+    assert len(actual.edges) == actual.heads.n_edges.sum()
 
 
 def test_text_is_always_text(bert_folder, capsys):
@@ -129,9 +126,10 @@ def test_export(bert_folder, failure, table):
         assert main(["export", "run", "--table", table, "--format", format]) == 0
     expected = getattr(report, table)
     assert Path(f"run-{table}.csv").read_bytes() == Path(f"run/{table}.csv").read_bytes()
-    found = pd.read_parquet(f"run-{table}.parquet")
-    texts = expected.dtypes[found.dtypes == "object"]  # as pandas 2 reads them
-    assert_frame_equal(found.astype(texts), expected, check_exact=True)
+    from_parquet = pd.read_parquet(f"run-{table}.parquet")
+    # pandas 2 reads text as objects.
+    text_dtypes = expected.dtypes[from_parquet.dtypes == "object"]
+    assert_frame_equal(from_parquet.astype(text_dtypes), expected, check_exact=True)
     records = json.loads(Path(f"run-{table}.json").read_text(), parse_constant=pytest.fail)
     assert_frame_equal(pd.DataFrame(records).astype(expected.dtypes), expected, check_exact=True)
     assert "exists" in failure("export", "run", "--table", table)

@@ -17,6 +17,7 @@ def without_weights(folder):
 
 
 def printed(capsys, *command):
+    """Return what a dry run of the command prints, and check that it writes nothing."""
     before = set(Path().rglob("*"))
     assert main([*command, "--dry-run"]) == 0
     assert set(Path().rglob("*")) == before

@@ -18,10 +18,10 @@ from curvgraph_cli.main import main
 WORDS = ["the", "sat", "ran", "on", "under", "mat", "bridge", "slept"]
 ROWS = pd.DataFrame(
     [
-        (f"{pet} {a} {b}" + " quickly" * (k % 4), pet)
+        (f"{pet} {first_word} {second_word}" + " quickly" * (k % 4), pet)
         for pet in ("cat", "dog")
-        for k, a in enumerate(WORDS)
-        for b in WORDS[:5]
+        for k, first_word in enumerate(WORDS)
+        for second_word in WORDS[:5]
     ],
     columns=["text", "label"],
 )
@@ -40,11 +40,13 @@ def command(model, flags, data="pets.csv", out="run"):
 
 
 def finetune(model, flags="", data="pets.csv", out="run"):
+    """Run the command, and return the run's record."""
     assert main(command(model, flags, data, out)) == 0
     return json.loads(Path(out, "finetune.json").read_text())
 
 
 def saved(family, auto=transformers.AutoModel, tokenizer=None, **changes):
+    """Save a tiny model and a tokenizer, and return the name of their folder."""
     tiny.model(family, auto, **changes).save_pretrained(family)
     (tokenizer or tiny.tokenizer()).save_pretrained(family)
     return family
@@ -79,7 +81,8 @@ def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
     record = finetune(bert_folder, flags)
     assert (record["task"], record["results"]["eval_accuracy"]) == ("text-classification", 1)
     classify = transformers.pipeline("text-classification", "run/model", device="cpu")
-    assert [found["label"] for found in classify(["dog sat on", "cat ran on"])] == ["dog", "cat"]
+    predictions = classify(["dog sat on", "cat ran on"])
+    assert [prediction["label"] for prediction in predictions] == ["dog", "cat"]
 
     log = pd.read_csv("run/training.csv")
     assert log.step.tolist() == [1, 10, 20, 30, 40]
@@ -206,7 +209,7 @@ def test_an_interrupted_run_resumes_to_the_same_end(bert_folder, failure, monkey
     with monkeypatch.context() as patch:
         patch.setattr(cg.CurvatureTrainer, "_finish_step", interrupt)
         assert main(command(bert_folder, flags, data)) == 130
-    Path("run/checkpoints/checkpoint-12").mkdir()  # As if killed while saving.
+    Path("run/checkpoints/checkpoint-12").mkdir()  # A kill during saving would leave this.
     assert "--resume" in failure(*command(bert_folder, flags, data))
     assert "target 0.2 against 0.3" in failure(
         *command(bert_folder, f"{flags} --resume --target 0.3", data)
@@ -260,14 +263,18 @@ def test_two_processes_give_the_run_of_one(torchrun, is_second_task):
     flags = "--target 0.2 --learning-rate 1e-3 --eval-share 0.11"
     if is_second_task:
         finetune(model, out="first")
-        model, flags = "first/model", f"{flags} --follow first --group-by-length"
+        model = "first/model"
+        flags = f"{flags} --follow first --group-by-length"
     alone = finetune(model, flags, out="alone")["results"]
     printed = torchrun("-m", "curvgraph_cli", *command(model, f"{flags} --batch-size 8"))
     assert printed.count("Saved in run") == 1
     assert json.loads(Path("run/finetune.json").read_text())["results"] == pytest.approx(
         alone, abs=1e-3
     )
-    for name in ["training.csv", "held_out.csv", *["followed.csv"] * is_second_task]:
+    tables = ["training.csv", "held_out.csv"]
+    if is_second_task:
+        tables.append("followed.csv")
+    for name in tables:
         assert_frame_equal(pd.read_csv(f"run/{name}"), pd.read_csv(f"alone/{name}"), atol=1e-3)
 
 
@@ -332,9 +339,9 @@ def test_a_saved_variant_is_kept_changed_or_left(bert_folder, failure):
     with cg.vary_attention(plain, "temperature", tau=0.5):
         expected = cg.profile(plain, tiny.TEXTS).heads
     assert_frame_equal(cg.profile("run/model", tiny.TEXTS).heads, expected)
-    without = cg.profile("run/model", tiny.TEXTS, attention="none")
-    assert_frame_equal(without.heads, cg.profile(plain, tiny.TEXTS).heads)
-    assert "which is not used" in without.run["notes"][0]
+    without_variant = cg.profile("run/model", tiny.TEXTS, attention="none")
+    assert_frame_equal(without_variant.heads, cg.profile(plain, tiny.TEXTS).heads)
+    assert "which is not used" in without_variant.run["notes"][0]
 
     finetune("run/model", "", out="kept")
     assert cg.Variant.load("kept/model").tau == 0.5

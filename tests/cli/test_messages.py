@@ -56,21 +56,22 @@ def test_a_graph_is_exported_as_graphml():
     Path("g.txt").write_text("a b\nb c\nc a\nc é\x1b\n", "utf-8")
     assert main("graph g.txt --out run --figures none".split()) == 0
     assert main("export run --format graphml".split()) == 0
-    graph, expected = nx.read_graphml("run.graphml"), cg.graph_curvature(nx.read_edgelist("g.txt"))
+    graph = nx.read_graphml("run.graphml")
+    expected = cg.graph_curvature(nx.read_edgelist("g.txt"))
     assert graph["a"]["b"]["curvature"] == pytest.approx(expected["a"]["b"]["ricciCurvature"])
     assert (graph.size(), graph.nodes["c"]["degree"]) == (4, 3)
 
 
 def test_a_full_disk_under_an_ablation_names_no_temporary_folder(bert_folder):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
     arguments = bert_folder, ["a cat", "the dog"]
-    cg.ablate(*arguments, by="entropy")  # Compiled kernels are written too.
-    resource.setrlimit(resource.RLIMIT_FSIZE, (6000, before[1]))
+    cg.ablate(*arguments, by="entropy")  # This writes the compiled kernels before the limit.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (6000, hard_limit))
     try:
         with pytest.raises(cg.CurvgraphError, match=r"temporary files .* TMPDIR") as caught:
             cg.ablate(*arguments, by="entropy", out="run")
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft_limit, hard_limit))
     assert "curvgraph-" not in str(caught.value)
     assert len(cg.ablate(*arguments, by="entropy", out="run", resume=True, figures="none").curves)
 
@@ -79,8 +80,9 @@ def test_compiling_does_not_count_towards_the_time_that_is_left(monkeypatch):
     clock = [1000.0]
     for name in ("tqdm.std.time", "time.monotonic"):
         monkeypatch.setattr(name, lambda: clock[0])
-    monkeypatch.setattr(sys, "stderr", log := io.StringIO())
-    with progress_bar(100, True, "Profiling", "inputs") as show:
+    log = io.StringIO()
+    monkeypatch.setattr(sys, "stderr", log)
+    with progress_bar(100, shown=True, title="Profiling", unit="inputs") as show:
         with event.trigger_event("numba:compiler_lock"):
             clock[0] += 30
         clock[0] += 1

@@ -12,13 +12,12 @@ import tiny
 
 TOKENIZER = tiny.tokenizer()
 TEXTS = {"data": tiny.TEXTS, "processor": TOKENIZER}
-CAUSAL, CLASSIFIER = (
-    transformers.AutoModelForCausalLM,
-    transformers.AutoModelForSequenceClassification,
-)
+CAUSAL = transformers.AutoModelForCausalLM
+CLASSIFIER = transformers.AutoModelForSequenceClassification
 
 
 def hybrid(*layers, depth=8):
+    """Return a model with attention in these layers, and convolutions in the others."""
     kinds = ["full_attention" if layer in layers else "conv" for layer in range(depth)]
     sizes = tiny.CONFIGS["llama"] | {"num_hidden_layers": depth, "block_multiple_of": 8}
     return tiny.model("lfm2", CAUSAL, layer_types=kinds, **sizes)
@@ -42,7 +41,7 @@ def test_a_hybrids_layers_keep_their_numbers(layers):
 
 def test_a_hybrid_meets_another_model_at_the_same_depth():
     change = cg.compare(
-        *(cg.profile(own, **TEXTS) for own in (hybrid(1, 2, 7), tiny.model("llama")))
+        *(cg.profile(model, **TEXTS) for model in (hybrid(1, 2, 7), tiny.model("llama")))
     )
     assert change.layers[["layer_a", "layer_b"]].values.tolist() == [[1, 0], [2, 0], [7, 1]]
 
@@ -66,12 +65,14 @@ def trained_adapter(base, **options):
 @pytest.mark.parametrize("saved_whole", [["embed_tokens", "lm_head"], None])
 def test_an_adapter_keeps_the_embeddings_of_its_added_tokens(saved_whole, tmp_path):
     base = CAUSAL.from_pretrained(tiny.save_fixed(tmp_path / "base", "llama", CAUSAL))
-    (tokenizer := tiny.tokenizer()).add_tokens(["ferry", "dawn"])
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(["ferry", "dawn"])
     base.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     live = trained_adapter(base, task_type="CAUSAL_LM", modules_to_save=saved_whole)
     for part in (live, tokenizer):
         part.save_pretrained(tmp_path / "adapter")
-    texts, options = ["the ferry ran", *tiny.TEXTS], {"edges": "all", "generate": 3}
+    texts = ["the ferry ran", *tiny.TEXTS]
+    options = {"edges": "all", "generate": 3}
     stored = cg.profile(tmp_path / "adapter", texts, **options)
     expected = cg.profile(live, texts, processor=tokenizer, **options)
     assert_frame_equal(stored.heads, expected.heads, atol=1e-4)
@@ -82,10 +83,12 @@ def test_an_adapter_keeps_the_embeddings_of_its_added_tokens(saved_whole, tmp_pa
 
 def test_an_adapter_keeps_its_classifier(tmp_path):
     base = CLASSIFIER.from_pretrained(tiny.save_fixed(tmp_path / "base", "llama"), num_labels=5)
-    (live := trained_adapter(base, task_type="SEQ_CLS")).save_pretrained(tmp_path / "adapter")
+    live = trained_adapter(base, task_type="SEQ_CLS")
+    live.save_pretrained(tmp_path / "adapter")
     rows = [{"text": text, "label": 4} for text in tiny.TEXTS]
     stored, expected = (
-        cg.profile(own, rows, processor=TOKENIZER).inputs for own in (tmp_path / "adapter", live)
+        cg.profile(model, rows, processor=TOKENIZER).inputs
+        for model in (tmp_path / "adapter", live)
     )
     assert_frame_equal(stored, expected, atol=1e-5)
     assert stored.confidence.notna().all()
@@ -103,15 +106,19 @@ def test_quantization_is_in_the_record_and_the_answer():
 
 @pytest.mark.parametrize("generate", [None, 2])
 def test_the_callback_records_the_precision_that_its_passes_had(generate, tmp_path):
-    model, seen = tiny.language_model(), set()
+    model = tiny.language_model()
+    dtypes = set()
     dataset = [{"input_ids": [0, 5, 6, 2], "labels": [0, 5, 6, 2]}]
     arguments = transformers.TrainingArguments(tmp_path, max_steps=1, bf16=True, use_cpu=True)
     watch = cg.CurvatureCallback(tiny.TEXTS, processor=TOKENIZER, generate=generate, edges=1)
-    model.model.layers[0].self_attn.q_proj.register_forward_hook(
-        lambda module, _, output: None if module.training else seen.add(str(output.dtype))
-    )
+
+    def record_dtype(module, _, output):
+        if not module.training:
+            dtypes.add(str(output.dtype))
+
+    model.model.layers[0].self_attn.q_proj.register_forward_hook(record_dtype)
     transformers.Trainer(model, arguments, train_dataset=dataset, callbacks=[watch]).train()
-    assert seen == {f"torch.{step['model']['dtype']}" for step in watch.history.run["steps"]}
+    assert dtypes == {f"torch.{step['model']['dtype']}" for step in watch.history.run["steps"]}
 
 
 def test_a_profile_under_autocast_says_so():
@@ -145,12 +152,10 @@ def test_logits_that_overflow_only_in_eager_attention_are_an_error(watched):
 def test_a_model_that_takes_no_mask_is_never_padded():
     sizes = {"vocab_size": 32, "hidden_size": 16, "num_attention_heads": 2, "dim_head": 8}
     sizes |= {"dim_ff": 16, "num_hidden_layers": 1, "prompt_length": 2, "init_std": 0.3}
-    model, texts = (
-        tiny.model("cpmant", **sizes),
-        {"processor": tiny.tokenizer(pad_token="[CLS]"), "edges": "all"},
-    )
-    texts["processor"].backend_tokenizer.post_processor = None  # Its token 0 is padding.
-    together, alone = (cg.profile(model, tiny.TEXTS, batch_size=size, **texts) for size in (8, 1))
+    model = tiny.model("cpmant", **sizes)
+    options = {"processor": tiny.tokenizer(pad_token="[CLS]"), "edges": "all"}
+    options["processor"].backend_tokenizer.post_processor = None  # CPM-Ant pads with token 0.
+    together, alone = (cg.profile(model, tiny.TEXTS, batch_size=size, **options) for size in (8, 1))
     assert_frame_equal(together.samples, alone.samples)
     assert together.samples.n_tokens.tolist() == [11, 11, 5, 5, 8, 8]
     with pytest.raises(cg.CurvgraphError, match="batches of one input"):
@@ -162,11 +167,9 @@ def test_a_token_that_sparse_attention_hides_from_itself_is_still_a_token():
     sizes = {"num_key_value_heads": 2, "kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4}
     sizes |= {"qk_nope_head_dim": 4, "v_head_dim": 8, "first_k_dense_replace": 2}
     sizes |= {"index_topk": 3, "index_head_dim": 8, "index_n_heads": 2}
-    model, maps, batch = (
-        tiny.model("deepseek_v32", **tiny.CONFIGS["bert"] | sizes),
-        [],
-        tiny.batch("llama"),
-    )
+    model = tiny.model("deepseek_v32", **tiny.CONFIGS["bert"] | sizes)
+    maps = []
+    batch = tiny.batch("llama")
     with cg.capture(model, maps.append):
         model(**batch)
     assert (maps[0].probabilities[0, 0].diagonal() == 0).any()
@@ -178,11 +181,14 @@ def test_a_token_that_sparse_attention_hides_from_itself_is_still_a_token():
 
 
 def test_siglips_text_is_padded_as_in_its_training():
-    model, maps = tiny.model("siglip"), []
+    model = tiny.model("siglip")
+    maps = []
     ids = TOKENIZER(tiny.TEXTS, padding="max_length", max_length=32, return_tensors="pt").input_ids
     with cg.capture(model, maps.append), torch.no_grad():
         model.get_text_features(input_ids=ids)
-    expected = [torch.special.entr(own.probabilities).sum(-1).mean((0, 2)) for own in maps]
+    expected = [
+        torch.special.entr(attention.probabilities).sum(-1).mean((0, 2)) for attention in maps
+    ]
     report = cg.profile(model, **TEXTS)
     assert report.samples.n_tokens.eq(32).all()
     assert_allclose(report.heads.entropy, torch.cat(expected), atol=1e-5)

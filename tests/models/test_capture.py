@@ -22,8 +22,10 @@ def captured(model, batch):
     return maps, output
 
 
-def hooks(model):
-    return sum(len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules())
+def hook_count(model):
+    return sum(
+        len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules()
+    )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -32,9 +34,9 @@ def test_every_layer_is_seen_and_the_output_is_unchanged(family):
     maps, output = captured(tiny.model(family), batch)
     layers = range(4 if family == "swin" else 2)
     expected = [(stack, layer) for stack in STACKS.get(family, ["encoder"]) for layer in layers]
-    assert [(m.stack, m.layer) for m in maps] == expected
+    assert [(attention.stack, attention.layer) for attention in maps] == expected
     assert torch.equal(output[0], tiny.model(family, attention="eager")(**batch)[0])
-    assert all(m.probabilities.requires_grad for m in maps)
+    assert all(attention.probabilities.requires_grad for attention in maps)
 
 
 @pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name not in ("swin", "clip")])
@@ -42,14 +44,16 @@ def test_maps_are_those_that_transformers_reports(family):
     batch = tiny.batch(family)
     output = tiny.model(family, attention="eager")(**batch, output_attentions=True)
     expected = output.get("attentions") or output.encoder_attentions + output.decoder_attentions
-    assert_close([m.probabilities for m in captured(tiny.model(family), batch)[0]], list(expected))
+    maps, _ = captured(tiny.model(family), batch)
+    assert_close([attention.probabilities for attention in maps], list(expected))
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("family", tiny.TEXT_FAMILIES)
 def test_padding_is_marked(family, side):
     batch = tiny.batch(family, padding_side=side)
-    for attention in captured(tiny.model(family), batch)[0]:
+    maps, _ = captured(tiny.model(family), batch)
+    for attention in maps:
         if attention.stack != "vision":
             real = batch["attention_mask"].bool()
             assert torch.equal(attention.token_mask, real)
@@ -61,14 +65,15 @@ def test_a_causal_model_sees_nothing_above_the_diagonal(family):
     model, batch = tiny.model(family, transformers.AutoModelForCausalLM), tiny.batch(family)
     maps, output = captured(model, batch)
     real_queries = batch["attention_mask"][:, None, :, None]
-    assert not any((m.probabilities * real_queries).triu(1).any() for m in maps)
-    assert not any(m.allowed.triu(1).any() for m in maps)
+    assert not any((attention.probabilities * real_queries).triu(1).any() for attention in maps)
+    assert not any(attention.allowed.triu(1).any() for attention in maps)
     real = batch["attention_mask"].bool()  # Kernels differ on padding that sees no token.
     assert_close(output.logits[real], model(**batch).logits[real], atol=1e-4, rtol=1e-4)
 
 
 def test_swin_masks_its_shifted_windows():
-    plain, shifted, *_ = captured(tiny.model("swin"), tiny.batch("swin"))[0]
+    maps, _ = captured(tiny.model("swin"), tiny.batch("swin"))
+    plain, shifted, *_ = maps
     assert plain.allowed.all()
     assert not shifted.allowed.all()
     assert torch.equal(shifted.allowed, shifted.probabilities[:, 0] > 1e-30)
@@ -76,12 +81,14 @@ def test_swin_masks_its_shifted_windows():
 
 def test_maps_come_before_dropout():
     model = tiny.model("bert", attention_probs_dropout_prob=0.5).train()
-    for attention in captured(model, tiny.batch("bert"))[0]:
+    maps, _ = captured(model, tiny.batch("bert"))
+    for attention in maps:
         assert_close(attention.probabilities.sum(-1), torch.ones(3, 2, 11))
 
 
 def test_layers_are_numbered_anew_on_each_pass():
-    model, layers = tiny.model("albert"), []
+    model = tiny.model("albert")
+    layers = []
     with cg.capture(model, lambda attention: layers.append(attention.layer)):
         model(**tiny.batch("albert"))
         model(**tiny.batch("albert"))
@@ -89,7 +96,9 @@ def test_layers_are_numbered_anew_on_each_pass():
 
 
 def test_a_map_is_gone_before_the_next_arrives():
-    model, earlier, alive = tiny.model("bert", num_hidden_layers=5), [], []
+    model = tiny.model("bert", num_hidden_layers=5)
+    earlier = []
+    alive = []
 
     def on_map(attention):
         gc.collect(0)
@@ -111,7 +120,7 @@ def test_an_interruption_leaves_nothing_behind(error):
     with pytest.raises(error), cg.capture(model, interrupt):
         model(**tiny.batch("clip"))
     assert _get_current_function_mode() is None
-    assert hooks(model) == 0
+    assert hook_count(model) == 0
     assert model.config.text_config._attn_implementation == "eager"
     assert model.config.vision_config._attn_implementation == "sdpa"
 
@@ -140,12 +149,12 @@ def test_models_without_maps_are_refused_by_name(family):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda own: own.mul_(2),
-        lambda own: own.__imul__(2),
-        lambda own: own[:, :1].zero_(),
-        lambda own: own.__setitem__(0, 0),
-        lambda own: torch.mul(own, 2, out=own),
-        lambda own: torch.nn.functional.dropout(own, 0.5, inplace=True),
+        lambda weights: weights.mul_(2),
+        lambda weights: weights.__imul__(2),
+        lambda weights: weights[:, :1].zero_(),
+        lambda weights: weights.__setitem__(0, 0),
+        lambda weights: torch.mul(weights, 2, out=weights),
+        lambda weights: torch.nn.functional.dropout(weights, 0.5, inplace=True),
     ],
 )
 def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatch):
@@ -155,7 +164,8 @@ def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatc
         return (weights @ value).transpose(1, 2), None
 
     monkeypatch.setattr("transformers.models.vit.modeling_vit.eager_attention_forward", attend)
-    model, maps = tiny.model("vit"), []
+    model = tiny.model("vit")
+    maps = []
     with torch.no_grad(), cg.capture(model, maps.append, values=True):
         model(**tiny.batch("vit"))
     totals = maps[0].probabilities.sum(-1)
@@ -164,15 +174,23 @@ def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatc
 
 @pytest.mark.parametrize("inner_takes_values", [False, True])
 def test_an_inner_listeners_products_are_not_taken_for_the_values(inner_takes_values):
-    model, batch, alone, nested = tiny.model("bert"), tiny.batch("bert"), [], []
+    model = tiny.model("bert")
+    batch = tiny.batch("bert")
+    alone = []
+    nested = []
     with cg.capture(model, alone.append, values=True):
         model(**batch)
     with (
         cg.capture(model, nested.append, values=True),
         cg.capture(
-            model, lambda own: own.probabilities @ own.probabilities, values=inner_takes_values
+            model,
+            lambda attention: attention.probabilities @ attention.probabilities,
+            values=inner_takes_values,
         ),
     ):
         model(**batch)
     assert len(nested) == 2
-    assert all(torch.equal(a.values, b.values) for a, b in zip(alone, nested, strict=True))
+    assert all(
+        torch.equal(expected.values, actual.values)
+        for expected, actual in zip(alone, nested, strict=True)
+    )

@@ -1,4 +1,4 @@
-"""On a pretend device with the rules of MPS, and split between it and the CPU."""
+"""Models run on a pretend device with the rules of MPS, or split between it and the CPU."""
 
 import threading
 
@@ -24,12 +24,13 @@ def bert(**changes):
 
 
 def split_bert():
-    return pretend_device.split(model := bert(), model.encoder.layer[1])
+    model = bert()
+    return pretend_device.split(model, model.encoder.layer[1])
 
 
 def test_the_pretend_device_keeps_its_rules():
-    own = torch.ones(2, device=pretend_device.DEVICE)
-    for forbidden in (own.double, own.numpy, lambda: own + torch.ones(2)):
+    tensor = torch.ones(2, device=pretend_device.DEVICE)
+    for forbidden in (tensor.double, tensor.numpy, lambda: tensor + torch.ones(2)):
         with pytest.raises((TypeError, RuntimeError), match="device"):
             forbidden()
 
@@ -40,34 +41,37 @@ def test_maps_are_copied_once_by_the_calling_thread(attention, copies):
     report = cg.profile(pretend_device.move(bert()), **options)
     assert report.run["model"]["device"] == "mps"
     assert {thread for thread, _ in copies} == {threading.get_ident()}
-    maps = [shape for _, shape in copies if shape[:2] == (2, 1) and shape[2:] == (shape[-1],) * 2]
-    assert sorted(shape[-1] for shape in maps) == [5, 5, 11, 11]
+    map_shapes = [
+        shape for _, shape in copies if shape[:2] == (2, 1) and shape[2:] == (shape[-1],) * 2
+    ]
+    assert sorted(shape[-1] for shape in map_shapes) == [5, 5, 11, 11]
     assert_frame_equal(report.samples, cg.profile(bert(), **options).samples)
 
 
 @pytest.mark.parametrize("attention", [None, "neutreno"])
 def test_a_profile_of_layers_on_two_devices(attention, copies):
-    found, expected = (
-        cg.profile(own, **tiny.data("bert"), attention=attention) for own in (split_bert(), bert())
+    actual, expected = (
+        cg.profile(model, **tiny.data("bert"), attention=attention)
+        for model in (split_bert(), bert())
     )
     assert copies
-    assert_frame_equal(found.samples, expected.samples)
+    assert_frame_equal(actual.samples, expected.samples)
 
 
 @pytest.mark.parametrize("family", short_probes.BY_FAMILY)
 def test_probes_keep_the_rules(family):
     auto, names, options = short_probes.BY_FAMILY[family]
-    found, expected = (
+    actual, expected = (
         cg.probe(model, probes=names, options=options, **tiny.data(family)).summary
         for model in (pretend_device.move(tiny.model(family, auto)), tiny.model(family, auto))
     )
-    assert_frame_equal(found, expected)
+    assert_frame_equal(actual, expected)
 
 
 def test_an_ablation_keeps_the_rules():
     options = {"data": tiny.TEXTS * 2, "processor": tiny.tokenizer()}
-    found, expected = (
+    actual, expected = (
         cg.ablate(model, **options).heads
         for model in (pretend_device.move(tiny.language_model()), tiny.language_model())
     )
-    assert_frame_equal(found, expected)
+    assert_frame_equal(actual, expected)

@@ -19,25 +19,31 @@ def without_dropout(family, *auto):
 
 
 def thinned(model, batch, **options):
-    """Each layer's call, and the map that was multiplied by its values."""
-    seen = []
+    """Return each layer's call, with the map that was multiplied by its values."""
+    calls = []
+
+    def recording_output(call, weights):
+        calls.append((call, weights))
+        return weights @ call.values
+
     with cg.vary_attention(model, "edge-dropout", **options) as variant:
-        variant.output = lambda call, weights: seen.append((call, weights)) or weights @ call.values
+        variant.output = recording_output
         model(**batch)
-    return seen
+    return calls
 
 
 @pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name != "gpt_oss"])
 def test_what_is_left_of_a_row_is_renormalised_and_evaluation_is_plain(family):
     model, batch = without_dropout(family), tiny.batch(family)
-    seen = thinned(model, batch, share=0.4)
-    assert len(seen) >= 2
-    for call, weights in seen:
-        real, kept = call.token_mask[:, :, 0].expand(weights.shape[:-1]), weights > 0
+    calls = thinned(model, batch, share=0.4)
+    assert len(calls) >= 2
+    for call, weights in calls:
+        real = call.token_mask[:, :, 0].expand(weights.shape[:-1])
+        kept = weights > 0
         assert not (kept & ~call.allowed)[real].any()
         assert (call.allowed & ~kept)[real].any()
-        left = call.logits.double().softmax(-1) * kept
-        assert_close(weights[real], (left / left.sum(-1, keepdim=True))[real].float())
+        remaining = call.logits.double().softmax(-1) * kept
+        assert_close(weights[real], (remaining / remaining.sum(-1, keepdim=True))[real].float())
     plain = model.eval()(**batch)[0]
     with cg.vary_attention(model, "edge-dropout", share=0.4):
         assert torch.equal(model(**batch)[0], plain)
@@ -45,11 +51,11 @@ def test_what_is_left_of_a_row_is_renormalised_and_evaluation_is_plain(family):
 
 def test_each_pair_goes_by_its_own_lot_in_each_head_input_and_layer():
     ids = torch.arange(5, 21).expand(40, -1)
-    seen = thinned(without_dropout("bert"), {"input_ids": ids}, share=0.3)
-    gone = torch.stack([weights == 0 for _, weights in seen])
-    assert torch.equal(gone, gone.mT)
-    assert not gone.diagonal(dim1=-2, dim2=-1).any()
-    pairs = gone[..., *torch.tril_indices(16, 16, -1)].flatten(0, 2)
+    calls = thinned(without_dropout("bert"), {"input_ids": ids}, share=0.3)
+    dropped = torch.stack([weights == 0 for _, weights in calls])
+    assert torch.equal(dropped, dropped.mT)
+    assert not dropped.diagonal(dim1=-2, dim2=-1).any()
+    pairs = dropped[..., *torch.tril_indices(16, 16, -1)].flatten(0, 2)
     assert pairs.float().mean() == pytest.approx(0.3, abs=0.015)
     assert len(pairs.unique(dim=0)) == len(pairs)
 
@@ -78,12 +84,9 @@ def test_neither_later_tokens_nor_padding_reach_an_output():
 
 
 def test_a_capture_sees_the_full_map_and_a_share_of_0_is_plain_training():
-    model, batch, maps, outputs = (
-        tiny.model("bert", attention="eager").train(),
-        tiny.batch("bert"),
-        [],
-        [],
-    )
+    model = tiny.model("bert", attention="eager").train()
+    batch = tiny.batch("bert")
+    maps, outputs = [], []
     for name, options in (("edge-dropout", {"share": 0.5}), ("edge-dropout", {"share": 0})):
         torch.manual_seed(0)
         with cg.vary_attention(model, name, **options), cg.capture(model, maps.append):
@@ -137,8 +140,8 @@ def test_a_saved_model_is_a_plain_one_that_remembers_its_training(tmp_path):
     assert cg.Variant.load(tmp_path).share == 0.2
     report = cg.profile(tmp_path, tiny.TEXTS, processor=tiny.tokenizer())
     assert report.run["model"]["attention"] is None
-    note = "The variant edge-dropout acts only in training, so this is the full attention."
-    assert [own for own in report.run["notes"] if "edge-dropout" in own] == [note]
+    expected = "The variant edge-dropout acts only in training, so this is the full attention."
+    assert [note for note in report.run["notes"] if "edge-dropout" in note] == [expected]
 
 
 def test_a_profile_says_that_no_edge_was_dropped(bert_folder, tmp_path, capsys):
@@ -156,7 +159,7 @@ def test_finetune_trains_with_it(bert_folder, tmp_path):
     data = [{"text": text, "label": "ab"[k % 2]} for k, text in enumerate(tiny.TEXTS * 4)]
     options = {"max_steps": 2, "figures": "none", "attention": "edge-dropout"}
     for share in (0, 0.5):
-        given = {"attention_option": {"share": share}, "out": tmp_path / str(share)}
-        cg.finetune(bert_folder, data, **options | given)
+        run_options = {"attention_option": {"share": share}, "out": tmp_path / str(share)}
+        cg.finetune(bert_folder, data, **options | run_options)
     assert cg.Variant.load(tmp_path / "0.5/model").share == 0.5
     assert len({path.read_bytes() for path in tmp_path.glob("*/model/*.safetensors")}) == 2

@@ -1,4 +1,4 @@
-"""Families that attend in a way of their own are measured rightly, or refused for that reason."""
+"""Families that attend in an unusual way are measured correctly, or refused for that reason."""
 
 import peft
 import pytest
@@ -24,12 +24,12 @@ def captured(model, batch):
 def test_bigbird_is_profiled_whole_on_short_texts(family, attention):
     model, full = tiny.model(family), tiny.model(family, attention_type="original_full")
     modules = list(model.modules())
-    found, expected = (
-        cg.profile(own, **tiny.data(family), batch_size=2, attention=attention).samples
-        for own in (model, full)
+    actual, expected = (
+        cg.profile(bigbird, **tiny.data(family), batch_size=2, attention=attention).samples
+        for bigbird in (model, full)
     )
-    assert set(found[found["stack"] == "encoder"].layer) == {0, 1}
-    assert_frame_equal(found, expected)
+    assert set(actual[actual["stack"] == "encoder"].layer) == {0, 1}
+    assert_frame_equal(actual, expected)
     assert list(model.modules()) == modules
 
 
@@ -44,12 +44,11 @@ def test_bigbird_is_refused_on_a_long_text_even_after_a_short_one(family):
 def test_padding_is_no_token_in_xlnet(side):
     model = tiny.model("xlnet")
     padded = captured(model, tiny.batch("xlnet", padding_side=side))
-    for both, alone in zip(
-        padded, captured(model, tiny.batch("xlnet", tiny.TEXTS[1:2])), strict=True
-    ):
-        real = both.token_mask[1]
-        assert both.allowed[1].sum() == real.sum() ** 2 == 25
-        assert_close(both.probabilities[1][:, real][..., real], alone.probabilities[0])
+    unpadded = captured(model, tiny.batch("xlnet", tiny.TEXTS[1:2]))
+    for batched, alone in zip(padded, unpadded, strict=True):
+        real = batched.token_mask[1]
+        assert batched.allowed[1].sum() == real.sum() ** 2 == 25
+        assert_close(batched.probabilities[1][:, real][..., real], alone.probabilities[0])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -59,7 +58,7 @@ def test_the_first_gpt_is_causal(dtype):
 
 
 class Attention(nn.Module):
-    """Chooses its kernel by an attribute, as those of timm do."""
+    """This module chooses its kernel by an attribute, as the modules of timm do."""
 
     def __init__(self):
         super().__init__()
@@ -117,7 +116,8 @@ def test_learned_prompts_are_named(kind, tmp_path):
     tiny.language_model().save_pretrained(tmp_path / "base")
     base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
     config = getattr(peft, f"{kind}Config")(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    (tuned := peft.get_peft_model(base, config)).save_pretrained(tmp_path / "tuned")
+    tuned = peft.get_peft_model(base, config)
+    tuned.save_pretrained(tmp_path / "tuned")
     for model in (tuned, tmp_path / "tuned"):
         with pytest.raises(cg.CurvgraphError, match=r"[Pp]refix tuning"):
             cg.profile(model, **tiny.data("llama"))

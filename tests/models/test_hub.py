@@ -1,4 +1,4 @@
-"""Loading by name, from a hub that is a function: no socket is opened."""
+"""Models are loaded by name from a mock hub. It is a function, so no socket is opened."""
 
 import hashlib
 import re
@@ -17,10 +17,15 @@ httpx = getattr(_http, "httpx2", None) or _http.httpx  # whichever this huggingf
 
 
 class Hub:
-    """Serves folders by name and revision, or answers with the `failure` of some files."""
+    """A mock hub that serves folders by name and revision.
+
+    If `failure` is set, it is the answer to every request whose path contains `failing`.
+    """
 
     def __init__(self):
-        self.folders, self.failure, self.failing = {}, None, ""
+        self.folders = {}
+        self.failure = None
+        self.failing = ""
 
     def __call__(self, request):
         path = request.url.path
@@ -31,20 +36,23 @@ class Hub:
         name, revision, file = re.match(
             r"(?:/api/models)?/([^/]+/[^/]+)(?:/\w+/([^/]+))?/?(.*)", path
         ).groups()
-        known = {key: folder for key, folder in self.folders.items() if key[0] == name}
-        if not known:
+        branches = [branch for repository, branch in self.folders if repository == name]
+        if not branches:
             return refusal(404, "RepoNotFound")
-        key = next((key for key in known if (revision or "main") in (key[1], commit(*key))), None)
-        if key is None:
+        wanted = revision or "main"
+        matches = [branch for branch in branches if wanted in (branch, commit(name, branch))]
+        if not matches:
             return refusal(404, "RevisionNotFound")
-        headers = {"X-Repo-Commit": commit(*key)}
+        folder = self.folders[name, matches[0]]
+        sha = commit(name, matches[0])
+        headers = {"X-Repo-Commit": sha}
         if "/tree/" in path:
             return httpx.Response(200, json=[])
         if path.startswith("/api/"):
-            return httpx.Response(200, json={"id": name, "sha": commit(*key), "siblings": []})
-        if not (known[key] / file).is_file():
+            return httpx.Response(200, json={"id": name, "sha": sha, "siblings": []})
+        if not (folder / file).is_file():
             return httpx.Response(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
-        content = (known[key] / file).read_bytes()
+        content = (folder / file).read_bytes()
         headers["ETag"] = hashlib.sha1(content).hexdigest()
         return httpx.Response(200, headers=headers, content=content)
 
@@ -54,6 +62,7 @@ def refusal(status, code=""):
 
 
 def commit(name, revision):
+    """Return the made-up commit hash of a revision."""
     return hashlib.sha1(f"{name}@{revision}".encode()).hexdigest()
 
 
@@ -80,6 +89,7 @@ def heads(model, **options):
 
 
 def adapted(revision):
+    """Return a LoRA adapter with random weights on this revision of the base model."""
     torch.manual_seed(0)
     base = transformers.AutoModel.from_pretrained("own/base", revision=revision)
     config = peft.LoraConfig(r=2, target_modules=["query"], init_lora_weights=False)
@@ -87,7 +97,9 @@ def adapted(revision):
 
 
 def test_an_adapter_is_merged_into_the_revision_that_it_names(hub, tmp_path):
-    (model := adapted("old")).save_pretrained(folder := tmp_path / "adapter")
+    model = adapted("old")
+    folder = tmp_path / "adapter"
+    model.save_pretrained(folder)
     (hub.folders["own/base", "main"] / "tokenizer.json").write_text("not the one to read")
     hub.folders["own/adapter", "v2"] = folder
     expected = heads(model.merge_and_unload(), processor=tiny.tokenizer())
@@ -101,8 +113,9 @@ def test_an_adapter_is_merged_into_the_revision_that_it_names(hub, tmp_path):
 
 def test_an_adapter_on_the_hub_keeps_its_variant_and_its_tokenizer(hub, tmp_path):
     model = adapted("main")
+    folder = tmp_path / "adapter"
     with cg.vary_attention(model, "twicing"):
-        model.save_pretrained(folder := tmp_path / "adapter")
+        model.save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     (hub.folders["own/base", "main"] / "tokenizer.json").write_text("not the one to read")
     hub.folders["own/adapter", "main"] = folder

@@ -15,7 +15,7 @@ from curvgraph.attention.sites import find_sites
 
 class Squared(cg.Variant, name="squared-for-the-interceptor"):
     def weights(self, call):
-        return torch.nn.functional.normalize(call.probabilities**2, 1, -1)
+        return torch.nn.functional.normalize(call.probabilities**2, p=1, dim=-1)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_the_order_of_the_blocks_does_not_matter(model, batch, order):
         assert_close(model(**batch).last_hidden_state, expected)
     assert hook_count(model) == 0
     assert [attention.layer for attention in maps] == [0, 1]
-    squared = torch.nn.functional.normalize(plain_maps[0].probabilities ** 2, 1, -1)
+    squared = torch.nn.functional.normalize(plain_maps[0].probabilities ** 2, p=1, dim=-1)
     assert_close(maps[0].probabilities, squared)
     assert maps[0].values is not None
 

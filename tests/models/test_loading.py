@@ -31,8 +31,8 @@ def test_a_trainer_checkpoint(tmp_path):
     with pytest.raises(cg.CurvgraphError, match=r"such as .*checkpoint-1"):
         cg.profile(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    found = cg.profile(checkpoint, tiny.TEXTS, device="cpu").heads
-    assert_frame_equal(found, cg.profile(model, **tiny.data("bert")).heads)
+    heads = cg.profile(checkpoint, tiny.TEXTS, device="cpu").heads
+    assert_frame_equal(heads, cg.profile(model, **tiny.data("bert")).heads)
 
 
 def test_a_processor_by_name(tmp_path, bert_folder):
@@ -78,7 +78,9 @@ def test_remote_code_runs_only_with_the_flag(tmp_path, monkeypatch):
 
 def test_an_accelerator_is_chosen_if_there_is_one(monkeypatch):
     for present, expected in [(torch.device("cuda"), "cuda"), (None, "cpu")]:
-        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda p=present, **_: p)
+        monkeypatch.setattr(
+            torch.accelerator, "current_accelerator", lambda device=present, **_: device
+        )
         assert choose_device("auto").type == expected
         assert choose_device("cpu").type == "cpu"
 

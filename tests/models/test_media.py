@@ -18,7 +18,7 @@ def vision_maps(model, batch, **options):
     maps = []
     with cg.capture(model, maps.append, **options):
         model(**batch)
-    return [own for own in maps if own.stack == "vision"]
+    return [attention for attention in maps if attention.stack == "vision"]
 
 
 @pytest.mark.parametrize("inputs", UNEVEN)
@@ -26,13 +26,13 @@ def vision_maps(model, batch, **options):
 @pytest.mark.quick_cases("llava")
 def test_a_batch_is_profiled_as_its_inputs_are_alone(family, inputs):
     model, batch = tiny.illustrated_model(family), tiny.illustrated_batch(family, *inputs)
-    alone = [tiny.illustrated_batch(family, own) for own in inputs]
-    found, expected = (cg.profile(model, data, edges="all").samples for data in ([batch], alone))
-    assert_frame_equal(found, expected, atol=1e-4)
-    with_images = {k for k, own in enumerate(inputs) if own}
-    assert set(found[found["stack"] == "vision"].input) == with_images
+    alone = [tiny.illustrated_batch(family, seeds) for seeds in inputs]
+    batched, expected = (cg.profile(model, data, edges="all").samples for data in ([batch], alone))
+    assert_frame_equal(batched, expected, atol=1e-4)
+    with_images = {k for k, seeds in enumerate(inputs) if seeds}
+    assert set(batched[batched["stack"] == "vision"].input) == with_images
     first = cg.profile(model, [batch], edges="all", limit=1).samples
-    assert_frame_equal(first, found[found.input == 0].reset_index(drop=True))
+    assert_frame_equal(first, batched[batched.input == 0].reset_index(drop=True))
 
 
 @pytest.mark.parametrize("inputs", UNEVEN)
@@ -41,10 +41,11 @@ def test_each_map_of_a_batch_is_booked_to_its_input(family, inputs):
     model, batch = tiny.illustrated_model(family), tiny.illustrated_batch(family, *inputs)
     for layer, attention in enumerate(vision_maps(model, batch, values=True)):
         owners = inputs_of_maps(model.config, batch, attention.stack, attention.token_mask)
-        assert set(owners) == {k for k, own in enumerate(inputs) if own}
+        assert set(owners) == {k for k, seeds in enumerate(inputs) if seeds}
         for k in set(owners):
             alone = vision_maps(model, tiny.illustrated_batch(family, inputs[k]), values=True)
-            rows, n = torch.as_tensor(owners == k), alone[layer].allowed.shape[-1]
+            rows = torch.as_tensor(owners == k)
+            n = alone[layer].allowed.shape[-1]
             assert_close(attention.probabilities[rows][..., :n, :n], alone[layer].probabilities)
             assert_close(attention.values[rows][..., :n, :], alone[layer].values)
             assert attention.allowed[rows].sum() == alone[layer].allowed.sum()
@@ -59,12 +60,13 @@ def test_images_of_two_sizes_are_each_measured_without_padding():
         samples = cg.profile(model, [batch], edges="all").samples
         return samples[samples["stack"] == "vision"].set_index(["layer", "head"])
 
-    both, each = vision(1, 2), pd.concat([vision(1), vision(2)]).groupby(["layer", "head"])
+    together = vision(1, 2)
+    apart = pd.concat([vision(1), vision(2)]).groupby(["layer", "head"])
     measures = ["entropy", "variance_total", "variance_queries", "sink_mass", "size"]
-    assert_frame_equal(both[measures], each[measures].mean(), atol=1e-5)
-    assert both["size"].eq(20).all()
-    assert both.n_edges.equals(each.n_edges.sum())
-    assert_frame_equal(both[["min"]], each[["min"]].min(), atol=1e-5)
+    assert_frame_equal(together[measures], apart[measures].mean(), atol=1e-5)
+    assert together["size"].eq(20).all()
+    assert together.n_edges.equals(apart.n_edges.sum())
+    assert_frame_equal(together[["min"]], apart[["min"]].min(), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -84,9 +86,9 @@ def test_packed_images_are_each_varied_and_ablated(changed):
 
     plain = features(1, 2)
     with changed(model):
-        both, each = features(1, 2), torch.cat([features(1), features(2)])
-    assert_close(both, each, atol=1e-4, rtol=1e-4)
-    assert not torch.allclose(both[-16:], plain[-16:], atol=1e-2)
+        together, apart = features(1, 2), torch.cat([features(1), features(2)])
+    assert_close(together, apart, atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(together[-16:], plain[-16:], atol=1e-2)
 
 
 def test_images_that_cannot_be_told_apart_are_refused():

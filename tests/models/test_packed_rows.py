@@ -1,4 +1,4 @@
-"""A packed row is the padded batch of its sequences."""
+"""A packed row gives the same results as the padded batch of its sequences."""
 
 import pytest
 import torch
@@ -15,8 +15,9 @@ IS_REAL = PADDED["attention_mask"].bool()
 
 
 def packed(rows=ROWS, **options):
+    """Return a batch in which the sequences are packed into one row."""
     batch = transformers.DataCollatorWithFlattening(**options)(rows)
-    return {name: value for name, value in batch.items() if name != "labels"}
+    return {name: argument for name, argument in batch.items() if name != "labels"}
 
 
 def model_of(family):
@@ -26,7 +27,8 @@ def model_of(family):
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2", "llava", "modernbert", "bert"])
 @pytest.mark.parametrize("extras", [{}, {"attention_mask": torch.ones(1, 24, dtype=int)}])
 def test_the_sequences_never_see_each_other(family, extras):
-    model, maps = model_of(family), []
+    model = model_of(family)
+    maps = []
     with cg.capture(model, maps.append):
         together = model(**packed(), **extras).last_hidden_state[0]
         apart = model(**PADDED).last_hidden_state[IS_REAL]
@@ -47,7 +49,8 @@ def test_the_sequences_never_see_each_other(family, extras):
     ],
 )
 def test_nor_do_they_under_an_ablation_or_a_variant(changed):
-    with changed(model := tiny.model("llama")):
+    model = tiny.model("llama")
+    with changed(model):
         together, apart = (model(**batch).last_hidden_state for batch in (packed(), PADDED))
     assert_close(together[0], apart[IS_REAL], atol=1e-4, rtol=0)
 
@@ -56,10 +59,10 @@ def penalty_and_gradient(model, batch, kind):
     model.zero_grad()
     with cg.Regularizer(model, kind, threads=1) as regularizer:
         model(**batch)
-        (penalty := regularizer.loss()).backward()
-    return penalty, torch.cat(
-        [own.grad.flatten() for own in model.parameters() if own.grad is not None]
-    )
+        penalty = regularizer.loss()
+        penalty.backward()
+    gradients = [weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]
+    return penalty, torch.cat(gradients)
 
 
 @pytest.mark.parametrize("kind", ["variance", "curvature", "curvature-variance"])
@@ -71,8 +74,9 @@ def test_the_penalty_and_its_gradient_are_the_padded_batchs(kind, family, recomp
     if recomputes:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     expected = penalty_and_gradient(model, PADDED, kind)
-    assert expected[1].abs().max() > 1e-4
-    filled = {name: torch.nn.functional.pad(value, (0, 3)) for name, value in packed().items()}
+    _, gradient = expected
+    assert gradient.abs().max() > 1e-4
+    filled = {name: torch.nn.functional.pad(tensor, (0, 3)) for name, tensor in packed().items()}
     for batch in (packed(), packed(return_flash_attn_kwargs=True), filled):
         assert_close(penalty_and_gradient(model, batch, kind), expected, atol=1e-4, rtol=1e-2)
 
@@ -114,7 +118,8 @@ def test_padding_is_not_packing():
 
 
 def test_a_callers_own_mask_is_left_as_it_is():
-    model, maps = tiny.model("llama", attention="eager"), []
+    model = tiny.model("llama", attention="eager")
+    maps = []
     batch = packed() | {"attention_mask": torch.full((1, 1, 24, 24), -1e9).triu(1)}
     expected = model(**batch).last_hidden_state
     with cg.capture(model, maps.append):

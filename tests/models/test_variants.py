@@ -38,6 +38,7 @@ CAUSAL = ["gpt2", "llama", "gemma2", "t5", "bart", "whisper", "clip"]
 
 
 def pairings(families):
+    """Return every pair of one of these families and a variant that is defined for it."""
     return [
         (family, name)
         for family, name in product(families, ACTIVE)
@@ -46,7 +47,7 @@ def pairings(families):
 
 
 def active(model, name, **changes):
-    """The variant with options and learned parameters that are far from neutral."""
+    """Apply the variant with options and learned parameters that are far from neutral."""
     with cg.vary_attention(model, name, **ACTIVE[name] | changes) as variant:
         generator = torch.Generator().manual_seed(0)
         for parameter in variant.learned.values():
@@ -60,13 +61,15 @@ def run(model, batch):
 
 
 def gram(points, size):
+    """Return the Gaussian kernel between the points, each scaled to unit length."""
     unit = points / np.linalg.norm(points, axis=1, keepdims=True)
     return np.exp(-((unit[:, None] - unit) ** 2).sum(-1) / math.sqrt(size))
 
 
 def quadratic_program(matrix, pull):
+    """Return where on the simplex `w @ matrix @ w - 2 * pull @ w` is least, and that minimum."""
     n = len(pull)
-    found = minimize(
+    solution = minimize(
         lambda w: (w @ matrix @ w - 2 * pull @ w, 2 * (matrix @ w - pull)),
         np.full(n, 1 / n),
         jac=True,
@@ -75,16 +78,23 @@ def quadratic_program(matrix, pull):
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
         options={"ftol": 1e-16, "maxiter": 1000},
     )
-    return found.x, found.fun
+    return solution.x, solution.fun
 
 
 def kernel_weights(name, points, size):
+    """Return the weight of each point in the robust kernel density estimate `name`."""
     matrix, n = gram(points, size), len(points)
     if name == "spkde":
         return quadratic_program(matrix, 1.4 / n * matrix.sum(0))[0]
 
     def hampel(r, a=0.3, b=0.6, c=0.9):
-        return 1 if r < a else a / r if r < b else a * (c - r) / ((c - b) * r) if r < c else 1e-6
+        if r < a:
+            return 1
+        if r < b:
+            return a / r
+        if r < c:
+            return a * (c - r) / ((c - b) * r)
+        return 1e-6
 
     w = np.full(n, 1 / n)
     for _ in range(2 if name == "rkde-huber" else 1):
@@ -95,78 +105,104 @@ def kernel_weights(name, points, size):
 
 
 def naive(name, variant, call, head, is_causal):
-    """One head's output on an input without padding, by the papers' formulas."""
-    s, k, v = (part[0, head].numpy() for part in (call.logits, call.keys, call.values))
-    own = {key: value[head, 0].numpy() for key, value in call.parameters.items()}
-    n, e = len(s), np.exp(s)
-    a = e / e.sum(1, keepdims=True)
-    seen = [np.arange(i + 1 if is_causal else n) for i in range(n)]
+    """Compute one head's output on an input without padding, by the papers' formulas."""
+    logits, keys, values = (part[0, head].numpy() for part in (call.logits, call.keys, call.values))
+    learned = {key: parameter[head, 0].numpy() for key, parameter in call.parameters.items()}
+    n = len(logits)
+    exp_logits = np.exp(logits)
+    attention = exp_logits / exp_logits.sum(1, keepdims=True)
+    visible_by_query = [np.arange(i + 1 if is_causal else n) for i in range(n)]
     if name == "twicing":
-        return (a + 0.7 * (a - a @ a)) @ v
+        return (attention + 0.7 * (attention - attention @ attention)) @ values
     if name == "neutreno":
-        return a @ v + 0.6 * (call.first_values[0, head].numpy() - v)
+        return attention @ values + 0.6 * (call.first_values[0, head].numpy() - values)
     if name == "featscale":
-        mean = np.array([(a @ v)[js].mean(0) for js in seen])
-        return a @ v + own["a"] * mean + own["b"] * (a @ v - mean)
+        mean = np.array([(attention @ values)[visible].mean(0) for visible in visible_by_query])
+        return attention @ values + learned["a"] * mean + learned["b"] * (attention @ values - mean)
     if name == "temperature":
-        e = e ** (1 / np.exp(own["log_tau"]))
-        return e @ v / e.sum(1, keepdims=True)
+        exp_logits = exp_logits ** (1 / np.exp(learned["log_tau"]))
+        return exp_logits @ values / exp_logits.sum(1, keepdims=True)
     rows = []
-    for i, js in enumerate(seen):
+    for i, visible in enumerate(visible_by_query):
         if name == "mom":
-            subsets = [np.flatnonzero(own[i]) for own in variant.draw(call)[0]]
-            assert all(len(set(js) & set(x)) == len(x) == int(0.6 * len(js) + 0.5) for x in subsets)
-            median = sorted(subsets, key=lambda subset: e[i, subset].mean())[2]
-            rows.append(e[i, median] @ v[median] / e[i, median].sum())
+            subsets = [np.flatnonzero(drawn[i]) for drawn in variant.draw(call)[0]]
+            assert all(
+                len(set(visible) & set(subset)) == len(subset) == int(0.6 * len(visible) + 0.5)
+                for subset in subsets
+            )
+            median = sorted(subsets, key=lambda subset: exp_logits[i, subset].mean())[2]
+            rows.append(exp_logits[i, median] @ values[median] / exp_logits[i, median].sum())
         else:
-            marginal, joint = (kernel_weights(name, x[js], 8) for x in (k, np.hstack([k, v])))
-            rows.append((joint * e[i, js]) @ v[js] / (marginal @ e[i, js]))
+            marginal, joint = (
+                kernel_weights(name, points[visible], 8)
+                for points in (keys, np.hstack([keys, values]))
+            )
+            rows.append(
+                (joint * exp_logits[i, visible])
+                @ values[visible]
+                / (marginal @ exp_logits[i, visible])
+            )
     return np.array(rows)
 
 
 @pytest.mark.parametrize(("family", "name"), pairings(["bert", "gpt2", "llama", "vit"]))
 @torch.no_grad()
 def test_each_variant_is_its_formula(family, name):
-    model, calls = tiny.model(family).double(), []
+    model = tiny.model(family).double()
+    calls = []
     batch = {
-        k: v[:1].double() if v.is_floating_point() else v[:1] for k, v in tiny.batch(family).items()
+        argument: tensor[:1].double() if tensor.is_floating_point() else tensor[:1]
+        for argument, tensor in tiny.batch(family).items()
     }
     with active(model, name) as variant:
-        output = variant.output
-        variant.output = lambda call, weights: (
-            calls.append((call, output(call, weights))) or calls[-1][1]
-        )
+        compute_output = variant.output
+
+        def recording_output(call, weights):
+            output = compute_output(call, weights)
+            calls.append((call, output))
+            return output
+
+        variant.output = recording_output
         model(**batch)
     assert [call.layer for call, _ in calls] == [0, 1]
-    call, found = calls[1]
-    assert name != "neutreno" or call.first_values is calls[0][0].values
+    (first_call, _), (call, actual) = calls
+    if name == "neutreno":
+        assert call.first_values is first_call.values
     for head in range(2):
         expected = naive(name, variant, call, head, family in CAUSAL)
-        np.testing.assert_allclose(found[0, head], expected, atol=2e-3 if name == "spkde" else 2e-6)
+        np.testing.assert_allclose(
+            actual[0, head], expected, atol=2e-3 if name == "spkde" else 2e-6
+        )
 
 
 def test_a_variant_gets_the_models_own_keys_and_values_and_its_output_is_used():
     class Spy(cg.Variant):
         def output(self, call, weights):
-            seen.append(call)
+            calls.append(call)
             return torch.ones_like(call.values)
 
-    model, seen, own = tiny.model("bert"), [], {}
+    model = tiny.model("bert")
+    calls = []
+    hooked = {}
     attention = model.encoder.layer[0].attention
     for name in ("key", "value"):
         getattr(attention.self, name).register_forward_hook(
-            lambda m, a, out, n=name: own.update({n: out})
+            lambda module, inputs, projected, projection=name: hooked.update(
+                {projection: projected}
+            )
         )
-    attention.output.register_forward_pre_hook(lambda m, args: own.update(output=args[0]))
+    attention.output.register_forward_pre_hook(lambda module, args: hooked.update(output=args[0]))
     with cg.vary_attention(model, Spy(), layers=0):
         model(**tiny.batch("bert"))
-    [call] = seen
-    assert_close(call.keys.transpose(1, 2).flatten(2), own["key"])
-    assert_close(call.values.transpose(1, 2).flatten(2), own["value"])
-    assert own["output"].eq(1).all()
+    [call] = calls
+    assert_close(call.keys.transpose(1, 2).flatten(2), hooked["key"])
+    assert_close(call.values.transpose(1, 2).flatten(2), hooked["value"])
+    assert hooked["output"].eq(1).all()
 
 
-@pytest.mark.parametrize(("family", "name"), pairings([f for f in tiny.FAMILIES if f != "gpt_oss"]))
+@pytest.mark.parametrize(
+    ("family", "name"), pairings([family for family in tiny.FAMILIES if family != "gpt_oss"])
+)
 @torch.no_grad()
 def test_neutral_options_give_the_model_back_and_others_do_not(family, name):
     model, batch = tiny.model(family, attention="eager"), tiny.batch(family)
@@ -198,11 +234,12 @@ def test_padding_changes_nothing(family, name, side):
 def test_no_future_token_reaches_the_past(family, name):
     model, ids = tiny.model(family), torch.arange(5, 17)[None]
     with active(model, name):
-        whole, other, start = (
-            run(model, {"input_ids": x})[:, :7] for x in (ids, ids.where(ids < 12, 3), ids[:, :7])
+        whole, other_future, prefix = (
+            run(model, {"input_ids": input_ids})[:, :7]
+            for input_ids in (ids, ids.where(ids < 12, 3), ids[:, :7])
         )
-    assert torch.equal(whole, other)
-    assert_close(whole, start, atol=1e-4, rtol=0)
+    assert torch.equal(whole, other_future)
+    assert_close(whole, prefix, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("family", "name"), pairings(["bert", "gpt2"]))
@@ -212,11 +249,14 @@ def test_gradients_reach_all_that_learns_and_no_padding(family, name):
     embedded = model.get_input_embeddings()(batch.pop("input_ids")).detach().requires_grad_()
     with active(model, name):
         run(model, batch | {"inputs_embeds": embedded})[real][:, 0].sum().backward()
-        learning = {
-            n: p.grad for n, p in model.named_parameters() if "att" in n and "bias" not in n
+        gradients = {
+            path: weight.grad
+            for path, weight in model.named_parameters()
+            if "att" in path and "bias" not in path
         }
-    assert all(grad.isfinite().all() and grad.any() for grad in learning.values())
-    assert any("attention_variant" in n for n in learning) == (name in ("featscale", "temperature"))
+    assert all(grad.isfinite().all() and grad.any() for grad in gradients.values())
+    variant_learns = any("attention_variant" in path for path in gradients)
+    assert variant_learns == (name in ("featscale", "temperature"))
     assert embedded.grad[real].any(-1).all()
     assert not embedded.grad[~real].any()
 
@@ -244,11 +284,12 @@ def test_an_outlying_key_weighs_least_and_the_fit_carries_no_gradient(name):
     call = call_of(keys.requires_grad_(), torch.ones(12, 8, requires_grad=True))
     weights = cg.Variant.named(name).weights(call)[0, 0, 0]
     assert weights[5] == weights.min() < 0.5 / 12
-    through = torch.autograd.grad(
+    gradients = torch.autograd.grad(
         weights.max(), [call.logits, call.keys, call.values], allow_unused=True
     )
-    assert through[0].any()
-    assert through[1:] == (None, None)
+    of_logits, of_keys, of_values = gradients
+    assert of_logits.any()
+    assert (of_keys, of_values) == (None, None)
 
 
 @settings(max_examples=40)
@@ -258,15 +299,16 @@ def test_the_batched_solver_is_as_good_as_a_general_one(seed, n, size, beta):
     points[n // 2] = points[0]  # A repeated token makes the matrix singular.
     matrix = gram(points, size)
     pull = beta * matrix.mean(0)
-    padded = (torch.tensor(np.pad(x, (0, 3), constant_values=0.5)) for x in (matrix, pull))
-    found = minimise_on_simplex(*padded, torch.arange(n + 3) < n).numpy()
-    w = found[:n]
-    assert (w.min() >= 0, w.sum(), found[n:].any()) == (True, pytest.approx(1), False)
+    padded = (torch.tensor(np.pad(array, (0, 3), constant_values=0.5)) for array in (matrix, pull))
+    solution = minimise_on_simplex(*padded, torch.arange(n + 3) < n).numpy()
+    w = solution[:n]
+    assert (w.min() >= 0, w.sum(), solution[n:].any()) == (True, pytest.approx(1), False)
     assert w @ matrix @ w - 2 * pull @ w <= quadratic_program(matrix, pull)[1] + 1e-6
 
 
 def test_unit_keys_change_the_logits():
-    model, maps = tiny.model("bert"), []
+    model = tiny.model("bert")
+    maps = []
     attention = model.encoder.layer[0].attention.self
     hidden = model.embeddings(torch.arange(5, 9)[None])[0]
     queries, keys = attention.query(hidden)[:, :8], attention.key(hidden)[:, :8]
@@ -278,28 +320,30 @@ def test_unit_keys_change_the_logits():
 
 @pytest.mark.parametrize("capture_first", [True, False])
 def test_curvature_is_taken_on_the_variants_map(capture_first):
-    model, batch, plain, varied = tiny.model("vit"), tiny.batch("vit"), [], []
+    model = tiny.model("vit")
+    batch = tiny.batch("vit")
+    plain = []
+    varied = []
     with cg.capture(model, plain.append):
         model(**batch)
-    blocks = [
-        cg.vary_attention(model, "temperature", tau=0.5, layers=1),
-        cg.capture(model, varied.append),
-    ]
-    with blocks[capture_first], blocks[not capture_first]:
+    varying = cg.vary_attention(model, "temperature", tau=0.5, layers=1)
+    capturing = cg.capture(model, varied.append)
+    outer, inner = (capturing, varying) if capture_first else (varying, capturing)
+    with outer, inner:
         model(**batch)
     squared = plain[1].probabilities ** 2
-    assert [found.layer for found in varied] == [0, 1]
+    assert [attention.layer for attention in varied] == [0, 1]
     assert_close(varied[0].probabilities, plain[0].probabilities)
     assert_close(varied[1].probabilities, squared / squared.sum(-1, keepdim=True))
 
 
 def test_dropout_is_the_models_own():
-    model, batch, outputs = tiny.model("bert", attention="eager").train(), tiny.batch("bert"), []
+    model, batch = tiny.model("bert", attention="eager").train(), tiny.batch("bert")
     torch.manual_seed(0)
-    outputs.append(run(model, batch))
+    plain = run(model, batch)
     torch.manual_seed(0)
     with cg.vary_attention(model, "twicing", strength=0):
-        assert_close(run(model, batch), outputs[0])
+        assert_close(run(model, batch), plain)
 
 
 @pytest.mark.parametrize("name", [name for name in ACTIVE if name != "neutreno"])

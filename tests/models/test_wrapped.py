@@ -18,23 +18,31 @@ def test_a_compiled_model_that_has_run_is_reached(in_place):
         pytest.skip("This torch cannot compile the plain model as one graph.")
     torch.compiler.reset()
     plain, model = (tiny.model("vit", attention="eager") for _ in range(2))
-    batch, runs, maps = tiny.batch("vit"), [], []
+    batch = tiny.batch("vit")
+    runs = []
+    maps = []
 
     def backend(graph, _):
-        return lambda *inputs: runs.append(1) or graph(*inputs)
+        def counted(*inputs):
+            runs.append(1)
+            return graph(*inputs)
+
+        return counted
 
     if in_place:
-        for layer in next(own for own in model.modules() if isinstance(own, torch.nn.ModuleList)):
+        layers = next(part for part in model.modules() if isinstance(part, torch.nn.ModuleList))
+        for layer in layers:
             layer.compile(backend=backend, fullgraph=True)
     else:
         model = torch.compile(model, backend=backend, fullgraph=True)
-    before, per_pass = model(**batch)[0], len(runs)
+    before = model(**batch)[0]
+    per_pass = len(runs)
     with cg.capture(model, maps.append):
         model(**batch)
-    assert [own.layer for own in maps] == [0, 1]
+    assert [attention.layer for attention in maps] == [0, 1]
     for changed in (
-        lambda own: cg.vary_attention(own, "twicing"),
-        lambda own: cg.ablate_heads(own, "0.1", batch),
+        lambda vit: cg.vary_attention(vit, "twicing"),
+        lambda vit: cg.ablate_heads(vit, "0.1", batch),
     ):
         with changed(model), changed(plain):
             assert_close(model(**batch)[0], plain(**batch)[0])
@@ -64,20 +72,23 @@ def offloaded(folder, auto):
 
 @pytest.mark.parametrize("options", [{}, {"attention": "featscale"}, {"generate": 2}])
 def test_a_model_offloaded_to_disk_is_profiled(options, tmp_path):
-    folder = tiny.save_fixed(tmp_path, "llama", auto := transformers.AutoModelForCausalLM)
-    found, expected = (
-        cg.profile(own, tiny.TEXTS, device="cpu", **options)
-        for own in (offloaded(folder, auto), folder)
+    auto = transformers.AutoModelForCausalLM
+    folder = tiny.save_fixed(tmp_path, "llama", auto)
+    actual, expected = (
+        cg.profile(model, tiny.TEXTS, device="cpu", **options)
+        for model in (offloaded(folder, auto), folder)
     )
-    assert_frame_equal(found.samples, expected.samples)
-    assert found.run["model"] == expected.run["model"]  # The checksum covers every weight.
+    assert_frame_equal(actual.samples, expected.samples)
+    assert actual.run["model"] == expected.run["model"]  # The checksum covers every weight.
 
 
 def test_a_model_offloaded_to_disk_is_probed_and_ablated(tmp_path):
-    folder = tiny.save_fixed(tmp_path, "vit", auto := transformers.AutoModelForImageClassification)
-    models, options = (offloaded(folder, auto), folder), {"data": tiny.images(4), "device": "cpu"}
-    assert_frame_equal(*(cg.probe(own, probes="fgsm", **options).summary for own in models))
-    assert_frame_equal(*(cg.ablate(own, **options).heads for own in models))
+    auto = transformers.AutoModelForImageClassification
+    folder = tiny.save_fixed(tmp_path, "vit", auto)
+    models = (offloaded(folder, auto), folder)
+    options = {"data": tiny.images(4), "device": "cpu"}
+    assert_frame_equal(*(cg.probe(model, probes="fgsm", **options).summary for model in models))
+    assert_frame_equal(*(cg.ablate(model, **options).heads for model in models))
 
 
 def test_a_model_without_weights_is_refused():
@@ -98,9 +109,10 @@ mesh, model, plain = init_device_mesh("cpu", (2,)), tiny.language_model(), tiny.
 for module in (*model.model.layers, model):
     fully_shard(module, mesh=mesh)
 for options in ({{}}, {{"generate": 2}}, {{"attention": "twicing"}}):
-    found, expected = (cg.profile(own, **tiny.data("llama"), **options) for own in (model, plain))
-    assert_frame_equal(found.samples, expected.samples)
-    assert found.run["model"]["checksum"] == expected.run["model"]["checksum"]
+    actual = cg.profile(model, **tiny.data("llama"), **options)
+    expected = cg.profile(plain, **tiny.data("llama"), **options)
+    assert_frame_equal(actual.samples, expected.samples)
+    assert actual.run["model"]["checksum"] == expected.run["model"]["checksum"]
     assert all(hasattr(weight, "full_tensor") for weight in model.parameters())
 with pytest.raises(cg.CurvgraphError, match="same batches in every process"):
     cg.profile(model, **tiny.data("llama"), distributed=True, out={out!r})

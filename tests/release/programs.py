@@ -1,4 +1,4 @@
-"""What was run at commit 32b953c to write the data in this folder. Never regenerate that data."""
+"""These programs wrote the data in this folder at commit 32b953c. Never regenerate that data."""
 
 import inspect
 import json
@@ -30,7 +30,7 @@ def save_classifier(seed=0):
 
 
 def write_inputs():
-    """The models and the data of `COMMANDS`, in the current folder."""
+    """Write the models and the data of `COMMANDS` in the current folder."""
     rows = (f"{text},{'ab'[k % 2]}\n" for k, text in enumerate(TEXTS))
     Path("texts.csv").write_text("text,label\n" + "".join(rows))
     save_classifier()
@@ -47,39 +47,44 @@ def seeded_heads(family):
 
 
 def arguments_of(function):
-    """Each argument's position, if it has one, and its default."""
+    """Return each argument's position, if it has one, and its default."""
     return {
-        name: [k if own.kind is own.POSITIONAL_OR_KEYWORD else None, repr(own.default)]
-        for k, (name, own) in enumerate(inspect.signature(function).parameters.items())
-        if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)
+        name: [
+            position if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else None,
+            repr(parameter.default),
+        ]
+        for position, (name, parameter) in enumerate(inspect.signature(function).parameters.items())
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     }
 
 
 def python_interface():
-    found = {}
+    """Return the arguments of every exported name, and of every public member of a class."""
+    interface = {}
     exported = {name: getattr(cg, name) for name in cg.__all__ if name != "probes"}
     exported |= {f"probes.{name}": getattr(cg.probes, name) for name in cg.probes.__all__}
     for name, value in exported.items():
         is_exception = isinstance(value, type) and issubclass(value, Exception)
-        found[name] = {} if is_exception else arguments_of(value)
+        interface[name] = {} if is_exception else arguments_of(value)
         if not isinstance(value, type):
             continue
-        own = [base for base in value.__mro__ if base.__module__.startswith("curvgraph")]
-        members = {key for base in own for key in vars(base) if not key.startswith("_")}
-        for key in members | {
-            field.name for field in (fields(value) if is_dataclass(value) else ())
-        }:
+        bases = [base for base in value.__mro__ if base.__module__.startswith("curvgraph")]
+        members = {key for base in bases for key in vars(base) if not key.startswith("_")}
+        if is_dataclass(value):
+            members |= {field.name for field in fields(value)}
+        for key in members:
             member = getattr(value, key, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
-            found[f"{name}.{key}"] = arguments_of(member) if is_method else {}
-    return found
+            interface[f"{name}.{key}"] = arguments_of(member) if is_method else {}
+    return interface
 
 
 def flags():
+    """Return the parameter behind each flag of the command line, by "verb --flag"."""
     return {
-        f"{verb} {flag}": own
+        f"{verb} {flag}": parameter
         for verb, command in typer.main.get_command(make_app()).commands.items()
-        for own in command.params
-        for flag in own.opts
+        for parameter in command.params
+        for flag in parameter.opts
         if flag.startswith("-")
     }

@@ -23,11 +23,11 @@ BLOCKS = [
     for page in (STORED / "programs.md").read_text("utf-8").split("\n## ")[1:]
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.S)
 ]
-# The Python of these guides reads what their commands wrote.
+# The Python code of these guides reads what their commands wrote, so it cannot run alone.
 GUIDES = ("heads", "holding", "own-graph", "what-changed", "wrong-answers")
 # CHANGELOG.md has an entry for each of these.
 NEW_DEFAULTS = {"axis", "--axis", "--invert", "--directed"}
-# Its value may now be left out. The test of --dry-run gives it both ways.
+# This flag's value may now be left out. The test of --dry-run gives it both ways.
 OPTIONAL_VALUES = {"graph --header"}
 TABLES = {"probes": "summary", "ablation": "curves", "finetuning": "training"}
 
@@ -41,10 +41,11 @@ def test_every_exported_name_keeps_its_arguments():
     today = programs.python_interface()
     for name, arguments in json.loads((STORED / "python.json").read_text()).items():
         assert name in today
-        for argument, (place, default) in arguments.items():
-            assert today[name][argument][0] == place, (name, argument)
+        for argument, (position, default) in arguments.items():
+            position_today, default_today = today[name][argument]
+            assert position_today == position, (name, argument)
             if argument not in NEW_DEFAULTS and " at 0x" not in default:
-                assert today[name][argument][1] == default, (name, argument)
+                assert default_today == default, (name, argument)
 
 
 def test_every_flag_keeps_its_form():
@@ -80,13 +81,13 @@ def test_a_program_of_the_manual_runs(code):
 @pytest.mark.parametrize("name", commands.RESUMABLE | commands.OTHERS)
 def test_a_finished_run_opens_whole_and_is_drawn(name):
     shutil.copytree(STORED / "finished" / name, "run")
-    result = open_result("run")
-    for table in result.run["tables"]:
+    finished = open_result("run")
+    for table in finished.run["tables"]:
         stored = pd.read_csv(f"run/{table}.csv").select_dtypes("number").dropna(axis="columns")
-        opened = result._frame(table)[stored.columns].astype(stored.dtypes)
+        opened = finished._frame(table)[stored.columns].astype(stored.dtypes)
         assert_frame_equal(opened, stored)
-    assert "<html" in result._repr_html_().replace("&lt;", "<")
-    assert repr(result._summary())
+    assert "<html" in finished._repr_html_().replace("&lt;", "<")
+    assert repr(finished._summary())
 
 
 def test_finished_profiles_can_be_compared_and_their_copies_count_once():
@@ -97,7 +98,7 @@ def test_finished_profiles_can_be_compared_and_their_copies_count_once():
 
 @pytest.mark.parametrize("name", commands.RESUMABLE)
 def test_an_unfinished_run_ends_with_the_numbers_of_the_unbroken_one(name):
-    """The command has no flag for the defaults that it began with."""
+    """The run keeps the defaults that it began with, though the command has no flag for them."""
     commands.write_inputs()
     command = shlex.split(commands.RESUMABLE[name])
     if name == "finetuning":  # No weights are stored, so those of its checkpoint are made again.

@@ -17,11 +17,11 @@ from release import programs
 HERE = Path(__file__).parent
 PYTHON, FLAGS = (json.loads((HERE / f"{name}.json").read_text()) for name in ("python", "flags"))
 REQUIRED = "<class 'inspect._empty'>"
-# The command line left these to the library, which does the same.
+# The command line now leaves these defaults to the library, whose behaviour is the same.
 SAME_DEFAULT = {"auto": None, "float32": None, "128": 128}
-# This default is now None, for all that the model can read.
+# This default is now None, which means as many tokens as the model can read.
 BY_THE_DATA = ("max_length", "--max-length")
-# These estimate the same numbers as 128 uniform edges did, more precisely.
+# These now default to "auto", a more precise estimate of what 128 uniform edges estimated.
 AUTO_EDGES = ("profile", "profile_checkpoints", "profile --edges")
 AUTO_FLAGS = (*AUTO_EDGES, "finetune --axis")
 
@@ -35,36 +35,38 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     today = programs.python_interface()
     assert set(PYTHON) <= set(today)
     for name, arguments in PYTHON.items():
-        arguments = {k: [v[0], "None"] if k in BY_THE_DATA else v for k, v in arguments.items()}
-        if "axis" in arguments:  # It now follows the direction.
-            arguments["axis"] = [arguments["axis"][0], "'auto'"]
-        if name in AUTO_EDGES and "edges" in arguments:
-            arguments["edges"] = [arguments["edges"][0], "'auto'"]
-        for key, (place, default) in arguments.items():  # One that was required may have a default.
-            assert today[name][key][0] == place, (name, key)
-            assert default in (today[name][key][1], REQUIRED), (name, key)
-        added = {key: own for key, own in today[name].items() if key not in arguments}
+        new_defaults = dict.fromkeys(BY_THE_DATA, "None")
+        new_defaults["axis"] = "'auto'"  # The axis now follows the direction.
+        if name in AUTO_EDGES:
+            new_defaults["edges"] = "'auto'"
+        for key, (position, default) in arguments.items():
+            position_today, default_today = today[name][key]
+            assert position_today == position, (name, key)
+            # An argument that was required may now have a default.
+            assert new_defaults.get(key, default) in (default_today, REQUIRED), (name, key)
+        added = {key: argument for key, argument in today[name].items() if key not in arguments}
         assert [key for key, (_, default) in added.items() if default == REQUIRED] == [], name
 
 
 def test_every_flag_takes_what_it_took():
     today = programs.flags()
-    for name, then in FLAGS.items():
+    for name, stored in FLAGS.items():
         flag = today[name]
-        assert (not flag.is_flag, flag.multiple) == (then["takes_value"], then["repeats"]), name
-        default = None if name.endswith(BY_THE_DATA) else then["default"]
+        assert (not flag.is_flag, flag.multiple) == (stored["takes_value"], stored["repeats"]), name
+        default = None if name.endswith(BY_THE_DATA) else stored["default"]
         default = "auto" if name in AUTO_FLAGS else SAME_DEFAULT.get(default, default)
         assert flag.default == default, name
-        kind = getattr(flag, "type_descriptor", None) or flag.type  # click's, in older typers
+        kind = getattr(flag, "type_descriptor", None) or flag.type  # Older typers use click's type.
         if choices := getattr(kind, "choices", None):
-            assert then["choices"], name
-            assert set(then["choices"]) <= set(choices), name
+            assert stored["choices"], name
+            assert set(stored["choices"]) <= set(choices), name
 
 
-def assert_same_numbers(found, expected):
-    """Up to the float32 rounding of the model, which differs between processors."""
-    expected = expected.drop(columns=["ci_low", "ci_high"], errors="ignore")  # a better method now
-    assert_frame_equal(found[expected.columns], expected, atol=1e-5, rtol=1e-4, check_dtype=False)
+def assert_same_numbers(actual, expected):
+    """Compare up to the float32 rounding of the model, which differs between processors."""
+    # The intervals now come from a better method.
+    expected = expected.drop(columns=["ci_low", "ci_high"], errors="ignore")
+    assert_frame_equal(actual[expected.columns], expected, atol=1e-5, rtol=1e-4, check_dtype=False)
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "t5", "vit", "swin"])
@@ -83,8 +85,11 @@ def test_a_seeded_profile_has_the_same_numbers(family):
 def test_an_unfinished_run_resumes(kind, table, batches_left, monkeypatch):
     programs.write_inputs()
     shutil.copytree(HERE / "unfinished" / kind, "run")
-    batches, finish = [], JournalWriter.finish_batch
-    monkeypatch.setattr(JournalWriter, "finish_batch", lambda *own: batches.append(finish(*own)))
+    batches = []
+    finish = JournalWriter.finish_batch
+    monkeypatch.setattr(
+        JournalWriter, "finish_batch", lambda *arguments: batches.append(finish(*arguments))
+    )
     assert main([*programs.COMMANDS[kind].split(), "--out", "run", "--resume"]) == 0
     assert len(batches) == batches_left
     assert_same_numbers(*map(pd.read_csv, (f"run/{table}.csv", HERE / f"unbroken/{kind}.csv")))
@@ -105,7 +110,7 @@ def test_an_unfinished_fine_tuning_run_resumes():
     assert resumed.before.run["edges"] == resumed.after.run["edges"] == 128
     expected = pd.read_csv(HERE / "unbroken/finetuning.csv")
     assert resumed.training.step.tolist() == expected.step.tolist()
-    # The stored steps stay, and today's controller takes over at the first one's weight.
+    # The stored steps stay, and today's controller goes on from the old controller's weight.
     assert_same_numbers(resumed.training[:2], expected[:2])
     assert resumed.training.strength[2] == pytest.approx(expected.strength[2], abs=1e-3)
     assert (resumed.training.strength[2:] > 0).all()

@@ -5,6 +5,7 @@ import random
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import datasets
 import numpy as np
@@ -32,25 +33,32 @@ def classifier(family="bert", lora=False):
     return peft.get_peft_model(model, config) if lora else model
 
 
-def trainer_of(folder, *callbacks, model=None, kind=transformers.Trainer, own=None, **arguments):
-    given = {"train_dataset": ROWS, "eval_dataset": ROWS[:2], "processing_class": tiny.tokenizer()}
+def trainer_of(
+    folder, *callbacks, model=None, kind=transformers.Trainer, overrides=None, **arguments
+):
+    """Return a trainer. `overrides` go to its constructor, and `arguments` to TrainingArguments."""
+    defaults = {
+        "train_dataset": ROWS,
+        "eval_dataset": ROWS[:2],
+        "processing_class": tiny.tokenizer(),
+    }
     return kind(
         model or classifier(),
         transformers.TrainingArguments(str(folder), **SCHEDULE | arguments),
         callbacks=list(callbacks),
-        **given | (own or {}),
+        **defaults | (overrides or {}),
     )
 
 
-def watched(folder, data=TEXTS, model=None, own=None, **options):
-    """The history of a single step."""
+def watched(folder, data=TEXTS, model=None, overrides=None, **options):
+    """Train for a single step, and return the callback's history."""
     watch = cg.CurvatureCallback(data, **options)
-    trainer_of(folder, watch, model=model, own=own, max_steps=1).train()
+    trainer_of(folder, watch, model=model, overrides=overrides, max_steps=1).train()
     return watch.history
 
 
-def own_logs(trainer):
-    """What the Trainer logged itself, without its timings."""
+def trainer_logs(trainer):
+    """Return what the Trainer logged itself, without its timings."""
     return [
         {key: value for key, value in entry.items() if not key.endswith(("runtime", "second"))}
         for entry in trainer.state.log_history
@@ -60,29 +68,43 @@ def own_logs(trainer):
 
 def assert_same_run(first, second):
     weights = second.model.state_dict()
-    assert [k for k, v in first.model.state_dict().items() if not torch.equal(v, weights[k])] == []
-    assert own_logs(first) == own_logs(second)
+    differing = [
+        name
+        for name, weight in first.model.state_dict().items()
+        if not torch.equal(weight, weights[name])
+    ]
+    assert differing == []
+    assert trainer_logs(first) == trainer_logs(second)
 
 
 def at(table, step):
+    """Return the table's rows of one step, without the column of steps."""
     return table[table.step == step].drop(columns="step").reset_index(drop=True)
 
 
-class Between(transformers.TrainerCallback):
-    """Notes everything that a step leaves to the next."""
+class StateRecorder(transformers.TrainerCallback):
+    """This callback records everything that a step leaves to the next."""
 
     def __init__(self):
-        self.seen = []
+        self.states = []
 
     def on_step_end(self, args, state, control, model, **_):
-        hooks = sum(len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules())
-        self.seen.append(
-            (
-                (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
-                (torch.get_rng_state().tolist(), torch.get_num_threads()),
-                ([module.training for module in model.modules()], hooks),
-                (model.config._attn_implementation, dict(vars(control))),
-            )
+        hooks = sum(
+            len(module._forward_hooks) + len(module._forward_pre_hooks)
+            for module in model.modules()
+        )
+        numpy_keys, numpy_position = np.random.get_state()[1:3]
+        self.states.append(
+            {
+                "python_rng": random.getstate(),
+                "numpy_rng": (numpy_keys.tolist(), numpy_position),
+                "torch_rng": torch.get_rng_state().tolist(),
+                "threads": torch.get_num_threads(),
+                "training": [module.training for module in model.modules()],
+                "hooks": hooks,
+                "attention": model.config._attn_implementation,
+                "control": dict(vars(control)),
+            }
         )
 
 
@@ -97,15 +119,18 @@ class Between(transformers.TrainerCallback):
 def test_the_run_is_the_same_bit_for_bit(tmp_path, lora, arguments):
     arguments = arguments | {"eval_strategy": "steps", "eval_steps": 4}
     arguments |= {"save_strategy": "steps", "save_steps": 2}
-    watch, runs, between = cg.CurvatureCallback(TEXTS, every=2, max_length=6), [], []
+    watch = cg.CurvatureCallback(TEXTS, every=2, max_length=6)
+    runs, recorders = [], []
     for name, callbacks in (("plain", []), ("watched", [watch])):
-        between.append(Between())
+        recorders.append(StateRecorder())
         model = classifier(lora=lora)
-        runs.append(trainer_of(tmp_path / name, *callbacks, between[-1], model=model, **arguments))
+        runs.append(
+            trainer_of(tmp_path / name, *callbacks, recorders[-1], model=model, **arguments)
+        )
         runs[-1].train()
     assert_same_run(*runs)
-    assert between[0].seen == between[1].seen
-    assert between[1].seen[-1][-1][0] == "sdpa"
+    assert recorders[0].states == recorders[1].states
+    assert recorders[1].states[-1]["attention"] == "sdpa"
     saved = [
         {path.parent.name: path.read_text() for path in tmp_path.glob(f"{name}/*/tokenizer.json")}
         for name in ("plain", "watched")
@@ -120,15 +145,20 @@ def test_the_run_is_the_same_bit_for_bit(tmp_path, lora, arguments):
 
 
 def scalars(folder):
+    """Return what TensorBoard logged in the folder, by tag and step."""
     [file] = folder.rglob("events.out.*")
     log = EventAccumulator(str(file)).Reload()
-    return {tag: {x.step: x.value for x in log.Scalars(tag)} for tag in log.Tags()["scalars"]}
+    return {
+        tag: {event.step: event.value for event in log.Scalars(tag)}
+        for tag in log.Tags()["scalars"]
+    }
 
 
 def test_tensorboard_gets_the_history_at_its_own_steps(tmp_path):
     watch, other = cg.CurvatureCallback(TEXTS, every=3), cg.CurvatureCallback(ROWS, name="rows")
     trainer_of(tmp_path, watch, other, report_to="tensorboard").train()
-    found, heads, layers = scalars(tmp_path), watch.history.heads, watch.history.layers
+    logged = scalars(tmp_path)
+    heads, layers = watch.history.heads, watch.history.layers
     expected = {
         "curvature": heads.groupby("step")["mean"].mean(),
         "attention/entropy": heads.groupby("step").entropy.mean(),
@@ -136,10 +166,10 @@ def test_tensorboard_gets_the_history_at_its_own_steps(tmp_path):
         "curvature/layer_1": layers[layers.layer == 1].set_index("step")["mean"],
     }
     for key, values in expected.items():
-        assert found[f"train/{key}"] == pytest.approx(values.to_dict())
-    assert list(found["train/curvature"]) == [0, 3, 5]
-    assert list(found["train/rows/curvature/layer_0"]) == [0, 5]
-    assert list(found["train/loss"]) == [2, 4]
+        assert logged[f"train/{key}"] == pytest.approx(values.to_dict())
+    assert list(logged["train/curvature"]) == [0, 3, 5]
+    assert list(logged["train/rows/curvature/layer_0"]) == [0, 5]
+    assert list(logged["train/loss"]) == [2, 4]
 
 
 def test_a_run_that_stops_early_is_measured_before_its_best_weights_return(tmp_path):
@@ -153,7 +183,7 @@ def test_a_run_that_stops_early_is_measured_before_its_best_weights_return(tmp_p
         tmp_path,
         watch,
         Stop(),
-        own={"compute_metrics": lambda _: {"score": next(scores)}},
+        overrides={"compute_metrics": lambda _: {"score": next(scores)}},
         **dict.fromkeys(["eval_strategy", "save_strategy"], "steps"),
         **dict.fromkeys(["eval_steps", "save_steps"], 1),
         load_best_model_at_end=True,
@@ -168,12 +198,20 @@ def test_a_run_that_stops_early_is_measured_before_its_best_weights_return(tmp_p
     assert "train_loss" in trainer.state.log_history[-1]
 
 
+class Run(NamedTuple):
+    folder: Path
+    trainer: transformers.Trainer
+    history: cg.History
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    folder, watch = tmp_path_factory.mktemp("unbroken"), cg.CurvatureCallback(TEXTS, every=2)
+    """Return the folder, the trainer and the history of a run that was never stopped."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    watch = cg.CurvatureCallback(TEXTS, every=2)
     trainer = trainer_of(folder, watch, save_strategy="steps", save_steps=1)
     trainer.train()
-    return folder, trainer, watch.history
+    return Run(folder, trainer, watch.history)
 
 
 @pytest.mark.parametrize(("step", "restores"), [(2, False), (3, True)])
@@ -184,16 +222,22 @@ def test_a_resumed_run_has_the_unbroken_history(unbroken, tmp_path, step, restor
     trainer.train(resume_from_checkpoint=str(folder / f"checkpoint-{step}"))
     assert_frame_equal(watch.history.heads, expected.heads, check_exact=True)
     assert_frame_equal(watch.history.layers, expected.layers, check_exact=True)
-    logged = [[x for x in t.state.log_history if "curvature" in x] for t in (trainer, whole)]
+    logged = [
+        [entry for entry in run.state.log_history if "curvature" in entry]
+        for run in (trainer, whole)
+    ]
     assert logged[0] == logged[1]
-    for own in expected.steps:
-        assert_frame_equal(watch.history.at(own).samples, expected.at(own).samples)
+    for measured_step in expected.steps:
+        assert_frame_equal(
+            watch.history.at(measured_step).samples, expected.at(measured_step).samples
+        )
 
 
 def test_a_checkpoint_alone_holds_the_tables_and_a_moved_folder_the_profiles(tmp_path):
     first = cg.CurvatureCallback(TEXTS, every=2)
     trainer_of(tmp_path / "a", first, save_strategy="steps", save_steps=3).train()
-    expected, moved = first.history, (tmp_path / "a").rename(tmp_path / "b")
+    expected = first.history
+    moved = (tmp_path / "a").rename(tmp_path / "b")
     watch = cg.CurvatureCallback(TEXTS, every=2)
     trainer_of(moved, watch).train(resume_from_checkpoint=str(moved / "checkpoint-3"))
     assert_frame_equal(watch.history.at(0).heads, at(expected.heads, 0))
@@ -208,7 +252,7 @@ def test_a_checkpoint_alone_holds_the_tables_and_a_moved_folder_the_profiles(tmp
 
 
 def test_a_resumed_run_measures_as_before_or_begins_anew(unbroken, tmp_path):
-    checkpoint = str(unbroken[0] / "checkpoint-3")
+    checkpoint = str(unbroken.folder / "checkpoint-3")
     for data, options, cause in (
         (TEXTS[::-1], {}, "inputs differ"),
         (TEXTS, {"edges": 4}, "edges"),
@@ -223,7 +267,7 @@ def test_a_resumed_run_measures_as_before_or_begins_anew(unbroken, tmp_path):
 
 
 def test_the_history_saves_plots_and_compares(unbroken, tmp_path):
-    history = unbroken[2]
+    history = unbroken.history
     saved = history.save(tmp_path / "saved", figures="none")
     loaded = cg.History.load(saved)
     assert_frame_equal(loaded.heads, history.heads, check_exact=True)
@@ -260,16 +304,18 @@ class Listed(torch.utils.data.Dataset):
         return len(TEXTS)
 
     def __getitem__(self, k):
-        found = tiny.tokenizer("left")(TEXTS[k], padding="max_length", max_length=16)
-        return {name: torch.tensor(values) for name, values in found.items()} | {"id": "x"}
+        encoded = tiny.tokenizer("left")(TEXTS[k], padding="max_length", max_length=16)
+        return {name: torch.tensor(values) for name, values in encoded.items()} | {"id": "x"}
 
 
 def packed():
+    """Return all the rows packed into one, with the length of each sequence."""
     ids = [row["input_ids"] for row in ROWS]
     return [{"input_ids": np.concatenate(ids).tolist(), "seq_lengths": list(map(len, ids))}]
 
 
 def restarting():
+    """Return all the rows packed into one, with positions that restart at each sequence."""
     positions = [k for row in ROWS for k in range(len(row["input_ids"]))]
     return [{"input_ids": packed()[0]["input_ids"], "position_ids": positions}]
 
@@ -287,8 +333,8 @@ def restarting():
     ],
 )
 def test_a_tokenized_dataset_gives_what_its_texts_give(unbroken, tmp_path, make):
-    found = watched(tmp_path, make())
-    assert_frame_equal(at(found.heads, 0), at(unbroken[2].heads, 0), atol=1e-5)
+    history = watched(tmp_path, make())
+    assert_frame_equal(at(history.heads, 0), at(unbroken.history.heads, 0), atol=1e-5)
 
 
 def test_streams_and_loaders_give_their_first_inputs(tmp_path):
@@ -310,9 +356,9 @@ def test_a_segment_is_found_in_the_chats_beside_the_tokens(tmp_path):
 
 
 def test_long_rows_are_cut_with_a_note(tmp_path):
-    found = watched(tmp_path, ROWS[:3], max_length=6)
-    assert found.at(0).samples.groupby("input").n_tokens.max().tolist() == [5, 6, 6]
-    assert "1 of the texts had to be truncated to 6 tokens." in found.run["notes"]
+    history = watched(tmp_path, ROWS[:3], max_length=6)
+    assert history.at(0).samples.groupby("input").n_tokens.max().tolist() == [5, 6, 6]
+    assert "1 of the texts had to be truncated to 6 tokens." in history.run["notes"]
 
 
 def test_random_transforms_are_drawn_once_and_leave_the_run_alone(tmp_path):
@@ -321,11 +367,12 @@ def test_random_transforms_are_drawn_once_and_leave_the_run_alone(tmp_path):
         return rows | {"pixel_values": [torch.rand(3, 32, 32) + noise for _ in rows["labels"]]}
 
     data = datasets.Dataset.from_dict({"labels": [0, 1, 0, 1]}).with_transform(augmented)
-    watch, runs = cg.CurvatureCallback(data, every=1), []
-    own = {"train_dataset": data, "processing_class": None}
+    watch = cg.CurvatureCallback(data, every=1)
+    runs = []
+    overrides = {"train_dataset": data, "processing_class": None}
     for callbacks in ([], [watch]):
         model = tiny.model("vit", transformers.AutoModelForImageClassification)
-        runs.append(trainer_of(tmp_path, *callbacks, model=model, own=own, max_steps=2))
+        runs.append(trainer_of(tmp_path, *callbacks, model=model, overrides=overrides, max_steps=2))
         runs[-1].train()
     assert_same_run(*runs)
     checksums = [watch.history.at(step).inputs.checksum.tolist() for step in (0, 2)]
@@ -335,10 +382,12 @@ def test_random_transforms_are_drawn_once_and_leave_the_run_alone(tmp_path):
 
 def test_an_encoder_decoder_reads_the_labels_and_logs_each_stack(tmp_path):
     rows = [row | {"labels": row["input_ids"][: 3 + k]} for k, row in enumerate(ROWS[:2])]
-    own = {"train_dataset": rows}
-    own["data_collator"] = transformers.DataCollatorForSeq2Seq(tiny.tokenizer())
+    overrides = {"train_dataset": rows}
+    overrides["data_collator"] = transformers.DataCollatorForSeq2Seq(tiny.tokenizer())
     watch = cg.CurvatureCallback(rows)
-    trainer = trainer_of(tmp_path, watch, model=tiny.language_model("t5"), own=own, max_steps=1)
+    trainer = trainer_of(
+        tmp_path, watch, model=tiny.language_model("t5"), overrides=overrides, max_steps=1
+    )
     trainer.train()
     sizes = watch.history.at(0).samples.groupby(["stack", "input"]).n_tokens.max()
     assert (sizes["encoder"].tolist(), sizes["decoder"].tolist()) == ([5, 6], [3, 4])
@@ -350,7 +399,9 @@ def test_an_encoder_decoder_reads_the_labels_and_logs_each_stack(tmp_path):
 def test_trl_keeps_its_weights_and_its_own_metrics(tmp_path, packing):
     import trl
 
-    chats = datasets.Dataset.from_list([{"messages": tiny.chat(t, "a dog ran")} for t in TEXTS])
+    chats = datasets.Dataset.from_list(
+        [{"messages": tiny.chat(text, "a dog ran")} for text in TEXTS]
+    )
     runs, watches = [], []
     for is_watched in (False, True):
         arguments = trl.SFTConfig(str(tmp_path), max_length=32, packing=packing, **SCHEDULE)
@@ -369,7 +420,7 @@ def test_trl_keeps_its_weights_and_its_own_metrics(tmp_path, packing):
         trainer.train()
         runs.append(trainer)
     assert_same_run(*runs)
-    assert "entropy" in own_logs(runs[1])[0]
+    assert "entropy" in trainer_logs(runs[1])[0]
     tokens, texts = (at(watch.history.heads, 5).entropy for watch in watches)
     assert tokens.tolist() == pytest.approx(texts.tolist(), abs=1e-5)
     assert not tokens.equals(at(watches[0].history.heads, 0).entropy)
@@ -377,18 +428,22 @@ def test_trl_keeps_its_weights_and_its_own_metrics(tmp_path, packing):
 
 @pytest.mark.parametrize("length", ["inverse", "values"])
 def test_beside_a_regularizer_each_keeps_its_own_curvature(tmp_path, length):
-    watch, runs = cg.CurvatureCallback(TEXTS, every=2), []
+    watch = cg.CurvatureCallback(TEXTS, every=2)
+    runs = []
     for callbacks in ([], [watch]):
-        model, spec = classifier(), cg.GraphSpec(length=length)
-        own = {"regularizer": cg.Regularizer(model, "curvature", target=0.5, spec=spec)}
+        model = classifier()
+        spec = cg.GraphSpec(length=length)
+        overrides = {"regularizer": cg.Regularizer(model, "curvature", target=0.5, spec=spec)}
         kind = cg.CurvatureTrainer
         with cg.vary_attention(model, "edge-dropout"):
-            runs.append(trainer_of(tmp_path, *callbacks, model=model, kind=kind, own=own))
+            runs.append(
+                trainer_of(tmp_path, *callbacks, model=model, kind=kind, overrides=overrides)
+            )
             runs[-1].train()
     assert_same_run(*runs)
-    logged = [x for x in runs[1].state.log_history if "watched/curvature" in x]
-    assert [x["step"] for x in logged] == [0, 2, 4, 5]
-    assert set(logged[0]) & set(own_logs(runs[1])[0]) == {"step", "epoch"}
+    logged = [entry for entry in runs[1].state.log_history if "watched/curvature" in entry]
+    assert [entry["step"] for entry in logged] == [0, 2, 4, 5]
+    assert set(logged[0]) & set(trainer_logs(runs[1])[0]) == {"step", "epoch"}
     expected = cg.profile(runs[0].model, TEXTS, processor=tiny.tokenizer(), limit=8).heads
     assert logged[-1]["watched/curvature"] == pytest.approx(expected["mean"].mean())
 
@@ -446,11 +501,12 @@ def test_a_file_is_read_once(unbroken, tmp_path):
         def on_step_begin(self, *_, **__):
             file.unlink()
 
-    (file := tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    file = tmp_path / "texts.txt"
+    file.write_text("\n".join(TEXTS))
     watch = cg.CurvatureCallback(file)
     trainer_of(tmp_path, watch, Remove(), max_steps=1).train()
     assert watch.history.steps == [0, 1]
-    assert_frame_equal(at(watch.history.heads, 0), at(unbroken[2].heads, 0))
+    assert_frame_equal(at(watch.history.heads, 0), at(unbroken.history.heads, 0))
 
 
 def test_a_failed_measurement_does_not_end_the_run(tmp_path, caplog):
@@ -478,9 +534,11 @@ def test_a_costly_interval_is_told_once(tmp_path, caplog, monkeypatch):
             self.now += 10
 
         def on_log(self, *_, logs, **__):
-            self.now += 6 * ("curvature" in logs)
+            if "curvature" in logs:
+                self.now += 6
 
-    monkeypatch.setattr("curvgraph.watching.callback.time", clock := Clock())
+    clock = Clock()
+    monkeypatch.setattr("curvgraph.watching.callback.time", clock)
     trainer_of(tmp_path, cg.CurvatureCallback(TEXTS[:1], every=2), clock).train()
     assert caplog.text.count("takes 6 s, which adds 30% to this run. With every=12") == 1
 
@@ -497,6 +555,7 @@ def test_two_processes_have_one_history_and_the_same_weights(torchrun, tmp_path,
 
 
 def on_each_process(folder):
+    """Run one process's part of the test above, and write a summary of its history."""
     watch, resumed = (cg.CurvatureCallback(TEXTS, every=2) for _ in range(2))
     saving = {"save_strategy": "steps", "save_steps": 3, "report_to": "tensorboard"}
     plain = trainer_of(folder / "plain", **saving)
@@ -509,8 +568,8 @@ def on_each_process(folder):
     assert_frame_equal(resumed.history.heads, watch.history.heads)
     with pytest.raises(cg.CurvgraphError, match="no layer 2"):
         trainer_of(folder / "refused", cg.CurvatureCallback(TEXTS, layers=2)).train()
-    found = {"steps": watch.history.steps, "last": at(watch.history.heads, 5)["mean"].tolist()}
-    (folder / f"{trainer.args.process_index}.json").write_text(json.dumps(found))
+    summary = {"steps": watch.history.steps, "last": at(watch.history.heads, 5)["mean"].tolist()}
+    (folder / f"{trainer.args.process_index}.json").write_text(json.dumps(summary))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import json
 from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,20 +13,34 @@ from curvgraph.regularizing.targets import TargetScope
 from curvgraph.runs.upgrade import upgrade_regularizer_state
 
 
+class Simulation(NamedTuple):
+    curvatures: np.ndarray
+    warned_at: int | None  # the step of the first warning
+    warning: str | None
+
+
 def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01):
-    """A model that the task pulls back to 0.6, behind momentum and a rate that rises and falls."""
-    generator, steering = np.random.default_rng(0), Steering({TargetScope(): target}, steps)
-    curvatures, push, warned_at = [0.6], 0.0, None
+    """Steer a simulated model, whose curvature the task pulls back to 0.6.
+
+    The weight acts through momentum, and the learning rate rises and then falls.
+    """
+    generator = np.random.default_rng(0)
+    steering = Steering({TargetScope(): target}, steps)
+    curvatures = [0.6]
+    push = 0.0
+    warned_at = None
     for step in range(steps):
-        now, pace = curvatures[-1], min(20 * step / steps, (steps - step) / (0.95 * steps))
+        now = curvatures[-1]
+        pace = min(20 * step / steps, (steps - step) / (0.95 * steps))
         if step % (steps // 5) == 0:
             steering.observe_held_out({TargetScope(): now})
         push += 0.1 * (steering.weights[TargetScope()] - push)
         curvatures.append(now + pace * (pull * (0.6 - now) - response * push))
         measured = now - gap + noise * generator.standard_t(4)
         steering.advance({"curvature": measured}, step + 1, pace)
-        warned_at = warned_at or (steering.warning and step)
-    return np.array(curvatures), warned_at, steering.warning
+        if steering.warning and not warned_at:
+            warned_at = step
+    return Simulation(np.array(curvatures), warned_at, steering.warning)
 
 
 @pytest.mark.parametrize("steps", [200, 1000])
@@ -39,15 +54,15 @@ def test_the_same_gains_suit_a_model_of_any_response(target, response, steps):
 
 @pytest.mark.parametrize("response", [0.03, 0.003, 0.0005])
 def test_a_weight_that_grew_for_a_slow_model_does_not_carry_it_far_past(response):
-    assert simulate(0.45, response)[0].min() > 0.42
+    assert simulate(0.45, response).curvatures.min() > 0.42
 
 
 def test_the_target_is_met_on_held_out_inputs_if_training_passes_differ():
-    assert simulate(0.45, 0.01, gap=0.1)[0][-1] == pytest.approx(0.45, abs=0.015)
+    assert simulate(0.45, 0.01, gap=0.1).curvatures[-1] == pytest.approx(0.45, abs=0.015)
 
 
 def test_a_shorter_run_gets_there_sooner():
-    short, long = (simulate(0.45, 0.01, steps, noise=0.005)[0][70] for steps in (120, 400))
+    short, long = (simulate(0.45, 0.01, steps, noise=0.005).curvatures[70] for steps in (120, 400))
     assert short < 0.5 < long
 
 

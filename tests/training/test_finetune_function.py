@@ -24,8 +24,8 @@ def _beside_a_model_and_data(tmp_path, monkeypatch):
     programs.write_inputs()
 
 
-def weights(result):
-    return CLASSIFIER.from_pretrained(result.folder / "model").state_dict()
+def weights(tuned):
+    return CLASSIFIER.from_pretrained(tuned.folder / "model").state_dict()
 
 
 @pytest.mark.parametrize("function", [cg.finetune, cg.profile, cg.probe])
@@ -43,33 +43,33 @@ def test_every_flag_is_a_keyword_with_the_same_default(function):
 
 def test_it_does_what_the_command_does_and_prints_nothing(capsys):
     options = {"target": 0.3, "layers": [1], "attention": "temperature"}
-    result = cg.finetune("bert", "texts.csv", attention_option={"tau": 0.5}, **QUICK | options)
+    tuned = cg.finetune("bert", "texts.csv", attention_option={"tau": 0.5}, **QUICK | options)
     assert capsys.readouterr().out == ""
-    assert result.folder.parent == Path("reports").absolute()
+    assert tuned.folder.parent == Path("reports").absolute()
     flags = "--max-steps 3 --learning-rate 1e-2 --profile-inputs 1 --figures none --target 0.3"
     flags += " --layers 1 --attention temperature --attention-option tau=0.5 --out run"
     assert main(["finetune", "bert", "--data", "texts.csv", *flags.split()]) == 0
     expected = cg.FineTuning.load("run")
-    assert result.run | {"created": None} == expected.run | {"created": None}
-    assert_frame_equal(result.training, expected.training)
-    assert_close(weights(result), weights(expected), atol=0, rtol=0)
+    assert tuned.run | {"created": None} == expected.run | {"created": None}
+    assert_frame_equal(tuned.training, expected.training)
+    assert_close(weights(tuned), weights(expected), atol=0, rtol=0)
 
 
 def test_the_result_loads_plots_shows_itself_and_is_saved():
-    result = cg.finetune("bert", "texts.csv", out="run", **QUICK)
-    assert f"{result.after.heads['mean'].mean():.3f} after" in repr(result)
-    assert_frame_equal(result.change.heads, cg.compare(result.before, result.after).heads)
-    assert result.plot().axes[0].lines[0].get_xdata().tolist() == [1, 3]
-    assert "Fine-tuning bert" in result._repr_html_()
+    tuned = cg.finetune("bert", "texts.csv", out="run", **QUICK)
+    assert f"{tuned.after.heads['mean'].mean():.3f} after" in repr(tuned)
+    assert_frame_equal(tuned.change.heads, cg.compare(tuned.before, tuned.after).heads)
+    assert tuned.plot().axes[0].lines[0].get_xdata().tolist() == [1, 3]
+    assert "Fine-tuning bert" in tuned._repr_html_()
     assert main("export run --table training --out log.csv".split()) == 0
     assert Path("log.csv").read_bytes() == Path("run/training.csv").read_bytes()
 
     other = cg.finetune("bert", "texts.csv", out="other", **QUICK | {"max_steps": 4})
     with pytest.raises(cg.CurvgraphError, match="already holds a run"):
-        result.save(other.folder)
-    saved = cg.FineTuning.load(result.save(other.folder, overwrite=True, figures="none"))
-    assert saved.run == result.run
-    assert_close(weights(saved), weights(result), atol=0, rtol=0)
+        tuned.save(other.folder)
+    saved = cg.FineTuning.load(tuned.save(other.folder, overwrite=True, figures="none"))
+    assert saved.run == tuned.run
+    assert_close(weights(saved), weights(tuned), atol=0, rtol=0)
     assert not Path("other/checkpoints/checkpoint-4").exists()
 
 
@@ -89,21 +89,22 @@ def test_a_stored_run_of_format_1_loads():
 def test_live_objects_train_as_their_files_do_and_are_not_changed():
     variant = cg.Variant.named("featscale")
     expected = cg.finetune("bert", "texts.csv", attention="featscale", **QUICK)
-    model, frame = CLASSIFIER.from_pretrained("bert"), pd.read_csv("texts.csv")
+    model = CLASSIFIER.from_pretrained("bert")
+    frame = pd.read_csv("texts.csv")
     before = copy.deepcopy(model.state_dict())
     for data in (frame, datasets.Dataset.from_pandas(frame), iter(frame.to_dict("records"))):
-        found = cg.finetune(model, data, attention=variant, **QUICK)
-        assert_close(weights(found), weights(expected), atol=0, rtol=0)
-        assert_frame_equal(found.training, expected.training)
+        tuned = cg.finetune(model, data, attention=variant, **QUICK)
+        assert_close(weights(tuned), weights(expected), atol=0, rtol=0)
+        assert_frame_equal(tuned.training, expected.training)
     assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert not variant.learned
 
 
 def test_a_model_that_was_never_saved_learns_from_a_list_of_texts():
     tokenizer = tiny.tokenizer(pad_token=None)
-    result = cg.finetune(tiny.model("gpt2"), programs.TEXTS, processor=tokenizer, **QUICK)
-    assert result.run["task"] == "causal-lm"
-    assert result.run["results"]["eval_perplexity"] > 1
+    tuned = cg.finetune(tiny.model("gpt2"), programs.TEXTS, processor=tokenizer, **QUICK)
+    assert tuned.run["task"] == "causal-lm"
+    assert tuned.run["results"]["eval_perplexity"] > 1
 
 
 @pytest.mark.parametrize(

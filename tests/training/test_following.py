@@ -22,12 +22,13 @@ SECOND = [{"text": text, "label": "xyz"[k % 3]} for k, text in enumerate(TEXTS *
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    """A run whose columns must be named, and its held-out data with the usual names."""
+    """Return a run whose columns must be named. plain.csv has its data with the usual names."""
     folder = tmp_path_factory.mktemp("first")
     rows = pd.DataFrame({"text": TEXTS, "label": [*"ababab"]})
     rows.set_axis(["said", "kind"], axis=1).assign(other="a dog").to_csv(folder / "first.csv")
     rows.to_csv(folder / "plain.csv", index=False)
-    data, columns = folder / "first.csv", {"text_column": "said", "label_column": "kind"}
+    data = folder / "first.csv"
+    columns = {"text_column": "said", "label_column": "kind"}
     model = tiny.save_fixed(folder / "bert", "bert")
     return cg.finetune(model, data, eval_data=data, out=folder / "run", **columns, **QUICK)
 
@@ -38,10 +39,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def second(first, data=SECOND, **options):
+    """Fine-tune the first run's model on a second task, while following the first task."""
     return cg.finetune(first.folder / "model", data, **QUICK | {"follow": first.folder} | options)
 
 
 def first_loss(model):
+    """Return the model's loss on the first task."""
     batch = tiny.tokenizer()(TEXTS, padding=True, return_tensors="pt")
     with torch.no_grad():
         return model.eval()(**batch, labels=torch.tensor([0, 1] * 3)).loss.item()
@@ -50,9 +53,10 @@ def first_loss(model):
 @pytest.mark.parametrize("options", [{}, {"lora": 2}, {"attention": "neutreno"}, {"target": 0.3}])
 def test_the_first_head_reads_the_trained_body_and_training_is_unchanged(first, options):
     tuned, alone = second(first, **options), second(first, follow=None, **options)
-    weights = (load_file(own.folder / "model/model.safetensors") for own in (tuned, alone))
+    weights = (load_file(run.folder / "model/model.safetensors") for run in (tuned, alone))
     assert_close(*weights, atol=0, rtol=0)
-    model, log = CLASSIFIER.from_pretrained(first.folder / "model"), tuned.training
+    model = CLASSIFIER.from_pretrained(first.folder / "model")
+    log = tuned.training
     losses = log.followed_loss.dropna()
     for step, body in (
         (0, model.bert),
@@ -67,7 +71,7 @@ def test_the_first_head_reads_the_trained_body_and_training_is_unchanged(first, 
 
 def test_a_run_and_its_held_out_data_are_followed_alike_from_that_runs_last_score(first):
     by_run, by_data = (
-        second(first, follow=own) for own in (first, first.folder.parent / "plain.csv")
+        second(first, follow=task) for task in (first, first.folder.parent / "plain.csv")
     )
     assert by_run.followed.equals(by_data.followed)
     assert by_run.run["followed"]["before"] == first.run["results"]["eval_accuracy"]
@@ -103,9 +107,12 @@ def test_a_language_model_is_followed_through_its_training_as_a_classifier():
 
 def test_an_image_classifier_is_followed_under_its_first_head():
     def labelled(classes):
-        return [{"image": x, "label": classes[k % len(classes)]} for k, x in enumerate(images)]
+        return [
+            {"image": image, "label": classes[k % len(classes)]} for k, image in enumerate(images)
+        ]
 
-    images, classifier = tiny.images(6), transformers.AutoModelForImageClassification
+    images = tiny.images(6)
+    classifier = transformers.AutoModelForImageClassification
     first = cg.finetune(tiny.save_fixed("vit", "vit"), labelled("ab"), out="first", **QUICK)
     tuned = second(first, labelled("xyz"), follow=labelled("ab"))
     model = classifier.from_pretrained(first.folder / "model")
@@ -122,8 +129,8 @@ def test_the_command_sets_it_beside_the_control_and_resumes(first, capsys, monke
     command += " --figures none --control --threads 1 --device cpu"
     following = [*command.split(), "--follow", str(first.folder), "--out"]
 
-    def save(self, *given, own=cg.CurvatureTrainer._save_checkpoint):
-        own(self, *given)
+    def save(self, *arguments, save_checkpoint=cg.CurvatureTrainer._save_checkpoint):
+        save_checkpoint(self, *arguments)
         if not Path("stopped").exists():
             shutil.copytree("whole", "stopped")
 
@@ -131,13 +138,14 @@ def test_the_command_sets_it_beside_the_control_and_resumes(first, capsys, monke
         patch.setattr(cg.CurvatureTrainer, "_save_checkpoint", save)
         assert main([*following, "whole"]) == 0
     whole = cg.FineTuning.load("whole")
-    ours, theirs = (own.followed.n_correct.mean() for own in (whole, whole.control))
-    said = (
-        f"to {ours:.3f}, against {theirs:.3f} in the control: {100 * (ours - theirs):+.1f} points"
+    accuracy, control_accuracy = (run.followed.n_correct.mean() for run in (whole, whole.control))
+    sentence = (
+        f"to {accuracy:.3f}, against {control_accuracy:.3f} in the control: "
+        f"{100 * (accuracy - control_accuracy):+.1f} points"
     )
-    assert said in capsys.readouterr().out
+    assert sentence in capsys.readouterr().out
     drawn = [line.get_ydata()[-1] for line in whole.plot("followed").axes[0].lines]
-    assert drawn == pytest.approx([ours, theirs])
+    assert drawn == pytest.approx([accuracy, control_accuracy])
 
     assert main([*command.split(), "--out", "stopped", "--resume"]) == 1
     assert "the task to follow has changed" in capsys.readouterr().err

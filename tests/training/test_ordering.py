@@ -8,8 +8,9 @@ from curvgraph.finetuning.ordering import SimilarLengths
 
 
 def dataset(lengths, epoch=0):
-    encoded = (SimpleNamespace(arguments={"input_ids": range(length)}) for length in lengths)
-    inputs = [SimpleNamespace(encoded=own) for own in encoded]
+    """Return a stand-in for a training set whose examples have these lengths."""
+    encodings = (SimpleNamespace(arguments={"input_ids": range(length)}) for length in lengths)
+    inputs = [SimpleNamespace(encoded=encoding) for encoding in encodings]
     return SimpleNamespace(examples=SimpleNamespace(inputs=inputs), seed=0, epoch=epoch)
 
 
@@ -20,7 +21,7 @@ def test_an_epoch_has_every_example_once(lengths, step_size):
 
 def test_steps_have_little_padding_and_each_epoch_an_order_of_its_own():
     lengths = np.random.default_rng(0).integers(1, 60, 803)
-    first, again, second = (list(SimilarLengths(dataset(lengths, k), 8)) for k in (0, 0, 1))
+    first, again, second = (list(SimilarLengths(dataset(lengths, epoch), 8)) for epoch in (0, 0, 1))
     assert first == again != second
     steps = lengths[first[:800]].reshape(-1, 8)
     assert 8 * steps.max(1).sum() < 1.05 * steps.sum()

@@ -22,6 +22,15 @@ def penalty(model, batch, kind="variance", **options):
         return regularizer.loss()
 
 
+def repeated_penalties(regularizer, model, batch, count):
+    """Return the penalty of each of `count` passes, inside the regularizer's `with` block."""
+    penalties = []
+    for _ in range(count):
+        model(**batch)
+        penalties.append(regularizer.loss().item())
+    return penalties
+
+
 def gradients(model, batch, kind, **options):
     model.zero_grad()
     torch.manual_seed(0)
@@ -34,7 +43,7 @@ def gradients(model, batch, kind, **options):
 
 
 def maps_alone(family):
-    """Each text's maps from plain transformers, as (layers × heads, n, n)."""
+    """Return each text's maps from plain transformers, as (layers × heads, n, n)."""
     model = tiny.model(family, attention="eager")
     outputs = [model(**tiny.batch(family, [text]), output_attentions=True) for text in tiny.TEXTS]
     return [torch.cat(output.attentions, 1)[0].detach().double().numpy() for output in outputs]
@@ -50,43 +59,48 @@ def naive_variance(attention, causal, axis):
 @pytest.mark.parametrize("axis", ["queries", "total"])
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_the_variance_penalty_is_its_formula(family, axis):
-    value = np.mean(
-        [naive_variance(m, family == "gpt2", axis) for maps in maps_alone(family) for m in maps]
+    variance = np.mean(
+        [
+            naive_variance(attention, family == "gpt2", axis)
+            for maps in maps_alone(family)
+            for attention in maps
+        ]
     )
     for options, expected in [
-        ({}, math.log(value + 1)),
-        ({"direction": "raise"}, math.exp(-value)),
-        ({"a": 3, "b": 0.5, "strength": 2}, 2 * math.log(3 * value + 0.5)),
-        ({"a": 3, "b": -1, "direction": "raise"}, math.exp(-3 * value - 1)),
+        ({}, math.log(variance + 1)),
+        ({"direction": "raise"}, math.exp(-variance)),
+        ({"a": 3, "b": 0.5, "strength": 2}, 2 * math.log(3 * variance + 0.5)),
+        ({"a": 3, "b": -1, "direction": "raise"}, math.exp(-3 * variance - 1)),
     ]:
-        found = penalty(tiny.model(family), tiny.batch(family), axis=axis, **options)
-        assert found.item() == pytest.approx(expected, abs=1e-5)
+        actual = penalty(tiny.model(family), tiny.batch(family), axis=axis, **options)
+        assert actual.item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_curvature_penalties_are_their_formulas():
-    upper = [
-        k[np.triu_indices(len(k), 1)]
+    edges_by_map = [
+        curvature[np.triu_indices(len(curvature), 1)]
         for maps in maps_alone("bert")
-        for k in cg.ollivier_ricci(maps)
+        for curvature in cg.ollivier_ricci(maps)
     ]
-    mean, spread = np.mean([k.mean() for k in upper]), np.mean([k.var(ddof=1) for k in upper])
+    mean = np.mean([edges.mean() for edges in edges_by_map])
+    spread = np.mean([edges.var(ddof=1) for edges in edges_by_map])
     for kind, direction, expected in [
         ("curvature", "lower", mean),
         ("curvature", "raise", -mean),
         ("curvature-variance", "lower", math.log(spread + 1)),
         ("curvature-variance", "raise", math.exp(-spread)),
     ]:
-        found = penalty(
+        actual = penalty(
             tiny.model("bert"), tiny.batch("bert"), kind, direction=direction, **EVERYTHING
         )
-        assert found.item() == pytest.approx(expected, abs=1e-4)
+        assert actual.item() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("chosen", [{}, {"heads": 0}, {"heads": 0, "layers": 1}])
 def test_drawn_heads_and_edges_estimate_the_mean_without_bias(chosen):
     model, batch = tiny.model("bert"), tiny.batch("bert")
     with cg.Regularizer(model, "curvature", strength=1, threads=1, **chosen) as regularizer:
-        draws = [(model(**batch), regularizer.loss().item())[1] for _ in range(150)]
+        draws = repeated_penalties(regularizer, model, batch, 150)
     exact = penalty(model, batch, "curvature", **EVERYTHING, **chosen).item()
     assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / math.sqrt(len(draws))
 
@@ -94,7 +108,7 @@ def test_drawn_heads_and_edges_estimate_the_mean_without_bias(chosen):
 def test_a_share_of_the_inputs_estimates_the_mean_without_bias():
     model, batch = tiny.model("bert"), tiny.batch("bert")
     with cg.Regularizer(model, "curvature", strength=1, threads=1, input_share=0.4) as regularizer:
-        draws = [(model(**batch), regularizer.loss().item())[1] for _ in range(200)]
+        draws = repeated_penalties(regularizer, model, batch, 200)
     exact = penalty(model, batch, "curvature", **EVERYTHING).item()
     assert 0 in draws
     assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / math.sqrt(len(draws))
@@ -102,7 +116,7 @@ def test_a_share_of_the_inputs_estimates_the_mean_without_bias():
 
 @pytest.fixture
 def solved(monkeypatch):
-    """The number of maps in each call of the solver."""
+    """Return a list that receives the number of maps in each call of the solver."""
     counts = []
 
     def counting(maps, *others, solve=meter.Maps.curvatures):
@@ -115,7 +129,8 @@ def solved(monkeypatch):
 
 @pytest.mark.parametrize("share", [0.125, 0.4, 0.7])
 def test_any_share_of_the_inputs_is_drawn_as_given(share, solved):
-    model, count = tiny.model("bert"), 1000
+    model = tiny.model("bert")
+    count = 1000
     ids = torch.randint(5, 20, (count, 5), generator=torch.Generator().manual_seed(0))
     with cg.Regularizer(model, "curvature", heads=0, head_share=0.5, input_share=share):
         model(input_ids=ids)
@@ -125,13 +140,13 @@ def test_any_share_of_the_inputs_is_drawn_as_given(share, solved):
 @pytest.mark.parametrize("family", ["bert", "vit"])
 def test_layers_take_turns_where_the_share_is_less_than_a_head(family, solved):
     model, batch = tiny.model(family), tiny.batch(family)
-    inputs = len(next(iter(batch.values())))
+    input_count = len(next(iter(batch.values())))
     with cg.Regularizer(model, "curvature", heads=0, head_share=0.5) as regularizer:
         for _ in range(12):  # In some steps, one layer draws nothing.
             solved.clear()
             model(**batch)
             regularizer.loss().backward()
-            assert (len(solved), sum(solved)) == (2, inputs)
+            assert (len(solved), sum(solved)) == (2, input_count)
             assert -1 < regularizer.measured["curvature"] <= 1
 
 
@@ -148,24 +163,24 @@ def test_uniform_attention_has_no_variance_with_dropout_padding_or_a_mask(family
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_gradients_match_finite_differences_in_the_weights(family, kind):
     model, batch = tiny.model(family).double(), tiny.batch(family)
-    found = gradients(model, batch, kind)
-    directions = {name: torch.randn_like(gradient) for name, gradient in found.items()}
+    by_weight = gradients(model, batch, kind)
+    directions = {name: torch.randn_like(gradient) for name, gradient in by_weight.items()}
     ends = []
     for sign in (1, -1):
         moved = copy.deepcopy(model)
         for name, direction in directions.items():
             moved.get_parameter(name).data += sign * 1e-7 * direction
         ends.append(penalty(moved, batch, kind).item())
-    slope = sum((found[name] * direction).sum() for name, direction in directions.items())
+    slope = sum((by_weight[name] * direction).sum() for name, direction in directions.items())
     assert slope.item() == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_every_family_gets_finite_gradients(family, kind):
-    found = gradients(tiny.model(family).train(), tiny.batch(family), kind).values()
-    assert all(gradient.isfinite().all() for gradient in found)
-    assert any(gradient.any() for gradient in found)
+    weight_gradients = gradients(tiny.model(family).train(), tiny.batch(family), kind).values()
+    assert all(gradient.isfinite().all() for gradient in weight_gradients)
+    assert any(gradient.any() for gradient in weight_gradients)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -179,16 +194,18 @@ def test_sharp_heads_in_mixed_precision_stay_finite(kind, dtype, sharpness):
         with torch.autocast("cpu", dtype):
             model(**tiny.batch("bert"))
         regularizer.loss().backward()
-    assert all(w.grad.isfinite().all() for w in model.parameters() if w.grad is not None)
+    assert all(
+        weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_only_the_chosen_layers_and_heads_are_penalised(kind):
-    found = gradients(tiny.model("bert"), tiny.batch("bert"), kind, layers=[0], heads=[1])
-    first, second = found["encoder.layer.0.attention.self.query.weight"].chunk(2)
-    assert second.any()
-    assert not first.any()
-    assert not any("layer.1" in name for name in found)
+    by_weight = gradients(tiny.model("bert"), tiny.batch("bert"), kind, layers=[0], heads=[1])
+    first_head, second_head = by_weight["encoder.layer.0.attention.self.query.weight"].chunk(2)
+    assert second_head.any()
+    assert not first_head.any()
+    assert not any("layer.1" in name for name in by_weight)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -224,8 +241,8 @@ def test_a_target_means_the_curvature_without_dropout():
         regularizer.loss().backward()
     shift = in_evaluation - regularizer.measured["curvature"]
     assert abs(shift) > 0.01
-    believed = regularizer.state_dict()["controller"]["estimate"][0]
-    assert abs(believed - in_evaluation) < 0.2 * abs(shift)
+    estimate = regularizer.state_dict()["controller"]["estimate"][0]
+    assert abs(estimate - in_evaluation) < 0.2 * abs(shift)
     assert model.training
 
 
@@ -234,7 +251,7 @@ def test_the_state_carries_on_where_it_stopped():
 
     def steps(regularizer, count):
         with regularizer:
-            return [(model(**batch), regularizer.loss().item())[1] for _ in range(count)]
+            return repeated_penalties(regularizer, model, batch, count)
 
     first, second = (cg.Regularizer(model, "curvature", target=0.1) for _ in range(2))
     steps(first, 3)
@@ -252,7 +269,7 @@ def test_options_are_used_as_they_were_read():
 
     def second_penalty(kind, share):
         with cg.Regularizer(model, kind, target=0.1, head_share=share) as regularizer:
-            return [(model(**batch), regularizer.loss().item())[1] for _ in range(2)][1]
+            return repeated_penalties(regularizer, model, batch, 2)[1]
 
     assert second_penalty(None, 0.5) == second_penalty("curvature", 0.5) != 0
     assert second_penalty("curvature", "1/2") == second_penalty("curvature", 0.5)

@@ -1,4 +1,4 @@
-"""A regularizer on models that read images, lie on two devices, or are compiled."""
+"""A regularizer works on models that read images, lie on two devices, or are compiled."""
 
 import pytest
 import torch
@@ -13,14 +13,19 @@ KINDS = ["variance", "curvature", "curvature-variance"]
 
 
 def penalised(model, batch, kind, **options):
-    """What was measured, and the penalty's gradients."""
+    """Return what the regularizer measured, and the penalty's gradients."""
     model.zero_grad()
     with cg.Regularizer(model, kind, strength=1, threads=1, **options) as regularizer:
         model(**batch)
-        (loss := regularizer.loss()).backward()
+        loss = regularizer.loss()
+        loss.backward()
     assert loss.device == model.device
-    found = {name: own.grad.cpu() for name, own in model.named_parameters() if own.grad is not None}
-    return regularizer.measured[kind], found
+    gradients = {
+        name: weight.grad.cpu()
+        for name, weight in model.named_parameters()
+        if weight.grad is not None
+    }
+    return regularizer.measured[kind], gradients
 
 
 @pytest.mark.parametrize("inputs", [([1, 2, 4], [3]), ([1, 2], []), ([1], [2])])
@@ -29,11 +34,13 @@ def penalised(model, batch, kind, **options):
 def test_each_input_counts_once_with_its_own_images(family, kind, inputs):
     model = tiny.illustrated_model(family)
     whole, *alone = (
-        penalised(model, tiny.illustrated_batch(family, *own), kind, head_share=1)[0]
-        for own in (inputs, inputs[:1], inputs[1:])
+        penalised(model, tiny.illustrated_batch(family, *batch_inputs), kind, head_share=1)[0]
+        for batch_inputs in (inputs, inputs[:1], inputs[1:])
     )
-    stacks = [2 if own else 1 for own in inputs]
-    assert whole == pytest.approx((stacks[0] * alone[0] + stacks[1] * alone[1]) / sum(stacks), 1e-4)
+    stacks = [2 if seeds else 1 for seeds in inputs]
+    assert whole == pytest.approx(
+        (stacks[0] * alone[0] + stacks[1] * alone[1]) / sum(stacks), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
@@ -41,7 +48,8 @@ def test_each_input_counts_once_with_its_own_images(family, kind, inputs):
 def test_uneven_images_under_gradient_checkpointing(family, kind):
     model, batch = tiny.illustrated_model(family), tiny.illustrated_batch(family, [1, 2], [3])
     expected = penalised(model.train(), batch, kind)
-    assert any(own.any() for name, own in expected[1].items() if "vis" in name)
+    _, gradients = expected
+    assert any(gradient.any() for name, gradient in gradients.items() if "vis" in name)
     model.gradient_checkpointing_enable({"use_reentrant": False})
     assert_close(penalised(model, batch, kind), expected)
 
@@ -53,8 +61,10 @@ def test_layers_on_two_devices(kind, length):
     options = {"head_share": 1, "spec": cg.GraphSpec(length=length)}
     with pretend_device.Present():
         pretend_device.split(model, model.encoder.layer[1])
-        found = penalised(model, tiny.batch("bert"), kind, **options)
-    assert_close(found, penalised(plain, tiny.batch("bert"), kind, **options), atol=1e-4, rtol=1e-3)
+        actual = penalised(model, tiny.batch("bert"), kind, **options)
+    assert_close(
+        actual, penalised(plain, tiny.batch("bert"), kind, **options), atol=1e-4, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("penalty", ["variance", "curvature"])

@@ -29,24 +29,27 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def command(family, flags=""):
-    """Saves a model and six labelled inputs for it."""
+    """Save a model and six labelled inputs, and return the command that trains it, up to --out."""
     reads_images = family in (*tiny.IMAGE_FAMILIES, "clip")
     tiny.model(family).save_pretrained("model")
     tokenizer = tiny.tokenizer(eos_token="[SEP]" if family in ("t5", "bart") else None)
     (tiny.image_processor() if reads_images else tokenizer).save_pretrained("model")
-    inputs = [f"{k}.png" for k in range(6)] if reads_images else tiny.TEXTS * 2
-    for name, image in zip(inputs, tiny.images(6 * reads_images), strict=False):
-        image.save(name)
+    if reads_images:
+        inputs = [f"{k}.png" for k in range(6)]
+        for name, image in zip(inputs, tiny.images(6), strict=True):
+            image.save(name)
+    else:
+        inputs = tiny.TEXTS * 2
     rows = (f"{content},{'ab'[k % 2]}\n" for k, content in enumerate(inputs))
     Path("data.csv").write_text(f"{'image' if reads_images else 'text'},label\n" + "".join(rows))
     return f"finetune model --data data.csv {FLAGS} {flags} --out".split()
 
 
 def run_and_stop_a_copy(arguments, monkeypatch, step):
-    """Trains in `whole`, and keeps in `stopped` what a kill after this step would leave."""
+    """Train in `whole`, and keep in `stopped` what a kill after this step would leave."""
 
-    def save(self, *given, own=cg.CurvatureTrainer._save_checkpoint):
-        own(self, *given)
+    def save(self, *args, save_checkpoint=cg.CurvatureTrainer._save_checkpoint):
+        save_checkpoint(self, *args)
         if self.state.global_step == step:
             shutil.copytree("whole", "stopped")
 
@@ -65,7 +68,12 @@ def assert_same_end():
 @pytest.mark.parametrize(
     ("family", "way"),
     # No variant is defined for gpt-oss, whose attention also goes to a learned sink.
-    [(f, way) for f in TRAINABLE for way in WAYS if (f, way) != ("gpt_oss", "variant")],
+    [
+        (family, way)
+        for family in TRAINABLE
+        for way in WAYS
+        if (family, way) != ("gpt_oss", "variant")
+    ],
 )
 @pytest.mark.quick_cases("^(bert-plain|llama-lora|vit-variant|t5-from-scratch)$")
 def test_every_family_resumes_to_the_same_weights(family, way, monkeypatch):
@@ -98,14 +106,14 @@ def test_a_missing_weight_is_an_error(family, way, monkeypatch, capsys):
 
 def trainer_of(family, **options):
     if family == "whisper":
-        model, batch = (
-            tiny.model(family, transformers.AutoModelForSpeechSeq2Seq),
-            tiny.batch(family),
-        )
-        rows = [{"input_features": x, "labels": [5, 6, 2]} for x in batch["input_features"]]
+        model = tiny.model(family, transformers.AutoModelForSpeechSeq2Seq)
+        batch = tiny.batch(family)
+        rows = [{"input_features": sound, "labels": [5, 6, 2]} for sound in batch["input_features"]]
     else:
         model = tiny.model(family, transformers.AutoModelForImageClassification)
-        rows = [{"pixel_values": x, "labels": 1} for x in tiny.batch(family)["pixel_values"]]
+        rows = [
+            {"pixel_values": pixels, "labels": 1} for pixels in tiny.batch(family)["pixel_values"]
+        ]
     arguments = transformers.TrainingArguments(
         "out", max_steps=4, save_steps=2, learning_rate=1e-2, use_cpu=True, **options
     )

@@ -15,7 +15,7 @@ CLASSIFIER = "bert classifier"
 
 
 class MeanLoss(transformers.Trainer):
-    """Its loss is a mean, which the Trainer divides by the micro-batches. It also logs a metric."""
+    """This trainer's loss is a mean, which the Trainer divides by the number of micro-batches."""
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
@@ -23,13 +23,13 @@ class MeanLoss(transformers.Trainer):
 
     def compute_loss(self, model, inputs, **_):
         loss = 3 * model(**inputs).loss
-        with torch.no_grad():
+        with torch.no_grad():  # It also logs a metric, from a further pass.
             self.metric = model(input_ids=inputs["input_ids"][:, :2]).logits.mean()
         return loss
 
 
 class SummedLoss(transformers.Trainer):
-    """It divides by the whole step's labels itself."""
+    """This trainer divides its loss by the number of labels in the whole step itself."""
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
@@ -40,6 +40,7 @@ class SummedLoss(transformers.Trainer):
 
 
 def by_hand(name, penalty, factor):
+    """Return the weights after one plain SGD step on `factor` times the loss, plus the penalty."""
     model = make_model(name).train()
     with cg.Regularizer(model, **PENALTIES[penalty]) as regularizer:
         (factor * model(**collate(examples(name))).loss + regularizer.loss()).backward()
@@ -98,7 +99,9 @@ def test_trl_trains_as_before_until_the_penalty_has_a_weight(tmp_path, packing):
         trainer.train()
         return trainer.model.state_dict(), trainer.state.log_history[0]
 
-    (expected, theirs), (found, ours) = train(trl.SFTTrainer), train(Both, strength=0)
-    assert_close(found, expected, atol=0, rtol=0)
-    assert {name: ours[name] for name in theirs} == theirs
-    assert train(Both, target=0.99)[1]["curvature"] > ours["curvature"] + 0.01
+    expected, plain_log = train(trl.SFTTrainer)
+    actual, regularized_log = train(Both, strength=0)
+    assert_close(actual, expected, atol=0, rtol=0)
+    assert {name: regularized_log[name] for name in plain_log} == plain_log
+    _, steered_log = train(Both, target=0.99)
+    assert steered_log["curvature"] > regularized_log["curvature"] + 0.01

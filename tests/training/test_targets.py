@@ -1,4 +1,4 @@
-"""A target for each layer, a profile as the target, and the control beside a run."""
+"""These tests cover targets by layer, profiles as targets, and the control beside a run."""
 
 import json
 import shutil
@@ -21,10 +21,13 @@ from curvgraph_cli.main import main
 
 WORDS = tiny.WORDS.split()
 ROWS = [
-    {"text": f"{pet} {a} {b} {WORDS[k % 7]} {WORDS[k % 5]} quickly", "label": pet}
+    {
+        "text": f"{pet} {first_word} {second_word} {WORDS[k % 7]} {WORDS[k % 5]} quickly",
+        "label": pet,
+    }
     for pet in ("cat", "dog")
-    for k, a in enumerate(WORDS[:12])
-    for b in WORDS[:4]
+    for k, first_word in enumerate(WORDS[:12])
+    for second_word in WORDS[:4]
 ]
 QUICK = {"max_steps": 3, "profile_inputs": 4, "figures": "none", "device": "cpu", "threads": 1}
 
@@ -102,9 +105,11 @@ def test_a_profile_of_something_else_is_no_target(family, profiled, chosen, mess
 def test_a_profile_gives_each_layer_of_each_stack_its_curvature(family):
     model = tiny.model(family)
     report = cg.profile(model, **tiny.data(family), heads=1)
-    state = cg.Regularizer(model, "curvature", target=report.save("stored", figures="none"))
-    found = [own["target"] for own in state.state_dict().values() if isinstance(own, dict)]
-    assert found == pytest.approx(report.heads["mean"].tolist())
+    regularizer = cg.Regularizer(model, "curvature", target=report.save("stored", figures="none"))
+    targets = [
+        state["target"] for state in regularizer.state_dict().values() if isinstance(state, dict)
+    ]
+    assert targets == pytest.approx(report.heads["mean"].tolist())
 
 
 def test_layers_go_opposite_ways_to_their_own_targets():
@@ -123,9 +128,9 @@ def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
     options = {"max_steps": 100, "learning_rate": 5e-3, "profile_inputs": 10, "figures": "svg"}
     tuned = tune(bert_folder, target="before", control=True, **options)
     before, after, control = (
-        own.layers["mean"] for own in (tuned.before, tuned.after, tuned.control.after)
+        report.layers["mean"] for report in (tuned.before, tuned.after, tuned.control.after)
     )
-    assert [own["target"] for own in tuned.run["targets"]] == pytest.approx(before.tolist())
+    assert [layer["target"] for layer in tuned.run["targets"]] == pytest.approx(before.tolist())
     assert (after - before).abs().max() < 0.03 < (control - before).abs().max()
     assert tuned.training.dropna(subset="eval_curvature").step.tolist() == [20, 40, 60, 75, 90]
     page = Path("run/report.html").read_text()
@@ -188,6 +193,7 @@ def test_a_run_that_stopped_in_its_control_resumes(bert_folder, monkeypatch):
 
 
 def save_images():
+    """Save a ViT and images in class folders, and return the command that trains it on them."""
     for number, image in enumerate(tiny.images(12)):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         image.save(f"photos/{number % 2}/{number}.png")
@@ -200,7 +206,9 @@ def test_a_pretrained_image_model_moves_slowly_and_its_new_head_fast():
     trained = transformers.AutoModelForImageClassification.from_pretrained("run/model")
     # Adam's first step is the rate itself, and a head of zeros passes no gradient on.
     assert trained.classifier.weight.abs().max().item() == pytest.approx(1e-3, rel=0.01)
-    assert all(torch.equal(own, start[name]) for name, own in trained.vit.state_dict().items())
+    assert all(
+        torch.equal(weight, start[name]) for name, weight in trained.vit.state_dict().items()
+    )
     assert cg.FineTuning.load("run").run["learning_rate"] == 1e-5
 
 

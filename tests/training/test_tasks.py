@@ -1,4 +1,4 @@
-"""Fine-tuning on pairs, numbers, several labels and chats, scored again with other libraries."""
+"""Other libraries confirm the scores of runs on pairs, numbers, several labels and chats."""
 
 import numpy as np
 import pytest
@@ -33,14 +33,16 @@ def logits_of(tuned, tokenizer, *texts):
 
 
 def test_regression_on_pairs(tune):
-    scores, tokenizer = np.arange(8) * 0.5 + 100, tiny.tokenizer(type_ids=True)
+    scores = np.arange(8) * 0.5 + 100
+    tokenizer = tiny.tokenizer(type_ids=True)
     rows = [
-        {"sentence1": a, "sentence2": b, "score": str(score).replace(".", ",")}
-        for a, b, score in zip(TEXTS, TEXTS[::-1], scores, strict=True)
+        {"sentence1": first, "sentence2": second, "score": str(score).replace(".", ",")}
+        for first, second, score in zip(TEXTS, TEXTS[::-1], scores, strict=True)
     ]
     options = {"max_steps": 20, "learning_rate": 2e-2, "target": 0.5}
     tuned = tune(tiny.model("bert"), rows, tokenizer, **options)
-    predicted, results = logits_of(tuned, tokenizer, TEXTS, TEXTS[::-1])[:, 0], tuned.run["results"]
+    predicted = logits_of(tuned, tokenizer, TEXTS, TEXTS[::-1])[:, 0]
+    results = tuned.run["results"]
     assert (tuned.run["task"], results["eval_accuracy"]) == ("regression", None)
     assert results["eval_spearman"] == pytest.approx(spearmanr(predicted, scores)[0])
     assert results["eval_loss"] == pytest.approx(((predicted - scores) ** 2).mean(), rel=1e-3)
@@ -49,15 +51,19 @@ def test_regression_on_pairs(tune):
 
 
 def test_several_labels_an_input(tune):
-    rows = [{"text": t, "labels": [w for w in ("cat", "dog", "on") if w in t]} for t in TEXTS]
+    rows = [
+        {"text": text, "labels": [word for word in ("cat", "dog", "on") if word in text]}
+        for text in TEXTS
+    ]
     tuned = tune(tiny.model("bert"), rows, max_steps=30, learning_rate=2e-2)
     truth = np.array([[name in row["labels"] for name in tuned.run["classes"]] for row in rows])
-    chosen, results = logits_of(tuned, TOKENIZER, TEXTS) > 0, tuned.run["results"]
+    chosen = logits_of(tuned, TOKENIZER, TEXTS) > 0
+    results = tuned.run["results"]
     assert tuned.run["task"] == "multi-label-classification"
     assert 0 < results["eval_f1"] == pytest.approx(f1_score(truth, chosen, average="micro"))
     assert results["eval_accuracy"] == (truth == chosen).all(1).mean()
-    found = cg.profile(tuned.folder / "model", rows, edges=1).inputs
-    assert found.correct.tolist() == (truth == chosen).all(1).tolist()
+    inputs = cg.profile(tuned.folder / "model", rows, edges=1).inputs
+    assert inputs.correct.tolist() == (truth == chosen).all(1).tolist()
 
 
 def test_lists_of_labels_that_are_all_empty_are_refused(tune):
@@ -68,15 +74,18 @@ def test_lists_of_labels_that_are_all_empty_are_refused(tune):
 
 def test_a_chats_loss_is_on_its_answers_and_their_ends(tune):
     tuned = tune(
-        tiny.language_model(), [{"messages": own, "label": 1} for own in CHATS], generate=2
+        tiny.language_model(),
+        [{"messages": messages, "label": 1} for messages in CHATS],
+        generate=2,
     )
-    model, losses = transformers.AutoModelForCausalLM.from_pretrained(tuned.folder / "model"), []
+    model = transformers.AutoModelForCausalLM.from_pretrained(tuned.folder / "model")
+    losses = []
     for chat in CHATS:
         ids = TOKENIZER.apply_chat_template(chat, return_tensors="pt").input_ids
-        every = torch.nn.functional.cross_entropy(
+        token_losses = torch.nn.functional.cross_entropy(
             model(ids).logits[0, :-1], ids[0, 1:], reduction="none"
         )
-        losses += [*every[5:7].tolist(), *every[-4:].tolist()]
+        losses += [*token_losses[5:7].tolist(), *token_losses[-4:].tolist()]
     assert tuned.run["task"] == "causal-lm"
     assert tuned.run["results"]["eval_loss"] == pytest.approx(np.mean(losses), rel=1e-5)
     assert "answer" in tuned.after.inputs
@@ -84,14 +93,18 @@ def test_a_chats_loss_is_on_its_answers_and_their_ends(tune):
 
 def test_a_completion_learns_to_end():
     tokenizer = tiny.tokenizer()
-    tokenizer.eos_token, tokenizer.backend_tokenizer.post_processor = "[SEP]", None
+    tokenizer.eos_token = "[SEP]"
+    tokenizer.backend_tokenizer.post_processor = None
     rows = [{"prompt": prompt, "completion": "sat"} for prompt in ("a cat ", "a dog ")]
     prepared = prepare(FinetuneOptions(tiny.language_model(), rows, processor=tokenizer))
     assert prepared.train[0]["labels"].tolist() == [-100, -100, tiny.VOCABULARY.index("sat"), 2]
 
 
 def test_an_encoder_decoder_learns_answers(tune):
-    rows = [{"prompt": a, "completion": b} for a, b in zip(TEXTS, TEXTS[::-1], strict=True)]
+    rows = [
+        {"prompt": prompt, "completion": completion}
+        for prompt, completion in zip(TEXTS, TEXTS[::-1], strict=True)
+    ]
     tuned = tune(tiny.language_model("t5"), rows, target=0.5, segment="answer")
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tuned.folder / "model")
     batch = TOKENIZER(TEXTS, text_target=TEXTS[::-1], padding=True, return_tensors="pt")
@@ -100,23 +113,24 @@ def test_an_encoder_decoder_learns_answers(tune):
 
 
 def test_chats_with_images(tune):
-    (model, processor), text = tiny.vision_language_model(), [{"type": "text", "text": "a cat"}]
+    model, processor = tiny.vision_language_model()
+    text = [{"type": "text", "text": "a cat"}]
     chats = [
-        tiny.chat([{"type": "image", "image": x} for x in tiny.images(k)] + text, text)
-        for k in range(3)
+        tiny.chat(
+            [{"type": "image", "image": image} for image in tiny.images(image_count)] + text, text
+        )
+        for image_count in range(3)
     ]
     tuned = tune(model, chats, processor, batch_size=3, target=0.5)
-    saved, losses = (
-        transformers.AutoModelForImageTextToText.from_pretrained(tuned.folder / "model"),
-        [],
-    )
+    saved = transformers.AutoModelForImageTextToText.from_pretrained(tuned.folder / "model")
+    losses = []
     for chat in chats:
-        given = processor.apply_chat_template(
+        batch = processor.apply_chat_template(
             chat, tokenize=True, return_dict=True, return_tensors="pt"
         )
         losses.append(
             torch.nn.functional.cross_entropy(
-                saved(**given).logits[0, -4:-1], given["input_ids"][0, -3:]
+                saved(**batch).logits[0, -4:-1], batch["input_ids"][0, -3:]
             ).item()
         )
     assert tuned.run["results"]["eval_loss"] == pytest.approx(np.mean(losses), rel=1e-5)
@@ -132,7 +146,8 @@ def test_a_target_steers_the_edges_of_a_segment(tune):
     }
     chats = [tiny.chat(text, "the dog") for text in TEXTS[:3]]
     tuned = tune(tiny.language_model(num_attention_heads=1, num_hidden_layers=1), chats, **options)
-    assert tuned.before.samples.n_edges.eq(3).all()  # with the query that chose the first word
+    # The answer's tokens include the query that chose its first word.
+    assert tuned.before.samples.n_edges.eq(3).all()
     assert tuned.training.curvature[0] == pytest.approx(
         tuned.run["results"]["curvature_before"], abs=1e-5
     )

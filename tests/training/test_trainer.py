@@ -15,7 +15,7 @@ CLASSIFIER = "bert classifier"
 
 @cache
 def by_hand(name, penalty):
-    """The update of a plain loop on all eight inputs at once."""
+    """Return the weights after one step of a plain loop on all eight inputs at once."""
     model = make_model(name).train()
     options = PENALTIES[penalty]
     with cg.Regularizer(model, **options) if options else nullcontext() as regularizer:
@@ -25,8 +25,8 @@ def by_hand(name, penalty):
     return model.state_dict()
 
 
-def assert_same_update(found, expected):
-    assert_close(found, expected, atol=2e-5, rtol=0)
+def assert_same_update(actual, expected):
+    assert_close(actual, expected, atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("batch_size", "accumulate"), [(8, 1), (2, 4), (3, 3)])
@@ -44,9 +44,9 @@ def test_each_penalty_changes_the_update(penalty):
 
 def test_two_processes_give_the_same_update(torchrun, tmp_path):
     torchrun(one_step.__file__, tmp_path / "weights.pt")
-    found = torch.load(tmp_path / "weights.pt")
-    assert len(found) == 2 * len(CASES)
-    for (name, penalty, _), weights in found.items():
+    weights_by_case = torch.load(tmp_path / "weights.pt")
+    assert len(weights_by_case) == 2 * len(CASES)
+    for (name, penalty, _), weights in weights_by_case.items():
         assert_same_update(weights, by_hand(name, penalty))
 
 
@@ -101,15 +101,18 @@ def test_checkpointing_gives_the_same_update(tmp_path, penalty):
 def test_evaluation_gives_logits_and_the_task_loss_only(tmp_path, name):
     sizes = {"per_device_eval_batch_size": 3}
     trainer = make_trainer(name, {"kind": "variance", "strength": 50}, tmp_path, **sizes)
-    trainer.eval_dataset, trainer.args.eval_strategy = examples(name), "epoch"
+    trainer.eval_dataset = examples(name)
+    trainer.args.eval_strategy = "epoch"
     trainer.train()
-    found = trainer.predict(examples(name))
+    actual = trainer.predict(examples(name))
     plain = make_trainer(name, None, tmp_path, trainer.model, transformers.Trainer, **sizes)
     expected = plain.predict(examples(name))
-    assert_close(found.predictions, expected.predictions)
-    assert found.predictions.shape[0] == 8
-    during = next(entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry)
-    assert during == found.metrics["test_loss"] == expected.metrics["test_loss"]
+    assert_close(actual.predictions, expected.predictions)
+    assert actual.predictions.shape[0] == 8
+    loss_in_training = next(
+        entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry
+    )
+    assert loss_in_training == actual.metrics["test_loss"] == expected.metrics["test_loss"]
 
 
 @pytest.mark.parametrize("kind", ["variance", "curvature"])
@@ -127,7 +130,7 @@ def test_a_resumed_run_ends_like_an_unbroken_one(tmp_path, kind):
     assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
     assert resumed.regularizer.state_dict() == whole.regularizer.state_dict()
     assert whole.regularizer.state_dict()["controller"]["weight"] > 0
-    logs = [[entry.get("strength") for entry in t.state.log_history] for t in trainers]
+    logs = [[entry.get("strength") for entry in trainer.state.log_history] for trainer in trainers]
     assert logs[0] == logs[1]
 
 

@@ -11,6 +11,7 @@ TEXTS = {"data": tiny.TEXTS, "processor": tiny.tokenizer()}
 
 
 def geometry(model):
+    """Return the model's curvature, entropy and sink mass, each averaged over its heads."""
     return (
         cg.profile(model, edges="all", examples=0, **TEXTS)
         .heads[["mean", "entropy", "sink_mass"]]
@@ -21,7 +22,8 @@ def geometry(model):
 @pytest.mark.parametrize("options", [{}, {"target": 0.9}])
 def test_lower_variance_flattens_attention(options):
     before = geometry(tiny.model("bert", initializer_range=0.25))
-    change = geometry(tiny.steered("variance", **options)[0]) - before
+    model, _ = tiny.steered("variance", **options)
+    change = geometry(model) - before
     assert change.sink_mass < 0
     assert min(change.entropy, change["mean"]) > 0.1
 
@@ -47,7 +49,7 @@ def test_the_axis_follows_the_direction(direction, axis):
 
 @pytest.mark.parametrize("target", [-0.9, 0.99])
 def test_under_a_target_the_measured_variance_keeps_its_axis(target):
-    """And a pass that is repeated for checkpointing is the same after the weight has changed."""
+    """Also, a pass that checkpointing repeats is the same, though the weight has changed since."""
     gradients = []
     for is_checkpointing in (False, True):
         model = tiny.model("bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
@@ -65,7 +67,9 @@ def test_under_a_target_the_measured_variance_keeps_its_axis(target):
 
 
 def test_generating_between_a_pass_and_its_penalty_changes_nothing():
-    model, batch, penalties = tiny.language_model(), tiny.batch("llama"), []
+    model = tiny.language_model()
+    batch = tiny.batch("llama")
+    penalties = []
     for new_tokens in (0, 3):
         with cg.Regularizer(model, "curvature") as regularizer:
             model(**batch)
@@ -79,7 +83,8 @@ def test_generating_between_a_pass_and_its_penalty_changes_nothing():
 def test_a_regularized_trainer_evaluates_and_is_watched_with_generation(tmp_path):
     class Both(cg.CurvatureTrainer, transformers.Seq2SeqTrainer): ...
 
-    model, dataset = tiny.language_model("t5"), [{"input_ids": [0, 5, 6, 2], "labels": [7, 8, 2]}]
+    model = tiny.language_model("t5")
+    dataset = [{"input_ids": [0, 5, 6, 2], "labels": [7, 8, 2]}]
     options = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1, "use_cpu": True}
     arguments = transformers.Seq2SeqTrainingArguments(
         tmp_path, predict_with_generate=True, **options
