@@ -24,5 +24,11 @@ def _keep_backslashes(
     lines[:] = [line.replace("\\", "\\\\") if line.startswith(":param") else line for line in lines]
 
 
+def _link_to_changelog_page(app: Any, path: Any, page: str, content: list[str]) -> None:
+    """The README links to the file CHANGELOG.md, which this site shows as a page of its own."""
+    content[0] = content[0].replace("(CHANGELOG.md)", "(docs/changelog.md)")
+
+
 def setup(app: Any) -> None:
+    app.connect("include-read", _link_to_changelog_page)
     app.connect("autodoc-process-docstring", _keep_backslashes)

@@ -34,7 +34,9 @@ def test_figures_and_tables_are_saved_from_the_page(report, folder, show):
     _, png = saved(page, "Save Curvature over depth as PNG")
     picture = Image.open(io.BytesIO(png))
     assert picture.width / report.plot("depth").get_figwidth() > 280
-    assert picture.convert("L").getextrema() < (60, 256)
+    darkest, lightest = picture.convert("L").getextrema()
+    assert darkest < 60
+    assert lightest == 255
     table = saved_table(page, "Layers")
     assert table["stack"].tolist() == ["encoder"] * 2
     assert_allclose(table.iloc[:, 1:], report.layers[table.columns[1:]], rtol=1e-14)
