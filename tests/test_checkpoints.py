@@ -90,7 +90,8 @@ def test_a_chats_answer_matches_the_oracle_and_a_generated_one_matches_transform
     prompt = tokenizer.apply_chat_template(chats[1][:1], add_generation_prompt=True).input_ids
     options = {"segment": "answer:prompt", "layers": 7, "heads": 2, "edges": "all", "examples": 0}
     kappa = pot_curvature(model(ids, output_attentions=True).attentions[7][0, 2].detach())
-    expected = np.nanmean(kappa[len(prompt) : -2, : len(prompt)])
+    # The prompt's last token chose the first of the answer, and so is one of its queries.
+    expected = np.nanmean(kappa[len(prompt) - 1 : -2, : len(prompt)])
     assert cg.profile(model, chats, **options).samples["mean"][1] == pytest.approx(
         expected, abs=1e-5
     )
