@@ -142,6 +142,22 @@ def complete_commit(folder: Path) -> None:
             pass
 
 
+def once_committed(folder: Path, name: str) -> Path | None:
+    """Find a file of the folder as a pending commit will leave it, without taking the lock.
+
+    Returns None if the commit deletes the file.
+    """
+    if not os.path.exists(folder / _MANIFEST):
+        return folder / name
+    manifest = read_json(folder / _MANIFEST)
+    _require_paths_inside(folder, manifest)
+    top, _, rest = name.partition("/")
+    if top in manifest["outdated"]:
+        return None
+    staged = folder / manifest["moves"].get(top, top)
+    return Path(staged / rest if os.path.lexists(staged) else folder / name)
+
+
 def _recover(folder: Path) -> None:
     """Complete a pending commit and remove stages. It may itself be killed at any point."""
     if (folder / _MANIFEST).exists():

@@ -11,6 +11,7 @@ from curvgraph.errors import CurvgraphWarning
 from curvgraph.kinds import Kind
 from curvgraph.options.declaring import takes_options
 from curvgraph.options.recording import restored_options
+from curvgraph.runs.commits import once_committed
 from curvgraph.runs.records import UNFINISHED, find_record
 from curvgraph.runs.result import Result
 
@@ -39,8 +40,9 @@ def resumed_options(kind: Kind, options_class: Any, arguments: Mapping[str, Any]
         return {}
     folder = Path(arguments["out"]).expanduser()
     # Work in progress comes first, since it may be about to replace a finished run.
-    for record_folder in (folder / UNFINISHED, folder):
-        stored = find_record(record_folder, kind)
+    for name in (f"{UNFINISHED}/{kind.record_file}", kind.record_file):
+        record_file = once_committed(folder, name)
+        stored = None if record_file is None else find_record(record_file.parent, kind)
         if stored is not None:
             return restored_options(kind.options_in(stored), options_class)
     return {}
