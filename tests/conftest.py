@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import tiny
+from curvgraph.geometry import warming_up
 from curvgraph.measures.registry import MEASURES
 
 # An encoder, a decoder, an encoder-decoder and a vision model.
@@ -17,6 +18,8 @@ QUICK_FAMILIES = ("bert", "llama", "t5", "vit")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Otherwise the first test of a process would get the note about compiling.
+warming_up._is_compiled.set()
 
 
 @pytest.hookimpl(tryfirst=True)

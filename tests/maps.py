@@ -5,6 +5,9 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from curvgraph import GraphSpec
+from curvgraph.geometry.forman import FormanSums
+from curvgraph.geometry.graph import TokenGraph
+from curvgraph.geometry.spec import DEFAULT_SPEC
 
 
 def random_map(n, seed=0, sharpness=2.0, batch=()):
@@ -47,3 +50,9 @@ specs = st.builds(
     min_weight=st.sampled_from([1e-9, 1e-9, 1e-12, 0.03]),
     top_k=st.sampled_from([None, None, 1, 3]),
 )
+
+
+def mean_forman(attention, ends):
+    sums = FormanSums(ends)
+    sums.add(TokenGraph(attention, DEFAULT_SPEC).tile)
+    return sums.mean()

@@ -3,16 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import pairwise
 
 import torch
 from torch import nn
 
+from curvgraph.attention.eager_maps import read_softmax
 from curvgraph.attention.interceptor import Participant
-from curvgraph.attention.maps import AttentionMap, read_softmax, stack_maps
+from curvgraph.attention.kernels import KernelCall
+from curvgraph.attention.maps import AttentionMap, stack_maps
 from curvgraph.attention.packed_rows import Packing
+from curvgraph.attention.rebuilt_maps import prove, read_kernel
 from curvgraph.attention.sites import Site, find_sites, require_module
 from curvgraph.attention.stages import ModuleCall, Outcome, Softmax, Stages
 from curvgraph.errors import CurvgraphError
+from curvgraph.packing import Span
 
 
 @dataclass
@@ -45,18 +51,25 @@ class Capture(Participant):
     def stages(self, call: ModuleCall) -> Stages | None:
         if not self.is_wanted():
             return None
-        parts: list[AttentionMap] = []  # one for each softmax of the call
+        parts: list[AttentionMap] = []  # one for each softmax or kernel of the call
+        layer = cache(partial(self.count_layer, call.site))  # A module without a map is no layer.
 
-        def observe(softmax: Softmax, values: torch.Tensor | None) -> None:
-            layer = parts[0].layer if parts else self.count_layer(call.site)
-            parts.append(read_softmax(call, layer, softmax, values))
-            if sum(part.allowed.shape[-1] for part in parts) >= call.query_count:
+        def observe(source: Softmax | KernelCall, values: torch.Tensor | None) -> None:
+            if isinstance(source, Softmax):
+                parts.append(read_softmax(call, layer(), source, values))
+            else:
+                parts.append(_proven_map(call, layer(), source, with_values=values is not None))
+            # One part may hold all of a call's images, as rows that are padded to the largest.
+            queries_seen = sum(part.shape[0] * part.shape[-1] for part in parts)
+            if queries_seen >= call.query_count:
                 attention = stack_maps(parts)
                 parts.clear()
-                self.on_map(_with_sequences(attention, self.packed_rows.of(call.site)))
+                _record_sequences(attention, self.packed_rows.of(call.site))
+                self.on_map(attention)
+                attention._logits = None  # A map that is kept must not keep its logits alive.
 
         def finish(outcome: Outcome) -> None:
-            if not outcome.softmax_count:
+            if not outcome.attention_count:
                 self.left_out.without_softmax.add(call.site.path)
 
         return Stages(observe=observe, observes_values=self.wants_values, finish=finish)
@@ -69,8 +82,8 @@ def capture(
     """Call `on_map` with each self-attention map at the moment that `model` computes it.
 
     Args:
-        model: A transformers model, wrapped or not. Inside the block it runs eager attention, and
-            torch.compile is suspended. It is restored afterwards.
+        model: A transformers model, wrapped or not. It runs its own attention kernel, and its
+            outputs do not change. Inside the block, torch.compile is suspended.
         on_map: Takes an `AttentionMap`. No map stays in memory unless this keeps it.
         values: Also give each map its `values`.
 
@@ -89,18 +102,38 @@ def capture(
         yield participant.left_out
 
 
-def _with_sequences(attention: AttentionMap, packing: Packing) -> AttentionMap:
+def _proven_map(
+    call: ModuleCall, layer: int, kernel: KernelCall, with_values: bool
+) -> AttentionMap:
+    """Rebuild a kernel's map, and prove it against the kernel's output."""
+    holds_all_images = (
+        kernel.separates_sequences and kernel.queries.shape[-2] == call.query_count > 1
+    )
+    if holds_all_images:  # Flash attention takes Qwen2-VL's images in one call.
+        bounds = pairwise(call.arguments["cu_seqlens"].tolist())
+        call = replace(call, spans=tuple(Span(0, start, end) for start, end in bounds))
+    attention = read_kernel(call, layer, kernel, with_values)
+    prove(call, kernel, attention)
+    if holds_all_images:
+        return stack_maps([attention._sequence(span) for span in call.spans])
+    return attention
+
+
+def _record_sequences(attention: AttentionMap, packing: Packing) -> None:
     """Record the sequences of packed rows in the map. Raises if they can see each other.
 
     Under a caller's own mask that is no error, since positions may restart within one input.
     """
     if not packing.spans:
-        return attention
-    allowed = attention.allowed
-    if not (allowed & packing.crossings(allowed)).any():
-        return replace(attention, sequences=packing.spans)
-    if packing.has_own_mask:
-        return attention
+        return
+    visibility = attention._visibility
+    is_separated = visibility.sequences is not None or not (
+        (visibility.allowed() & packing.crossings(visibility.token_mask)).any()
+    )
+    if is_separated:
+        attention.sequences = packing.spans
+    if is_separated or packing.has_own_mask:
+        return
     raise CurvgraphError(
         f"{attention.module} lets the sequences of a packed row see each other: give the model a "
         "padded batch."

@@ -7,8 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from curvgraph.attention.eager_maps import read_softmax
 from curvgraph.attention.interceptor import Participant
-from curvgraph.attention.maps import read_softmax
+from curvgraph.attention.kernels import KernelCall
+from curvgraph.attention.rebuilt_maps import kernel_visibility
 from curvgraph.attention.sites import (
     Site,
     find_sites,
@@ -38,20 +40,25 @@ class _HeadOutputs(Participant):
         site = call.site
         layer = self.count_layer(site)
 
-        def output(product: torch.Tensor, softmax: Softmax) -> torch.Tensor:
+        def output(product: torch.Tensor, source: Softmax | KernelCall) -> torch.Tensor:
             def token_mask() -> torch.Tensor:
-                return read_softmax(call, layer, softmax).token_mask
+                if isinstance(source, KernelCall):
+                    return kernel_visibility(call, source).token_mask
+                return read_softmax(call, layer, source).token_mask
 
-            has_heads_in_batch = product.ndim == 3
-            outputs = (
-                product.unflatten(0, (len(call.hidden_states), -1))
-                if has_heads_in_batch
-                else product
+            hidden_states = call.hidden_states
+            outputs = product
+            if product.ndim == 3:  # The module has folded its heads into the batch.
+                outputs = product.unflatten(0, (len(hidden_states), -1))
+            elif hidden_states.shape[:-1] == (len(product), 1):
+                # For one new token, SDPA may take a group's heads as the queries of one head.
+                outputs = product.reshape(len(product), -1, 1, product.shape[-1])
+            return self.on_output((site.stack, layer), site, outputs, token_mask).reshape_as(
+                product
             )
-            return self.on_output((site.stack, layer), site, outputs, token_mask).view_as(product)
 
         def finish(outcome: Outcome) -> None:
-            if outcome.softmax_count and not outcome.has_met_values:
+            if outcome.attention_count and not outcome.has_met_values:
                 raise CurvgraphError(
                     f"{site.path} does not multiply its map by its values in one product, "
                     "so its heads cannot be ablated: use another model."
@@ -153,7 +160,7 @@ def ablate_heads(
     """Replace the output of some heads inside a `with` block, and restore the model afterwards.
 
     Args:
-        model: A transformers model, wrapped or not. It runs eager attention inside the block.
+        model: A transformers model, wrapped or not. It keeps its own attention kernel.
         heads: Pairs (layer, head), or a text such as `"3.7,5.0"`. If the model has several stacks,
             put the stack first, as in `("decoder", 3, 7)`.
         calibration: One or more batches of the model's arguments, on which the means are taken.

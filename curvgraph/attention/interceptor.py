@@ -15,10 +15,16 @@ from typing import Any
 
 from torch import nn
 
+from curvgraph.attention.kernels import visible_interface_kernels
 from curvgraph.attention.packed_rows import PackedRows
 from curvgraph.attention.sites import Site, is_cross_attention, refuse_blocks
 from curvgraph.attention.stages import ModuleCall, StageRunner, Stages
-from curvgraph.models.runtime import eager_attention, in_backward_pass, uncompiled
+from curvgraph.models.runtime import (
+    eager_attention,
+    in_backward_pass,
+    temporary_attribute,
+    uncompiled,
+)
 
 # A module is listed here for as long as it has a participant.
 _INTERCEPTORS: dict[nn.Module, "_Interceptor"] = {}
@@ -27,6 +33,8 @@ _interceptors_lock = threading.Lock()
 
 class Participant(ABC):
     """Something that reads or changes a model's attention for the length of a block."""
+
+    needs_eager_attention = False  # Otherwise the model runs its own kernel.
 
     def __init__(self) -> None:
         self._next_layer: dict[str, int] = {}  # by stack
@@ -78,13 +86,19 @@ class Participant(ABC):
         self.packed_rows = PackedRows(model, sites)
         with ExitStack() as undo:
             undo.enter_context(uncompiled())
-            undo.enter_context(eager_attention(model))
+            if self.needs_eager_attention:
+                undo.enter_context(eager_attention(model))
+            undo.enter_context(visible_interface_kernels(model))
             undo.enter_context(self.packed_rows.attached())
             # Ctrl-C skips a module's last hook, which would have stopped the runner.
             undo.callback(self.stop_running, has_returned=False)
             containers = {site.stack: site.container for site in sites}
             for stack, container in containers.items():
                 undo.enter_context(container.register_forward_pre_hook(partial(start_stack, stack)))
+            for module in model.modules():
+                if hasattr(module, "set_attention_type"):  # BigBird changes it on a short text.
+                    setting = temporary_attribute(module, "attention_type", module.attention_type)
+                    undo.enter_context(setting)
             for site in sites:
                 join(site)
                 parent_path, _, name = site.path.rpartition(".")
@@ -125,7 +139,8 @@ class _Interceptor:
                 continue
             if not changes:
                 changes = participant.packed_rows.separated(site, arguments)
-            call = ModuleCall(site, arguments | changes, participant.packed_rows.of(site).is_real)
+            packing = participant.packed_rows.of(site)
+            call = ModuleCall(site, arguments | changes, packing.is_real, packing.spans)
             stages = participant.stages(call)
             if stages is not None:
                 taking_part.append((participant, call, stages))

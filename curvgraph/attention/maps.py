@@ -1,34 +1,47 @@
-"""An attention map in one form for every family of models, and reading it from a softmax."""
+"""An attention map in one form for every family of models, and for every kernel."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
-from torch import nn
-from transformers import Cache
+from torch import Tensor, nn
 
-from curvgraph.attention.sites import Site, has_sink
-from curvgraph.attention.stages import ModuleCall, Softmax
+from curvgraph.attention.visibility import ALL, Index, Visibility, as_index, take
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import Span, packed_inputs
 
-# An additive mask hides a key with this bias or a lower one. The mildest in use is Swin's.
-_MASKED_BIAS = -100.0
-_MASKED_LOGIT = -1e8
-# The first GPT writes exactly this over the logits of later tokens.
-_FILLED_LOGIT = -1e4
+# Smaller numbers than this are denormal in float32, and slow to compute with.
+_SMALLEST_WEIGHT = torch.finfo(torch.float32).tiny
 
 
-@dataclass(frozen=True, eq=False)
+class RowWeights(NamedTuple):
+    """Some rows of a layer's maps, each up to a factor. The arrays are the reader's to change."""
+
+    weights: Tensor  # (batch, heads, queries, keys)
+    logs: Tensor  # their logarithms, but finite where a weight is 0
+    largest_logits: Tensor  # (batch, heads, queries)
+
+
+# Such a function writes a number over the entries of a tile whose key its query may not see.
+Hide = Callable[[Tensor, float], None]
+
+
+@dataclass(eq=False, repr=False)
 class AttentionMap:
     """The self-attention of one layer, after softmax and before dropout.
+
+    A fused kernel forms no map. The map is then rebuilt from the kernel's queries and keys, in
+    float32, and only as far as it is read: `rows` costs only those rows, and `probabilities` all.
 
     Attributes:
         stack: `"encoder"`, `"decoder"`, or a tower such as `"text"` or `"vision"`.
         layer: The layer's number in its stack, from 0.
         module: The path of the attention module.
+        kernel: What the layer ran: `"sdpa"`, a name in transformers' `AttentionInterface`, or
+            `"eager"` if the model formed the map itself.
+        shape: The shape of `probabilities`, which is known without building them.
         probabilities: Shape (batch, heads, n, n), with padding and with gradients. In a windowed
             model the first axis holds each input's windows in turn, and in the vision tower of a
             language model the batch's images or their tiles.
@@ -48,133 +61,147 @@ class AttentionMap:
     stack: str
     layer: int
     module: str
-    probabilities: torch.Tensor
-    allowed: torch.Tensor
-    values: torch.Tensor | None = None
+    probabilities: Tensor
+    allowed: Tensor
+    values: Tensor | None = None
     sequences: tuple[Span, ...] = ()
 
-    @cached_property
-    def token_mask(self) -> torch.Tensor:
+    def __post_init__(self) -> None:
+        self.kernel = "eager"
+        self.shape = self.probabilities.shape
+        self._dtype = torch.promote_types(self.probabilities.dtype, torch.float32)
+        self._visibility = Visibility.of_mask(self.allowed)
+        self._logits: Tensor | None = None
+
+    def __repr__(self) -> str:
+        return f"<AttentionMap of {self.stack} layer {self.layer}, {tuple(self.shape)}>"
+
+    @property
+    def token_mask(self) -> Tensor:
         """Booleans of shape (batch, n), false for padding."""
-        return self.allowed.diagonal(dim1=-2, dim2=-1)
+        return self._visibility.token_mask
+
+    def rows(self, queries: Any, heads: Any = None) -> Tensor:
+        """Return some rows of the map, with gradients, without building the others.
+
+        Args:
+            queries: The positions of the queries, as a number, a list, a tensor or a slice.
+            heads: The heads, in the same forms. By default, all.
+
+        Returns:
+            Shape (batch, heads, queries, n).
+
+        Example:
+            >>> maps = []
+            >>> with cg.capture(model, maps.append):
+            ...     output = model(**batch)
+            >>> maps[0].rows([0, -1], heads=1).shape[1:3]
+            torch.Size([1, 2])
+        """
+        _, head_count, n, _ = self.shape
+        head_index = ALL if heads is None else self._index("heads", heads, head_count)
+        return self._tile(head_index, self._index("queries", queries, n), ALL)
 
     def unpacked(self) -> "AttentionMap":
         """The same maps as a padded batch, with a row for each sequence of the packed rows."""
         if not self.sequences:
             return self
+        return stack_maps([self._sequence(span) for span in packed_inputs(self.sequences)])
 
-        def part(row: slice, tokens: slice) -> AttentionMap:
-            return replace(
-                self,
-                probabilities=self.probabilities[row, :, tokens, tokens],
-                allowed=self.allowed[row, tokens, tokens],
-                values=None if self.values is None else self.values[row, :, tokens],
-                sequences=(),
-            )
+    def _index(self, name: str, places: Any, count: int) -> Index:
+        if isinstance(places, Tensor):
+            places = places.cpu().numpy()
+        try:
+            numbers = np.arange(count)[list(places) if isinstance(places, tuple) else places]
+        except IndexError as error:
+            raise CurvgraphError(
+                f"The map has {count} {name}: give their numbers from 0 to {count - 1}."
+            ) from error
+        return as_index(np.ravel(numbers), self.token_mask.device)
 
-        spans = packed_inputs(self.sequences)
-        return stack_maps(
-            [part(slice(row, row + 1), slice(start, end)) for row, start, end in spans]
+    # ---- The package reads maps through these, which a rebuilt map overrides ----
+
+    def _tile(self, heads: Index, queries: Index, keys: slice) -> Tensor:
+        """Return some rows of the maps, over a range of keys that holds all that they see."""
+        return part_of(self.probabilities, ALL, heads, queries, keys)
+
+    def _weights(
+        self, rows: Index, heads: Index, queries: Index, keys: Index, hide: Hide
+    ) -> RowWeights:
+        """Return the attention among some tokens, in some `rows` of the batch."""
+        dtype = self._dtype
+        weights = part_of(self.probabilities, rows, heads, queries, keys).to(dtype, copy=True)
+        hide(weights, 0.0)  # Swin's mask leaves weights of 1e-44 where there should be none.
+        largest_logits = weights.new_full(weights.shape[:-1], torch.nan)
+        if self._logits is not None:
+            largest_logits = part_of(self._logits, rows, heads, queries, keys).amax(-1).to(dtype)
+        return RowWeights(weights, weights.clamp(min=_SMALLEST_WEIGHT).log_(), largest_logits)
+
+    def _value_rows(self, rows: Index, heads: Index, tokens: Index) -> Tensor | None:
+        if self.values is None:
+            return None
+        return take(take(take(self.values, 0, rows), 2, tokens), 1, heads)
+
+    def _single_maps(self, rows: list[int], heads: list[int]) -> Tensor:
+        """Return one map for each pair of a row of the batch and a head, as (pairs, n, n)."""
+        return self.probabilities[rows, heads]
+
+    def _sequence(self, span: Span) -> "AttentionMap":
+        """Return one sequence of a packed row, as a batch of one."""
+        row, tokens = slice(span.row, span.row + 1), slice(span.start, span.end)
+        return AttentionMap(
+            self.stack,
+            self.layer,
+            self.module,
+            self.probabilities[row, :, tokens, tokens],
+            self.allowed[row, tokens, tokens],
+            None if self.values is None else self.values[row, :, tokens],
         )
 
-
-def read_softmax(
-    call: ModuleCall, layer: int, softmax: Softmax, values: torch.Tensor | None = None
-) -> AttentionMap:
-    """Interpret a softmax that was computed during a `call` of an attention module."""
-    site, arguments, hidden = call.site, call.arguments, call.hidden_states
-    logits, probabilities = softmax.logits, softmax.probabilities
-    if probabilities.ndim == 3 and hidden.ndim == 3 and hidden.shape[1] == logits.shape[1]:
-        # The module has folded its heads into the batch.
-        logits = logits.unflatten(0, (len(hidden), -1))
-        probabilities = probabilities.unflatten(0, (len(hidden), -1))
-    if has_sink(site) and logits.shape[-1] == logits.shape[-2] + 1:
-        logits, probabilities = logits[..., :-1], probabilities[..., :-1]
-    if probabilities.ndim != 4 or logits.shape[-1] != logits.shape[-2]:
-        raise _not_a_graph_error(site, arguments, probabilities.shape)
-    mask = arguments.get("attention_mask", arguments.get("mask"))
-    xlnet_mask = arguments.get("attn_mask_g")
-    if xlnet_mask is not None:
-        # XLNet lets a padded token see itself, except in this mask (queries, keys, batch, 1).
-        mask = xlnet_mask.permute(2, 3, 0, 1) * _MASKED_BIAS
-    allowed = _allowed_keys(logits.detach(), mask, call.is_real, hidden.dtype)
-    values = by_head(values, probabilities.shape)
-    return AttentionMap(site.stack, layer, site.path, probabilities, allowed, values)
+    def _stacked_with(self, others: Sequence[Self]) -> "AttentionMap":
+        maps = [self, *others]
+        stacked = AttentionMap(
+            self.stack,
+            self.layer,
+            self.module,
+            stack_padded([attention.probabilities for attention in maps], axes=2),
+            stack_padded([attention.allowed for attention in maps], axes=2),
+            stack_padded([attention.values for attention in maps]),
+        )
+        stacked._logits = stack_padded(
+            [attention._logits for attention in maps], axes=2, fill=-torch.inf
+        )
+        return stacked
 
 
-def _not_a_graph_error(site: Site, arguments: dict[str, Any], shape: torch.Size) -> CurvgraphError:
-    queries, keys = shape[-2:]
-    has_cache = any(
-        isinstance(argument, Cache) and argument.get_seq_length() > queries
-        for argument in arguments.values()
-    )
-    remedy = "use a model with plain self-attention"
-    if keys > queries and (has_cache or arguments.get("mems") is not None):
-        cause = f"also reads a key-value cache ({queries} tokens see {keys})"
-        remedy = "run the model with use_cache=False"
-    elif len(shape) == 4 and keys < queries:
-        cause = f"pools its {queries} tokens into {keys} keys"
-    else:
-        cause = f"has the shape {tuple(shape)}"
-    return CurvgraphError(
-        f"The attention of {site.path} {cause}, so it is not a graph on one set of tokens: "
-        f"{remedy}."
-    )
+def part_of(maps: Tensor, rows: Index, heads: Index, queries: Index, keys: Index) -> Tensor:
+    """Select from a tensor (batch, heads, n, n) along each of its axes."""
+    indices = enumerate((rows, heads, queries, keys))
+    # Slices go first, since they copy nothing.
+    for axis, index in sorted(indices, key=lambda pair: not isinstance(pair[1], slice)):
+        maps = take(maps, axis, index)
+    return maps
 
 
 def stack_maps(maps: Sequence[AttentionMap]) -> AttentionMap:
     """Stack the maps of the sequences that one call had packed into a padded batch."""
-    if len(maps) == 1:
-        return maps[0]
-    n = max(attention.allowed.shape[-1] for attention in maps)
-
-    def padded(name: str, is_square: bool = True) -> Any:
-        parts = [getattr(attention, name) for attention in maps]
-        if any(part is None for part in parts):
-            return None
-        pad_counts = [n - part.shape[-2] for part in parts]
-        pads = [(0, count if is_square else 0, 0, count) for count in pad_counts]
-        return torch.cat(list(map(nn.functional.pad, parts, pads)))
-
-    return replace(
-        maps[0],
-        probabilities=padded("probabilities"),
-        allowed=padded("allowed"),
-        values=padded("values", is_square=False),
-    )
+    return maps[0] if len(maps) == 1 else maps[0]._stacked_with(maps[1:])
 
 
-def _allowed_keys(
-    logits: torch.Tensor, mask: object, is_real: torch.Tensor | None, model_dtype: torch.dtype
-) -> torch.Tensor:
-    """Find the keys that each real query may see, as booleans of shape (batch, n, n)."""
-    floor = max(_MASKED_LOGIT, torch.finfo(logits.dtype).min / 2, torch.finfo(model_dtype).min / 2)
-    masked = (logits[:, 0] <= floor) | (logits[:, 0] == _FILLED_LOGIT)
-    # A padded query's row looks normal, but it may not see itself.
-    is_padding = masked.diagonal(dim1=-2, dim2=-1).clone()
-    # Sparse attention may hide a real token from itself too, so a mask has the last word.
-    if is_real is not None and is_real.shape == is_padding.shape:
-        is_padding &= ~is_real.to(is_padding.device)
-    if isinstance(mask, torch.Tensor) and mask.is_floating_point():
-        n = logits.shape[-1]
-        if mask.ndim == 4 and mask.shape[-1] == n:
-            hidden_by_mask = (mask[:, 0] <= _MASKED_BIAS).expand_as(masked)
-            masked |= hidden_by_mask
-            is_padding = hidden_by_mask.diagonal(dim1=-2, dim2=-1)
-        elif mask.shape[1:] == (n, n):  # There is one mask for each window of an image.
-            masked |= (mask <= _MASKED_BIAS).repeat(len(logits) // len(mask), 1, 1)
-    allowed = ~masked & ~is_padding[..., None]
-    allowed.diagonal(dim1=-2, dim2=-1).copy_(~is_padding)
-    return allowed
+def stack_padded(parts: Sequence[Any], axes: int = 1, fill: float = 0.0) -> Any:
+    """Join tensors (batch, ..., n, d) whose n differ, or with two `axes` tensors (..., n, n).
 
-
-def by_head(tensor: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
-    """Reshape to (batch, heads, n, d). Some models fold the heads into the batch, or share one."""
-    batch, heads, n, _ = shape
-    known_shapes = (batch, heads, n), (batch * heads, n), (batch, 1, n)
-    if tensor is None or tensor.shape[:-1] not in known_shapes:
+    The result is None if any part is.
+    """
+    if any(part is None for part in parts):
         return None
-    return tensor.unflatten(0, shape[:2]) if tensor.ndim == 3 else tensor.expand(-1, heads, -1, -1)
+    n = max(part.shape[-2] for part in parts)
+    padded_parts = []
+    for part in parts:
+        count = n - part.shape[-2]
+        padding = (0, count if axes == 2 else 0, 0, count)
+        padded_parts.append(nn.functional.pad(part, padding, value=fill))
+    return torch.cat(padded_parts)
 
 
 def missing_values_error(attention: AttentionMap) -> CurvgraphError:

@@ -1,7 +1,7 @@
-"""Keeping the sequences of a packed row apart while a model runs eager attention.
+"""Keeping the sequences of a packed row apart while a model runs.
 
-Flash attention does that from the positions alone. Eager attention needs a mask, which many models
-do not build.
+Flash attention does that from the positions alone. SDPA and eager attention need a mask, which many
+models do not build.
 """
 
 import inspect
@@ -19,6 +19,7 @@ from transformers import PreTrainedModel
 from curvgraph.attention.sites import Site
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.runtime import in_backward_pass, is_checkpointing
+from curvgraph.models.transformers_internals import implementation_of
 from curvgraph.packing import Span, packed_spans
 
 
@@ -35,11 +36,18 @@ class Packing:
 
         `like` is any tensor (rows, n, ...) of the batch.
         """
-        sequence_numbers = like.new_zeros(like.shape[:2], dtype=torch.long)  # 0 outside any span
-        for number, (row, start, end) in enumerate(self.spans, 1):
-            sequence_numbers[row, start:end] = number
-        of_query, of_key = sequence_numbers[:, :, None], sequence_numbers[:, None]
+        rows, n = like.shape[:2]
+        numbers = sequence_numbers(self.spans, rows, n, like.device)
+        of_query, of_key = numbers[:, :, None], numbers[:, None]
         return (of_query != of_key) & (of_query > 0)
+
+
+def sequence_numbers(spans: Sequence[Span], rows: int, n: int, device: Any) -> torch.Tensor:
+    """Give each token (rows, n) the number of its sequence, from 1, or 0 if it lies in none."""
+    numbers = torch.zeros(rows, n, dtype=torch.long, device=device)
+    for number, (row, start, end) in enumerate(spans, 1):
+        numbers[row, start:end] = number
+    return numbers
 
 
 class PackedRows:
@@ -84,19 +92,29 @@ class PackedRows:
         packing = self.of(site)
         if not packing.spans or packing.has_own_mask:
             return {}
+        implementation = implementation_of(self._owners[site.path])
+        if implementation not in (None, "eager", "sdpa"):
+            return {}  # Other kernels take no such mask. The map shows whether they separate.
         hidden_states = next(
             value for value in arguments.values() if isinstance(value, torch.Tensor)
         )
         mask = arguments.get("attention_mask")
-        is_additive = mask is None or (mask.ndim == 4 and mask.is_floating_point())
-        if "attention_mask" not in arguments or not is_additive or hidden_states.ndim != 3:
+        takes_pairs = "attention_mask" in arguments and (mask is None or mask.ndim == 4)
+        if not takes_pairs or hidden_states.ndim != 3:
             raise CurvgraphError(
                 f"{type(site.module).__name__} cannot keep the sequences of a packed row apart: "
                 "give it a padded batch."
             )
-        crossings = packing.crossings(hidden_states)[:, None]
+        hidden_pairs = packing.crossings(hidden_states)[:, None]
+        if mask is None and implementation == "sdpa":
+            # SDPA's causal flag gives way to a mask, which must then be causal itself.
+            is_seen = ~hidden_pairs
+            is_causal = arguments.get("is_causal", getattr(site.module, "is_causal", True))
+            return {"attention_mask": is_seen.tril() if is_causal else is_seen}
         mask = hidden_states.new_zeros(()) if mask is None else mask[..., : hidden_states.shape[1]]
-        return {"attention_mask": torch.where(crossings, torch.finfo(mask.dtype).min, mask)}
+        if not mask.is_floating_point():
+            return {"attention_mask": mask.masked_fill(hidden_pairs, 0)}
+        return {"attention_mask": torch.where(hidden_pairs, torch.finfo(mask.dtype).min, mask)}
 
     def _begin(self, parameter_names: list[str], owner: nn.Module, args: Any, kwargs: Any) -> None:
         arguments = dict(zip(parameter_names, args, strict=False)) | kwargs

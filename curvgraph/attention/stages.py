@@ -1,7 +1,12 @@
 """The stages of one call of an attention module, and the torch function mode that runs them.
 
 While the module runs, the mode sees each of its torch calls, so no family of models needs code of
-its own. The mode recognises three of those calls, and gives each to the stages that belong there:
+its own. A fused kernel is one call, which runs unchanged:
+
+    kernel(queries, keys, values) observe   reads the kernel's arguments, to rebuild the map from
+                                  output    may replace each head's output
+
+Eager attention is three calls:
 
     logits = queries @ keys       keys      may replace the keys
     probabilities = softmax(...)  weights   may replace the map, and how it meets the values
@@ -18,8 +23,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from curvgraph.attention.kernels import SDPA, InterfaceKernel, KernelCall, sdpa_call
 from curvgraph.attention.sites import Site
 from curvgraph.errors import CurvgraphError
+from curvgraph.packing import Span
 
 PRODUCTS = (torch.matmul, torch.bmm, Tensor.matmul, Tensor.__matmul__, Tensor.bmm)
 _SOFTMAXES = (nn.functional.softmax, torch.softmax, Tensor.softmax)
@@ -31,6 +38,10 @@ _OPERATIONS_THAT_CHANGE_A_MAP = ("mul", "__imul", "masked_fill")
 _IN_PLACE_NAME = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|div|floordiv|mod|pow))__")
 
 
+class UnprovenMapError(CurvgraphError):
+    """A rebuilt map does not give the output of its kernel."""
+
+
 @dataclass(frozen=True)
 class ModuleCall:
     """One call of an attention module."""
@@ -38,6 +49,7 @@ class ModuleCall:
     site: Site
     arguments: dict[str, Any]
     is_real: Tensor | None  # (rows, n): false for the batch's padding, if that is known
+    spans: tuple[Span, ...]  # the sequences, if the rows are packed
 
     @property
     def hidden_states(self) -> Tensor:
@@ -45,10 +57,10 @@ class ModuleCall:
 
     @property
     def query_count(self) -> int:
-        """The call's last softmax is the one that brings the total of queries up to this number.
+        """The call's last attention is the one that brings the total of queries up to this number.
 
-        Most modules compute one softmax. Qwen2-VL packs its images or their windows into one
-        sequence, and computes one for each.
+        Most modules attend once. Qwen2-VL packs its images or their windows into one sequence, and
+        attends once for each.
         """
         sequence_ends = self.arguments.get("cu_seqlens")
         return int(sequence_ends[-1]) if isinstance(sequence_ends, Tensor) else 1
@@ -74,8 +86,8 @@ class Replacement(NamedTuple):
 class Outcome(NamedTuple):
     """What an attention module did during a call that has returned."""
 
-    softmax_count: int
-    has_met_values: bool  # whether its last softmax was multiplied by the values in one product
+    attention_count: int  # how many softmaxes or kernels it ran
+    has_met_values: bool  # whether its last map was multiplied by the values in one step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +97,11 @@ class Stages:
     keys: Callable[[Tensor], Tensor] | None = None
     # Takes the softmax, the keys if they were seen, and the values.
     weights: Callable[[Softmax, Tensor | None, Tensor], Replacement] | None = None
-    # Takes the softmax, and the values if they are wanted and were seen.
-    observe: Callable[[Softmax, Tensor | None], None] | None = None
+    # Takes the softmax or the kernel's call, and the values if they are wanted and were seen.
+    observe: Callable[[Softmax | KernelCall, Tensor | None], None] | None = None
     observes_values: bool = False
-    # Takes the product of the map and the values, and the softmax that it came from.
-    output: Callable[[Tensor, Softmax], Tensor] | None = None
+    # Takes the product of the map and the values, and the softmax or kernel that it came from.
+    output: Callable[[Tensor, Softmax | KernelCall], Tensor] | None = None
     finish: Callable[[Outcome], None] | None = None
 
 
@@ -107,7 +119,7 @@ class StageRunner(TorchFunctionMode):
         if len(replacing) > 1:
             raise CurvgraphError(f"{call.site.path} would run two variants: use one at a time.")
         self._replacing = replacing[0] if replacing else None
-        self._softmax_count = 0
+        self._attention_count = 0
         self._queries_seen = 0
         self._query_count = call.query_count
         self._is_running = False
@@ -130,25 +142,59 @@ class StageRunner(TorchFunctionMode):
         self.__exit__(None, None, None)
         if has_returned:
             self._tell_waiting_observers(values=None)
-            has_met_values = self._softmax_count > 0 and self._softmax is None
+            has_met_values = self._attention_count > 0 and self._softmax is None
             for stages in self._all_stages:
                 if stages.finish is not None:
-                    stages.finish(Outcome(self._softmax_count, has_met_values))
+                    stages.finish(Outcome(self._attention_count, has_met_values))
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is nn.functional.scaled_dot_product_attention:
-            raise CurvgraphError(
-                f"{self._call.site.path} runs a fused kernel that yields no map: "
-                "load the model with attn_implementation='eager'."
-            )
+        if func is SDPA:
+            output = func(*args, **kwargs)
+            return self._after_kernel(sdpa_call(output, *args, **kwargs))
+        if isinstance(func, InterfaceKernel):
+            return self._on_interface_kernel(func, args, kwargs)
         if func in _SOFTMAXES:
             return self._on_softmax(func, args, kwargs)
         if self._replacing is None:
             return self._while_watching(func, args, kwargs)
         return self._while_replacing(self._replacing, func, args, kwargs)
+
+    def _on_interface_kernel(
+        self, kernel: InterfaceKernel, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        output, *rest = kernel(*args, **kwargs)
+        try:
+            call = kernel.describe_call(output, *args, **kwargs)
+            return self._after_kernel(call).transpose(1, 2), *rest
+        except UnprovenMapError:
+            # The function may be written in torch. Its own softmax or kernel can then be watched.
+            attention_count = self._attention_count
+            with self:
+                outputs = kernel.function(*args, **kwargs)
+            if self._attention_count == attention_count:
+                raise
+            return outputs
+
+    def _after_kernel(self, kernel: KernelCall) -> Tensor:
+        if self._replacing is not None:
+            raise CurvgraphError(
+                f"{self._call.site.path} runs a fused kernel, which a variant cannot change: "
+                "load the model with attn_implementation='eager'."
+            )
+        if self._has_seen_all_queries:
+            raise CurvgraphError(
+                f"{self._call.site.path} runs a fused kernel more than once: load the model with "
+                "eager attention (--attn-implementation eager)."
+            )
+        for stages in self._all_stages:
+            if stages.observe is not None:
+                stages.observe(kernel, kernel.values if stages.observes_values else None)
+        self._attention_count += 1
+        self._queries_seen += kernel.queries.shape[-2]
+        return self._through_output_stages(kernel.output, kernel)
 
     def _on_softmax(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         logits: Tensor = args[0] if args else kwargs["input"]
@@ -156,8 +202,8 @@ class StageRunner(TorchFunctionMode):
         self._require_attention_logits(logits, dim)
         probabilities: Tensor = func(*args, **kwargs)
         self._tell_waiting_observers(values=None)
-        self._softmax = Softmax(logits, probabilities, self._softmax_count)
-        self._softmax_count += 1
+        self._softmax = Softmax(logits, probabilities, self._attention_count)
+        self._attention_count += 1
         self._queries_seen += logits.shape[-2]
         if self._replacing is not None:
             self._map = probabilities
@@ -179,7 +225,7 @@ class StageRunner(TorchFunctionMode):
         if logits.dtype == torch.float16 and not logits.detach().amax(-1).isfinite().all():
             raise CurvgraphError(
                 f"The attention logits of {path} overflow in float16 under eager "
-                "attention, which curvgraph needs: run the model in bfloat16 or float32."
+                "attention: run the model in bfloat16 or float32."
             )
 
     @property
@@ -250,11 +296,11 @@ class StageRunner(TorchFunctionMode):
         output = output.to(values.dtype).reshape(*module_map.shape[:-1], values.shape[-1])
         return self._through_output_stages(output, softmax)
 
-    def _through_output_stages(self, output: Tensor, softmax: Softmax) -> Tensor:
+    def _through_output_stages(self, output: Tensor, source: Softmax | KernelCall) -> Tensor:
         self._keys = self._softmax = self._map = None
         for stages in self._all_stages:
             if stages.output is not None:
-                output = stages.output(output, softmax)
+                output = stages.output(output, source)
         return output
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import wasserstein_distance
 
-from curvgraph.columns import HEAD, Head, TableSchema
+from curvgraph.columns import HEAD, ROUNDING, Head, TableSchema
 from curvgraph.comparing.columns import HEADS, LAYERS, MEASURE_ENDINGS
 from curvgraph.comparing.differences import is_significant
 from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
@@ -261,7 +261,11 @@ def _test_differences(
         a[np.isnan(b)] = np.nan
         b[np.isnan(a)] = np.nan
     sources_a, sources_b = sources
-    p_plain, p_adjusted = p_values(a, b, sources, paired, seed)
+    tested_b = b
+    if paired:  # Two kernels round the same map differently, and that is no difference to test.
+        has_changed = (np.abs(b - a) > ROUNDING * np.maximum(np.abs(a), 1)).any(0)
+        tested_b = np.where(has_changed, b, a)
+    p_plain, p_adjusted = p_values(a, tested_b, sources, paired, seed)
     rows = []
     for k in range(a.shape[1]):
         in_a, in_b = ~np.isnan(a[:, k]), ~np.isnan(b[:, k])

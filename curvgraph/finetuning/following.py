@@ -113,7 +113,9 @@ def prepare_first_task(options: FinetuneOptions) -> Prepared:
         raise CurvgraphError(
             f"The data of {run_or_data} has changed since that run: put it back.{remedy}"
         )
-    checkpoint = open_checkpoint(options.model, options.revision, options.trust_remote_code)
+    checkpoint = open_checkpoint(
+        options.model, options.revision, options.trust_remote_code, options.attn_implementation
+    )
     has_other_classes = first.classes is not None and first.classes != trained_classes(checkpoint)
     if has_other_classes or has_random_head(first.model):
         raise CurvgraphError(

@@ -1,12 +1,13 @@
 """Ollivier-Ricci curvature on one graph: of its edges, and of its tokens."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from curvgraph.geometry.graph import TokenGraph
-from curvgraph.geometry.sampling import choose_pairs, edges_between
+from curvgraph.geometry.sampling import Candidates, MaskedEdges, edges_between
 from curvgraph.geometry.solver.ordering import PAIRS_PER_TASK, split_between_sources
 from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.geometry.strata import stratify
@@ -32,6 +33,13 @@ def solve_edges(
 
     `on_solved` is called after each part of the work, with that part's share of the whole.
     """
+    if len(pairs) > graph.most_pairs_at_once:
+        portions = np.array_split(pairs, math.ceil(len(pairs) / graph.most_pairs_at_once))
+        solved = [
+            solve_edges(graph, portion, threads, lambda share: on_solved(share / len(portions)))
+            for portion in portions
+        ]
+        return EdgeCurvatures(*map(np.concatenate, zip(*solved, strict=True)))
     weights = graph.weights(pairs[:, 0], pairs[:, 1])
     curvature = np.empty(len(pairs))
     oriented, order = graph.prepare(pairs)
@@ -66,11 +74,26 @@ def map_curvature(
     `key` seeds the draw. `ends` holds masks (2, n) of two sets of nodes, and limits the edges to
     those between the sets.
     """
-    candidates = graph.geodesic_edges() if edges == "geodesic" else graph.is_edge
+    is_edge = graph.geodesic_edges() if edges == "geodesic" else graph.is_edge
     if ends is not None:
-        candidates = edges_between(candidates, ends)
-    strata = stratify(graph, candidates, key) if edges == "auto" else None
-    pairs = choose_pairs(candidates, edges, key) if strata is None else strata.pairs
+        is_edge = edges_between(is_edge, ends)
+    return solve_candidates(graph, MaskedEdges(is_edge, key), edges, threads, on_solved)
+
+
+def solve_candidates(
+    graph: TokenGraph,
+    candidates: Candidates,
+    edges: EdgeChoice,
+    threads: int,
+    on_solved: Callable[[float], None],
+) -> tuple[EdgeCurvatures, float | None]:
+    """Draw edges from the candidates and solve them, with the results of `map_curvature`."""
+    strata = stratify(graph, candidates) if edges == "auto" else None
+    if strata is None:
+        count = min(edges, candidates.total) if isinstance(edges, int) else candidates.total
+        pairs, _ = candidates.draw(count)
+    else:
+        pairs = strata.pairs
     solved = solve_edges(graph, pairs, threads, on_solved)
     estimated_mean = None if strata is None else strata.mean(solved.curvature)
     return solved, estimated_mean
@@ -117,11 +140,12 @@ def strongest_pairs(
     The second result has the shape of the pairs, and is true for each end that chose its edge.
     """
     sources = np.arange(graph.n)[nodes]
-    is_candidate = graph.is_edge[sources] & targets
+    is_edge, weights = graph.edges_from(sources)
+    is_candidate = is_edge & targets
     is_chosen = is_candidate
     if per_node < graph.n:
         is_chosen = np.zeros_like(is_candidate)
-        remaining_weights = graph.weights_from(sources) * is_candidate
+        remaining_weights = np.multiply(weights, is_candidate, out=weights)
         for _ in range(per_node):  # Among equal weights, the first is taken.
             strongest = np.arange(len(remaining_weights)), remaining_weights.argmax(1)
             is_chosen[strongest] = is_candidate[strongest]

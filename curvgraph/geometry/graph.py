@@ -75,9 +75,9 @@ class TokenGraph:
     Call `prepare` with the pairs to solve. `solve` may then be called from several threads.
     """
 
+    most_pairs_at_once: float = np.inf
+
     def __init__(self, attention: np.ndarray, spec: GraphSpec) -> None:
-        self.spec = spec
-        self.n = len(attention)
         # A float32 map is read as it is. Its entries are exact in float64, as are all sums here.
         if attention.dtype != np.float32:
             attention = normalise_rows(attention.astype(np.float64, copy=False))
@@ -86,29 +86,54 @@ class TokenGraph:
         if not totals.all():
             attention = normalise_rows(attention.astype(np.float64))
             totals, received = sums_of(attention)
+        self._begin(attention, spec, totals, received)
+        self.is_edge, self._edges = find_edges(self.tile, self._hub)
+        # A token's mass may lie on itself and on its `support`. An empty array allows all tokens.
+        self.support = self.is_edge
+
+    def _begin(
+        self, attention: np.ndarray, spec: GraphSpec, totals: np.ndarray, received: np.ndarray
+    ) -> None:
+        """Set up all but the edges, given the sums of the map's rows and of its columns."""
+        self.spec = spec
+        self.n = len(totals)
         kind = LENGTH_KINDS.index("hop" if spec.is_in_value_space else spec.length)
         least_weights = np.zeros(self.n)
-        self._weights = Weights(attention, 1 / totals, float(spec.min_weight), least_weights, kind)
+        self.tile = Weights(
+            sent=attention,
+            received=attention,
+            first=0,
+            first_sender=0,
+            scale=1 / totals,
+            min_weight=float(spec.min_weight),
+            least=least_weights,
+            kind=kind,
+        )
         if spec.top_k is not None and spec.top_k < self.n - 1:
             least_weights[:] = self._kth_heaviest(spec.top_k)
         self._hub = int(received.argmax()) if self.n else 0  # the most attended token
-        self.is_edge, self._edges = find_edges(self._weights, self._hub)
-        # A token's mass may lie on itself and on its `support`. An empty array allows all tokens.
-        self.support = self.is_edge
         self._ends = Ends(np.full(self.n, -1), np.empty((0, 0)), np.empty((0, 0)))
         self._gaps: np.ndarray | None = None
 
     def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return the weights W between two arrays of nodes, which broadcast together."""
-        attention, scale = self._weights.attention, self._weights.scale
+        attention, scale = self.tile.sent, self.tile.scale
         both = attention[first, second] * scale[first] + attention[second, first] * scale[second]
         return np.asarray(both / 2)
 
     def weights_from(self, nodes: np.ndarray) -> np.ndarray:
         """Return these nodes' rows of W."""
-        attention, scale = self._weights.attention, self._weights.scale
+        attention, scale = self.tile.sent, self.tile.scale
         received = attention.take(nodes, 1).T * scale
         return np.asarray((attention[nodes] * scale[nodes, None] + received) / 2)
+
+    def attention_from(self, nodes: np.ndarray) -> np.ndarray:
+        """Return these nodes' rows of the map, each up to a factor."""
+        return np.asarray(self.tile.sent[nodes])
+
+    def edges_from(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a mask of these nodes' neighbours, and their rows of W."""
+        return self.is_edge[nodes], self.weights_from(nodes)
 
     def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return length_of(weights, self.spec.length)
@@ -121,7 +146,7 @@ class TokenGraph:
         measures, totals = np.empty((len(nodes), padded(self.n))), np.empty(len(nodes))
         is_symmetric = self.spec.measure == "symmetric"
         laziness = float(self.spec.laziness)
-        spread_mass(self._weights, self.support, is_symmetric, laziness, nodes, measures, totals)
+        spread_mass(self.tile, self.support, is_symmetric, laziness, nodes, measures, totals)
         return measures, totals
 
     def geodesic_edges(self) -> np.ndarray:
@@ -144,7 +169,7 @@ class TokenGraph:
             row = np.where(is_used, is_used.cumsum() - 1, -1)
             used = used[is_used]
         measures, _ = self.measures(used)
-        self._ends = Ends(row, measures, distances_from(self._edges, used))
+        self._ends = Ends(row, measures, distances_from(self._edges, used, self._hub))
         return self._ends
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:

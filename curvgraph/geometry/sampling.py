@@ -4,7 +4,7 @@ Each item gets a hashed priority, and the lowest are drawn. When rounding moves 
 `min_weight`, at most one drawn edge changes, where a random generator would change them all.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from curvgraph.geometry.solver.jit import routine, step
 from curvgraph.geometry.spec import EdgeChoice
 
 _LARGEST = np.uint64(2**64 - 1)
+_PAIRS_AT_ONCE = np.uint64(128)
 
 
 def salt_of(key: tuple[int, ...]) -> np.uint64:
@@ -46,11 +47,90 @@ def draw(identities: np.ndarray, count: int, key: tuple[int, ...]) -> np.ndarray
 
 
 def edges_between(is_edge: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Keep the undirected edges that join two sets of nodes, which are given as masks (2, n)."""
+    """Keep the undirected edges that join two sets of nodes, which are given as masks (2, n).
+
+    The mask may be a tile, whose rows are those of the last tokens of its columns.
+    """
     if ends.all():
         return is_edge
-    between = np.outer(*ends)
-    return np.asarray(is_edge & (between | between.T))
+    count, stop = is_edge.shape
+    starts, targets = ends[:, :stop]
+    rows = slice(stop - count, stop)
+    between = np.outer(starts[rows], targets) | np.outer(targets[rows], starts)
+    return np.asarray(is_edge & between)
+
+
+class Candidates(Protocol):
+    """The undirected edges that may be drawn."""
+
+    total: int
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `count` pairs of lowest priority in order, and their priorities."""
+
+
+class MaskedEdges:
+    """The candidates of a whole map, as a symmetric mask."""
+
+    def __init__(self, is_edge: np.ndarray, key: tuple[int, ...]) -> None:
+        self._is_edge = is_edge
+        self._salt = salt_of(key)
+        self.total = int(np.count_nonzero(is_edge)) // 2
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return draw_pairs(self._is_edge, False, self.total, count, self._salt)
+
+
+class EdgeReservoir:
+    """The candidates of a map that comes in tiles. It keeps the `size` of lowest priority."""
+
+    def __init__(self, size: int, key: tuple[int, ...]) -> None:
+        self._size = size
+        self._salt = salt_of(key)
+        self._pairs: np.ndarray = np.empty((0, 2), np.int64)
+        self._hashes: np.ndarray = np.empty(0, np.uint64)
+        self._limit = _LARGEST
+        self.total = 0
+
+    def add(self, is_edge: np.ndarray) -> None:
+        """Add the edges from a tile's tokens, which are the last ones of the mask's columns."""
+        within_tile = np.count_nonzero(is_edge[:, -len(is_edge) :])  # These are there twice.
+        self.total += int(np.count_nonzero(is_edge)) - int(within_tile) // 2
+        pairs, hashes = _pairs_of_tile(is_edge, self._salt, self._limit)
+        self._pairs = np.concatenate([self._pairs, pairs])
+        self._hashes = np.concatenate([self._hashes, hashes])
+        if len(self._hashes) > self._size:
+            lowest = np.argpartition(self._hashes, self._size)[: self._size]
+            self._pairs, self._hashes = self._pairs[lowest], self._hashes[lowest]
+            self._limit = self._hashes.max()
+
+    def draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        lowest = np.argsort(self._hashes)[:count]
+        lowest = lowest[np.lexsort(self._pairs[lowest].T[::-1])]
+        return self._pairs[lowest], self._hashes[lowest]
+
+
+@routine
+def _pairs_of_tile(
+    is_edge: np.ndarray, salt: np.uint64, limit: np.uint64
+) -> tuple[np.ndarray, np.ndarray]:
+    """List the edges to earlier tokens whose priority is within the limit, and their priorities."""
+    count, stop = is_edge.shape
+    pairs, hashes = np.empty((is_edge.size, 2), np.int64), np.empty(is_edge.size, np.uint64)
+    size = 0
+    for row in range(count):
+        later = np.uint64(stop - count + row)
+        for start in range(np.uint64(0), later, _PAIRS_AT_ONCE):
+            end = min(start + _PAIRS_AT_ONCE, later)
+            lowest = _LARGEST  # This loop runs in vectors, and mostly spares the next.
+            for offset in range(_PAIRS_AT_ONCE):
+                lowest = min(lowest, _priority(((start + offset) << np.uint64(32)) + later, salt))
+            for earlier in range(start, end if lowest <= limit else start):
+                priority = _priority((earlier << np.uint64(32)) + later, salt)
+                if priority <= limit and is_edge[row, earlier]:
+                    pairs[size, 0], pairs[size, 1], hashes[size] = earlier, later, priority
+                    size += 1
+    return pairs[:size], hashes[:size]
 
 
 def choose_pairs(

@@ -12,7 +12,8 @@ from curvgraph.options.declaring import Options, checked, documented, option
 Length = Literal["inverse", "log", "hop", "values"]
 EdgeChoice = Literal["auto", "all", "geodesic"] | int
 
-MAX_TOKENS = 8192
+MAX_TOKENS = 8192  # of a map that is held whole
+MAX_TILED_TOKENS = 32768  # of a map that is read tile by tile
 
 
 @documented
@@ -67,9 +68,9 @@ def read_edges(name: str, edges: Any) -> Any:
     return edges
 
 
-def require_token_limit(n: int) -> None:
-    if n > MAX_TOKENS:
+def require_token_limit(n: int, limit: int = MAX_TOKENS) -> None:
+    if n > limit:
         raise CurvgraphError(
-            f"A graph of {n:,} tokens is past the limit of {MAX_TOKENS:,}: "
+            f"A graph of {n:,} tokens is past the limit of {limit:,}: "
             "use shorter texts (--max-length) or smaller images."
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curvgraph.geometry.graph import TokenGraph, ValueGraph
-from curvgraph.geometry.sampling import draw_pairs, salt_of
+from curvgraph.geometry.sampling import Candidates
 from curvgraph.geometry.solver.jit import routine, step
 
 # A map with no more edges than this has them all solved.
@@ -18,7 +18,7 @@ FEW_EDGES = 256
 # The number of strata for each kind of length. The bounds are looser where all lengths are alike.
 STRATA = {"inverse": 24, "values": 24, "log": 48, "hop": 64}
 # At most this many edges are drawn and given bounds.
-_MOST_DRAWN = 1024
+MOST_DRAWN = 1024
 # W1 is close to these weighted sums of the columns of `TokenGraph.bounds` and `ValueGraph.bounds`.
 _PATH_MIX = np.array([0.25, 0.65, 0.1])
 _VALUE_MIX = np.array([0.5, 0.5, 0.0])
@@ -41,16 +41,14 @@ class Strata(NamedTuple):
         return 1 - _regress(costs, self.predictors, self.expected, self.mix)
 
 
-def stratify(graph: TokenGraph, candidates: np.ndarray, key: tuple[int, ...]) -> Strata | None:
-    """Choose among the edges of a symmetric mask. Return None if they are few enough to solve."""
-    total = int(np.count_nonzero(candidates)) // 2
+def stratify(graph: TokenGraph, candidates: Candidates) -> Strata | None:
+    """Choose among the candidates. Return None if they are few enough to solve."""
+    total = candidates.total
     strata_count = STRATA[graph.spec.length]
     if total <= FEW_EDGES:
         return None
-    drawn_count = min(total, _MOST_DRAWN) // strata_count * strata_count
-    pairs, hashes = draw_pairs(
-        candidates, is_directed=False, total=total, count=drawn_count, salt=salt_of(key)
-    )
+    drawn_count = min(total, MOST_DRAWN) // strata_count * strata_count
+    pairs, hashes = candidates.draw(drawn_count)
     bounds = graph.bounds(pairs)
     shares = np.ones(drawn_count)
     mix = _PATH_MIX

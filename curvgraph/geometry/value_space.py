@@ -40,6 +40,45 @@ def contraction(values: np.ndarray, outputs: np.ndarray, is_edge: np.ndarray) ->
         cutoff = _CLOSEST * longest
 
 
+class ContractionSums:
+    """The contraction of one long map, which is added tile by tile."""
+
+    def __init__(self, values: np.ndarray, outputs: np.ndarray) -> None:
+        self._tiles = _tiles_of(values), _tiles_of(outputs)
+        self._cutoff = _CLOSEST * _nearly_largest_distance(values)
+        self._before = 0.0
+        self._after = 0.0
+
+    def add(self, is_edge: np.ndarray) -> None:
+        """Add the edges from a tile's tokens, which are the last ones of the mask's columns."""
+        before, after = _sum_tile(*self._tiles, is_edge, self._cutoff)
+        self._before += before
+        self._after += after
+
+    def contraction(self) -> float:
+        return 1 - self._after / self._before if self._before else np.nan
+
+
+def _nearly_largest_distance(points: np.ndarray) -> float:
+    """Walk twice to the furthest point. The last step is at least half the largest distance."""
+    furthest = np.linalg.norm(points - points[0], axis=1).argmax()
+    return float(np.linalg.norm(points - points[furthest], axis=1).max())
+
+
+@routine
+def _tiles_of(points: np.ndarray) -> np.ndarray:
+    return in_tiles(points)
+
+
+@routine
+def _sum_tile(
+    values: np.ndarray, outputs: np.ndarray, is_edge: np.ndarray, cutoff: float
+) -> tuple[float, float]:
+    scratch = np.empty((2, WIDTH, WIDTH), values.dtype)
+    before, after, _, _ = _sum_lengths(values, outputs, is_edge, scratch, cutoff)
+    return before, after
+
+
 @step
 def _sum_lengths(
     values: np.ndarray, outputs: np.ndarray, is_edge: np.ndarray, scratch: np.ndarray, cutoff: float
@@ -47,20 +86,28 @@ def _sum_lengths(
     """Sum the distances between values and between outputs, over the edges longer than `cutoff`.
 
     Also return the shortest of those edges, and the longest distance between any two values.
-    `scratch` has room for the distances between two tiles of values, and two tiles of outputs.
+    The rows of `is_edge` are those of the last tokens of its columns. `scratch` has room for the
+    distances between two tiles of values, and two tiles of outputs.
     """
-    n, float_type, before, after = len(is_edge), values.dtype.type, 0.0, 0.0
+    n, float_type, before, after = is_edge.shape[1], values.dtype.type, 0.0, 0.0
+    first_row = n - len(is_edge)
     longest = zero = splat(float_type(0))
     shortest = infinite = splat(float_type(np.inf))
-    for first in range(0, n, WIDTH):
+    for first in range(first_row, n, WIDTH):
         for second in range(0, first + 1, WIDTH):
+            any_edges = 0
+            for i in range(first, min(first + WIDTH, n)):
+                any_edges |= _edge_bits(is_edge[i - first_row], second)
+            if cutoff and not any_edges:  # With a cutoff, the longest distance is known already.
+                continue
             between_tiles(values, first // WIDTH, second // WIDTH, scratch[0])
             between_tiles(outputs, first // WIDTH, second // WIDTH, scratch[1])
             value_sums = output_sums = zero
             for i in range(first, min(first + WIDTH, n)):
                 earlier = (1 << min(WIDTH, i - second)) - 1  # a bit for each token before i
                 lengths = where(earlier, load(scratch[0], (i - first) * WIDTH), zero)
-                counted = below(splat(float_type(cutoff)), lengths) & _edge_bits(is_edge, i, second)
+                counted = below(splat(float_type(cutoff)), lengths)
+                counted &= _edge_bits(is_edge[i - first_row], second)
                 value_sums = value_sums + where(counted, lengths, zero)
                 output_sums = output_sums + where(
                     counted, load(scratch[1], (i - first) * WIDTH), zero
@@ -72,11 +119,11 @@ def _sum_lengths(
 
 
 @step
-def _edge_bits(is_edge: np.ndarray, node: int, first: int) -> int:
-    """Return a bit for each of the eight nodes from `first` on: whether `node` is its neighbour."""
-    if first + WIDTH <= len(is_edge):
-        return int(true_bits(is_edge[node], first))
+def _edge_bits(is_neighbour: np.ndarray, first: int) -> int:
+    """Return a bit for each of the eight nodes from `first` on: whether it is a neighbour."""
+    if first + WIDTH <= len(is_neighbour):
+        return int(true_bits(is_neighbour, first))
     bits = 0
-    for other in range(first, len(is_edge)):
-        bits |= is_edge[node, other] << (other - first)
+    for other in range(first, len(is_neighbour)):
+        bits |= is_neighbour[other] << (other - first)
     return bits

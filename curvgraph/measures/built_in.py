@@ -1,11 +1,10 @@
 """The built-in measures, each with its function and its sentence."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from curvgraph.geometry.forman import mean_forman
 from curvgraph.measures.measure import Measure
 from curvgraph.measures.row_sums import RowSums
 
@@ -27,6 +26,10 @@ def _sink_mass(sums: RowSums) -> np.ndarray:
 def _log_self_attention(sums: RowSums) -> np.ndarray:
     """The mean of ln Aᵢᵢ. A weight that float32 rounded to 0 counts as its smallest number."""
     return sums.mean(np.log(np.maximum(sums.self_attention, _SMALLEST_FLOAT32)))
+
+
+def _max_logit(sums: RowSums) -> np.ndarray:
+    return np.asarray(sums.largest_logits.max(-1, initial=-np.inf, where=sums.queries))
 
 
 def _lookback_ratio(sums: RowSums, segments: Any) -> np.ndarray:
@@ -76,18 +79,40 @@ def attention_variance(rows: Any, allowed: Any, axis: str) -> Any:
 
     The maps may be arrays or tensors. `allowed` is 1 or 0, of the dtype of `rows`, and broadcasts
     to it. The axis `"total"` takes all entries; `"queries"` first removes from each column the part
-    that all queries share. Squares are expanded, so that a backward pass keeps no n×n array but
-    `rows`.
+    that all queries share.
     """
-    key_counts = allowed.sum(-1)
-    is_query = key_counts.clip(0, 1)
-    uniform = is_query / key_counts.clip(1, None)
-    scale = is_query / rows.sum(-1).clip(1e-12, None)
-    squares = ((rows * rows).sum(-1) * scale * scale - uniform).sum(-1)
-    if axis == "queries":
-        columns = (scale[..., None, :] @ rows - uniform[..., None, :] @ allowed)[..., 0, :]
-        squares = squares - (columns * columns / allowed.sum(-2).clip(1, None)).sum(-1)
-    return squares.clip(0, None) / is_query.sum(-1).clip(1, None)
+    return VarianceSums.of(rows, allowed).variance(axis)
+
+
+class VarianceSums(NamedTuple):
+    """The sums over a map's queries from which its variance follows. They add up over rows."""
+
+    squares: Any  # Σᵢⱼ Rᵢⱼ², where R is the attention less the uniform one
+    columns: Any  # Σᵢ Rᵢⱼ
+    viewers: Any  # how many queries may see each key
+    queries: Any
+
+    @classmethod
+    def of(cls, rows: Any, allowed: Any) -> Self:
+        """The squares are expanded, so that a backward pass keeps no large array but `rows`."""
+        scale = allowed.sum(-1).clip(0, 1) / rows.sum(-1).clip(1e-12, None)
+        squares = ((rows * rows).sum(-1) * scale * scale).sum(-1)
+        return cls.about_uniform(squares, (scale[..., None, :] @ rows)[..., 0, :], allowed)
+
+    @classmethod
+    def about_uniform(cls, squares: Any, columns: Any, allowed: Any) -> Self:
+        """Take Σᵢⱼ Aᵢⱼ² and Σᵢ Aᵢⱼ of normalised rows, and remove uniform attention from them."""
+        key_counts = allowed.sum(-1)
+        is_query = key_counts.clip(0, 1)
+        uniform = is_query / key_counts.clip(1, None)
+        columns = columns - (uniform[..., None, :] @ allowed)[..., 0, :]
+        return cls(squares - uniform.sum(-1), columns, allowed.sum(-2), is_query.sum(-1))
+
+    def variance(self, axis: str) -> Any:
+        squares = self.squares
+        if axis == "queries":
+            squares = squares - (self.columns**2 / self.viewers.clip(1, None)).sum(-1)
+        return squares.clip(0, None) / self.queries.clip(1, None)
 
 
 _measure = partial(Measure, needs=("sums",), pool="mean", is_vectorised=True)
@@ -173,13 +198,25 @@ BUILT_IN_MEASURES = [
     ),
     _measure(
         "forman",
-        mean_forman,
-        needs=("attention", "ends"),
+        np.array,
+        needs=("formans",),
         label="Forman curvature",
         meaning="A simpler curvature that needs no transport: 4 less the weighted degrees of an "
         "edge's ends, so it is lower where tokens have many strong edges.",
         details="It is the mean [Forman curvature](curvature.md#forman-curvature) of the edges, "
         "each weighted by its W.",
         name_in_prose="Forman curvature",
+    ),
+    _measure(
+        "max_logit",
+        _max_logit,
+        pool="max",
+        label="Largest logit",
+        meaning="The largest attention logit of a head. Logits that keep growing are a sign of "
+        "unstable training.",
+        details="It is the largest number that enters the softmax, after scaling, any bias and any "
+        "soft cap, among the graph's tokens. A head or a layer has the largest over its maps.",
+        name_in_prose="largest logit",
+        shown=False,
     ),
 ]

@@ -10,7 +10,7 @@ from curvgraph.errors import CurvgraphError, reraise_as_user_error
 
 Need = Literal["map", "mask", "edges", "values", "queries", "segments"]
 # Only the built-in measures ask for these, which spare them a copy of each map.
-BuiltInNeed = Literal["sums", "contractions", "attention", "ends"]
+BuiltInNeed = Literal["sums", "contractions", "formans"]
 Pool = Literal["mean", "median", "min", "max", "sum"]
 
 

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BY_HEAD = ("self_attention", "logs", "squares", "to_prompt", "to_answer", "to_content", "received")
+_BY_HEAD = tuple(
+    "self_attention logs squares to_prompt to_answer to_content largest_logits received".split()
+)
 _BY_WINDOW = ("keys", "uniformly_received", "viewers")
 
 
@@ -18,6 +20,7 @@ class RowSums(NamedTuple):
     to_prompt: np.ndarray  # a token's attention to the prompt
     to_answer: np.ndarray  # a token's attention to the answer
     to_content: np.ndarray  # a token's attention to the prompt's content
+    largest_logits: np.ndarray
     received: np.ndarray  # the attention that each key receives from the queries
     # All heads share the rest.
     queries: np.ndarray  # (n,): true for the tokens of the run's segment

@@ -50,7 +50,12 @@ class ImageEncoder:
 
 
 def make_encoder(
-    model: Any, form: str, processor: Any, options: DataOptions, for_language_loss: bool = False
+    model: Any,
+    form: str,
+    processor: Any,
+    options: DataOptions,
+    for_language_loss: bool = False,
+    most_tokens: int | None = None,
 ) -> TextEncoder | ImageEncoder:
     """Make the encoder for contents of this `form`."""
     if form == "image":
@@ -59,8 +64,10 @@ def make_encoder(
     encoder: TextEncoder
     if options.generate:
         stops = list(options.stop or ())
-        encoder = Answerer(model, processor, max_length, segment, options.generate, stops)
+        encoder = Answerer(
+            model, processor, max_length, segment, options.generate, stops, most_tokens
+        )
     else:
-        encoder = TextEncoder(model, processor, max_length, segment, for_language_loss)
+        encoder = TextEncoder(model, processor, max_length, segment, for_language_loss, most_tokens)
     encoder.require_form(form)
     return encoder

@@ -10,7 +10,6 @@ import transformers
 
 from curvgraph.contents import TEMPLATE, WRITTEN_BY_THE_MODEL, Encoded, Segments, Text, split_answer
 from curvgraph.errors import CurvgraphError
-from curvgraph.geometry.spec import MAX_TOKENS
 from curvgraph.models.chat_templates import with_tokens
 from curvgraph.models.runner import explaining_batch_errors, on_model_device
 from curvgraph.models.runtime import NEEDS_WHOLE_MAPS, evaluating, temporary_attribute
@@ -43,12 +42,13 @@ class Answerer(TextEncoder):
         segment: str | None,
         max_new_tokens: int,
         stops: Sequence[str],
+        most_tokens: int | None = None,
     ) -> None:
         require_language_head(model)
-        super().__init__(model, processor, max_length, segment)
+        super().__init__(model, processor, max_length, segment, most_tokens=most_tokens)
         self.max_new_tokens = max_new_tokens
         self.stops = stops
-        positions = min(position_count(model) or MAX_TOKENS, MAX_TOKENS)
+        positions = min(position_count(model) or self.most_tokens, self.most_tokens)
         room_for_prompt = positions - max_new_tokens
         if room_for_prompt <= self.tokenizer.num_special_tokens_to_add():
             raise CurvgraphError(

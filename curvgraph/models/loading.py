@@ -2,10 +2,11 @@
 
 import copy
 import inspect
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -21,8 +22,9 @@ from curvgraph.contents import TEXT_WITH_IMAGES
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.adapters import merge_adapter, read_adapter
 from curvgraph.models.hub import hub_errors, require_config
-from curvgraph.models.placement import running_device
+from curvgraph.models.placement import room_for_weights, running_device
 from curvgraph.models.runtime import choose_device, choose_dtype, hiding_load_report
+from curvgraph.models.transformers_internals import set_implementation
 
 _KIND_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "WithTeacher")
@@ -54,6 +56,7 @@ class Checkpoint:
     trust_remote_code: bool = False
     adapter_base: str | None = None  # where the weights are, if `name` holds only a PEFT adapter
     base_revision: str | None = None
+    attn_implementation: str | None = None  # None for the default of transformers
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -141,9 +144,27 @@ def body_of(model: Any) -> Any:
 
 
 def open_checkpoint(
-    model: ModelLike, revision: str | None = None, trust_remote_code: bool = False
+    model: ModelLike,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    attn_implementation: str | None = None,
 ) -> Checkpoint:
     """Read the config of a hub name, a folder or a live model, without loading any weights."""
+    checkpoint = _open_checkpoint(model, revision, trust_remote_code)
+    if attn_implementation is None:
+        return checkpoint
+    if checkpoint.live is not None:
+        raise CurvgraphError(
+            "A live model keeps its own attention kernel: call "
+            f"model.set_attn_implementation({attn_implementation!r}), and leave out the option."
+        )
+    if "/" in attn_implementation and not trust_remote_code:
+        raise CurvgraphError(f"The kernel {attn_implementation} {_REMOTE_CODE}")
+    set_implementation(checkpoint.config, attn_implementation)
+    return replace(checkpoint, attn_implementation=attn_implementation)
+
+
+def _open_checkpoint(model: ModelLike, revision: str | None, trust_remote_code: bool) -> Checkpoint:
     if isinstance(model, nn.Module):
         inner = pretrained_part(model)
         name = inner.name_or_path or type(inner).__name__
@@ -190,6 +211,7 @@ def _read_config(name: str, revision: str | None, trust_remote_code: bool) -> An
             require_config(name, revision)
             raise
     refuse_unsupported(config)
+    set_implementation(config, None)  # A config may name a kernel on the hub, which is remote code.
     return config
 
 
@@ -233,15 +255,51 @@ def load_model(
     device: str | torch.device | None,
     dtype: str | torch.dtype | None,
     needs_head: bool = False,
+    device_map: Any = None,
 ) -> nn.Module:
-    """Load a checkpoint onto a device. A live model is only checked, and never moved or cast."""
+    """Load a checkpoint onto its devices. A live model is only checked, and never moved or cast."""
+    if device_map is not None and (checkpoint.live is not None or device not in (None, "auto")):
+        raise CurvgraphError(
+            "--device-map places a checkpoint as it is loaded: leave it out with --device, under "
+            "torchrun, and for a live model."
+        )
     if checkpoint.live is not None:
         return _require_same_device_and_dtype(checkpoint.live, device, dtype)
     target = choose_device(device)
-    model = load_weights(checkpoint, checkpoint.model_class, needs_head, dtype=choose_dtype(dtype))
-    with loading(checkpoint, "weights", "use a smaller --dtype, or --device cpu"):
-        moved: nn.Module = model.to(target)
-    return moved
+    if dtype is None:
+        dtype = _default_dtype(checkpoint, target, is_spread=device_map is not None)
+    if device_map is None and getattr(checkpoint.config, "quantization_config", None):
+        device_map = {"": target}  # Quantized weights cannot always be moved afterwards.
+    placement = {} if device_map is None else {"device_map": device_map}
+    model: nn.Module = load_weights(
+        checkpoint, checkpoint.model_class, needs_head, dtype=choose_dtype(dtype), **placement
+    )
+    if device_map is not None:
+        return model
+    with loading(checkpoint, "weights", "use a smaller --dtype, or --device-map auto"):
+        return model.to(target)
+
+
+def _default_dtype(checkpoint: Checkpoint, device: torch.device, is_spread: bool) -> torch.dtype:
+    """Choose float32 if the weights fit in it, and otherwise the checkpoint's own dtype.
+
+    In half precision the maps vary with the batch.
+    """
+    config = checkpoint.config
+    saved_dtype: torch.dtype = config.dtype or config.get_text_config().dtype
+    if saved_dtype not in (torch.bfloat16, torch.float16):
+        return torch.float32
+    if getattr(config, "quantization_config", None):
+        return saved_dtype
+    float32_bytes = 4 * sum(weight.numel() for weight in model_outline(checkpoint).parameters())
+    if float32_bytes <= room_for_weights(device, is_spread):
+        return torch.float32
+    logging.getLogger("curvgraph").warning(
+        "Note: in float32 the weights would take %.1f GB, so they are loaded in their own %s.",
+        float32_bytes / 1e9,
+        str(saved_dtype).removeprefix("torch."),
+    )
+    return saved_dtype
 
 
 def model_outline(checkpoint: Checkpoint) -> Any:
@@ -276,7 +334,7 @@ def load_weights(
             name,
             revision=revision,
             trust_remote_code=checkpoint.trust_remote_code,
-            attn_implementation="eager",
+            attn_implementation=checkpoint.attn_implementation,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             **options,

@@ -1,9 +1,12 @@
-"""Models whose weights are not simply on one device: offloaded, or sharded by FSDP2."""
+"""Where a model's weights lie: on one device, offloaded, or sharded by FSDP2."""
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from accelerate.utils import align_module_device
 from torch import nn
@@ -12,6 +15,26 @@ from torch.distributed.fsdp import FSDPModule
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.runtime import temporary_attribute
 from curvgraph.models.transformers_internals import offloaded_execution_device
+
+# Weights may take this share of the memory. The rest is for activations and for the solver.
+_SHARE_FOR_WEIGHTS = 0.6
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def room_for_weights(device: torch.device, is_spread: bool) -> float:
+    """Return how many bytes a model's weights may take on a device, or spread over all like it.
+
+    This follows from the whole memory and not from the free part, so that every run chooses alike.
+    """
+    if device.type in ("cuda", "xpu"):
+        backend = torch.get_device_module(device)
+        devices = range(backend.device_count()) if is_spread else [device]
+        total = sum(backend.get_device_properties(number).total_memory for number in devices)
+        return float(_SHARE_FOR_WEIGHTS * total)
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # The file is absent, or it says "max".
+        total = min(total, int(_CONTAINER_LIMIT.read_text()))
+    return float(_SHARE_FOR_WEIGHTS * total / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def running_device(model: nn.Module) -> torch.device:
@@ -25,6 +48,13 @@ def running_device(model: nn.Module) -> torch.device:
             return torch.device(execution_device)
     raise CurvgraphError(
         f"{type(model).__name__} is on the meta device, where it has no weights: load them."
+    )
+
+
+def moves_weights(model: nn.Module) -> bool:
+    """Whether weights are fetched for each layer and released after it, by offloading or FSDP."""
+    return any(weight.is_meta for weight in model.parameters()) or any(
+        isinstance(module, FSDPModule) for module in model.modules()
     )
 
 

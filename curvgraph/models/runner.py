@@ -1,7 +1,7 @@
 """Running a forward pass only for its attention maps."""
 
 import inspect
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -27,6 +27,10 @@ _DECODER_READS_THE_TEXT = Note(
 _DECODER_NOT_RUN = Note(
     "decoder-not-run", "The decoder was not run: give batches with decoder_input_ids for it."
 )
+
+
+class StopForwardPass(Exception):
+    """Raised from a hook to end a pass whose output nobody needs. `Runner.run` then gives None."""
 
 
 class Runner:
@@ -81,7 +85,11 @@ class Runner:
             is_on_in_config = getattr(self.model.config, flag, False)
             if flag in accepted or (is_on_in_config and "kwargs" in accepted):
                 arguments[flag] = False
-        with explaining_batch_errors(self.model), torch.set_grad_enabled(with_gradient):
+        with (
+            explaining_batch_errors(self.model),
+            torch.set_grad_enabled(with_gradient),
+            suppress(StopForwardPass),
+        ):
             return call_part(self.outermost, part, **arguments)
 
     def _lacks_decoder_inputs(self, arguments: Arguments) -> bool:

@@ -46,9 +46,8 @@ def device_of_this_rank(name: str | torch.device | None) -> torch.device:
     return torch.device(device.type, number)
 
 
-def choose_dtype(name: str | torch.dtype | None) -> torch.dtype:
-    """Choose the dtype. The default is float32, since half-precision maps vary with the batch."""
-    short_name = str(name or "float32").removeprefix("torch.")
+def choose_dtype(name: str | torch.dtype) -> torch.dtype:
+    short_name = str(name).removeprefix("torch.")
     if short_name not in _DTYPES:
         raise CurvgraphError(f"dtype is {short_name!r}: choose from {', '.join(_DTYPES)}.")
     dtype: torch.dtype = getattr(torch, short_name)
@@ -110,7 +109,7 @@ def temporary_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def eager_attention(model: nn.Module) -> Iterator[None]:
-    """Fused attention kernels never form the map, so switch every part of the model to eager."""
+    """Switch every part of the model to eager attention, whose map can be changed."""
     candidates = (getattr(module, "config", None) for module in model.modules())
     configs = {id(config): config for config in candidates if isinstance(config, PreTrainedConfig)}
     with ExitStack() as undo:
@@ -119,10 +118,6 @@ def eager_attention(model: nn.Module) -> Iterator[None]:
         for module in model.modules():
             if getattr(module, "fused_attn", None) is True:  # timm has a switch of its own.
                 undo.enter_context(temporary_attribute(module, "fused_attn", False))
-            if hasattr(module, "set_attention_type"):  # BigBird changes it on a short text.
-                undo.enter_context(
-                    temporary_attribute(module, "attention_type", module.attention_type)
-                )
         yield
 
 

@@ -22,7 +22,7 @@ from curvgraph.contents import (
     split_answer,
 )
 from curvgraph.errors import CurvgraphError, TooLongError
-from curvgraph.geometry.spec import MAX_TOKENS
+from curvgraph.geometry.spec import MAX_TOKENS, require_token_limit
 from curvgraph.models.chat_templates import ALONG_TOKENS, ChatTemplate
 from curvgraph.models.loading import takes_a_mask, writes_with_a_decoder
 from curvgraph.notes import UNKNOWN_TOKENS_REMARK
@@ -69,12 +69,14 @@ class TextEncoder:
         max_length: int | None,
         segment: str | None = None,
         for_language_loss: bool = False,
+        most_tokens: int | None = None,
     ) -> None:
         """If a `segment` is given, every input must have tokens in it.
 
         Without a `max_length`, only a text that is past the model's positions is truncated.
         With `for_language_loss`, a long text becomes several pieces instead of being truncated,
-        and an answer ends with the end-of-text token.
+        and an answer ends with the end-of-text token. The run can take no input of more than
+        `most_tokens`, which by default is the limit of a whole map.
         """
         self.model = model
         self.processor = processor
@@ -83,9 +85,11 @@ class TextEncoder:
         self.for_language_loss = for_language_loss
         self.may_cut_prompts = max_length is not None
         positions = position_count(model)
-        self.limit: int = max_length or MAX_TOKENS
+        self.most_tokens = most_tokens or MAX_TOKENS
+        self.limit: int = max_length or self.most_tokens
         if positions is not None:
             self.limit = min(self.limit, positions)
+        require_token_limit(self.limit, self.most_tokens)
         # If the model could read more than the limit, an input is cut only when the user asks.
         self.refuses_long_inputs = max_length is None and self.limit != positions
         self.vocabulary = getattr(model.config.get_text_config(), "vocab_size", None)

@@ -95,26 +95,27 @@ class TokenReader:
                 assigned = max(assigned, len(text))
         return texts
 
-    def require_token_limit(self, arguments: Arguments) -> None:
+    def require_token_limit(self, arguments: Arguments, limit: int) -> None:
         """Refuse an input with too many tokens, before the model spends time and memory on it."""
         for name in ("input_ids", "decoder_input_ids", "inputs_embeds"):
             sequences = arguments.get(name)
             if sequences is not None:
-                require_token_limit(sequences.shape[1])
+                require_token_limit(sequences.shape[1], limit)
         pixels = arguments.get("pixel_values")
         if pixels is not None and pixels.ndim > 3 and not self.has_windows:
             grid = self._patch_grid(pixels.shape[-2:])
             if grid is not None:
-                require_token_limit(math.prod(grid))
+                require_token_limit(math.prod(grid), limit)
 
     def places(
-        self, arguments: Arguments, tokens: Tokens, allowed: np.ndarray
+        self, arguments: Arguments, tokens: Tokens, shape: tuple[int, int], is_masked: bool
     ) -> tuple[tuple[int, int] | None, np.ndarray | None]:
         """Return an image's grid of patches, and the cell of each token of each window.
 
-        A token that is not a patch has the cell -1.
+        `shape` counts the windows and the tokens of each, and `is_masked` says whether any token is
+        hidden from another. A token that is not a patch has the cell -1.
         """
-        windows, n, _ = allowed.shape
+        windows, n = shape
         if tokens.grid is not None and windows == 1 and n == len(tokens.labels):
             patches = math.prod(tokens.grid)
             return tokens.grid, np.arange(patches - n, patches).clip(-1)[None]
@@ -122,7 +123,7 @@ class TokenReader:
         if pixels is None or not self.has_windows:
             return None, None
         grid = self._patch_grid(pixels.shape[-2:])
-        return (None, None) if grid is None else _window_places(grid, allowed)
+        return (None, None) if grid is None else _window_places(grid, shape, is_shifted=is_masked)
 
     def _patch_grid(self, image_size: tuple[int, int]) -> tuple[int, int] | None:
         if self.patch_size is None or np.size(self.patch_size) > 2:
@@ -158,10 +159,10 @@ class TokenReader:
 
 
 def _window_places(
-    patches: tuple[int, int], allowed: np.ndarray
+    patches: tuple[int, int], shape: tuple[int, int], is_shifted: bool
 ) -> tuple[tuple[int, int] | None, np.ndarray | None]:
     """Find each window token's cell in Swin's grid of patches. A padded image gives None."""
-    windows, n, _ = allowed.shape
+    windows, n = shape
     side = math.isqrt(n)
     # Swin's later stages merge a square of patches into one token. This is that square's side.
     merged = max(math.isqrt(math.prod(patches) // (windows * n)), 1)
@@ -170,7 +171,7 @@ def _window_places(
     if not tiles_evenly or rows % side or columns % side:
         return None, None
     cells = np.arange(rows * columns).reshape(rows, columns)
-    if not allowed.all():  # Only shifted windows are masked.
+    if is_shifted:
         cells = np.roll(cells, -(side // 2), axis=(0, 1))
     tiles = cells.reshape(rows // side, side, columns // side, side).swapaxes(1, 2)
     return (rows, columns), tiles.reshape(windows, n)

@@ -16,6 +16,18 @@ else:  # Importing the Trainer takes a second, which a profile need not spend.
 # This attribute of a config is set directly. Its public setter recurses into sub-configs, and so
 # cannot restore a model whose parts have different settings.
 ATTENTION_IMPLEMENTATION = "_attn_implementation_internal"
+# The functions that override the registered ones in an `AttentionInterface`, by name.
+LOCAL_ATTENTION_FUNCTIONS = "_local_mapping"
+
+
+def implementation_of(module: Any) -> str | None:
+    """Name the attention implementation that a module's config asks for, if it has a config."""
+    return getattr(getattr(module, "config", None), "_attn_implementation", None)
+
+
+def set_implementation(config: Any, name: str | None) -> None:
+    """Make a config and all its parts ask for an attention implementation, or for the default."""
+    config._attn_implementation = name
 
 
 def auto_class_supports(auto_class: Any, config: Any) -> bool:

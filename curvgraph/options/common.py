@@ -250,6 +250,14 @@ class ModelOptions(Options):
         may_change=True,
         given_again=True,
     )
+    attn_implementation: str | None = option(
+        None,
+        "The attention kernel to load the model with, such as sdpa, flash_attention_2 or eager.",
+        "Model",
+        shown="that of transformers",
+        may_change=True,
+        given_again=True,
+    )
     attention: Any = option(
         None,
         "An attention variant: twicing, neutreno, featscale, temperature, rkde-huber, rkde-hampel, "
@@ -280,9 +288,18 @@ class InferenceOptions(ModelOptions):
         None,
         "float32, float64, bfloat16 or float16.",
         "Model",
-        shown="float32",
+        shown="float32 if that fits, else the checkpoint's own",
         compared_by="the dtype of the loaded weights",
         write=lambda dtype: str(dtype).removeprefix("torch."),
+    )
+    device_map: Any = option(
+        None,
+        "Spread the model over the accelerators and the CPU: auto, balanced or sequential. From "
+        "Python also a dict, as in transformers.",
+        "Model",
+        may_change=True,
+        given_again=True,
+        write=str,
     )
     batch_size: int = option(
         8,

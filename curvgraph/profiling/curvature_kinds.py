@@ -67,7 +67,7 @@ class AttentionCurvature:
 
     def view(self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures) -> View:
         """What a page shows of this map."""
-        return window_view(problem.graph, problem.attention, nodes, solved)
+        return window_view(problem.graph, nodes, solved)
 
 
 class ValueSpaceCurvature(AttentionCurvature):

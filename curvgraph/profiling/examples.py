@@ -78,7 +78,7 @@ class Example:
             "tokens": names[shown_span],
             "segments": segments[shown_span],
             "start": shown_span.start,
-            "n_tokens": n * len(nodes.allowed),
+            "n_tokens": n * len(nodes.is_real),
             "grid": None if nodes.grid is None else list(nodes.grid),
             "cells": None if nodes.cells is None else nodes.cells.ravel().tolist(),
             "windows": windows,

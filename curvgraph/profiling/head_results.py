@@ -20,7 +20,8 @@ class Nodes:
     segments: Segments
     ends: np.ndarray  # (2, nodes): masks of two sets of nodes; only edges between them are solved
     answering: np.ndarray  # true for the queries of the answer
-    allowed: np.ndarray  # (windows, nodes, nodes): true where a query may see a key
+    is_real: np.ndarray  # (windows, nodes): false where a window is padded
+    looks_ahead: bool  # whether any query may see a later token
     grid: tuple[int, int] | None  # the rows and columns of the image's patches
     cells: np.ndarray | None  # (windows, nodes): each node's place in that grid, or -1
 

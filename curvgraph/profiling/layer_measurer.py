@@ -6,18 +6,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from curvgraph.attention.maps import AttentionMap, missing_values_error
 from curvgraph.attention.sites import Selection
 from curvgraph.geometry.curvature import share_threads
-from curvgraph.geometry.spec import require_token_limit
+from curvgraph.geometry.spec import MAX_TILED_TOKENS, require_token_limit
 from curvgraph.inputs.loader import InputBatch
+from curvgraph.models.runtime import torch_threads
 from curvgraph.parallel import thread_count
 from curvgraph.profiling.examples import ExampleChoice
-from curvgraph.profiling.head_measurer import HeadGroup, HeadMeasurer
+from curvgraph.profiling.head_measurer import HeadGroup, HeadMeasurer, LongHead
 from curvgraph.profiling.head_results import HeadResult
+from curvgraph.profiling.long_maps import HeadTiles, is_long
 from curvgraph.profiling.node_finder import NodeFinder
-from curvgraph.profiling.node_maps import ENTRIES_AT_ONCE, NodeMask, read_maps
+from curvgraph.profiling.node_maps import read_maps
+from curvgraph.profiling.node_masks import ENTRIES_AT_ONCE, NodeMask
 from curvgraph.profiling.options import ProfileOptions
 
 # A task takes enough heads of one input to outweigh its overhead in Python, as long as that leaves
@@ -25,10 +29,20 @@ from curvgraph.profiling.options import ProfileOptions
 _ENTRIES_PER_TASK = 1 << 18
 _TASKS_PER_THREAD = 4
 # Maps are copied and solved in rounds of about this size, which bounds the memory.
-_ENTRIES_PER_ROUND = 1 << 26
+_ENTRIES_PER_ROUND = 1 << 24
+_ENTRIES_PER_COPY = 1 << 22
 # Long inputs may exceed that budget, so that no thread idles, but only up to this share of a
 # layer's maps: solving one map takes about as much memory as the model needs for three.
 _SHARE_OF_A_LAYER = 1 / 3
+
+
+class _InputWork(NamedTuple):
+    """What is to be measured of one input in one layer."""
+
+    position: int
+    mask: NodeMask
+    heads: list[int]
+    is_example: bool
 
 
 class LayerMeasurer:
@@ -60,28 +74,78 @@ class LayerMeasurer:
         If the model runs on an accelerator, the last round is solved while it computes the next
         layer. Call `finish` after the forward pass.
         """
-        rows, head_count, n, _ = attention.probabilities.shape
-        require_token_limit(n)
+        rows, head_count = attention.shape[:2]
         heads = self._selection.heads_of(attention.layer, head_count)
         if not heads:
             return
         if self._measurer.curvature.needs_values and attention.values is None:
             raise missing_values_error(attention)
-        masks = self._finder.masks(attention, batch)
-        input_count = len(masks)
-        entries_per_head = max(rows // input_count * n * n, 1)  # on one input
-        heads_per_task = self._heads_per_task(input_count, len(heads), entries_per_head)
-        tasks_per_round = self._tasks_per_round(
-            input_count, head_count, heads_per_task * entries_per_head
-        )
-        tasks = self._tasks(
-            attention, batch, examples, masks, heads, entries_per_head, heads_per_task
-        )
+        whole_inputs, long_inputs = [], []
+        for input_, mask in zip(batch.inputs, self._finder.masks(attention, batch), strict=True):
+            if self._options.segment and not mask.nodes.ends.any(1).all():
+                continue  # This input has no token of a chosen segment.
+            needed_heads = [
+                head
+                for head in heads
+                if examples.needs(input_, (attention.stack, attention.layer, head))
+            ]
+            work = _InputWork(input_.position, mask, needed_heads, examples.has(input_))
+            if is_long(attention, mask) and not self._measurer.needs_whole_maps:
+                require_token_limit(len(mask.nodes.columns), MAX_TILED_TOKENS)
+                long_inputs.append(work)
+            else:
+                require_token_limit(len(mask.nodes.columns))
+                whole_inputs.append(work)
         share_per_map = 1 / (rows * len(heads))
 
         def on_solved(map_count: float) -> None:
             self._on_progress(map_count * share_per_map)
 
+        if whole_inputs:
+            self._measure_whole(attention, whole_inputs, len(heads), on_solved)
+        if long_inputs:
+            self._measure_in_tiles(attention, long_inputs, on_solved)
+
+    def _measure_in_tiles(
+        self, attention: AttentionMap, inputs: list[_InputWork], on_solved: Callable[[float], None]
+    ) -> None:
+        """Give each thread one head at a time, whose tiles it also computes itself."""
+        tasks = [
+            LongHead(
+                place=(work.position, attention.stack, attention.layer),
+                head=head,
+                mask=work.mask,
+                first_pass=partial(HeadTiles, attention, work.mask, head, work.position),
+                is_example=work.is_example,
+            )
+            for work in inputs
+            for head in work.heads
+        ]
+        workers = min(self._threads, len(tasks))
+        run = partial(self._measurer.run_long, workers, on_solved)
+        self.finish()
+        with torch_threads(1):
+            self._rounds.append([self._pool.submit(run, task) for task in tasks])
+            self.finish()
+
+    def _measure_whole(
+        self,
+        attention: AttentionMap,
+        inputs: list[_InputWork],
+        selected_heads: int,
+        on_solved: Callable[[float], None],
+    ) -> None:
+        """Copy the maps to the host in rounds, and solve each round on the threads."""
+        head_count = attention.shape[1]
+        input_count = len(inputs)
+        window_count = len(inputs[0].mask.nodes.is_real)
+        n = max(len(work.mask.nodes.columns) for work in inputs)
+        entries_per_head = max(window_count * n * n, 1)  # on one input
+        heads_per_task = self._heads_per_task(input_count, selected_heads, entries_per_head)
+        tasks_per_round = self._tasks_per_round(
+            input_count, head_count, heads_per_task * entries_per_head
+        )
+        tasks = _tasks(attention, inputs, entries_per_head, heads_per_task)
         forks = self._measurer.curvature.forks_processes
         while round_ := list(islice(tasks, tasks_per_round)):
             workers, threads = share_threads(self._threads, len(round_), self._options.edges, n)
@@ -120,35 +184,30 @@ class LayerMeasurer:
         for result in results:
             self._on_result(result)
 
-    def _tasks(
-        self,
-        attention: AttentionMap,
-        batch: InputBatch,
-        examples: ExampleChoice,
-        masks: list[NodeMask],
-        heads: list[int],
-        entries_per_head: int,
-        heads_per_task: int,
-    ) -> Iterator[HeadGroup]:
-        """The tasks of one layer. Their maps are copied to the host only as they are asked for."""
-        stack, layer = attention.stack, attention.layer
-        heads_per_copy = max(ENTRIES_AT_ONCE // entries_per_head, 1)
-        for input_, mask in zip(batch.inputs, masks, strict=True):
-            if self._options.segment and not mask.nodes.ends.any(1).all():
-                continue  # This input has no token of a chosen segment.
-            place = input_.position, stack, layer
-            is_example = examples.has(input_)
-            needed_heads = [head for head in heads if examples.needs(input_, (stack, layer, head))]
-            for copy_start in range(0, len(needed_heads), heads_per_copy):
-                copied_heads = needed_heads[copy_start : copy_start + heads_per_copy]
-                maps = read_maps(attention, mask, copied_heads, input_.position)
-                for task_start in range(0, len(copied_heads), heads_per_task):
-                    part = slice(task_start, task_start + heads_per_task)
-                    yield HeadGroup(
-                        place, copied_heads[part], mask.nodes, maps.of(part), is_example
-                    )
+
+def _tasks(
+    attention: AttentionMap, inputs: list[_InputWork], entries_per_head: int, heads_per_task: int
+) -> Iterator[HeadGroup]:
+    """The tasks of one layer. Their maps are copied to the host only as they are asked for."""
+    for work in inputs:
+        place = work.position, attention.stack, attention.layer
+        window_count, n = work.mask.nodes.is_real.shape
+        block_rows = work.mask.blocks[0].rows.stop if work.mask.blocks else 0
+        entries_per_block = max(window_count * block_rows * n, 1)
+        within_budget = min(
+            2 * ENTRIES_AT_ONCE // entries_per_block, _ENTRIES_PER_COPY // entries_per_head
+        )
+        heads_per_copy = max(within_budget, 1)
+        for copy_start in range(0, len(work.heads), heads_per_copy):
+            copied_heads = work.heads[copy_start : copy_start + heads_per_copy]
+            maps = read_maps(attention, work.mask, copied_heads, work.position)
+            for task_start in range(0, len(copied_heads), heads_per_task):
+                part = slice(task_start, task_start + heads_per_task)
+                yield HeadGroup(
+                    place, copied_heads[part], work.mask, maps.of(part), work.is_example
+                )
 
 
 def _shares_cores(attention: AttentionMap) -> bool:
     """Whether the model runs on the same cores as the solver."""
-    return attention.probabilities.device.type == "cpu"
+    return attention.token_mask.device.type == "cpu"

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from curvgraph.attention.maps import AttentionMap
+from curvgraph.attention.visibility import Visibility
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import InputBatch
 from curvgraph.models.tokens import TokenReader
 from curvgraph.profiling.head_results import Nodes
-from curvgraph.profiling.node_maps import NodeMask, at_nodes
+from curvgraph.profiling.node_masks import NodeMask
 from curvgraph.profiling.options import ProfileOptions
 
 
@@ -20,20 +20,21 @@ class NodeFinder:
         self._reader = reader
         # For each stack, what its first graph looked like.
         self.layouts: dict[str, dict[str, Any]] = {}
-        self._latest: tuple[InputBatch, Any, torch.Tensor, list[NodeMask]] | None = None
+        self._latest: tuple[InputBatch, Any, Visibility, list[NodeMask]] | None = None
 
     def masks(self, attention: AttentionMap, batch: InputBatch) -> list[NodeMask]:
         """A mask for each input of the batch. Most layers reuse those of the layer before."""
-        layer_kind = attention.stack, attention.allowed.device, attention.probabilities.dtype
+        layer_kind = attention.stack, attention._dtype
+        visibility = attention._visibility
         if self._latest is not None:
-            latest_batch, latest_kind, latest_allowed, latest_masks = self._latest
+            latest_batch, latest_kind, latest_visibility, latest_masks = self._latest
             if (
                 latest_batch is batch
                 and latest_kind == layer_kind
-                and torch.equal(latest_allowed, attention.allowed)
+                and latest_visibility.equals(visibility)
             ):
                 return latest_masks
-        map_count = len(attention.allowed)
+        map_count = attention.shape[0]
         windows_per_input, remainder = divmod(map_count, len(batch.inputs))
         if remainder:
             raise CurvgraphError(
@@ -44,27 +45,29 @@ class NodeFinder:
         for index in range(len(batch.inputs)):
             windows = slice(index * windows_per_input, (index + 1) * windows_per_input)
             nodes = self._nodes(attention, batch, index, windows)
-            masks.append(NodeMask(attention, windows, nodes))
-        self._latest = batch, layer_kind, attention.allowed, masks
+            masks.append(NodeMask(visibility, windows, nodes, attention._dtype))
+        self._latest = batch, layer_kind, visibility, masks
         return masks
 
     def _nodes(
         self, attention: AttentionMap, batch: InputBatch, index: int, windows: slice
     ) -> Nodes:
         """The nodes of the input at `index` in the batch, whose maps are the rows `windows`."""
-        is_real = attention.token_mask[windows].any(0).cpu().numpy()
-        tokens = self._reader.read(batch.arguments, attention.stack, index, len(is_real))
+        visibility = attention._visibility.of_rows(windows)
+        is_real_by_window = visibility.token_mask.cpu().numpy()
+        is_real = is_real_by_window.any(0)
+        tokens = self._reader.read(batch.arguments, attention.stack, index, visibility.n)
         real_columns = np.flatnonzero(is_real & tokens.unpadded)
-        allowed = at_nodes(attention.allowed[windows], real_columns, -2, -1).cpu()
+        looks_ahead = visibility.looks_ahead()
         is_special = None if tokens.special is None else tokens.special[real_columns]
-        is_causal = len(real_columns) > 1 and not allowed.triu(1).any()
+        is_causal = len(real_columns) > 1 and not looks_ahead
         if is_special is not None and is_causal:
             is_special[0] = True  # A causal model makes a sink of its first position.
         layout = {
             "tokens": len(real_columns),
             "special": None if is_special is None else int(is_special.sum()),
             "grid": None if tokens.grid is None else list(tokens.grid),
-            "windows": len(allowed),
+            "windows": len(is_real_by_window),
         }
         self.layouts.setdefault(attention.stack, layout)
 
@@ -77,7 +80,9 @@ class NodeFinder:
                 )
             positions = positions[~is_special]
         columns = real_columns[positions]
-        grid, cells = self._reader.places(batch.arguments, tokens, allowed.numpy())
+        shape = len(is_real_by_window), len(real_columns)
+        is_masked = self._reader.has_windows and not visibility.allowed().all()
+        grid, cells = self._reader.places(batch.arguments, tokens, shape, is_masked)
 
         encoded = batch.inputs[index].encoded
         has_decoder = "decoder_input_ids" in batch.arguments
@@ -90,7 +95,8 @@ class NodeFinder:
             segments=segments.at(positions),
             ends=segments.ends(self._options.segment, with_choosers)[:, positions],
             answering=segments.queries("answer", with_choosers)[positions],
-            allowed=at_nodes(allowed, positions, -2, -1).numpy(),
+            is_real=is_real_by_window[:, columns],
+            looks_ahead=looks_ahead,
             grid=grid,
             cells=None if cells is None else cells[:, positions],
         )

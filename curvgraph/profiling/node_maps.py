@@ -1,177 +1,87 @@
 """The dense work on attention maps: tensor operations on the model's device, then one copy each."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from curvgraph.attention.maps import AttentionMap
+from curvgraph.attention.visibility import Index, as_index
 from curvgraph.errors import CurvgraphError
 from curvgraph.measures.row_sums import RowSums
-from curvgraph.profiling.head_results import Nodes
-
-# Rows are summed in blocks of about this many entries, so that temporary tensors stay small.
-ENTRIES_AT_ONCE = 1 << 19
-# Shares are raised to at least this, whose square is still a normal float32. Smaller numbers are
-# slow to compute with, and add nothing to a sum.
-_NEGLIGIBLE = 1e-18
+from curvgraph.profiling.node_masks import Block, NodeMask
 
 
 class NodeMaps(NamedTuple):
     """Some heads of one input, among its nodes alone, as arrays (heads, windows, nodes, ...)."""
 
-    attention: np.ndarray  # not renormalised
+    attention: np.ndarray | None  # not renormalised; None if the maps are too long to keep
     sums: RowSums
     values: np.ndarray | None
     outputs: np.ndarray | None  # the values, averaged by the renormalised attention
 
     def of(self, heads: slice) -> "NodeMaps":
         return NodeMaps(
-            attention=self.attention[heads],
+            attention=None if self.attention is None else self.attention[heads],
             sums=self.sums.of(heads),
             values=None if self.values is None else self.values[heads],
             outputs=None if self.outputs is None else self.outputs[heads],
         )
 
 
-def at_nodes(tensor: torch.Tensor, columns: np.ndarray, *axes: int) -> torch.Tensor:
-    """Select these tokens along each of the axes. Consecutive ones need no copy."""
-    first = int(columns[0]) if len(columns) else 0
-    for axis in axes:
-        if not len(columns) or columns[-1] - first == len(columns) - 1:
-            tensor = tensor.narrow(axis, first, len(columns))
-        else:
-            tensor = tensor.index_select(axis, torch.as_tensor(columns, device=tensor.device))
-    return tensor
-
-
-class _UniformAttention(NamedTuple):
-    """What follows from the mask alone, if each query attends evenly to the keys that it sees."""
-
-    shares: torch.Tensor  # (windows, n, 1): the share that each query gives to one key
-    # The rest are the fields of `RowSums` that have the same names.
-    keys: np.ndarray
-    uniformly_received: np.ndarray
-    viewers: np.ndarray
-
-
-class NodeMask:
-    """One input's nodes and the keys that each may see, on the device of one layer."""
-
-    def __init__(self, attention: AttentionMap, windows: slice, nodes: Nodes) -> None:
-        self.windows = windows
-        self.nodes = nodes
-        self.allowed = at_nodes(attention.allowed[windows], nodes.columns, -2, -1)
-        self.dtype = torch.promote_types(attention.probabilities.dtype, torch.float32)
-
-        n = len(nodes.columns)
-        block_size = max(ENTRIES_AT_ONCE // max(len(self.allowed) * n, 1), 1)
-        self.blocks = [
-            slice(start, start + block_size) for start in range(0, max(n, 1), block_size)
-        ]
-        # Under a causal mask, a block of rows sees only the first so many keys.
-        visible_keys = (np.flatnonzero(nodes.allowed[:, rows].any((0, 1))) for rows in self.blocks)
-        self.keys_seen = [int(keys.max(initial=-1)) + 1 for keys in visible_keys]
-
-        # All masks go to the device in one copy.
-        key_groups = nodes.segments["prompt"], nodes.segments["answer"], nodes.prompt_content
-        masks = torch.as_tensor(
-            np.array([nodes.ends[0], np.ones(n), *key_groups]),
-            dtype=self.dtype,
-            device=self.allowed.device,
-        )
-        self.queries = masks[0]  # (n,)
-        self.keys = masks[1:].T  # (n, 4): all keys, and then those of each group
-        self.key_groups = self.keys[:, 1:]  # (n, 3): the prompt, the answer, the prompt's content
-        with torch.autocast(masks.device.type, enabled=False):
-            self.uniform = self._uniform_attention()
-
-    def _uniform_attention(self) -> _UniformAttention:
-        counts_by_block = []
-        column_sums = self.queries.new_zeros(())
-        for rows in self.blocks:
-            allowed = self.allowed[:, rows].to(self.dtype)
-            queries = self.queries[rows]
-            block_counts = allowed @ self.keys
-            counts_by_block.append(block_counts)
-            shares = queries / block_counts[..., 0].clamp(min=1)
-            row_weights = torch.stack([shares, queries.expand_as(shares)], -2)
-            column_sums = column_sums + row_weights @ allowed
-        key_counts = torch.cat(counts_by_block, -2)
-        uniformly_received, viewers = column_sums.unbind(-2)
-        return _UniformAttention(
-            shares=1 / key_counts[..., :1].clamp(min=1),
-            keys=_on_host(key_counts).astype(float),
-            uniformly_received=_on_host(uniformly_received).astype(float),
-            viewers=_on_host(viewers).astype(float),
-        )
+# Such a function gets each block, and its weights (windows, heads, rows, keys).
+OnBlock = Callable[[Block, torch.Tensor], None]
 
 
 @torch.no_grad()
 def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], position: int) -> NodeMaps:
-    """Mask these heads' maps on one input, sum their rows, and copy both to the host.
+    """Sum the rows of these heads' maps on one input, and copy the maps and sums to the host.
 
     The result shares no memory with the model's tensors, which may be changed or freed.
     """
-    columns = mask.nodes.columns
-    head_indices = np.array(heads)
-    unmasked = at_nodes(attention.probabilities[mask.windows], head_indices, 1)
-    unmasked = at_nodes(unmasked, columns, -2, -1)
-    maps = unmasked.new_empty((len(heads), *mask.allowed.shape), dtype=mask.dtype)
-    values = None
-    if attention.values is not None:
-        values = at_nodes(at_nodes(attention.values[mask.windows], head_indices, 1), columns, -2)
-        values = values.transpose(0, 1).to(mask.dtype, copy=True).contiguous()
+    window_count, n = mask.nodes.is_real.shape
+    maps = mask.keys.new_empty(len(heads), window_count, n, n)
 
-    sums_by_block = []
-    outputs_by_block = []
-    received = maps.new_zeros(maps.shape[:-1])
-    with torch.autocast(maps.device.type, enabled=False):
-        for rows, seen in zip(mask.blocks, mask.keys_seen, strict=True):
-            maps[:, :, rows, seen:] = 0
-            block = maps[:, :, rows, :seen]
-            allowed = mask.allowed[:, rows, :seen].to(mask.dtype)
-            # Swin's mask leaves weights of 1e-44 where there should be none.
-            torch.mul(unmasked[:, :, rows, :seen].transpose(0, 1), allowed, out=block)
-            totals = block.sum(-1, keepdim=True)
-            # A query that attends to nothing attends to itself. This writes into the block.
-            diagonal = block.diagonal(rows.start, -2, -1)
-            diagonal += totals[..., 0] == 0
-            shares = (block / totals.masked_fill(totals == 0, 1)).clamp_(min=_NEGLIGIBLE)
-            received[..., :seen] += mask.queries[rows] @ shares
-            if values is not None:
-                outputs_by_block.append(shares @ values[..., :seen, :])
-            to_groups = shares @ mask.key_groups[:seen]
-            scratch = shares.log()
-            logs = scratch.mul_(shares).sum(-1)
-            torch.addcmul(shares, allowed, mask.uniform.shares[:, rows], value=-1, out=scratch)
-            squares = scratch.square_().sum(-1)
-            # `_row_sums` unpacks the sums in this order.
-            block_sums = [totals[..., 0], diagonal, logs, squares, *to_groups.unbind(-1)]
-            sums_by_block.append(torch.stack(block_sums))
-        stacked_sums = torch.cat([torch.cat(sums_by_block, -1), received[None]])
-    host_sums = _on_host(stacked_sums).astype(float)
-    _require_finite(host_sums, f"The attention of {attention.module} is NaN", position)
-    sums = _row_sums(host_sums, mask)
+    def keep(block: Block, weights: torch.Tensor) -> None:
+        rows = maps[:, :, block.rows]
+        rows[..., : block.keys.start] = 0
+        rows[..., block.keys] = weights.transpose(0, 1)
+        rows[..., block.keys.stop :] = 0
 
-    if values is None:
-        return NodeMaps(_on_host(maps), sums, values=None, outputs=None)
-    host_values = _on_host(values)
-    _require_finite(host_values, f"The values of {attention.module} are not finite", position)
-    return NodeMaps(_on_host(maps), sums, host_values, _on_host(torch.cat(outputs_by_block, -2)))
+    sums, _ = sum_rows(attention, mask, heads, position, keep)
+    return sums._replace(attention=_on_host(maps))
 
 
-def _row_sums(stacked: np.ndarray, mask: NodeMask) -> RowSums:
-    """Name the sums, which `read_maps` stacks so that one copy takes them all to the host."""
-    totals, self_attention, logs, squares, to_prompt, to_answer, to_content, received = stacked
-    self_attention /= np.where(totals > 0, totals, 1)
-    return RowSums(
-        self_attention=self_attention,
-        logs=logs,
-        squares=squares,
-        to_prompt=to_prompt,
-        to_answer=to_answer,
-        to_content=to_content,
+@torch.no_grad()
+def sum_rows(
+    attention: AttentionMap, mask: NodeMask, heads: list[int], position: int, on_block: OnBlock
+) -> tuple[NodeMaps, np.ndarray]:
+    """Go through these heads' maps block by block, and keep only sums.
+
+    The second result is the attention (heads, windows, n) that each node receives from all nodes.
+    """
+    window_count, n = mask.nodes.is_real.shape
+    head_index = as_index(np.array(heads), mask.device)
+    values = attention._value_rows(mask.windows, head_index, mask.in_map(slice(None)))
+    outputs = None
+    if values is not None:
+        values = values.to(mask.dtype, copy=True, memory_format=torch.contiguous_format)
+        outputs = torch.empty_like(values)
+    # The fields of `_BlockSums` come first, and then what the two sets of queries send to each key.
+    sums = mask.keys.new_zeros(window_count, len(heads), len(_BlockSums._fields) + 2, n)
+    with torch.autocast(mask.device.type, enabled=False):
+        for block in mask.blocks:
+            weights, totals, block_sums = _sum_block(attention, mask, head_index, block)
+            on_block(block, weights)
+            sums[:, :, :-2, block.rows] = torch.stack(block_sums, -2)
+            sums[:, :, -2:, block.keys] += (mask.queries[:, block.rows] / totals.mT) @ weights
+            if values is not None and outputs is not None:
+                outputs[:, :, block.rows] = (weights @ values[:, :, block.keys]).div_(totals)
+    *by_query, received, received_from_all = _on_host(sums).transpose(2, 1, 0, 3).astype(float)
+    _require_finite(received_from_all, f"The attention of {attention.module} is NaN", position)
+    row_sums = RowSums(
+        **dict(zip(_BlockSums._fields, by_query, strict=True)),
         received=received,
         queries=mask.nodes.ends[0],
         answering=mask.nodes.answering,
@@ -179,6 +89,61 @@ def _row_sums(stacked: np.ndarray, mask: NodeMask) -> RowSums:
         uniformly_received=mask.uniform.uniformly_received,
         viewers=mask.uniform.viewers,
     )
+    if values is None or outputs is None:
+        return NodeMaps(None, row_sums, values=None, outputs=None), received_from_all
+    host_values, host_outputs = (_on_host(vectors).swapaxes(0, 1) for vectors in (values, outputs))
+    _require_finite(host_values, f"The values of {attention.module} are not finite", position)
+    return NodeMaps(None, row_sums, host_values, host_outputs), received_from_all
+
+
+class _BlockSums(NamedTuple):
+    """The fields of `RowSums` that have the same names, for one block of rows."""
+
+    self_attention: torch.Tensor
+    logs: torch.Tensor
+    squares: torch.Tensor
+    to_prompt: torch.Tensor
+    to_answer: torch.Tensor
+    to_content: torch.Tensor
+    largest_logits: torch.Tensor
+
+
+def _sum_block(
+    attention: AttentionMap, mask: NodeMask, heads: Index, block: Block
+) -> tuple[torch.Tensor, torch.Tensor, _BlockSums]:
+    """Return a block's weights, the sum (..., rows, 1) of each row, and the other sums."""
+    weights, logs, largest_logits = attention._weights(
+        mask.windows, heads, block.queries_in_map, block.keys_in_map, block.hide
+    )
+    if mask.has_padding:
+        block.hide(weights, 0.0)
+    totals = weights.sum(-1, keepdim=True)
+    # A query that attends to nothing attends to itself. This writes into the weights.
+    is_empty = totals[..., 0] == 0
+    diagonal_offset = block.rows.start - block.keys.start
+    diagonal = weights.diagonal(diagonal_offset, -2, -1)
+    diagonal += is_empty
+    logs.diagonal(diagonal_offset, -2, -1).masked_fill_(is_empty, 0.0)
+    totals += is_empty[..., None]
+    total = totals[..., 0]
+
+    weighted_logs = logs.mul_(weights).sum(-1)
+    deviations = torch.sub(weights, totals * mask.uniform.shares[:, :, block.rows], out=logs)
+    block.hide(deviations, 0.0)
+    to_prompt = to_answer = to_content = torch.zeros_like(total)
+    if mask.has_segments:
+        to_groups = mask.keys[1:, block.keys] @ weights.mT / totals.mT
+        to_prompt, to_answer, to_content = to_groups.unbind(-2)
+    block_sums = _BlockSums(
+        self_attention=diagonal / total,
+        logs=weighted_logs / total - total.log(),
+        squares=(torch.linalg.vector_norm(deviations, dim=-1) / total).square(),
+        to_prompt=to_prompt,
+        to_answer=to_answer,
+        to_content=to_content,
+        largest_logits=largest_logits,
+    )
+    return weights, totals, block_sums
 
 
 def _on_host(tensor: torch.Tensor) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.spec import (
     DEFAULT_SPEC,
+    MAX_TILED_TOKENS,
     EdgeChoice,
     GraphSpec,
     read_edges,
@@ -68,7 +69,7 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_token_limit(self.max_length or 0)
+        require_token_limit(self.max_length or 0, MAX_TILED_TOKENS)
         if not isinstance(self.spec, GraphSpec):
             raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
         has_default_graph = replace(self.spec, drop_special=False) == DEFAULT_SPEC

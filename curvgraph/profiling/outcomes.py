@@ -53,7 +53,7 @@ class Outcomes:
         self._generates = bool(options.generate)
         self._labels: ClassLabels | None = None
         self._classes = class_names(model) if self._head_kind in ("class", "classes") else []
-        self._predicts = False
+        self.predicts = False
         self._counted_segments: list[str] = []
         if source is None:
             return
@@ -96,17 +96,17 @@ class Outcomes:
 
         is_language = self._head_kind == "language"
         if is_language:
-            self._predicts = self._generates or (has_answers and keeps_any)
+            self.predicts = self._generates or (has_answers and keeps_any)
         else:
-            self._predicts = self._head_kind is not None and keeps_any
+            self.predicts = self._head_kind is not None and keeps_any
         is_scored = bool(self._labels or (self._generates and self.label_column))
         if self._generates:
             self.columns["answer"] = "str"
-        if self._predicts and (is_scored or not is_language):
+        if self.predicts and (is_scored or not is_language):
             self.columns["prediction"] = "float64" if self._head_kind == "number" else "str"
         if is_scored:
             self.columns["correct"] = None
-        if self._predicts and self._head_kind != "number":
+        if self.predicts and self._head_kind != "number":
             self.columns["confidence"] = "float64"
 
     def _name_kept_columns(self, columns_to_keep: Iterable[str]) -> None:
@@ -137,7 +137,7 @@ class Outcomes:
     def run(self, runner: Runner, batch: InputBatch) -> list[Details]:
         """Run the forward pass, and return what the journal keeps of each input."""
         predictions: list[Details] = [{}] * len(batch.inputs)
-        if not self._predicts:
+        if not self.predicts:
             runner.run(batch.arguments)
         elif self._head_kind == "language":
             answers = next_tokens([input_.encoded for input_ in batch.inputs], only_answers=True)

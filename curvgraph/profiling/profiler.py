@@ -10,13 +10,22 @@ from torch import nn
 
 from curvgraph.attention.capture import LeftOut, capture
 from curvgraph.attention.maps import AttentionMap
-from curvgraph.attention.sites import Selection, find_sites, stack_depth
+from curvgraph.attention.sites import (
+    Selection,
+    Site,
+    find_sites,
+    head_count,
+    layer_sites,
+    stack_depth,
+)
+from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.measures.measure import Measure
 from curvgraph.models.media import reads_media
+from curvgraph.models.placement import moves_weights
 from curvgraph.models.preprocessing import seen_picture
-from curvgraph.models.runner import Runner
+from curvgraph.models.runner import Runner, StopForwardPass
 from curvgraph.models.tokens import TokenReader
 from curvgraph.notes import HALF_PRECISION, Note, warning
 from curvgraph.parallel import thread_count, thread_pool
@@ -25,6 +34,7 @@ from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.head_measurer import HeadMeasurer
 from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.layer_measurer import LayerMeasurer
+from curvgraph.profiling.long_maps import most_tokens
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.outcomes import Outcomes
@@ -66,6 +76,9 @@ class Profiler:
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch, by stack and layer
         sites = find_sites(self._runner.model)
         self._depths = {site.stack: stack_depth(self._runner.model, site) for site in sites}
+        self._most_tokens = most_tokens(options, measures, self._runner.model)
+        self._skipped_layers = _layers_to_skip(self._runner.model, sites, self._selection)
+        self._kernels: dict[str, set[str]] = {}  # by stack
         self._autocast_dtype: torch.dtype | None = None
         self._layers_expected = len(self._selection.layers or sites)
         self._inputs_done = 0
@@ -96,7 +109,7 @@ class Profiler:
                 self._run_batch(batch)
 
     def _run_batch(self, batch: InputBatch) -> None:
-        self._reader.require_token_limit(batch.arguments)
+        self._reader.require_token_limit(batch.arguments, self._most_tokens)
         self._batch = batch._replace(arguments=self._runner.prepare(batch.arguments))
         self._head_counts = {}
         self._layers_done = 0.0
@@ -127,17 +140,22 @@ class Profiler:
                 f"{attention.module} ran twice on one batch, so its maps cannot be told apart: "
                 "use capture and ollivier_ricci on this model."
             )
-        device = attention.probabilities.device.type
+        device = attention.token_mask.device.type
         if torch.is_autocast_enabled(device):
             self._autocast_dtype = torch.get_autocast_dtype(device)
-        rows, head_count = attention.probabilities.shape[:2]
-        self._head_counts[attention.stack, attention.layer] = head_count
-        heads = self._selection.heads_of(attention.layer, head_count)
+        rows, heads_in_layer = attention.shape[:2]
+        self._head_counts[attention.stack, attention.layer] = heads_in_layer
+        heads = self._selection.heads_of(attention.layer, heads_in_layer)
         if heads and not self._forecast.has_estimated_size:
             mean_tokens = int(attention.token_mask.sum()) / rows
             maps_per_input = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
             self._forecast.expect(mean_tokens, maps_per_input)
+        self._kernels.setdefault(attention.stack, set()).add(attention.kernel)
         self._layer_measurer.measure(attention, self._batch, self._example_choice)
+        is_last_chosen = attention.layer == max(self._selection.layers or [-1])
+        if is_last_chosen and self._skipped_layers and not self._outcomes.predicts:
+            self._head_counts |= self._skipped_layers
+            raise StopForwardPass
 
     def _on_result(self, result: HeadResult) -> None:
         if result.input in self._examples:
@@ -157,8 +175,8 @@ class Profiler:
         """Raise if the batch gave no map, or if the options name a layer or head that it lacks."""
         if not self._head_counts:
             raise CurvgraphError(
-                f"{type(self._runner.model).__name__} computed no self-attention map: load it with "
-                "attn_implementation='eager', or use a model with softmax attention."
+                f"{type(self._runner.model).__name__} computed no self-attention map: use a model "
+                "with softmax attention."
             )
         self._selection.require_present(self._head_counts)
         # A wrong head in --extremes is refused now, and not after the run. A model that reads media
@@ -192,6 +210,7 @@ class Profiler:
                 "heads": list(head_counts.values()),
                 "layers": list(head_counts),
                 "depth": depth,
+                "kernel": "+".join(sorted(self._kernels[stack])),
             }
         return {
             "stacks": stacks,
@@ -199,3 +218,21 @@ class Profiler:
             "notes": [asdict(note) for note in notes],
             "dtype": str(dtype).removeprefix("torch."),
         }
+
+
+def _layers_to_skip(model: Any, sites: list[Site], selection: Selection) -> dict[Layer, int]:
+    """Count the heads of each layer after the last chosen one, if the pass may end before those.
+
+    It may in a single stack of like layers, whose weights need no tidying up after each.
+    """
+    is_plain_stack = len({(site.stack, type(site.module)) for site in sites}) == 1
+    if selection.layers is None or not is_plain_stack or moves_weights(model):
+        return {}
+    try:
+        return {
+            (stack, layer): head_count(site)
+            for (stack, layer), site in layer_sites(model, sites).items()
+            if layer > max(selection.layers)
+        }
+    except CurvgraphError:
+        return {}

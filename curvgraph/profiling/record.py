@@ -38,6 +38,8 @@ class StackLayout(RecordPart):
     depth: int  # how many layers the stack has, with attention or not
     layers: list[int]  # the layers that have attention
     heads: list[int]  # how many heads each of those layers has
+    # The kernel that the stack ran. With any but "eager", its maps were rebuilt and proved.
+    kernel: str = "eager"
     # The rest describes the stack's first graph.
     tokens: int
     special: int | None

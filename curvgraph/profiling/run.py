@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from curvgraph.errors import CurvgraphError, data_changed
+from curvgraph.geometry.warming_up import compiling_solver
 from curvgraph.inputs.loader import Loader, nothing_usable
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.related import Relations
@@ -26,6 +27,7 @@ from curvgraph.profiling.curvature_kinds import curvature_kind
 from curvgraph.profiling.examples import ExampleChoice
 from curvgraph.profiling.forecast import Forecast
 from curvgraph.profiling.journal import JournalWriter, profile_journal
+from curvgraph.profiling.long_maps import most_tokens
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.outcomes import Outcomes
 from curvgraph.profiling.profiler import Profiler
@@ -66,8 +68,10 @@ def profile(options: ProfileOptions) -> Report:
         measures = _choose_measures(run)
         setup = Setup(options, may_stream=True)
         showing.require_showable(options, setup.data)
-        with setup.loaded_model(run.processes) as model:
-            return _Profile(options, run, setup, model, measures).carry_out()
+        with compiling_solver() as wait_for_solver, setup.loaded_model(run.processes) as model:
+            work = _Profile(options, run, setup, model, measures)
+            wait_for_solver()
+            return work.carry_out()
 
 
 def preview(options: ProfileOptions) -> list[str]:
@@ -77,7 +81,8 @@ def preview(options: ProfileOptions) -> list[str]:
         outcomes = Outcomes(loader.source, model, options)
         return outcomes.label_column, outcomes.notes
 
-    return preview_inputs(Setup(options), find_labels)
+    limit_for_model = partial(most_tokens, options, MEASURES.values())
+    return preview_inputs(Setup(options), find_labels, limit_for_model)
 
 
 def _choose_measures(run: RunFolder) -> list[Measure]:
@@ -117,7 +122,7 @@ class _Profile:
         self.input_count = options.limit  # None if it is not known
         encoder = None
         if isinstance(data, Source):
-            encoder = setup.encoder(model)
+            encoder = setup.encoder(model, most_tokens(options, measures, pretrained_part(model)))
             self.loader = Loader(data, encoder, options.batch_size, processes=processes)
             if encoder.limit and encoder.refuses_long_inputs:
                 self.loader.refuse_long_inputs(encoder.limit)

@@ -55,7 +55,7 @@ def shown_windows(nodes: Nodes) -> int:
     All are, if they can be put back into their image. Of others, such as an image's tiles, only
     the first is.
     """
-    return 1 if nodes.cells is None else len(nodes.allowed)
+    return 1 if nodes.cells is None else len(nodes.is_real)
 
 
 def shown_tokens(nodes: Nodes) -> slice:
@@ -72,9 +72,7 @@ def shown_tokens(nodes: Nodes) -> slice:
     return slice(start, start + count)
 
 
-def window_view(
-    graph: TokenGraph, attention: np.ndarray, nodes: Nodes, computed: EdgeCurvatures
-) -> View:
+def window_view(graph: TokenGraph, nodes: Nodes, computed: EdgeCurvatures) -> View:
     """Solve the shown tokens' strongest edges, and explain them and the lowest `computed` ones."""
     shown_span = shown_tokens(nodes)
     strongest, chosen_by_end = strongest_pairs(graph, _EDGES_PER_TOKEN, shown_span)
@@ -101,7 +99,8 @@ def window_view(
 
     token_curvature = mean_at_nodes(_edges_at(edges, rows_of_strongest), graph.n, chosen_by_end)
     order = np.concatenate([np.flatnonzero(has_plan), np.flatnonzero(is_drawn & ~has_plan)])
-    drawing = _drawing(attention, drawn_tokens, token_curvature, _edges_at(edges, order))
+    rows_of_drawn = graph.attention_from(drawn_tokens)
+    drawing = _drawing(rows_of_drawn, drawn_tokens, token_curvature, _edges_at(edges, order))
     drawing = replace(drawing, moved=transports.moved, **transports.flows._asdict())
     # With other options, the tokens' measures may differ from the rows of the attention.
     if replace(graph.spec, length="inverse", drop_special=False) != DEFAULT_SPEC:
@@ -119,7 +118,9 @@ def package_view(attention: np.ndarray, nodes: Nodes, computed: EdgeCurvatures) 
     order = np.argsort(-priorities, kind="stable")
     order = order[np.isin(computed.pairs[order], drawn_tokens).all(1)][:_MOST_EDGES_OF_THE_PACKAGE]
     token_curvature = mean_at_nodes(computed, n)
-    drawing = _drawing(attention, drawn_tokens, token_curvature, _edges_at(computed, order))
+    drawing = _drawing(
+        attention[drawn_tokens], drawn_tokens, token_curvature, _edges_at(computed, order)
+    )
     return View(computed, token_curvature, drawing)
 
 
@@ -193,7 +194,7 @@ def _shares_among(rows: np.ndarray, drawn_tokens: np.ndarray) -> np.ndarray:
 
 
 def _drawing(
-    attention: np.ndarray,
+    rows_of_drawn: np.ndarray,
     drawn_tokens: np.ndarray,
     token_curvature: np.ndarray,
     edges: EdgeCurvatures,
@@ -201,7 +202,7 @@ def _drawing(
     return Drawing(
         nodes=drawn_tokens[None],
         token_curvature=token_curvature[None, drawn_tokens],
-        attention=_shares_among(attention[drawn_tokens], drawn_tokens),
+        attention=_shares_among(rows_of_drawn, drawn_tokens),
         source=edges.pairs[:, 0],
         target=edges.pairs[:, 1],
         curvature=edges.curvature,

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -14,6 +14,7 @@ from torch import nn
 
 from curvgraph.attention.capture import Capture
 from curvgraph.attention.maps import AttentionMap, missing_values_error
+from curvgraph.attention.rebuilt_maps import RebuiltMap
 from curvgraph.attention.sites import Selection, find_sites
 from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
@@ -21,7 +22,6 @@ from curvgraph.geometry.batches import Maps
 from curvgraph.geometry.gradients import attach_gradient
 from curvgraph.geometry.sampling import draw, priorities
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
-from curvgraph.measures.built_in import attention_variance
 from curvgraph.models.placement import running_device
 from curvgraph.models.runtime import (
     at_least_float32,
@@ -32,6 +32,7 @@ from curvgraph.models.runtime import (
 )
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
 from curvgraph.regularizing.targets import TargetScope
+from curvgraph.regularizing.variances import variance_sums
 
 WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
@@ -130,7 +131,7 @@ class Meter:
         """Add one layer's maps to the tallies."""
         is_replay = in_backward_pass()  # Gradient checkpointing runs the layer a second time.
         attention = attention.unpacked()
-        head_count = attention.probabilities.shape[1]
+        head_count = attention.shape[1]
         if not is_replay:
             if (attention.stack, attention.layer) in self.head_counts:  # A new pass has begun.
                 self.clear()
@@ -149,16 +150,24 @@ class Meter:
                 "Reentrant gradient checkpointing gives the penalty no gradient: "
                 "enable it with use_reentrant=False."
             )
-        with torch.autocast(attention.probabilities.device.type, enabled=False):
+        wants_variance = "variance" in self.passes.wanted
+        is_rebuilt = isinstance(attention, RebuiltMap)
+        with torch.autocast(attention.token_mask.device.type, enabled=False):
             # Checkpointing replays this, and expects the same tensors to be saved again.
             variances = {}
-            if "variance" in self.passes.wanted and (not is_replay or self.penalised == "variance"):
+            if (
+                wants_variance
+                and not is_rebuilt
+                and (not is_replay or self.penalised == "variance")
+            ):
                 variances = self._variances(attention, heads, ends)
             if is_replay:
                 return
             inputs = self.passes.inputs_of(attention)
-            # The rest is kept out of checkpointing, so that no drawn map is solved twice.
+            # The rest is kept out of checkpointing, so that no map is rebuilt or solved twice.
             with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved):
+                if wants_variance and is_rebuilt:
+                    variances = self._variances(attention, heads, ends)
                 for name, values in variances.items():
                     self._add_variance(name, values, inputs)
                 if self.passes.wanted & CURVATURES:
@@ -187,16 +196,9 @@ class Meter:
         self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
     ) -> dict[str, torch.Tensor]:
         """Return the attention variances of the given heads, by the name of their tally."""
-        maps = _probabilities(attention, with_gradient=self.penalised == "variance")
-        if len(heads) < maps.shape[1]:
-            maps = maps[:, heads]
-        maps = at_least_float32(maps)
-        allowed = attention.allowed
-        if ends is not None:
-            is_query = _start_tokens(ends)[:, :, None]
-            allowed = allowed & torch.as_tensor(is_query, device=allowed.device)
-        mask = allowed[:, None].to(maps.dtype)
-        return {name: attention_variance(maps, mask, axis) for name, axis in self.axes.items()}
+        with _gradient_if(self.penalised == "variance"):
+            sums = variance_sums(attention, heads, None if ends is None else _start_tokens(ends))
+            return {name: sums.variance(axis) for name, axis in self.axes.items()}
 
     def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
         """Return which inputs this layer measures, by index, and how many each stands for."""
@@ -233,7 +235,8 @@ class Meter:
                 rows.append(windows[number // len(heads)])
                 drawn_heads.append(heads[number % len(heads)])
                 keys.append((*key, number))
-        maps = _probabilities(attention, with_gradient=self.penalised in CURVATURES)
+        with _gradient_if(self.penalised in CURVATURES):
+            maps = attention._single_maps(rows, drawn_heads)
         ends = None if ends is None else ends[rows]
         values = None
         if self.sampling.spec.is_in_value_space:
@@ -243,9 +246,7 @@ class Meter:
             if self.penalised not in CURVATURES:
                 values = values.detach()
         is_real = attention.token_mask[rows]
-        edges, curvature = self._edge_curvatures(
-            maps[rows, drawn_heads], values, is_real, keys, ends
-        )
+        edges, curvature = self._edge_curvatures(maps, values, is_real, keys, ends)
 
         edge_map, first_token, second_token = torch.as_tensor(edges.T, device=curvature.device)
         edge_counts = torch.bincount(edge_map, minlength=len(rows))
@@ -302,5 +303,5 @@ def _start_tokens(ends: np.ndarray) -> np.ndarray:
     return ends[:, 0]
 
 
-def _probabilities(attention: AttentionMap, with_gradient: bool) -> torch.Tensor:
-    return attention.probabilities if with_gradient else attention.probabilities.detach()
+def _gradient_if(is_penalised: bool) -> AbstractContextManager[Any]:
+    return nullcontext() if is_penalised else torch.no_grad()

@@ -85,7 +85,7 @@ class Passes:
 
     def inputs_of(self, attention: AttentionMap) -> list[InputMaps]:
         """Return the inputs that have maps in this layer."""
-        row_count = len(attention.probabilities)
+        row_count = attention.shape[0]
         identities = self._identities
         owners = None  # For each row of maps, this is the index of its input.
         if self._media_call is not None:

@@ -24,7 +24,7 @@ class Regularizer:
     """A penalty on a model's attention. Run both the forward and the backward pass inside it.
 
     Args:
-        model: The model, which runs eager attention inside the block and is otherwise unchanged.
+        model: The model. It runs its own attention kernel, and its outputs do not change.
         kind: `"variance"`, `"curvature"`, `"curvature-variance"`, or `"none"` to measure only.
         direction: `"lower"` (the default) or `"raise"` that quantity.
         strength: The penalty's weight. By default 0.3, 0.1 and 1 for the three kinds.

@@ -23,7 +23,7 @@ class SegmentEnds:
     def of(self, attention: AttentionMap) -> np.ndarray:
         """Return masks (maps, 2, n) of the tokens that an edge starts from, and may go to."""
         is_real = attention.token_mask.cpu().numpy()
-        with_choosers = self.with_choosers and not attention.allowed.triu(1).any()
+        with_choosers = self.with_choosers and not attention._visibility.looks_ahead()
         ends = np.zeros((len(is_real), 2, is_real.shape[1]), bool)
         for row, real_tokens in enumerate(is_real):
             encoded = self.inputs[row * len(self.inputs) // len(is_real)]

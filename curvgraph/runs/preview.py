@@ -24,11 +24,15 @@ _SHOWN_CHARACTERS = 400
 LabelFinder = Callable[[Loader, Any], tuple[str | None, list[Note]]]
 
 
-def preview_inputs(setup: Setup, find_labels: LabelFinder) -> list[str]:
+def preview_inputs(
+    setup: Setup,
+    find_labels: LabelFinder,
+    most_tokens: Callable[[Any], int | None] = lambda _: None,
+) -> list[str]:
     """Return the lines to print, for a run that reads its data as a profile does."""
     source = setup.require_source("Ready batches are given to the model as they are.")
     model = model_outline(setup.checkpoint)
-    encoder = setup.encoder(model)
+    encoder = setup.encoder(model, most_tokens(model))
     loader = Loader(source, encoder)
     label_column, label_notes = find_labels(loader, model)
     survey = survey_inputs(loader.inputs(), loader, label_column)

@@ -59,7 +59,7 @@ class Setup:
         self.options = options
         self._may_stream = may_stream
         self.checkpoint = open_checkpoint(
-            options.model, options.revision, options.trust_remote_code
+            options.model, options.revision, options.trust_remote_code, options.attn_implementation
         )
         self.variant, self._variant_notes = choose_variant(self.checkpoint, options)
         self.data = self.open_data(options.data, options)
@@ -103,17 +103,24 @@ class Setup:
         device = self.options.device
         if processes.count > 1 and self.checkpoint.live is None:
             device = device_of_this_rank(device)
-        model = load_model(self.checkpoint, device, self.options.dtype, needs_head)
+        options = self.options
+        model = load_model(self.checkpoint, device, options.dtype, needs_head, options.device_map)
         if needs_attention:
             find_sites(model)
         require_unsharded(model, processes.count)
         with with_variant(model, self.variant), evaluating(model):
             yield model
 
-    def encoder(self, model: nn.Module) -> TextEncoder | ImageEncoder:
+    def encoder(
+        self, model: nn.Module, most_tokens: int | None = None
+    ) -> TextEncoder | ImageEncoder:
         assert isinstance(self.data, Source)
         return make_encoder(
-            pretrained_part(model), self.data.form.name, self.processor, self.options
+            pretrained_part(model),
+            self.data.form.name,
+            self.processor,
+            self.options,
+            most_tokens=most_tokens,
         )
 
     def recorded_options(self, **as_applied: Any) -> dict[str, Any]:

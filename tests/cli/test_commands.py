@@ -84,7 +84,7 @@ def test_text_is_always_text(bert_folder, capsys):
         ("--edges some", "all, geodesic"),
         ("--limit 0", "--limit"),
         ("--max-length 2", "special tokens"),
-        ("--max-length 9000", "limit of 8,192"),
+        ("--max-length 40000", "limit of 32,768"),
         ("--device abacus", "give auto or cpu"),
         ("--figures gif", "any of png, svg and pdf"),
         ("--resume", "give --out"),

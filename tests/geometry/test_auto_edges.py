@@ -9,7 +9,7 @@ import curvgraph as cg
 from curvgraph.geometry import strata
 from curvgraph.geometry.curvature import map_curvature
 from curvgraph.geometry.graph import build_graph
-from curvgraph.geometry.sampling import choose_pairs, edges_between, priorities
+from curvgraph.geometry.sampling import MaskedEdges, choose_pairs, edges_between, priorities
 from maps import hard_maps, plain_maps, random_map, specs
 
 N = 64
@@ -70,7 +70,7 @@ def test_the_mean_beats_128_uniform_edges_and_the_edges_are_a_fair_sample(kind, 
 
     all_pairs = choose_pairs(candidates, "all", (0,))
     truth = mean(all_pairs)
-    samples = [strata.stratify(graph, candidates, (seed,)) for seed in range(DRAWS)]
+    samples = [strata.stratify(graph, MaskedEdges(candidates, (seed,))) for seed in range(DRAWS)]
     errors = np.array([sample.mean(kappa[*sample.pairs.T]) for sample in samples]) - truth
     uniform_errors = (
         np.array([mean(choose_pairs(candidates, 128, (seed,))) for seed in range(DRAWS)]) - truth

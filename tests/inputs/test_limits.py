@@ -163,7 +163,7 @@ def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
     ],
 )
 def test_too_many_tokens_are_refused_before_the_model_runs(family, batch):
-    model = tiny.model(family)
+    model = tiny.model(family, attention="eager")
     model.register_forward_pre_hook(lambda *_: pytest.fail("The model ran."))
     with pytest.raises(cg.CurvgraphError, match="limit of 8,192"):
         cg.profile(model, batch)

@@ -135,11 +135,13 @@ def test_a_profile_under_autocast_says_so():
         lambda model: cg.ablate_heads(model, [(0, 0)], replacement="zero"),
     ],
 )
-def test_logits_that_overflow_only_in_eager_attention_are_an_error(watched):
+def test_logits_that_overflow_in_float16_are_an_error_only_in_eager_attention(watched):
     model = tiny.model("gpt_neox", **tiny.CONFIGS["bert"]).half()
     model.layers[0].attention.query_key_value.bias.data[:] = 150
     batch = TOKENIZER("a cat", return_tensors="pt")
-    assert model(**batch).last_hidden_state.isfinite().all()
+    with watched(model):
+        assert model(**batch).last_hidden_state.isfinite().all()
+    model.set_attn_implementation("eager")
     with (
         pytest.raises(cg.CurvgraphError, match=r"overflow in float16.* bfloat16 or float32"),
         watched(model),

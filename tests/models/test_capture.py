@@ -35,7 +35,7 @@ def test_every_layer_is_seen_and_the_output_is_unchanged(family):
     layers = range(4 if family == "swin" else 2)
     expected = [(stack, layer) for stack in STACKS.get(family, ["encoder"]) for layer in layers]
     assert [(attention.stack, attention.layer) for attention in maps] == expected
-    assert torch.equal(output[0], tiny.model(family, attention="eager")(**batch)[0])
+    assert torch.equal(output[0], tiny.model(family)(**batch)[0])
     assert all(attention.probabilities.requires_grad for attention in maps)
 
 
@@ -45,7 +45,12 @@ def test_maps_are_those_that_transformers_reports(family):
     output = tiny.model(family, attention="eager")(**batch, output_attentions=True)
     expected = output.get("attentions") or output.encoder_attentions + output.decoder_attentions
     maps, _ = captured(tiny.model(family), batch)
-    assert_close([attention.probabilities for attention in maps], list(expected))
+    for attention, reported in zip(maps, expected, strict=True):
+        sees_a_key = attention.probabilities.any(
+            -1
+        )  # Kernels differ on padding that sees no token.
+        assert sees_a_key.transpose(1, 2)[attention.token_mask].all()
+        assert_close(attention.probabilities[sees_a_key], reported[sees_a_key])
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -164,7 +169,7 @@ def test_a_map_is_safe_from_a_module_that_changes_it_in_place(change, monkeypatc
         return (weights @ value).transpose(1, 2), None
 
     monkeypatch.setattr("transformers.models.vit.modeling_vit.eager_attention_forward", attend)
-    model = tiny.model("vit")
+    model = tiny.model("vit", attention="eager")
     maps = []
     with torch.no_grad(), cg.capture(model, maps.append, values=True):
         model(**tiny.batch("vit"))

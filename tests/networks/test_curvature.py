@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import curvgraph as cg
-from curvgraph.geometry.forman import mean_forman
 from curvgraph.geometry.solver import transport
 from curvgraph.geometry.solver.sparse import balls, pairs, tables
 from curvgraph.networks import ollivier
@@ -20,6 +19,7 @@ from graphs import (
     ricci_flow,
     weighted,
 )
+from maps import mean_forman
 
 FUNCTIONS = [graph_curvature, forman_curvature, ricci_flow, ricci_communities]
 

@@ -224,7 +224,7 @@ def test_features_have_a_row_for_each_input_and_a_column_for_each_measure_and_he
     rows = [{"text": text, "id": k} for k, text in enumerate(["", *TEXTS])]
     report = cg.profile(tiny.model("t5"), rows, processor=TOKENIZER, keep="id", edges=3)
     feature_table = report.features()
-    assert (feature_table.shape, feature_table.id.tolist()) == ((5, 3 + 8 * 8), [1, 2, 3, 4, 5])
+    assert (feature_table.shape, feature_table.id.tolist()) == ((5, 3 + 8 * 9), [1, 2, 3, 4, 5])
     for row in report.samples.itertuples():
         feature_row = feature_table.set_index("input").loc[row.input]
         head_name = f"{row.stack}_L{row.layer}_H{row.head}"

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.profiling import layer_measurer, node_maps
+from curvgraph.profiling import layer_measurer, node_masks
 from curvgraph.profiling.head_measurer import HeadMeasurer
 from curvgraph.profiling.journal import JournalWriter
 
@@ -51,7 +51,7 @@ def test_saved_edges_are_exact_and_the_means_are_corrected(length):
 def test_batches_threads_examples_and_blocks_do_not_matter(family, monkeypatch):
     first = run(family, batch_size=1, threads=1, examples=0)
     assert_same_tables(first, run(family, batch_size=4, threads=3, examples=6))
-    monkeypatch.setattr(node_maps, "ENTRIES_AT_ONCE", 200)
+    monkeypatch.setattr(node_masks, "ENTRIES_AT_ONCE", 200)
     monkeypatch.setattr(layer_measurer, "_ENTRIES_PER_ROUND", 1)
     assert_same_tables(first, run(family, threads=2))
 

@@ -14,9 +14,9 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
-from curvgraph.geometry.forman import mean_forman
 from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
+from maps import mean_forman
 from release import programs
 
 FORMAT_1 = Path(__file__).parents[1] / "reporting/format-1"
@@ -109,7 +109,7 @@ def test_every_family_has_values_and_they_change_no_other_number(family):
 def test_values_that_cannot_be_seen_leave_the_column_empty_with_a_note(monkeypatch):
     monkeypatch.setattr("curvgraph.attention.stages.PRODUCTS", ())
     cg.register_measure("rows", needs="values")(len)
-    report = profile()
+    report = cg.profile(tiny.model("bert", attention="eager"), **tiny.data("bert"))
     assert report.heads.rows.isna().all()
     assert report.heads["mean"].notna().all()
     assert any("rows has no value" in note for note in report.run["notes"])
@@ -270,7 +270,7 @@ def test_forman_curvature_is_that_of_the_definition(n, sharpness, share, seed):
     attention = rng.random((2, n, n), "f4") ** sharpness + 1e-30
     ends = rng.random((2, n)) <= share
     assert_allclose(
-        mean_forman(attention, ends),
+        [mean_forman(head_map, ends) for head_map in attention],
         [forman_by_definition(head_map, ends) for head_map in attention],
     )
 

@@ -99,6 +99,7 @@ def test_dinov2_with_registers():
     options = {"data": tiny.images(1), "processor": tiny.image_processor(224), "edges": 2}
     report = cg.profile(model, **options)
     assert report.run["stacks"]["encoder"] == {
+        "kernel": "sdpa",
         "tokens": 261,
         "special": 5,
         "grid": [16, 16],

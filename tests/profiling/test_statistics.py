@@ -12,7 +12,7 @@ from curvgraph.attention.maps import AttentionMap
 from curvgraph.contents import Segments
 from curvgraph.measures.built_in import attention_variance
 from curvgraph.measures.registry import MEASURES
-from curvgraph.profiling import node_maps, pooling
+from curvgraph.profiling import node_maps, node_masks, pooling
 from curvgraph.profiling.head_results import Nodes
 from curvgraph.profiling.pooling import equally_weighted
 from maps import plain_maps
@@ -78,7 +78,8 @@ def measured(maps, allowed, queries=True):
         segments=Segments.of([""] * n),
         ends=ends,
         answering=tokens < 0,
-        allowed=allowed[None],
+        is_real=np.ones((1, n), bool),
+        looks_ahead=True,
         grid=None,
         cells=None,
     )
@@ -89,12 +90,12 @@ def measured(maps, allowed, queries=True):
         probabilities=torch.tensor(maps[None]),
         allowed=torch.tensor(allowed[None] > 0),
     )
-    mask = node_maps.NodeMask(layer, slice(1), nodes)
+    mask = node_masks.NodeMask(layer._visibility, slice(1), nodes, torch.float64)
     sums = node_maps.read_maps(layer, mask, list(range(len(maps))), 0).sums
     return {
         name: measure.function(sums)[:, 0]
         for name, measure in MEASURES.items()
-        if measure.needs == ("sums",)
+        if measure.needs == ("sums",) and name != "max_logit"
     }
 
 
@@ -104,7 +105,7 @@ def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, 
     n = len(attention)
     queries = np.isin(np.arange(n), random.sample(range(n), random.randint(1, n)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(node_maps, "ENTRIES_AT_ONCE", at_once)
+        patch.setattr(node_masks, "ENTRIES_AT_ONCE", at_once)
         actual = measured(attention[None], allowed, queries)
     rows = attention / attention.sum(1, keepdims=True)
     expected = {

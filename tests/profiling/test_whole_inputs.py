@@ -13,6 +13,7 @@ import curvgraph as cg
 import tiny
 from curvgraph.inputs import batch_sizes
 from curvgraph.models import text_encoder
+from curvgraph.profiling import long_maps
 from curvgraph.profiling.journal import JournalWriter
 from curvgraph_cli.main import main
 
@@ -115,6 +116,7 @@ def test_texts_that_are_mostly_unknown_tokens_are_in_the_answer():
 
 @pytest.mark.parametrize("command", ["profile", "probe", "ablate"])
 def test_an_input_past_our_own_limit_is_refused_before_any_work(command, monkeypatch):
+    monkeypatch.setattr(long_maps, "MAX_TOKENS", 60)
     monkeypatch.setattr(text_encoder, "MAX_TOKENS", 60)
     model = tiny.language_model(max_position_embeddings=1024)
     shapes = shapes_seen(model)
@@ -128,10 +130,11 @@ def test_an_input_past_our_own_limit_is_refused_before_any_work(command, monkeyp
 
 def test_the_limit_is_8192_tokens_in_a_model_without_one():
     with pytest.raises(cg.CurvgraphError, match="--max-length 8192"):
-        cg.profile(tiny.model("t5"), ["a cat", words(8191)], **QUICK)
+        cg.profile(tiny.model("t5", attention="eager"), ["a cat", words(8191)], **QUICK)
 
 
 def test_language_modelling_takes_a_text_past_our_limit_in_pieces(monkeypatch, tmp_path):
+    monkeypatch.setattr(long_maps, "MAX_TOKENS", 60)
     monkeypatch.setattr(text_encoder, "MAX_TOKENS", 60)
     model = tiny.language_model(max_position_embeddings=1024)
     texts = [words(100), words(100, 1)]

@@ -45,7 +45,7 @@ def test_the_columns_of_heads_csv(report, tmp_path):
     assert header == (
         "stack,layer,head,n_inputs,n_edges,mean,ci_low,ci_high,std,min,q05,q25,median,q75,q95,max,"
         "frac_negative,entropy,variance_total,variance_queries,sink_mass,"
-        "log_self_attention,lookback_ratio,prompt_mass,contraction,forman"
+        "log_self_attention,lookback_ratio,prompt_mass,contraction,forman,max_logit"
     )
 
 

@@ -24,7 +24,14 @@ RUNS = {
 }
 # Every exempt option is listed here, so that none escapes the check by accident.
 NOT_RECORDED = {"out", "resume", "overwrite", "progress", "distributed", "show", "extremes"}
-MAY_CHANGE = {"figures", "device", "threads", "trust_remote_code"}
+MAY_CHANGE = {
+    "figures",
+    "device",
+    "device_map",
+    "attn_implementation",
+    "threads",
+    "trust_remote_code",
+}
 MAY_CHANGE_IN_FINETUNING = {"gradient_checkpointing", "save_steps", "keep_checkpoints"}
 COMPARED_BY_CONTENT = {
     "model",

@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import nn
 
+from curvgraph.attention.eager_maps import by_head, read_softmax
 from curvgraph.attention.interceptor import Participant
-from curvgraph.attention.maps import by_head, read_softmax
 from curvgraph.attention.stages import ModuleCall, Outcome, Replacement, Softmax, Stages
 from curvgraph.attention.variants.base import AttentionCall, Variant
 from curvgraph.errors import CurvgraphError
@@ -27,6 +27,8 @@ def parameter_prefix(stack: str, layer: int) -> str:
 
 class VariantParticipant(Participant):
     """Runs a variant in the chosen layers of a model."""
+
+    needs_eager_attention = True
 
     def __init__(self, model: nn.Module, variant: Variant) -> None:
         super().__init__()

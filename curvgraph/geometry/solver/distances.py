@@ -1,6 +1,6 @@
 """Shortest paths from many sources. They also show which further edges can be dropped."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from curvgraph.geometry.solver.simd import (
 
 # This many sources are searched from together, in two vectors.
 _BATCH_SIZE = 2 * WIDTH
+# The same path, summed in another order, may come out shorter by this factor.
+_ROUNDING = 1 - 1e-15
 
 
 class _Search(NamedTuple):
@@ -27,25 +29,32 @@ class _Search(NamedTuple):
     row: np.ndarray  # the row of distances of each node that has been a source, or -1
 
 
-def distances_from(edges: Adjacency, sources: np.ndarray) -> np.ndarray:
+def distances_from(edges: Adjacency, sources: np.ndarray, hub: int = 0) -> np.ndarray:
     """Return a row of distances for each source, padded with zeros to whole vectors.
 
     An edge is dropped from `edges` where a path turns out to be shorter. Once every node has been a
-    source, only the geodesic edges are left.
+    source, only the geodesic edges are left. If the `hub` is among the sources, the search is
+    quick wherever shortest paths run through it.
     """
     distances = np.empty((len(sources), padded(len(edges.start))))
-    _search_all(edges, sources, distances)
+    _search_all(edges, sources, hub, distances)
     return distances
 
 
 @routine
-def _search_all(edges: Adjacency, sources: np.ndarray, distances: np.ndarray) -> None:
+def _search_all(edges: Adjacency, sources: np.ndarray, hub: int, distances: np.ndarray) -> None:
     """Fill in `distances` by the Bellman-Ford method, for one batch of sources at a time."""
     n = len(edges.start)
     search = _Search(aligned(n * _BATCH_SIZE), np.zeros(n, np.bool_), np.full(n, -1))
-    for turn, first in enumerate(range(0, len(sources), _BATCH_SIZE)):
+    batch_count, hub_batch = -(-len(sources) // _BATCH_SIZE), 0
+    for position in range(len(sources)):
+        if sources[position] == hub:
+            hub_batch = position // _BATCH_SIZE
+    to_hub, by_lane = aligned(n, np.inf), aligned(_BATCH_SIZE)
+    for turn in range(batch_count):
+        first = (hub_batch + turn) % batch_count * _BATCH_SIZE
         batch = sources[first : first + _BATCH_SIZE]
-        _start_search(batch, distances, search)
+        _start_search(edges, batch, distances, to_hub, by_lane, search)
         # Attention is often local, so that paths run along the text: sweep to and fro.
         direction = 1
         while _sweep(edges, search, direction):
@@ -57,28 +66,55 @@ def _search_all(edges: Adjacency, sources: np.ndarray, distances: np.ndarray) ->
             search.row[source], row = first + lane, distances[first + lane]
             store(row, len(row) - WIDTH, splat(0.0))
         _copy_to_rows(search.reach, n, distances[first : first + _BATCH_SIZE])
+        if not turn and search.row[hub] >= 0:
+            to_hub = distances[search.row[hub]]
     _drop_longer_than_distance(edges, search.row, distances)
 
 
 @step
-def _start_search(sources: np.ndarray, distances: np.ndarray, search: _Search) -> None:
-    """Reset the search for a new batch of sources.
+def _start_search(
+    edges: Adjacency,
+    sources: np.ndarray,
+    distances: np.ndarray,
+    to_hub: np.ndarray,
+    by_lane: np.ndarray,
+    search: _Search,
+) -> None:
+    """Start from the paths through the hub, and make due the nodes that may find a shorter one.
 
-    Distances are symmetric, so those to the earlier sources are already known.
+    Distances are symmetric, so those to the earlier sources are already known. `by_lane` is scratch
+    space.
     """
+    reach = search.reach
+    for lane in range(_BATCH_SIZE):
+        by_lane[lane] = to_hub[sources[lane]] if lane < len(sources) else np.inf
+    low, high = load(by_lane, 0), load(by_lane, WIDTH)
     for node in range(len(search.row)):
-        store(search.reach, node * _BATCH_SIZE, splat(np.inf))
-        store(search.reach, node * _BATCH_SIZE + WIDTH, splat(np.inf))
-        search.is_due[node] = search.row[node] < 0
-        if search.row[node] >= 0:
-            node_reach, known_distances = (
-                search.reach[node * _BATCH_SIZE :],
-                distances[search.row[node]],
-            )
+        offset, from_hub = node * _BATCH_SIZE, splat(to_hub[np.uint64(node)])
+        store(reach, offset, low + from_hub)
+        store(reach, offset + WIDTH, high + from_hub)
+        if search.row[np.uint64(node)] >= 0:
+            node_reach, known_distances = reach[offset:], distances[search.row[node]]
             for lane in range(np.uint64(len(sources))):
                 node_reach[lane] = known_distances[np.uint64(sources[lane])]
+            known_low, known_high = load(reach, offset), load(reach, offset + WIDTH)
+            if _gains(known_low, low + from_hub) | _gains(known_high, high + from_hub):
+                _make_neighbours_due(edges, node, search)
     for lane, source in enumerate(sources):
-        search.reach[source * _BATCH_SIZE + lane] = 0.0
+        reach[source * _BATCH_SIZE + lane] = 0.0
+        _make_neighbours_due(edges, source, search)
+
+
+@step
+def _gains(new_distances: Any, old_distances: Any) -> int:
+    """Return a bit for each distance that is shorter by more than a rounding error."""
+    return int(below(new_distances, old_distances * splat(_ROUNDING)))
+
+
+@step
+def _make_neighbours_due(edges: Adjacency, node: int, search: _Search) -> None:
+    for k in range(np.uint64(edges.start[node]), np.uint64(edges.stop[node])):
+        search.is_due[edges.other[k]] = True
 
 
 @step
@@ -96,12 +132,11 @@ def _sweep(edges: Adjacency, search: _Search, direction: int) -> bool:
             other_offset, length = edges.other[k] * _BATCH_SIZE, splat(edges.length[k])
             low = smaller(load(reach, other_offset) + length, low)
             high = smaller(load(reach, other_offset + WIDTH) + length, high)
-        if below(low, load(reach, offset)) | below(high, load(reach, offset + WIDTH)):
+        if _gains(low, load(reach, offset)) | _gains(high, load(reach, offset + WIDTH)):
             store(reach, offset, low)
             store(reach, offset + WIDTH, high)
             has_gained = True
-            for k in range(start, stop):
-                search.is_due[edges.other[k]] = True
+            _make_neighbours_due(edges, signed_node, search)
     return has_gained
 
 

@@ -2,7 +2,7 @@
 
 The map is read in strips of eight tokens, each against all earlier tokens. An edge is left out if a
 detour is shorter. A detour runs through the hub, which is the most attended token, or along the
-tree in which each token hangs from its nearest earlier token.
+tree in which each token hangs from its nearest earlier token. A long map may come tile by tile.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from curvgraph.geometry.solver.simd import (
     below,
     larger,
     load,
+    load_strided,
     padded,
     smaller,
     splat,
@@ -34,13 +35,28 @@ LENGTH_KINDS = ("inverse", "log", "hop")
 
 
 class Weights(NamedTuple):
-    """What is needed to compute a pair's weight, whether the pair is an edge, and its length."""
+    """A tile of a map, and what says whether a pair is an edge, and how long.
 
-    attention: np.ndarray  # float32 or float64
+    The tile holds the attention between some consecutive tokens and all tokens up to the last of
+    them. A whole map is one tile. Its arrays are float32 or float64.
+    """
+
+    sent: np.ndarray  # from each token of the tile
+    received: np.ndarray  # to each token of the tile, from each token from `first_sender` on
+    first: int  # the tile's first token
+    first_sender: int  # Earlier tokens do not attend to the tile, as in a causal map.
     scale: np.ndarray  # the factor that makes each row sum to 1
     min_weight: float
     least: np.ndarray  # each token's threshold; an edge must reach that of one of its ends
     kind: int  # an index into LENGTH_KINDS
+
+
+class EdgeList(NamedTuple):
+    """Edges in the order in which the strips hold them."""
+
+    later: np.ndarray
+    earlier: np.ndarray
+    length: np.ndarray
 
 
 class Adjacency(NamedTuple):
@@ -52,21 +68,49 @@ class Adjacency(NamedTuple):
     length: np.ndarray
 
 
-class _Detours(NamedTuple):
+class Detours(NamedTuple):
     """The arrays in which detours are searched for, for one strip at a time."""
 
     direct: np.ndarray  # for each token, the lengths of its edges to the strip's eight tokens
     shortest: np.ndarray  # the same for the shortest known paths
+    edge_lanes: np.ndarray  # for each token, a bit for each of those edges that exists
     parent: np.ndarray
     to_parent: np.ndarray
     to_hub: np.ndarray
+    hub: int
+
+
+@routine
+def new_detours(hub_tile: Weights, hub: int) -> Detours:
+    """Make the arrays for a map, given the tile that holds its hub."""
+    n = len(hub_tile.scale)
+    direct, shortest = aligned(n * WIDTH), aligned(n * WIDTH)
+    to_parent, to_hub = aligned(padded(n)), aligned(padded(n))
+    for j in range(hub):
+        to_hub[j] = _length_of(hub_tile, hub, j)
+    edge_lanes, parent = np.zeros(n, np.uint8), np.zeros(n, INDEX)
+    return Detours(direct, shortest, edge_lanes, parent, to_parent, to_hub, hub)
 
 
 @step
 def weight_of(weights: Weights, i: Any, j: Any) -> float:
-    """Return the mean of the normalised attention from i to j and from j to i."""
-    i, j, attention = np.uint64(i), np.uint64(j), weights.attention
-    return float(attention[i, j] * weights.scale[i] + attention[j, i] * weights.scale[j]) / 2
+    """Return the mean of the normalised attention from i, a token of the tile, to j and back."""
+    row, sender = np.uint64(np.int64(i) - weights.first), np.int64(j) - weights.first_sender
+    both = weights.sent[row, np.uint64(j)] * weights.scale[np.uint64(i)]
+    if sender >= 0:
+        both += weights.received[np.uint64(sender), row] * weights.scale[np.uint64(j)]
+    return float(both) / 2
+
+
+@step
+def strip_weights(weights: Weights, first: int, j: int) -> Any:
+    """Return the weights between j and each token of a whole strip, as `weight_of` would."""
+    row, width = first - weights.first, weights.sent.shape[1]
+    both = widened(load_strided(weights.sent, row * width + j, width)) * load(weights.scale, first)
+    if j >= weights.first_sender:
+        offset = (j - weights.first_sender) * weights.received.shape[1] + row
+        both = both + widened(load(weights.received, offset)) * splat(weights.scale[np.uint64(j)])
+    return both * splat(0.5)
 
 
 @step
@@ -83,18 +127,57 @@ def _length_of(weights: Weights, i: int, j: int) -> float:
 
 @routine
 def find_edges(weights: Weights, hub: int) -> tuple[np.ndarray, Adjacency]:
-    """Return a mask of all edges, and an adjacency that holds at least the geodesic ones."""
-    n = len(weights.scale)
-    is_edge, degree = np.empty((n, n), np.bool_), np.zeros(n, np.int64)
-    kept = np.empty((padded(n) // WIDTH, n), np.uint8)  # a bit for each token of each strip
-    direct, shortest = aligned(n * WIDTH), aligned(n * WIDTH)
-    detours = _Detours(direct, shortest, np.zeros(n, INDEX), aligned(padded(n)), aligned(padded(n)))
-    _scan_strips(weights, hub, detours, is_edge, kept, degree)
-    edges = new_adjacency(n, degree.sum())
-    for node in range(1, n):
-        edges.start[node] = edges.stop[node] = edges.start[node - 1] + degree[node - 1]
-    _list_kept_edges(weights, kept, edges)
-    return is_edge, edges
+    """Return a mask of a whole map's edges, and an adjacency with at least the geodesic ones."""
+    is_edge, kept_edges = scan_tile(weights, new_detours(weights, hub))
+    return is_edge, adjacency_of(len(weights.scale), kept_edges)
+
+
+@routine
+def scan_tile(weights: Weights, detours: Detours) -> tuple[np.ndarray, EdgeList]:
+    """Return a mask of the edges of a tile's tokens, and those of them that have no detour.
+
+    Tiles must come in order, with the same `detours`, and begin at whole strips.
+    """
+    count = len(weights.sent)
+    stop = weights.first + count
+    is_edge = np.empty((count, stop), np.bool_)
+    kept = np.empty((padded(count) // WIDTH, stop), np.uint8)  # a bit for each token of each strip
+    size = _scan_strips(weights, detours, is_edge, kept)
+    kept_edges = EdgeList(np.empty(size, INDEX), np.empty(size, INDEX), np.empty(size))
+    _list_kept_edges(weights, kept, kept_edges)
+    return is_edge, kept_edges
+
+
+@routine
+def adjacency_of(n: int, listed: EdgeList) -> Adjacency:
+    """Enter each edge from both of its ends."""
+    edges = new_adjacency(n, 2 * len(listed.length))
+    for k in range(len(listed.length)):
+        edges.stop[listed.later[k]] += 1
+        edges.stop[listed.earlier[k]] += 1
+    size = 0
+    for node in range(n):
+        degree = edges.stop[node]
+        edges.start[node] = edges.stop[node] = size
+        size += degree
+    for k in range(len(listed.length)):
+        i, j = listed.later[k], listed.earlier[k]
+        for node, other in ((i, j), (j, i)):
+            edges.other[edges.stop[node]] = other
+            edges.length[edges.stop[node]] = listed.length[k]
+            edges.stop[node] += 1
+    return edges
+
+
+@routine
+def edge_mask(weights: Weights) -> np.ndarray:
+    """Return a mask of the edges of a tile's tokens, without looking for detours."""
+    count = len(weights.sent)
+    is_edge = np.empty((count, weights.first + count), np.bool_)
+    for row in range(count):
+        for j in range(is_edge.shape[1]):
+            is_edge[row, j] = _length_of(weights, weights.first + row, j) < np.inf
+    return is_edge
 
 
 @helper
@@ -104,81 +187,66 @@ def new_adjacency(n: int, size: int) -> Adjacency:
 
 
 @step
-def _scan_strips(
-    weights: Weights,
-    hub: int,
-    detours: _Detours,
-    is_edge: np.ndarray,
-    kept: np.ndarray,
-    degree: np.ndarray,
-) -> None:
-    """Mark the edges and those of them to keep, and count each node's kept edges."""
-    n = len(degree)
-    for first in range(0, n, WIDTH):
-        stop = min(first + WIDTH, n)
-        _read_strip(weights, first, stop, detours.direct, is_edge)
-        _hang_strip(weights, hub, first, stop, detours)
+def _scan_strips(weights: Weights, detours: Detours, is_edge: np.ndarray, kept: np.ndarray) -> int:
+    """Mark the edges and those of them to keep, and count the kept ones."""
+    tile_stop, size = is_edge.shape[1], 0
+    for strip, first in enumerate(range(weights.first, tile_stop, WIDTH)):
+        stop = min(first + WIDTH, tile_stop)
+        _read_strip(weights, first, stop, detours)
+        _mark_edges(weights.first, first, stop, detours.edge_lanes, is_edge)
+        _hang_strip(first, stop, detours)
         _follow_detours(first, stop, detours)
+        kept_of_strip = kept[strip]
         for j in range(stop):
             kept_lanes = below(
                 load(detours.direct, j * WIDTH) * splat(TIE), load(detours.shortest, j * WIDTH)
             )
             kept_lanes &= -1 << max(j + 1 - first, 0)  # Each edge is taken from its later end.
-            kept[first // WIDTH, j] = kept_lanes
-            for lane in range(stop - first if kept_lanes else 0):
-                is_kept = kept_lanes >> lane & 1
-                degree[first + lane] += is_kept
-                degree[j] += is_kept
+            kept_of_strip[np.uint64(j)] = kept_lanes
+            while kept_lanes:
+                kept_lanes &= kept_lanes - 1
+                size += 1
+    return size
 
 
 @step
-def _read_strip(
-    weights: Weights, first: int, stop: int, direct: np.ndarray, is_edge: np.ndarray
+def _read_strip(weights: Weights, first: int, stop: int, detours: Detours) -> None:
+    """Fill `direct` and `edge_lanes` for the strip's tokens against every token before `stop`."""
+    direct, infinity = detours.direct, splat(np.inf)
+    # Vectors serve the default inverse lengths, from a whole strip to the tokens before it.
+    in_vectors = first if weights.kind == 0 and stop - first == WIDTH else 0
+    for j in range(in_vectors):
+        weight = strip_weights(weights, first, j)
+        least = smaller(load(weights.least, first), splat(weights.least[np.uint64(j)]))
+        edge_lanes = below(splat(weights.min_weight), weight) & ~below(weight, least)
+        lengths = splat(1.0) / larger(weight, splat(_TINY_WEIGHT))
+        store(direct, j * WIDTH, where(edge_lanes, lengths, infinity))
+        detours.edge_lanes[np.uint64(j)] = edge_lanes
+    for j in range(in_vectors, stop):
+        for i in range(first, first + WIDTH):
+            direct[j * WIDTH + i - first] = _length_of(weights, i, j) if i < stop else np.inf
+        detours.edge_lanes[j] = below(load(direct, j * WIDTH), infinity)
+
+
+@step
+def _mark_edges(
+    tile_first: int, first: int, stop: int, edge_lanes: np.ndarray, is_edge: np.ndarray
 ) -> None:
-    """Fill `direct` and `is_edge` for the strip's tokens against every token before `stop`."""
-    if weights.kind or stop - first < WIDTH:
-        for j in range(stop):
-            for i in range(first, first + WIDTH):
-                direct[j * WIDTH + i - first] = _length_of(weights, i, j) if i < stop else np.inf
-    else:
-        _read_inverse_lengths(weights, first, direct)
-    for lane in range(np.uint64(stop - first)):
-        row = is_edge[np.uint64(first) + lane]
+    """Enter a strip's edges in its own rows of `is_edge`, and in the tile's earlier rows."""
+    for lane in range(stop - first):
+        row, bit = is_edge[first - tile_first + lane], np.uint8(1 << lane)
         for j in range(np.uint64(stop)):
-            row[j] = direct[j * np.uint64(WIDTH) + lane] < np.inf
-    for j in range(first):
+            row[j] = edge_lanes[j] & bit != 0
+    for j in range(tile_first, first):
         if stop - first == WIDTH:
-            store_bits(is_edge[j], first, below(load(direct, j * WIDTH), splat(np.inf)))
+            store_bits(is_edge[j - tile_first], first, edge_lanes[j])
         else:
             for i in range(first, stop):
-                is_edge[j, i] = is_edge[i, j]
+                is_edge[j - tile_first, i] = is_edge[i - tile_first, j]
 
 
 @step
-def _read_inverse_lengths(weights: Weights, first: int, direct: np.ndarray) -> None:
-    """Fill `direct` as `_length_of` would, but in vectors, for the default inverse lengths."""
-    attention, stop = weights.attention, first + WIDTH
-    for lane in range(np.uint64(WIDTH)):
-        row, scale = attention[np.uint64(first) + lane], weights.scale[np.uint64(first) + lane]
-        for j in range(np.uint64(stop)):
-            direct[j * np.uint64(WIDTH) + lane] = row[j] * scale
-    strip_least, infinity = load(weights.least, first), splat(np.inf)
-    for j in range(stop):
-        received = widened(load(attention[j], first)) * splat(weights.scale[j])
-        weight = (load(direct, j * WIDTH) + received) * splat(0.5)
-        edge_lanes = below(splat(weights.min_weight), weight)
-        edge_lanes &= ~below(weight, smaller(strip_least, splat(weights.least[j])))
-        store(
-            direct,
-            j * WIDTH,
-            where(edge_lanes, splat(1.0) / larger(weight, splat(_TINY_WEIGHT)), infinity),
-        )
-    for lane in range(WIDTH):
-        direct[(first + lane) * WIDTH + lane] = np.inf
-
-
-@step
-def _hang_strip(weights: Weights, hub: int, first: int, stop: int, detours: _Detours) -> None:
+def _hang_strip(first: int, stop: int, detours: Detours) -> None:
     """Give each token of the strip its parent, and a bound on its distance from the hub."""
     for i in range(first, stop):
         detours.to_parent[i] = np.inf
@@ -190,13 +258,14 @@ def _hang_strip(weights: Weights, hub: int, first: int, stop: int, detours: _Det
             if length < detours.to_parent[i]:
                 detours.parent[i], detours.to_parent[i] = j, length
     for i in range(first, stop):
-        detours.to_hub[i] = 0.0 if i == hub else _length_of(weights, i, hub)
+        if i > detours.hub:
+            detours.to_hub[i] = detours.direct[detours.hub * WIDTH + i - first]
         by_parent = detours.to_hub[detours.parent[i]] + detours.to_parent[i]
         detours.to_hub[i] = min(detours.to_hub[i], by_parent)
 
 
 @step
-def _follow_detours(first: int, stop: int, detours: _Detours) -> None:
+def _follow_detours(first: int, stop: int, detours: Detours) -> None:
     """Shorten the paths through the hub, then up the tree, and then down it."""
     shortest, to_hub = detours.shortest, load(detours.to_hub, first)
     for j in range(stop):
@@ -216,17 +285,14 @@ def _shorten_via(shortest: np.ndarray, via: int, end: int, length: float) -> Non
 
 
 @step
-def _list_kept_edges(weights: Weights, kept: np.ndarray, edges: Adjacency) -> None:
-    """Write each kept edge into the adjacency, once from each of its ends."""
+def _list_kept_edges(weights: Weights, kept: np.ndarray, edges: EdgeList) -> None:
+    size = 0
     for strip in range(len(kept)):
-        for j in range(min((strip + 1) * WIDTH, kept.shape[1])):
-            for lane in range(WIDTH if kept[strip, j] else 0):
-                if kept[strip, j] >> lane & 1:
-                    i = strip * WIDTH + lane
-                    length = _length_of(weights, i, j)
-                    for node, other in ((i, j), (j, i)):
-                        edges.other[edges.stop[node]], edges.length[edges.stop[node]] = (
-                            other,
-                            length,
-                        )
-                        edges.stop[node] += 1
+        first, kept_of_strip = weights.first + strip * WIDTH, kept[strip]
+        for j in range(min(first + WIDTH, len(kept_of_strip))):
+            kept_lanes = kept_of_strip[np.uint64(j)]
+            for lane in range(WIDTH if kept_lanes else 0):
+                if kept_lanes >> lane & 1:
+                    edges.later[size], edges.earlier[size] = first + lane, j
+                    edges.length[size] = _length_of(weights, first + lane, j)
+                    size += 1

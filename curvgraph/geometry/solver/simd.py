@@ -182,6 +182,17 @@ def load(builder: Any, array: Any, offset: Any) -> Any:
     )
 
 
+@_operation(_returning_lanes, 3)
+def load_strided(builder: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """Load numbers that lie `stride` elements apart, such as a column of a matrix."""
+    lanes = _vector(array.type.pointee)(ir.Undefined)
+    for lane in range(WIDTH):
+        place = builder.add(offset, builder.mul(stride, stride.type(lane)))
+        number = builder.load(builder.gep(array, [place]))
+        lanes = builder.insert_element(lanes, number, ir.IntType(32)(lane))
+    return lanes
+
+
 @_operation(types.void, 3)
 def store(builder: Any, array: Any, offset: Any, lanes: Any) -> None:
     builder.store(lanes, _vector_pointer(builder, array, offset, lanes.type), align=4)

@@ -1,0 +1,157 @@
+"""The graph of a long attention map, which is read tile by tile and never held whole."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from curvgraph.errors import CurvgraphError
+from curvgraph.geometry.graph import TokenGraph
+from curvgraph.geometry.solver.edges import (
+    Adjacency,
+    EdgeList,
+    Weights,
+    adjacency_of,
+    new_detours,
+    scan_tile,
+)
+from curvgraph.geometry.solver.measures import spread_rows
+from curvgraph.geometry.solver.simd import padded
+from curvgraph.geometry.spec import MAX_TOKENS, GraphSpec
+
+TOKENS_IN_A_TILE = 64
+# The measures and distances of the pairs that are bounded at once have about this many entries.
+_ENTRIES_TO_BOUND = 1 << 20
+_FEWEST_PAIRS_TO_BOUND = 32
+# A long map may keep as many edges as the longest whole map has pairs.
+MAX_KEPT_EDGES = MAX_TOKENS**2 // 2
+
+
+class LongMap(Protocol):
+    """A map whose parts are computed on demand. Its rows need not sum to 1."""
+
+    totals: np.ndarray  # the sum of each row, in float64
+    received: np.ndarray  # the sum of each column, once the rows sum to 1
+    looks_ahead: bool  # whether any token attends to a later one
+
+    def rows(self, nodes: np.ndarray, stop: int) -> np.ndarray:
+        """Return the attention (nodes, stop) from these nodes to the first `stop` nodes."""
+
+    def columns(self, nodes: np.ndarray, stop: int) -> np.ndarray:
+        """Return the attention (stop, nodes) to these nodes from the first `stop` nodes."""
+
+
+class TiledGraph(TokenGraph):
+    """A graph that holds only the edges without a detour, and so has no mask `is_edge`."""
+
+    most_pairs_at_once = 256
+
+    def __init__(
+        self, attention: LongMap, spec: GraphSpec, on_tile: Callable[[Weights, np.ndarray], None]
+    ) -> None:
+        """Read the map once. `on_tile` gets each tile, and the mask of its tokens' edges."""
+        self._map = attention
+        no_attention = attention.rows(np.arange(0), 0)
+        self._begin(no_attention, spec, attention.totals, attention.received)
+        self._edges = self._scan(on_tile)
+
+    def _scan(self, on_tile: Callable[[Weights, np.ndarray], None]) -> Adjacency:
+        tiles = list(_in_tiles(np.arange(self.n)))
+        # The hub's edges must have the very lengths that the scan finds, or a rounding error would
+        # make each a detour of itself. So they come from the same tile.
+        detours = new_detours(self._tile_of(tiles[self._hub // TOKENS_IN_A_TILE]), self._hub)
+        kept_by_tile = []
+        kept_count = 0
+        for nodes in tiles:
+            tile = self._tile_of(nodes)
+            is_edge, kept_edges = scan_tile(tile, detours)
+            on_tile(tile, is_edge)
+            kept_by_tile.append(kept_edges)
+            kept_count += len(kept_edges.length)
+            if kept_count > MAX_KEPT_EDGES:
+                raise CurvgraphError(
+                    f"A head attends so evenly that more than {MAX_KEPT_EDGES:,} of its edges have "
+                    f"no shorter detour: give --max-length {MAX_TOKENS}, or keep each "
+                    "token's strongest edges with --top-k 64."
+                )
+        kept_edges = EdgeList(*map(np.concatenate, zip(*kept_by_tile, strict=True)))
+        del kept_by_tile
+        return adjacency_of(self.n, kept_edges)
+
+    def _tile_of(self, nodes: np.ndarray) -> Weights:
+        first, stop = int(nodes[0]), int(nodes[-1]) + 1
+        sent = self._map.rows(nodes, stop)
+        if self._map.looks_ahead:
+            received = self._map.columns(nodes, stop)
+            return self.tile._replace(sent=sent, received=received, first=first)
+        received = np.ascontiguousarray(sent[:, first:])
+        return self.tile._replace(sent=sent, received=received, first=first, first_sender=first)
+
+    def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        earlier, later = np.minimum(first, second), np.maximum(first, second)
+        both = self._shares(later, earlier)
+        if self._map.looks_ahead:
+            both += self._shares(earlier, later)
+        return both / 2
+
+    def _shares(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Return the normalised attention from each query to its key."""
+        attention = np.empty(len(queries))
+        for nodes in _in_tiles(np.unique(queries)):
+            is_in_tile = (nodes[0] <= queries) & (queries <= nodes[-1])
+            rows = self._map.rows(nodes, keys[is_in_tile].max() + 1)
+            attention[is_in_tile] = rows[nodes.searchsorted(queries[is_in_tile]), keys[is_in_tile]]
+        return np.asarray(attention * self.tile.scale[queries])
+
+    def weights_from(self, nodes: np.ndarray) -> np.ndarray:
+        half_scale = self.tile.scale / 2
+        weights = np.empty((len(nodes), self.n))
+        for rows in _in_tiles(np.arange(len(nodes))):
+            part = slice(rows[0], rows[-1] + 1)
+            np.multiply(
+                self.attention_from(nodes[part]), half_scale[nodes[part], None], weights[part]
+            )
+            weights[part] += self._map.columns(nodes[part], self.n).T * half_scale
+        return weights
+
+    def attention_from(self, nodes: np.ndarray) -> np.ndarray:
+        stop = self.n if self._map.looks_ahead else nodes.max(initial=0) + 1
+        return np.pad(self._map.rows(nodes, stop), ((0, 0), (0, self.n - stop)))
+
+    def edges_from(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights, least = self.weights_from(nodes), self.tile.least
+        is_edge = weights > self.spec.min_weight
+        if self.spec.top_k is not None:
+            is_edge &= weights >= np.minimum(least[nodes, None], least)
+        is_edge[np.arange(len(nodes)), nodes] = False
+        return is_edge, weights
+
+    def measures(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        measures, totals = np.empty((len(nodes), padded(self.n))), np.empty(len(nodes))
+        is_symmetric = self.spec.measure == "symmetric"
+        laziness = float(self.spec.laziness)
+        for rows in _in_tiles(np.arange(len(nodes))):
+            part = slice(rows[0], rows[-1] + 1)
+            if is_symmetric or self._map.looks_ahead:
+                sent = self._map.rows(nodes[part], self.n)
+                tile = self.tile._replace(
+                    sent=sent, received=self._map.columns(nodes[part], self.n)
+                )
+            else:  # All mass lies on earlier tokens, and they do not attend to this one.
+                tile = self.tile._replace(sent=self._map.rows(nodes[part], nodes[part].max() + 1))
+            spread_rows(tile, is_symmetric, laziness, nodes[part], measures[part], totals[part])
+        return measures, totals
+
+    def bounds(self, pairs: np.ndarray) -> np.ndarray:
+        size = max(_ENTRIES_TO_BOUND // (2 * self.n), _FEWEST_PAIRS_TO_BOUND)
+        order = np.argsort(pairs[:, 1], kind="stable")  # Early rows of a causal map are short.
+        bounds = np.empty((len(pairs), 3))
+        for start in range(0, len(pairs), size):
+            portion = order[start : start + size]
+            bounds[portion] = super().bounds(pairs[portion])
+        return bounds
+
+
+def _in_tiles(nodes: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(nodes), TOKENS_IN_A_TILE):
+        yield nodes[start : start + TOKENS_IN_A_TILE]
