@@ -2,7 +2,8 @@
 
     python benchmarks/speed --photos FOLDER --texts TEXTS.txt [--device cuda] [--parts PART ...]
 
-The texts are one a line, and the long ones are used. Without --parts, it prints the main table.
+The texts are one a line, and the long ones are used. Without --parts, it prints the table of
+profiles and training steps.
 """
 
 import argparse
@@ -18,21 +19,22 @@ import in_processes
 import training_steps
 import whole_profiles
 
-# These parts yield rows of the main table.
-RATIOS = {
-    "profiles": whole_profiles.profiles,
-    "solver": against_peers.solver,
-    "steps": training_steps.steps,
-    "value-profile": whole_profiles.value_profile,
-    "other-graphs": against_peers.other_graphs,
-    "threads": against_peers.threads,
+# Each table has a header, and the parts that yield its rows.
+TABLES = {
+    "| Work | Time | The model's own | Ratio | Peak memory | The model's own | Ratio |": {
+        "short": whole_profiles.short_inputs,
+        "long": whole_profiles.long_inputs,
+        "other-models": whole_profiles.other_models,
+        "value-space": whole_profiles.value_space,
+        "steps": training_steps.steps,
+    },
+    "| Work | Beside | curvgraph | The peer | Ratio | Largest difference |": {
+        "solver": against_peers.solver,
+        "other-graphs": against_peers.other_graphs,
+        "threads": against_peers.threads,
+    },
 }
-# These parts yield whole lines.
-REPORTS = {
-    "lengths": in_processes.lengths,
-    "step-memory": training_steps.step_memory,
-    "compiling": in_processes.compiling,
-}
+PARTS = [*(part for parts in TABLES.values() for part in parts), "compiling"]
 
 
 def main() -> None:
@@ -42,25 +44,24 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="where the models run")
     parser.add_argument("--rounds", type=int, default=1, help="of each profile; the median counts")
     parser.add_argument("--sample", type=int, default=60, help="edges per map that a peer solves")
+    parser.add_argument("--only", default="", help="run only the rows that contain this text")
     parser.add_argument(
-        "--parts", nargs="+", choices=[*RATIOS, *REPORTS], default=["profiles", "solver", "steps"]
+        "--parts", nargs="+", choices=PARTS, default=["short", "long", "other-models", "steps"]
     )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    os.environ["PYTHONWARNINGS"] = "ignore"  # for the processes that measure the rows
 
     against_peers.warm_up()
-    ratio_parts = [part for part in arguments.parts if part in RATIOS]
-    report_parts = [part for part in arguments.parts if part in REPORTS]
-    if ratio_parts:
-        print("| Work | Beside | curvgraph | The peer | Ratio | Largest difference |")
-        print("|---|---|---|---|---|---|")
-    for part in ratio_parts:
-        for row in RATIOS[part](arguments):
-            print(f"| {' | '.join(row)} |", flush=True)
-    for part in report_parts:
-        print()
-        for line in REPORTS[part](arguments):
-            print(line, flush=True)
+    for header, parts in TABLES.items():
+        chosen_parts = [part for part in arguments.parts if part in parts]
+        if chosen_parts:
+            print(f"\n{header}\n{'|---' * (header.count('|') - 1)}|")
+        for part in chosen_parts:
+            for row in parts[part](arguments):
+                print(f"| {' | '.join(row)} |", flush=True)
+    if "compiling" in arguments.parts:
+        print("", *in_processes.compiling(arguments), sep="\n")
 
 
 if __name__ == "__main__":

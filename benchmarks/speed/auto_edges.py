@@ -20,7 +20,7 @@ from workloads import MAIN_MODELS, MODELS, load
 import curvgraph as cg
 from curvgraph.columns import NEGATIVE
 from curvgraph.geometry.graph import TokenGraph, build_graph
-from curvgraph.geometry.sampling import choose_pairs, edges_between
+from curvgraph.geometry.sampling import MaskedEdges, choose_pairs, edges_between
 from curvgraph.geometry.strata import stratify
 from curvgraph.profiling.columns import QUANTILES
 from curvgraph.profiling.pooling import Weighted, mixture, quantiles, weighted_by
@@ -55,7 +55,7 @@ def _draw_edges(graph: TokenGraph, kappa: np.ndarray, ends: np.ndarray, keys: li
     exact = draw_of(choose_pairs(candidates, "all", key=(0,)))
     auto = []
     for key in keys:
-        strata = stratify(graph, candidates, key)
+        strata = stratify(graph, MaskedEdges(candidates, key))
         if strata is None:  # The edges are few enough to solve them all.
             auto.append(exact)
         else:

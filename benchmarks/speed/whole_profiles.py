@@ -1,51 +1,95 @@
-"""A default profile beside its model's eager forward passes."""
+"""A default profile beside its model's own forward passes, in time and in peak memory."""
 
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from workloads import Row, Workload, load, timed
+from in_processes import in_new_process, peak_megabytes
+from workloads import Row, load, timed
 
 import curvgraph as cg
 
-# Each profile has a model, a number of inputs, and their length if they are texts.
-_PROFILES = [("BERT", 64, 128), ("ViT", 32, 0), ("distilgpt2", 8, 1024)]
-# Only the first three inputs get curvature on their tokens, so a single input costs the most.
-_PROFILES += [("distilgpt2", 1, 1024), ("SmolLM2", 1, 2048)]
+
+class _Case(NamedTuple):
+    model: str
+    count: int
+    tokens: int = 0  # 0 for photos
+    remark: str = ""
+    loading: dict[str, Any] = {}  # noqa: RUF012
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+    def __str__(self) -> str:
+        inputs = f"× {self.tokens:,} tokens" if self.tokens else "photos"
+        return f"{self.model}{self.remark}, {self.count} {inputs}"
 
 
-def _beside_forward(work: Workload, title: str, rounds: int, **options: Any) -> Row:
-    """Return the row of the median round. Each profile is timed between two forward passes."""
-    warm_up = work._replace(data=work.data[:1], batches=work.batches[:1])
-    warm_up.forward()
-    warm_up.profile(layers=0, **options)
-    forward_before = timed(work.forward).seconds
+_LONGER_POSITIONS = {"num_hidden_layers": 4, "max_position_embeddings": 32768}
+_SHORT = [_Case("BERT", 64, 128), _Case("ViT", 32), _Case("DINOv2", 32), _Case("SmolLM2", 8, 512)]
+_LONG = [
+    _Case("SmolLM2", 1, 4096),
+    _Case("SmolLM2", 1, 8192),
+    _Case("SmolLM2-1.7B", 1, 2048, " in bfloat16", {"dtype": "bfloat16"}),
+    _Case("SmolLM2", 1, 32768, "'s first four layers", _LONGER_POSITIONS),
+]
+# Nothing was tuned on these.
+_OTHERS = [
+    _Case("GPT-2", 4, 1024),
+    _Case("ModernBERT", 1, 4096),
+    _Case(
+        "SmolLM2",
+        1,
+        2048,
+        "'s first two layers, untrained",
+        {"num_hidden_layers": 2, "is_untrained": True},
+    ),
+]
+_VALUE_SPACE = _Case("ViT", 32, 0, " in value space", {}, {"spec": cg.GraphSpec(length="values")})
+
+
+def _measure(arguments: Namespace, case: _Case) -> Row:
+    """Return the row of the median round. Each round times the forward passes, then the profile."""
+    work = load(arguments, case.model, case.count, case.tokens, **case.loading)
+    work.warm_up()
+    forward_seconds = timed(work.forward).seconds
+    forward_peak = peak_megabytes()  # The solver and the libraries that it needs come later.
+    # These load the kernels, for whole maps and for tiles.
+    work._replace(data=work.data[:1], tokens=work.tokens and min(work.tokens, 1100)).profile(
+        layers=0, heads=0, **case.options
+    )
     timings = []
-    for _ in range(rounds):
-        profile_seconds = timed(work.profile, **options).seconds
-        forward_after = timed(work.forward).seconds
-        forward_seconds = (forward_before + forward_after) / 2
+    for round_number in range(arguments.rounds):
+        if round_number:
+            forward_seconds = timed(work.forward).seconds
+        profile_seconds = timed(work.profile, **case.options).seconds
         timings.append((profile_seconds / forward_seconds, profile_seconds, forward_seconds))
-        forward_before = forward_after
-    ratio, profile_seconds, forward_seconds = sorted(timings)[rounds // 2]
-    inputs = f"× {work.tokens:,} tokens" if work.tokens else "photos"
+    ratio, profile_seconds, forward_seconds = sorted(timings)[arguments.rounds // 2]
+    peak = peak_megabytes()
     return (
-        f"{title}, {len(work.data)} {inputs}",
-        "its forward passes",
-        f"{profile_seconds:.3g} s",
-        f"{forward_seconds:.3g} s",
-        f"{ratio:.2f} as long",
+        f"A profile of {case}",
+        *(f"{seconds:.3g} s" for seconds in (profile_seconds, forward_seconds)),
+        f"{ratio:.2f}",
+        *(f"{megabytes:,.0f} MB" for megabytes in (peak, forward_peak)),
+        f"{peak / forward_peak:.2f}",
     )
 
 
-def profiles(arguments: Namespace) -> Iterator[Row]:
-    for title, count, tokens in _PROFILES:
-        work = load(arguments, title, count, tokens)
-        yield *_beside_forward(work, f"A profile of {title}", arguments.rounds), ""
+def _rows(arguments: Namespace, cases: list[_Case]) -> Iterator[Row]:
+    for case in cases:
+        if arguments.only in str(case):
+            yield in_new_process(_measure, arguments, case)
 
 
-def value_profile(arguments: Namespace) -> Iterator[Row]:
-    work = load(arguments, "ViT", 32)
-    spec = cg.GraphSpec(length="values")
-    title = "In value space, a profile of ViT"
-    yield *_beside_forward(work, title, arguments.rounds, spec=spec), ""
+def short_inputs(arguments: Namespace) -> Iterator[Row]:
+    return _rows(arguments, _SHORT)
+
+
+def long_inputs(arguments: Namespace) -> Iterator[Row]:
+    return _rows(arguments, _LONG)
+
+
+def other_models(arguments: Namespace) -> Iterator[Row]:
+    return _rows(arguments, _OTHERS)
+
+
+def value_space(arguments: Namespace) -> Iterator[Row]:
+    return _rows(arguments, [_VALUE_SPACE])

@@ -20,10 +20,11 @@ MODELS = {
     "RoBERTa": "FacebookAI/roberta-base",
     "GPT-2": "openai-community/gpt2",
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "ModernBERT": "answerdotai/ModernBERT-base",
     "T5": "google-t5/t5-small",
     "ViT": "google/vit-base-patch16-224",
     "DINOv2": "facebook/dinov2-small",
-    "distilgpt2": "distilbert/distilgpt2",
     "DistilBERT": "distilbert/distilbert-base-uncased",
 }
 MAIN_MODELS = ["BERT", "RoBERTa", "GPT-2", "SmolLM2", "T5", "ViT", "DINOv2"]
@@ -72,7 +73,14 @@ class Workload(NamedTuple):
         for batch in self.batches:
             self.model(**batch.to(self.model.device), **cache_options)
 
-    def profile(self, **options: Any) -> cg.Report:
+    def warm_up(self) -> None:
+        """Run the model once on a small input, which brings its weights into memory."""
+        first_input = {name: values[:1] for name, values in self.batches[0].items()}
+        if self.tokens:
+            first_input = {name: values[:, :16] for name, values in first_input.items()}
+        self._replace(batches=[transformers.BatchEncoding(first_input)]).forward()
+
+    def profile(self, **options: Any) -> "cg.Report":
         return cg.profile(
             self.model, self.data, processor=self.processor, max_length=self.tokens, **options
         )
@@ -86,8 +94,8 @@ class Workload(NamedTuple):
         def keep(attention: cg.AttentionMap) -> None:
             for k in range(count):
                 if k * layer_count // count == attention.layer:
-                    head = k % attention.probabilities.shape[1]
-                    maps[k].extend(attention.probabilities[:, head].cpu().numpy().copy())
+                    head = k % attention.shape[1]
+                    maps[k].extend(attention.rows(slice(None), head)[:, 0].cpu().numpy().copy())
                     values[k].extend(attention.values[:, head].cpu().double().numpy())
 
         with cg.capture(self.model, keep, values=True):
@@ -96,14 +104,26 @@ class Workload(NamedTuple):
 
 
 def load(
-    arguments: Namespace, title: str, count: int, tokens: int = 128, **config: Any
+    arguments: Namespace,
+    title: str,
+    count: int,
+    tokens: int = 128,
+    model_class: Any = None,
+    batch_size: int = _BATCH_SIZE,
+    dtype: str = "float32",
+    is_untrained: bool = False,
+    **config: Any,
 ) -> Workload:
     """Load one of the `MODELS`, with `count` photos, or `count` texts of so many tokens."""
     name = MODELS[title]
-    model_class = transformers.T5EncoderModel if title == "T5" else transformers.AutoModel
-    model = model_class.from_pretrained(
-        name, attn_implementation="eager", dtype="float32", **config
+    model_class = model_class or (
+        transformers.T5EncoderModel if title == "T5" else transformers.AutoModel
     )
+    model = model_class.from_pretrained(name, dtype=dtype, **config)
+    if is_untrained:
+        torch.manual_seed(0)
+        model.config.initializer_range = 0.02
+        model = type(model)(model.config).eval()
     if title in ("ViT", "DINOv2"):
         photos = list(filter(looks_like_image, visible_files(arguments.photos)))[:count]
         data = list(map(open_image, photos))
@@ -113,6 +133,6 @@ def load(
         data = long_texts(arguments.texts, tokens, count)
         options = {"truncation": True, "max_length": tokens}
         processor = transformers.AutoTokenizer.from_pretrained(name)
-    starts = range(0, len(data), _BATCH_SIZE)
-    batches = [processor(data[k : k + _BATCH_SIZE], return_tensors="pt", **options) for k in starts]
+    starts = range(0, len(data), batch_size)
+    batches = [processor(data[k : k + batch_size], return_tensors="pt", **options) for k in starts]
     return Workload(model.to(arguments.device), data, processor, options.get("max_length"), batches)
