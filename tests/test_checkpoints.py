@@ -59,10 +59,13 @@ def test_edges_match_the_oracle_on_plain_transformers(name):
     with torch.no_grad():
         part = model.encoder if "t5" in name else model
         attention = part(**prepare(data, return_tensors="pt"), output_attentions=True).attentions[1]
-    edges = cg.profile(name, data, edges=16, layers=1, heads=1, save_edges=True, device="cpu").edges
-    pairs = edges[["source", "target"]].to_numpy()[:16]
-    expected = pot_curvature(attention[0, 1], pairs=pairs)[tuple(np.transpose(pairs))]
-    assert_allclose(edges.curvature[:16], expected, atol=1e-7, rtol=0)
+    # Two kernels round differently, and the first layer passes that on to the second.
+    for kernel, tolerance in (("eager", 1e-7), (None, 1e-5)):
+        options = {"edges": 16, "layers": 1, "heads": 1, "save_edges": True, "device": "cpu"}
+        edges = cg.profile(name, data, attn_implementation=kernel, **options).edges
+        pairs = edges[["source", "target"]].to_numpy()[:16]
+        expected = pot_curvature(attention[0, 1], pairs=pairs)[tuple(np.transpose(pairs))]
+        assert_allclose(edges.curvature[:16], expected, atol=tolerance, rtol=0)
 
 
 def test_an_attack_fools_resnet_and_twicing_changes_a_language_model():

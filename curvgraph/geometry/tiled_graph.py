@@ -92,7 +92,7 @@ class TiledGraph(TokenGraph):
         both = self._shares(later, earlier)
         if self._map.looks_ahead:
             both += self._shares(earlier, later)
-        return both / 2
+        return np.asarray(both / 2)
 
     def _shares(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Return the normalised attention from each query to its key."""

@@ -50,7 +50,7 @@ class GroupComparison(Result[GroupsRecord]):
         >>> groups = cg.compare(report, by="label")
         >>> groups.separation.measure.tolist()
         ['curvature', 'entropy', 'variance_total', 'variance_queries', 'sink_mass', \
-'log_self_attention', 'contraction', 'forman', 'length']
+'log_self_attention', 'contraction', 'forman', 'max_logit', 'length']
     """
 
     _KIND = GROUPS
