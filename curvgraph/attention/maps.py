@@ -12,8 +12,8 @@ from curvgraph.attention.visibility import ALL, Index, Visibility, as_index, tak
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import Span, packed_inputs
 
-# Smaller numbers than this are denormal in float32, and slow to compute with.
-_SMALLEST_WEIGHT = torch.finfo(torch.float32).tiny
+# A row whose weights are all below this is scaled up, exactly, so that their squares stay in range.
+_FAINT = 2.0**-50
 
 
 class RowWeights(NamedTuple):
@@ -132,10 +132,13 @@ class AttentionMap:
         dtype = self._dtype
         weights = part_of(self.probabilities, rows, heads, queries, keys).to(dtype, copy=True)
         hide(weights, 0.0)  # Swin's mask leaves weights of 1e-44 where there should be none.
+        is_faint = weights.amax(-1, keepdim=True) < _FAINT
+        weights *= torch.ones_like(is_faint, dtype=dtype).masked_fill_(is_faint, _FAINT**-2)
         largest_logits = weights.new_full(weights.shape[:-1], torch.nan)
         if self._logits is not None:
             largest_logits = part_of(self._logits, rows, heads, queries, keys).amax(-1).to(dtype)
-        return RowWeights(weights, weights.clamp(min=_SMALLEST_WEIGHT).log_(), largest_logits)
+        logs = weights.clamp(min=torch.finfo(dtype).tiny).log_()
+        return RowWeights(weights, logs, largest_logits)
 
     def _value_rows(self, rows: Index, heads: Index, tokens: Index) -> Tensor | None:
         if self.values is None:

@@ -52,17 +52,14 @@ AnyTable: TypeAlias = pd.DataFrame | LongTable
 def make_table(columns: Iterable[Column], data: Any) -> pd.DataFrame:
     """Make a table with its columns in order and of the right types, even if it has no rows."""
     types = {column.name: TEXT if column.type is str else column.type for column in columns}
-    return _with_types(pd.DataFrame(data, columns=list(types)), types)
-
-
-def _with_types(table: pd.DataFrame, types: Mapping[str, Any]) -> pd.DataFrame:
-    """Convert only the columns of another type, since pandas takes long over each column."""
-    changes = {
-        name: types[name]
+    table = pd.DataFrame(data, columns=list(types))
+    # Only the columns of another type are converted, since pandas takes long over each.
+    converted = {
+        name: table[name].astype(types[name])
         for name, dtype in table.dtypes.items()
-        if name in types and dtype != types[name]
+        if dtype != types[name]
     }
-    return table.assign(**{name: table[name].astype(dtype) for name, dtype in changes.items()})
+    return table.assign(**converted)
 
 
 def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
@@ -122,7 +119,8 @@ def stored_table(
                 if name not in part.column_names:
                     part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
             part = _rewrite_text(part, "^'", "")  # This undoes the escaping of formulas.
-            yield _with_types(part.to_pandas(types_mapper={pa.string(): TEXT}.get), further_columns)
+            piece = part.to_pandas(types_mapper={pa.string(): TEXT}.get)
+            yield piece.astype(further_columns) if further_columns else piece
         if rows is not None and rows_read != rows:
             raise CurvgraphError(
                 f"{path} has {rows_read} rows, but {rows} were written: {_REMEDY}."

@@ -42,15 +42,17 @@ def test_every_layer_is_seen_and_the_output_is_unchanged(family):
 @pytest.mark.parametrize("family", [name for name in tiny.FAMILIES if name not in ("swin", "clip")])
 def test_maps_are_those_that_transformers_reports(family):
     batch = tiny.batch(family)
-    output = tiny.model(family, attention="eager")(**batch, output_attentions=True)
+    # The SDPA of older releases of transformers leaves out Gemma 2's soft cap.
+    changes = {"attn_logit_softcapping": None} if family == "gemma2" else {}
+    output = tiny.model(family, attention="eager", **changes)(**batch, output_attentions=True)
     expected = output.get("attentions") or output.encoder_attentions + output.decoder_attentions
-    maps, _ = captured(tiny.model(family), batch)
+    maps, _ = captured(tiny.model(family, **changes), batch)
     for attention, reported in zip(maps, expected, strict=True):
-        sees_a_key = attention.probabilities.any(
-            -1
-        )  # Kernels differ on padding that sees no token.
-        assert sees_a_key.transpose(1, 2)[attention.token_mask].all()
-        assert_close(attention.probabilities[sees_a_key], reported[sees_a_key])
+        # Kernels differ on padding that sees no token, and so on its rows in later layers.
+        is_real = attention.token_mask
+        assert_close(
+            *(rows.transpose(1, 2)[is_real] for rows in (attention.probabilities, reported))
+        )
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

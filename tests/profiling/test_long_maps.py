@@ -59,7 +59,10 @@ def assert_same_profile(actual, expected):
 
 @pytest.mark.parametrize("family", ["bert", "llama", "mistral", "modernbert", "t5"])
 def test_tiles_give_the_profile_of_the_whole_map(family, monkeypatch):
-    assert_same_profile(*in_tiles_and_whole(monkeypatch, model_of(family)))
+    model = model_of(family)
+    if family == "t5" and model.config._attn_implementation == "eager":
+        pytest.skip("T5 has no fused kernel in this release of transformers.")
+    assert_same_profile(*in_tiles_and_whole(monkeypatch, model))
 
 
 @pytest.mark.quick_cases("llama")

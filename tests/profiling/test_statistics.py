@@ -90,7 +90,7 @@ def measured(maps, allowed, queries=True):
         probabilities=torch.tensor(maps[None]),
         allowed=torch.tensor(allowed[None] > 0),
     )
-    mask = node_masks.NodeMask(layer._visibility, slice(1), nodes, torch.float64)
+    mask = node_masks.NodeMask(layer._visibility, slice(1), nodes, layer._dtype)
     sums = node_maps.read_maps(layer, mask, list(range(len(maps))), 0).sums
     return {
         name: measure.function(sums)[:, 0]
@@ -119,6 +119,15 @@ def test_sums_in_blocks_give_the_measures_of_the_definition(attention, at_once, 
         )
     assert {name: per_head[0] for name, per_head in actual.items()} == pytest.approx(
         expected, abs=1e-12
+    )
+
+
+@pytest.mark.parametrize("mass", [1e-10, 1e-25, 1e-42])
+def test_rows_that_keep_hardly_any_mass_are_renormalised(mass):
+    actual = measured(np.full((1, 4, 4), mass, "f4"), np.ones((4, 4), bool))
+    assert (actual["entropy"], actual["sink_mass"]) == (
+        pytest.approx(np.log(4), 1e-5),
+        pytest.approx(0.25),
     )
 
 
