@@ -10,8 +10,8 @@ import pytest
 from hypothesis import settings
 
 import tiny
-from curvgraph.geometry import warming_up
 from curvgraph.measures.registry import MEASURES
+from curvgraph.profiling import warming_up
 
 # An encoder, a decoder, an encoder-decoder and a vision model.
 QUICK_FAMILIES = ("bert", "llama", "t5", "vit")

@@ -145,6 +145,10 @@ class AttentionMap:
             return None
         return take(take(take(self.values, 0, rows), 2, tokens), 1, heads)
 
+    def _output_rows(self, rows: Index, heads: Index, tokens: Index) -> Tensor | None:
+        """Return the map times the values, if the model has computed that precisely enough."""
+        return None
+
     def _single_maps(self, rows: list[int], heads: list[int]) -> Tensor:
         """Return one map for each pair of a row of the batch and a head, as (pairs, n, n)."""
         return self.probabilities[rows, heads]

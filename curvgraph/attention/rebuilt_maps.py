@@ -107,6 +107,7 @@ class RebuiltMap(AttentionMap):
         self._source = logits
         self._visibility = visibility
         self._grouped_values = grouped_values
+        self._outputs: Tensor | None = None
 
     @cached_property
     def probabilities(self) -> Tensor:  # type: ignore[override]
@@ -166,6 +167,11 @@ class RebuiltMap(AttentionMap):
         if self._grouped_values is None:
             return None
         return of_heads(take(take(self._grouped_values, 0, rows), 2, tokens), heads, self.shape[1])
+
+    def _output_rows(self, rows: Index, heads: Index, tokens: Index) -> Tensor | None:
+        if self._outputs is None:
+            return None
+        return take(take(take(self._outputs, 0, rows), 2, tokens), 1, heads)
 
     def _single_maps(self, rows: list[int], heads: list[int]) -> Tensor:
         source = self._source
@@ -246,7 +252,14 @@ def read_kernel(call: ModuleCall, layer: int, kernel: KernelCall, with_values: b
     )
     visibility = kernel_visibility(call, kernel)
     place = site.stack, layer, site.path
-    return RebuiltMap(place, kernel.name, logits, visibility, values if with_values else None)
+    attention = RebuiltMap(place, kernel.name, logits, visibility, values if with_values else None)
+    is_precise = (
+        kernel.output.dtype == attention._dtype
+        and torch.get_float32_matmul_precision() == "highest"
+    )
+    if with_values and is_precise and sinks is None and kernel.without_dropout is None:
+        attention._outputs = kernel.output.detach()
+    return attention
 
 
 def kernel_visibility(call: ModuleCall, kernel: KernelCall) -> Visibility:

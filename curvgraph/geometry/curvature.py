@@ -13,6 +13,10 @@ from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.geometry.strata import stratify
 from curvgraph.parallel import map_threads
 
+# Rows of W are searched in parts of about this size.
+_WEIGHTS_AT_ONCE = 1 << 17
+_FEWEST_ROWS = 32
+
 
 class EdgeCurvatures(NamedTuple):
     """The computed edges of one map."""
@@ -29,6 +33,18 @@ def solve_edges(
     threads: int = 1,
     on_solved: Callable[[float], None] = lambda share: None,
 ) -> EdgeCurvatures:
+    """Compute the exact curvature of these edges, and add their weights and lengths."""
+    weights = graph.weights(pairs[:, 0], pairs[:, 1])
+    curvature = curvatures_of(graph, pairs, threads, on_solved)
+    return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
+
+
+def curvatures_of(
+    graph: TokenGraph,
+    pairs: np.ndarray,
+    threads: int = 1,
+    on_solved: Callable[[float], None] = lambda share: None,
+) -> np.ndarray:
     """Compute the exact curvature of these edges.
 
     `on_solved` is called after each part of the work, with that part's share of the whole.
@@ -36,11 +52,10 @@ def solve_edges(
     if len(pairs) > graph.most_pairs_at_once:
         portions = np.array_split(pairs, math.ceil(len(pairs) / graph.most_pairs_at_once))
         solved = [
-            solve_edges(graph, portion, threads, lambda share: on_solved(share / len(portions)))
+            curvatures_of(graph, portion, threads, lambda share: on_solved(share / len(portions)))
             for portion in portions
         ]
-        return EdgeCurvatures(*map(np.concatenate, zip(*solved, strict=True)))
-    weights = graph.weights(pairs[:, 0], pairs[:, 1])
+        return np.concatenate(solved)
     curvature = np.empty(len(pairs))
     oriented, order = graph.prepare(pairs)
     oriented = oriented.take(order, 0)
@@ -55,7 +70,7 @@ def solve_edges(
         map_threads(solve, parts, threads)
     else:
         on_solved(1)
-    return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
+    return curvature
 
 
 def map_curvature(
@@ -117,18 +132,6 @@ def share_threads(threads: int, maps: int, edges: EdgeChoice, n: int) -> tuple[i
     return workers, threads // workers
 
 
-def strongest_curvatures(
-    graph: TokenGraph,
-    per_node: int,
-    nodes: slice | np.ndarray = slice(None),
-    targets: np.ndarray | bool = True,
-) -> tuple[EdgeCurvatures, np.ndarray]:
-    """Solve the edges that `strongest_pairs` chooses, and mark which end chose each."""
-    pairs, chosen_by = strongest_pairs(graph, per_node, nodes, targets)
-    last_node = np.arange(graph.n)[nodes].max(initial=0)
-    return solve_near_and_far(graph, pairs, last_node), chosen_by
-
-
 def strongest_pairs(
     graph: TokenGraph,
     per_node: int,
@@ -140,6 +143,24 @@ def strongest_pairs(
     The second result has the shape of the pairs, and is true for each end that chose its edge.
     """
     sources = np.arange(graph.n)[nodes]
+    part_count = min(len(sources) * graph.n // _WEIGHTS_AT_ONCE, len(sources) // _FEWEST_ROWS)
+    edges_by_part = [
+        _strongest_edges(graph, per_node, part, targets)
+        for part in np.array_split(sources, max(part_count, 1))
+    ]
+    choosers, neighbours = np.concatenate(edges_by_part, axis=1)
+    pairs, pair_rows = distinct_pairs(np.column_stack([choosers, neighbours]), graph.n)
+    # A pair has its lower node in column 0, and its higher node in column 1.
+    chooser_columns = np.where(choosers > neighbours, 1, 0)
+    chosen_by = np.zeros(pairs.shape, bool)
+    chosen_by[pair_rows, chooser_columns] = True
+    return pairs, chosen_by
+
+
+def _strongest_edges(
+    graph: TokenGraph, per_node: int, sources: np.ndarray, targets: np.ndarray | bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the source and the other end of each source's `per_node` strongest edges."""
     is_edge, weights = graph.edges_from(sources)
     is_candidate = is_edge & targets
     is_chosen = is_candidate
@@ -151,13 +172,7 @@ def strongest_pairs(
             is_chosen[strongest] = is_candidate[strongest]
             remaining_weights[strongest] = -1
     rows, neighbours = np.divmod(np.flatnonzero(is_chosen), max(graph.n, 1))
-    choosers = sources[rows]
-    pairs, pair_rows = distinct_pairs(np.column_stack([choosers, neighbours]), graph.n)
-    # A pair has its lower node in column 0, and its higher node in column 1.
-    chooser_columns = np.where(choosers > neighbours, 1, 0)
-    chosen_by = np.zeros(pairs.shape, bool)
-    chosen_by[pair_rows, chooser_columns] = True
-    return pairs, chosen_by
+    return sources[rows], neighbours
 
 
 def distinct_pairs(pairs: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -167,21 +182,6 @@ def distinct_pairs(pairs: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """
     identities, rows = np.unique(np.sort(pairs) @ [n, 1], return_inverse=True)
     return np.column_stack(np.divmod(identities, max(n, 1))), rows
-
-
-def solve_near_and_far(graph: TokenGraph, pairs: np.ndarray, last: int) -> EdgeCurvatures:
-    """Solve pairs, of which only a few reach far past the `last` token.
-
-    Those few are solved separately, since they would keep the solver from leaving out the later
-    tokens.
-    """
-    is_far = pairs[:, 1] > last * 9 // 8
-    if not is_far.any():
-        return solve_edges(graph, pairs)
-    near, far = solve_edges(graph, pairs[~is_far]), solve_edges(graph, pairs[is_far])
-    order = np.argsort(np.argsort(is_far, kind="stable"))
-    columns = zip(near, far, strict=True)
-    return EdgeCurvatures(*(np.concatenate(near_and_far)[order] for near_and_far in columns))
 
 
 def mean_at_nodes(edges: EdgeCurvatures, n: int, counts: np.ndarray | bool = True) -> np.ndarray:

@@ -1,16 +1,21 @@
 """The graph of an attention map. Measures and distances are computed only for nodes in use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.solver.bounds import euclidean_bounds, path_bounds
+from curvgraph.geometry.solver.bounds import (
+    euclidean_bounds,
+    landmark_bounds,
+    means_of,
+    path_bounds,
+)
 from curvgraph.geometry.solver.dense import solve_dense
-from curvgraph.geometry.solver.distances import among, distances_from, listed, nearest_lengths
+from curvgraph.geometry.solver.distances import distances_from, listed, nearest_lengths
 from curvgraph.geometry.solver.edges import LENGTH_KINDS, Adjacency, Weights, find_edges
-from curvgraph.geometry.solver.euclidean import distances_of
+from curvgraph.geometry.solver.euclidean import distances_between
 from curvgraph.geometry.solver.measures import spread_mass, sums_of
 from curvgraph.geometry.solver.network import (
     MAX_LENGTH_RATIO,
@@ -20,7 +25,7 @@ from curvgraph.geometry.solver.network import (
 )
 from curvgraph.geometry.solver.ordering import measure_distances, order_along_tour
 from curvgraph.geometry.solver.simd import padded
-from curvgraph.geometry.solver.transport import Ends, Solutions, solve, solve_with_pot
+from curvgraph.geometry.solver.transport import Ends, Solutions, no_ends, solve, solve_with_pot
 from curvgraph.geometry.spec import GraphSpec, Length
 from curvgraph.geometry.value_space import are_apart
 
@@ -43,8 +48,10 @@ _NEARLY_ALL = 0.75
 # Ordering the pairs pays for itself from about this many pairs per node.
 _PAIRS_WORTH_ORDERING = 16
 _ROWS_AT_ONCE = 256
-# In a map of more tokens than this, it can pay to leave out the edges that no transport reaches.
-_LONG = 512
+# In a longer map than this, bounds take their distances from the most attended tokens alone.
+_MOST_TOKENS_WITHOUT_LANDMARKS = 1024
+_LANDMARKS = 8
+_PAIRS_TO_BOUND_AT_ONCE = 32
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
@@ -111,9 +118,12 @@ class TokenGraph:
         )
         if spec.top_k is not None and spec.top_k < self.n - 1:
             least_weights[:] = self._kth_heaviest(spec.top_k)
-        self._hub = int(received.argmax()) if self.n else 0  # the most attended token
-        self._ends = Ends(np.full(self.n, -1), np.empty((0, 0)), np.empty((0, 0)))
-        self._gaps: np.ndarray | None = None
+        self._hubs = np.argsort(-received, kind="stable")[:_LANDMARKS]  # the most attended tokens
+        self._ends = no_ends(self.n)
+
+    @property
+    def _hub(self) -> int:
+        return int(self._hubs[0]) if self.n else 0
 
     def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return the weights W between two arrays of nodes, which broadcast together."""
@@ -174,7 +184,30 @@ class TokenGraph:
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
         """Return columns of cheap bounds that predict each pair's W1 / d."""
-        return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
+        if self.n <= _MOST_TOKENS_WITHOUT_LANDMARKS:
+            return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
+        from_landmarks = distances_from(self._edges, self._hubs, self._hub)
+        nearest = nearest_lengths(self._edges)
+        lengths = self.lengths(pairs, self.weights(*pairs.T))
+        bounds = np.empty((len(pairs), 3))
+        for portion, measures, rows in self._in_portions(pairs):
+            bounds[portion] = landmark_bounds(
+                measures, rows, pairs[portion], lengths[portion], from_landmarks, nearest
+            )
+        return bounds
+
+    def _in_portions(self, pairs: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield the indices of a few pairs at a time, with `_measures_of_ends` of those pairs."""
+        order = np.argsort(pairs[:, 1], kind="stable")  # Early rows of a causal map are short.
+        for start in range(0, len(pairs), _PAIRS_TO_BOUND_AT_ONCE):
+            portion = order[start : start + _PAIRS_TO_BOUND_AT_ONCE]
+            yield portion, *self._measures_of_ends(pairs[portion])
+
+    def _measures_of_ends(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the measures of the pairs' distinct ends, and each end's row among them."""
+        nodes, rows = np.unique(pairs, return_inverse=True)
+        measures, _ = self.measures(nodes)
+        return measures, rows.reshape(-1, 2)
 
     def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Get ready to solve these pairs. Return them oriented, and the best order for them."""
@@ -183,10 +216,8 @@ class TokenGraph:
             if not is_resolvable(self._remaining_lengths()):
                 self.ends(np.arange(self.n))  # This may drop the longest edges as needless.
             require_resolvable(self._remaining_lengths())
-        is_worth_pruning = self.n > _LONG and len(pairs) > _LONG // 4 and not plans
-        edges = self._edges_in_reach(pairs) if is_worth_pruning else self._edges
-        self._network = build_network(edges, plans)
-        self._gaps = None
+        self._network = build_network(self._edges, plans)
+        self._gaps: np.ndarray | None = None
         is_worth_ordering = len(pairs) > _PAIRS_WORTH_ORDERING * self.n and not plans
         if not is_worth_ordering or len(self._network.blocks.node) <= self.n // 2:
             return pairs, np.arange(len(pairs))
@@ -217,19 +248,6 @@ class TokenGraph:
         _, places = listed(self._edges)
         return np.asarray(self._edges.length[places])
 
-    def _edges_in_reach(self, pairs: np.ndarray) -> Adjacency:
-        """Return the edges that the transports of these pairs may use.
-
-        The first tokens of a long causal map have no mass on the later ones, and need few edges.
-        """
-        is_used = self._ends.measures[self._ends.row[np.unique(pairs)], : self.n].max(0) > 0
-        is_used[pairs] = True
-        used = np.flatnonzero(is_used)
-        if len(used) > self.n // 2:
-            return self._edges
-        ends = self.ends(used)
-        return among(self._edges, ends.distances[ends.row[used]], used)
-
     def _kth_heaviest(self, k: int) -> np.ndarray:
         """Return the k-th largest weight of each node, lowered a little so that ties pass it."""
         thresholds = []
@@ -248,8 +266,8 @@ class ValueGraph(TokenGraph):
     def __init__(self, attention: np.ndarray, spec: GraphSpec, values: np.ndarray) -> None:
         super().__init__(attention, spec)
         self.values = values
-        self.distances = distances_of(values)
-        self.is_edge &= are_apart(self.distances)
+        self.distances = distances_between(values, values)
+        self.is_edge &= are_apart(self.distances, self.distances.max(initial=0))
         self.support = np.empty((0, 0), bool)
 
     @cached_property
@@ -264,7 +282,8 @@ class ValueGraph(TokenGraph):
         return self.is_edge
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
-        bounds = euclidean_bounds(self._measures, self.values, pairs)
+        means = means_of(self._measures, self.values)
+        bounds = euclidean_bounds(self._measures, pairs, self.values, means, pairs)
         return np.asarray(bounds / self.distances[*pairs.T][:, None])
 
     def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:

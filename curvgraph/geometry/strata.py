@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.graph import TokenGraph, ValueGraph
+from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.sampling import Candidates
 from curvgraph.geometry.solver.jit import routine, step
 
@@ -52,10 +52,10 @@ def stratify(graph: TokenGraph, candidates: Candidates) -> Strata | None:
     bounds = graph.bounds(pairs)
     shares = np.ones(drawn_count)
     mix = _PATH_MIX
-    if isinstance(graph, ValueGraph):
+    if graph.spec.is_in_value_space:
         # In value space an edge counts by its length. That is known, so it is a predictor too.
         bounds = np.column_stack([bounds, np.ones(drawn_count)])
-        lengths = graph.distances[*pairs.T]
+        lengths = graph.lengths(pairs, graph.weights(*pairs.T))
         shares = lengths / lengths.mean()
         mix = _VALUE_MIX
     members = (bounds @ mix).argsort().reshape(strata_count, -1)

@@ -8,7 +8,6 @@ import numpy as np
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.solver.edges import (
-    Adjacency,
     EdgeList,
     Weights,
     adjacency_of,
@@ -20,9 +19,9 @@ from curvgraph.geometry.solver.simd import padded
 from curvgraph.geometry.spec import MAX_TOKENS, GraphSpec
 
 TOKENS_IN_A_TILE = 64
-# The measures and distances of the pairs that are bounded at once have about this many entries.
-_ENTRIES_TO_BOUND = 1 << 20
-_FEWEST_PAIRS_TO_BOUND = 32
+# The measures and distances of the pairs that are solved at once have about this many entries.
+_ENTRIES_TO_SOLVE = 1 << 21
+_FEWEST_PAIRS_TO_SOLVE = 32
 # A long map may keep as many edges as the longest whole map has pairs.
 MAX_KEPT_EDGES = MAX_TOKENS**2 // 2
 
@@ -40,11 +39,12 @@ class LongMap(Protocol):
     def columns(self, nodes: np.ndarray, stop: int) -> np.ndarray:
         """Return the attention (stop, nodes) to these nodes from the first `stop` nodes."""
 
+    def entries(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Return the attention from each of a few queries to its own key."""
+
 
 class TiledGraph(TokenGraph):
     """A graph that holds only the edges without a detour, and so has no mask `is_edge`."""
-
-    most_pairs_at_once = 256
 
     def __init__(
         self, attention: LongMap, spec: GraphSpec, on_tile: Callable[[Weights, np.ndarray], None]
@@ -53,10 +53,11 @@ class TiledGraph(TokenGraph):
         self._map = attention
         no_attention = attention.rows(np.arange(0), 0)
         self._begin(no_attention, spec, attention.totals, attention.received)
-        self._edges = self._scan(on_tile)
+        self.most_pairs_at_once = max(_ENTRIES_TO_SOLVE // (2 * self.n), _FEWEST_PAIRS_TO_SOLVE)
+        self._scan(on_tile)
 
-    def _scan(self, on_tile: Callable[[Weights, np.ndarray], None]) -> Adjacency:
-        tiles = list(_in_tiles(np.arange(self.n)))
+    def _scan(self, on_tile: Callable[[Weights, np.ndarray], None]) -> None:
+        tiles = list(in_tiles(np.arange(self.n)))
         # The hub's edges must have the very lengths that the scan finds, or a rounding error would
         # make each a detour of itself. So they come from the same tile.
         detours = new_detours(self._tile_of(tiles[self._hub // TOKENS_IN_A_TILE]), self._hub)
@@ -76,7 +77,7 @@ class TiledGraph(TokenGraph):
                 )
         kept_edges = EdgeList(*map(np.concatenate, zip(*kept_by_tile, strict=True)))
         del kept_by_tile
-        return adjacency_of(self.n, kept_edges)
+        self._edges = adjacency_of(self.n, kept_edges)
 
     def _tile_of(self, nodes: np.ndarray) -> Weights:
         first, stop = int(nodes[0]), int(nodes[-1]) + 1
@@ -97,16 +98,14 @@ class TiledGraph(TokenGraph):
     def _shares(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Return the normalised attention from each query to its key."""
         attention = np.empty(len(queries))
-        for nodes in _in_tiles(np.unique(queries)):
-            is_in_tile = (nodes[0] <= queries) & (queries <= nodes[-1])
-            rows = self._map.rows(nodes, keys[is_in_tile].max() + 1)
-            attention[is_in_tile] = rows[nodes.searchsorted(queries[is_in_tile]), keys[is_in_tile]]
+        for places in in_tiles(np.arange(len(queries))):
+            attention[places] = self._map.entries(queries[places], keys[places])
         return np.asarray(attention * self.tile.scale[queries])
 
     def weights_from(self, nodes: np.ndarray) -> np.ndarray:
         half_scale = self.tile.scale / 2
         weights = np.empty((len(nodes), self.n))
-        for rows in _in_tiles(np.arange(len(nodes))):
+        for rows in in_tiles(np.arange(len(nodes))):
             part = slice(rows[0], rows[-1] + 1)
             np.multiply(
                 self.attention_from(nodes[part]), half_scale[nodes[part], None], weights[part]
@@ -129,29 +128,22 @@ class TiledGraph(TokenGraph):
     def measures(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         measures, totals = np.empty((len(nodes), padded(self.n))), np.empty(len(nodes))
         is_symmetric = self.spec.measure == "symmetric"
-        laziness = float(self.spec.laziness)
-        for rows in _in_tiles(np.arange(len(nodes))):
+        laziness, support = float(self.spec.laziness), self._support()
+        for rows in in_tiles(np.arange(len(nodes))):
             part = slice(rows[0], rows[-1] + 1)
             if is_symmetric or self._map.looks_ahead:
                 sent = self._map.rows(nodes[part], self.n)
-                tile = self.tile._replace(
-                    sent=sent, received=self._map.columns(nodes[part], self.n)
-                )
+                tile = support._replace(sent=sent, received=self._map.columns(nodes[part], self.n))
             else:  # All mass lies on earlier tokens, and they do not attend to this one.
-                tile = self.tile._replace(sent=self._map.rows(nodes[part], nodes[part].max() + 1))
+                tile = support._replace(sent=self._map.rows(nodes[part], nodes[part].max() + 1))
             spread_rows(tile, is_symmetric, laziness, nodes[part], measures[part], totals[part])
         return measures, totals
 
-    def bounds(self, pairs: np.ndarray) -> np.ndarray:
-        size = max(_ENTRIES_TO_BOUND // (2 * self.n), _FEWEST_PAIRS_TO_BOUND)
-        order = np.argsort(pairs[:, 1], kind="stable")  # Early rows of a causal map are short.
-        bounds = np.empty((len(pairs), 3))
-        for start in range(0, len(pairs), size):
-            portion = order[start : start + size]
-            bounds[portion] = super().bounds(pairs[portion])
-        return bounds
+    def _support(self) -> Weights:
+        """Return weights without a tile, under which a token has mass on its neighbours alone."""
+        return self.tile
 
 
-def _in_tiles(nodes: np.ndarray) -> Iterator[np.ndarray]:
+def in_tiles(nodes: np.ndarray) -> Iterator[np.ndarray]:
     for start in range(0, len(nodes), TOKENS_IN_A_TILE):
         yield nodes[start : start + TOKENS_IN_A_TILE]

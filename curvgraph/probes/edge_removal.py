@@ -10,8 +10,8 @@ import torch
 from curvgraph.attention.variants.base import AttentionCall
 from curvgraph.attention.variants.context import editing_maps
 from curvgraph.columns import Layer
-from curvgraph.geometry.curvature import strongest_curvatures
 from curvgraph.geometry.graph import build_graph
+from curvgraph.geometry.neighbourhoods import strongest_curvatures
 from curvgraph.geometry.spec import DEFAULT_SPEC, require_token_limit
 from curvgraph.options.declaring import option
 from curvgraph.parallel import map_threads

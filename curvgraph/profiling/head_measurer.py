@@ -17,6 +17,7 @@ from curvgraph.geometry.solver.edges import Weights, edge_mask
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
 from curvgraph.geometry.strata import MOST_DRAWN
 from curvgraph.geometry.tiled_graph import TiledGraph
+from curvgraph.geometry.tiled_values import TiledValueGraph
 from curvgraph.geometry.value_space import ContractionSums, contraction
 from curvgraph.measures.measure import Measure, pool_values
 from curvgraph.profiling.curvature_kinds import MapProblem, curvature_kind
@@ -150,7 +151,12 @@ class HeadMeasurer:
             if contraction_sums is not None:
                 contraction_sums.add(edges_between(_default_edges(spec, tile, is_edge), nodes.ends))
 
-        graph = TiledGraph(tiles, spec, on_tile)
+        graph: TiledGraph
+        if spec.is_in_value_space:
+            assert maps.values is not None
+            graph = TiledValueGraph(tiles, spec, maps.values[0, 0], on_tile)
+        else:
+            graph = TiledGraph(tiles, spec, on_tile)
         edges, mean = solve_candidates(graph, candidates, edge_choice, 1, on_solved)
         started = time.monotonic()
         view = window_view(graph, nodes, edges) if task.is_example else None

@@ -18,7 +18,7 @@ from curvgraph.parallel import thread_count
 from curvgraph.profiling.examples import ExampleChoice
 from curvgraph.profiling.head_measurer import HeadGroup, HeadMeasurer, LongHead
 from curvgraph.profiling.head_results import HeadResult
-from curvgraph.profiling.long_maps import HeadTiles, is_long
+from curvgraph.profiling.long_maps import first_pass, is_long
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.node_maps import read_maps
 from curvgraph.profiling.node_masks import ENTRIES_AT_ONCE, NodeMask
@@ -115,7 +115,7 @@ class LayerMeasurer:
                 place=(work.position, attention.stack, attention.layer),
                 head=head,
                 mask=work.mask,
-                first_pass=partial(HeadTiles, attention, work.mask, head, work.position),
+                first_pass=partial(first_pass, attention, work.mask, head, work.position),
                 is_example=work.is_example,
             )
             for work in inputs

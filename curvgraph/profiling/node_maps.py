@@ -1,15 +1,19 @@
 """The dense work on attention maps: tensor operations on the model's device, then one copy each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from curvgraph.attention.maps import AttentionMap
+from curvgraph.attention.rebuilt_maps import RebuiltMap
 from curvgraph.attention.visibility import Index, as_index
 from curvgraph.errors import CurvgraphError
 from curvgraph.measures.row_sums import RowSums
+from curvgraph.profiling.cpu_logits import CpuLogits
+from curvgraph.profiling.cpu_softmax import sum_softmax
 from curvgraph.profiling.node_masks import Block, NodeMask
 
 
@@ -30,8 +34,9 @@ class NodeMaps(NamedTuple):
         )
 
 
-# Such a function gets each block, and its weights (windows, heads, rows, keys).
-OnBlock = Callable[[Block, torch.Tensor], None]
+# Such a function gets each block, its weights (windows, heads, rows, keys), and their sums
+# (windows, heads, rows, 1).
+OnBlock = Callable[[Block, torch.Tensor, torch.Tensor], None]
 
 
 @torch.no_grad()
@@ -43,7 +48,7 @@ def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], positio
     window_count, n = mask.nodes.is_real.shape
     maps = mask.keys.new_empty(len(heads), window_count, n, n)
 
-    def keep(block: Block, weights: torch.Tensor) -> None:
+    def keep(block: Block, weights: torch.Tensor, _: torch.Tensor) -> None:
         rows = maps[:, :, block.rows]
         rows[..., : block.keys.start] = 0
         rows[..., block.keys] = weights.transpose(0, 1)
@@ -55,28 +60,40 @@ def read_maps(attention: AttentionMap, mask: NodeMask, heads: list[int], positio
 
 @torch.no_grad()
 def sum_rows(
-    attention: AttentionMap, mask: NodeMask, heads: list[int], position: int, on_block: OnBlock
+    attention: AttentionMap,
+    mask: NodeMask,
+    heads: list[int],
+    position: int,
+    on_block: OnBlock,
+    cpu_logits: CpuLogits | None = None,
 ) -> tuple[NodeMaps, np.ndarray]:
     """Go through these heads' maps block by block, and keep only sums.
 
     The second result is the attention (heads, windows, n) that each node receives from all nodes.
+    `cpu_logits` can give the logits of a single map.
     """
     window_count, n = mask.nodes.is_real.shape
     head_index = as_index(np.array(heads), mask.device)
-    values = attention._value_rows(mask.windows, head_index, mask.in_map(slice(None)))
-    outputs = None
+    tokens = mask.in_map(slice(None))
+    values = attention._value_rows(mask.windows, head_index, tokens)
+    outputs = kernel_outputs = None
     if values is not None:
         values = values.to(mask.dtype, copy=True, memory_format=torch.contiguous_format)
         outputs = torch.empty_like(values)
+        if mask.has_all_keys:
+            kernel_outputs = attention._output_rows(mask.windows, head_index, tokens)
+        if kernel_outputs is not None:
+            outputs.copy_(kernel_outputs)
     # The fields of `_BlockSums` come first, and then what the two sets of queries send to each key.
     sums = mask.keys.new_zeros(window_count, len(heads), len(_BlockSums._fields) + 2, n)
+    sum_block: Callable[..., tuple[torch.Tensor, torch.Tensor]] = _sum_block
+    if has_cpu_logits(attention, mask):
+        sum_block = partial(_sum_block_on_cpu, cpu_logits=cpu_logits)
     with torch.autocast(mask.device.type, enabled=False):
         for block in mask.blocks:
-            weights, totals, block_sums = _sum_block(attention, mask, head_index, block)
-            on_block(block, weights)
-            sums[:, :, :-2, block.rows] = torch.stack(block_sums, -2)
-            sums[:, :, -2:, block.keys] += (mask.queries[:, block.rows] / totals.mT) @ weights
-            if values is not None and outputs is not None:
+            weights, totals = sum_block(attention, mask, head_index, block, sums)
+            on_block(block, weights, totals)
+            if values is not None and outputs is not None and kernel_outputs is None:
                 outputs[:, :, block.rows] = (weights @ values[:, :, block.keys]).div_(totals)
     *by_query, received, received_from_all = _on_host(sums).transpose(2, 1, 0, 3).astype(float)
     _require_finite(received_from_all, f"The attention of {attention.module} is NaN", position)
@@ -108,10 +125,45 @@ class _BlockSums(NamedTuple):
     largest_logits: torch.Tensor
 
 
+def has_cpu_logits(attention: AttentionMap, mask: NodeMask) -> bool:
+    """Whether the kernels of `cpu_softmax` can read this map."""
+    is_plain = mask.device.type == "cpu" and mask.dtype == torch.float32
+    return is_plain and isinstance(attention, RebuiltMap)
+
+
+def _sum_block_on_cpu(
+    attention: RebuiltMap,
+    mask: NodeMask,
+    heads: Index,
+    block: Block,
+    sums: torch.Tensor,
+    cpu_logits: CpuLogits | None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Do what `_sum_block` does, in one compiled pass."""
+    if cpu_logits is None:
+        places = block.queries_in_map, block.keys_in_map
+        tile = attention._source.compute(mask.windows, heads, *places).numpy()
+    else:
+        queries = np.arange(block.rows.start, block.rows.stop)
+        tile = cpu_logits.compute(queries, block.keys)[None, None]
+    totals = sum_softmax(
+        tile,
+        block.rows.start,
+        block.keys.start,
+        np.ascontiguousarray(block.is_hidden.numpy()),
+        block.partly_hidden.start,
+        mask.uniform.shares.numpy()[:, 0, :, 0],
+        mask.queries.numpy(),
+        mask.keys.numpy()[1 : None if mask.has_segments else 1],
+        sums.numpy(),
+    )
+    return torch.from_numpy(tile), torch.from_numpy(totals[..., None])
+
+
 def _sum_block(
-    attention: AttentionMap, mask: NodeMask, heads: Index, block: Block
-) -> tuple[torch.Tensor, torch.Tensor, _BlockSums]:
-    """Return a block's weights, the sum (..., rows, 1) of each row, and the other sums."""
+    attention: AttentionMap, mask: NodeMask, heads: Index, block: Block, sums: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Enter a block in `sums`. Return its weights, and the sum (..., rows, 1) of each row."""
     weights, logs, largest_logits = attention._weights(
         mask.windows, heads, block.queries_in_map, block.keys_in_map, block.hide
     )
@@ -143,7 +195,9 @@ def _sum_block(
         to_content=to_content,
         largest_logits=largest_logits,
     )
-    return weights, totals, block_sums
+    sums[:, :, :-2, block.rows] = torch.stack(block_sums, -2)
+    sums[:, :, -2:, block.keys] += (mask.queries[:, block.rows] / totals.mT) @ weights
+    return weights, totals
 
 
 def _on_host(tensor: torch.Tensor) -> np.ndarray:

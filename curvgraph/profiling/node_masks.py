@@ -54,6 +54,8 @@ class NodeMask:
         self.dtype = dtype
         self.device = visibility.token_mask.device
         self.has_padding = not nodes.is_real.all()
+        # Whether the graph has every token that the model's own kernel attended to.
+        self.has_all_keys = int(self.visibility.token_mask.sum()) == nodes.is_real.size
 
         # All masks go to the device in one copy.
         key_groups = nodes.segments["prompt"], nodes.segments["answer"], nodes.prompt_content
@@ -66,6 +68,10 @@ class NodeMask:
         self.blocks: list[Block] = []
         with torch.autocast(self.device.type, enabled=False):
             self.uniform = self._cut_into_blocks()
+        # Each node has the range of keys of its block.
+        block_sizes = [block.rows.stop - block.rows.start for block in self.blocks]
+        self._first_keys = np.repeat([block.keys.start for block in self.blocks], block_sizes)
+        self._key_stops = np.repeat([block.keys.stop for block in self.blocks], block_sizes)
 
     def in_map(self, nodes: slice | np.ndarray) -> Index:
         """Return these nodes' positions in the padded map."""
@@ -75,6 +81,16 @@ class NodeMask:
         """Return booleans (windows, n, n), true where a query may see a key."""
         tokens = self.in_map(slice(None))
         return self.visibility.allowed(tokens, tokens).cpu().numpy()
+
+    def keys_seen_by(self, queries: np.ndarray, stop: int) -> slice:
+        """Return a range that holds all keys before `stop` that these nodes see."""
+        stop = int(min(self._key_stops[queries].max(initial=0), stop))
+        return slice(int(self._first_keys[queries].min(initial=stop)), stop)
+
+    def queries_that_see(self, keys: np.ndarray, stop: int) -> slice:
+        """Return a range that holds all queries before `stop` that see any of these nodes."""
+        may_see = self._first_keys[:stop] <= keys.max(initial=-1)
+        return range_of(may_see & (self._key_stops[:stop] > keys.min(initial=len(self._key_stops))))
 
     def _cut_into_blocks(self) -> UniformAttention:
         window_count, n = self.nodes.is_real.shape

@@ -11,7 +11,6 @@ from typing import Any
 from torch import nn
 
 from curvgraph.errors import CurvgraphError, data_changed
-from curvgraph.geometry.warming_up import compiling_solver
 from curvgraph.inputs.loader import Loader, nothing_usable
 from curvgraph.inputs.ready_batches import ReadyLoader
 from curvgraph.inputs.related import Relations
@@ -34,6 +33,7 @@ from curvgraph.profiling.profiler import Profiler
 from curvgraph.profiling.record import MeasureRecord, ProfilePlan
 from curvgraph.profiling.result import Report
 from curvgraph.profiling.tables import make_report
+from curvgraph.profiling.warming_up import compiling_solver
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.runs.entry import entry_point
 from curvgraph.runs.folder import RunFolder

@@ -13,11 +13,11 @@ from curvgraph.geometry.curvature import (
     EdgeCurvatures,
     distinct_pairs,
     mean_at_nodes,
-    solve_near_and_far,
     strongest_pairs,
 )
-from curvgraph.geometry.flows import Transports, main_flows
+from curvgraph.geometry.flows import Transports
 from curvgraph.geometry.graph import TokenGraph
+from curvgraph.geometry.neighbourhoods import NearAndFar
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.reporting.drawings import Drawing
@@ -147,12 +147,13 @@ def _solve_with_plans(
     If plans cost too much for all pairs, half go to the least curved and half to the strongest.
     """
     most_plans = max(_PLAN_BUDGET // max(graph.n, 1) ** 2, _FEWEST_PLANS)
+    solver = NearAndFar(graph, pairs, last_token)
     # A plan that does not converge must not end the profile.
     if len(pairs) <= most_plans and is_drawn.all():
         with suppress(CurvgraphError):
-            transports = main_flows(graph, pairs, _FLOWS_PER_EDGE)
+            transports = solver.transports(pairs, _FLOWS_PER_EDGE)
             return transports.curvature, is_drawn, transports
-    curvature = solve_near_and_far(graph, pairs, last_token).curvature
+    curvature = solver.curvatures(pairs)
     drawn_edges = np.flatnonzero(is_drawn)
     has_plan = np.zeros(len(pairs), bool)
     half = most_plans // 2
@@ -162,8 +163,8 @@ def _solve_with_plans(
     strongest = others[np.argsort(-weights[others], kind="stable")[: most_plans - half]]
     has_plan[strongest] = True
     with suppress(CurvgraphError):
-        return curvature, has_plan, main_flows(graph, pairs[has_plan], _FLOWS_PER_EDGE)
-    no_plans = main_flows(graph, pairs[:0], _FLOWS_PER_EDGE)
+        return curvature, has_plan, solver.transports(pairs[has_plan], _FLOWS_PER_EDGE)
+    no_plans = solver.transports(pairs[:0], _FLOWS_PER_EDGE)
     return curvature, np.zeros_like(has_plan), no_plans
 
 
@@ -188,9 +189,11 @@ def _shares_among(rows: np.ndarray, drawn_tokens: np.ndarray) -> np.ndarray:
     """
     if len(drawn_tokens) > _MOST_TOKENS_IN_A_MAP:
         return Drawing().attention
-    shares = rows / rows.sum(1, keepdims=True).clip(1e-30)
-    to_other_tokens = np.delete(shares, drawn_tokens, 1).sum(1)
-    return np.column_stack([shares[:, drawn_tokens], to_other_tokens])[None]
+    is_other_token = np.ones(rows.shape[1], rows.dtype)
+    is_other_token[drawn_tokens] = 0
+    to_other_tokens = np.einsum("ij,j->i", rows, is_other_token)
+    masses = np.column_stack([rows.take(drawn_tokens, 1), to_other_tokens])
+    return np.asarray(masses / masses.sum(1, keepdims=True).clip(1e-30))[None]
 
 
 def _drawing(

@@ -53,9 +53,14 @@ def test_the_bounds_hold_in_value_space(attention, size):
 
 
 @pytest.mark.parametrize("segment", [False, True])
-@pytest.mark.parametrize("length", ["inverse", "values"])
+@pytest.mark.parametrize("bounds", ["paths", "landmarks", "values"])
 @pytest.mark.parametrize("kind", ["diffuse", "local", "causal sink"])
-def test_the_mean_beats_128_uniform_edges_and_the_edges_are_a_fair_sample(kind, length, segment):
+def test_the_mean_beats_128_uniform_edges_and_the_edges_are_a_fair_sample(
+    kind, bounds, segment, monkeypatch
+):
+    if bounds == "landmarks":
+        monkeypatch.setattr("curvgraph.geometry.graph._MOST_TOKENS_WITHOUT_LANDMARKS", 0)
+    length = "values" if bounds == "values" else "inverse"
     attention, values = head(kind)
     spec = cg.GraphSpec(length=length)
     kappa = cg.ollivier_ricci(attention, spec, values=values if length == "values" else None)

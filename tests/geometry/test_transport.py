@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import shortest_path
 
 import curvgraph as cg
-from curvgraph.geometry.curvature import map_curvature, strongest_curvatures
+from curvgraph.geometry.curvature import map_curvature
 from curvgraph.geometry.graph import build_graph, length_of
+from curvgraph.geometry.neighbourhoods import NearAndFar, strongest_curvatures
 from curvgraph.geometry.solver import transport
 from maps import hard_maps, plain_maps, random_map, specs
 from oracle import graph_and_measures
@@ -166,11 +167,32 @@ def test_the_first_tokens_of_a_causal_map_are_solved_without_most_others(attenti
     attention = np.tril(attention)
     expected = cg.ollivier_ricci(attention, spec)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("curvgraph.geometry.graph._LONG", 0)
+        patch.setattr("curvgraph.geometry.neighbourhoods._FEWEST_TOKENS", 0)
         patch.setattr("curvgraph.geometry.graph.solve_with_pot", None)
         strongest, _ = strongest_curvatures(build_graph(attention, spec), 4, slice(k))
     assert_array_equal(strongest.pairs, np.unique(strongest.pairs, axis=0))
     assert_allclose(strongest.curvature, expected[*strongest.pairs.T], atol=1e-9)
+
+
+def test_flows_among_the_first_tokens_name_the_tokens_of_the_whole_graph(monkeypatch):
+    monkeypatch.setattr("curvgraph.geometry.neighbourhoods._FEWEST_TOKENS", 0)
+    attention, spec = np.tril(random_map(60)), cg.GraphSpec()
+    attention[-2, [1, 4]] += (
+        1e3 * attention[-2].sum()
+    )  # A later token is a shortcut between the first ones.
+    pairs = np.array([[1, 4], [2, 7], [3, 50]])
+    solver = NearAndFar(build_graph(attention, spec), pairs, 8)
+    assert 58 in solver._near.nodes
+    assert len(solver._near.nodes) < 30
+    curvature, _, flows = solver.transports(pairs, 200)
+    lengths, measures = lengths_and_measures(attention, spec)
+    distances = shortest_path(lengths)
+    assert_allclose(curvature, cg.ollivier_ricci(attention, spec)[*pairs.T], atol=1e-9)
+    assert_allclose((flows.mass * flows.distance).sum(1), 1 - curvature, atol=1e-9)
+    for (i, j), givers, takers, masses, spans in zip(pairs, *flows, strict=True):
+        moved = np.bincount(givers, masses, 60) - np.bincount(takers, masses, 60)
+        assert_allclose(moved, measures[i] - measures[j], atol=1e-9)
+        assert_allclose(masses * spans, masses * distances[givers, takers] / distances[i, j])
 
 
 @pytest.mark.parametrize("length", ["inverse", "log"])

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import curvgraph as cg
 import tiny
 from curvgraph.geometry.graph import build_graph
-from curvgraph.geometry.solver import transport
+from curvgraph.geometry.solver import streamed, transport
 from curvgraph.geometry.value_space import contraction
 
 VALUES = cg.GraphSpec(length="values")
@@ -65,6 +65,25 @@ def test_curvature_bounds_how_far_apart_the_outputs_are(head):
     if is_edge.any():
         assert contracted == pytest.approx(1 - after[is_edge].sum() / before[is_edge].sum())
         assert np.average(kappa[is_edge], weights=before[is_edge]) <= contracted + 1e-9
+
+
+@given(heads(), st.sampled_from([2, 192]))
+def test_the_solver_without_a_table_of_distances_agrees_with_pot(head, heaviest):
+    rows, values = head
+    expected, _ = slow_curvature(rows, values)
+    pairs = np.argwhere(~np.isnan(expected))[::7]
+    distances = cdist(values, values)[*pairs.T]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streamed, "_HEAVIEST", heaviest)
+        costs = streamed.solve_streamed(rows, values, pairs, distances, plans=False).cost
+    assert_allclose(1 - costs / distances, expected[*pairs.T], atol=1e-7, rtol=0)
+
+
+def test_that_solver_finds_edges_that_its_first_shortlist_lacks():
+    rng = np.random.default_rng(0)
+    rows, values = rng.dirichlet(np.ones(700), 2), rng.normal(size=(700, 8))
+    [cost] = streamed.solve_streamed(rows, values, np.array([[0, 1]]), np.ones(1), False).cost
+    assert cost == pytest.approx(ot.emd2(*rows, cdist(values, values)), abs=1e-9)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

@@ -15,7 +15,9 @@ from curvgraph.geometry import tiled_graph
 from curvgraph.geometry.curvature import solve_edges
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.sampling import EdgeReservoir, MaskedEdges
-from curvgraph.profiling import head_measurer, long_maps
+from curvgraph.profiling import head_measurer, layer_measurer, long_maps, node_maps
+from curvgraph.profiling.cpu_logits import CpuLogits
+from curvgraph.profiling.cpu_softmax import exponentiate_rows
 from curvgraph.regularizing import variances
 from curvgraph.reporting.drawings import Drawing
 from oracle import pot_curvature
@@ -74,17 +76,20 @@ def test_tiles_give_the_profile_of_the_whole_map(family, monkeypatch):
         {"length": "hop", "min_weight": 5e-3},
         {"measure": "symmetric", "top_k": 5},
         {"drop_special": True},
+        {"length": "values"},
+        {"length": "values", "laziness": 0.3, "measure": "symmetric", "top_k": 5},
     ],
     ids=lambda spec: "-".join(spec),
 )
-def test_tiles_serve_every_kind_of_path_graph(family, spec, monkeypatch):
+def test_tiles_serve_every_kind_of_graph(family, spec, monkeypatch):
     options = {"spec": cg.GraphSpec(**spec), "edges": 300, "layers": 1}
     assert_same_profile(*in_tiles_and_whole(monkeypatch, model_of(family), TEXTS[:1], **options))
 
 
-def test_tiles_serve_a_segment_without_the_special_tokens(monkeypatch):
+@pytest.mark.parametrize("length", ["inverse", "values"])
+def test_tiles_serve_a_segment_without_the_special_tokens(length, monkeypatch):
     chats = [tiny.chat(TEXTS[0], TEXTS[1])]
-    options = {"segment": "answer:user", "spec": cg.GraphSpec(drop_special=True)}
+    options = {"segment": "answer:user", "spec": cg.GraphSpec(length=length, drop_special=True)}
     assert_same_profile(*in_tiles_and_whole(monkeypatch, model_of("llama"), chats, **options))
 
 
@@ -93,11 +98,54 @@ def test_curvature_is_that_of_the_oracle_on_the_rebuilt_map(family, monkeypatch)
     model, tokenizer, maps = model_of(family), tiny.tokenizer(), []
     with cg.capture(model, maps.append), torch.no_grad():
         model(**tokenizer(TEXTS[1], return_tensors="pt"))
-    expected = pot_curvature(maps[1].probabilities[0, 1])
+    rebuilt_maps, first_pass = [], layer_measurer.first_pass
+    monkeypatch.setattr(
+        layer_measurer,
+        "first_pass",
+        lambda *args: rebuilt_maps.append(first_pass(*args)) or rebuilt_maps[0],
+    )
     monkeypatch.setattr(long_maps, "LONG_MAP_TOKENS", 16)
     options = {"layers": 1, "heads": 1, "save_edges": True, "edges": 200}
     edges = cg.profile(model, TEXTS[1:2], processor=tokenizer, **options).edges
+    [tiles], n = rebuilt_maps, maps[1].shape[-1]
+    attention = tiles.rows(np.arange(n), n) / tiles.totals[:, None]
+    assert_allclose(attention, maps[1].probabilities[0, 1], rtol=2e-5, atol=1e-12)
+    expected = pot_curvature(attention)
     assert_allclose(edges.curvature, expected[edges.source, edges.target], atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("longest_whole_map", [16, 1024])
+@pytest.mark.parametrize("family", ["llama", "modernbert"])
+def test_the_cpus_kernels_give_what_torch_gives(family, longest_whole_map, monkeypatch):
+    monkeypatch.setattr(long_maps, "LONG_MAP_TOKENS", longest_whole_map)
+    chats = [tiny.chat(TEXTS[0], TEXTS[1]), tiny.chat("a cat", "a dog")]
+    options = {"processor": tiny.chat_tokenizer(), "save_edges": True, "edges": 50}
+    model = model_of(family)
+    compiled = cg.profile(model, chats, **options)
+    for module in (long_maps, node_maps):
+        monkeypatch.setattr(module, "has_cpu_logits", lambda *_: False)
+    monkeypatch.setattr(node_maps, "sum_softmax", None)
+    assert_same_profile(compiled, cg.profile(model, chats, **options))
+
+
+@given(st.integers(1, 150), st.integers(1, 20), st.data())
+def test_a_logit_is_the_same_in_any_tile(n, size, data):
+    queries, keys = np.random.default_rng(n).normal(size=(2, n, size)).astype("f4")
+    logits = CpuLogits(queries, keys)
+    whole = logits.compute(np.arange(n), slice(0, n))
+    assert_allclose(whole, queries.astype(float) @ keys.T, atol=1e-5)
+    tokens = st.integers(0, n - 1)
+    rows, columns = (np.array(data.draw(st.lists(tokens)), int) for _ in range(2))
+    span = slice(*sorted([data.draw(tokens), data.draw(tokens) + 1]))
+    assert_array_equal(logits.compute(rows, columns), whole[rows][:, columns])
+    assert_array_equal(logits.compute(rows, span), whole[rows, span])
+
+
+def test_the_compiled_exponential_is_right_to_the_last_bits():
+    logs = np.r_[np.linspace(-86, 0, 100_001), -100, -1e30, -np.inf].astype("f4")
+    weights = logs[None].copy()
+    exponentiate_rows(weights, np.zeros(1, "f4"), np.array([len(logs)]))
+    assert_allclose(weights[0], np.exp(logs.astype(float)), rtol=2e-7, atol=1e-40)
 
 
 def test_tiles_batches_and_threads_do_not_matter(monkeypatch):
@@ -122,6 +170,9 @@ class ArrayMap:
 
     def columns(self, nodes, stop):
         return np.ascontiguousarray(self.attention[:stop, nodes])
+
+    def entries(self, queries, keys):
+        return self.attention[queries, keys]
 
 
 @given(st.integers(2, 150), st.floats(0, 12), st.booleans(), st.integers(0, 99))
@@ -172,7 +223,7 @@ def test_the_variance_of_a_long_input_holds_no_whole_map_and_has_its_gradient(mo
     [
         ({}, 32_769, "32,768"),
         ({"edges": "geodesic"}, 8193, "8,192"),
-        ({"spec": cg.GraphSpec(length="values")}, 8193, "8,192"),
+        ({"spec": cg.GraphSpec(length="values")}, 32_769, "32,768"),
         ({"attention": "twicing"}, 8193, "8,192"),
     ],
 )

@@ -2,7 +2,7 @@ import threading
 
 import curvgraph as cg
 import tiny
-from curvgraph.geometry import warming_up
+from curvgraph.profiling import warming_up
 from curvgraph.runs import setup
 
 

@@ -15,6 +15,7 @@ from curvgraph.geometry.solver.simd import (
     in_lanes,
     load,
     magnitude,
+    padded,
     smaller,
     splat,
     store,
@@ -56,6 +57,42 @@ def _bound_paths(
         bounds[row, 2] = _weighted_sums(supply, demand, nearest)[1] / distance
 
 
+@routine
+def landmark_bounds(
+    measures: np.ndarray,
+    rows: np.ndarray,
+    pairs: np.ndarray,
+    lengths: np.ndarray,
+    from_landmarks: np.ndarray,
+    nearest: np.ndarray,
+) -> np.ndarray:
+    """Return what `path_bounds` does, without any distances but those from a few landmarks.
+
+    `rows` has each end's row in `measures`. A pair's distance is taken to be the least of its own
+    length and the detours through the landmarks, so the results only approximate bounds on W1 / d.
+    """
+    bounds = np.empty((len(pairs), 3))
+    for pair in range(len(pairs)):
+        supply, demand = measures[rows[pair, 0]], measures[rows[pair, 1]]
+        stop = len(supply)
+        while stop and supply[stop - 1] == demand[stop - 1]:  # A causal row ends early.
+            stop -= 1
+        supply = supply[: padded(stop)]
+        _, first_hops = _weighted_sums(supply, demand, nearest)
+        lower, upper, distance = 0.0, np.inf, lengths[pair]
+        for distances in from_landmarks:
+            detour = distances[pairs[pair, 0]] + distances[pairs[pair, 1]]
+            if detour < np.inf:
+                signed_sum, absolute_sum = _weighted_sums(supply, demand, distances)
+                lower, upper = max(lower, abs(signed_sum)), min(upper, absolute_sum)
+                distance = min(distance, detour)
+        if upper == np.inf:  # The pair's component has no landmark.
+            lower = upper = first_hops
+        bounds[pair, 0], bounds[pair, 1] = lower / distance, upper / distance
+        bounds[pair, 2] = first_hops / distance
+    return bounds
+
+
 @step
 def _weighted_sums(
     supply: np.ndarray, demand: np.ndarray, distances: np.ndarray
@@ -74,16 +111,24 @@ def _weighted_sums(
     return summed(signed_sum), summed(absolute_sum)
 
 
-def euclidean_bounds(measures: np.ndarray, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def means_of(measures: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the mean of the points under each measure."""
+    padded_points = in_lanes(points)
+    _fill_means(measures, padded_points, means := np.zeros((len(measures), padded_points.shape[1])))
+    return means[:, : points.shape[1]]
+
+
+def euclidean_bounds(
+    measures: np.ndarray, rows: np.ndarray, points: np.ndarray, means: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
     """Return for each pair a lower and an upper bound on W1 under Euclidean distances.
 
-    The lower bound is the distance between the two measures' means. The upper bound is the cost of
-    sending all mass by way of the centre.
+    `rows` has each end's row in `measures`, and `means` the mean of every node's measure. The lower
+    bound is the distance between two means. The upper bound is the cost of sending all mass by way
+    of the centre.
     """
-    padded_points = in_lanes(points)
-    _fill_means(measures, padded_points, means := np.zeros_like(padded_points))
-    [radii] = in_lanes(np.linalg.norm(padded_points - means.mean(0), axis=1)[None])
-    _costs_through_centre(measures, pairs, radii, upper := np.empty(len(pairs)))
+    [radii] = in_lanes(np.linalg.norm(points - means.mean(0), axis=1)[None])
+    _costs_through_centre(measures, rows, radii, upper := np.empty(len(pairs)))
     lower = np.linalg.norm(means[pairs[:, 0]] - means[pairs[:, 1]], axis=1)
     return np.column_stack([lower, upper])
 
@@ -99,7 +144,7 @@ def _costs_through_centre(
 @kernel
 def _fill_means(measures: np.ndarray, points: np.ndarray, means: np.ndarray) -> None:
     """Add `measures @ points` to `means`. BLAS would start threads beside the solver's."""
-    for query in range(len(points)):
+    for query in range(len(measures)):
         mean = means[query]
         for key in range(len(points)):
             weight = measures[query, key]

@@ -181,34 +181,40 @@ def _drop_longer_than_distance(edges: Adjacency, row: np.ndarray, distances: np.
 
 
 @routine
-def among(edges: Adjacency, distances: np.ndarray, nodes: np.ndarray) -> Adjacency:
-    """Return the smallest subgraph that keeps the shortest paths from `nodes` to all its nodes.
+def among(
+    edges: Adjacency, distances: np.ndarray, nodes: np.ndarray
+) -> tuple[np.ndarray, Adjacency]:
+    """Find the smallest subgraph that keeps the shortest paths from `nodes` to all its nodes.
 
-    `distances` has a row for each of `nodes`.
+    `distances` has a row for each of `nodes`. Return the subgraph's nodes in order, and its edges
+    with the nodes numbered anew.
     """
-    n, size = len(edges.start), len(nodes)
-    kept, is_kept = np.zeros(n, np.int64), np.zeros(n, np.bool_)
+    n, size, most_entries = len(edges.start), len(nodes), 0
+    kept, new_numbers = np.zeros(n, np.int64), np.full(n, -1)
     for position in range(size):
-        kept[position], is_kept[nodes[position]] = nodes[position], True
+        kept[position], new_numbers[nodes[position]] = nodes[position], 0
     position = 0
     while position < size:
         node, position = kept[position], position + 1
+        most_entries += edges.stop[node] - edges.start[node]
         for k in range(edges.start[node], edges.stop[node]):
             other = edges.other[k]
-            if not is_kept[other] and _leads_to(distances, other, node, edges.length[k]):
-                kept[size], is_kept[other], size = other, True, size + 1
-    subgraph, size = new_adjacency(n, len(edges.other)), 0
+            if new_numbers[other] < 0 and _leads_to(distances, other, node, edges.length[k]):
+                kept[size], new_numbers[other], size = other, 0, size + 1
+    size = 0
     for node in range(n):
-        subgraph.start[node] = size
+        if new_numbers[node] == 0:
+            kept[size], new_numbers[node], size = node, size, size + 1
+    subgraph, entry = new_adjacency(size, most_entries), 0
+    for number, node in enumerate(kept[:size]):
+        subgraph.start[number] = entry
         for k in range(edges.start[node], edges.stop[node]):
-            if is_kept[node] and is_kept[edges.other[k]]:
-                subgraph.other[size], subgraph.length[size], size = (
-                    edges.other[k],
-                    edges.length[k],
-                    size + 1,
-                )
-        subgraph.stop[node] = size
-    return subgraph
+            if new_numbers[edges.other[k]] >= 0:
+                subgraph.other[entry] = new_numbers[edges.other[k]]
+                subgraph.length[entry] = edges.length[k]
+                entry += 1
+        subgraph.stop[number] = entry
+    return kept[:size], subgraph
 
 
 @step

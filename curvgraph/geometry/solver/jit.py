@@ -46,7 +46,17 @@ def helper(function: Function) -> Function:
     return register_jitable(function)
 
 
-def step(function: Function) -> Function:
+def step(function: Function, **options: Any) -> Function:
     """Compile a part of a kernel. Python cannot call it, which spares compiling a wrapper."""
-    options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**options | _OPTIONS)(function))
+
+
+def fused_step(function: Function) -> Function:
+    """Compile a step in which a product and a sum may become one instruction."""
+    return step(function, fastmath={"contract"})
+
+
+def summing_step(function: Function) -> Function:
+    """Compile a step whose sums may also be reordered, so that they can run in vectors."""
+    return step(function, fastmath={"contract", "reassoc", "nsz"})

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from curvgraph.geometry.solver.euclidean import distances_of
+from curvgraph.geometry.solver.euclidean import distances_between
 from curvgraph.geometry.solver.jit import kernel
 
 PAIRS_PER_TASK = 4096
@@ -12,7 +12,8 @@ PAIRS_PER_TASK = 4096
 
 def measure_distances(measures: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     """Return Hellinger distances, with each node weighted by its distance to the nearest other."""
-    return distances_of(np.sqrt(measures * nearest))
+    roots = np.sqrt(measures * nearest)
+    return distances_between(roots, roots)
 
 
 def order_along_tour(pairs: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

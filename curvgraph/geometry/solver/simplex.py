@@ -262,12 +262,24 @@ def optimise(
 ) -> float:
     """Return the least cost of moving the supply, or NaN if the `budget` of pivots runs out.
 
-    The tree must be in order. Pivots leave rounding errors in the flows and potentials, so a solve
-    ends only on freshly computed ones: when no edge is profitable under them, and the duality gap
-    is negligible beside `scale`.
+    The tree must be in order.
     """
     route_supply(tree, n, size)
     sign_rises_by_flow(tree, n)
+    cost, _ = keep_optimising(blocks, block_count, tree, n, size, scale, budget)
+    return cost
+
+
+@step
+def keep_optimising(
+    blocks: Blocks, block_count: int, tree: Tree, n: int, size: int, scale: float, budget: int
+) -> tuple[float, int]:
+    """Go on from a tree with its flows. Return the cost as `optimise` does, and the budget left.
+
+    Pivots leave rounding errors in the flows and potentials, so a solve ends only on freshly
+    computed ones: when no edge is profitable under them, and the duality gap is negligible beside
+    `scale`.
+    """
     while True:
         cost, gap = _cost_and_gap(tree, n)
         if gap > GAP_TOLERANCE * scale:
@@ -278,8 +290,8 @@ def optimise(
             _pivot_until_optimal(blocks, block_count, tree, n, size, budget),
         )
         if budget == budget_before:
-            return cost
+            return cost, budget
         put_in_order(tree, n)
         if budget < 0:
-            return np.nan
+            return np.nan, budget
         route_supply(tree, n, size)

@@ -37,6 +37,10 @@ class Ends(NamedTuple):
     distances: np.ndarray  # from the row's node to every node
 
 
+def no_ends(n: int) -> Ends:
+    return Ends(np.full(n, -1), np.empty((0, 0)), np.empty((0, 0)))
+
+
 class _WarmStarts(NamedTuple):
     """For each target, the source and the optimal tree of the latest pair that had that target."""
 

@@ -13,6 +13,7 @@ from curvgraph.geometry.forman import FormanSums
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.geometry.value_space import contraction
+from curvgraph.profiling.cpu_softmax import sum_softmax
 
 # Loading kernels that are compiled already takes less time than this.
 _SECONDS_BEFORE_NOTE = 2.0
@@ -61,3 +62,15 @@ def _use_kernels() -> Iterator[None]:
     contraction(attention, attention, graph.is_edge)
     yield
     main_flows(graph, solved.pairs, 1)
+    yield
+    sum_softmax(
+        np.zeros((1, 1, n, n), np.float32),
+        0,
+        0,
+        np.zeros((1, 1, n, 0), bool),
+        n,
+        np.full((1, n), 1 / n, np.float32),
+        np.ones((2, n), np.float32),
+        np.ones((0, n), np.float32),
+        np.zeros((1, 1, 9, n), np.float32),
+    )
