@@ -21,9 +21,10 @@ class Flows(NamedTuple):
 
 
 class _Heaps(NamedTuple):
-    """Skew heaps of nodes, by the amount that each has left to give or take. -1 is an empty one."""
+    """Skew heaps of nodes, by the whole amount that each gives or takes. -1 is an empty one."""
 
     amount: np.ndarray
+    unmatched: np.ndarray  # what is left of the amount
     left: np.ndarray
     right: np.ndarray
 
@@ -37,7 +38,7 @@ def match_flows(
     The costliest flows are written to `kept`, and each plan's total mass is added to `moved`.
     """
     n = parents.shape[1]
-    heaps = _Heaps(np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64))
+    heaps = _Heaps(np.empty(n), np.empty(n), np.empty(n, np.int64), np.empty(n, np.int64))
     givers, takers, waiting = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     for row in range(len(parents)):
         parent, potential = parents[row], potentials[row]
@@ -50,13 +51,14 @@ def match_flows(
         for node in range(n):
             supply = heaps.amount[node]
             givers[node], takers[node] = node if supply > 0 else -1, node if supply < 0 else -1
-            heaps.amount[node], heaps.left[node], heaps.right[node] = abs(supply), -1, -1
+            heaps.amount[node] = heaps.unmatched[node] = abs(supply)
+            heaps.left[node] = heaps.right[node] = -1
         for leaf in range(n):
             node = leaf
             while node >= 0 and waiting[node] == 0:
                 giver, taker, waiting[node] = givers[node], takers[node], -1
                 while giver >= 0 and taker >= 0:
-                    mass = min(heaps.amount[giver], heaps.amount[taker])
+                    mass = min(heaps.unmatched[giver], heaps.unmatched[taker])
                     _insert_by_cost(
                         kept, row, giver, taker, mass, abs(potential[giver] - potential[taker])
                     )
@@ -92,11 +94,9 @@ def _merge_heaps(heaps: _Heaps, first: int, second: int) -> int:
 
 @step
 def _take_from_top(heaps: _Heaps, top: int, mass: float) -> int:
-    """Take mass from the top of a heap, and return the new top."""
-    rest = _merge_heaps(heaps, heaps.left[top], heaps.right[top])
-    heaps.amount[top] -= mass
-    heaps.left[top] = heaps.right[top] = -1
-    return _merge_heaps(heaps, rest, top) if heaps.amount[top] > 0 else rest
+    """Take mass from the top of a heap, which stays the top until nothing is left of it."""
+    heaps.unmatched[top] -= mass
+    return top if heaps.unmatched[top] > 0 else _merge_heaps(heaps, heaps.left[top], heaps.right[top])
 
 
 @step
