@@ -16,6 +16,7 @@ from curvgraph.geometry.solver.dense import solve_dense
 from curvgraph.geometry.solver.distances import distances_from, listed, nearest_lengths
 from curvgraph.geometry.solver.edges import LENGTH_KINDS, Adjacency, Weights, find_edges
 from curvgraph.geometry.solver.euclidean import distances_between
+from curvgraph.geometry.solver.jit import brief_routine
 from curvgraph.geometry.solver.measures import spread_mass, sums_of
 from curvgraph.geometry.solver.network import (
     MAX_LENGTH_RATIO,
@@ -169,15 +170,9 @@ class TokenGraph:
 
     def ends(self, nodes: np.ndarray) -> Ends:
         """Return the measures and distances of at least these nodes and the hub, and keep them."""
-        if len(self._ends.measures) == self.n or not nodes.size or self._ends.row[nodes].min() >= 0:
+        if not _lacks_any(self._ends.row, nodes.ravel()):
             return self._ends
-        is_used = np.zeros(self.n, bool)
-        is_used[nodes] = is_used[self._hub] = True
-        used: np.ndarray = np.arange(self.n)
-        row = used
-        if np.count_nonzero(is_used) <= _NEARLY_ALL * self.n:
-            row = np.where(is_used, is_used.cumsum() - 1, -1)
-            used = used[is_used]
+        used, row = _nodes_in_use(self.n, nodes.ravel(), self._hub)
         measures, _ = self.measures(used)
         self._ends = Ends(row, measures, distances_from(self._edges, used, self._hub))
         return self._ends
@@ -258,6 +253,30 @@ class TokenGraph:
             thresholds.append(np.partition(weights, -k, axis=1)[:, -k].copy())
         # Renormalising splits ties by a rounding error, and the token order must not decide.
         return np.asarray(np.concatenate(thresholds) * (1 - 1e-12))
+
+
+@brief_routine
+def _lacks_any(rows: np.ndarray, nodes: np.ndarray) -> bool:
+    lowest_row = 0
+    for node in nodes:
+        lowest_row = min(lowest_row, rows[node])
+    return lowest_row < 0
+
+
+@brief_routine
+def _nodes_in_use(n: int, nodes: np.ndarray, hub: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct nodes with the hub, or all n, and each node's row among them or -1."""
+    is_used = np.zeros(n, np.bool_)
+    is_used[hub] = True
+    for node in nodes:
+        is_used[node] = True
+    uses_all = is_used.sum() > _NEARLY_ALL * n
+    used, rows, count = np.empty(n, np.int64), np.full(n, -1), 0
+    for node in range(n):
+        if uses_all or is_used[node]:
+            used[count], rows[node] = node, count
+            count += 1
+    return used[:count], rows
 
 
 class ValueGraph(TokenGraph):

@@ -11,7 +11,7 @@ import numpy as np
 
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.sampling import Candidates
-from curvgraph.geometry.solver.jit import routine, step
+from curvgraph.geometry.solver.jit import brief_routine, step
 
 # A map with no more edges than this has them all solved.
 FEW_EDGES = 256
@@ -22,6 +22,7 @@ MOST_DRAWN = 1024
 # W1 is close to these weighted sums of the columns of `TokenGraph.bounds` and `ValueGraph.bounds`.
 _PATH_MIX = np.array([0.25, 0.65, 0.1])
 _VALUE_MIX = np.array([0.5, 0.5, 0.0])
+_EQUAL_SHARES = np.ones(MOST_DRAWN)
 # The ridge holds the regression's slopes near that mix. It is a share of the prediction's variance.
 _RIDGE = 0.1
 
@@ -50,7 +51,7 @@ def stratify(graph: TokenGraph, candidates: Candidates) -> Strata | None:
     drawn_count = min(total, MOST_DRAWN) // strata_count * strata_count
     pairs, hashes = candidates.draw(drawn_count)
     bounds = graph.bounds(pairs)
-    shares = np.ones(drawn_count)
+    shares = _EQUAL_SHARES[:drawn_count]
     mix = _PATH_MIX
     if graph.spec.is_in_value_space:
         # In value space an edge counts by its length. That is known, so it is a predictor too.
@@ -58,17 +59,47 @@ def stratify(graph: TokenGraph, candidates: Candidates) -> Strata | None:
         lengths = graph.lengths(pairs, graph.weights(*pairs.T))
         shares = lengths / lengths.mean()
         mix = _VALUE_MIX
-    members = (bounds @ mix).argsort().reshape(strata_count, -1)
-    # Each stratum gives its edge of lowest priority, so that a rounding error changes the choice
-    # only if it moves the chosen edge.
-    chosen = members[np.arange(strata_count), hashes[members].argmin(1)]
-    chosen.sort()
+    order = _predicted_costs(bounds, mix).argsort()
+    chosen = _one_of_each(order.reshape(strata_count, -1), hashes)
     predictors = bounds[chosen] * shares[chosen, None]
-    expected = shares @ bounds / drawn_count
-    return Strata(pairs[chosen], shares[chosen], predictors, expected, mix)
+    return Strata(pairs[chosen], shares[chosen], predictors, _mean_row(bounds, shares), mix)
 
 
-@routine
+@brief_routine
+def _predicted_costs(bounds: np.ndarray, mix: np.ndarray) -> np.ndarray:
+    costs = np.zeros(len(bounds))
+    for edge in range(len(bounds)):
+        for column in range(len(mix)):
+            costs[edge] += bounds[edge, column] * mix[column]
+    return costs
+
+
+@brief_routine
+def _one_of_each(strata: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Return each stratum's edge of lowest priority, in the order of the edges.
+
+    A rounding error then changes the choice only if it moves the chosen edge.
+    """
+    is_chosen = np.zeros(len(hashes), np.bool_)
+    for members in strata:
+        lowest = members[0]
+        for edge in members:
+            if hashes[edge] < hashes[lowest]:
+                lowest = edge
+        is_chosen[lowest] = True
+    return np.flatnonzero(is_chosen)
+
+
+@brief_routine
+def _mean_row(bounds: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    mean = np.zeros(bounds.shape[1])
+    for edge in range(len(bounds)):
+        for column in range(len(mean)):
+            mean[column] += bounds[edge, column] * shares[edge] / len(bounds)
+    return mean
+
+
+@brief_routine
 def _regress(
     costs: np.ndarray, predictors: np.ndarray, expected: np.ndarray, mix: np.ndarray
 ) -> float:

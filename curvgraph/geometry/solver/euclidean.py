@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.solver.jit import helper, routine, step
+from curvgraph.geometry.solver.jit import brief_routine, helper, routine, step
 from curvgraph.geometry.solver.simd import (
     WIDTH,
     add_product,
@@ -42,7 +42,7 @@ def in_tiles(points: np.ndarray) -> np.ndarray:
     return tiles
 
 
-@routine
+@brief_routine
 def centred(points: np.ndarray) -> CentredPoints:
     n, dimensions = points.shape
     tiles, mean = in_tiles(points), np.zeros(dimensions, points.dtype)

@@ -96,7 +96,9 @@ def _merge_heaps(heaps: _Heaps, first: int, second: int) -> int:
 def _take_from_top(heaps: _Heaps, top: int, mass: float) -> int:
     """Take mass from the top of a heap, which stays the top until nothing is left of it."""
     heaps.unmatched[top] -= mass
-    return top if heaps.unmatched[top] > 0 else _merge_heaps(heaps, heaps.left[top], heaps.right[top])
+    return (
+        top if heaps.unmatched[top] > 0 else _merge_heaps(heaps, heaps.left[top], heaps.right[top])
+    )
 
 
 @step

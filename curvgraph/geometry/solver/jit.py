@@ -41,6 +41,14 @@ def routine(function: Function) -> Function:
     return _compile_with_cache(function, **_OPTIONS | {"_nrt": True})
 
 
+def brief_routine(function: Function) -> Function:
+    """Compile a routine that keeps the GIL, since it ends sooner than a waiting thread would wake.
+
+    It also stands in for a few calls of NumPy, each of which would hand the GIL over.
+    """
+    return _compile_with_cache(function, **_OPTIONS | {"_nrt": True, "nogil": False})
+
+
 def helper(function: Function) -> Function:
     """Keep a function as plain Python, but let routines call it too."""
     return register_jitable(function)
