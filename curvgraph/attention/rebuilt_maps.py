@@ -185,7 +185,8 @@ class RebuiltMap(AttentionMap):
             sinks=None if source.sinks is None else source.sinks[rows, heads][:, None],
         )
         row_index = torch.as_tensor(rows, dtype=torch.long, device=self.token_mask.device)
-        return self._like(logits, self._visibility.of_rows(row_index), None).probabilities[:, 0]
+        maps = self._like(logits, self._visibility.of_rows(row_index), None)
+        return maps.probabilities.squeeze(1)  # Indexing would make the backward pass copy them.
 
     def _sequence(self, span: Span) -> AttentionMap:
         row, tokens = slice(span.row, span.row + 1), slice(span.start, span.end)

@@ -14,6 +14,7 @@ import torch
 
 from curvgraph.geometry.batches import Maps
 from curvgraph.geometry.graph import LENGTHS, TokenGraph, ValueGraph, build_graph
+from curvgraph.geometry.solver.jit import kernel, summing_step
 from curvgraph.geometry.solver.transport import Solutions
 from curvgraph.parallel import map_threads
 
@@ -46,7 +47,9 @@ class _Curvature(torch.autograd.Function):
         places, by_curvature = places[has_gradient], by_curvature[has_gradient]
         map_indices, token_pairs = places[:, 0], places[:, 1:]
         starts = np.searchsorted(map_indices, np.arange(len(maps.attention) + 1))
-        by_attention = np.zeros(maps.attention.shape)
+        is_float32 = maps.attention.dtype == np.float32
+        by_attention = np.zeros(maps.attention.shape, np.float32 if is_float32 else float)
+        largest = min(_largest_gradient(attention), float(np.finfo(by_attention.dtype).max))
         by_point = np.zeros(0 if maps.values is None else maps.values.shape)
 
         def differentiate(map_index: int) -> None:
@@ -54,24 +57,32 @@ class _Curvature(torch.autograd.Function):
             nodes, rows, points = maps.among_nodes(map_index)
             graph = build_graph(rows, maps.spec, points)
             pairs = nodes.searchsorted(token_pairs[edge_rows])
-            by_rows, by_node_value = map_gradients(graph, rows, pairs, by_curvature[edge_rows])
-            if len(nodes) == len(by_attention[map_index]):
-                by_attention[map_index] = by_rows
-            else:
-                by_attention[map_index][np.ix_(nodes, nodes)] = by_rows
+            by_rows, by_node_value = _map_gradients(graph, pairs, by_curvature[edge_rows])
+            _backward_through_normalising(
+                by_rows,
+                rows.astype(by_attention.dtype, copy=False),
+                nodes,
+                largest,
+                by_attention[map_index],
+            )
             if by_node_value is not None:
                 by_point[map_index, nodes] = by_node_value
 
         map_threads(differentiate, np.unique(map_indices).tolist(), maps.threads)
-        by_value = None if values is None else _as_tensor_like(by_point, values)
+        by_value = None
+        if values is not None:
+            largest = _largest_gradient(values)
+            by_value = _as_tensor_like(by_point.clip(-largest, largest), values)
         return _as_tensor_like(by_attention, attention), by_value, None, None, None
 
 
+def _largest_gradient(tensor: torch.Tensor) -> float:
+    """A weight near 0 has a huge gradient, which must not overflow in half precision."""
+    return torch.finfo(tensor.dtype).max / 4
+
+
 def _as_tensor_like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
-    # A weight near 0 has a huge gradient, which must not overflow in half precision.
-    largest = torch.finfo(tensor.dtype).max / 4
-    clipped = torch.from_numpy(gradient).clamp_(-largest, largest)
-    return clipped.to(tensor.dtype).to(tensor.device).reshape(tensor.shape)
+    return torch.from_numpy(gradient).to(tensor.dtype).to(tensor.device).reshape(tensor.shape)
 
 
 def attach_gradient(
@@ -97,18 +108,17 @@ def _as_tensor(array: Any, device: torch.device) -> torch.Tensor:
     return torch.tensor(np.array(array, float)).to(device)
 
 
-def map_gradients(
-    graph: TokenGraph, attention: np.ndarray, pairs: np.ndarray, upstream: np.ndarray
+def _map_gradients(
+    graph: TokenGraph, pairs: np.ndarray, upstream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Differentiate sum(upstream * curvature of pairs) by one (n, n) map and by its values."""
+    """Differentiate sum(upstream * curvature of pairs) by one normalised map and by its values."""
     spec = graph.spec
     ends, end_rows = np.unique(pairs, return_inverse=True)
     by_measure, by_length = _geometry_gradients(graph, pairs, end_rows.reshape(-1, 2), upstream)
     used_edges = np.flatnonzero(by_length != 0)
     first, second = np.divmod(used_edges, graph.n)
-    by_length = by_length.ravel()[used_edges]
-
-    by_rows = np.zeros((graph.n, graph.n))
+    by_rows, by_length = by_length, by_length.ravel()[used_edges]
+    by_rows[first, second] = 0  # That clears the array, which is quicker than making another.
     by_value = None
     if isinstance(graph, ValueGraph):
         by_value = np.zeros(graph.values.shape)
@@ -128,11 +138,37 @@ def map_gradients(
         by_mass = by_mass / 2
         by_rows[:, ends] += by_mass.T
     by_rows[ends] += by_mass
+    return by_rows, by_value
 
-    totals = attention.sum(axis=1, dtype=float)
-    totals[totals == 0] = np.inf  # An empty row is replaced by a constant.
-    by_rows -= (np.einsum("ij,ij->i", by_rows, attention) / totals)[:, None]
-    return by_rows / totals[:, None], by_value
+
+@kernel
+def _backward_through_normalising(
+    by_rows: np.ndarray,
+    attention: np.ndarray,
+    nodes: np.ndarray,
+    largest: float,
+    by_map: np.ndarray,
+) -> None:
+    """Turn a gradient by the normalised rows into one by the `attention` among these nodes.
+
+    It is written to the nodes' places in `by_map`, and no entry's size exceeds `largest`.
+    """
+    for row in range(len(nodes)):
+        total, weighted_gradient = _row_sums(attention[row], by_rows[row])
+        scale = 1 / total if total else 0.0  # An empty row is replaced by a constant.
+        mean, by_entries = weighted_gradient * scale, by_map[nodes[row]]
+        for column in range(np.uint64(len(nodes))):
+            gradient = (by_rows[row, column] - mean) * scale
+            by_entries[np.uint64(nodes[column])] = min(max(gradient, -largest), largest)
+
+
+@summing_step
+def _row_sums(attention: np.ndarray, by_row: np.ndarray) -> tuple[float, float]:
+    total = weighted_gradient = 0.0
+    for column in range(np.uint64(len(attention))):
+        total += attention[column]
+        weighted_gradient += attention[column] * by_row[column]
+    return total, weighted_gradient
 
 
 def _geometry_gradients(
