@@ -52,6 +52,51 @@ def test_a_profile_is_the_same(family, attention):
     assert_frame_equal(cpu.heads, gpu.heads, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kernel", ["sdpa", "flex_attention", "flash_attention_2"])
+def test_a_fused_kernel_is_untouched_and_its_maps_are_those_of_eager(kernel, dtype):
+    if kernel == "flash_attention_2":
+        pytest.importorskip("flash_attn")
+    batch = {name: tensor.cuda() for name, tensor in tiny.batch("llama").items()}
+    fused, eager = (
+        tiny.model("llama", attention=attention, head_dim=16).to(dtype).cuda()
+        for attention in (kernel, "eager")
+    )
+    fused_maps, eager_maps = [], []
+    with torch.no_grad():
+        unobserved = fused(**batch).last_hidden_state
+        with cg.capture(fused, fused_maps.append), cg.capture(eager, eager_maps.append):
+            observed = fused(**batch).last_hidden_state
+            eager(**batch)
+    assert torch.equal(observed, unobserved)
+    assert {attention.kernel for attention in fused_maps} == {kernel}
+    actual, expected = (
+        maps[0].probabilities[maps[0].allowed[:, None].expand(maps[0].shape)].float()
+        for maps in (fused_maps, eager_maps)
+    )
+    assert_close(actual, expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("length", ["inverse", "values"])
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_a_long_map_in_tiles_is_the_same(family, length):
+    ids = torch.randint(5, 20, (1, 1100), generator=torch.Generator().manual_seed(0))
+    options = {"spec": cg.GraphSpec(length=length), "layers": 1, "heads": 0, "edges": 8}
+    cpu, gpu = (
+        cg.profile(model, {"input_ids": ids}, examples=0, **options)
+        for model in on_both(tiny.model(family, max_position_embeddings=1100))
+    )
+    assert_frame_equal(cpu.samples, gpu.samples, atol=1e-4, rtol=0)
+
+
+def test_a_model_spread_over_the_gpu_and_the_cpu_is_the_same(tmp_path):
+    folder = tiny.save_fixed(tmp_path, "llama")
+    places = {"embed_tokens": 0, "rotary_emb": 0, "layers.0": 0, "layers.1": "cpu", "norm": "cpu"}
+    spread = cg.profile(folder, tiny.TEXTS, device_map=places)
+    cpu = cg.profile(folder, tiny.TEXTS, device="cpu")
+    assert_frame_equal(cpu.heads, spread.heads, atol=2e-3, rtol=0)
+
+
 @pytest.mark.parametrize("length", ["inverse", "values"])
 @pytest.mark.parametrize("family", ["bert", "llama"])
 def test_auto_chooses_the_same_edges(family, length):

@@ -18,10 +18,11 @@ import against_peers
 import in_processes
 import training_steps
 import whole_profiles
+from workloads import TIME_AND_MEMORY
 
 # Each table has a header, and the parts that yield its rows.
 TABLES = {
-    "| Work | Time | The model's own | Ratio | Peak memory | The model's own | Ratio |": {
+    TIME_AND_MEMORY: {
         "short": whole_profiles.short_inputs,
         "long": whole_profiles.long_inputs,
         "other-models": whole_profiles.other_models,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from in_processes import in_new_process, peak_megabytes
-from workloads import Row, load, timed
+from workloads import Row, beside_peer, load, timed
 
 import curvgraph as cg
 
@@ -79,10 +79,11 @@ def steps(arguments: Namespace) -> Iterator[Row]:
         for kind in _KINDS:
             pairs = zip(seconds[kind], seconds[_PLAIN], strict=True)
             ratio = statistics.median(regularized / plain for regularized, plain in pairs)
-            yield (
+            yield beside_peer(
                 f"A step of {case.model} with `{kind}`, {case.batch_size} × {case.tokens:,} tokens",
-                *(f"{statistics.median(seconds[each]):.3g} s" for each in (kind, _PLAIN)),
-                f"{ratio:.2f}",
-                *(f"{peaks[each]:,.0f} MB" for each in (kind, _PLAIN)),
-                f"{peaks[kind] / peaks[_PLAIN]:.2f}",
+                statistics.median(seconds[kind]),
+                statistics.median(seconds[_PLAIN]),
+                ratio,
+                peaks[kind],
+                peaks[_PLAIN],
             )

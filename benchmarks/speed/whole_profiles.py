@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from in_processes import in_new_process, peak_megabytes
-from workloads import Row, load, timed
+from workloads import Row, beside_peer, load, timed
 
 import curvgraph as cg
 
@@ -63,13 +63,9 @@ def _measure(arguments: Namespace, case: _Case) -> Row:
         profile_seconds = timed(work.profile, **case.options).seconds
         timings.append((profile_seconds / forward_seconds, profile_seconds, forward_seconds))
     ratio, profile_seconds, forward_seconds = sorted(timings)[arguments.rounds // 2]
-    peak = peak_megabytes()
-    return (
-        f"A profile of {case}",
-        *(f"{seconds:.3g} s" for seconds in (profile_seconds, forward_seconds)),
-        f"{ratio:.2f}",
-        *(f"{megabytes:,.0f} MB" for megabytes in (peak, forward_peak)),
-        f"{peak / forward_peak:.2f}",
+    title = f"A profile of {case}"
+    return beside_peer(
+        title, profile_seconds, forward_seconds, ratio, peak_megabytes(), forward_peak
     )
 
 

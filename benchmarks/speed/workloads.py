@@ -15,6 +15,9 @@ from curvgraph.inputs.folders import visible_files
 from curvgraph.inputs.images import looks_like_image, open_image
 
 Row = tuple[str, ...]
+TIME_AND_MEMORY = (
+    "| Work | Time | The model's own | Ratio | Peak memory | The model's own | Ratio |"
+)
 MODELS = {
     "BERT": "google-bert/bert-base-uncased",
     "RoBERTa": "FacebookAI/roberta-base",
@@ -42,6 +45,19 @@ def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return Timed(time.perf_counter() - start, result)
+
+
+def beside_peer(
+    work: str, seconds: float, peer_seconds: float, ratio: float, peak: float, peer_peak: float
+) -> Row:
+    """Return a row of the table `TIME_AND_MEMORY`. The peaks are in megabytes."""
+    return (
+        work,
+        *(f"{each:,.{2 if each < 10 else 1}f} s" for each in (seconds, peer_seconds)),
+        f"{ratio:.2f}",
+        *(f"{megabytes:,.0f} MB" for megabytes in (peak, peer_peak)),
+        f"{peak / peer_peak:.2f}",
+    )
 
 
 def long_texts(file: Path, tokens: int, count: int) -> list[str]:
