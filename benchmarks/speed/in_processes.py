@@ -19,7 +19,7 @@ cg.ollivier_ricci, cg.graph_curvature  # The lazy imports happen here, before th
 start = time.perf_counter()
 cg.ollivier_ricci(numpy.random.default_rng(0).random((70, 70), "f4"), edges="auto")
 middle = time.perf_counter()
-cg.graph_curvature(networkx.karate_club_graph())
+cg.graph_curvature(networkx.karate_club_graph(), invert=True)
 print([middle - start, time.perf_counter() - middle])
 """
 
