@@ -35,6 +35,7 @@ _LONG = [
 _OTHERS = [
     _Case("GPT-2", 4, 1024),
     _Case("ModernBERT", 1, 4096),
+    _Case("ModernBERT", 1, 4096, " without examples", {}, {"examples": 0}),
     _Case(
         "SmolLM2",
         1,
