@@ -71,8 +71,8 @@ class _Curvature(torch.autograd.Function):
         map_threads(differentiate, np.unique(map_indices).tolist(), maps.threads)
         by_value = None
         if values is not None:
-            largest = _largest_gradient(values)
-            by_value = _as_tensor_like(by_point.clip(-largest, largest), values)
+            limit = _largest_gradient(values)
+            by_value = _as_tensor_like(by_point.clip(-limit, limit), values)
         return _as_tensor_like(by_attention, attention), by_value, None, None, None
 
 
@@ -117,8 +117,9 @@ def _map_gradients(
     by_measure, by_length = _geometry_gradients(graph, pairs, end_rows.reshape(-1, 2), upstream)
     used_edges = np.flatnonzero(by_length != 0)
     first, second = np.divmod(used_edges, graph.n)
-    by_rows, by_length = by_length, by_length.ravel()[used_edges]
-    by_rows[first, second] = 0  # That clears the array, which is quicker than making another.
+    by_length = by_length.ravel()[used_edges]
+
+    by_rows = np.zeros((graph.n, graph.n))
     by_value = None
     if isinstance(graph, ValueGraph):
         by_value = np.zeros(graph.values.shape)
