@@ -18,7 +18,7 @@ import against_peers
 import in_processes
 import training_steps
 import whole_profiles
-from workloads import TIME_AND_MEMORY
+from workloads import TIME_AND_MEMORY, table_head
 
 # Each table has a header, and the parts that yield its rows.
 TABLES = {
@@ -57,7 +57,7 @@ def main() -> None:
     for header, parts in TABLES.items():
         chosen_parts = [part for part in arguments.parts if part in parts]
         if chosen_parts:
-            print(f"\n{header}\n{'|---' * (header.count('|') - 1)}|")
+            print(table_head(header))
         for part in chosen_parts:
             for row in parts[part](arguments):
                 print(f"| {' | '.join(row)} |", flush=True)

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from in_processes import peak_megabytes
-from workloads import TIME_AND_MEMORY, Row, beside_peer, timed
+from workloads import TIME_AND_MEMORY, Row, beside_peer, table_head, timed
 
 import curvgraph as cg
 from curvgraph.parallel import thread_count
@@ -163,7 +163,7 @@ def main() -> None:
     print(f"{card}; {thread_count(None)} CPU cores; {versions}", flush=True)
     tests_pass = _tests_pass(_SHARE_FOR_TESTS * 60 * arguments.minutes, arguments.tests)
 
-    print(f"\n{card}\n\n{TIME_AND_MEMORY}\n{'|---' * (TIME_AND_MEMORY.count('|') - 1)}|")
+    print(f"\n{card}\n{table_head(TIME_AND_MEMORY)}")
     for number, case in enumerate(_CASES):
         seconds = max(deadline - time.monotonic(), 0) / (len(_CASES) - number)
         print(f"| {' | '.join(_row_within(seconds, arguments, case))} |", flush=True)

@@ -47,6 +47,11 @@ def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
     return Timed(time.perf_counter() - start, result)
 
 
+def table_head(header: str) -> str:
+    """Return a Markdown table's header with the rule below it."""
+    return f"\n{header}\n{'|---' * (header.count('|') - 1)}|"
+
+
 def beside_peer(
     work: str, seconds: float, peer_seconds: float, ratio: float, peak: float, peer_peak: float
 ) -> Row:

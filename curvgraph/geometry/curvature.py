@@ -34,8 +34,13 @@ def solve_edges(
     on_solved: Callable[[float], None] = lambda share: None,
 ) -> EdgeCurvatures:
     """Compute the exact curvature of these edges, and add their weights and lengths."""
-    weights = graph.weights(pairs[:, 0], pairs[:, 1])
-    curvature = curvatures_of(graph, pairs, threads, on_solved)
+    return with_weights_and_lengths(graph, pairs, curvatures_of(graph, pairs, threads, on_solved))
+
+
+def with_weights_and_lengths(
+    graph: TokenGraph, pairs: np.ndarray, curvature: np.ndarray
+) -> EdgeCurvatures:
+    weights = graph.weights(*pairs.T)
     return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
 

@@ -19,16 +19,22 @@ class Transports(NamedTuple):
     flows: Flows
 
 
+def blank_transports(edge_count: int, flow_count: int) -> Transports:
+    """Return transports that are all zeros, to be filled in."""
+    shape = edge_count, flow_count
+    flows = Flows(np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape), np.zeros(shape))
+    return Transports(np.zeros(edge_count), np.zeros(edge_count), flows)
+
+
 def main_flows(graph: TokenGraph, pairs: np.ndarray, count: int) -> Transports:
     """Find the `count` costliest flows from each pair's first measure to its second.
 
     The flows belong to one optimal plan. There are often other plans of the same cost.
     """
-    shape = (len(pairs), count)
-    moved = np.zeros(len(pairs))
-    flows = Flows(np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape), np.zeros(shape))
+    blank = blank_transports(len(pairs), count)
     if not len(pairs):
-        return Transports(np.zeros(0), moved, flows)
+        return blank
+    _, moved, flows = blank
     graph.prepare(pairs, plans=True)
     plans = graph.solve(pairs, plans=True)
     match_flows(plans.parent, plans.flow, plans.potential, flows, moved)

@@ -11,6 +11,7 @@ from curvgraph.geometry.solver.bounds import (
     landmark_bounds,
     means_of,
     path_bounds,
+    radii_of,
 )
 from curvgraph.geometry.solver.dense import solve_dense
 from curvgraph.geometry.solver.distances import distances_from, listed, nearest_lengths
@@ -146,8 +147,9 @@ class TokenGraph:
         """Return a mask of these nodes' neighbours, and their rows of W."""
         return self.is_edge[nodes], self.weights_from(nodes)
 
-    def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return length_of(weights, self.spec.length)
+    def lengths(self, pairs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Return these edges' lengths. Giving their `weights` spares computing them again."""
+        return length_of(self.weights(*pairs.T) if weights is None else weights, self.spec.length)
 
     def measures(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return these nodes' measures, and the mass of each before it was renormalised.
@@ -183,7 +185,7 @@ class TokenGraph:
             return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
         from_landmarks = distances_from(self._edges, self._hubs, self._hub)
         nearest = nearest_lengths(self._edges)
-        lengths = self.lengths(pairs, self.weights(*pairs.T))
+        lengths = self.lengths(pairs)
         bounds = np.empty((len(pairs), 3))
         for portion, measures, rows in self._in_portions(pairs):
             bounds[portion] = landmark_bounds(
@@ -294,7 +296,7 @@ class ValueGraph(TokenGraph):
         measures, _ = self.measures(np.arange(self.n))
         return measures
 
-    def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def lengths(self, pairs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.asarray(self.distances[*pairs.T])
 
     def geodesic_edges(self) -> np.ndarray:
@@ -302,7 +304,7 @@ class ValueGraph(TokenGraph):
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
         means = means_of(self._measures, self.values)
-        bounds = euclidean_bounds(self._measures, pairs, self.values, means, pairs)
+        bounds = euclidean_bounds(self._measures, pairs, radii_of(self.values, means), means, pairs)
         return np.asarray(bounds / self.distances[*pairs.T][:, None])
 
     def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:

@@ -7,11 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from curvgraph.geometry.curvature import EdgeCurvatures, curvatures_of, strongest_pairs
-from curvgraph.geometry.flows import Transports, main_flows
+from curvgraph.geometry.curvature import (
+    EdgeCurvatures,
+    curvatures_of,
+    strongest_pairs,
+    with_weights_and_lengths,
+)
+from curvgraph.geometry.flows import Transports, blank_transports, main_flows
 from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.solver.distances import among, distances_from
-from curvgraph.geometry.solver.flows import Flows
 from curvgraph.geometry.solver.simd import padded
 from curvgraph.geometry.solver.transport import no_ends
 
@@ -47,7 +51,7 @@ class NearAndFar:
     def __init__(self, graph: TokenGraph, pairs: np.ndarray, last: int) -> None:
         """The methods take these `pairs`, or some of them."""
         self._graph = graph
-        self._last = last * 9 // 8
+        self._last = last * 9 // 8  # The last tokens often have an edge to one just after them.
         self._near = _neighbourhood_of(graph, np.unique(pairs[pairs[:, 1] <= self._last]))
 
     def curvatures(self, pairs: np.ndarray) -> np.ndarray:
@@ -58,9 +62,8 @@ class NearAndFar:
 
     def transports(self, pairs: np.ndarray, count: int) -> Transports:
         """Return the `count` costliest flows of each pair, as `main_flows` does."""
-        shape = len(pairs), count
-        flows = Flows(np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape), np.zeros(shape))
-        transports = Transports(np.zeros(len(pairs)), np.zeros(len(pairs)), flows)
+        transports = blank_transports(len(pairs), count)
+        flows = transports.flows
         for rows, graph, nodes in self._parts(pairs):
             part = main_flows(graph, nodes.searchsorted(pairs[rows]), count)
             transports.curvature[rows], transports.moved[rows] = part.curvature, part.moved
@@ -100,5 +103,4 @@ def strongest_curvatures(
     pairs, chosen_by = strongest_pairs(graph, per_node, nodes, targets)
     last_node = np.arange(graph.n)[nodes].max(initial=0)
     curvature = NearAndFar(graph, pairs, last_node).curvatures(pairs)
-    weights = graph.weights(*pairs.T)
-    return EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights)), chosen_by
+    return with_weights_and_lengths(graph, pairs, curvature), chosen_by

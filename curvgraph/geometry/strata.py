@@ -22,7 +22,7 @@ MOST_DRAWN = 1024
 # W1 is close to these weighted sums of the columns of `TokenGraph.bounds` and `ValueGraph.bounds`.
 _PATH_MIX = np.array([0.25, 0.65, 0.1])
 _VALUE_MIX = np.array([0.5, 0.5, 0.0])
-_EQUAL_SHARES = np.ones(MOST_DRAWN)
+_EQUAL_SHARES = np.ones(MOST_DRAWN)  # Making it for each map would hand the GIL over.
 # The ridge holds the regression's slopes near that mix. It is a share of the prediction's variance.
 _RIDGE = 0.1
 
@@ -56,7 +56,7 @@ def stratify(graph: TokenGraph, candidates: Candidates) -> Strata | None:
     if graph.spec.is_in_value_space:
         # In value space an edge counts by its length. That is known, so it is a predictor too.
         bounds = np.column_stack([bounds, np.ones(drawn_count)])
-        lengths = graph.lengths(pairs, graph.weights(*pairs.T))
+        lengths = graph.lengths(pairs)
         shares = lengths / lengths.mean()
         mix = _VALUE_MIX
     order = _predicted_costs(bounds, mix).argsort()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from curvgraph.geometry.solver.bounds import euclidean_bounds, means_of
+from curvgraph.geometry.solver.bounds import euclidean_bounds, means_of, radii_of
 from curvgraph.geometry.solver.edges import Weights, edge_mask
 from curvgraph.geometry.solver.euclidean import distances_between
 from curvgraph.geometry.solver.streamed import solve_streamed
@@ -49,24 +49,22 @@ class TiledValueGraph(TiledGraph):
     def _support(self) -> Weights:
         return self.tile._replace(min_weight=-1.0, least=np.zeros(self.n))
 
-    def lengths(self, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self._pair_distances(pairs)
-
-    def _pair_distances(self, pairs: np.ndarray) -> np.ndarray:
+    def lengths(self, pairs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         offsets = self._values[pairs[:, 0]] - self._values[pairs[:, 1]]
         return np.asarray(np.linalg.norm(offsets, axis=1))
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
         tiles = in_tiles(np.arange(self.n))
         means = np.concatenate([means_of(self.measures(nodes)[0], self._values) for nodes in tiles])
+        radii = radii_of(self._values, means)
         bounds = np.empty((len(pairs), 2))
         for portion, measures, rows in self._in_portions(pairs):
-            bounds[portion] = euclidean_bounds(measures, rows, self._values, means, pairs[portion])
-        return np.asarray(bounds / self._pair_distances(pairs)[:, None])
+            bounds[portion] = euclidean_bounds(measures, rows, radii, means, pairs[portion])
+        return np.asarray(bounds / self.lengths(pairs)[:, None])
 
     def prepare(self, pairs: np.ndarray, plans: bool = False) -> tuple[np.ndarray, np.ndarray]:
         return pairs, np.arange(len(pairs))
 
     def solve(self, pairs: np.ndarray, plans: bool = False) -> Solutions:
         measures, rows = self._measures_of_ends(pairs)
-        return solve_streamed(measures, self._values, rows, self._pair_distances(pairs), plans)
+        return solve_streamed(measures, self._values, rows, self.lengths(pairs), plans)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from curvgraph.geometry.solver.euclidean import TWO_TILES, add_products, in_tiles
+from curvgraph.geometry.solver.euclidean import TWO_TILES, four_by_sixteen, in_tiles
 from curvgraph.geometry.solver.jit import routine, step
-from curvgraph.geometry.solver.simd import WIDTH, load, splat, store
+from curvgraph.geometry.solver.simd import WIDTH, store
 
 _QUERIES_AT_ONCE = 4
 _KEYS_IN_CACHE = 64
@@ -53,23 +53,12 @@ def _multiply(
                 vectors[queries[min(row + 3, last)]],
             )
             for first in range(group, min(group + _KEYS_IN_CACHE, stop), TWO_TILES):
-                low, high = _four_by_sixteen(four_vectors, key_tiles, first)
+                low, high = four_by_sixteen(
+                    four_vectors, key_tiles, first, as_squared_distances=False
+                )
                 for k in range(_QUERIES_AT_ONCE):
                     _put(logits[min(row + k, last)], first - start, low[k], high[k], scratch)
     return logits
-
-
-@step
-def _four_by_sixteen(vectors: Any, key_tiles: np.ndarray, first: int) -> Any:
-    low_tile, high_tile = key_tiles[first // WIDTH], key_tiles[first // WIDTH + 1]
-    zero = splat(np.float32(0))
-    low = high = zero, zero, zero, zero
-    a, b, c, d = vectors
-    for k in range(np.uint64(len(low_tile))):
-        coordinates = splat(a[k]), splat(b[k]), splat(c[k]), splat(d[k])
-        low = add_products(low, coordinates, load(low_tile, np.int64(k) * WIDTH))
-        high = add_products(high, coordinates, load(high_tile, np.int64(k) * WIDTH))
-    return low, high
 
 
 @step

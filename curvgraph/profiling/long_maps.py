@@ -15,7 +15,7 @@ from curvgraph.measures.measure import Measure
 from curvgraph.models.transformers_internals import implementation_of
 from curvgraph.profiling.cpu_logits import CpuLogits
 from curvgraph.profiling.cpu_softmax import exponentiate_rows
-from curvgraph.profiling.node_maps import has_cpu_logits, sum_rows
+from curvgraph.profiling.node_maps import suits_cpu_kernels, sum_rows
 from curvgraph.profiling.node_masks import Block, NodeMask, range_of
 from curvgraph.profiling.options import ProfileOptions
 
@@ -52,7 +52,7 @@ def first_pass(attention: AttentionMap, mask: NodeMask, head: int, position: int
     assert isinstance(attention, RebuiltMap)
     logits = attention._source
     are_products = logits.bias is None and logits.softcap is None
-    kind = _CpuHeadTiles if are_products and has_cpu_logits(attention, mask) else HeadTiles
+    kind = _CpuHeadTiles if are_products and suits_cpu_kernels(attention, mask) else HeadTiles
     return kind(attention, mask, head, position)
 
 
@@ -112,7 +112,7 @@ class HeadTiles:
 
 
 class _CpuHeadTiles(HeadTiles):
-    """The same on the CPU, with hardly a call of torch."""
+    """Tiles from compiled loops, for float32 logits on the CPU with no bias or soft cap."""
 
     @cached_property
     def _cpu_logits(self) -> CpuLogits:

@@ -87,7 +87,7 @@ def sum_rows(
     # The fields of `_BlockSums` come first, and then what the two sets of queries send to each key.
     sums = mask.keys.new_zeros(window_count, len(heads), len(_BlockSums._fields) + 2, n)
     sum_block: Callable[..., tuple[torch.Tensor, torch.Tensor]] = _sum_block
-    if has_cpu_logits(attention, mask):
+    if suits_cpu_kernels(attention, mask):
         sum_block = partial(_sum_block_on_cpu, cpu_logits=cpu_logits)
     with torch.autocast(mask.device.type, enabled=False):
         for block in mask.blocks:
@@ -125,10 +125,10 @@ class _BlockSums(NamedTuple):
     largest_logits: torch.Tensor
 
 
-def has_cpu_logits(attention: AttentionMap, mask: NodeMask) -> bool:
+def suits_cpu_kernels(attention: AttentionMap, mask: NodeMask) -> bool:
     """Whether the kernels of `cpu_softmax` can read this map."""
-    is_plain = mask.device.type == "cpu" and mask.dtype == torch.float32
-    return is_plain and isinstance(attention, RebuiltMap)
+    is_float32_on_cpu = mask.device.type == "cpu" and mask.dtype == torch.float32
+    return is_float32_on_cpu and isinstance(attention, RebuiltMap)
 
 
 def _sum_block_on_cpu(
@@ -146,6 +146,7 @@ def _sum_block_on_cpu(
     else:
         queries = np.arange(block.rows.start, block.rows.stop)
         tile = cpu_logits.compute(queries, block.keys)[None, None]
+    segment_keys = mask.keys.numpy()[1:]
     totals = sum_softmax(
         tile,
         block.rows.start,
@@ -154,7 +155,7 @@ def _sum_block_on_cpu(
         block.partly_hidden.start,
         mask.uniform.shares.numpy()[:, 0, :, 0],
         mask.queries.numpy(),
-        mask.keys.numpy()[1 : None if mask.has_segments else 1],
+        segment_keys if mask.has_segments else segment_keys[:0],
         sums.numpy(),
     )
     return torch.from_numpy(tile), torch.from_numpy(totals[..., None])

@@ -177,9 +177,8 @@ def test_the_first_tokens_of_a_causal_map_are_solved_without_most_others(attenti
 def test_flows_among_the_first_tokens_name_the_tokens_of_the_whole_graph(monkeypatch):
     monkeypatch.setattr("curvgraph.geometry.neighbourhoods._FEWEST_TOKENS", 0)
     attention, spec = np.tril(random_map(60)), cg.GraphSpec()
-    attention[-2, [1, 4]] += (
-        1e3 * attention[-2].sum()
-    )  # A later token is a shortcut between the first ones.
+    # A later token is a shortcut between the first ones.
+    attention[-2, [1, 4]] += 1e3 * attention[-2].sum()
     pairs = np.array([[1, 4], [2, 7], [3, 50]])
     solver = NearAndFar(build_graph(attention, spec), pairs, 8)
     assert 58 in solver._near.nodes

@@ -123,7 +123,7 @@ def test_the_cpus_kernels_give_what_torch_gives(family, longest_whole_map, monke
     model = model_of(family)
     compiled = cg.profile(model, chats, **options)
     for module in (long_maps, node_maps):
-        monkeypatch.setattr(module, "has_cpu_logits", lambda *_: False)
+        monkeypatch.setattr(module, "suits_cpu_kernels", lambda *_: False)
     monkeypatch.setattr(node_maps, "sum_softmax", None)
     assert_same_profile(compiled, cg.profile(model, chats, **options))
 

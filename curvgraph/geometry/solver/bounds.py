@@ -118,16 +118,21 @@ def means_of(measures: np.ndarray, points: np.ndarray) -> np.ndarray:
     return means[:, : points.shape[1]]
 
 
+def radii_of(points: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return each point's distance from the centre of the means, padded to whole vectors."""
+    [radii] = in_lanes(np.linalg.norm(points - means.mean(0), axis=1)[None])
+    return np.asarray(radii)
+
+
 def euclidean_bounds(
-    measures: np.ndarray, rows: np.ndarray, points: np.ndarray, means: np.ndarray, pairs: np.ndarray
+    measures: np.ndarray, rows: np.ndarray, radii: np.ndarray, means: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
     """Return for each pair a lower and an upper bound on W1 under Euclidean distances.
 
     `rows` has each end's row in `measures`, and `means` the mean of every node's measure. The lower
     bound is the distance between two means. The upper bound is the cost of sending all mass by way
-    of the centre.
+    of the centre, from which the points are as far as their `radii`.
     """
-    [radii] = in_lanes(np.linalg.norm(points - means.mean(0), axis=1)[None])
     _costs_through_centre(measures, rows, radii, upper := np.empty(len(pairs)))
     lower = np.linalg.norm(means[pairs[:, 0]] - means[pairs[:, 1]], axis=1)
     return np.column_stack([lower, upper])

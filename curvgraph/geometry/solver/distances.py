@@ -190,6 +190,7 @@ def among(
     with the nodes numbered anew.
     """
     n, size, most_entries = len(edges.start), len(nodes), 0
+    # A node's new number is -1 if it is left out. Until the search ends, it is 0 for all others.
     kept, new_numbers = np.zeros(n, np.int64), np.full(n, -1)
     for position in range(size):
         kept[position], new_numbers[nodes[position]] = nodes[position], 0

@@ -63,14 +63,10 @@ def centred(points: np.ndarray) -> CentredPoints:
 @step
 def between_tiles(tile: np.ndarray, tiles: np.ndarray, first: int, distances: np.ndarray) -> None:
     """Fill `distances` (8, 16) with those from one tile to the sixteen points from `first` on."""
-    low_tile, high_tile = tiles[first // WIDTH], tiles[first // WIDTH + 1]
-    zero = splat(tiles.dtype.type(0))
-    for lane in range(0, WIDTH, 4):  # Eight sums at a time fill the registers.
-        low = high = zero, zero, zero, zero
-        for k in range(len(tile)):
-            coordinates = _four_coordinates(tile, k, lane)
-            low = _add_squared_differences(low, coordinates, load(low_tile, k * WIDTH))
-            high = _add_squared_differences(high, coordinates, load(high_tile, k * WIDTH))
+    for lane in range(0, WIDTH, 4):
+        low, high = four_by_sixteen(
+            _four_points(tile, lane), tiles, first, as_squared_distances=True
+        )
         for k in range(4):
             store(distances, (lane + k) * TWO_TILES, root(low[k]))
             store(distances, (lane + k) * TWO_TILES + WIDTH, root(high[k]))
@@ -83,58 +79,68 @@ def between_by_products(points: CentredPoints, row: int, first: int, distances: 
     The distances come from dot products, unless that would blur one of them.
     """
     tiles, squared_norms = points
-    tile, low_tile, high_tile = (
-        tiles[row // WIDTH],
-        tiles[first // WIDTH],
-        tiles[first // WIDTH + 1],
-    )
-    float_type = tiles.dtype.type
-    zero, blurred_lanes = splat(float_type(0)), int(first <= row < first + TWO_TILES)
-    for lane in range(0, 0 if blurred_lanes else WIDTH, 4):
-        low = high = zero, zero, zero, zero
-        for k in range(len(tile)):
-            coordinates = _four_coordinates(tile, k, lane)
-            low = add_products(low, coordinates, load(low_tile, k * WIDTH))
-            high = add_products(high, coordinates, load(high_tile, k * WIDTH))
-        for k in range(4):
-            row_norm = splat(squared_norms[np.uint64(row + lane + k)])
-            for offset, products in ((0, low[k]), (WIDTH + 0, high[k])):
-                norms = row_norm + load(squared_norms, first + offset)
-                squares = norms - (products + products)
-                blurred_lanes |= below(squares, norms * splat(float_type(_BLURRED)))
-                store(distances, (lane + k) * TWO_TILES + offset, root(squares))
-    if blurred_lanes:
+    tile, float_type = tiles[row // WIDTH], tiles.dtype.type
+    # A point's distance from itself is always blurred.
+    is_blurred = first <= row < first + TWO_TILES
+    if not is_blurred:
+        blurred_lanes = 0
+        for lane in range(0, WIDTH, 4):
+            products = four_by_sixteen(
+                _four_points(tile, lane), tiles, first, as_squared_distances=False
+            )
+            for k in range(4):
+                row_norm = splat(squared_norms[np.uint64(row + lane + k)])
+                for half in range(2):
+                    norms = row_norm + load(squared_norms, first + half * WIDTH)
+                    squares = norms - (products[half][k] + products[half][k])
+                    blurred_lanes |= below(squares, norms * splat(float_type(_BLURRED)))
+                    store(distances, (lane + k) * TWO_TILES + half * WIDTH, root(squares))
+        is_blurred = blurred_lanes != 0
+    if is_blurred:
         between_tiles(tile, tiles, first, distances)
 
 
 @step
-def _four_coordinates(tile: np.ndarray, k: int, lane: int) -> Any:
-    """Return coordinate k of four points of a tile, each in all lanes."""
-    four = tile[np.uint64(k)][np.uint64(lane) :]
-    return splat(four[0]), splat(four[1]), splat(four[2]), splat(four[3])
+def _four_points(tile: np.ndarray, lane: int) -> Any:
+    return tile[:, lane], tile[:, lane + 1], tile[:, lane + 2], tile[:, lane + 3]
 
 
 @step
-def _add_squared_differences(sums: Any, coordinates: Any, others: Any) -> Any:
-    to_a, to_b = others - coordinates[0], others - coordinates[1]
-    to_c, to_d = others - coordinates[2], others - coordinates[3]
+def four_by_sixteen(points: Any, tiles: np.ndarray, first: int, as_squared_distances: bool) -> Any:
+    """Return the dot products, or the squared distances, of four points with sixteen others.
+
+    The others are those of `tiles` from `first` on. Each of their two tiles gives four vectors, and
+    these eight sums fill the registers.
+    """
+    low_tile, high_tile = tiles[first // WIDTH], tiles[first // WIDTH + 1]
+    zero = splat(tiles.dtype.type(0))
+    low = high = zero, zero, zero, zero
+    a, b, c, d = points
+    for k in range(np.uint64(len(low_tile))):
+        coordinates, offset = (
+            (splat(a[k]), splat(b[k]), splat(c[k]), splat(d[k])),
+            np.int64(k) * WIDTH,
+        )
+        low = _add_terms(low, coordinates, load(low_tile, offset), as_squared_distances)
+        high = _add_terms(high, coordinates, load(high_tile, offset), as_squared_distances)
+    return low, high
+
+
+@step
+def _add_terms(sums: Any, coordinates: Any, others: Any, as_squared_distances: bool) -> Any:
     return (
-        add_product(sums[0], to_a, to_a),
-        add_product(sums[1], to_b, to_b),
-        add_product(sums[2], to_c, to_c),
-        add_product(sums[3], to_d, to_d),
+        _add_term(sums[0], coordinates[0], others, as_squared_distances),
+        _add_term(sums[1], coordinates[1], others, as_squared_distances),
+        _add_term(sums[2], coordinates[2], others, as_squared_distances),
+        _add_term(sums[3], coordinates[3], others, as_squared_distances),
     )
 
 
 @step
-def add_products(sums: Any, coordinates: Any, others: Any) -> Any:
-    """Add to each of four sums the product of `others` and one of four `coordinates`."""
-    return (
-        add_product(sums[0], coordinates[0], others),
-        add_product(sums[1], coordinates[1], others),
-        add_product(sums[2], coordinates[2], others),
-        add_product(sums[3], coordinates[3], others),
-    )
+def _add_term(total: Any, coordinate: Any, others: Any, as_squared_distances: bool) -> Any:
+    if as_squared_distances:
+        return add_product(total, others - coordinate, others - coordinate)
+    return add_product(total, coordinate, others)
 
 
 def distances_between(points: np.ndarray, others: np.ndarray) -> np.ndarray:
