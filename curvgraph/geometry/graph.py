@@ -54,6 +54,7 @@ _ROWS_AT_ONCE = 256
 _MOST_TOKENS_WITHOUT_LANDMARKS = 1024
 _LANDMARKS = 8
 _PAIRS_TO_BOUND_AT_ONCE = 32
+_ENTRIES_TO_COMPARE = 1 << 16
 
 
 def length_of(weights: np.ndarray, length: Length) -> np.ndarray:
@@ -142,6 +143,22 @@ class TokenGraph:
     def attention_from(self, nodes: np.ndarray) -> np.ndarray:
         """Return these nodes' rows of the map, each up to a factor."""
         return np.asarray(self.tile.sent[nodes])
+
+    def normalised_rows(self, nodes: np.ndarray) -> np.ndarray:
+        """Return these nodes' rows of the map, which each sum to 1."""
+        return np.asarray(self.attention_from(nodes) * self.tile.scale[nodes, None])
+
+    def total_variations(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the total variation distance between each pair's two rows of the map."""
+        variations = np.empty(len(pairs))
+        order = np.argsort(pairs[:, 1], kind="stable")  # Early rows of a causal map are short.
+        pairs_at_once = max(_ENTRIES_TO_COMPARE // max(self.n, 1), _PAIRS_TO_BOUND_AT_ONCE)
+        for start in range(0, len(pairs), pairs_at_once):
+            portion = order[start : start + pairs_at_once]
+            nodes, places = np.unique(pairs[portion], return_inverse=True)
+            first, second = self.normalised_rows(nodes)[places.reshape(-1, 2).T]
+            variations[portion] = np.abs(first - second).sum(1) / 2
+        return variations
 
     def edges_from(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a mask of these nodes' neighbours, and their rows of W."""
