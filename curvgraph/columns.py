@@ -21,6 +21,8 @@ class Column:
     format: str = "z.3f"  # of a float, on a page and in the terminal
     heading: str = ""  # in the terminal, if it is not the name
     details: str = ""  # what the manual adds to the meaning, in Markdown
+    may_be_empty: bool = False  # A whole number or a truth value then has a nullable type.
+    may_be_long: bool = False  # A text may be a whole passage.
     upper_end: str | None = None  # If this is the lower end of an interval, the other one's name.
 
     def named(self, name: str) -> Self:

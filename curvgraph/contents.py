@@ -7,12 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from curvgraph.origins import FilledTemplate, Piece, pieces_of, unknown_origins
+
 Arguments = dict[str, Any]
 
 ROLES = ("system", "user", "assistant", "tool")
 # The segment of the tokens that a tokenizer or a chat template adds.
 TEMPLATE = "template"
 WRITTEN_BY_THE_MODEL = ("answer", "assistant", "reasoning")
+SEGMENTS_BY_FORM = {
+    "text": ("text", TEMPLATE),
+    "pair": ("first", "second", TEMPLATE),
+    "completion": ("prompt", "answer", TEMPLATE),
+    "chat": ("prompt", "answer", "reasoning", *ROLES, TEMPLATE, "image"),
+    "image": ("image",),
+}
+ALL_SEGMENTS = {segment for segments in SEGMENTS_BY_FORM.values() for segment in segments}
 # The keys under which a message may hold the reasoning before its content.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The kind of input that a model reads if it takes images inside a text.
@@ -46,6 +56,14 @@ class Turn(NamedTuple):
             if key in self.extras:
                 return str(self.extras[key])
         return None
+
+    def texts_with_pieces(self, number: int) -> Iterator[tuple[str, tuple[Piece, ...]]]:
+        """Yield each text among the parts, and where it comes from if this is turn `number`."""
+        start = 0
+        for part in self.parts:
+            if isinstance(part, str):
+                yield part, pieces_of(part, number, start)
+                start += len(part)
 
 
 class Chat(NamedTuple):
@@ -83,7 +101,11 @@ def with_texts(content: Text, change: Callable[[str], str], segment: str | None)
 
     def changed(text: str, *segments: str) -> str:
         is_chosen = "answer" not in segments if segment is None else segment in segments
-        return change(text) if is_chosen else text
+        if is_chosen:
+            return change(text)
+        if segment and isinstance(text, FilledTemplate):
+            return text.with_field_changed(segment, change)
+        return text
 
     def changed_turns(chat: Chat) -> Iterator[Turn]:
         answer_turn = chat.answer_turn
@@ -112,20 +134,28 @@ def with_texts(content: Text, change: Callable[[str], str], segment: str | None)
 class Segments:
     """The segment of each token of one sequence."""
 
-    # Each token has its narrowest name: `answer` and not `assistant`, `user` and not `prompt`.
+    # Each token's segment in its form: `answer` and not `assistant`, `user` and not `prompt`.
     names: np.ndarray
+    origins: np.ndarray  # each token's `ORIGIN`, whose template field is a segment too
     prompt: int = 0  # how many tokens come before the answer
     taught: np.ndarray | None = None  # in a chat to train on, the tokens that the model must write
 
     @classmethod
-    def of(cls, names: Sequence[str] | np.ndarray, has_prompt: bool = False) -> "Segments":
+    def of(
+        cls,
+        names: Sequence[str] | np.ndarray,
+        origins: np.ndarray | None = None,
+        has_prompt: bool = False,
+    ) -> "Segments":
         """Make segments from each token's name. A prompt is all that comes before the answer."""
         name_array = np.array(names, object)
+        if origins is None:
+            origins = unknown_origins(len(names))
         if not has_prompt:
-            return cls(name_array)
+            return cls(name_array, origins)
         # The appended True lets the prompt run to the end if there is no answer.
         answer_start = int(np.append(name_array == "answer", True).argmax())
-        return cls(name_array, prompt=answer_start)
+        return cls(name_array, origins, prompt=answer_start)
 
     def __getitem__(self, segment: str) -> np.ndarray:
         """Return a mask of the segment's tokens."""
@@ -133,7 +163,18 @@ class Segments:
             return np.arange(len(self.names)) < self.prompt
         if segment == "assistant":
             return np.isin(self.names, WRITTEN_BY_THE_MODEL)
-        return np.asarray(self.names == segment)
+        return np.asarray((self.names == segment) | (self.origins["field"] == segment))
+
+    @property
+    def narrowest(self) -> np.ndarray:
+        """Each token's template field, or else its name."""
+        fields = self.origins["field"]
+        return np.where(fields == "", self.names, fields)
+
+    def followed_by(self, other: "Segments") -> "Segments":
+        """Append tokens that are neither part of the prompt, nor taught."""
+        names = np.append(self.names, other.names)
+        return Segments(names, np.append(self.origins, other.origins), self.prompt)
 
     def queries(self, segment: str, with_choosers: bool) -> np.ndarray:
         """Return a mask of the segment's queries.
@@ -160,7 +201,8 @@ class Segments:
     def at(self, places: np.ndarray) -> "Segments":
         """Return the segments of the tokens at these places."""
         taught = None if self.taught is None else self.taught[places]
-        return Segments(self.names[places], int((places < self.prompt).sum()), taught)
+        prompt = int((places < self.prompt).sum())
+        return Segments(self.names[places], self.origins[places], prompt, taught)
 
 
 @dataclass(frozen=True)
@@ -196,7 +238,8 @@ class Encoded:
             return Segments.of(["image"] * tokens)
         if segments is not None and stack == "decoder" and is_encoder_decoder:
             # Without an answer, the decoder reads the encoder's text, shifted right.
-            segments = self.decoder_segments or Segments.of([TEMPLATE, *segments.names[:-1]])
+            all_but_last = segments.at(np.arange(len(segments.names) - 1))
+            segments = self.decoder_segments or Segments.of([TEMPLATE]).followed_by(all_but_last)
         if segments is not None and len(segments.names) == tokens:
             return segments
         return Segments.of([""] * tokens)

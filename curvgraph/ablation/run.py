@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 from torch import Tensor, nn
@@ -24,9 +24,9 @@ from curvgraph.ablation.tables import make_tables
 from curvgraph.attention.head_outputs import find_heads, gated, gates_without, head_outputs
 from curvgraph.errors import CurvgraphError, data_changed
 from curvgraph.inputs.labels import ClassLabels
-from curvgraph.inputs.loader import Loader, data_notes
+from curvgraph.inputs.loader import FirstReading, Loader, data_notes
 from curvgraph.inputs.related import describe_sources, draw_sources
-from curvgraph.inputs.sources import Source, checksum
+from curvgraph.inputs.sources import Source
 from curvgraph.models.predictions import class_names, head_kind
 from curvgraph.models.runner import Runner
 from curvgraph.notes import Note
@@ -98,29 +98,6 @@ def _class_labels(source: Source, model: Any, options: AblationOptions) -> Class
     return ClassLabels(source, options.label_column, "class", class_names(model))
 
 
-@dataclass
-class _FirstReading:
-    """What is learnt by reading all inputs once, before the work begins.
-
-    It ensures that only usable inputs are chosen, both for calibration and for scoring.
-    """
-
-    loader: Loader
-    checksum: str = ""  # of the inputs and their labels
-    truncated: int = 0
-    remarks: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, loader: Loader, labels: ClassLabels | None) -> Self:
-        reading = cls(loader)
-        for sample in loader.inputs():
-            label = labels.truth(sample.columns) if labels else None
-            reading.checksum = checksum(f"{reading.checksum}{sample.checksum}{label}")
-            reading.truncated += sample.truncated
-            reading.remarks += sample.encoded.remarks
-        return reading
-
-
 def _calibration_inputs(sources: pd.Series, wanted: int, seed: int) -> list[int]:
     """Draw whole sources that have about `wanted` inputs, and return those inputs' positions."""
     if len(sources) < 2:
@@ -155,7 +132,7 @@ class _AblationRun:
         has_answers = source.has_answers or bool(options.generate)
         self.scorer = Scorer(runner, setup.processor, has_answers, labels, options.seed)
 
-        reading = _FirstReading.of(Loader(source, encoder), labels)
+        reading = FirstReading.of(Loader(source, encoder), labels.truth if labels else None)
         self.relations = reading.loader.relations.table(options.related)
         sources = self.relations.source_input
         skipped = reading.loader.skipped

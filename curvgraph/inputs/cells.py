@@ -15,6 +15,7 @@ from PIL.Image import Image
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.limits import RECORD_LIMIT, is_too_deep, is_too_long
+from curvgraph.origins import FilledTemplate
 
 # The range from Thai upward includes the scripts that put no spaces between words.
 _UNSPACED_CHARACTER = re.compile("[\u0e00-\U0010ffff]")
@@ -62,7 +63,7 @@ def as_text(value: Any) -> str:
         return "" if is_missing(value) else str(value)
     if is_too_long(value):
         raise CurvgraphError(f"it is longer than the limit of {RECORD_LIMIT}")
-    return value.encode(errors="replace").decode()
+    return value if isinstance(value, FilledTemplate) else value.encode(errors="replace").decode()
 
 
 def filled_text(value: Any, what: str = "text") -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -24,7 +25,7 @@ _SHAREGPT_ROLES = {
 }
 _ROLE_AND_CONTENT_KEYS = (("role", "content"), ("from", "value"))
 _KEYS_FOR_THE_TEMPLATE = ("name", "tool_calls", "tool_call_id", *REASONING_KEYS)
-_IMAGE_MARK = "<image>"
+_IMAGE_MARK = re.compile("<image>\n?")
 
 
 def is_message(value: object) -> bool:
@@ -146,11 +147,12 @@ def _read_turn(message: Any, unplaced: list[Image.Image], folder: Path, has_mark
             for stored_part in content:
                 yield from parts_of(stored_part)
         elif not isinstance(content, Mapping):
-            whole_text = as_text(content)
-            first, *others = whole_text.split(_IMAGE_MARK) if has_marks else [whole_text]
-            yield first
-            for text in others:
-                yield from (next_image(), text.removeprefix("\n"))
+            text = as_text(content)
+            start = 0
+            for mark in _IMAGE_MARK.finditer(text) if has_marks else ():
+                yield from (text[start : mark.start()], next_image())
+                start = mark.end()
+            yield text[start:]
         else:
             kind = str(content.get("type") or "text")
             if kind.endswith("text"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
-from curvgraph.contents import ROLES, TEMPLATE, TEXT_WITH_IMAGES, Chat, Completion, Pair
+from curvgraph.contents import SEGMENTS_BY_FORM, TEXT_WITH_IMAGES, Chat, Completion, Pair
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.cells import as_text, filled_text, is_missing, normalised_name, structure_in
 from curvgraph.inputs.chats import ends_with_a_reply, messages_in, read_chat, with_reply
@@ -19,19 +19,12 @@ from curvgraph.inputs.columns import (
 )
 from curvgraph.inputs.images import open_image
 from curvgraph.inputs.table import Row, Rows, Table
-from curvgraph.inputs.templates import Template
+from curvgraph.inputs.templates import Template, field_segment
 from curvgraph.notes import Note
 from curvgraph.options.common import DataOptions
 from curvgraph.paths import shown_path
 
 _PLURAL = {"text": "text", "image": "images"}
-_SEGMENTS = {
-    "text": ("text", TEMPLATE),
-    "pair": ("first", "second", TEMPLATE),
-    "completion": ("prompt", "answer", TEMPLATE),
-    "chat": ("prompt", "answer", "reasoning", *ROLES, TEMPLATE, "image"),
-    "image": ("image",),
-}
 
 
 @dataclass(frozen=True)
@@ -42,10 +35,11 @@ class Form:
     columns: tuple[str, ...]  # the columns that it reads, the main one first
     read: Callable[[Row], Any]  # raises with the reason if the row has no content
     notes: tuple[Note, ...] = ()
+    fields: tuple[str, ...] = ()  # the segments of its template's fields
 
     @property
     def segments(self) -> tuple[str, ...]:
-        return _SEGMENTS[self.name]
+        return (*SEGMENTS_BY_FORM[self.name], *self.fields)
 
 
 def choose_form(
@@ -87,9 +81,11 @@ class _FormChooser:
         options = self.options
         second = self._named_by_user(options.pair_column, "--pair-column")
         answer = self._named_by_user(options.answer_column, "--answer-column")
+        fields: tuple[str, ...] = ()
         if options.template is not None:
             template = Template.parse(options.template, self.table.name, self.table.columns)
             form = Form("text", template.columns, template.fill)
+            fields = tuple(dict.fromkeys(map(field_segment, template.columns)))
         elif (first := self._named_by_user(options.text_column, "--text-column")) is not None:
             if not self._holds_chats(first):
                 form = self._text_or_words_form(first)
@@ -114,7 +110,9 @@ class _FormChooser:
             form = _pair_form(form, second)
         elif answer:
             form = _completion_form(form, answer)
-        return self._as_chat(form) if options.chat and form.name != "chat" else form
+        if options.chat and form.name != "chat":
+            form = self._as_chat(form)
+        return replace(form, fields=fields)
 
     def stored_chat(self, columns: Sequence[str]) -> Form | None:
         """The form of data that holds chats: as messages, or in Alpaca's columns."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from curvgraph.contents import Arguments, Encoded, images_in
 from curvgraph.errors import CurvgraphError, TooLongError, data_changed
@@ -195,6 +195,29 @@ class Loader(Progress):
                 yield Input(
                     position, name, encoded.truncated, digest, order, content, row, label, encoded
                 )
+
+
+@dataclass
+class FirstReading:
+    """What is learnt by reading all inputs once, before the work begins.
+
+    It lets a run divide only usable inputs between its stages.
+    """
+
+    loader: Loader
+    checksum: str = ""  # of the inputs and their labels
+    truncated: int = 0
+    remarks: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, loader: Loader, label_of: Callable[[Row], object] | None) -> Self:
+        reading = cls(loader)
+        for sample in loader.inputs():
+            label = None if label_of is None else label_of(sample.columns)
+            reading.checksum = checksum(f"{reading.checksum}{sample.checksum}{label}")
+            reading.truncated += sample.truncated
+            reading.remarks += sample.encoded.remarks
+        return reading
 
 
 def _batch_key(model_input: Input) -> Any:

@@ -68,16 +68,21 @@ def _gives_reference(answer: str, reference: str) -> bool:
         return _letter_chosen(answer) == bare.upper()
     for verdicts in _VERDICTS:
         if bare.casefold() in verdicts:
-            answer_verdicts = (word for word in _words(answer) if word in verdicts)
+            answer_verdicts = (word for word in words_in(answer) if word in verdicts)
             return next(answer_verdicts, None) == bare.casefold()
-    answer_words = _words(answer)
-    reference_words = _words(reference)
+    return contains_words(answer, reference)
+
+
+def contains_words(text: str, reference: str) -> bool:
+    """Whether the text has the reference's words in order, apart from the English articles."""
+    text_words = words_in(text)
+    reference_words = words_in(reference)
     if not reference_words:
-        return reference in answer
+        return reference in text
     if set(reference_words) - set(_ARTICLES):
-        answer_words = [word for word in answer_words if word not in _ARTICLES]
+        text_words = [word for word in text_words if word not in _ARTICLES]
         reference_words = [word for word in reference_words if word not in _ARTICLES]
-    return f" {' '.join(reference_words)} " in f" {' '.join(answer_words)} "
+    return f" {' '.join(reference_words)} " in f" {' '.join(text_words)} "
 
 
 def _numbers_given(answer: str) -> list[Fraction]:
@@ -92,7 +97,7 @@ def _numbers_given(answer: str) -> list[Fraction]:
     if equals_sign and (equated := _NUMBER.search(right_side)):
         return [_number_value(equated)]
     if not _NUMBER.search(answer):
-        spelled_out = [word for word in _words(answer) if word.isascii() and word.isdecimal()]
+        spelled_out = [word for word in words_in(answer) if word.isascii() and word.isdecimal()]
         return [Fraction(spelled_out[0])] if spelled_out else []
     # In "8 - 4 is 3", the 4 only repeats the question.
     sentences = re.split(r"(?<=[.!?])\s+|\n", _CALCULATION.sub("", answer))
@@ -129,8 +134,9 @@ def _normalised(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("−", "-").replace("\u2044", "/").strip()
 
 
-def _words(text: str) -> list[str]:
+def words_in(text: str) -> list[str]:
     """The words without case or punctuation. A number has one spelling, and keeps its sign."""
+    text = _normalised(text)
     words = []
     end = 0
     for number in _NUMBER.finditer(text):

@@ -2,19 +2,21 @@
 
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from curvgraph.contents import ALL_SEGMENTS
 from curvgraph.errors import CurvgraphError, OptionError
-from curvgraph.inputs.cells import as_text, is_missing, structure_in
+from curvgraph.inputs.cells import as_text, is_missing, normalised_name, structure_in
 from curvgraph.inputs.columns import named_column
 from curvgraph.inputs.table import Row
+from curvgraph.origins import UNKNOWN, FilledTemplate, Piece
 
 _INDEXED_NAME = re.compile(r"(.+)\[(\d{1,6})\]")  # as in options[0]
 
 
-class _Piece(NamedTuple):
+class _Slot(NamedTuple):
     """A literal text, and the column that follows it in the template, if one does."""
 
     literal: str
@@ -24,7 +26,7 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Template:
-    pieces: Sequence[_Piece]
+    slots: Sequence[_Slot]
 
     @classmethod
     def parse(cls, text: str, source: str, columns: Sequence[str]) -> Self:
@@ -37,10 +39,10 @@ class Template:
         if not names_a_column or has_formatting:
             remedy = "write each column as {name}, and a brace of the text as {{ or }}"
             raise OptionError("template", text, remedy)
-        pieces = []
+        slots = []
         for literal, name, _, _ in parsed:
             if name is None:
-                pieces.append(_Piece(literal))
+                slots.append(_Slot(literal))
                 continue
             list_index = None
             if name not in columns and (indexed := _INDEXED_NAME.fullmatch(name)):
@@ -49,28 +51,35 @@ class Template:
                 column = columns[0]
             else:
                 column = named_column(source, columns, name, "--template")
-            pieces.append(_Piece(literal, column, list_index))
-        return cls(pieces)
+            slots.append(_Slot(literal, column, list_index))
+        return cls(slots)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(piece.column for piece in self.pieces if piece.column is not None)
-        )
+        return tuple(dict.fromkeys(slot.column for slot in self.slots if slot.column is not None))
 
-    def fill(self, row: Row) -> str:
+    def fill(self, row: Row) -> FilledTemplate:
         if all(is_missing(row.get(column)) for column in self.columns):
             raise CurvgraphError("the columns of the template are empty")
-        return "".join(
-            literal + ("" if column is None else _cell_text(row, column, list_index))
-            for literal, column, list_index in self.pieces
-        )
+        pieces = []
+        for literal, column, list_index in self.slots:
+            pieces.append(Piece(as_text(literal)))
+            if column is not None:
+                pieces.extend(_pieces_of_cell(row, column, list_index))
+        return FilledTemplate.of(pieces)
 
 
-def _cell_text(row: Row, column: str, list_index: int | None) -> str:
-    """A cell, or one item of its list, as a text. A whole list is joined with commas."""
+def field_segment(column: str) -> str:
+    """Name the segment of a template's field, in a way that `--segment` can take."""
+    name = re.sub(r"\W+", "_", normalised_name(column)) or "unnamed"
+    return f"data_{name}" if name in ALL_SEGMENTS else name
+
+
+def _pieces_of_cell(row: Row, column: str, list_index: int | None) -> Iterator[Piece]:
+    """A cell, or one item of its list. The items of a whole list are joined with commas."""
     if column not in row:
         raise CurvgraphError(f"it has no {column}")
+    field = field_segment(column)
     cell: Any = row[column]
     if list_index is not None:
         items = structure_in(cell)
@@ -79,6 +88,10 @@ def _cell_text(row: Row, column: str, list_index: int | None) -> str:
         cell = items[list_index]
     if not isinstance(cell, str | Mapping):
         cell = structure_in(cell)
-    if isinstance(cell, list):
-        return ", ".join(map(as_text, cell))
-    return as_text(cell)
+    if not isinstance(cell, list):
+        yield Piece(as_text(cell), field, UNKNOWN if list_index is None else list_index, start=0)
+        return
+    for number, item in enumerate(cell):
+        if number:
+            yield Piece(", ", field)
+        yield Piece(as_text(item), field, number, start=0)

@@ -12,12 +12,13 @@ import torch
 from curvgraph.contents import ROLES, TEMPLATE, Arguments, Chat, Encoded, Segments, Turn, images_in
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.chat_rendering import STAND_IN, Part, Renderer, shared_length
+from curvgraph.origins import trace, unknown_origins
 
 # These arguments of a model have an entry for each token.
 ALONG_TOKENS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 # This short chat is rendered to see what a template writes after an assistant's turn.
 _SAMPLE_TURNS = (Turn("user", ("a",), {}), Turn("assistant", (STAND_IN,), {}))
-# These stand for the origin of a token that the processor adds. As indices, they pick the two
+# These stand for the old place of a token that the processor adds. As indices, they pick the two
 # entries that `ChatTemplate.encode` appends to its arrays.
 _ADDED_MARKER, _ADDED_FOR_IMAGE = -2, -1
 
@@ -31,7 +32,8 @@ class _Tokens:
         )
         self.text = text
         self.ids = encoding["input_ids"]
-        self.starts, self.ends = np.array(encoding["offset_mapping"]).reshape(-1, 2).T
+        self.offsets = np.array(encoding["offset_mapping"], int).reshape(-1, 2)
+        self.starts, self.ends = self.offsets.T
 
     def within(self, start: int, end: int) -> np.ndarray:
         """Find the tokens that overlap the characters from `start` to `end`."""
@@ -41,6 +43,22 @@ class _Tokens:
         """Find the first token that has a character after `start`, other than white space."""
         start = len(self.text) - len(self.text[start:].lstrip())
         return int(np.append(self.ends > start, True).argmax())
+
+    def trace(self, origins: np.ndarray, part: Part, turn: Turn, number: int) -> None:
+        """Fill in the origins of a part's tokens, where the template has kept the turn's text."""
+        tokens = self.within(part.start, part.end)
+        rendered = self.text[part.start : part.end]
+        searched_to = 0
+        for text, pieces in turn.texts_with_pieces(number):
+            position = rendered.find(text.strip(), searched_to)
+            if position >= 0:
+                searched_to = position + len(text.strip())
+                position -= len(text) - len(text.lstrip())
+            elif rendered in text:  # The text holds both the reasoning and the content.
+                position = -(text.find(rendered) if part.is_reasoning else text.rfind(rendered))
+            else:
+                continue
+            trace(origins, tokens, self.offsets, pieces, part.start + position)
 
 
 class ChatTemplate:
@@ -74,6 +92,7 @@ class ChatTemplate:
         answer_turn = None if opens_answer else chat.answer_turn
         parts = self._parts_by_turn(chat, tokens, opens_answer, limit)
         names: np.ndarray = np.full(len(tokens.ids), TEMPLATE, object)
+        origins = unknown_origins(len(names))
         is_reply = np.zeros(len(names), bool)
         for number, turn_parts in parts.items():
             role = "answer" if number == answer_turn else chat.turns[number].role
@@ -81,6 +100,7 @@ class ChatTemplate:
                 positions = tokens.within(part.start, part.end)
                 names[positions] = "reasoning" if part.is_reasoning else role
                 is_reply[positions] = number == answer_turn
+                tokens.trace(origins, part, chat.turns[number], number)
         taught: np.ndarray = np.zeros(len(names), bool)
         if to_teach:
             for number, turn_parts in parts.items():
@@ -90,17 +110,19 @@ class ChatTemplate:
         ids = torch.tensor(tokens.ids, dtype=torch.long)
         arguments = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if self.reads_images:
-            arguments, origins = self._with_images(chat, opens_answer, tokens.ids)
-            names = np.append(names, [TEMPLATE, "image"])[origins]
-            is_reply = np.append(is_reply, [False, False])[origins]
-            taught = np.append(taught, [False, False])[origins]
+            arguments, old_places = self._with_images(chat, opens_answer, tokens.ids)
+            names = np.append(names, [TEMPLATE, "image"])[old_places]
+            origins = np.append(origins, unknown_origins(2))[old_places]
+            is_reply = np.append(is_reply, [False, False])[old_places]
+            taught = np.append(taught, [False, False])[old_places]
         if to_teach and answer_turn == len(chat.turns) - 1 and not self._closes_its_turns:
             stop_ids = self._opening_of_next_turn(chat.turns[-1])
             arguments = with_tokens(arguments, stop_ids)
             names = np.append(names, [TEMPLATE] * len(stop_ids))
+            origins = np.append(origins, unknown_origins(len(stop_ids)))
             taught = np.append(taught, [True] * len(stop_ids))
         prompt_length = int(is_reply.argmax()) if is_reply.any() else len(names)
-        segments = Segments(names, prompt_length, taught if to_teach else None)
+        segments = Segments(names, origins, prompt_length, taught if to_teach else None)
         remarks = self._remarks(chat, parts, tokens.text, opens_answer)
         return Encoded(arguments, segments=segments, remarks=remarks)
 
@@ -178,7 +200,7 @@ class ChatTemplate:
     ) -> tuple[Arguments, np.ndarray]:
         """Encode the chat with the processor, which expands each image into many tokens.
 
-        Returns the arguments, and the origin of each of their tokens: its position among `ids`,
+        Returns the arguments, and the old place of each of their tokens: its position among `ids`,
         `_ADDED_FOR_IMAGE` for an image's token, or `_ADDED_MARKER` for another added token.
         """
         options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
@@ -187,12 +209,13 @@ class ChatTemplate:
             name: value[0] if name in ALONG_TOKENS else value for name, value in processed.items()
         }
         expanded = arguments["input_ids"].numpy()
-        origins = np.where(expanded == self.tokenizer.bos_token_id, _ADDED_MARKER, _ADDED_FOR_IMAGE)
+        is_marker = expanded == self.tokenizer.bos_token_id
+        old_places = np.where(is_marker, _ADDED_MARKER, _ADDED_FOR_IMAGE)
         matcher = SequenceMatcher(None, ids, expanded.tolist(), autojunk=False)
         for old_start, new_start, size in matcher.get_matching_blocks():
-            origins[new_start : new_start + size] = np.arange(old_start, old_start + size)
-        origins[expanded == getattr(self.processor, "image_token_id", None)] = _ADDED_FOR_IMAGE
-        return arguments, origins
+            old_places[new_start : new_start + size] = np.arange(old_start, old_start + size)
+        old_places[expanded == getattr(self.processor, "image_token_id", None)] = _ADDED_FOR_IMAGE
+        return arguments, old_places
 
     def _remarks(
         self, chat: Chat, parts: Mapping[int, list[Part]], text: str, opens_answer: bool

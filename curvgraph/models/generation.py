@@ -31,6 +31,11 @@ _START_OF_THINKING, _END_OF_THINKING = "<think>", "</think>"
 _MOST_MARKER_TOKENS = 12
 
 
+def can_use_a_cache(model: Any) -> bool:
+    """Whether no attention variant needs the whole map at every step."""
+    return not any(hasattr(module, NEEDS_WHOLE_MAPS) for module in model.modules())
+
+
 class Answerer(TextEncoder):
     """Encodes each input as a prompt, and completes a batch with the model's own answers."""
 
@@ -78,7 +83,7 @@ class Answerer(TextEncoder):
             max_new_tokens=self.max_new_tokens,
             eos_token_id=self.stop_tokens or None,
             pad_token_id=self.stop_tokens[0] if self.stop_tokens else 0,
-            use_cache=not any(hasattr(module, NEEDS_WHOLE_MAPS) for module in self.model.modules()),
+            use_cache=can_use_a_cache(self.model),
             **{name: getattr(saved_settings, name, None) for name in _INHERITED_SETTINGS},
         )
 
@@ -125,14 +130,11 @@ class Answerer(TextEncoder):
                 f"the answer has not ended after {self.max_new_tokens} tokens"
             )
         if self.has_decoder:
-            return self.with_decoder_tokens(prompt, [previous_token, *ids])
+            return self.with_decoder_tokens(prompt, [previous_token, *ids], text.strip())
         assert prompt.segments is not None
-        names = [
-            *prompt.segments.names,
-            *["reasoning"] * reasoning_end,
-            *self.answer_names(ids[reasoning_end:]),
-        ]
-        segments = replace(Segments.of(names), prompt=prompt.segments.prompt)
+        reasoning = Segments.of(["reasoning"] * reasoning_end)
+        answer = self.answer_segments(ids[reasoning_end:], text.strip())
+        segments = prompt.segments.followed_by(reasoning).followed_by(answer)
         return replace(prompt, arguments=with_tokens(prompt.arguments, ids), segments=segments)
 
     def _opens_reasoning(self, prompt: Encoded) -> bool:
@@ -153,11 +155,6 @@ class Answerer(TextEncoder):
     def answer_names(self, ids: list[int]) -> list[str]:
         named_tokens = zip(ids, super().answer_names(ids), strict=True)
         return [TEMPLATE if token in self.stop_tokens else name for token, name in named_tokens]
-
-    def _text_of(self, ids: list[int]) -> str:
-        words = [token for token in ids if token not in self.stop_tokens]
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self.tokenizer.decode(words, **options))
 
     def _find_stop(self, text: str) -> int | None:
         """Find where the first stop text begins. A line break that opens the answer is no stop."""

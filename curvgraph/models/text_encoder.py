@@ -1,6 +1,6 @@
 """Turning texts, pairs, prompts and chats into tokens with segments, truncated and padded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.contents import (
+    ALL_SEGMENTS,
     TEMPLATE,
     Arguments,
     Chat,
@@ -23,9 +24,11 @@ from curvgraph.contents import (
 )
 from curvgraph.errors import CurvgraphError, TooLongError
 from curvgraph.geometry.spec import MAX_TOKENS, require_token_limit
+from curvgraph.models.chat_rendering import shared_length
 from curvgraph.models.chat_templates import ALONG_TOKENS, ChatTemplate
 from curvgraph.models.loading import takes_a_mask, writes_with_a_decoder
 from curvgraph.notes import UNKNOWN_TOKENS_REMARK
+from curvgraph.origins import pieces_of, trace, unknown_origins
 
 # A very long text is shortened before it is tokenized. What is kept has this many tokens past the
 # limit, and is sized by a generous guess at the length of a token.
@@ -131,7 +134,9 @@ class TextEncoder:
         """Raise at once if no input of this `form` could be encoded with these settings."""
         if form == "chat":
             _ = self.template  # This raises if the tokenizer has no chat template.
-        if form != "text" and not self.tokenizer.is_fast and not self.has_decoder:
+        names_a_field = bool(set((self.segment or "text").split(":")) - ALL_SEGMENTS)
+        needs_offsets = names_a_field or (form != "text" and not self.has_decoder)
+        if needs_offsets and not self.tokenizer.is_fast:
             raise CurvgraphError(
                 f"A {type(self.tokenizer).__name__} does not tell where its tokens lie in the "
                 "text, which segments need: give a fast tokenizer with --processor."
@@ -167,14 +172,14 @@ class TextEncoder:
             encoded = self._encode_chat(content, opens_answer=True)
         elif isinstance(content, Pair):
             encoded = self._encode_pair(content)
-        elif self.has_decoder:  # An encoder-decoder reads its task at the start, so that is kept.
-            encoded = self._encode_text(str(content))
         else:
-            encoded = self._encode_text(str(content), whole=True)
+            assert isinstance(content, str)
+            # An encoder-decoder reads its task at the start, so it loses the end of a long text.
+            encoded = self._encode_text(content, whole=not self.has_decoder)
         assert encoded.segments is not None
         if encoded.truncated:
             self._require_truncation_allowed(is_prompt=True)
-        segments = Segments.of(encoded.segments.names, has_prompt=True)
+        segments = Segments.of(encoded.segments.names, encoded.segments.origins, has_prompt=True)
         return self._truncated(replace(encoded, segments=segments))
 
     def require_segment(self, encoded: Encoded, still_to_come: Sequence[str] = ()) -> Encoded:
@@ -214,10 +219,8 @@ class TextEncoder:
             name: nn.functional.pad(values, (0, pad_count), value=fill.get(name, 0))
             for name, values in encoded.arguments.items()
         }
-        names = np.append(encoded.segments.names, [TEMPLATE] * pad_count)
-        return replace(
-            encoded, arguments=arguments, segments=replace(encoded.segments, names=names)
-        )
+        segments = encoded.segments.followed_by(Segments.of([TEMPLATE] * pad_count))
+        return replace(encoded, arguments=arguments, segments=segments)
 
     def _encode_pieces(self, content: Text) -> list[Encoded]:
         if not self.for_language_loss:
@@ -236,7 +239,8 @@ class TextEncoder:
         for k, ids in enumerate(encoding["input_ids"]):
             if len(ids) >= min_length:
                 piece_encoding = {name: by_piece[k] for name, by_piece in encoding.items()}
-                pieces.append(_to_encoded(piece_encoding, "text", doubled if k == 0 else 0))
+                texts = {"text": (content, 0)}
+                pieces.append(_to_encoded(piece_encoding, "text", texts, doubled if k == 0 else 0))
         if not pieces:
             raise CurvgraphError("it has no token to predict")
         return [pieces[0].with_remarks(*remarks), *pieces[1:]]
@@ -270,9 +274,9 @@ class TextEncoder:
             )
         return batch
 
-    def _encode_text(self, text: str, whole: bool = False) -> Encoded:
+    def _encode_text(self, content: str, whole: bool = False) -> Encoded:
         """Encode a plain text. It is truncated to the limit, unless it is wanted `whole`."""
-        text, doubled, remarks = self._strip_special_tokens(text)
+        text, doubled, remarks = self._strip_special_tokens(content)
         truncated = False
         if whole:
             encoding = self._tokenize(text)
@@ -286,7 +290,8 @@ class TextEncoder:
                 encoding = self._tokenize(text, length=length)
         if len(encoding["input_ids"]) <= self.tokenizer.num_special_tokens_to_add() and not remarks:
             raise CurvgraphError("the tokenizer finds no tokens in it")
-        return replace(_to_encoded(encoding, "text", doubled), truncated=truncated, remarks=remarks)
+        encoded = _to_encoded(encoding, "text", {"text": (content, 0)}, doubled)
+        return replace(encoded, truncated=truncated, remarks=remarks)
 
     def _encode_pair(self, pair: Pair) -> Encoded:
         first, second = (self._strip_special_tokens(text) for text in pair)
@@ -296,12 +301,19 @@ class TextEncoder:
             for stripped in (first, second)
         ]
 
+        placed_texts = {
+            name: (content, len(text) - len(stripped.text))
+            for name, content, stripped, text in zip(
+                _SEGMENTS_OF_A_PAIR.values(), pair, (first, second), texts, strict=True
+            )
+        }
+
         def encode_up_to(length: int | None) -> Encoded:
             encoding = self._tokenize(*texts, length=length)
             names = [
                 _SEGMENTS_OF_A_PAIR.get(number, TEMPLATE) for number in encoding.sequence_ids()
             ]
-            return _to_encoded(encoding, names)
+            return _to_encoded(encoding, names, placed_texts)
 
         whole = encode_up_to(None).with_remarks(*(first.remarks or second.remarks))
         if len(whole.arguments["input_ids"]) <= self.limit:
@@ -318,12 +330,13 @@ class TextEncoder:
             if not is_closed:
                 text += end_token
         text, doubled, remarks = self._strip_special_tokens(text)
-        encoding = self._tokenize(text, return_offsets_mapping=True)
-        starts, ends = np.array(encoding.pop("offset_mapping")).reshape(-1, 2).T
+        encoding = self._tokenize(text)
+        starts, ends = np.array(encoding["offset_mapping"]).reshape(-1, 2).T
         # A token that lies across the join, as " Paris" does after "A: ", belongs to the answer.
         names = np.where(ends > len(prompt), "answer", "prompt").astype(object)
         names[starts >= len(prompt + answer)] = TEMPLATE
-        encoded = _to_encoded(encoding, names, doubled, has_prompt=True)
+        texts = {"prompt": (prompt, 0), "answer": (answer, len(prompt))}
+        encoded = _to_encoded(encoding, names, texts, doubled, has_prompt=True)
         return self._truncated(encoded.with_remarks(*remarks))
 
     def _encode_chat(self, chat: Chat, opens_answer: bool) -> Encoded:
@@ -341,7 +354,7 @@ class TextEncoder:
         if is_cut:
             self._require_truncation_allowed(is_prompt=False)
         decoder_ids = torch.cat([self._decoder_start(labels), labels[0]])
-        encoded = self.with_decoder_tokens(prompt, decoder_ids.tolist())
+        encoded = self.with_decoder_tokens(prompt, decoder_ids.tolist(), answer)
         encoded = replace(encoded, truncated=encoded.truncated or is_cut)
         if is_cut and "answer" in (self.segment or ""):
             return encoded.with_remarks(_truncation_remark("answer"))
@@ -353,12 +366,38 @@ class TextEncoder:
             return start
         return torch.tensor([getattr(self.model.config, "decoder_start_token_id", None) or 0])
 
-    def with_decoder_tokens(self, prompt: Encoded, ids: list[int]) -> Encoded:
-        """Give an encoder-decoder's decoder its start token and an answer."""
+    def with_decoder_tokens(self, prompt: Encoded, ids: list[int], answer: str) -> Encoded:
+        """Give an encoder-decoder's decoder its start token, and the tokens of an `answer`."""
         tokens = torch.tensor(ids)
         arguments = {"decoder_input_ids": tokens, "decoder_attention_mask": torch.ones_like(tokens)}
-        segments = Segments.of([TEMPLATE, *self.answer_names(ids[1:])])
+        segments = Segments.of([TEMPLATE]).followed_by(self.answer_segments(ids[1:], answer))
         return replace(prompt, arguments=prompt.arguments | arguments, decoder_segments=segments)
+
+    def answer_segments(self, ids: list[int], answer: str) -> Segments:
+        """Name the tokens of an answer, and find their characters in it.
+
+        The characters stay unknown if the tokens spell another text, as with an unknown word.
+        """
+        segments = Segments.of(self.answer_names(ids))
+        text, ends = self.decode_in_steps(ids)
+        if answer.strip() in text:
+            starts = np.array([0, *ends][:-1], int)
+            # A token that holds only a part of a character gets all of that character.
+            offsets = np.column_stack([starts, np.maximum(ends, starts + 1)]).astype(int)
+            position = text.index(answer.strip()) - (len(answer) - len(answer.lstrip()))
+            tokens = np.flatnonzero(segments["answer"])
+            trace(segments.origins, tokens, offsets, pieces_of(answer), position)
+        return segments
+
+    def decode_in_steps(self, ids: list[int]) -> tuple[str, list[int]]:
+        """Return the text of the tokens, and how many of its characters are complete after each."""
+        text = self._text_of(ids)
+        return text, [shared_length(self._text_of(ids[: k + 1]), text) for k in range(len(ids))]
+
+    def _text_of(self, ids: list[int]) -> str:
+        words = [token for token in ids if token not in self.stop_tokens]
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(words, **options))
 
     def answer_names(self, ids: list[int]) -> list[str]:
         """Name the segment of each token of an answer. Start and end markers get `TEMPLATE`."""
@@ -444,6 +483,7 @@ class TextEncoder:
             max_length=length,
             return_attention_mask=True,
             return_special_tokens_mask=True,
+            return_offsets_mapping=self.tokenizer.is_fast,
             verbose=False,
             **options,
         )
@@ -459,14 +499,28 @@ def _leading_special_tokens(marked_tokens: Sequence[tuple[str, int]]) -> list[st
     return leading
 
 
-def _to_encoded(encoding: Any, names: Any, doubled: int = 0, has_prompt: bool = False) -> Encoded:
-    """Combine a tokenizer's output with its segment names, and drop the first `doubled` tokens."""
+def _to_encoded(
+    encoding: Any,
+    names: Any,
+    texts: Mapping[str, tuple[str, int]],
+    doubled: int = 0,
+    has_prompt: bool = False,
+) -> Encoded:
+    """Combine a tokenizer's output with its segment names, and drop the first `doubled` tokens.
+
+    `texts` has each segment's text, and the position at which that begins in what was tokenized.
+    """
     lists = dict(encoding)
     is_added = np.array(lists.pop("special_tokens_mask"), bool)
     is_added[: 2 * doubled] = True
-    names = np.where(is_added, TEMPLATE, np.array(names, object))[doubled:]
+    names = np.where(is_added, TEMPLATE, np.array(names, object))
+    origins = unknown_origins(len(names))
+    if "offset_mapping" in lists:
+        offsets = np.array(lists.pop("offset_mapping"), int).reshape(-1, 2)
+        for name, (text, position) in texts.items():
+            trace(origins, np.flatnonzero(names == name), offsets, pieces_of(text), position)
     arguments = {name: torch.tensor(values[doubled:]) for name, values in lists.items()}
-    return Encoded(arguments, segments=Segments.of(names, has_prompt))
+    return Encoded(arguments, segments=Segments.of(names[doubled:], origins[doubled:], has_prompt))
 
 
 def _truncation_remark(segment: str) -> str:

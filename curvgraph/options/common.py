@@ -152,8 +152,8 @@ class DataOptions(TableOptions):
     )
     segment: str | None = option(
         None,
-        "Take only the edges with an end in this segment, such as answer, user or second; or "
-        "those between two, as in answer:prompt.",
+        "Take only the edges with an end in this segment, such as answer, user or a field of the "
+        "template; or those between two, as in answer:prompt.",
         "Answers",
         read=read_segment,
     )

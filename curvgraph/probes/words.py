@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from curvgraph.contents import with_texts
+from curvgraph.contents import ALL_SEGMENTS, with_texts
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.generation import Answerer
 from curvgraph.models.text_encoder import TextEncoder
@@ -36,9 +36,11 @@ class WordSwap(Probe):
             _part_that_is_read(content, encoder) if isinstance(content, str) else content
             for content in contents
         ]
-        segment = None if batch.segment is None else batch.segment.split(":")[0]
-        if segment == "answer" and batch.encoded[0].answer is not None:
-            segment = None  # A generated answer changes only through its prompt.
+        segments = batch.segment.split(":") if batch.segment else []
+        if segments[:1] == ["answer"] and batch.encoded[0].answer is not None:
+            # A generated answer changes only through its prompt, or through a field of that.
+            segments = [name for name in segments if name not in ALL_SEGMENTS]
+        segment = segments[0] if segments else None
         for name, change, share in (
             ("replace", replaced, self.replace),
             ("swap", swapped, self.swap),

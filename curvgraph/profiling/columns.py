@@ -34,6 +34,7 @@ _FRAC_NEGATIVE = Column(
     heading="negative",
     details="That means below −1e-9, so a curvature of exactly 0 does not count.",
 )
+_WINDOW = Column("window", "The window's number, or 0 in a model without windows.", int)
 _POOLED = (
     Column("n_inputs", "How many inputs were profiled.", int),
     _N_EDGES,
@@ -139,7 +140,7 @@ EDGES = TableSchema(
     (
         INPUT_COLUMN,
         *HEAD_COLUMNS,
-        Column("window", "The window's number, or 0 in a model without windows.", int),
+        _WINDOW,
         Column(
             "source",
             "The position of the earlier token among the real ones, special tokens included.",
@@ -160,8 +161,70 @@ EDGES = TableSchema(
         ),
         Column("target_segment", "The narrowest segment of the later token.", str),
         Column("length", "The edge's length."),
+        Column(
+            "total_variation",
+            "Half the sum of the differences between the two tokens' rows of attention: 0 if they "
+            "attend alike, and 1 if they attend to no token in common.",
+            details="It is curvature's cheap rival, since it needs no distances.",
+        ),
     ),
     option="--save-edges",
+)
+TOKENS = TableSchema(
+    "tokens",
+    "One row per input, head and token or patch.",
+    (
+        INPUT_COLUMN,
+        *LAYER_COLUMNS,
+        Column("head", "The head. It is empty with `--mean-of-heads`.", int, may_be_empty=True),
+        _WINDOW,
+        Column("position", "The position among the real tokens, special tokens included.", int),
+        Column("token", "The token as the tokenizer names it, or a patch as in `r3c5`.", str),
+        Column("segment", "The token's narrowest [segment](inputs.md#segments).", str),
+        Column(
+            "item",
+            "The turn of a chat, the item of a field's list, or the image that the token is in, "
+            "from 0.",
+            int,
+            may_be_empty=True,
+        ),
+        Column(
+            "start",
+            "The token's first character in your text, from 0.",
+            int,
+            details="That text is the item if there is one, or else the segment's field or text. "
+            "A generated answer is in `inputs.csv`. It is empty for what a template or a "
+            "tokenizer adds, and without a fast tokenizer.",
+            may_be_empty=True,
+        ),
+        Column(
+            "end", "The character after its last, as in `text[start:end]`.", int, may_be_empty=True
+        ),
+        Column(
+            "row",
+            "A patch's row, from 0.",
+            int,
+            details="Where a language model reads an image, its tiles are put together, and the "
+            "small copy of the whole image that goes with them has no rows. In its `vision` stack, "
+            "each tile has its own rows.",
+            may_be_empty=True,
+        ),
+        Column("column", "A patch's column, from 0.", int, may_be_empty=True),
+        Column(
+            "received",
+            "The mean attention to this token, over all queries or those of `--segment`.",
+            details="It sums to 1 over a window's tokens. In a causal model, a query that may not "
+            "see the token counts as 0.",
+        ),
+        Column("entropy", "The entropy of the token's own attention, in nats."),
+        Column(
+            "curvature",
+            "The mean curvature of the token's two strongest edges.",
+            details="With `--graph grc` it is the mean of its computed edges. It is empty for a "
+            "token without edges.",
+        ),
+    ),
+    option="--save-tokens",
 )
 
 
@@ -180,4 +243,5 @@ TABLES = (
     DISTRIBUTIONS,
     INPUTS,
     EDGES,
+    TOKENS,
 )

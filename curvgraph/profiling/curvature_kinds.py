@@ -6,11 +6,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from curvgraph.geometry.curvature import EdgeCurvatures, map_curvature
+from curvgraph.geometry.curvature import EdgeCurvatures, map_curvature, mean_at_nodes
 from curvgraph.geometry.graph import TokenGraph, length_of, normalise_rows
 from curvgraph.geometry.grc import grc_curvature, require_grc
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.profiling.head_results import Nodes
+from curvgraph.profiling.token_numbers import token_curvature
 from curvgraph.profiling.token_views import View, package_view, window_view
 
 
@@ -69,6 +70,10 @@ class AttentionCurvature:
         """What a page shows of this map."""
         return window_view(problem.graph, nodes, solved)
 
+    def of_tokens(self, graph: TokenGraph, solved: EdgeCurvatures) -> np.ndarray:
+        """Each token's curvature."""
+        return token_curvature(graph)
+
 
 class ValueSpaceCurvature(AttentionCurvature):
     """Curvature with the distances between the head's value vectors as edge lengths."""
@@ -119,6 +124,9 @@ class PackageCurvature(AttentionCurvature):
 
     def view(self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures) -> View:
         return package_view(problem.attention, nodes, solved)
+
+    def of_tokens(self, graph: TokenGraph, solved: EdgeCurvatures) -> np.ndarray:
+        return mean_at_nodes(solved, graph.n)
 
 
 def curvature_kind(spec: GraphSpec, graph: str = "attention") -> AttentionCurvature:

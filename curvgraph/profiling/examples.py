@@ -1,7 +1,5 @@
 """The inputs that a report shows as examples: which they are, and what is kept of each."""
 
-import base64
-import io
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +10,7 @@ from curvgraph.columns import Head
 from curvgraph.inputs.loader import Input
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.token_views import shown_tokens, shown_windows
-
-_PICTURE_SIDE = 448
+from curvgraph.reporting.examples import base64_thumbnail
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Example:
         self.record: dict[str, Any] = {
             "input": input_.position,
             "name": input_.name,
-            "image": None if picture is None else _base64_thumbnail(picture),
+            "image": None if picture is None else base64_thumbnail(picture),
             "layouts": [],
             "heads": [],
         }
@@ -85,10 +82,3 @@ class Example:
             "texts": names if nodes.grid else self._spell(names),
             "all_segments": segments,
         }
-
-
-def _base64_thumbnail(picture: Image.Image) -> str:
-    picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    file = io.BytesIO()
-    picture.save(file, "JPEG", quality=85)
-    return base64.b64encode(file.getvalue()).decode()

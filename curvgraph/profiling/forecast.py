@@ -17,7 +17,8 @@ _MANY_BYTES = 1e9
 # These sizes cover the journal and the tables together, since both exist at the end.
 _BYTES_PER_MAP = 500
 _BYTES_PER_EDGE = 11
-_BYTES_PER_SAVED_EDGE = 110
+_BYTES_PER_SAVED_EDGE = 140
+_BYTES_PER_SAVED_TOKEN = 140
 _GEODESIC_EDGES_PER_TOKEN = 4
 
 
@@ -34,19 +35,24 @@ class Forecast:
         self.has_estimated_size = False
         self._has_estimated_time = False
 
-    def expect(self, tokens: float, maps_per_input: int) -> None:
+    def expect(self, tokens: float, maps_per_input: int, heads_per_layer: int) -> None:
         """Estimate the size on disk from the first layer, before anything is solved."""
         self.has_estimated_size = True
         if self._inputs_left is None:
             return
         edges = _edges_per_map(self._options, tokens)
         bytes_per_edge = _BYTES_PER_SAVED_EDGE if self._options.save_edges else _BYTES_PER_EDGE
-        size = self._inputs_left * maps_per_input * (_BYTES_PER_MAP + edges * bytes_per_edge)
+        bytes_per_map = _BYTES_PER_MAP + edges * bytes_per_edge
+        if self._options.save_tokens:
+            maps_per_row = heads_per_layer if self._options.mean_of_heads else 1
+            bytes_per_map += tokens * _BYTES_PER_SAVED_TOKEN / maps_per_row
+        size = self._inputs_left * maps_per_input * bytes_per_map
         free = shutil.disk_usage(self._folder).free
         if size > min(_MANY_BYTES, free):
             _LOG.warning(
                 "Warning: this profile needs roughly %s of disk, and %s%s is free. "
-                "Fewer --edges, a --limit or no --save-edges would need less.",
+                "A --limit, fewer --edges or --layers, or no --save-edges or --save-tokens would "
+                "need less.",
                 _describe_size(size),
                 "only " if size > free else "",
                 _describe_size(free),

@@ -11,7 +11,7 @@ import numpy as np
 
 from curvgraph.geometry.curvature import EdgeCurvatures, solve_candidates
 from curvgraph.geometry.forman import FormanSums
-from curvgraph.geometry.graph import build_graph, normalise_rows
+from curvgraph.geometry.graph import TokenGraph, build_graph, normalise_rows
 from curvgraph.geometry.sampling import EdgeReservoir, edges_between
 from curvgraph.geometry.solver.edges import Weights, edge_mask
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
@@ -21,11 +21,12 @@ from curvgraph.geometry.tiled_values import TiledValueGraph
 from curvgraph.geometry.value_space import ContractionSums, contraction
 from curvgraph.measures.measure import Measure, pool_values
 from curvgraph.profiling.curvature_kinds import MapProblem, curvature_kind
-from curvgraph.profiling.head_results import HeadResult, Nodes
+from curvgraph.profiling.head_results import HeadResult, Nodes, TokenNumbers, TokenResult
 from curvgraph.profiling.long_maps import HeadTiles, needs_whole_maps
 from curvgraph.profiling.node_maps import NodeMaps
 from curvgraph.profiling.node_masks import NodeMask
 from curvgraph.profiling.options import ProfileOptions
+from curvgraph.profiling.token_numbers import mean_over_queries
 from curvgraph.profiling.token_views import View, head_view, shown_windows, window_view
 
 Place = tuple[int, str, int]  # the input's position, the stack and the layer
@@ -60,6 +61,8 @@ class _SolvedMap(NamedTuple):
     forman: float
     view: View | None
     seconds_on_view: float
+    total_variations: np.ndarray | None  # if edges are saved
+    token_curvature: np.ndarray | None  # if each head's tokens are saved
 
 
 _SolvedHeads = list[list[_SolvedMap]]  # indexed by head, and then by window
@@ -110,6 +113,7 @@ class HeadMeasurer:
         self.curvature = curvature_kind(options.spec, options.graph)
         self._needs = {need for measure in measures for need in measure.needs}
         self.needs_whole_maps = needs_whole_maps(options, measures)
+        self._saves_tokens = options.save_tokens and not options.mean_of_heads
         self.seconds_on_examples = 0.0
 
     @property
@@ -160,10 +164,10 @@ class HeadMeasurer:
         edges, mean = solve_candidates(graph, candidates, edge_choice, 1, on_solved)
         started = time.monotonic()
         view = window_view(graph, nodes, edges) if task.is_example else None
+        seconds = time.monotonic() - started
         map_contraction = np.nan if contraction_sums is None else contraction_sums.contraction()
-        solved = _SolvedMap(
-            edges, mean, map_contraction, forman_sums.mean(), view, time.monotonic() - started
-        )
+        saved = self._numbers_to_save(graph, edges)
+        solved = _SolvedMap(edges, mean, map_contraction, forman_sums.mean(), view, seconds, *saved)
         group = HeadGroup(task.place, [task.head], task.mask, maps, task.is_example)
         return self._results(group, [[solved]], workers)
 
@@ -190,6 +194,18 @@ class HeadMeasurer:
                 means=tuple(solved.mean for solved in windows),
                 measures={name: float(by_head[k]) for name, by_head in measured.items()},
             )
+            if self._options.save_edges:
+                variations = np.concatenate([solved.total_variations for solved in windows])
+                result = replace(result, total_variations=variations)
+            if self._saves_tokens:
+                sums = task.maps.sums
+                numbers = TokenNumbers(
+                    received=mean_over_queries(sums.received[k], result.nodes),
+                    entropy=np.maximum(-sums.logs[k], 0),
+                    curvature=np.array([solved.token_curvature for solved in windows]),
+                )
+                tokens = TokenResult(*task.place, head, result.nodes, numbers)
+                result = replace(result, tokens=tokens)
             if task.is_example:
                 started = time.monotonic()
                 views = [solved.view for solved in windows if solved.view is not None]
@@ -231,8 +247,17 @@ class HeadMeasurer:
         view = None
         if task.is_example and window < shown_windows(nodes):
             view = self.curvature.view(problem, nodes, edges)
-        return _SolvedMap(
-            edges, mean, map_contraction, forman_sums.mean(), view, time.monotonic() - started
+        seconds = time.monotonic() - started
+        saved = self._numbers_to_save(graph, edges)
+        return _SolvedMap(edges, mean, map_contraction, forman_sums.mean(), view, seconds, *saved)
+
+    def _numbers_to_save(
+        self, graph: TokenGraph, edges: EdgeCurvatures
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Each edge's total variation and each token's curvature, if they are to be saved."""
+        return (
+            graph.total_variations(edges.pairs) if self._options.save_edges else None,
+            self.curvature.of_tokens(graph, edges) if self._saves_tokens else None,
         )
 
     def _measure(self, task: HeadGroup, solved_heads: _SolvedHeads) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Nodes:
     looks_ahead: bool  # whether any query may see a later token
     grid: tuple[int, int] | None  # the rows and columns of the image's patches
     cells: np.ndarray | None  # (windows, nodes): each node's place in that grid, or -1
+    # (windows, nodes, 2): each patch's row and column in that grid, or else in its tile; or -1
+    patch_places: np.ndarray
 
     @property
     def prompt_content(self) -> np.ndarray:
@@ -40,6 +42,25 @@ class Nodes:
         return patch_name(row, column)
 
 
+class TokenNumbers(NamedTuple):
+    """The columns of tokens.csv that have these names, each of the shape (windows, nodes)."""
+
+    received: np.ndarray
+    entropy: np.ndarray
+    curvature: np.ndarray
+
+
+class TokenResult(NamedTuple):
+    """What was measured of each token of one input, in one head."""
+
+    input: int
+    stack: str
+    layer: int
+    head: int | None  # None stands for the mean of the layer's heads.
+    nodes: Nodes
+    numbers: TokenNumbers
+
+
 @dataclass(frozen=True)
 class HeadResult:
     """What was measured of one head on one input."""
@@ -53,4 +74,6 @@ class HeadResult:
     # Each window's estimated mean, or None if the plain mean of its edges is as good.
     means: Sequence[float | None]
     measures: dict[str, float]
+    total_variations: np.ndarray | None = None  # of all windows' edges, if those are saved
+    tokens: TokenResult | None = None  # if tokens are saved
     on_tokens: dict[str, Any] | None = None  # the head's view, if the input is an example

@@ -14,6 +14,7 @@ from curvgraph.profiling.columns import SAMPLES
 from curvgraph.profiling.head_results import HeadResult
 from curvgraph.profiling.pooling import Weighted, mixture, moments, weighted_by
 from curvgraph.profiling.record import ProfilePlan
+from curvgraph.profiling.saved_tokens import TOKENS_TABLE
 from curvgraph.runs.folder import RunFolder
 from curvgraph.runs.journal import INPUTS_TABLE, ROWS_AT_ONCE, Journal, open_journal, quoted_columns
 
@@ -24,6 +25,7 @@ _MOST_EDGES_TO_BUFFER = 10_000
 _JOURNAL_COLUMNS = ("turn", "sizes", "curvature", "pairs", "weight", "nodes")
 _SCHEMA = (
     INPUTS_TABLE
+    + TOKENS_TABLE
     + """
 CREATE TABLE IF NOT EXISTS details (input INTEGER PRIMARY KEY, json);
 CREATE TABLE IF NOT EXISTS examples (input INTEGER PRIMARY KEY, json);
@@ -45,7 +47,13 @@ def profile_journal(
 
 
 def _map_columns(plan: ProfilePlan) -> tuple[str, ...]:
-    return (*SAMPLES.names, *plan.measures, *_JOURNAL_COLUMNS, *length_column(plan))
+    return (
+        *SAMPLES.names,
+        *plan.measures,
+        *_JOURNAL_COLUMNS,
+        *length_column(plan),
+        "total_variation",
+    )
 
 
 def length_column(plan: ProfilePlan) -> list[str]:
@@ -58,7 +66,6 @@ class JournalWriter:
 
     def __init__(self, journal: Journal, plan: ProfilePlan) -> None:
         self._journal = journal
-        self._save_edges = plan.save_edges
         self._columns = _map_columns(plan)
         self._latest_facts_json = ""
         self._rows: list[list[Any]] = []
@@ -77,13 +84,17 @@ class JournalWriter:
             row["mean"] = min(max(estimate, row["min"]), row["max"])
         nodes = result.nodes
         row |= {"n_tokens": len(nodes.labels), "turn": turn, "nodes": None}
-        if self._save_edges:
+        if result.total_variations is not None:  # The edges are saved.
+            row["total_variation"] = result.total_variations.tobytes()
             row |= {"pairs": pairs.astype(NODE_TYPE).tobytes(), "weight": weight.tobytes()}
-            node_arrays = nodes.positions, nodes.labels, nodes.segments.names
+            node_arrays = nodes.positions, nodes.labels, nodes.segments.narrowest
             row["nodes"] = json.dumps([array.tolist() for array in node_arrays])
         self._rows.append([row.get(column) for column in self._columns])
         if len(self._rows) == ROWS_AT_ONCE or len(curvature) > _MOST_EDGES_TO_BUFFER:
             self._write_rows()
+
+    def add_tokens(self, row: Sequence[Any]) -> None:
+        self._journal.insert("tokens", [row])
 
     def _write_rows(self) -> None:
         self._journal.insert("maps", self._rows)

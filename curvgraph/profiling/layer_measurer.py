@@ -17,12 +17,13 @@ from curvgraph.models.runtime import torch_threads
 from curvgraph.parallel import thread_count
 from curvgraph.profiling.examples import ExampleChoice
 from curvgraph.profiling.head_measurer import HeadGroup, HeadMeasurer, LongHead
-from curvgraph.profiling.head_results import HeadResult
+from curvgraph.profiling.head_results import HeadResult, TokenResult
 from curvgraph.profiling.long_maps import first_pass, is_long
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.node_maps import read_maps
 from curvgraph.profiling.node_masks import ENTRIES_AT_ONCE, NodeMask
 from curvgraph.profiling.options import ProfileOptions
+from curvgraph.profiling.token_numbers import measure_mean_map
 
 # A task takes enough heads of one input to outweigh its overhead in Python, as long as that leaves
 # each thread a few tasks.
@@ -55,6 +56,7 @@ class LayerMeasurer:
         finder: NodeFinder,
         pool: Executor,
         on_result: Callable[[HeadResult], None],
+        on_tokens: Callable[[TokenResult], None],
         on_progress: Callable[[float], None],
     ) -> None:
         """`on_progress` gets the share of a layer that was just finished, on any thread."""
@@ -63,6 +65,7 @@ class LayerMeasurer:
         self._finder = finder
         self._pool = pool
         self._on_result = on_result
+        self._on_tokens = on_tokens
         self._on_progress = on_progress
         self._selection = Selection.of(options.layers, options.heads)
         self._threads = thread_count(options.threads)
@@ -105,6 +108,18 @@ class LayerMeasurer:
             self._measure_whole(attention, whole_inputs, len(heads), on_solved)
         if long_inputs:
             self._measure_in_tiles(attention, long_inputs, on_solved)
+        if self._options.mean_of_heads:
+            self._measure_mean_maps(attention, [*whole_inputs, *long_inputs])
+
+    def _measure_mean_maps(self, attention: AttentionMap, inputs: list[_InputWork]) -> None:
+        def measure(work: _InputWork) -> TokenResult:
+            spec = self._options.spec
+            return measure_mean_map(attention, work.mask, work.heads, work.position, spec)
+
+        self.finish()
+        with torch_threads(1):
+            for tokens in self._pool.map(measure, inputs):
+                self._on_tokens(tokens)
 
     def _measure_in_tiles(
         self, attention: AttentionMap, inputs: list[_InputWork], on_solved: Callable[[float], None]
@@ -183,6 +198,8 @@ class LayerMeasurer:
     def _deliver(self, results: list[HeadResult]) -> None:
         for result in results:
             self._on_result(result)
+            if result.tokens is not None:
+                self._on_tokens(result.tokens)
 
 
 def _tasks(

@@ -9,6 +9,7 @@ from curvgraph.attention.visibility import Visibility
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import InputBatch
 from curvgraph.models.tokens import TokenReader
+from curvgraph.origins import UNKNOWN
 from curvgraph.profiling.head_results import Nodes
 from curvgraph.profiling.node_masks import NodeMask
 from curvgraph.profiling.options import ProfileOptions
@@ -99,4 +100,18 @@ class NodeFinder:
             looks_ahead=looks_ahead,
             grid=grid,
             cells=None if cells is None else cells[:, positions],
+            patch_places=_patch_places(grid or tokens.grid, cells, shape)[:, positions],
         )
+
+
+def _patch_places(
+    grid: tuple[int, int] | None, cells: np.ndarray | None, shape: tuple[int, int]
+) -> np.ndarray:
+    """Each real token's row and column. Without `cells`, each window is a tile with this grid."""
+    _, n = shape
+    if grid is None:
+        return np.broadcast_to(UNKNOWN, (*shape, 2))
+    rows, columns = grid
+    if cells is None:
+        cells = np.broadcast_to(np.arange(rows * columns - n, rows * columns), shape)
+    return np.where(cells[..., None] < 0, UNKNOWN, np.stack(np.divmod(cells, columns), -1))

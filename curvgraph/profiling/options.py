@@ -46,6 +46,12 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         read=read_columns,
     )
     save_edges: bool = option(False, "Also keep every computed edge, in edges.csv.", "Output")
+    save_tokens: bool = option(
+        False, "Also keep a row for each token or patch in each head, in tokens.csv.", "Output"
+    )
+    mean_of_heads: bool = option(
+        False, "Save the tokens of each layer's mean map, and not those of each head.", "Output"
+    )
     examples: int = option(
         3, "How many inputs, the first ones, to show as graphs on the page.", "Examples", low=0
     )
@@ -72,6 +78,13 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         require_token_limit(self.max_length or 0, MAX_TILED_TOKENS)
         if not isinstance(self.spec, GraphSpec):
             raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
+        if self.mean_of_heads:
+            object.__setattr__(self, "save_tokens", True)
+            if self.graph == "grc" or self.spec.is_in_value_space:
+                raise CurvgraphError(
+                    "--mean-of-heads takes neither --length values nor --graph grc: give "
+                    "--save-tokens in its place."
+                )
         has_default_graph = replace(self.spec, drop_special=False) == DEFAULT_SPEC
         if self.graph == "grc" and (not has_default_graph or self.edges == "geodesic"):
             raise CurvgraphError(

@@ -23,6 +23,7 @@ from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
 from curvgraph.measures.measure import Measure
 from curvgraph.models.media import reads_media
+from curvgraph.models.patches import PatchFinder
 from curvgraph.models.placement import moves_weights
 from curvgraph.models.preprocessing import seen_picture
 from curvgraph.models.runner import Runner, StopForwardPass
@@ -38,6 +39,7 @@ from curvgraph.profiling.long_maps import most_tokens
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.outcomes import Outcomes
+from curvgraph.profiling.saved_tokens import TokenRows
 from curvgraph.profiling.showing import extreme_heads
 
 
@@ -45,6 +47,8 @@ class Keeper(Protocol):
     """Where the measurements go."""
 
     def add(self, result: HeadResult, turn: int) -> None: ...
+
+    def add_tokens(self, row: Sequence[Any]) -> None: ...
 
     def finish_batch(
         self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
@@ -72,6 +76,10 @@ class Profiler:
         self._finder = NodeFinder(options, self._reader)
         self._head_measurer = HeadMeasurer(options, measures)
         self._batch = InputBatch([], {})
+        self._patch_finder = None
+        if options.save_tokens and hasattr(processor, "image_processor"):
+            self._patch_finder = PatchFinder(self._runner.model.config, processor)
+        self._token_rows = TokenRows([], self._patch_finder)
         self._examples: dict[int, Example] = {}  # of this batch, by the input's position
         self._head_counts: dict[tuple[str, int], int] = {}  # of this batch, by stack and layer
         sites = find_sites(self._runner.model)
@@ -103,6 +111,7 @@ class Profiler:
                 self._finder,
                 pool,
                 self._on_result,
+                lambda tokens: keeper.add_tokens(self._token_rows.row(tokens)),
                 self._on_progress,
             )
             for batch in batches:
@@ -114,6 +123,7 @@ class Profiler:
         self._head_counts = {}
         self._layers_done = 0.0
         self._examples = self._start_examples(batch)
+        self._token_rows = TokenRows(batch.inputs, self._patch_finder)
         needs_values = self._head_measurer.needs_values
         # Capture only this pass, since the next batch may be generated with a key-value cache.
         with capture(self._runner.model, self._on_map, values=needs_values) as left_out:
@@ -149,7 +159,7 @@ class Profiler:
         if heads and not self._forecast.has_estimated_size:
             mean_tokens = int(attention.token_mask.sum()) / rows
             maps_per_input = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
-            self._forecast.expect(mean_tokens, maps_per_input)
+            self._forecast.expect(mean_tokens, maps_per_input, len(heads))
         self._kernels.setdefault(attention.stack, set()).add(attention.kernel)
         self._layer_measurer.measure(attention, self._batch, self._example_choice)
         is_last_chosen = attention.layer == max(self._selection.layers or [-1])

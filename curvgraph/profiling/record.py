@@ -97,6 +97,7 @@ class ProfilePlan(ModelRunPlan, CurvatureSettings):
     answer_queries: str
     related: str
     save_edges: bool
+    save_tokens: bool = False
     examples: int
     max_length: int | None
 

@@ -65,6 +65,11 @@ class Report(Result[ProfileRecord]):
         """One row per computed edge, or None if they were not saved."""
         return self._frame("edges") if "edges" in self._tables else None
 
+    @property
+    def tokens(self) -> pd.DataFrame | None:
+        """One row per token or patch in each head, or None if they were not saved."""
+        return self._frame("tokens") if "tokens" in self._tables else None
+
     @classmethod
     def _measure_names(cls, record: ProfileRecord) -> Iterable[str]:
         return record.measures

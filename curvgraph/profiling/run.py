@@ -209,15 +209,18 @@ class _Profile:
                 # The other processes are assumed to keep pace.
                 show(done_before + (done_here + len(loader.skipped)) * processes.count)
 
-            profiler = self._profiler(self.measures, ExampleChoice(self.options.examples))
+            choice = ExampleChoice(self.options.examples)
+            profiler = self._profiler(self.options, self.measures, choice)
             profiler.run(
                 loader.batches(), JournalWriter(journal, self.plan), forecast, show_progress
             )
 
-    def _profiler(self, measures: list[Measure], choice: ExampleChoice) -> Profiler:
+    def _profiler(
+        self, options: ProfileOptions, measures: list[Measure], choice: ExampleChoice
+    ) -> Profiler:
         kind = self.setup.data.kind
         processor = self.setup.processor
-        return Profiler(self.model, kind, processor, self.options, measures, self.outcomes, choice)
+        return Profiler(self.model, kind, processor, options, measures, self.outcomes, choice)
 
     def _finish(self, usable: int, skipped: list[Any], relations: Relations) -> Report | None:
         """Build the report and commit it. Without `out`, it is returned in memory instead."""
@@ -240,7 +243,8 @@ class _Profile:
         data = self.setup.data
         if not isinstance(data, Source) or data.stream:  # The first pass has used the data up.
             data = self.setup.open_data(options.data, options)
-        profiler = self._profiler(measures=[], choice=ExampleChoice(heads=wanted))
+        without_saving = replace(options, save_edges=False, save_tokens=False, mean_of_heads=False)
+        profiler = self._profiler(without_saving, measures=[], choice=ExampleChoice(heads=wanted))
         collector = showing.Collector()
         silent_forecast = Forecast(options, self.run.path, inputs=None, processes=1)
         with progress_bar(len(wanted), options.progress, "Examples", "inputs") as show:

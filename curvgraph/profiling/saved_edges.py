@@ -35,6 +35,7 @@ def head_graph(edges: AnyTable, place: Mapping[str, Any], record: ProfileRecord)
                 weight=row["weight"],
                 length=length,
                 curvature=row["curvature"],
+                total_variation=row["total_variation"],
             )
     if not graph:
         raise CurvgraphError(

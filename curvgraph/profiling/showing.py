@@ -30,6 +30,8 @@ class Collector:
 
     def add(self, result: HeadResult, turn: int) -> None: ...
 
+    def add_tokens(self, row: Sequence[Any]) -> None: ...
+
     def finish_batch(
         self, inputs: Sequence[Input], details: Sequence[Any], examples: Sequence[Any], facts: Any
     ) -> None:

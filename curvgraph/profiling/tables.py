@@ -22,6 +22,7 @@ from curvgraph.profiling.outcomes import Details, with_answer_scored, without_mi
 from curvgraph.profiling.pooling import Weighted, mixture, pooled
 from curvgraph.profiling.record import ProfilePlan
 from curvgraph.profiling.result import Report
+from curvgraph.profiling.saved_tokens import token_table
 from curvgraph.runs.journal import Journal
 from curvgraph.runs.tables import AnyTable, LongTable, make_table
 
@@ -42,6 +43,7 @@ class _StoredEdges(NamedTuple):
     pairs: bytes
     weight: bytes
     nodes: str  # JSON lists of the nodes' positions, labels and segments
+    total_variation: bytes | None  # None in the maps that an earlier release measured
     length: bytes = b""  # stored only if the lengths do not follow from the weights
 
 
@@ -84,6 +86,8 @@ def make_report(
         tables["edges"] = LongTable(
             journal.total("maps", "n_edges"), partial(_edge_pieces, journal, plan)
         )
+    if plan.save_tokens:
+        tables["tokens"] = token_table(journal)
     examples = list(islice(journal.documents("examples"), plan.examples))
     record = finish_record(journal, plan, details, skipped, layers, related.source_input)
     return Report(record, tables, {"examples": examples})
@@ -140,8 +144,8 @@ def _edge_pieces(journal: Journal, plan: ProfilePlan) -> Iterator[pd.DataFrame]:
     curvature = plan.curvature
     parts: list[dict[str, np.ndarray]] = []
     edge_count = 0
-    column_names = [*HEAD, "sizes", "curvature", "pairs", "weight", "nodes", *length_column(plan)]
-    for row in journal.rows("maps", column_names):
+    blobs = ["sizes", "curvature", "pairs", "weight", "nodes", "total_variation"]
+    for row in journal.rows("maps", [*HEAD, *blobs, *length_column(plan)]):
         if edge_count >= _EDGES_AT_ONCE:
             yield _edge_table(parts)
             parts = []
@@ -181,4 +185,8 @@ def _edge_columns(stored: _StoredEdges) -> dict[str, np.ndarray]:
         columns[f"{end}_segment"] = np.array(segments, object)[nodes]
     columns["weight"] = np.frombuffer(stored.weight)
     columns["curvature"] = np.frombuffer(stored.curvature)
+    if stored.total_variation is None:
+        columns["total_variation"] = np.full(edges_per_window.sum(), np.nan)
+    else:
+        columns["total_variation"] = np.frombuffer(stored.total_variation)
     return columns

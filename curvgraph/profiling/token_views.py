@@ -20,13 +20,11 @@ from curvgraph.geometry.graph import TokenGraph
 from curvgraph.geometry.neighbourhoods import NearAndFar
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.head_results import HeadResult, Nodes
+from curvgraph.profiling.token_numbers import EDGES_PER_TOKEN
 from curvgraph.reporting.drawings import Drawing
 
 _MOST_TOKENS_SHOWN = 256
 _LOWEST_EDGES_LISTED = 5
-# A token's curvature is the mean over this many of its strongest edges. The mean over all of its
-# edges would cost a hundred times as much as a sampled profile.
-_EDGES_PER_TOKEN = 2
 # A short input draws more of each token's edges, about this many in all.
 _EDGES_OF_A_SHORT_INPUT = 128
 _MOST_DISTANT_TOKENS = 32
@@ -75,9 +73,9 @@ def shown_tokens(nodes: Nodes) -> slice:
 def window_view(graph: TokenGraph, nodes: Nodes, computed: EdgeCurvatures) -> View:
     """Solve the shown tokens' strongest edges, and explain them and the lowest `computed` ones."""
     shown_span = shown_tokens(nodes)
-    strongest, chosen_by_end = strongest_pairs(graph, _EDGES_PER_TOKEN, shown_span)
+    strongest, chosen_by_end = strongest_pairs(graph, EDGES_PER_TOKEN, shown_span)
     edges_per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * shown_windows(nodes), 1)
-    if edges_per_token > _EDGES_PER_TOKEN:
+    if edges_per_token > EDGES_PER_TOKEN:
         further, _ = strongest_pairs(graph, edges_per_token)
     else:
         further = strongest[:0]

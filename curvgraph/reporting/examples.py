@@ -1,11 +1,17 @@
 """Reading a run's examples for pages and figures."""
 
+import base64
+import io
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from PIL import Image
 
 from curvgraph.columns import Head
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.reporting.phrases import printable
+
+_PICTURE_SIDE = 448
 
 JsonObject = Mapping[str, Any]  # an example, a layout or a head's view, as examples.json has it
 # Each example has one side for each run: a single one, or two in a comparison.
@@ -64,3 +70,16 @@ def chosen_examples(
         remedy = f"choose from {choices}, or profile with --resume --show"
         raise OptionError("show", absent[0], remedy)
     return [by_input[number] for number in inputs]
+
+
+def base64_thumbnail(picture: Image.Image) -> str:
+    """Return a small copy of a picture as a JPEG file, in base64."""
+    file = io.BytesIO()
+    thumbnail = picture.copy()
+    thumbnail.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    thumbnail.save(file, "JPEG", quality=85)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def open_thumbnail(text: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(text)))

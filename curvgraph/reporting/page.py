@@ -47,6 +47,16 @@ class Plot(NamedTuple):
     terms: Sequence[str] = ()  # the terms of the page's glossary to explain beside the figure
 
 
+class Panel(NamedTuple):
+    """An interactive part of a page that one kind of run brings along."""
+
+    package: str  # whose folder `templates` holds panel.html, panel.css and panel.js
+    data: Any  # what the script reads, as JSON, from the element `panel-data`
+
+    def source(self, ending: str) -> str:
+        return files(self.package).joinpath("templates", f"panel.{ending}").read_text("utf-8")
+
+
 class _Picture(NamedTuple):
     svg: str  # in base64
     width: int  # in pixels
@@ -69,6 +79,7 @@ class Page:
     columns: Sequence[Column] = ()  # the tables' columns, which give their formats and meanings
     terms: Mapping[str, str] = field(default_factory=dict)  # further terms, with their meanings
     explorer: Callable[[], Explorer] | None = None
+    panel: Panel | None = None  # It comes before all plots.
     leading: int = 0  # how many of the plots come before the explorer
 
     @cached_property

@@ -83,6 +83,22 @@ class Journal:
                 )
                 connection.commit()
 
+    def add_column(self, table: str, column: str) -> None:
+        """Append an empty column to a table, in every file whose table lacks it."""
+        for connection in self._connections:
+            names = connection.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
+            if names and (column,) not in names:
+                connection.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
+                connection.commit()
+
+    def has_rows(self) -> bool:
+        list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        return any(
+            connection.execute(f"SELECT 1 FROM [{table}] LIMIT 1").fetchone()
+            for connection in self._connections
+            for (table,) in connection.execute(list_tables).fetchall()
+        )
+
     def total(self, table: str, expression: str = "1") -> int:
         """Sum an SQL expression over a table in all files. By default, this counts the rows."""
         return sum(total or 0 for (total,) in self.query(f"SELECT sum({expression}) FROM {table}"))
@@ -125,7 +141,6 @@ def open_journal(
 
 
 def holds_work(folder: Path, has_locks: bool) -> bool:
-    """Whether the journals in a folder record any input as done."""
+    """Whether the journals in a folder hold any row."""
     with open_journal(folder, "", has_locks) as journal:
-        has_table = journal.query("SELECT 1 FROM sqlite_master WHERE name = 'inputs'")
-        return bool(has_table and journal.total("inputs"))
+        return journal.has_rows()

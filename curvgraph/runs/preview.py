@@ -35,12 +35,19 @@ def preview_inputs(
     encoder = setup.encoder(model, most_tokens(model))
     loader = Loader(source, encoder)
     label_column, label_notes = find_labels(loader, model)
+    return describe_reading(loader, encoder.limit, label_column, [*source.notes(), *label_notes])
+
+
+def describe_reading(
+    loader: Loader, token_limit: int | None, label_column: str | None, notes: Sequence[Note]
+) -> list[str]:
+    """Read all of a loader's inputs, and return the lines that describe them."""
+    source = loader.source
     survey = survey_inputs(loader.inputs(), loader, label_column)
     notes = [
-        *source.notes(),
-        *label_notes,
-        *data_notes(survey.truncated, encoder.limit, (), survey.remarks),
-        *describe_sources(loader.relations.sources(setup.options.related)),
+        *notes,
+        *data_notes(survey.truncated, token_limit, (), survey.remarks),
+        *describe_sources(loader.relations.sources(source.options.related)),
     ]
     labels = f"in the column {label_column!r}" if label_column else "none"
     return [
@@ -128,7 +135,7 @@ def _describe_input(model_input: Input, loader: Loader, label_column: str | None
     if encoded.truncated:
         facts.append("truncated")
     if label is not None:
-        facts.append(f"label {_shortened(label)}")
+        facts.append(f"label {shortened(label)}")
     yield f"\n{', '.join(facts)}:"
     pixels = encoded.arguments.get("pixel_values")
     if pixels is not None:
@@ -138,8 +145,8 @@ def _describe_input(model_input: Input, loader: Loader, label_column: str | None
         if segments is not None:
             if prefix:
                 yield "  In the decoder:"
-            names = segments.names.copy()
-            names[segments["prompt"] & segments["text"]] = "prompt"
+            names = segments.narrowest
+            names[segments["prompt"] & (names == "text")] = "prompt"
             ids = encoded.arguments[f"{prefix}input_ids"].tolist()
             yield from _describe_segments(ids, names, loader.encoder.tokenizer)  # type: ignore[attr-defined]
 
@@ -148,10 +155,10 @@ def _describe_segments(ids: Sequence[int], names: Iterable[str], tokenizer: Any)
     """Yield a line for each stretch of tokens in one segment, with its name and its text."""
     for name, pairs in groupby(zip(ids, names, strict=True), itemgetter(1)):
         text = tokenizer.decode([token for token, _ in pairs], clean_up_tokenization_spaces=False)
-        yield f"  {name:<10}{_shortened(text)}"
+        yield f"  {name:<9} {shortened(text)}"
 
 
-def _shortened(value: Any) -> str:
+def shortened(value: Any) -> str:
     """Write a value as Python does, so that no text can send the terminal a command.
 
     A long one loses its middle.

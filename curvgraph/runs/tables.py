@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from curvgraph.columns import Column
+from curvgraph.columns import Column, TableSchema
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 
 # This is what pandas 3 means by str. In pandas 2, str would turn a missing text into "None".
@@ -25,6 +25,7 @@ TEXT = pd.StringDtype(na_value=np.nan)
 _FORMULA_START = r"^([=+\-@\t\r\n'])"
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _TYPES_BY_PANDAS_NAME = {"str": str, "int64": int, "float64": float, "bool": bool, "boolean": bool}
+_NULLABLE_TYPES = {int: "Int64", bool: "boolean"}
 # A row must fit into one block, and a column of the user's may hold whole documents.
 _BLOCK_BYTES = 1 << 20
 _BLOCK_BYTES_WITH_TEXTS = 1 << 26
@@ -51,7 +52,7 @@ AnyTable: TypeAlias = pd.DataFrame | LongTable
 
 def make_table(columns: Iterable[Column], data: Any) -> pd.DataFrame:
     """Make a table with its columns in order and of the right types, even if it has no rows."""
-    types = {column.name: TEXT if column.type is str else column.type for column in columns}
+    types = {column.name: _pandas_type(column) for column in columns}
     table = pd.DataFrame(data, columns=list(types))
     # Only the columns of another type are converted, since pandas takes long over each.
     converted = {
@@ -60,6 +61,12 @@ def make_table(columns: Iterable[Column], data: Any) -> pd.DataFrame:
         if dtype != types[name]
     }
     return table.assign(**converted)
+
+
+def _pandas_type(column: Column) -> Any:
+    if column.type is str:
+        return TEXT
+    return _NULLABLE_TYPES[column.type] if column.may_be_empty else column.type
 
 
 def pieces_of(table: AnyTable) -> Iterable[pd.DataFrame]:
@@ -92,7 +99,7 @@ def write_table(table: AnyTable, file: BinaryIO, format: str) -> None:
 
 def stored_table(
     path: Path,
-    columns: Iterable[Column],
+    columns: TableSchema,
     required: Sequence[str],
     rows: int | None,
     further_columns: Mapping[str, str],
@@ -107,7 +114,12 @@ def stored_table(
     types = declared_types | {
         name: _ARROW_TYPES[_TYPES_BY_PANDAS_NAME[dtype]] for name, dtype in further_columns.items()
     }
-    block_bytes = _BLOCK_BYTES_WITH_TEXTS if "str" in further_columns.values() else _BLOCK_BYTES
+    pandas_types = {column.name: _pandas_type(column) for column in columns if column.may_be_empty}
+    pandas_types |= further_columns
+    has_long_texts = "str" in further_columns.values() or any(
+        column.may_be_long for column in columns
+    )
+    block_bytes = _BLOCK_BYTES_WITH_TEXTS if has_long_texts else _BLOCK_BYTES
 
     def pieces() -> Iterator[pd.DataFrame]:
         if _size_and_time(path) != state_when_opened:
@@ -120,7 +132,7 @@ def stored_table(
                     part = part.append_column(name, pa.nulls(part.num_rows, types[name]))
             part = _rewrite_text(part, "^'", "")  # This undoes the escaping of formulas.
             piece = part.to_pandas(types_mapper={pa.string(): TEXT}.get)
-            yield piece.astype(further_columns) if further_columns else piece
+            yield piece.astype(pandas_types) if pandas_types else piece
         if rows is not None and rows_read != rows:
             raise CurvgraphError(
                 f"{path} has {rows_read} rows, but {rows} were written: {_REMEDY}."

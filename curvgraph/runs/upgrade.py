@@ -69,7 +69,7 @@ _UNRECORDED_OPTIONS = (
     "attention attention_option attention_layers"
 ).split()
 _LATER_INPUT_COLUMNS = ["copy_of", "source_input"]
-_LATER_EDGE_COLUMNS = ["source_segment", "target_segment", "length"]
+_LATER_EDGE_COLUMNS = ["source_segment", "target_segment", "length", "total_variation"]
 _LATER_TRAINING_COLUMNS = (
     "eval_spearman eval_f1 eval_curvature followed_loss followed_score "
     "source_input predicted actual n_true_positives n_positives"
@@ -109,6 +109,7 @@ def upgrade_work_in_progress(record_path: Path, upgraded: Stored, has_lock: bool
             dtype = upgraded["model"]["dtype"]
             journal.rewrite("facts", "json", lambda text: _upgrade_facts(text, dtype))
             journal.rewrite("maps", "nodes", _upgrade_nodes)
+            journal.add_column("maps", "total_variation")
     replace_file(record_path, lambda file: file.write(json.dumps(upgraded, indent=2).encode()))
 
 

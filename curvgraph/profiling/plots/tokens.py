@@ -1,7 +1,5 @@
 """One head's curvature on the words or patches of one input."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +7,6 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from PIL import Image
 from rich.cells import cell_len
 
 from curvgraph.reporting.canvas import (
@@ -21,7 +18,7 @@ from curvgraph.reporting.canvas import (
     label,
     new_figure,
 )
-from curvgraph.reporting.examples import JsonObject, tokens_of
+from curvgraph.reporting.examples import JsonObject, open_thumbnail, tokens_of
 from curvgraph.reporting.phrases import head_name
 
 _LINE_LENGTH = 80  # in characters of a monospaced font
@@ -112,7 +109,7 @@ def _draw_patches(
     cell_curvature = np.full(rows * columns, np.nan)
     cell_curvature[cells[is_patch]] = curvature[is_patch]
     extent = (0, columns, rows, 0)
-    picture = Image.open(io.BytesIO(base64.b64decode(image))).convert("L")
+    picture = open_thumbnail(image).convert("L")
     axis.imshow(picture, cmap="gray", extent=extent)
     axis.imshow(
         cell_curvature.reshape(rows, columns),
