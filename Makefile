@@ -53,7 +53,7 @@ node_modules: package.json
 	touch $@
 
 lint-scripts: node_modules
-	node_modules/.bin/eslint curvgraph/reporting/templates
+	node_modules/.bin/eslint curvgraph
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

@@ -4,10 +4,9 @@ import js from "@eslint/js";
 import globals from "globals";
 
 // The page joins its scripts into one module, so each sees the top-level names of the others.
-const folder = "curvgraph/reporting/templates";
-const scripts = readdirSync(folder)
-  .filter((name) => name.endsWith(".js") && name !== "vega.bundle.js")
-  .map((name) => `${folder}/${name}`);
+const scripts = readdirSync("curvgraph", { recursive: true })
+  .filter((path) => path.endsWith(".js") && !path.endsWith("vega.bundle.js"))
+  .map((path) => `curvgraph/${path}`);
 
 function topLevelNames(path) {
   const declaration = /^(?:(?:async )?function\*?|class|const|let) (\[[^\]]*\]|\{[^}]*\}|\w+)/gm;
@@ -36,4 +35,4 @@ const settingsOfScripts = scripts.map((path) => {
   };
 });
 
-export default [{ ignores: [`${folder}/vega.bundle.js`] }, ...settingsOfScripts];
+export default [{ ignores: ["**/vega.bundle.js"] }, ...settingsOfScripts];

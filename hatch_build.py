@@ -10,7 +10,10 @@ import vl_convert
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # By name, so that no file of a user's own in data/ gets into a wheel.
-SAMPLES = "about-the-samples.md capitals.csv chats.jsonl small-vit.json support-tickets.csv".split()
+SAMPLES = (
+    "about-the-samples.md capitals.csv chats.jsonl passages.jsonl small-vit.json "
+    "support-tickets.csv"
+).split()
 VEGA_BUNDLE = "curvgraph/reporting/templates/vega.bundle.js"
 
 

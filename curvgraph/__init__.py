@@ -8,7 +8,17 @@ seconds. The examples in docstrings assume `import curvgraph as cg`, the `name` 
 import lazy_loader
 
 # Each of these registers its kinds of run, and imports nothing heavy.
-from curvgraph import ablation, comparing, finetuning, groups, history, networks, probes, profiling  # noqa: F401
+from curvgraph import (  # noqa: F401
+    ablation,
+    attribution,
+    comparing,
+    finetuning,
+    groups,
+    history,
+    networks,
+    probes,
+    profiling,
+)
 
 __version__ = "0.1.0"
 

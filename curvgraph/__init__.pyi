@@ -7,6 +7,8 @@ from .attention.maps import AttentionMap as AttentionMap
 from .attention.variants.base import AttentionCall as AttentionCall
 from .attention.variants.base import Variant as Variant
 from .attention.variants.context import vary_attention as vary_attention
+from .attribution.result import Attribution as Attribution
+from .attribution.run import sources as sources
 from .compare_runs import compare as compare
 from .comparing.result import Comparison as Comparison
 from .errors import CurvgraphError as CurvgraphError

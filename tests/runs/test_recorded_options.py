@@ -20,6 +20,7 @@ RUNS = {
     "run.json": (cg.profile, {"examples": 0, "edges": 2}),
     "probe.json": (cg.probe, {"probes": "oversmoothing"}),
     "ablation.json": (cg.ablate, {"by": "random", "shares": 0.5, "draws": 1}),
+    "sources.json": (cg.sources, {"generate": 1, "heads": "0.0", "template": "{text}"}),
     "finetune.json": (cg.finetune, {"max_steps": 1, "examples": 0}),
 }
 # Every exempt option is listed here, so that none escapes the check by accident.
@@ -57,8 +58,12 @@ def finished(request, bert_folder, tmp_path_factory):
     """Return a finished run's kind, folder and result, and a function that runs it again."""
     function, options = RUNS[request.param]
 
+    model = bert_folder
+    if function is cg.sources:
+        model, options = tiny.language_model(), options | {"processor": tiny.tokenizer()}
+
     def run(out, **overrides):
-        return function(bert_folder, ROWS, out=out, figures="none", **options | overrides)
+        return function(model, ROWS, out=out, figures="none", **options | overrides)
 
     folder = tmp_path_factory.mktemp("finished") / "run"
     return KINDS[request.param], folder, run(folder), run
