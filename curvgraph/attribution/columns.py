@@ -9,6 +9,7 @@ from curvgraph.columns import (
     interval_columns,
 )
 
+FIFTHS = 5
 CHOSEN_HEADS, ALL_HEADS = "chosen heads", "all heads"
 MATCHING_WORDS, CENTRE = "matching words", "centre"
 HIGHEST_CURVATURE, LOWEST_CURVATURE = "highest curvature", "lowest curvature"

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from curvgraph.attribution.columns import BEST, CHOSEN_HEADS
+from curvgraph.attribution.columns import BEST, CHOSEN_HEADS, FIFTHS
 from curvgraph.attribution.examples import attention_by_word
-from curvgraph.attribution.tables import FIFTHS
 from curvgraph.reporting import canvas
 from curvgraph.reporting.canvas import ReportFigure, new_figure
 from curvgraph.reporting.examples import JsonObject, open_thumbnail

@@ -1,8 +1,8 @@
 """What `curvgraph sources --dry-run` shows: the inputs, and how their contexts are cut."""
 
 from curvgraph.attribution.context import ContextSetup
+from curvgraph.attribution.encoder import SpanEncoder
 from curvgraph.attribution.options import SourcesOptions
-from curvgraph.attribution.tracing import SpanEncoder
 from curvgraph.inputs.labels import reference_column
 from curvgraph.inputs.loader import Loader
 from curvgraph.models.loading import model_outline
@@ -21,7 +21,7 @@ def preview(options: SourcesOptions) -> list[str]:
     fewest, most = min(encoder.group_counts), max(encoder.group_counts)
     unit = "Regions" if setup.context == "image" else "Spans"
     first = next(Loader(source, encoder).inputs())
-    rows = encoder.finder.spans(first.content, first.encoded).rows
+    rows = encoder.spans(first.content, first.encoded).rows
     return [
         *lines,
         f"\n{unit}: {fewest:,} to {most:,} in each input's {setup.context or 'prompt'}. Input "

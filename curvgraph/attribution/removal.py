@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,7 @@ def remembering_images(model: Any) -> Iterator[None]:
     encode = body.get_image_features
     latest: list[Any] = []
 
+    @wraps(encode)
     def get_image_features(pixel_values: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not (latest and torch.equal(latest[0], pixel_values)):
             latest[:] = pixel_values, encode(pixel_values, *args, **kwargs)

@@ -1,6 +1,6 @@
 """Building an attribution's tables from what the journal keeps of each input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,6 @@ from curvgraph.attribution.columns import (
     WAYS_OF_SCORING,
 )
 from curvgraph.attribution.record import AttributionRecord
-from curvgraph.attribution.tracing import Trace
 from curvgraph.columns import INPUT_COLUMNS, INPUT_IDENTITY_COLUMNS
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import data_notes
@@ -38,19 +37,6 @@ from curvgraph.statistics.intervals import (
 )
 
 _ROWS_AT_ONCE = 10_000
-FIFTHS = 5
-
-
-def source_rows(position: int, trace: Trace, drops: Sequence[float] | None) -> list[dict[str, Any]]:
-    """The rows of sources.csv for one input. `drops` are those of its groups, if they are known."""
-    spans, scores = trace.spans, trace.scores
-    ranks = np.argsort(np.argsort(-scores, kind="stable")) + 1
-    return [
-        row | {"input": position, "score": score, "rank": rank, "drop": drops and drops[group]}
-        for row, score, rank, group in zip(
-            spans.rows, scores.tolist(), ranks.tolist(), spans.group_of_span, strict=True
-        )
-    ]
 
 
 def make_tables(

@@ -22,72 +22,16 @@ from curvgraph.attribution.columns import (
     RANDOM,
 )
 from curvgraph.attribution.context import ContextSetup
+from curvgraph.attribution.encoder import SpanEncoder
 from curvgraph.attribution.removal import Remover
-from curvgraph.attribution.spans import SpanFinder, Spans
+from curvgraph.attribution.spans import Spans
 from curvgraph.columns import Head
-from curvgraph.contents import Arguments, Encoded, Text
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
-from curvgraph.models.loading import has_random_head, pretrained_part
-from curvgraph.models.patches import PatchFinder
 from curvgraph.models.runner import Runner
-from curvgraph.models.task_heads import predicts_next_token
-from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.models.tokens import TokenReader
-from curvgraph.profiling.long_maps import most_tokens
 from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.options import ProfileOptions
-
-
-class SpanEncoder:
-    """A `Loader`'s encoder that lets through only the inputs with spans and an answer."""
-
-    def __init__(self, setup: ContextSetup, model: Any) -> None:
-        model = pretrained_part(model)
-        options = setup.options
-        _require_causal_model(model)
-        token_limit = most_tokens(ProfileOptions(model, attention=options.attention), (), model)
-        encoder = setup.encoder(model, token_limit)
-        assert isinstance(encoder, TextEncoder)
-        if not encoder.tokenizer.is_fast:
-            raise CurvgraphError(
-                f"A {type(encoder.tokenizer).__name__} does not tell where its tokens lie in the "
-                "text, which spans need: give a fast tokenizer with --processor."
-            )
-        self.text_encoder = encoder
-        self.tokenizer = encoder.tokenizer
-        self.can_pad = encoder.can_pad
-        self.finder = SpanFinder(
-            setup.context, options.spans, PatchFinder(model.config, setup.processor)
-        )
-        self.group_counts: list[int] = []  # of each usable input, in the order of encoding
-        self._generates = bool(options.generate)
-
-    def pieces(self, content: Text) -> list[Encoded]:
-        [encoded] = self.text_encoder.pieces(content)
-        if not (self._generates or encoded.count("answer")):
-            raise CurvgraphError("it has no answer")
-        self.group_counts.append(self.finder.spans(content, encoded).group_count)
-        return [encoded]
-
-    def completed(self, batch: Sequence[Encoded]) -> Sequence[Encoded]:
-        return self.text_encoder.completed(batch)
-
-    def collate(self, items: Sequence[Arguments]) -> Arguments:
-        return self.text_encoder.collate(items)
-
-
-def _require_causal_model(model: Any) -> None:
-    remedy = "choose a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct"
-    if model.config.is_encoder_decoder:
-        raise CurvgraphError(
-            f"{type(model).__name__} sees its context by cross-attention, which curvgraph does not "
-            f"read: {remedy}."
-        )
-    if has_random_head(model) or not predicts_next_token(model):
-        raise CurvgraphError(
-            f"{type(model).__name__} has no trained head that writes text: {remedy}."
-        )
 
 
 @dataclass(frozen=True)
@@ -152,7 +96,7 @@ class Tracer:
         _, is_answer = encoded.answer_tokens()
         if not is_answer.any() or encoded.answer == "":
             return None
-        spans = self._encoder.finder.spans(sample.content, encoded)
+        spans = self._encoder.spans(sample.content, encoded)
         queries = np.flatnonzero(is_answer)
         if self._with_choosers:
             queries -= 1

@@ -53,6 +53,10 @@ class PatchFinder:
             for end, boxes in zip(ends, boxes_by_image, strict=True)
         ]
 
+    def require_grid(self) -> None:
+        """Raise if the tokens of an ordinary photo form no grid."""
+        self._boxes_for_size((640, 480))
+
     def _image_tokens(self, encoded: Encoded) -> np.ndarray:
         image_token = getattr(self._config, "image_token_id", -1)
         return np.flatnonzero(encoded.arguments["input_ids"].numpy() == image_token)

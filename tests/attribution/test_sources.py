@@ -14,7 +14,7 @@ import curvgraph as cg
 import tiny
 from curvgraph.attribution import tracing
 from curvgraph.attribution.calibration import draw_inputs
-from curvgraph.attribution.spans import SpanFinder
+from curvgraph.attribution.text_spans import span_bounds
 from curvgraph.origins import Piece
 from curvgraph_cli.main import main
 
@@ -121,7 +121,7 @@ def test_calibration_and_checks_share_no_source(numbers, calibration, checks):
 
 @given(st.text('Ab. \r\n!"()é語。', max_size=40), st.sampled_from([None, "lines", "paragraphs"]))
 def test_spans_hold_every_character_of_a_text_once(text, unit):
-    parts = [text[start:end] for start, end in SpanFinder(None, unit, None)._cut(Piece(text))]
+    parts = [text[start:end] for start, end in span_bounds(Piece(text), unit)]
     assert "".join("".join(parts).split()) == "".join(text.split())
     assert all(part and part == part.strip() for part in parts)
 
