@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import sentencex
 import transformers
+from PIL import Image
 
 import curvgraph as cg
 
@@ -32,7 +33,7 @@ RUNS: dict[str, tuple[str, dict[str, Any], int]] = {
     "summaries": (SMALL, SUMMARY | {"generate": 48}, 24),
     "distilgpt2": ("distilbert/distilgpt2", GIVEN, 24),
     "large": (LARGE, OWN | {"calibration": 4}, 16),
-    "photos": (VISION, {"chat": True, "generate": 12}, 24),
+    "photos": (VISION, {"chat": True, "generate": 12}, 40),
 }
 
 
@@ -79,7 +80,7 @@ def table_row(name: str, traced: cg.Attribution) -> dict[str, str]:
         "Run": name,
         "Checked": f"{chosen.n_inputs:.0f}",
         "Copied": "" if "centre" in shares else f"{copied_share(traced):.0%}",
-        "Passes": f"1/{groups.mean() + 1:.0f}",
+        "Passes": f"{1 + ('centre' in shares)} of {groups.mean() + 1:.0f}",
         "Best drop": f"{checks['drop']['best']:.1f}",
         "Chosen heads": f"{chosen.share_of_best:.2f} ({chosen.ci_low:.2f} to {chosen.ci_high:.2f})",
         "Without a model": f"{rival.share_of_best:.2f}",
@@ -90,10 +91,22 @@ def table_row(name: str, traced: cg.Attribution) -> dict[str, str]:
     }
 
 
+def pointing(traced: cg.Attribution, masks: list[Path]) -> str:
+    """How much of the first patch lies on the photo's main object, beside two controls."""
+    shares = []
+    for patch in traced.sources.query("rank == 1").itertuples():
+        mask = np.asarray(Image.open(masks[patch.input]).convert("L")) > 127
+        first = mask[patch.top : patch.bottom, patch.left : patch.right]
+        middle = slice(3 * len(mask) // 8, 5 * len(mask) // 8)
+        shares.append((first.mean(), mask.mean(), mask[middle, middle].mean()))
+    text = "On the object: {:.0%} of the first patch, {:.0%} of any, {:.0%} of the central ones."
+    return text.format(*np.mean(shares, axis=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("squad", type=Path)
-    parser.add_argument("ecssd", type=Path, help="a folder with the subfolder images")
+    parser.add_argument("ecssd", type=Path, help="a folder with the subfolders images and masks")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     parser.add_argument("--threads", type=int)
@@ -105,16 +118,16 @@ def main() -> None:
             question = "What is the main subject of this photo? Answer briefly."
             photos = sorted(arguments.ecssd.resolve().glob("images/*"))
             data = [{"image": str(photo), "question": question} for photo in photos]
-            # Four tiles, where the default would enlarge these small photos to sixteen.
-            processor = transformers.AutoProcessor.from_pretrained(
-                model, size={"longest_edge": 1024}
-            )
+            # One tile, where the default would enlarge these small photos to seventeen.
+            processor = transformers.AutoProcessor.from_pretrained(model, do_image_splitting=False)
             options = options | {"processor": processor}
         else:
             data = questions_with_added_paragraphs(arguments.squad)
         running = {"out": arguments.out / name, "resume": True, "threads": arguments.threads}
         traced = cg.sources(model, data[:count], **options, **running, progress=True)
         rows.append(table_row(name, traced))
+        if name == "photos":
+            print(pointing(traced, sorted(arguments.ecssd.glob("masks/*"))))
     for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print(f"| {' | '.join(cells)} |")
 

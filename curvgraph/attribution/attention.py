@@ -16,6 +16,10 @@ from curvgraph.inputs.loader import InputBatch
 from curvgraph.profiling.mean_maps import mean_graphs
 from curvgraph.profiling.node_finder import NodeFinder
 
+# This share of the mean is added to a blank photo's attention, so that no ratio is mere noise.
+_BLANK_FLOOR = 0.05
+_TINY = 1e-30
+
 HeadAddress = tuple[str | None, int, int]
 
 
@@ -28,17 +32,19 @@ class AnswerAttention:
         spans: Spans,
         queries: np.ndarray,
         chosen: Collection[HeadAddress],
-        node_finder: NodeFinder | None,
+        reads_all_heads: bool,
+        node_finder: NodeFinder | None = None,
     ) -> None:
-        """With a `node_finder`, all heads are read, and the chosen ones' curvature too."""
+        """With a `node_finder`, the chosen heads' curvature is taken too."""
         self._batch = batch
         self._spans = spans
         self._queries = queries
         self._chosen = {(layer, head) for _, layer, head in chosen}
+        self._reads_all_heads = reads_all_heads
         self._node_finder = node_finder
         self.head_counts: dict[Layer, int] = {}
         self.by_query: dict[Head, np.ndarray] = {}  # (queries, spans) for each chosen head
-        self.by_group: dict[Head, np.ndarray] = {}  # (groups,) for every head
+        self.by_span: dict[Head, np.ndarray] = {}  # (spans,) for each head that is read
         self.curvatures: list[np.ndarray] = []  # (groups,) for each chosen head
 
     @torch.no_grad()
@@ -49,7 +55,7 @@ class AnswerAttention:
             return
         self.head_counts[attention.stack, attention.layer] = head_count
         chosen = [head for head in range(head_count) if (attention.layer, head) in self._chosen]
-        heads = chosen if self._node_finder is None else list(range(head_count))
+        heads = list(range(head_count)) if self._reads_all_heads else chosen
         if not heads:
             return
         totals = np.zeros((len(heads), len(self._spans.rows)))
@@ -68,11 +74,27 @@ class AnswerAttention:
             )
         for head, by_query in zip(chosen, np.concatenate(chosen_rows, 1), strict=True):
             self.by_query[attention.stack, attention.layer, head] = by_query
+        for head, total in zip(heads, totals, strict=True):
+            self.by_span[attention.stack, attention.layer, head] = total / len(self._queries)
         if self._node_finder is not None:
-            by_group = self._spans.by_group(totals / len(self._queries))
-            for head, scores in zip(heads, by_group, strict=True):
-                self.by_group[attention.stack, attention.layer, head] = scores
             self.curvatures += [self._curvature(attention, head) for head in chosen]
+
+    def by_group(self) -> np.ndarray:
+        """Return the attention (heads, groups) of the heads that were read."""
+        return self._spans.by_group(np.array(list(self.by_span.values())))
+
+    def make_relative(self, blank: "AnswerAttention") -> None:
+        """Divide the attention to each patch by what it gets in a blank photo, and keep the sums.
+
+        Some places, such as the last patches, draw most attention whatever the photo shows.
+        """
+        for head, baseline in blank.by_span.items():
+            baseline = baseline + _BLANK_FLOOR * baseline.mean() + _TINY
+            for by_head in (self.by_span, self.by_query):
+                if head in by_head:
+                    ratios = by_head[head] / baseline
+                    total = by_head[head].sum(-1, keepdims=True)
+                    by_head[head] = ratios * total / ratios.sum(-1, keepdims=True).clip(_TINY)
 
     def _rows(
         self, attention: AttentionMap, queries: np.ndarray, heads: Sequence[int]

@@ -15,7 +15,8 @@ from curvgraph.runs.tables import make_table
 EMPTY_ANSWERS_REMEDY = (
     "end the template with a cue such as 'Answer:', or pass --chat, and run it with --overwrite"
 )
-_MOST_CHOSEN_HEADS = 8
+_HEADS_FOR_TEXT = 8
+_HEADS_FOR_PATCHES = 32  # Removing a region says less of a head than removing a sentence does.
 _SHARE_OF_A_SMALL_MODEL = 1 / 4
 _DRAW = 3  # This joins the seed, so that the draw differs from that of --limit.
 
@@ -44,19 +45,19 @@ def draw_inputs(
 def head_evidence(trace: Trace) -> list[dict[str, Any]]:
     """What one calibration input says of each head."""
     assert trace.drops is not None
-    scores = np.array(list(trace.attention.by_group.values()))
+    scores = trace.attention.by_group()
     centred, drops = scores - scores.mean(1, keepdims=True), trace.drops - trace.drops.mean()
     norms = np.linalg.norm(centred, axis=1) * np.linalg.norm(drops)
     correlations = centred @ drops / np.where(norms > 0, norms, np.inf)
     return [
         dict(zip(HEAD, head, strict=True), correlation=correlation, attention=attention)
         for head, correlation, attention in zip(
-            trace.attention.by_group, correlations.tolist(), scores.sum(1).tolist(), strict=True
+            trace.attention.by_span, correlations.tolist(), scores.sum(1).tolist(), strict=True
         )
     ]
 
 
-def ranked_heads(evidence: Iterable[dict[str, Any]]) -> pd.DataFrame:
+def ranked_heads(evidence: Iterable[dict[str, Any]], has_patches: bool) -> pd.DataFrame:
     """Make heads.csv from the evidence of all calibration inputs."""
     rows = pd.DataFrame(evidence)
     if rows.empty:
@@ -66,5 +67,6 @@ def ranked_heads(evidence: Iterable[dict[str, Any]]) -> pd.DataFrame:
     heads = rows.groupby(HEAD, sort=False).mean().reset_index()
     heads = heads.sort_values("correlation", ascending=False, kind="stable", ignore_index=True)
     heads["rank"] = heads.index + 1
-    count = min(_MOST_CHOSEN_HEADS, max(int(_SHARE_OF_A_SMALL_MODEL * len(heads)), 1))
+    wanted = _HEADS_FOR_PATCHES if has_patches else _HEADS_FOR_TEXT
+    count = min(wanted, max(int(_SHARE_OF_A_SMALL_MODEL * len(heads)), 1))
     return make_table(HEADS, heads.assign(chosen=heads["rank"] <= count))

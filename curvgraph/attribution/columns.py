@@ -46,7 +46,8 @@ SOURCES = TableSchema(
         Column(
             "score",
             "The share of the answer's attention that goes to the span, in the chosen heads.",
-            details="Attention to the first token, a sink, goes to no span.",
+            details="Attention to the first token, a sink, goes to no span. Among patches it is "
+            "[divided relative to a blank photo](sources.md#images).",
         ),
         Column("rank", "The span's place by its score, from 1.", int),
         Column(

@@ -20,6 +20,7 @@ from curvgraph.reporting.phrases import printable
 _SPANS_LISTED = 4
 _LINE_LENGTH = 100
 _SHARE = "Share of attention"
+_RELATIVE_SHARE = "Attention, relative to a blank photo"
 
 
 def answer(example: JsonObject, word: int | None = None) -> ReportFigure:
@@ -87,7 +88,7 @@ def _on_photos(
                 axis.set(xlim=(0, width), ylim=(height, 0))
                 axis.set_axis_off()
         figure.suptitle(title, x=0.01, ha="left", size=8)
-        canvas.colour_bar(ScalarMappable(scale, canvas.AMOUNTS), list(axes[:, 1]), _SHARE)
+        canvas.colour_bar(ScalarMappable(scale, canvas.AMOUNTS), list(axes[:, 1]), _RELATIVE_SHARE)
     return figure
 
 

@@ -21,9 +21,9 @@ from curvgraph.attribution.journal import (
     sources_journal,
 )
 from curvgraph.attribution.options import SourcesOptions
+from curvgraph.attribution.painting import remembering_tiles
 from curvgraph.attribution.progress import counting_passes
 from curvgraph.attribution.record import AttributionRecord, ScoredCounts
-from curvgraph.attribution.removal import remembering_images
 from curvgraph.attribution.result import Attribution
 from curvgraph.attribution.tables import make_tables
 from curvgraph.attribution.tracing import Tracer
@@ -65,7 +65,7 @@ def sources(options: SourcesOptions) -> Attribution:
     options = replace(options, threads=thread_count(options.threads, options.distributed))
     with open_model_run(ATTRIBUTION, options, options.distributed) as run:
         setup = ContextSetup(options)
-        with setup.loaded_model(run.processes) as model, remembering_images(pretrained_part(model)):
+        with setup.loaded_model(run.processes) as model, remembering_tiles(pretrained_part(model)):
             return _SourcesRun(options, run, setup, model).carry_out()
 
 
@@ -164,7 +164,7 @@ class _SourcesRun:
         """Return heads.csv, and the drops of each calibration input."""
         with sources_journal(self.run) as journal:
             evidence, drops = read_calibration(journal)
-        return ranked_heads(evidence), drops
+        return ranked_heads(evidence, self.record.has_patches), drops
 
     def _score(
         self,

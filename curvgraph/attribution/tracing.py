@@ -23,6 +23,7 @@ from curvgraph.attribution.columns import (
 )
 from curvgraph.attribution.context import ContextSetup
 from curvgraph.attribution.encoder import SpanEncoder
+from curvgraph.attribution.painting import with_blank_photos, without_region
 from curvgraph.attribution.removal import Remover
 from curvgraph.attribution.spans import Spans
 from curvgraph.columns import Head
@@ -56,7 +57,7 @@ class Trace:
         scores = {
             BEST: drops,
             CHOSEN_HEADS: spans.by_group(self.scores),
-            ALL_HEADS: np.mean(list(self.attention.by_group.values()), axis=0),
+            ALL_HEADS: self.attention.by_group().mean(0),
             HIGHEST_CURVATURE: np.nan_to_num(curvature, nan=-np.inf),
             LOWEST_CURVATURE: np.nan_to_num(-curvature, nan=-np.inf),
             RANDOM: np.zeros(len(drops)),
@@ -77,7 +78,7 @@ class Tracer:
         self._runner = Runner(model, "text")
         self._encoder = encoder
         self._with_choosers = setup.options.answer_queries == "choosing"
-        self._remover = Remover(self._runner, removes_patches=setup.context == "image")
+        self._has_patches = setup.context == "image"
         reader = TokenReader(self._runner.model, setup.processor)
         self._node_finder = NodeFinder(ProfileOptions(model), reader)
 
@@ -100,18 +101,20 @@ class Tracer:
         queries = np.flatnonzero(is_answer)
         if self._with_choosers:
             queries -= 1
-        batch = InputBatch(
-            [sample], self._runner.prepare(self._encoder.collate([encoded.arguments]))
-        )
+        batch = self._batch_of(sample)
         node_finder = self._node_finder if removes else None
-        attention = AnswerAttention(batch, spans, queries, chosen, node_finder)
-        watching = capture(self._runner.model, attention.on_map)
+        attention = AnswerAttention(batch, spans, queries, chosen, removes, node_finder)
         drops = None
         if removes:
-            drops = self._remover.drops(encoded, spans.tokens_by_group(), watching, on_pass)
+            drops = self._drops(sample, spans, attention, on_pass)
         else:
-            with watching:
-                self._runner.run(batch.arguments)
+            self._read(batch, attention)
+        if self._has_patches:
+            blank_photos = with_blank_photos(sample, self._encoder.text_encoder.template)
+            blank_batch = self._batch_of(sample._replace(encoded=blank_photos))
+            blank = AnswerAttention(blank_batch, spans, queries, chosen, removes)
+            self._read(blank_batch, blank)
+            attention.make_relative(blank)
         if not attention.head_counts:
             raise CurvgraphError(
                 f"{type(self._runner.model).__name__} computed no self-attention map: use a model "
@@ -120,3 +123,29 @@ class Tracer:
         heads = list(dict.fromkeys(find_heads(chosen, attention.head_counts)))
         by_query = np.array([attention.by_query[head] for head in heads])
         return Trace(spans, heads, by_query, attention, drops)
+
+    def _batch_of(self, sample: Input) -> InputBatch:
+        arguments = self._encoder.collate([sample.encoded.arguments])
+        return InputBatch([sample], self._runner.prepare(arguments))
+
+    def _read(self, batch: InputBatch, attention: AnswerAttention) -> None:
+        with capture(self._runner.model, attention.on_map):
+            self._runner.run(batch.arguments)
+
+    def _drops(
+        self, sample: Input, spans: Spans, attention: AnswerAttention, on_pass: Callable[[], object]
+    ) -> np.ndarray:
+        """Remove each group in turn. The pass over the whole input also gives the `attention`."""
+        watching = capture(self._runner.model, attention.on_map)
+        remover = Remover(self._runner, sample.encoded, watching)
+        drops = np.zeros(spans.group_count)
+        if self._has_patches:
+            template = self._encoder.text_encoder.template
+            for region in range(spans.group_count):
+                drops[region] = remover.drop_with(without_region(sample, spans, region, template))
+                on_pass()
+        else:
+            for span, drop in remover.drops_without(spans.tokens_by_group()):
+                drops[span] = drop
+                on_pass()
+        return drops

@@ -9,11 +9,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from PIL import Image
+from torch import nn
 
 import curvgraph as cg
 import tiny
 from curvgraph.attribution import tracing
 from curvgraph.attribution.calibration import draw_inputs
+from curvgraph.attribution.painting import remembering_tiles
 from curvgraph.attribution.text_spans import span_bounds
 from curvgraph.origins import Piece
 from curvgraph_cli.main import main
@@ -184,34 +187,45 @@ def test_accuracy_goes_by_the_place_of_the_reference(folder):
     assert inputs.reference_span[2:].tolist() == [2, 3, 4]
 
 
-def test_patches_are_scored_and_removed_in_the_language_model():
+def test_patches_are_scored_beside_a_blank_photo_and_removed_by_painting():
     model, processor = tiny.vision_language_model()
     [photo] = tiny.images(1)
     row = {"image": photo, "question": "the cat", "reply": "a dog"}
-    tower_passes = []
-    model.model.vision_tower.register_forward_pre_hook(lambda *_: tower_passes.append(1))
     options = {"processor": processor, "chat": True, "answer_column": "reply"}
     traced = cg.sources(model, row, heads="1.1", checks=1, **options)
-    assert len(tower_passes) == 1
-    assert "get_image_features" not in vars(model.model)
     spans = traced.sources
     assert spans.text.tolist() == ["r0c0", "r0c1", "r1c0", "r1c1"]
     assert spans.loc[1, ["left", "top", "right", "bottom"]].tolist() == [20, 0, 40, 20]
     assert "centre" in set(traced.checks.by)
 
-    inputs = processor(
-        photo, "[CLS] = [MASK] the cat [SEP] - a dog", add_special_tokens=False, return_tensors="pt"
-    )
+    painted = photo.copy()
+    painted.paste((128, 128, 128), (20, 0, 40, 20))
+    photos = [photo, painted, Image.new("RGB", photo.size, (128, 128, 128))]
+    texts = ["[CLS] = [MASK] the cat [SEP] - a dog"] * 3
+    inputs = processor(photos, texts, add_special_tokens=False, return_tensors="pt")
     with torch.no_grad():
-        whole = model(**inputs, output_attentions=True, output_hidden_states=True)
-        embeddings = whole.hidden_states[0].clone()
-        embeddings[0, 3] = embeddings[0, 2:6].mean(0)
-        logits = torch.cat([whole.logits, model(inputs_embeds=embeddings).logits])
-    intact, blanked = logits.log_softmax(-1)[:, [-3, -2], inputs.input_ids[0, -2:]].sum(1)
-    assert spans["drop"][1] == pytest.approx(float(intact - blanked), abs=1e-5)
-    np.testing.assert_allclose(
-        spans.score, whole.attentions[1][0, 1, -3:-1, 2:6].mean(0), atol=1e-6
-    )
+        outputs = model(**inputs, output_attentions=True)
+    scored = outputs.logits.log_softmax(-1)[:, [-3, -2], inputs.input_ids[0, -2:]].sum(1)
+    assert spans["drop"][1] == pytest.approx(float(scored[0] - scored[1]), abs=1e-5)
+    rows, _, blank = outputs.attentions[1][:, 1, -3:-1, 2:6].numpy()
+    ratios = rows / (blank.mean(0) + 0.05 * blank.mean())
+    expected = ratios / ratios.sum(1, keepdims=True) * rows.sum(1, keepdims=True)
+    np.testing.assert_allclose(spans.score, expected.mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["llava", "llava_next", "smolvlm", "qwen2_vl"])
+@torch.no_grad()
+def test_a_tile_that_was_just_seen_is_not_run_again(family):
+    model = tiny.illustrated_model(family)
+    batches = [tiny.illustrated_batch(family, seeds) for seeds in ([0, 2], [0, 4])]
+    expected = [model(**batch).logits for batch in batches]
+    tiles = []
+    embedding = next(part for part in model.modules() if isinstance(part, nn.Conv2d | nn.Conv3d))
+    embedding.register_forward_pre_hook(lambda _, args: tiles.append(len(args[0])))
+    with remembering_tiles(model):
+        torch.testing.assert_close([model(**batch).logits for batch in batches], expected)
+    assert sum(tiles) == {"llava": 3, "smolvlm": 3, "llava_next": 6, "qwen2_vl": 64}[family]
+    assert not any("forward" in vars(module) for module in model.modules())
 
 
 @pytest.mark.parametrize("inputs_before", [2, 7])
