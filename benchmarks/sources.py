@@ -33,7 +33,7 @@ RUNS: dict[str, tuple[str, dict[str, Any], int]] = {
     "summaries": (SMALL, SUMMARY | {"generate": 48}, 24),
     "distilgpt2": ("distilbert/distilgpt2", GIVEN, 24),
     "large": (LARGE, OWN | {"calibration": 4}, 16),
-    "photos": (VISION, {"chat": True, "generate": 12}, 40),
+    "photos": (VISION, {"generate": 12}, 40),
 }
 
 

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from curvgraph.attribution.options import SourcesOptions
-from curvgraph.contents import TEMPLATE, Chat, Text, with_texts
+from curvgraph.contents import TEMPLATE, TEXT_WITH_IMAGES, Chat, Text, with_texts
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.inputs.cells import normalised_name, structure_in
+from curvgraph.inputs.columns import image_column
 from curvgraph.inputs.sources import ReadyBatches, Source
-from curvgraph.inputs.table import Row
+from curvgraph.inputs.table import Row, Table
 from curvgraph.inputs.templates import field_segment
 from curvgraph.models.preprocessing import load_processor
 from curvgraph.notes import Note
@@ -37,8 +38,14 @@ class ContextSetup(Setup):
         self._template_notes: list[Note] = []
         super().__init__(options)
         source = self.require_source("sources needs texts or chats, and not ready batches.")
-        if source.kind == "image" or source.form.name == "pair":
-            raise _no_prompt(source)
+        if source.kind == "image":
+            raise _no_questions(source.table)
+        if source.form.name == "pair":
+            first, second = source.form.columns[:2]
+            raise CurvgraphError(
+                f"{source.table.name} holds pairs, which are no prompts: join them, as in "
+                f"--template '{{{first}}} {{{second}}}'."
+            )
         if not (options.generate or _has_answers(source)):
             raise CurvgraphError(
                 f"{source.table.name} has no answers to trace: let the model write them with "
@@ -54,7 +61,7 @@ class ContextSetup(Setup):
         return [*self._template_notes, *super().notes]
 
     def open_data(self, data: Any, options: DataOptions) -> Source | ReadyBatches:
-        """Without a template, a table of contexts and questions gets one."""
+        """A table of contexts and questions gets a template; one with images is a chat."""
         if data is None:
             raise CurvgraphError(
                 "sources needs data: give --data a file of contexts and questions, such as "
@@ -64,16 +71,22 @@ class ContextSetup(Setup):
             data = list(data)
         elif isinstance(data, Mapping) and type(data) is dict:
             data = [data]
-        if options.template is None and options.text_column is None:
-            options = self._with_default_template(data, options)
+        table = self._first_look(data, options)
+        if table is not None:
+            if TEXT_WITH_IMAGES in self.checkpoint.kinds and _has_images(table):
+                options = replace(options, chat=True)
+            if options.template is None and options.text_column is None:
+                options = self._with_default_template(table.columns, options)
         return super().open_data(data, options)
 
-    def _with_default_template(self, data: Any, options: DataOptions) -> DataOptions:
-        columns: Sequence[str] = ()
+    def _first_look(self, data: Any, options: DataOptions) -> Table | None:
         with suppress(CurvgraphError):  # The second reading reports any fault.
-            any_text = replace(options, text_column="1", answer_column=None)
+            any_text = replace(options, template=None, text_column="1", answer_column=None)
             source = super().open_data(data, any_text)
-            columns = source.table.columns if isinstance(source, Source) else ()
+            return source.table if isinstance(source, Source) else None
+        return None
+
+    def _with_default_template(self, columns: Sequence[str], options: DataOptions) -> DataOptions:
         context_names = [self.options.field] if self.options.field else _CONTEXT_NAMES
         contexts, questions = (
             [column for column in columns if normalised_name(column) in map(normalised_name, names)]
@@ -104,16 +117,18 @@ def _has_answers(source: Source) -> bool:
     return source.has_answers
 
 
-def _no_prompt(source: Source) -> CurvgraphError:
-    if source.kind == "image":
-        return CurvgraphError(
-            f"{source.table.name} is read as images alone: give a table with the columns image "
-            "and question, a vision-language model, and --chat."
-        )
-    first, second = source.form.columns[:2]
+def _has_images(table: Table) -> bool:
+    """Whether a column holds images. Raises if there is nothing to ask about them."""
+    column = image_column(table, list(table.rows_at([0])))
+    if column is not None and set(table.columns) <= {column, "label"}:
+        raise _no_questions(table)
+    return column is not None
+
+
+def _no_questions(table: Table) -> CurvgraphError:
     return CurvgraphError(
-        f"{source.table.name} holds pairs, which are no prompts: join them, as in "
-        f"--template '{{{first}}} {{{second}}}'."
+        f"{table.name} holds images alone: give a vision-language model a table with the columns "
+        "image and question."
     )
 
 

@@ -6,6 +6,7 @@ from curvgraph.attribution.options import SourcesOptions
 from curvgraph.inputs.labels import reference_column
 from curvgraph.inputs.loader import Loader
 from curvgraph.models.loading import model_outline
+from curvgraph.reporting.phrases import counted
 from curvgraph.runs.preview import describe_reading, shortened
 
 _SHOWN_SPANS = 5
@@ -25,6 +26,6 @@ def preview(options: SourcesOptions) -> list[str]:
     return [
         *lines,
         f"\n{unit}: {fewest:,} to {most:,} in each input's {setup.context or 'prompt'}. Input "
-        f"{first.position} has {len(rows):,} spans, which begin with:",
+        f"{first.position} has {counted(len(rows), 'span')}, beginning with:",
         *(f"  {row['span']:<9} {shortened(row['text'])}" for row in rows[:_SHOWN_SPANS]),
     ]

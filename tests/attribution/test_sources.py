@@ -191,7 +191,7 @@ def test_patches_are_scored_beside_a_blank_photo_and_removed_by_painting():
     model, processor = tiny.vision_language_model()
     [photo] = tiny.images(1)
     row = {"image": photo, "question": "the cat", "reply": "a dog"}
-    options = {"processor": processor, "chat": True, "answer_column": "reply"}
+    options = {"processor": processor, "answer_column": "reply"}
     traced = cg.sources(model, row, heads="1.1", checks=1, **options)
     spans = traced.sources
     assert spans.text.tolist() == ["r0c0", "r0c1", "r1c0", "r1c1"]
