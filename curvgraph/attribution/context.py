@@ -1,15 +1,16 @@
 """Opening the data of `sources`, and finding which part of each prompt is its context."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from curvgraph.attribution.options import SourcesOptions
-from curvgraph.contents import TEMPLATE, TEXT_WITH_IMAGES, Chat, Text, with_texts
+from curvgraph.contents import TEMPLATE, TEXT_WITH_IMAGES, Text, with_texts
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.inputs.cells import normalised_name, structure_in
+from curvgraph.inputs.chats import messages_in
 from curvgraph.inputs.columns import image_column
 from curvgraph.inputs.sources import ReadyBatches, Source
 from curvgraph.inputs.table import Row, Table
@@ -69,13 +70,13 @@ class ContextSetup(Setup):
             )
         if isinstance(data, Iterator):
             data = list(data)
-        elif isinstance(data, Mapping) and type(data) is dict:
+        elif type(data) is dict:  # one question, and not a DatasetDict
             data = [data]
         table = self._first_look(data, options)
         if table is not None:
             if TEXT_WITH_IMAGES in self.checkpoint.kinds and _has_images(table):
                 options = replace(options, chat=True)
-            if options.template is None and options.text_column is None:
+            if not (options.template or options.text_column or _has_chats(table)):
                 options = self._with_default_template(table.columns, options)
         return super().open_data(data, options)
 
@@ -107,14 +108,18 @@ class ContextSetup(Setup):
 
 def _has_answers(source: Source) -> bool:
     """Whether any input has an answer. A chat may consist of its question alone."""
+    if source.form.name != "chat":
+        return source.has_answers
     for _, row in source.rows():
         with suppress(CurvgraphError):
-            content = source.content(row)
-            if not isinstance(content, Chat) or content.answer_turn is not None:
-                break
-    else:
-        return False
-    return source.has_answers
+            if source.content(row).answer_turn is not None:
+                return True
+    return False
+
+
+def _has_chats(table: Table) -> bool:
+    [first_row] = table.rows_at([0])
+    return any(map(messages_in, first_row.values()))
 
 
 def _has_images(table: Table) -> bool:

@@ -173,6 +173,18 @@ def test_a_truncated_prompt_keeps_the_numbers_of_its_spans(folder):
     assert spans_of(folder, made_up_rows(1), **options).span.tolist() == [2, 3]
 
 
+def test_an_empty_answer_has_no_sources_and_is_counted(folder):
+    rows = made_up_rows(6)
+    answers = cg.sources(folder, rows, generate=1, heads="1.0").inputs.answer
+    traced = cg.sources(folder, rows, generate=1, stop=answers[0], heads="1.0", checks=6)
+    answered = answers.index[~answers.isin([answers[0], ""])].tolist()
+    assert traced.sources.input.unique().tolist() == answered
+    assert set(traced.checks.n_inputs) == {len(answered)}
+    assert f"{6 - len(answered)} of the answers are empty" in traced._summary().headline
+    with pytest.raises(cg.CurvgraphError, match="every calibration input is empty"):
+        cg.sources(folder, rows[:1], generate=1, stop=answers[0])
+
+
 def test_accuracy_goes_by_the_place_of_the_reference(folder):
     rows = [{"passages": WORDS[2:7], "question": word} for word in WORDS[:5]]
     answers = cg.sources(folder, rows, generate=1, heads="1.0").inputs.answer
