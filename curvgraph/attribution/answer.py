@@ -66,7 +66,8 @@ def _verdict(record: AttributionRecord, checks: pd.DataFrame) -> str:
         f"{opening} On {checked}, removing the {unit} that the chosen heads put first costs the "
         f"answer {chosen} of what removing the best {unit} does. That share is "
         f"{rival.share_of_best:z.2f} for {rival_name}, {shares[ALL_HEADS]:z.2f} for all heads, "
-        f"at best {curvature:z.2f} for curvature, and {shares[RANDOM]:z.2f} for a random {unit}."
+        f"at best {curvature:z.2f} for curvature in the chosen heads, and {shares[RANDOM]:z.2f} "
+        f"for a random {unit}."
     )
 
 
