@@ -13,8 +13,9 @@ from .compare_runs import compare as compare
 from .comparing.result import Comparison as Comparison
 from .errors import CurvgraphError as CurvgraphError
 from .errors import CurvgraphWarning as CurvgraphWarning
+from .finetuning.api import finetune as finetune
 from .finetuning.result import FineTuning as FineTuning
-from .finetuning.run import finetune as finetune
+from .finetuning.seeds.result import SeededFineTuning as SeededFineTuning
 from .geometry.api import ollivier_ricci as ollivier_ricci
 from .geometry.nx_graphs import attention_graph as attention_graph
 from .geometry.spec import GraphSpec as GraphSpec

@@ -26,12 +26,15 @@ _TABLE_NAMES = dict.fromkeys(
 
 @with_flags(DataOptions, OutputOptions, only="seed out figures overwrite")
 def compare(
-    run_a: Annotated[
-        Path, typer.Argument(metavar="RUN_A", help="A profile's or a probe run's folder.")
+    runs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN_A [RUN_B]",
+            help="Two profiles, fine-tuning runs or probe runs. For two sets of runs, put vs "
+            "between them: a0 a1 a2 vs b0 b1 b2. A folder of finetune --seeds is a set, and alone "
+            "it is compared with its controls.",
+        ),
     ],
-    run_b: Annotated[
-        Path | None, typer.Argument(metavar="[RUN_B]", help="Another of the same kind.")
-    ] = None,
     by: Annotated[
         str | None,
         typer.Option(
@@ -50,14 +53,24 @@ def compare(
     ] = None,
     **options: Any,
 ) -> None:
-    """Find where two runs differ (B minus A), or which heads tell a profile's groups apart."""
+    """Find where two runs or sets differ (B minus A), or which heads tell groups apart."""
     from curvgraph.runs.folder import output_folder
 
     figure_formats(options["figures"])  # A wrong format is refused before the work is done.
     choices: Any = {"by": by, "cluster": cluster, "seed": options.pop("seed")}
-    comparison = cg.compare(run_a, run_b, **choices)  # type: ignore[arg-type]
+    comparison = cg.compare(*_sides_of(runs), **choices)
     folder = comparison.save(output_folder(options.pop("out"), "comparison"), **options)
     comparison._summary().print(folder)
+
+
+def _sides_of(words: list[str]) -> list[Any]:
+    """Split the command's folders into A and B."""
+    if len(words) <= 2:
+        return list(words)
+    if words.count("vs") != 1:
+        raise CurvgraphError("To compare sets of runs, put vs between them: a0 a1 vs b0 b1.")
+    middle = words.index("vs")
+    return [words[:middle], words[middle + 1 :]]
 
 
 def _examples_option(help: str) -> Any:

@@ -16,6 +16,7 @@ from curvgraph.runs.cautions import Caution, compose
 
 # A comparison does not keep its profiles' notes, so it goes by the mean sink mass.
 _HEAVY_SINK = 1 / 3
+_ENOUGH_RUNS = 5
 
 
 def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> Answer:
@@ -31,10 +32,36 @@ def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> 
         *graph_cautions(a.curvature),
         *cautions.about_inputs_of_both(a, b),
     ]
-    if not has_note(notes, TOO_FEW_SOURCES):
+    caveats += seed_cautions(record)
+    if record.sets is None and not has_note(notes, TOO_FEW_SOURCES):
         caveats += cautions.about_few_sources(min(a.sources, b.sources))
     findings = " ".join(map(sentence, _describe_differences(a.curvature, by_measure)))
-    return compose([cautions.describe_both(a, b, record.paired), findings], caveats, notes)
+    return compose([_describe_sides(record), findings], caveats, notes)
+
+
+def seed_cautions(record: ComparisonRecord) -> Iterator[Caution]:
+    """A caution if the comparison rests on few trainings, or on one for each side."""
+    a, b = record.a.model, record.b.model
+    if record.sets is not None:
+        run_count = min(map(len, record.sets.values()))
+        if run_count < _ENOUGH_RUNS:
+            yield Caution(f"a set of {run_count} runs shows only a large difference")
+    elif a.type == b.type and a.checksum != b.checksum:
+        yield Caution(
+            "each side is one model, and two that differ only in their training seed differ "
+            "significantly too, so compare sets of runs before you credit a method"
+        )
+
+
+def _describe_sides(record: ComparisonRecord) -> str:
+    if record.sets is None:
+        return cautions.describe_both(record.a, record.b, record.paired)
+    a, b = (
+        f"{side.name} ({counted(len(record.sets[letter]), 'run')} on {side.data.name})"
+        for letter, side in (("a", record.a), ("b", record.b))
+    )
+    pairing = "paired by their seeds" if record.paired else "not paired"
+    return f"A is {a} and B is {b}. Tests and intervals are over the runs, which are {pairing}."
 
 
 def heavy_sink_cautions(

@@ -7,7 +7,8 @@ _DIFFERENCE_COLUMNS = (
         "n_inputs_a",
         "How many inputs of A have edges.",
         int,
-        details="If the runs are paired, only those count that have edges in both.",
+        details="If the runs are paired, only those count that have edges in both. For a set, "
+        "this counts its runs.",
     ),
     Column("n_inputs_b", "The same for B.", int),
     Column(
@@ -21,14 +22,15 @@ _DIFFERENCE_COLUMNS = (
         "How often chance alone would give so large a difference in this row.",
         format=".4f",
         details="It comes from a two-sided permutation test, with 9,999 relabellings of the "
-        "[sources](inputs.md#inputs-that-are-not-independent).",
+        "[sources](inputs.md#inputs-that-are-not-independent). For sets it is Student's, over the "
+        "runs.",
     ),
     Column(
         "p_adjusted",
         "How often chance alone would give so clear a difference in any row.",
         format=".4f",
         heading="adjusted p",
-        details="The correction is Westfall and Young's max-T.",
+        details="The correction is Westfall and Young's max-T, and for sets Holm's.",
     ),
     Column(
         "significant",

@@ -12,6 +12,7 @@ from curvgraph.reporting.examples import JsonObject
 from curvgraph.reporting.explorer import Explorer, HeadValue, row_of_highest
 
 _NONE_KEPT = "This comparison was saved without graphs. To see them, compare its two runs again."
+_NONE_OF_SETS = "A comparison of sets has no graphs. To see some, compare one run of each set."
 _NONE_SHARED = (
     "No input is an example of both runs. To see their graphs, profile both with the same --show, "
     "and compare them again."
@@ -61,12 +62,13 @@ def comparison_explorer(
             )
             for side in "ab"
         ]
+    without_examples = _NONE_KEPT if record.examples is None else _NONE_SHARED
     return Explorer(
         heads.assign(**columns),
         [*differences, *levels],
         start=row_of_highest(heads.difference.abs()),
         runs=[f"A: {record.a.name}", f"B: {record.b.name}"],
         examples=[[pair["a"], pair["b"]] for pair in examples],
-        without_examples=_NONE_KEPT if record.examples is None else _NONE_SHARED,
+        without_examples=_NONE_OF_SETS if record.sets else without_examples,
         is_directed=record.a.curvature.is_directed,
     )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from curvgraph.columns import HEAD_COLUMNS, TableSchema
 from curvgraph.comparing import COMPARISON
-from curvgraph.comparing.answer import answer
+from curvgraph.comparing.answer import answer, seed_cautions
 from curvgraph.comparing.columns import HEADS, LAYERS, MEASURE_NAME_COLUMN
 from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.comparing.explorer import comparison_explorer
@@ -17,7 +17,7 @@ from curvgraph.comparing.record import ComparisonRecord
 from curvgraph.profiling.record import shown_measures
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
 from curvgraph.reporting.page import CURVATURE_SCALE, NO_VALUE, Page, Plot
-from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.phrases import counted, sentence
 from curvgraph.reporting.terminal import Summary, listing
 from curvgraph.runs.result import Result, table_property
 
@@ -37,10 +37,10 @@ _NUMBERS_BY_MEASURE = [
 
 
 class Comparison(Result[ComparisonRecord]):
-    """Profile B minus profile A, from `compare` or `Comparison.load`.
+    """B minus A, for two profiles or two sets of them, from `compare` or `Comparison.load`.
 
     Attributes:
-        run: What `compare.json` holds: both runs, and whether their inputs were paired.
+        run: What `compare.json` holds: both sides, and whether they were paired.
 
     Example:
         >>> change = cg.compare(cg.profile(name), cg.profile(name, attention="twicing"))
@@ -82,8 +82,9 @@ class Comparison(Result[ComparisonRecord]):
             for noun, rows in (("head", self.heads), ("layer", self.layers))
             if len(rows)
         ]
-        inputs = "paired" if self.record.paired else "unpaired"
-        return f"{' and '.join(counts)} differ significantly, on {inputs} inputs"
+        pairing = "paired" if self.record.paired else "unpaired"
+        units = f"over {pairing} runs" if self.record.sets else f"on {pairing} inputs"
+        return f"{' and '.join(counts)} differ significantly, {units}"
 
     def _heads_that_differ_most(self, count: int) -> pd.DataFrame:
         return self.heads.loc[self.heads.difference.abs().dropna().nlargest(count).index]
@@ -116,7 +117,8 @@ class Comparison(Result[ComparisonRecord]):
         overview_title, overview = self._measure_overview()
         tables.append(listing(overview_title, overview, [MEASURE_NAME_COLUMN], _NUMBERS_BY_MEASURE))
         names = f"A is {record.a.name} and B is {record.b.name}"
-        return Summary(f"{names}: {self._verdict()}", tables, record.notes)
+        notes = [*record.notes, *(sentence(caution.clause) for caution in seed_cautions(record))]
+        return Summary(f"{names}: {self._verdict()}", tables, notes)
 
     def _page(self) -> Page:
         from curvgraph.comparing import plots as draw

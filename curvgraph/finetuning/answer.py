@@ -7,18 +7,19 @@ import pandas as pd
 
 from curvgraph.comparing.answer import describe_other_measures, heavy_sink_cautions
 from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
-from curvgraph.finetuning.columns import SCORE_NAMES
+from curvgraph.finetuning.columns import GEOMETRY_NAMES, SCORE_NAMES
 from curvgraph.finetuning.record import SPLIT_OVERLAPS, FinetuningRecord
 from curvgraph.notes import RELATED_INPUTS, TRUNCATED, UNKNOWN_TOKENS, Note
 from curvgraph.regularizing.options import TARGET_TOLERANCE
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted, number_or_dash, sentence
+from curvgraph.reporting.phrases import counted, listed, number_or_dash, sentence
 from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 from curvgraph.statistics.intervals import Interval
 
 # With fewer held-out examples, an accuracy can be off by ten points.
 _ENOUGH_HELD_OUT = 100
+_LARGEST_RISE_IN_SINK_MASS = 0.05
 
 
 def answer(
@@ -47,8 +48,44 @@ def answer(
 
 
 def verdict(record: FinetuningRecord) -> list[str]:
-    """Say whether the target was reached, what that cost, and what the model forgot."""
-    return [*was_it_reached(record), *_what_it_cost(record), *_what_was_forgotten(record)]
+    """Say whether the target was reached, by what means, at what cost, and what was forgotten."""
+    sentences = [
+        *was_it_reached(record),
+        *_what_it_cost(record),
+        *_how_the_geometry_moved(record),
+        *_what_was_forgotten(record),
+    ]
+    return [*sentences, "This is one seed: --seeds 0-4 shows how far others would differ."]
+
+
+def _how_the_geometry_moved(record: FinetuningRecord) -> list[str]:
+    """Compare the simpler measures with the control's, or else with those before training."""
+    after, reference = record.results.geometry_after, record.results.geometry_before
+    wording = "{name} went from {reference} to {after}"
+    if record.control is not None:
+        reference = record.control.geometry_after
+        wording = "{name} is {after} against {reference}"
+    if after is None or reference is None or record.job.regularizer == "none":
+        return []
+    changes = listed(
+        wording.format(
+            name=name,
+            after=number_or_dash(getattr(after, column), ".2f"),
+            reference=number_or_dash(getattr(reference, column), ".2f"),
+        )
+        for column, name in GEOMETRY_NAMES.items()
+    )
+    sentences = [f"In the regularized heads, {changes}."]
+    if record.control is not None:
+        sentences += about_sinks((after.sink_mass or 0) - (reference.sink_mass or 0))
+    return [" ".join(sentences)]
+
+
+def about_sinks(rise_in_sink_mass: float) -> list[str]:
+    """Warn if the sink mass lies far above the control's."""
+    if rise_in_sink_mass > _LARGEST_RISE_IN_SINK_MASS:
+        return ["The regularizer has built sinks, so its effect may be theirs."]
+    return []
 
 
 def _what_changed(
@@ -141,7 +178,7 @@ def _what_it_cost(record: FinetuningRecord) -> list[str]:
     ]
     if could_be_zero:
         sentences.append("The held-out inputs cannot tell that from no cost.")
-    return [" ".join([*sentences, "Both are one seed."])]
+    return [" ".join(sentences)]
 
 
 def _what_was_forgotten(record: FinetuningRecord) -> list[str]:

@@ -14,6 +14,17 @@ SCORE_NAMES = {
     "f1": "F1",
 }
 
+# The numbers that show how a mean curvature came about, in words.
+GEOMETRY_NAMES = {
+    "sink_mass": "sink mass",
+    "entropy": "entropy",
+    "curvature_std": "the standard deviation of curvature",
+}
+CURVATURE_STD = Column(
+    "curvature_std",
+    "The standard deviation of curvature among a head's edges, as a mean over heads.",
+)
+
 TRAINING = TableSchema(
     "training",
     "The log, with a row for every few steps.",

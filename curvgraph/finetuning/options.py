@@ -10,11 +10,13 @@ from curvgraph.options.common import (
     DataOptions,
     HeadOptions,
     ModelOptions,
+    Numbers,
     OutputOptions,
     data_option,
     model_option,
 )
 from curvgraph.options.declaring import checked, option
+from curvgraph.options.values import read_seeds
 from curvgraph.regularizing.options import PenaltyOptions
 
 Task = Literal[
@@ -58,6 +60,14 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         False,
         "Also train without the regularizer, on the same seed and batches, to show what it cost.",
         "Regularizer",
+    )
+    seeds: Numbers = option(
+        None,
+        "Train once with each of these seeds, as in 0-4, and give intervals over them.",
+        "Regularizer",
+        read=read_seeds,
+        shown="only --seed",
+        may_change=True,
     )
     task: Task | None = option(None, "What to train for.", "Training", shown="inferred")
     epochs: float = option(3, "Passes over the data.", "Training", low=0, exclusive=True)
@@ -114,7 +124,9 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
         super().__post_init__()
         require_token_limit(self.max_length or 0)
         # The Trainer seeds NumPy's legacy generator, which takes only 32 bits.
-        checked("seed", self.seed, int, 0, 2**32 - 1)
+        checked("seed", max(self.seed_list), int, 0, 2**32 - 1)
+        if self.seeds is not None and self.seed != DataOptions.seed:
+            raise CurvgraphError("Both --seed and --seeds are given: keep one.")
         if self.lora and self.from_scratch:
             raise CurvgraphError(
                 "LoRA would freeze random weights: leave out --lora or --from-scratch."
@@ -125,6 +137,10 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
             )
         if self.control and self.regularizer == "none":
             raise CurvgraphError("--control needs a regularizer: give --target or --regularizer.")
+
+    @property
+    def seed_list(self) -> list[int]:
+        return [self.seed] if self.seeds is None else read_seeds("seeds", self.seeds)
 
     @property
     def spec(self) -> GraphSpec:

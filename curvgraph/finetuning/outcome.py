@@ -15,12 +15,13 @@ from curvgraph.finetuning.record import (
     FinetuningPlan,
     FinetuningRecord,
     FollowedInControl,
+    Geometry,
 )
 from curvgraph.finetuning.result import FineTuning
 from curvgraph.finetuning.tasks import SCORES
 from curvgraph.profiling.result import Report
 from curvgraph.regularizing.options import TARGET_TOLERANCE
-from curvgraph.regularizing.targets import Targets, TargetScope
+from curvgraph.regularizing.targets import Targets, TargetScope, chosen_heads
 from curvgraph.runs.tables import make_table
 from curvgraph.statistics.intervals import (
     Interval,
@@ -93,6 +94,8 @@ def finish_record(
     results = {
         "curvature_before": _mean_curvature(TargetScope(), before, targets),
         "curvature_after": _mean_curvature(TargetScope(), after, targets),
+        "geometry_before": _geometry(before, targets),
+        "geometry_after": _geometry(after, targets),
         "target_reached": max(misses) <= TARGET_TOLERANCE if misses else None,
         "warning": trained.warning,
     }
@@ -108,6 +111,7 @@ def _control_results(
     results = ControlResults.extending(
         control.record.results,
         curvature_after=_mean_curvature(TargetScope(), control_after, trained.targets),
+        geometry_after=_geometry(control_after, trained.targets),
         differences=cost_intervals(trained.tables["held_out"], control.held_out),
     )
     if control.record.followed is None:
@@ -167,6 +171,12 @@ def _spearman_interval(ours: pd.DataFrame, theirs: pd.DataFrame, sources: np.nda
 
     spread = spread_of(difference, sources).allowing_flips()
     return spread.around(difference(np.ones(len(sources), bool)), -2, 2)
+
+
+def _geometry(report: Report, targets: Targets) -> Geometry:
+    heads = chosen_heads(report, targets.selection).rename(columns={"std": "curvature_std"})
+    means = heads[list(Geometry.model_fields)].mean()
+    return Geometry(**{name: None if math.isnan(mean) else mean for name, mean in means.items()})
 
 
 def _mean_curvature(scope: TargetScope, report: Report, targets: Targets) -> float | None:

@@ -73,8 +73,16 @@ class FollowedTask(RecordPart):
     after: float | None = None
 
 
+class Geometry(RecordPart):
+    """What shows how a mean curvature came about, as means over the regularized heads."""
+
+    sink_mass: float | None
+    entropy: float | None
+    curvature_std: float | None
+
+
 class Scores(RecordPart):
-    """The last held-out scores, and the final mean curvature of the regularized heads."""
+    """The last held-out scores, and the final attention of the regularized heads."""
 
     eval_loss: float
     eval_accuracy: float | None = None
@@ -82,6 +90,7 @@ class Scores(RecordPart):
     eval_spearman: float | None = None
     eval_f1: float | None = None
     curvature_after: float | None
+    geometry_after: Geometry | None = None
 
     @property
     def by_name(self) -> dict[str, float]:
@@ -97,6 +106,7 @@ class Scores(RecordPart):
 
 class Results(Scores):
     curvature_before: float | None
+    geometry_before: Geometry | None = None
     target_reached: bool | None
     warning: str | None  # set if the target looked out of reach during the run
 

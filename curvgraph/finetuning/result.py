@@ -13,7 +13,7 @@ from curvgraph.columns import LAYER_COLUMNS, Column
 from curvgraph.comparing.result import Comparison
 from curvgraph.finetuning import FINETUNING
 from curvgraph.finetuning.answer import answer, verdict, was_it_reached
-from curvgraph.finetuning.columns import FOLLOWED, HELD_OUT, SCORE_NAMES, TRAINING
+from curvgraph.finetuning.columns import CURVATURE_STD, FOLLOWED, HELD_OUT, SCORE_NAMES, TRAINING
 from curvgraph.finetuning.record import FinetuningRecord
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.options.common import Folder
@@ -40,6 +40,7 @@ _NUMBER_COLUMNS = (
     Column("control", "After the same training without the regularizer."),
 )
 _TERMS = {f"held-out {name}": TRAINING[f"eval_{name}"].meaning for name in SCORE_NAMES} | {
+    "curvature_std": CURVATURE_STD.meaning,
     "Attention variance": TRAINING["variance"].meaning,
     "Penalty": TRAINING["penalty"].meaning,
     "Strength": TRAINING["strength"].meaning,
@@ -137,7 +138,8 @@ class FineTuning(Result[FinetuningRecord]):
     def _control_table(self, control: "FineTuning") -> pd.DataFrame:
         """Tabulate curvature and the simpler measures over all profiled heads, and the scores."""
         reports = {"before": self.before, "after": self.after, "control": control.after}
-        names = {"mean": "curvature"} | {name: name for name in reports["after"]._shown_measures()}
+        names = {"mean": "curvature", "std": "curvature_std"}
+        names |= {name: name for name in reports["after"]._shown_measures()}
         rows = pd.DataFrame(
             {when: report.heads[list(names)].mean() for when, report in reports.items()}
         )

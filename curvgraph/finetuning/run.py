@@ -1,9 +1,8 @@
-"""`finetune`: profile a model, train it, profile it again, and say whether the target was met."""
+"""One fine-tuning run: profile a model, train it, and profile it again."""
 
 import gc
-import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from transformers import TrainerCallback
 from curvgraph.attention.sites import Selection
 from curvgraph.attention.variants.lookup import with_variant
 from curvgraph.comparing.run import compare_profiles
-from curvgraph.errors import CurvgraphError, reraise_as_user_error
+from curvgraph.errors import reraise_as_user_error
 from curvgraph.finetuning import FINETUNING, outcome
 from curvgraph.finetuning.data_paths import save_data_paths
 from curvgraph.finetuning.following import Follower, follow, prepare_first_task
@@ -27,67 +26,31 @@ from curvgraph.finetuning.record import FinetuningPlan
 from curvgraph.finetuning.result import FineTuning
 from curvgraph.finetuning.trainer_setup import (
     TaskTrainer,
-    join_launcher,
     make_regularizer,
     make_trainer,
 )
 from curvgraph.models.checkpoints import complete_checkpoints
-from curvgraph.models.runtime import hiding_transformers_bars, torch_threads
-from curvgraph.options.declaring import run_user_file
-from curvgraph.parallel import Processes, process_group, thread_count
-from curvgraph.paths import shown_name
+from curvgraph.models.runtime import hiding_transformers_bars
+from curvgraph.parallel import Processes
 from curvgraph.profiling import PROFILE
 from curvgraph.profiling.result import Report
 from curvgraph.regularizing.options import OWN_PROFILE
 from curvgraph.regularizing.targets import Targets
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.runs.commits import commit, locked, replace_file
-from curvgraph.runs.entry import entry_point
-from curvgraph.runs.folder import RunFolder, open_run, output_folder
+from curvgraph.runs.folder import RunFolder, open_run
 from curvgraph.runs.records import find_record
 from curvgraph.runs.result import commit_result
 from curvgraph.runs.tables import write_table
 
 _FULL_DISK_REMEDY = "if the disk is full, free some space and pass --resume"
-_DATA_OPTIONS = ("data", "eval_data", "follow")
 
 
-@entry_point(FINETUNING, FinetuneOptions)
-def finetune(options: FinetuneOptions) -> FineTuning:
-    """Fine-tune a model while steering the curvature of its attention.
-
-    A copy is trained, and saved in the subfolder `model` of the run. Under torchrun, every process
-    must make this call.
-
-    Args:
-        {options}
-
-    Returns:
-        A `FineTuning`, with the training log, the profiles before and after, and any control.
-
-    Example:
-        >>> tuned = cg.finetune(name, "data/support-tickets.csv", target=0.7, max_steps=10)
-        >>> tuned.training.step.tolist()
-        [1, 10]
-    """
-    out = output_folder(options.out, shown_name(options.model), options.resume)
-    threads = thread_count(options.threads, shared=True)
-    changes: dict[str, Any] = {"out": out, "threads": threads}
-    for name in _DATA_OPTIONS:
-        data = getattr(options, name)
-        if isinstance(data, Iterator):  # It can be read only once, and the control reads it again.
-            changes[name] = list(data)
-    if options.measures:
-        run_user_file(options.measures)
-    join_launcher(options)
-    with process_group(distributed=True) as processes, torch_threads(threads):
-        return _run(replace(options, **changes), processes, out)
-
-
-def _run(options: FinetuneOptions, processes: Processes, resume_folder: Path) -> FineTuning:
+def run_finetuning(
+    options: FinetuneOptions, processes: Processes, resume_folder: Path
+) -> FineTuning:
     """Carry out one run. `resume_folder` is the `--out` with which the user would resume it."""
     with open_run(FINETUNING, options, processes) as run:
-        _require_sources_outside(options, run.path)
         trained = _train(options, run, resume_folder)
         if trained is not None:
             control = _run_control(options, run) if options.control else None
@@ -98,16 +61,16 @@ def _run(options: FinetuneOptions, processes: Processes, resume_folder: Path) ->
 
 def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
     """Repeat the run without a regularizer, in a subfolder."""
-    gc.collect()  # Reference cycles hold the trained model, and two models may not fit in memory.
-    _announce(run, "Now the control, without the regularizer.")
+    announce(run, "Now the control, without the regularizer.")
     changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
     changes["axis"] = options.logged_axis
     changes |= {"control": False, "out": run.work / "control", "resume": True, "overwrite": False}
-    return _run(replace(options, **changes), run.processes, run.path)
+    return run_finetuning(replace(options, **changes), run.processes, run.path)
 
 
 def _train(options: FinetuneOptions, run: RunFolder, resume_folder: Path) -> outcome.Trained | None:
     """Train, and save the model and its profiles. Return None if the run is finished already."""
+    gc.collect()  # Reference cycles hold the last run's model, and two may not fit in memory.
     earlier = run.earlier_plan(FinetuningPlan)
     on_first = run.processes.on_first
     first_task = None if options.follow is None else prepare_first_task(options)
@@ -159,30 +122,16 @@ def _load_before(run: RunFolder) -> Report:
     return Report.load(run.work / "before")
 
 
-def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
-    """Refuse to overwrite a folder that holds the model, the processor or the target's profile."""
-    sources = {
-        "model": options.model,
-        "processor": options.processor,
-        "target's profile": options.target,
-    }
-    for role, source in sources.items():
-        if options.overwrite and isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser()
-            if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-                raise CurvgraphError(f"--overwrite would delete the {role} in {out}: change --out.")
-
-
 def _profile_before(
     run: RunFolder, plan: FinetuningPlan, measure: Callable[[Any], Report], model: Any
 ) -> Report | None:
     """Announce the run and profile the untrained model. Return None if that profile is stored."""
     sizes = f"{plan.data.train:,} examples, {plan.data.held_out:,} held out"
-    _announce(run, f"{plan.job.model}: {plan.task} on {sizes}, {plan.steps:,} steps")
+    announce(run, f"{plan.job.model}: {plan.task} on {sizes}, {plan.steps:,} steps")
     if plan.source is not None:
-        _announce(run, f"It reads {plan.source.describe_columns()}.")
+        announce(run, f"It reads {plan.source.describe_columns()}.")
     for note in plan.notes:
-        _announce(run, f"Note: {note}")
+        announce(run, f"Note: {note}")
     if run.resumed is not None and find_record(run.work / "before", PROFILE):
         return None
     before = measure(model)
@@ -205,10 +154,10 @@ def _prepare_folder(run: RunFolder, before: Report | None, resume_folder: Path) 
     folder = run.work / "checkpoints"
     for path in set(folder.glob("checkpoint-*")) - set(complete_checkpoints(folder)):
         shutil.rmtree(path, ignore_errors=True)
-    _announce(run, f"If this is interrupted, run it again with --out {resume_folder} --resume")
+    announce(run, f"If this is interrupted, run it again with --out {resume_folder} --resume")
 
 
-def _announce(run: RunFolder, line: str) -> None:
+def announce(run: RunFolder, line: str) -> None:
     if run.options.progress:
         print(line, flush=True)
 

@@ -34,6 +34,10 @@ def read_inputs(name: str, given: Any) -> list[int]:
     return _listed_numbers(name, given, "An input to show")
 
 
+def read_seeds(name: str, given: Any) -> list[int]:
+    return _listed_numbers(name, given, "A seed")
+
+
 def _listed_numbers(name: str, given: Any, name_of_one: str) -> list[int]:
     """Read numbers and ranges as a sorted list. An error calls a single number `name_of_one`."""
     if isinstance(given, str):

@@ -37,7 +37,7 @@ class TargetScope(NamedTuple):
 
     def mean_in(self, report: Report, selection: Selection) -> float:
         """Return the scope's mean curvature in a profile, or NaN if it has no edges there."""
-        heads = _chosen_heads(report, selection)
+        heads = chosen_heads(report, selection)
         is_in_scope = list(map(self.holds, heads["stack"], heads.layer))
         return float(heads["mean"][is_in_scope].mean())
 
@@ -102,7 +102,7 @@ class Targets:
                     f"The target's profile lacks {noun} {min(absent)}: change --{option}."
                 )
         heads = selection.heads or report.record.heads
-        means = _chosen_heads(report, selection).groupby(LAYER, sort=False)["mean"].mean().dropna()
+        means = chosen_heads(report, selection).groupby(LAYER, sort=False)["mean"].mean().dropna()
         if means.empty:
             raise CurvgraphError("The target's profile has no edges in the regularized heads.")
         values = {
@@ -152,7 +152,7 @@ def _require_same_graph(report: Any, spec: GraphSpec, segment: str | None) -> No
         )
 
 
-def _chosen_heads(report: Report, selection: Selection) -> pd.DataFrame:
+def chosen_heads(report: Report, selection: Selection) -> pd.DataFrame:
     heads = report.heads
     for column, chosen in (("layer", selection.layers), ("head", selection.heads)):
         if chosen is not None:

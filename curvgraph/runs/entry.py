@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial, wraps
+from itertools import product
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from curvgraph.errors import CurvgraphWarning
-from curvgraph.kinds import Kind
+from curvgraph.kinds import KINDS, Kind
 from curvgraph.options.declaring import takes_options
 from curvgraph.options.recording import restored_options
 from curvgraph.runs.commits import once_committed
@@ -39,12 +40,14 @@ def resumed_options(kind: Kind, options_class: Any, arguments: Mapping[str, Any]
     if not (arguments.get("resume") and arguments.get("out")):
         return {}
     folder = Path(arguments["out"]).expanduser()
+    # One function may make several kinds of run, which then share its options.
+    kinds = [kind, *(other for other in KINDS.values() if other.options is kind.options)]
     # Work in progress comes first, since it may be about to replace a finished run.
-    for name in (f"{UNFINISHED}/{kind.record_file}", kind.record_file):
-        record_file = once_committed(folder, name)
-        stored = None if record_file is None else find_record(record_file.parent, kind)
+    for place, stored_kind in product((f"{UNFINISHED}/", ""), kinds):
+        record_file = once_committed(folder, place + stored_kind.record_file)
+        stored = None if record_file is None else find_record(record_file.parent, stored_kind)
         if stored is not None:
-            return restored_options(kind.options_in(stored), options_class)
+            return restored_options(stored_kind.options_in(stored), options_class)
     return {}
 
 

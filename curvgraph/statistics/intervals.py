@@ -148,6 +148,19 @@ def spread_of_mean(
     return Spread.of(pulls, sizes)
 
 
+def spread_of_difference(
+    first: np.ndarray,
+    second: np.ndarray,
+    first_sources: np.ndarray,
+    second_sources: np.ndarray,
+    paired: bool,
+) -> Spread:
+    """Return the spread of the second mean minus the first."""
+    if paired:
+        return spread_of_mean(second - first, first_sources)
+    return spread_of_mean(second, second_sources) - spread_of_mean(first, first_sources)
+
+
 def spread_of(statistic: Callable[[np.ndarray], float], sources: np.ndarray) -> Spread:
     """Return the spread of any statistic, which is a function of a mask of the inputs.
 

@@ -32,7 +32,7 @@ every_command = pytest.mark.parametrize("kind", COMMANDS)
 
 # A process that is to be killed is forked from one that has the slow imports behind it.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["curvgraph.finetuning.run", "curvgraph.probes.run", "tiny"])
+FORKS.set_forkserver_preload(["curvgraph.finetuning.api", "curvgraph.probes.run", "tiny"])
 
 
 def run(kind, *flags, out="run"):

@@ -1,0 +1,1 @@
+"""The same fine-tuning with several seeds, and what holds over them."""

@@ -1,0 +1,93 @@
+"""The answer of a fine-tuning over seeds: each effect, with its interval over the seeds."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from curvgraph.finetuning.answer import about_sinks
+from curvgraph.finetuning.columns import GEOMETRY_NAMES, SCORE_NAMES
+from curvgraph.finetuning.seeds.record import SeedsRecord
+from curvgraph.reporting.page import Answer
+from curvgraph.reporting.phrases import as_ranges, counted, plural, sentence, with_interval
+from curvgraph.runs.cautions import Caution, compose
+
+_ENOUGH_SEEDS = 5
+
+
+def answer(record: SeedsRecord, seeds: pd.DataFrame, effects: pd.DataFrame) -> Answer:
+    job = record.job
+    regularizer = "no" if job.regularizer == "none" else f"the {job.regularizer}"
+    seed_count = seeds.seed.nunique()
+    what_ran = (
+        f"{job.model} was fine-tuned for {counted(record.steps, 'step')} of {record.task} on "
+        f"{job.data}, with {regularizer} regularizer and {counted(seed_count, 'seed')}."
+    )
+    by_measure = effects.set_index("measure")
+    scores = " ".join([*was_it_reached(seeds), *_about_scores(record, by_measure)])
+    paragraphs = [what_ran, scores, _about_geometry(by_measure)]
+    return compose(paragraphs, _cautions(record, effects, seed_count), record.notes)
+
+
+def was_it_reached(seeds: pd.DataFrame) -> list[str]:
+    """Say which seeds missed their target. Without a target, the list is empty."""
+    is_reached = seeds.set_index("seed").target_reached.dropna()
+    if is_reached.empty:
+        return []
+    if is_reached.all():
+        return ["Every seed reached its target."]
+    missed = is_reached.index[~is_reached].tolist()
+    return [
+        f"Warning: {plural('seed', len(missed))} {as_ranges(missed)} missed the target. Train "
+        "longer, or at a higher rate."
+    ]
+
+
+def _about_scores(record: SeedsRecord, effects: pd.DataFrame) -> Iterator[str]:
+    # Constant predictions have no rank correlation, so the main score may be missing.
+    main_score = record.main_score if f"eval_{record.main_score}" in effects.index else "loss"
+    scores = {f"eval_{main_score}": ("held-out", main_score)}
+    if record.followed_score is not None and "followed_score" in effects.index:
+        scores["followed_score"] = "the first task's", record.followed_score
+    for measure, (whose, score) in scores.items():
+        effect = effects.loc[measure]
+        yield sentence(_describe(f"{whose} {SCORE_NAMES[score]}", effect, score == "accuracy"))
+        if pd.notna(effect.difference) and effect.ci_low <= 0 <= effect.ci_high:
+            yield "These seeds cannot tell that from no effect."
+
+
+def _about_geometry(effects: pd.DataFrame) -> str:
+    names = {"curvature": "mean curvature"} | GEOMETRY_NAMES
+    clauses = [
+        _describe(name, effects.loc[measure])
+        for measure, name in names.items()
+        if measure in effects.index
+    ]
+    if not clauses:
+        return ""
+    sentences = [*map(sentence, clauses), *about_sinks(effects.difference.get("sink_mass", 0))]
+    return " ".join(sentences)
+
+
+def _describe(name: str, effect: pd.Series, in_points: bool = False) -> str:
+    if pd.isna(effect.difference):
+        return f"{name} is {with_interval(effect, 'mean', '.3f')}"
+    if in_points:
+        in_percent = 100 * effect[["difference", "ci_low", "ci_high"]]
+        estimate, space, interval = with_interval(in_percent, "difference", "+z.1f").partition(" ")
+        difference = f"{estimate} points{space}{interval}"
+    else:
+        difference = with_interval(effect, "difference", "+z.3f")
+    return (
+        f"{name} is {effect['mean']:.3f} against the controls' {effect.control:.3f}: {difference}"
+    )
+
+
+def _cautions(record: SeedsRecord, effects: pd.DataFrame, seed_count: int) -> Iterator[Caution]:
+    if seed_count == 1:
+        yield Caution("one seed cannot show how far others would differ")
+    elif seed_count < _ENOUGH_SEEDS:
+        yield Caution(f"the intervals rest on only {seed_count} seeds")
+    if seed_count > 1:
+        yield Caution("an interval is over seeds, and does not cover other data")
+    if record.job.regularizer != "none" and effects.difference.isna().all():
+        yield Caution("without --control, the regularizer's effect cannot be told from the task's")
