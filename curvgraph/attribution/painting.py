@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from PIL import Image
 from transformers import PreTrainedModel
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from curvgraph.attribution.spans import Spans
 from curvgraph.contents import Chat, Encoded, Turn, images_in, split_answer

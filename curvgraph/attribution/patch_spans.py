@@ -54,4 +54,4 @@ def _regions_of(places: np.ndarray) -> np.ndarray:
     grid = places.max(0) + 1
     region_places = places * np.minimum(grid, _REGIONS_PER_SIDE) // grid
     _, regions = np.unique(region_places @ [_REGIONS_PER_SIDE, 1], return_inverse=True)
-    return regions
+    return np.asarray(regions)

@@ -62,7 +62,9 @@ class Side:
         side.name = name
         side.sources = np.arange(len(runs))
         side.values = {
-            column: np.array([pd.DataFrame(run.values[column]).mean() for run in runs])
+            column: pd.DataFrame(
+                [pd.DataFrame(run.values[column]).mean() for run in runs]
+            ).to_numpy()
             for column in side.values
         }
         side.slices = {

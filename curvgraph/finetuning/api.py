@@ -30,7 +30,7 @@ class _Finetune(Protocol[Parameters]):
     """Tells a type checker that the kind of result depends on `seeds`."""
 
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, *args: Any, seeds: int | str | Iterable[int], **kwargs: Any
     ) -> SeededFineTuning: ...
     @overload

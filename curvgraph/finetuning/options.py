@@ -48,6 +48,9 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
     length: Length = option(
         "inverse", "The graph whose curvature is meant, as in a profile.", "Regularizer"
     )
+    drop_special: bool = option(
+        False, "Take the graph without its special tokens, as in a profile.", "Regularizer"
+    )
     input_share: float = option(
         1.0,
         "The share of each step's inputs on which curvature is measured. Less saves time with "
@@ -144,4 +147,4 @@ class FinetuneOptions(OutputOptions, HeadOptions, PenaltyOptions, ModelOptions, 
 
     @property
     def spec(self) -> GraphSpec:
-        return GraphSpec(length=self.length)
+        return GraphSpec(length=self.length, drop_special=self.drop_special)

@@ -31,6 +31,8 @@ class Job(RecordPart):
     heads: list[int] | None
     segment: str | None
     length: str
+    drop_special: bool = False
+    sinks: str
     attention: str | None
 
 

@@ -209,6 +209,10 @@ class FineTuning(Result[FinetuningRecord]):
         options = [f"{name} {setting}" for name, setting in settings.items() if setting is not None]
         if job.length != DEFAULT_SPEC.length:
             options.append(f"length {job.length}")
+        if job.sinks == "free" and job.regularizer.startswith("curvature"):
+            options.append("free to build sinks")
+        if job.drop_special:
+            options.append("without special tokens")
         facts = {
             "Data": None if record.source is None else record.source.describe_columns(),
             "Regularizer": ", ".join(options),

@@ -27,7 +27,9 @@ from curvgraph.regularizing.regularizer import Regularizer
 from curvgraph.regularizing.targets import Targets
 from curvgraph.regularizing.trainer import CurvatureTrainer
 
-_REGULARIZER_OPTIONS = "direction strength axis layers heads spec input_share seed threads".split()
+_REGULARIZER_OPTIONS = (
+    "direction strength axis sinks layers heads spec input_share seed threads".split()
+)
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500
 # Longer inputs get gradient checkpointing, since the maps of all layers would not fit in memory.
@@ -98,6 +100,7 @@ def join_launcher(options: FinetuneOptions) -> None:
 def make_regularizer(prepared: Prepared, targets: Targets) -> Regularizer:
     options = prepared.options
     keywords: Any = {name: getattr(options, name) for name in _REGULARIZER_OPTIONS}
+    keywords["processor"] = prepared.processor
     keywords["target"] = targets if targets.values else None
     return Regularizer(prepared.model, str(options.regularizer), **keywords)
 

@@ -19,6 +19,7 @@ from curvgraph.geometry.solver.transport import Solutions
 from curvgraph.parallel import map_threads
 
 _PLANS_AT_ONCE = 1024
+_LEAST_SINK_SLOPE = 1e-9  # Below this, every query gives the sink all of its attention, or none.
 
 
 class _Curvature(torch.autograd.Function):
@@ -30,9 +31,10 @@ class _Curvature(torch.autograd.Function):
         maps: Maps,
         places: np.ndarray,
         curvature: np.ndarray,
+        held_groups: np.ndarray | None,
     ) -> torch.Tensor:
         ctx.save_for_backward(attention, values)
-        ctx.problem = maps, places
+        ctx.problem = maps, places, held_groups
         dtype = torch.float32 if attention.device.type == "mps" else torch.float64
         return torch.from_numpy(curvature).to(dtype).to(attention.device)
 
@@ -41,7 +43,7 @@ class _Curvature(torch.autograd.Function):
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         # The plans are solved again here, because keeping them would take n³ numbers per map.
         attention, values = ctx.saved_tensors
-        maps, places = ctx.problem
+        maps, places, held_groups = ctx.problem
         by_curvature = upstream.cpu().double().numpy()
         has_gradient = by_curvature != 0
         places, by_curvature = places[has_gradient], by_curvature[has_gradient]
@@ -58,6 +60,8 @@ class _Curvature(torch.autograd.Function):
             graph = build_graph(rows, maps.spec, points)
             pairs = nodes.searchsorted(token_pairs[edge_rows])
             by_rows, by_node_value = _map_gradients(graph, pairs, by_curvature[edge_rows])
+            if held_groups is not None:
+                _hold_sink(by_rows, rows, held_groups[map_index, nodes])
             _backward_through_normalising(
                 by_rows,
                 rows.astype(by_attention.dtype, copy=False),
@@ -73,7 +77,7 @@ class _Curvature(torch.autograd.Function):
         if values is not None:
             limit = _largest_gradient(values)
             by_value = _as_tensor_like(by_point.clip(-limit, limit), values)
-        return _as_tensor_like(by_attention, attention), by_value, None, None, None
+        return _as_tensor_like(by_attention, attention), by_value, None, None, None, None
 
 
 def _largest_gradient(tensor: torch.Tensor) -> float:
@@ -86,18 +90,26 @@ def _as_tensor_like(gradient: np.ndarray, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def attach_gradient(
-    attention: Any, values: Any, maps: Maps, places: np.ndarray, curvature: np.ndarray
+    attention: Any,
+    values: Any,
+    maps: Maps,
+    places: np.ndarray,
+    curvature: np.ndarray,
+    held_groups: np.ndarray | None = None,
 ) -> torch.Tensor:
     """Turn the result of `maps.curvatures` into a tensor that passes gradients back.
 
     The gradients go to `attention` and `values`, from which the maps were made. One of the two may
-    be an array.
+    be an array. `held_groups` (maps, n) numbers groups of queries: the gradient then leaves the
+    sink mass of each group as it is.
     """
     if values is not None:
         device = (attention if isinstance(attention, torch.Tensor) else values).device
         attention, values = _as_tensor(attention, device), _as_tensor(values, device)
         values = values.expand(*attention.shape[:-1], -1)
-    with_gradient: torch.Tensor = _Curvature.apply(attention, values, maps, places, curvature)
+    with_gradient: torch.Tensor = _Curvature.apply(
+        attention, values, maps, places, curvature, held_groups
+    )
     return with_gradient
 
 
@@ -140,6 +152,24 @@ def _map_gradients(
         by_rows[:, ends] += by_mass.T
     by_rows[ends] += by_mass
     return by_rows, by_value
+
+
+def _hold_sink(by_rows: np.ndarray, attention: np.ndarray, groups: np.ndarray) -> None:
+    """Take from a gradient by the normalised rows the part that would change the sink mass.
+
+    The sink is the token that a group of queries attends to most. Afterwards, adding one number to
+    all their logits for that token has no gradient. Each of them alone may still move.
+    """
+    totals = attention.sum(1, dtype=float)
+    scales = 1 / np.where(totals > 0, totals, np.inf)
+    row_means = np.einsum("ij,ij->i", attention, by_rows) * scales
+    for group in np.unique(groups):
+        is_query = groups == group
+        sink = np.argmax((scales * is_query).astype(attention.dtype) @ attention)
+        shares = attention[:, sink] * scales * is_query
+        sink_mass_slope = shares @ (1 - shares)
+        if sink_mass_slope > _LEAST_SINK_SLOPE:
+            by_rows[is_query, sink] -= shares @ (by_rows[:, sink] - row_means) / sink_mass_slope
 
 
 @kernel

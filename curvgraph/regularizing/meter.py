@@ -2,15 +2,15 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from curvgraph.attention.capture import Capture
 from curvgraph.attention.maps import AttentionMap, missing_values_error
@@ -30,12 +30,20 @@ from curvgraph.models.runtime import (
     is_checkpointing,
     temporary_attribute,
 )
+from curvgraph.regularizing.curvature_terms import DrawnEdges, floor_for
+from curvgraph.regularizing.nodes import Nodes
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
 from curvgraph.regularizing.targets import TargetScope
 from curvgraph.regularizing.variances import variance_sums
 
 WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
+# The mean curvature is easiest to raise by a sink, and to lower by a few extreme edges. So the
+# gradient of the first holds the sink mass, and the edges of the second have a floor.
+CURVATURE_TO_RAISE = "curvature-to-raise"
+CURVATURE_TO_LOWER = "curvature-to-lower"
+# These tallies serve the penalty and the controller, and are not logged.
+UNLOGGED = (WITHOUT_DROPOUT, VARIANCE_TO_LOWER, CURVATURE_TO_RAISE, CURVATURE_TO_LOWER)
 
 
 @dataclass
@@ -65,6 +73,7 @@ class Sampling:
     input_share: float
     seed: int
     threads: int
+    holds_sinks: bool
 
 
 class Meter:
@@ -72,17 +81,19 @@ class Meter:
 
     def __init__(
         self,
-        model: nn.Module,
+        passes: Passes,
         penalised: str | None,
         sampling: Sampling,
         axes: dict[str, str],
-        scopes: Sequence[TargetScope],
+        targets: Mapping[TargetScope, float],
     ) -> None:
-        self.passes = Passes(model)
+        self.passes = passes
         self.sampling = sampling
         self.penalised = penalised  # the quantity that carries gradients
         self.axes = axes  # the axis of each variance, by the name of its tally
-        self.scopes = scopes  # the layers with targets of their own, which are also tallied apart
+        # Layers with targets of their own are also tallied apart.
+        self.scopes = [scope for scope in targets if scope != TargetScope()]
+        self._floor = floor_for(min(targets.values(), default=None))
         self.step = 0
         self.is_attached = False
         self.tallies: dict[str, Tally] = {}
@@ -117,6 +128,7 @@ class Meter:
         with (
             temporary_attribute(self, "tallies", {}),
             temporary_attribute(self, "head_counts", {}),
+            temporary_attribute(self, "penalised", None),
             temporary_attribute(passes, "wanted", {"curvature"}),
             temporary_attribute(passes, "needs_gradient", False),
             evaluating(passes.model),
@@ -139,8 +151,8 @@ class Meter:
         heads = self.sampling.selection.heads_of(attention.layer, head_count)
         if not heads:
             return
-        ends = self.passes.segment.of(attention) if self.passes.segment else None
-        if ends is not None and not _start_tokens(ends).any():
+        nodes = self.passes.nodes.of(attention)
+        if nodes.is_query is not None and not nodes.is_query.any():
             return
         lacks_gradient = (
             self.penalised and self.passes.needs_gradient and not torch.is_grad_enabled()
@@ -160,18 +172,18 @@ class Meter:
                 and not is_rebuilt
                 and (not is_replay or self.penalised == "variance")
             ):
-                variances = self._variances(attention, heads, ends)
+                variances = self._variances(attention, heads, nodes)
             if is_replay:
                 return
             inputs = self.passes.inputs_of(attention)
             # The rest is kept out of checkpointing, so that no map is rebuilt or solved twice.
             with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved):
                 if wants_variance and is_rebuilt:
-                    variances = self._variances(attention, heads, ends)
+                    variances = self._variances(attention, heads, nodes)
                 for name, values in variances.items():
                     self._add_variance(name, values, inputs)
                 if self.passes.wanted & CURVATURES:
-                    self._add_curvature(attention, heads, inputs, ends)
+                    self._add_curvature(attention, heads, inputs, nodes)
 
     def _add_to_tally(
         self, quantity: str, values: torch.Tensor, weight: float, maps: float
@@ -193,11 +205,11 @@ class Meter:
             self._add_to_tally(name, variances, 1 / count, variances.numel() / count)
 
     def _variances(
-        self, attention: AttentionMap, heads: list[int], ends: np.ndarray | None
+        self, attention: AttentionMap, heads: list[int], nodes: Nodes
     ) -> dict[str, torch.Tensor]:
         """Return the attention variances of the given heads, by the name of their tally."""
         with _gradient_if(self.penalised == "variance"):
-            sums = variance_sums(attention, heads, None if ends is None else _start_tokens(ends))
+            sums = variance_sums(attention, heads, nodes)
             return {name: sums.variance(axis) for name, axis in self.axes.items()}
 
     def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
@@ -219,7 +231,7 @@ class Meter:
         attention: AttentionMap,
         heads: list[int],
         inputs: list[InputMaps],
-        ends: np.ndarray | None,
+        nodes: Nodes,
     ) -> None:
         """Draw some of the layer's maps and edges, and tally their curvature."""
         maps_per_input = math.ceil(self.sampling.head_share * len(heads))
@@ -237,7 +249,7 @@ class Meter:
                 keys.append((*key, number))
         with _gradient_if(self.penalised in CURVATURES):
             maps = attention._single_maps(rows, drawn_heads)
-        ends = None if ends is None else ends[rows]
+        nodes = nodes.of_maps(rows)
         values = None
         if self.sampling.spec.is_in_value_space:
             if attention.values is None:
@@ -245,62 +257,43 @@ class Meter:
             values = attention.values[rows, drawn_heads]
             if self.penalised not in CURVATURES:
                 values = values.detach()
-        is_real = attention.token_mask[rows]
-        edges, curvature = self._edge_curvatures(maps, values, is_real, keys, ends)
+        is_node = (
+            attention.token_mask[rows].cpu().numpy() if nodes.is_node is None else nodes.is_node
+        )
+        solved_maps = self._as_arrays(maps, values, is_node)
+        edges, solved = solved_maps.curvatures(keys, self.sampling.edges, nodes.ends)
+        with_gradient = partial(attach_gradient, maps, values, solved_maps, edges, solved)
+        curvature = with_sinks_held = with_gradient()
+        if self.sampling.holds_sinks:
+            # The segment's queries hold their sink mass, and the other queries hold theirs.
+            with_sinks_held = with_gradient(is_node if nodes.is_query is None else nodes.is_query)
+        drawn = DrawnEdges(edges, curvature, len(rows), values)
 
-        edge_map, first_token, second_token = torch.as_tensor(edges.T, device=curvature.device)
-        edge_counts = torch.bincount(edge_map, minlength=len(rows))
-        most_edges = int(edge_counts.max()) if len(rows) else 0
-        # The edges are listed map by map. An edge's rank is its place among those of its map.
-        first_edges = edge_counts.cumsum(0) - edge_counts
-        rank = torch.arange(len(edge_map), device=edge_map.device) - first_edges[edge_map]
-
-        def sum_by_map(terms: torch.Tensor) -> torch.Tensor:
-            # Unlike index_add, this sum has a fixed order on any device.
-            return terms.new_zeros(len(rows), most_edges).index_put((edge_map, rank), terms).sum(1)
-
-        shares = torch.ones_like(curvature)
-        if values is not None:  # In value space an edge counts by its length.
-            points = at_least_float32(values)
-            offsets = points[edge_map, first_token] - points[edge_map, second_token]
-            shares = offsets.norm(dim=-1).to(curvature.dtype)
-        shares = shares / sum_by_map(shares)[edge_map].clamp(min=1e-30)
-        means = sum_by_map(curvature * shares)
+        by_map = {"curvature": drawn.means(curvature)}
+        if self.penalised == "curvature":
+            by_map[CURVATURE_TO_RAISE] = drawn.means(with_sinks_held)
+            by_map[CURVATURE_TO_LOWER] = drawn.means(curvature.clamp(min=self._floor))
         weight = stands_for * len(heads) / maps_per_input
         population = len(inputs) * len(heads)
         for scope in (TargetScope(), *self.scopes):
             if scope.holds(attention.stack, attention.layer):
-                self._add_to_tally(
-                    scope.key("curvature"), means[edge_counts > 0], weight, population
-                )
+                for name, means in by_map.items():
+                    self._add_to_tally(scope.key(name), means[drawn.counts > 0], weight, population)
         if "curvature-variance" in self.passes.wanted:
-            squares = sum_by_map((curvature - means[edge_map]).square() * shares)
-            variances = squares * edge_counts / (edge_counts - 1).clamp(min=1)
-            self._add_to_tally("curvature-variance", variances[edge_counts > 1], weight, population)
+            variances = drawn.variances(with_sinks_held)[drawn.counts > 1]
+            self._add_to_tally("curvature-variance", variances, weight, population)
 
-    def _edge_curvatures(
-        self,
-        maps: torch.Tensor,
-        values: torch.Tensor | None,
-        is_real: torch.Tensor,
-        keys: list[Any],
-        ends: np.ndarray | None,
-    ) -> tuple[np.ndarray, torch.Tensor]:
-        """Return the drawn edges as rows of (map, token, token), and their curvatures."""
+    def _as_arrays(
+        self, maps: torch.Tensor, values: torch.Tensor | None, is_node: np.ndarray
+    ) -> Maps:
+        """Return the maps in the form that the solver takes."""
         arrays = at_least_float32(maps.detach()).cpu().numpy()
         points = None if values is None else values.detach().cpu().double().numpy()
         # A diverged model's maps are skipped. Its loss is not finite either, which reveals it.
-        is_node = is_real.cpu().numpy() & np.isfinite(arrays).all(-1)
+        is_node = is_node & np.isfinite(arrays).all(-1)
         if points is not None:
             is_node &= np.isfinite(points).all(-1)
-        drawn_maps = Maps(arrays, is_node, points, self.sampling.spec, self.sampling.threads)
-        edges, curvature = drawn_maps.curvatures(keys, self.sampling.edges, ends)
-        return edges, attach_gradient(maps, values, drawn_maps, edges, curvature)
-
-
-def _start_tokens(ends: np.ndarray) -> np.ndarray:
-    """Of the two masks from `SegmentEnds.of`, return that of the tokens that edges start from."""
-    return ends[:, 0]
+        return Maps(arrays, is_node, points, self.sampling.spec, self.sampling.threads)
 
 
 def _gradient_if(is_penalised: bool) -> AbstractContextManager[Any]:

@@ -13,7 +13,13 @@ import torch
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.runtime import temporary_attribute
-from curvgraph.regularizing.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter
+from curvgraph.regularizing.meter import (
+    CURVATURE_TO_LOWER,
+    CURVATURE_TO_RAISE,
+    VARIANCE_TO_LOWER,
+    WITHOUT_DROPOUT,
+    Meter,
+)
 from curvgraph.regularizing.options import DEFAULT_STRENGTHS, PenaltyOptions
 from curvgraph.regularizing.steering import Steering
 from curvgraph.regularizing.targets import Targets, TargetScope
@@ -117,8 +123,7 @@ class Objective:
             self._selection_is_checked = True
         if meter.passes.needs_gradient and self.steering.needs_pass_without_dropout(meter.step):
             meter.repeat_without_dropout()
-        lowers_the_total = VARIANCE_TO_LOWER in meter.axes and self.weight >= 0
-        tally = meter.tallies.get(VARIANCE_TO_LOWER if lowers_the_total else meter.penalised or "")
+        tally = meter.tallies.get(self._quantity_for(self.weight))
         if tally is None:
             return torch.zeros((), device=model.device)
         if meter.passes.needs_gradient and not tally.total.requires_grad:
@@ -136,10 +141,18 @@ class Objective:
         for scope, weight in self.steering.weights.items():
             if scope not in self.meter.scopes:
                 continue
-            tally = tallies.get(scope.key("curvature"))
+            tally = tallies.get(scope.key(self._quantity_for(weight)))
             if tally is not None:
                 terms.append((weight * tally.total / tallies["curvature"].maps).to(value))
         return torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
+
+    def _quantity_for(self, weight: float) -> str:
+        """Name the tally that a weight of this sign acts on."""
+        if self.meter.penalised == "curvature":
+            return CURVATURE_TO_LOWER if weight >= 0 else CURVATURE_TO_RAISE
+        if VARIANCE_TO_LOWER in self.meter.axes and weight >= 0:
+            return VARIANCE_TO_LOWER
+        return self.meter.penalised or ""
 
     def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
         """Go on to the next step, and let the controllers take in what this one measured."""

@@ -10,7 +10,7 @@ from curvgraph.paths import shown_name
 
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
 OWN_PROFILE = "before"  # This target stands for the model's own profile before training.
-TARGET_TOLERANCE = 0.03  # A curvature this near to its target has reached it.
+TARGET_TOLERANCE = 0.02  # A curvature this near to its target has reached it.
 
 
 def _recorded_target(target: Any) -> Any:
@@ -55,6 +55,12 @@ class PenaltyOptions(Options):
         "auto",
         "Take the attention variance across queries, or in total. auto lowers the total and raises "
         "that across queries, since the other two ways build attention sinks.",
+        "Regularizer",
+    )
+    sinks: Literal["hold", "free"] = option(
+        "hold",
+        "Whether a penalty that raises curvature must leave each head's sink mass as it is, or is "
+        "free to build attention sinks, which is the cheapest way to raise it.",
         "Regularizer",
     )
 

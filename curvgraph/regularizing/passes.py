@@ -17,7 +17,7 @@ from curvgraph.models.media import inputs_of_maps, reads_media
 from curvgraph.models.preprocessing import decoder_padding
 from curvgraph.models.runtime import in_backward_pass, temporary_attribute
 from curvgraph.packing import packed_spans, unpacked_rows
-from curvgraph.regularizing.segment_ends import SEGMENT_ENDS, SegmentEnds
+from curvgraph.regularizing.nodes import NodeChooser
 
 CURVATURES = {"curvature", "curvature-variance"}
 
@@ -32,12 +32,12 @@ class InputMaps(NamedTuple):
 class Passes:
     """What the meter knows of the pass that is running, or that ran last."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, nodes: NodeChooser) -> None:
         self.model = model
+        self.nodes = nodes
         self.wanted: set[str] = set()  # the quantities to measure; without any, a pass is ignored
         self.needs_gradient = False
         self.arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None  # of the whole model
-        self.segment: SegmentEnds | None = None
         self._only_with_gradient = False
         self._is_ignored = False
         self._identities: list[int] = []
@@ -110,9 +110,9 @@ class Passes:
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Note a pass's inputs before the model, or a pretrained model within it, runs."""
-        if SEGMENT_ENDS in kwargs:
-            kwargs = dict(kwargs)
-            self.segment = kwargs.pop(SEGMENT_ENDS)
+        given = kwargs
+        private_keys = self.nodes.private_keys
+        kwargs = {name: argument for name, argument in given.items() if name not in private_keys}
         if not self.wanted or in_backward_pass():
             return args, kwargs
         if module is self.model:
@@ -133,7 +133,8 @@ class Passes:
             by_content = bool(self.wanted & CURVATURES)
             self._identities = _identify_inputs(args, kwargs, by_content)
         if module is self.model:
-            self.arguments = args, kwargs
+            self.arguments = args, given
+            self.nodes.begin_pass(module, args, given)
         return args, kwargs | decoder_padding(module, kwargs)
 
     def _forget_media_call(self, *_: Any) -> None:

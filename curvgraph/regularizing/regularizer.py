@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import nn
@@ -13,10 +13,13 @@ from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_ed
 from curvgraph.models.runtime import is_checkpointing
 from curvgraph.options.common import Numbers
 from curvgraph.options.declaring import checked
+from curvgraph.options.values import read_segment
 from curvgraph.parallel import thread_count
-from curvgraph.regularizing.meter import VARIANCE_TO_LOWER, WITHOUT_DROPOUT, Meter, Sampling
+from curvgraph.regularizing.meter import UNLOGGED, Meter, Sampling
+from curvgraph.regularizing.nodes import NodeChooser
 from curvgraph.regularizing.objective import Objective, Penalty
-from curvgraph.regularizing.targets import Targets, TargetScope
+from curvgraph.regularizing.passes import Passes
+from curvgraph.regularizing.targets import Targets
 from curvgraph.runs.upgrade import upgrade_regularizer_state
 
 
@@ -34,11 +37,20 @@ class Regularizer:
             `CurvatureTrainer` knows that itself.
         axis: The attention variance across `"queries"`, or in `"total"`. By default the total is
             lowered and that across queries is raised, since the other two ways build sinks.
+        sinks: By default (`"hold"`), curvature is raised without adding to a head's sink mass.
+            With `"free"` the gradient is the plain one, which mostly builds sinks.
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
         b: By default 0 to raise and 1 to lower.
         layers: The layers to regularize, from 0. By default, all.
         heads: The heads to regularize, from 0. By default, all.
+        segment: Take only the edges with an end in `"answer"`, the tokens that have labels, or in
+            `"prompt"`, those before them; or the edges between two, as in `"answer:prompt"`. Any
+            other name, such as `"context"`, is read from the batch's mask `context_tokens`.
+        answer_queries: In a causal model, whether the answer also has the query before it
+            (`"choosing"`), or only the queries `"inside"` it.
         spec: The graph whose curvature is meant.
+        processor: The tokenizer, which tells `drop_special` the special tokens of a text.
+            `CurvatureTrainer` gives its own.
         edges: How many edges to draw from a map, or `"all"`.
         head_share: The share of a layer's heads that is drawn for each input's curvature. Where
             that is less than one head, the layers take turns.
@@ -62,11 +74,15 @@ class Regularizer:
         target: Any = None,
         steps: int | None = None,
         axis: str = Penalty.axis,
+        sinks: str = Penalty.sinks,
         a: float = Penalty.a,
         b: float | None = None,
         layers: Numbers = None,
         heads: Numbers = None,
+        segment: str | None = None,
+        answer_queries: Literal["choosing", "inside"] = "choosing",
         spec: GraphSpec = DEFAULT_SPEC,
+        processor: Any = None,
         edges: EdgeChoice = 4,
         head_share: float = 0.25,
         input_share: float = 1.0,
@@ -79,6 +95,7 @@ class Regularizer:
             "direction": direction,
             "strength": strength,
             "axis": axis,
+            "sinks": sinks,
             "a": a,
             "b": b,
         }
@@ -87,10 +104,8 @@ class Regularizer:
         )
         if not isinstance(spec, GraphSpec):
             raise OptionError("spec", spec, "give a curvgraph.GraphSpec")
-        if spec.drop_special:
-            raise CurvgraphError(
-                "A regularizer does not know the special tokens: leave out drop_special."
-            )
+        segment = None if segment is None else read_segment("segment", segment)
+        answer_queries = checked("answer_queries", answer_queries, Literal["choosing", "inside"])
         kind = penalty.kind
         edges = read_edges("edges", edges)
         if kind == "curvature-variance" and edges == 1:
@@ -102,7 +117,7 @@ class Regularizer:
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
         sites = find_sites(model)
         targets = ready_targets or Targets.of(
-            penalty.target, model, Selection.of(layers, heads), spec
+            penalty.target, model, Selection.of(layers, heads), spec, segment
         )
         selection = targets.selection
         is_active = target is not None or penalty.weight(None) != 0
@@ -115,9 +130,11 @@ class Regularizer:
             input_share=checked("input_share", input_share, float, 0.001, 1),
             seed=checked("seed", seed, int, 0),
             threads=thread_count(threads),
+            holds_sinks=penalty.sinks == "hold",
         )
-        layer_scopes = [scope for scope in targets.values if scope != TargetScope()]
-        meter = Meter(model, kind if is_active else None, sampling, penalty.axes, layer_scopes)
+        nodes = NodeChooser(spec.drop_special, segment, answer_queries == "choosing", processor)
+        penalised = kind if is_active else None
+        meter = Meter(Passes(model, nodes), penalised, sampling, penalty.axes, targets.values)
         steps = None if steps is None else checked("steps", steps, int, 1)
         self._objective = Objective(meter, penalty, targets, steps)
         self._attachment = ExitStack()
@@ -155,7 +172,7 @@ class Regularizer:
         return {
             name: measurement
             for name, measurement in self._measured.items()
-            if not name.startswith((WITHOUT_DROPOUT, VARIANCE_TO_LOWER))
+            if not name.startswith(UNLOGGED)
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from transformers import Trainer
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.checkpoints import complete_checkpoints
 from curvgraph.models.loading import pretrained_part
-from curvgraph.models.runtime import keeping_random_state
+from curvgraph.models.runtime import keeping_random_state, temporary_attribute
 from curvgraph.models.task_heads import predicts_next_token
 from curvgraph.models.transformers_internals import TrainerInternals
 from curvgraph.regularizing.checkpoint_weights import loading_every_weight
@@ -83,6 +83,9 @@ class CurvatureTrainer(TrainerInternals, Trainer):
                     logging.getLogger("curvgraph").warning(
                         "Note: a regularizer needs the maps, so the model runs uncompiled."
                     )
+                nodes = self._objective.meter.passes.nodes
+                if nodes.processor is None:
+                    nodes.processor = self.processing_class
                 # Only training steps ask for measurements, so evaluation measures nothing.
                 undo.enter_context(self._objective.measuring(set()))
             train_output = super().train(*args, **kwargs)
@@ -126,9 +129,8 @@ class CurvatureTrainer(TrainerInternals, Trainer):
         step = self._step
         input_count = count_inputs(inputs)
         share = step.task_share(inputs)
-        with (
-            self._objective.meter.passes.only_with_gradient() if self._objective else nullcontext()
-        ):
+        passes = self._objective.meter.passes if self._objective else None
+        with passes.only_with_gradient() if passes else nullcontext(), self._sharing(inputs):
             loss_or_pair: Any = super().compute_loss(model, inputs, **keywords)
         loss, outputs = loss_or_pair if return_outputs else (loss_or_pair, None)
         # The processes' gradients are averaged, and the Trainer may divide by the micro-batches.
@@ -214,7 +216,7 @@ class CurvatureTrainer(TrainerInternals, Trainer):
                 inputs = self._on_training_device(dict(batch))
                 if self.compute_loss_func is not None or self.label_smoother is not None:
                     inputs.pop("labels", None)  # The real pass does not get them either.
-                with self.accelerator.autocast():
+                with self.accelerator.autocast(), self._sharing(batch):
                     model(**inputs)
                 yield batch
 
@@ -250,6 +252,12 @@ class CurvatureTrainer(TrainerInternals, Trainer):
             return nullcontext()
         extra = {"variance", "curvature"} if in_full else set()
         return self._objective.measuring(self._objective.needed | extra)
+
+    def _sharing(self, batch: Batch) -> AbstractContextManager[None]:
+        """Let the regularizer read the whole batch, whose labels the model may not get."""
+        if self._objective is None:
+            return nullcontext()
+        return temporary_attribute(self._objective.meter.passes.nodes, "batch", dict(batch))
 
     def _sum_processes(self, numbers: list[float]) -> list[float]:
         if self.args.world_size == 1:

@@ -12,30 +12,35 @@ from curvgraph.attention.rebuilt_maps import RebuiltMap
 from curvgraph.attention.visibility import ALL, Index, as_index
 from curvgraph.measures.built_in import VarianceSums
 from curvgraph.models.runtime import at_least_float32
+from curvgraph.regularizing.nodes import Nodes
 
 # A rebuilt map is read in tiles of about this many entries. Fewer rows would be slow to multiply.
 _ENTRIES_AT_ONCE = 1 << 20
 _FEWEST_ROWS = 64
 
 
-def variance_sums(
-    attention: AttentionMap, heads: list[int], is_query: np.ndarray | None
-) -> VarianceSums:
-    """Sum over these heads' maps, or over only their rows that `is_query` (batch, n) marks.
+def variance_sums(attention: AttentionMap, heads: list[int], nodes: Nodes) -> VarianceSums:
+    """Sum over the queries of these heads' maps. Each row is renormalised among the nodes.
 
     A rebuilt map is never held whole: the backward pass computes each of its tiles again.
     """
     device = attention.token_mask.device
     head_index = as_index(np.array(heads), device)
+    is_query = nodes.is_query
+    is_node = None if nodes.is_node is None else torch.as_tensor(nodes.is_node, device=device)
 
     def allowed(rows: slice, keys: slice) -> Tensor:
         is_allowed = attention._visibility.allowed(rows, keys)
         if is_query is not None:
             is_allowed = is_allowed & torch.as_tensor(is_query[:, rows, None], device=device)
+        if is_node is not None:
+            is_allowed = is_allowed & is_node[:, None, keys]
         return is_allowed[:, None].to(attention._dtype)
 
     if not isinstance(attention, RebuiltMap):
         maps = at_least_float32(attention._tile(head_index, ALL, ALL))
+        if is_node is not None:
+            maps = maps * is_node[:, None, None]
         return VarianceSums.of(maps, allowed(ALL, ALL))
     batch, _, n, _ = attention.shape
     size = max(_ENTRIES_AT_ONCE // (batch * len(heads) * n), _FEWEST_ROWS)
@@ -44,17 +49,29 @@ def variance_sums(
         rows = slice(start, start + size)
         if is_query is None or is_query[:, rows].any():
             keys = attention._visibility.key_range(rows)
-            sums_by_tile.append(_sum_tile(attention, head_index, rows, keys, allowed(rows, keys)))
+            sums_by_tile.append(
+                _sum_tile(attention, head_index, rows, keys, allowed(rows, keys), is_node)
+            )
     return VarianceSums(*map(sum, zip(*sums_by_tile, strict=True)))
 
 
 def _sum_tile(
-    attention: RebuiltMap, heads: Index, rows: slice, keys: slice, allowed: Tensor
+    attention: RebuiltMap,
+    heads: Index,
+    rows: slice,
+    keys: slice,
+    allowed: Tensor,
+    is_node: Tensor | None,
 ) -> VarianceSums:
     is_query = allowed.amax(-1)
 
     def softmax_sums() -> Any:
-        return _SoftmaxSums.apply(attention._masked_logits(heads, rows, keys), is_query)
+        logits = attention._masked_logits(heads, rows, keys)
+        if is_node is not None:
+            logits = logits.masked_fill(
+                ~is_node[:, None, None, keys], torch.finfo(logits.dtype).min
+            )
+        return _SoftmaxSums.apply(logits, is_query)
 
     if torch.is_grad_enabled():
         squares, columns = checkpoint(softmax_sums, use_reentrant=False, preserve_rng_state=False)

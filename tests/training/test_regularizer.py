@@ -83,9 +83,10 @@ def test_the_curvature_penalties_are_their_formulas():
         for curvature in cg.ollivier_ricci(maps)
     ]
     mean = np.mean([edges.mean() for edges in edges_by_map])
+    mean_above_floor = np.mean([edges.clip(min=0).mean() for edges in edges_by_map])
     spread = np.mean([edges.var(ddof=1) for edges in edges_by_map])
     for kind, direction, expected in [
-        ("curvature", "lower", mean),
+        ("curvature", "lower", mean_above_floor),
         ("curvature", "raise", -mean),
         ("curvature-variance", "lower", math.log(spread + 1)),
         ("curvature-variance", "raise", math.exp(-spread)),
@@ -163,7 +164,7 @@ def test_uniform_attention_has_no_variance_with_dropout_padding_or_a_mask(family
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_gradients_match_finite_differences_in_the_weights(family, kind):
     model, batch = tiny.model(family).double(), tiny.batch(family)
-    by_weight = gradients(model, batch, kind)
+    by_weight = gradients(model, batch, kind, sinks="free")
     directions = {name: torch.randn_like(gradient) for name, gradient in by_weight.items()}
     ends = []
     for sign in (1, -1):
@@ -298,7 +299,8 @@ def test_a_penalty_that_could_do_nothing_is_refused():
         ({"kind": "curvature-variance", "edges": "1"}, "no variance"),
         ({"kind": "none", "strength": 1}, "needs a regularizer"),
         ({"b": 0}, "logarithm"),
-        ({"spec": cg.GraphSpec(drop_special=True)}, "drop_special"),
+        ({"segment": "the answer"}, "name one as in answer"),
+        ({"sinks": "keep"}, "hold, free"),
     ],
 )
 def test_bad_options(options, message):

@@ -53,7 +53,7 @@ def _commit(run: RunFolder, plan: SeedsPlan, runs: dict[int, FineTuning]) -> Non
     targets = [target.target for record in records for target in record.targets]
     record = SeedsRecord.extending(
         plan,
-        job=Job(**plan.job.model_dump() | {"seeds": list(runs)}),
+        job=Job.model_validate(plan.job.model_dump() | {"seeds": list(runs)}),
         task=first.task,
         steps=first.steps,
         main_score=first.results.main_score,
