@@ -47,7 +47,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--shift", type=float, default=0.15, help="from the control's curvature")
+    shifts = {"type": float, "nargs": "*", "help": "from the control's curvature"}
+    parser.add_argument("--shifts", default=[-0.15, 0.15], **shifts)
+    parser.add_argument("--shifts-by-shortcuts", default=[], **shifts)
     parser.add_argument("--fresh", type=shlex.split, help="flags of curvgraph profile")
     separator = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parser.parse_args(sys.argv[1:separator])
@@ -59,9 +61,12 @@ def main() -> None:
 
     control = finetune("control")
     runs = {"control": control}
-    for name, shift in (("lower", -arguments.shift), ("higher", arguments.shift)):
+    arms = [(f"{shift:+}", shift, []) for shift in arguments.shifts]
+    for shift in arguments.shifts_by_shortcuts:
+        arms.append((f"{shift:+}-by-shortcuts", shift, ["--allow-shortcuts"]))
+    for name, shift, more_flags in arms:
         target = control.run["results"]["curvature_after"] + shift
-        runs[name] = finetune(name, "--target", f"{target:.3f}")
+        runs[name] = finetune(name, "--target", f"{target:.3f}", *more_flags)
     fresh_curvature = {}
     if arguments.fresh:
         for name, tuned in runs.items():
@@ -69,17 +74,18 @@ def main() -> None:
             folder = run("profile", model, arguments.fresh, arguments.out / f"{name}-fresh")
             fresh_curvature[name] = cg.Report.load(folder).heads["mean"].mean()
 
-    print("| Run | Target | Held-out κ | Shift on fresh inputs | Entropy | Score | Cost |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Run | Target | Held-out κ | Fresh shift | Sink mass | Entropy | Std | Score | Cost |")
+    print("|---|---|---|---|---|---|---|---|---|")
     for name, tuned in runs.items():
         fresh_shift = ""
         if fresh_curvature and tuned is not control:
             fresh_shift = f"{fresh_curvature[name] - fresh_curvature['control']:+.3f}"
         target_text = tuned.run["job"]["target"] or ""
         reached = tuned.run["results"]["curvature_after"]
-        entropy = tuned.after.heads.entropy.mean()
+        means = tuned.after.heads[["sink_mass", "entropy", "std"]].mean()
+        geometry = " | ".join(f"{mean:.2f}" for mean in means)
         print(
-            f"| {name} | {target_text} | {reached:.3f} | {fresh_shift} | {entropy:.2f} "
+            f"| {name} | {target_text} | {reached:.3f} | {fresh_shift} | {geometry} "
             f"| {score_and_cost(tuned, control)} |"
         )
 

@@ -32,7 +32,7 @@ class Job(RecordPart):
     segment: str | None
     length: str
     drop_special: bool = False
-    sinks: str
+    allow_shortcuts: bool
     attention: str | None
 
 

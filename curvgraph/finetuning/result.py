@@ -209,8 +209,8 @@ class FineTuning(Result[FinetuningRecord]):
         options = [f"{name} {setting}" for name, setting in settings.items() if setting is not None]
         if job.length != DEFAULT_SPEC.length:
             options.append(f"length {job.length}")
-        if job.sinks == "free" and job.regularizer.startswith("curvature"):
-            options.append("free to build sinks")
+        if job.allow_shortcuts and job.regularizer.startswith("curvature"):
+            options.append("shortcuts allowed")
         if job.drop_special:
             options.append("without special tokens")
         facts = {

@@ -47,11 +47,15 @@ _FULL_DISK_REMEDY = "if the disk is full, free some space and pass --resume"
 
 
 def run_finetuning(
-    options: FinetuneOptions, processes: Processes, resume_folder: Path
+    options: FinetuneOptions, processes: Processes, resume_folder: Path, is_first: bool = True
 ) -> FineTuning:
-    """Carry out one run. `resume_folder` is the `--out` with which the user would resume it."""
+    """Carry out one run, which may be a control or one of several seeds.
+
+    `resume_folder` is the `--out` with which the user would resume it. Only the first run of a
+    command says so, and says how it reads the data.
+    """
     with open_run(FINETUNING, options, processes) as run:
-        trained = _train(options, run, resume_folder)
+        trained = _train(options, run, resume_folder if is_first else None)
         if trained is not None:
             control = _run_control(options, run) if options.control else None
             processes.on_first(partial(_commit, run, trained, control))
@@ -65,10 +69,12 @@ def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:
     changes: dict[str, Any] = dict.fromkeys(("regularizer", "direction", "strength", "target"))
     changes["axis"] = options.logged_axis
     changes |= {"control": False, "out": run.work / "control", "resume": True, "overwrite": False}
-    return run_finetuning(replace(options, **changes), run.processes, run.path)
+    return run_finetuning(replace(options, **changes), run.processes, run.path, is_first=False)
 
 
-def _train(options: FinetuneOptions, run: RunFolder, resume_folder: Path) -> outcome.Trained | None:
+def _train(
+    options: FinetuneOptions, run: RunFolder, resume_folder: Path | None
+) -> outcome.Trained | None:
     """Train, and save the model and its profiles. Return None if the run is finished already."""
     gc.collect()  # Reference cycles hold the last run's model, and two may not fit in memory.
     earlier = run.earlier_plan(FinetuningPlan)
@@ -89,13 +95,18 @@ def _train(options: FinetuneOptions, run: RunFolder, resume_folder: Path) -> out
         if run.is_finished:
             return None
         measure = partial(profile_held_out, prepared, plan.profile_edges)
+        if resume_folder is not None:
+            on_first(partial(_announce_plan, run, plan))
         before = on_first(partial(_profile_before, run, plan, measure, prepared.model))
         if targets is None:  # The targets are the curvatures that the model begins with.
             targets = _read_targets(before or on_first(partial(_load_before, run)), prepared)
         trainer.regularizer = make_regularizer(prepared, targets)
         if earlier is None:
             run.begin(plan)
-        on_first(partial(_prepare_folder, run, before, resume_folder))
+        on_first(partial(_prepare_folder, run, before))
+        if resume_folder is not None:
+            advice = f"If this is interrupted, run it again with --out {resume_folder} --resume"
+            on_first(partial(announce, run, advice))
         if targets.values:
             trainer.add_callback(HeldOutFeedback(trainer, run, measure))
         follower = None if followed is None else Follower(followed, run.processes)
@@ -122,16 +133,19 @@ def _load_before(run: RunFolder) -> Report:
     return Report.load(run.work / "before")
 
 
-def _profile_before(
-    run: RunFolder, plan: FinetuningPlan, measure: Callable[[Any], Report], model: Any
-) -> Report | None:
-    """Announce the run and profile the untrained model. Return None if that profile is stored."""
+def _announce_plan(run: RunFolder, plan: FinetuningPlan) -> None:
     sizes = f"{plan.data.train:,} examples, {plan.data.held_out:,} held out"
     announce(run, f"{plan.job.model}: {plan.task} on {sizes}, {plan.steps:,} steps")
     if plan.source is not None:
         announce(run, f"It reads {plan.source.describe_columns()}.")
     for note in plan.notes:
         announce(run, f"Note: {note}")
+
+
+def _profile_before(
+    run: RunFolder, plan: FinetuningPlan, measure: Callable[[Any], Report], model: Any
+) -> Report | None:
+    """Profile the untrained model. Return None if that profile is stored."""
     if run.resumed is not None and find_record(run.work / "before", PROFILE):
         return None
     before = measure(model)
@@ -143,7 +157,7 @@ def _profile_before(
     return before
 
 
-def _prepare_folder(run: RunFolder, before: Report | None, resume_folder: Path) -> None:
+def _prepare_folder(run: RunFolder, before: Report | None) -> None:
     """Save the profile before training, and clear what an interrupted run has left behind."""
     if before is not None:
         before.save(run.work / "before", overwrite=True, figures=run.options.figures)
@@ -154,7 +168,6 @@ def _prepare_folder(run: RunFolder, before: Report | None, resume_folder: Path) 
     folder = run.work / "checkpoints"
     for path in set(folder.glob("checkpoint-*")) - set(complete_checkpoints(folder)):
         shutil.rmtree(path, ignore_errors=True)
-    announce(run, f"If this is interrupted, run it again with --out {resume_folder} --resume")
 
 
 def announce(run: RunFolder, line: str) -> None:

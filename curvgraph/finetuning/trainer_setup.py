@@ -28,7 +28,7 @@ from curvgraph.regularizing.targets import Targets
 from curvgraph.regularizing.trainer import CurvatureTrainer
 
 _REGULARIZER_OPTIONS = (
-    "direction strength axis sinks layers heads spec input_share seed threads".split()
+    "direction strength axis allow_shortcuts layers heads spec input_share seed threads".split()
 )
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500

@@ -73,7 +73,7 @@ class Sampling:
     input_share: float
     seed: int
     threads: int
-    holds_sinks: bool
+    allow_shortcuts: bool
 
 
 class Meter:
@@ -93,7 +93,8 @@ class Meter:
         self.axes = axes  # the axis of each variance, by the name of its tally
         # Layers with targets of their own are also tallied apart.
         self.scopes = [scope for scope in targets if scope != TargetScope()]
-        self._floor = floor_for(min(targets.values(), default=None))
+        lowest_target = min(targets.values(), default=None)
+        self._floor = -math.inf if sampling.allow_shortcuts else floor_for(lowest_target)
         self.step = 0
         self.is_attached = False
         self.tallies: dict[str, Tally] = {}
@@ -264,7 +265,7 @@ class Meter:
         edges, solved = solved_maps.curvatures(keys, self.sampling.edges, nodes.ends)
         with_gradient = partial(attach_gradient, maps, values, solved_maps, edges, solved)
         curvature = with_sinks_held = with_gradient()
-        if self.sampling.holds_sinks:
+        if not self.sampling.allow_shortcuts:
             # The segment's queries hold their sink mass, and the other queries hold theirs.
             with_sinks_held = with_gradient(is_node if nodes.is_query is None else nodes.is_query)
         drawn = DrawnEdges(edges, curvature, len(rows), values)

@@ -57,10 +57,10 @@ class PenaltyOptions(Options):
         "that across queries, since the other two ways build attention sinks.",
         "Regularizer",
     )
-    sinks: Literal["hold", "free"] = option(
-        "hold",
-        "Whether a penalty that raises curvature must leave each head's sink mass as it is, or is "
-        "free to build attention sinks, which is the cheapest way to raise it.",
+    allow_shortcuts: bool = option(
+        False,
+        "Let a curvature penalty take the cheapest ways: raising the mean by building attention "
+        "sinks, and lowering it by a few extreme edges.",
         "Regularizer",
     )
 

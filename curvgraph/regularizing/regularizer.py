@@ -37,8 +37,8 @@ class Regularizer:
             `CurvatureTrainer` knows that itself.
         axis: The attention variance across `"queries"`, or in `"total"`. By default the total is
             lowered and that across queries is raised, since the other two ways build sinks.
-        sinks: By default (`"hold"`), curvature is raised without adding to a head's sink mass.
-            With `"free"` the gradient is the plain one, which mostly builds sinks.
+        allow_shortcuts: Use the plain gradient of the mean curvature, which raises it by building
+            attention sinks, and lowers it by a few extreme edges.
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
         b: By default 0 to raise and 1 to lower.
         layers: The layers to regularize, from 0. By default, all.
@@ -74,7 +74,7 @@ class Regularizer:
         target: Any = None,
         steps: int | None = None,
         axis: str = Penalty.axis,
-        sinks: str = Penalty.sinks,
+        allow_shortcuts: bool = False,
         a: float = Penalty.a,
         b: float | None = None,
         layers: Numbers = None,
@@ -95,7 +95,7 @@ class Regularizer:
             "direction": direction,
             "strength": strength,
             "axis": axis,
-            "sinks": sinks,
+            "allow_shortcuts": allow_shortcuts,
             "a": a,
             "b": b,
         }
@@ -130,7 +130,7 @@ class Regularizer:
             input_share=checked("input_share", input_share, float, 0.001, 1),
             seed=checked("seed", seed, int, 0),
             threads=thread_count(threads),
-            holds_sinks=penalty.sinks == "hold",
+            allow_shortcuts=penalty.allow_shortcuts,
         )
         nodes = NodeChooser(spec.drop_special, segment, answer_queries == "choosing", processor)
         penalised = kind if is_active else None

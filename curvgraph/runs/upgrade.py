@@ -271,7 +271,7 @@ def _first_step_record(folder: Path) -> Path | None:
 def _upgrade_finetuning(record: Stored, folder: Path | None) -> None:
     job = record["job"]
     results = record.get("results")
-    _set_defaults(job, length="inverse", attention=None, sinks="free", **_LATER_OPTIONS)
+    _set_defaults(job, length="inverse", attention=None, allow_shortcuts=True, **_LATER_OPTIONS)
     job["attention_option"] = job.get("attention_option") or None
     for name in ("layers", "heads", "attention_layers"):  # These were stored as they were typed.
         job[name] = read_numbers(name, job.get(name))

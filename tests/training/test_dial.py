@@ -64,16 +64,15 @@ def test_raising_curvature_builds_sinks_only_if_it_is_free_to():
     target = start["mean"].mean() + 0.25
     held, free = (
         trained_heads(tiny.model("bert"), steps=80, target=target, **choice)
-        for choice in ({}, {"sinks": "free"})
+        for choice in ({}, {"allow_shortcuts": True})
     )
     assert (held["mean"].mean(), free["mean"].mean()) == pytest.approx((target, target), abs=0.02)
     assert held.sink_mass.mean() < start.sink_mass.mean() + 0.05 < free.sink_mass.mean()
 
 
-def test_lowering_curvature_makes_no_extreme_edges(monkeypatch):
+def test_lowering_curvature_makes_no_extreme_edges():
     with_floor = trained_heads(tiny.model("bert"), direction="lower")
-    monkeypatch.setattr("curvgraph.regularizing.meter.floor_for", lambda target: -np.inf)
-    without_floor = trained_heads(tiny.model("bert"), direction="lower")
+    without_floor = trained_heads(tiny.model("bert"), direction="lower", allow_shortcuts=True)
     assert with_floor["mean"].mean() < 0.15
     assert with_floor["std"].mean() < without_floor["std"].mean() / 2
 

@@ -164,14 +164,14 @@ def test_uniform_attention_has_no_variance_with_dropout_padding_or_a_mask(family
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_gradients_match_finite_differences_in_the_weights(family, kind):
     model, batch = tiny.model(family).double(), tiny.batch(family)
-    by_weight = gradients(model, batch, kind, sinks="free")
+    by_weight = gradients(model, batch, kind, allow_shortcuts=True)
     directions = {name: torch.randn_like(gradient) for name, gradient in by_weight.items()}
     ends = []
     for sign in (1, -1):
         moved = copy.deepcopy(model)
         for name, direction in directions.items():
             moved.get_parameter(name).data += sign * 1e-7 * direction
-        ends.append(penalty(moved, batch, kind).item())
+        ends.append(penalty(moved, batch, kind, allow_shortcuts=True).item())
     slope = sum((by_weight[name] * direction).sum() for name, direction in directions.items())
     assert slope.item() == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4)
 
@@ -300,7 +300,6 @@ def test_a_penalty_that_could_do_nothing_is_refused():
         ({"kind": "none", "strength": 1}, "needs a regularizer"),
         ({"b": 0}, "logarithm"),
         ({"segment": "the answer"}, "name one as in answer"),
-        ({"sinks": "keep"}, "hold, free"),
     ],
 )
 def test_bad_options(options, message):

@@ -34,7 +34,8 @@ def run_seeds(options: FinetuneOptions, processes: Processes) -> SeededFineTunin
             announce(run, f"Seed {seed}, run {number} of {len(seeds)}")
             out = folder_of_seed(run.work, seed)
             of_seed = replace(options, seed=seed, seeds=None, out=out, resume=True, overwrite=False)
-            runs[seed] = run_finetuning(of_seed, processes, resume_folder=run.path)
+            is_first = number == len(finished_seeds) + 1
+            runs[seed] = run_finetuning(of_seed, processes, run.path, is_first)
         processes.on_first(partial(_commit, run, plan, dict(sorted(runs.items()))))
         for seed in seeds:  # The commit may have moved their folders.
             processes.on_first(partial(save_data_paths, options, folder_of_seed(run.path, seed)))
