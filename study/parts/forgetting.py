@@ -31,6 +31,7 @@ _ARMS = {
 def trials() -> Iterator[Trial]:
     for seed in range(replicates("forgetting")):
         common_flags = f"{TRAINING_FLAGS} --batch-size 64 --group-by-length --seed {seed}"
+        common_flags += " --allow-shortcuts"
         for arm, (first_flags, second_flags) in _ARMS.items():
             commands = {
                 "first": f"{_FIRST_TASK} {common_flags} {first_flags}",
