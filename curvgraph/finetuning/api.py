@@ -1,12 +1,9 @@
 """`finetune`, which trains with one seed or with several."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ParamSpec, Protocol, cast, overload
 
-from curvgraph.errors import CurvgraphError
 from curvgraph.finetuning import FINETUNING
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.result import FineTuning
@@ -62,7 +59,6 @@ def finetune(options: FinetuneOptions) -> FineTuning | SeededFineTuning:
         [1, 10]
     """
     out = output_folder(options.out, shown_name(options.model), options.resume)
-    _require_sources_outside(options, out)
     threads = thread_count(options.threads, shared=True)
     changes: dict[str, Any] = {"out": out, "threads": threads}
     for name in _DATA_OPTIONS:
@@ -77,17 +73,3 @@ def finetune(options: FinetuneOptions) -> FineTuning | SeededFineTuning:
         if options.seeds is None:
             return run_finetuning(options, processes, out)
         return run_seeds(options, processes)
-
-
-def _require_sources_outside(options: FinetuneOptions, out: Path) -> None:
-    """Refuse to overwrite a folder that holds the model, the processor or the target's profile."""
-    sources = {
-        "model": options.model,
-        "processor": options.processor,
-        "target's profile": options.target,
-    }
-    for role, source in sources.items():
-        if options.overwrite and isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser()
-            if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-                raise CurvgraphError(f"--overwrite would delete the {role} in {out}: change --out.")

@@ -1,6 +1,7 @@
 """One fine-tuning run: profile a model, train it, and profile it again."""
 
 import gc
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from transformers import TrainerCallback
 from curvgraph.attention.sites import Selection
 from curvgraph.attention.variants.lookup import with_variant
 from curvgraph.comparing.run import compare_profiles
-from curvgraph.errors import reraise_as_user_error
+from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.finetuning import FINETUNING, outcome
 from curvgraph.finetuning.data_paths import save_data_paths
 from curvgraph.finetuning.following import Follower, follow, prepare_first_task
@@ -55,12 +56,27 @@ def run_finetuning(
     command says so, and says how it reads the data.
     """
     with open_run(FINETUNING, options, processes) as run:
+        require_sources_outside(options, run.path)
         trained = _train(options, run, resume_folder if is_first else None)
         if trained is not None:
             control = _run_control(options, run) if options.control else None
             processes.on_first(partial(_commit, run, trained, control))
             processes.on_first(partial(save_data_paths, options, run.path))
         return processes.on_first(partial(FineTuning.load, run.path))
+
+
+def require_sources_outside(options: FinetuneOptions, out: Path) -> None:
+    """Refuse to overwrite a folder that holds the model, the processor or the target's profile."""
+    sources = {
+        "model": options.model,
+        "processor": options.processor,
+        "target's profile": options.target,
+    }
+    for role, source in sources.items():
+        if options.overwrite and isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser()
+            if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
+                raise CurvgraphError(f"--overwrite would delete the {role} in {out}: change --out.")
 
 
 def _run_control(options: FinetuneOptions, run: RunFolder) -> FineTuning:

@@ -92,12 +92,14 @@ class Journal:
                 connection.commit()
 
     def has_rows(self) -> bool:
+        """Whether any file has a row. All are read, so that one that is in use raises an error."""
         list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
-        return any(
+        first_rows = [
             connection.execute(f"SELECT 1 FROM [{table}] LIMIT 1").fetchone()
             for connection in self._connections
             for (table,) in connection.execute(list_tables).fetchall()
-        )
+        ]
+        return any(first_rows)
 
     def total(self, table: str, expression: str = "1") -> int:
         """Sum an SQL expression over a table in all files. By default, this counts the rows."""

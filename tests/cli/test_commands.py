@@ -120,16 +120,16 @@ def test_an_existing_run_is_refused_before_the_model_is_opened(bert_folder, fail
 
 @pytest.mark.parametrize("table", [table.name for table in PROFILE.tables])
 def test_export(bert_folder, failure, table):
-    report = cg.profile(bert_folder, ["= NA 007"], save_edges=True)
+    report = cg.profile(bert_folder, ["= NA 007"], save_edges=True, save_tokens=True)
     report.save("run", figures="none")
     for format in ("csv", "parquet", "json"):
         assert main(["export", "run", "--table", table, "--format", format]) == 0
     expected = getattr(report, table)
     assert Path(f"run-{table}.csv").read_bytes() == Path(f"run/{table}.csv").read_bytes()
     from_parquet = pd.read_parquet(f"run-{table}.parquet")
-    # pandas 2 reads text as objects.
-    text_dtypes = expected.dtypes[from_parquet.dtypes == "object"]
-    assert_frame_equal(from_parquet.astype(text_dtypes), expected, check_exact=True)
+    # An integer column without gaps comes back plain, and pandas 2 reads text as objects.
+    dtypes = expected.dtypes[(from_parquet.dtypes == "object") | (expected.dtypes == "Int64")]
+    assert_frame_equal(from_parquet.astype(dtypes), expected, check_exact=True)
     records = json.loads(Path(f"run-{table}.json").read_text(), parse_constant=pytest.fail)
     assert_frame_equal(pd.DataFrame(records).astype(expected.dtypes), expected, check_exact=True)
     assert "exists" in failure("export", "run", "--table", table)

@@ -17,7 +17,8 @@ from curvgraph.runs.journal import open_journal
 WORDS = tiny.WORDS.split()
 TEXTS = [" ".join(WORDS[k : k + 3 + k % 5]) if k != 1 else "" for k in range(11)]
 OPTIONS = {"batch_size": 2, "edges": 5, "save_edges": True, "figures": "none", "threads": 1}
-FLAGS = "--batch-size 2 --edges 5 --save-edges --figures none --threads 1".split()
+OPTIONS |= {"save_tokens": True}
+FLAGS = "--batch-size 2 --edges 5 --save-edges --save-tokens --figures none --threads 1".split()
 
 
 def tables(folder):

@@ -82,6 +82,7 @@ def measured(maps, allowed, queries=True):
         looks_ahead=True,
         grid=None,
         cells=None,
+        patch_places=np.full((1, n, 2), -1),
     )
     layer = AttentionMap(
         stack="",

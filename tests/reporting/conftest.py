@@ -17,7 +17,7 @@ def report():
     model = tiny.model("bert")
     model.name_or_path = HOSTILE
     texts = ["= - ' <script> $ NA 007", f"the cat {HOSTILE}"]
-    return cg.profile(model, texts, processor=tiny.tokenizer(), save_edges=True)
+    return cg.profile(model, texts, processor=tiny.tokenizer(), save_edges=True, save_tokens=True)
 
 
 @pytest.fixture(scope="package")

@@ -102,6 +102,7 @@ def test_a_heads_graph_exports_as_graphml(report, tmp_path):
     assert graph.number_of_edges() == len(edges) == 36
     for row in edges.itertuples():
         expected = {"weight": row.weight, "length": 1 / row.weight, "curvature": row.curvature}
+        expected["total_variation"] = row.total_variation
         assert graph[row.source][row.target] == expected
     assert [graph.nodes[k]["token"] for k in range(1, 8)] == report.inputs.name[0].split()
 

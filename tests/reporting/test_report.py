@@ -28,8 +28,10 @@ def saved(report, folder, **options):
 
 
 def changed(report, **tables):
-    """A copy of the report with these tables replaced, and without its edges and examples."""
-    tables = {name: getattr(report, name) for name in TABLES if name != "edges"} | tables
+    """A copy of the report with these tables replaced, and without edges, tokens or examples."""
+    tables = {
+        name: getattr(report, name) for name in TABLES if name not in ("edges", "tokens")
+    } | tables
     return cg.Report(report.run, tables, {"examples": []})
 
 

@@ -33,7 +33,7 @@ MAY_CHANGE = {
     "threads",
     "trust_remote_code",
 }
-MAY_CHANGE_IN_FINETUNING = {"gradient_checkpointing", "save_steps", "keep_checkpoints"}
+MAY_CHANGE_IN_FINETUNING = {"gradient_checkpointing", "save_steps", "keep_checkpoints", "seeds"}
 COMPARED_BY_CONTENT = {
     "model",
     "revision",
@@ -70,8 +70,9 @@ def finished(request, bert_folder, tmp_path_factory):
 
 
 def test_every_kind_with_options_is_covered():
-    # A history's steps are profiles, and check the options themselves.
-    assert {name for name, kind in KINDS.items() if kind.options} == {*RUNS, "history.json"}
+    # A history's steps and a run's seeds are whole runs, and check the options themselves.
+    with_runs_inside = {"history.json", "seeds.json"}
+    assert {name for name, kind in KINDS.items() if kind.options} == {*RUNS, *with_runs_inside}
 
 
 def test_every_option_is_recorded(finished):

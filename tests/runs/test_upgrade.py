@@ -55,7 +55,8 @@ def assert_holds(upgraded, stored):
 
 
 def test_the_stored_runs_cover_every_kind():
-    assert {path.name for path in FINISHED} == set(KINDS) - {"sources.json"}  # It came later.
+    later_kinds = {"sources.json", "seeds.json"}
+    assert {path.name for path in FINISHED} == set(KINDS) - later_kinds
 
 
 def test_an_upgrade_changes_neither_its_argument_nor_a_record_of_today():

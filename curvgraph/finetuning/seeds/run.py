@@ -9,7 +9,7 @@ from curvgraph.finetuning.data_paths import save_data_paths
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.record import Job
 from curvgraph.finetuning.result import FineTuning
-from curvgraph.finetuning.run import announce, run_finetuning
+from curvgraph.finetuning.run import announce, require_sources_outside, run_finetuning
 from curvgraph.finetuning.seeds.record import SeedsPlan, SeedsRecord
 from curvgraph.finetuning.seeds.result import SeededFineTuning, folder_of_seed
 from curvgraph.finetuning.seeds.tables import join_runs
@@ -23,6 +23,7 @@ from curvgraph.runs.result import commit_result
 
 def run_seeds(options: FinetuneOptions, processes: Processes) -> SeededFineTuning:
     with open_run(SEEDED_FINETUNING, options, processes) as run:
+        require_sources_outside(options, run.path)
         job = Job(**recorded_options(options))
         plan = SeedsPlan(created=now(), job=job, notes=[], versions=library_versions("accelerate"))
         run.begin(plan)
