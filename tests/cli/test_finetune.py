@@ -268,9 +268,8 @@ def test_two_processes_give_the_run_of_one(torchrun, is_second_task):
     alone = finetune(model, flags, out="alone")["results"]
     printed = torchrun("-m", "curvgraph_cli", *command(model, f"{flags} --batch-size 8"))
     assert printed.count("Saved in run") == 1
-    assert json.loads(Path("run/finetune.json").read_text())["results"] == pytest.approx(
-        alone, abs=1e-3
-    )
+    together = json.loads(Path("run/finetune.json").read_text())["results"]
+    assert_frame_equal(pd.json_normalize(together), pd.json_normalize(alone), atol=1e-3)
     tables = ["training.csv", "held_out.csv"]
     if is_second_task:
         tables.append("followed.csv")

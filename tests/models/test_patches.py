@@ -18,7 +18,10 @@ def processor_of(family):
         return transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=32)
     if family == "smolvlm":
         sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
-        return transformers.Idefics3ImageProcessorPil(**sizes)
+        try:
+            return transformers.Idefics3ImageProcessorPil(**sizes)
+        except ImportError:
+            pytest.skip("Old releases of transformers need torchvision for this processor.")
     if family == "llava_next":
         sizes = {"size": {"shortest_edge": 32}, "crop_size": 32}
         return transformers.LlavaNextImageProcessorPil(

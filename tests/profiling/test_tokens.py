@@ -133,10 +133,10 @@ def test_offsets_point_into_texts_pairs_turns_and_items():
 @pytest.mark.parametrize("family", ["llama", "t5"])
 def test_offsets_point_into_a_generated_answer(family):
     options = {"processor": tiny.tokenizer(), "generate": 4, "save_tokens": True}
-    report = cg.profile(tiny.language_model(family), tiny.TEXTS, **options, **QUIET)
-    tokens = report.tokens.query(
-        "segment == 'answer' and token not in ['[UNK]', '[PAD]', '[MASK]']"
-    )
+    model = tiny.language_model(family)
+    model.generation_config.suppress_tokens = tiny.tokenizer().all_special_ids
+    report = cg.profile(model, tiny.TEXTS, **options, **QUIET)
+    tokens = report.tokens.query("segment == 'answer'")
     assert len(tokens)
     texts = texts_at(tokens, lambda row: report.inputs.answer[row.input])
     assert [text.strip() for text in texts] == list(tokens.token)
