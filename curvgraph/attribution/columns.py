@@ -48,6 +48,7 @@ SOURCES = TableSchema(
             "The share of the answer's attention that goes to the span, in the chosen heads.",
             details="Attention to the first token, a sink, goes to no span. Among patches it is "
             "[divided relative to a blank photo](sources.md#images).",
+            format="#.3g",  # One of a thousand patches has a small share.
         ),
         Column("rank", "The span's place by its score, from 1.", int),
         Column(

@@ -3,7 +3,7 @@ const traced = JSON.parse(byId("panel-data").textContent);
 const selection = { example: null, attention: null, word: null, head: null };
 const DARKEST_VEIL = 0.8;
 
-const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 2 }).format;
 const allOr = (chosen, items) => (chosen === null ? [...items.keys()] : [chosen]);
 
 // The attention (heads, words, spans) is stored as 16-bit square roots.
