@@ -14,6 +14,7 @@ from curvgraph.comparing.matching import Match, match_heads_and_layers
 from curvgraph.comparing.sides import Side
 from curvgraph.runs.tables import make_table
 from curvgraph.statistics.intervals import spread_of_difference
+from curvgraph.statistics.student import student_p_values
 
 # A test takes two arrays (units, rows) and their sources. It returns plain and adjusted p-values.
 Test = Callable[
@@ -90,6 +91,8 @@ def _test_differences(
             spread = spread_of_difference(
                 values_a, values_b, sources_a[in_a], sources_b[in_b], paired
             )
+            if test is student_p_values:  # A significant row must not have 0 in its interval.
+                spread = spread.without_skew()
             if interval := spread.around(row["difference"]):
                 row |= interval | {"p_value": p_plain[k], "p_adjusted": p_adjusted[k]}
         rows.append(row)

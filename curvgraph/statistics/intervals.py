@@ -59,6 +59,10 @@ class Spread:
         flip = share / (self.sources + 2)
         return type(self)(self.variance + 2 * flip**2, self.third_moment, self.sources)
 
+    def without_skew(self) -> Self:
+        """Return the spread of the plain Student's interval, which agrees with Student's test."""
+        return type(self)(self.variance, 0.0, self.sources)
+
     @property
     def quantile(self) -> float:
         """The quantile of Student's t for a two-sided 95% interval."""

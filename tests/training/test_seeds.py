@@ -53,6 +53,10 @@ def test_an_effect_has_a_paired_interval_over_the_seeds(three):
     losses = three.seeds.pivot(index="seed", columns="arm", values="eval_loss")
     effect = three.effects.set_index("measure").loc["eval_loss"]
     assert effect.difference == pytest.approx((losses.regularized - losses.control).mean())
+    expected = stats.ttest_rel(losses.regularized, losses.control).confidence_interval()
+    assert (effect.ci_low, effect.ci_high) == pytest.approx(expected)
+    for layer in cg.compare(three).layers.dropna(subset="p_value").itertuples():
+        assert layer.ci_high - layer.difference == pytest.approx(layer.difference - layer.ci_low)
 
     # The seeds differ by far more than the effect, which only pairing can show.
     seeds = three.seeds.assign(eval_accuracy=[0.51, 0.5, 0.72, 0.7, 0.93, 0.9])

@@ -48,7 +48,7 @@ def effect_table(seeds: pd.DataFrame) -> pd.DataFrame:
         if len(controls):
             row["control"] = controls[name][estimates.index].mean()
             row["difference"] = estimates.mean()
-        spread = spread_of_mean(estimates.to_numpy(), np.arange(len(estimates)))
+        spread = spread_of_mean(estimates.to_numpy(), np.arange(len(estimates))).without_skew()
         rows.append(row | spread.around(estimates.mean()))
     return make_table(EFFECTS, rows)
 
