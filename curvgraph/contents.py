@@ -28,6 +28,8 @@ REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The kind of input that a model reads if it takes images inside a text.
 TEXT_WITH_IMAGES = "text with images"
 
+NO_LABEL = -100  # The loss ignores a token with this label.
+
 
 class Pair(NamedTuple):
     first: str

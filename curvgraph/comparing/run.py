@@ -35,7 +35,9 @@ def compare_profiles(
     paired = first.checksums == second.checksums
     if paired:
         first.sources = second.sources = sources_of(first.inputs, second.inputs)
-    tables = difference_tables(first, second, paired, partial(p_values, seed=seed))
+    tables = difference_tables(
+        first, second, paired, partial(p_values, seed=seed), allow_for_skew=True
+    )
     matched_heads = set(tables["heads"][HEAD].itertuples(index=False, name=None))
     examples = _shared_examples(report_a, report_b, matched_heads)
     record = ComparisonRecord(

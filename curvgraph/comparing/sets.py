@@ -37,7 +37,8 @@ def compare_sets(set_a: RunSet, set_b: RunSet, seed: int) -> Comparison:
     require_same_graph(first.record, second.record)
     seeds_a, seeds_b = ([run.record.seed for run in runs[letter]] for letter in "ab")
     paired = seeds_a == seeds_b and len(set(seeds_a)) == len(seeds_a)
-    tables = difference_tables(first, second, paired, student_p_values)
+    # Only the plain interval agrees with Student's test about which rows differ from 0.
+    tables = difference_tables(first, second, paired, student_p_values, allow_for_skew=False)
     has_heads = not tables["heads"].empty
     record = ComparisonRecord(
         a=ProfileSummary.extending(first.record, name=first.name),

@@ -14,7 +14,6 @@ from curvgraph.comparing.matching import Match, match_heads_and_layers
 from curvgraph.comparing.sides import Side
 from curvgraph.runs.tables import make_table
 from curvgraph.statistics.intervals import spread_of_difference
-from curvgraph.statistics.student import student_p_values
 
 # A test takes two arrays (units, rows) and their sources. It returns plain and adjusted p-values.
 Test = Callable[
@@ -23,11 +22,12 @@ Test = Callable[
 
 
 def difference_tables(
-    first: Side, second: Side, paired: bool, test: Test
+    first: Side, second: Side, paired: bool, test: Test, allow_for_skew: bool
 ) -> dict[str, pd.DataFrame]:
+    """Make both tables. With `allow_for_skew`, an interval is longer on its skewed side."""
     head_matches, layer_matches = match_heads_and_layers(first, second)
     return {
-        schema.name: _difference_table(schema, matches, first, second, paired, test)
+        schema.name: _difference_table(schema, matches, first, second, paired, test, allow_for_skew)
         for schema, matches in ((HEADS, head_matches), (LAYERS, layer_matches))
     }
 
@@ -39,6 +39,7 @@ def _difference_table(
     second: Side,
     paired: bool,
     test: Test,
+    allow_for_skew: bool,
 ) -> pd.DataFrame:
     """A row for each match, with the difference in curvature and then in each measure."""
     sources = first.sources, second.sources
@@ -46,7 +47,9 @@ def _difference_table(
     for column in first.values:
         a = np.array([first.mean_of(match.heads_a, column) for match in matches]).T
         b = np.array([second.mean_of(match.heads_b, column) for match in matches]).T
-        rows_by_column[column] = _test_differences(a, b, sources, paired, test) if matches else []
+        rows_by_column[column] = (
+            _test_differences(a, b, sources, paired, test, allow_for_skew) if matches else []
+        )
     curvature_rows = rows_by_column.pop("mean")
     for row, match in zip(curvature_rows, matches, strict=True):
         row |= match.place
@@ -62,7 +65,12 @@ def _difference_table(
 
 
 def _test_differences(
-    a: np.ndarray, b: np.ndarray, sources: tuple[np.ndarray, np.ndarray], paired: bool, test: Test
+    a: np.ndarray,
+    b: np.ndarray,
+    sources: tuple[np.ndarray, np.ndarray],
+    paired: bool,
+    test: Test,
+    allow_for_skew: bool,
 ) -> list[dict[str, Any]]:
     """For each match, a row with both means, their difference, its interval and its p-values.
 
@@ -91,7 +99,7 @@ def _test_differences(
             spread = spread_of_difference(
                 values_a, values_b, sources_a[in_a], sources_b[in_b], paired
             )
-            if test is student_p_values:  # A significant row must not have 0 in its interval.
+            if not allow_for_skew:
                 spread = spread.without_skew()
             if interval := spread.around(row["difference"]):
                 row |= interval | {"p_value": p_plain[k], "p_adjusted": p_adjusted[k]}

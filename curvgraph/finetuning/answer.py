@@ -8,7 +8,7 @@ import pandas as pd
 from curvgraph.comparing.answer import describe_other_measures, heavy_sink_cautions
 from curvgraph.comparing.record import TOO_FEW_SOURCES, ComparisonRecord
 from curvgraph.finetuning.columns import GEOMETRY_NAMES, SCORE_NAMES
-from curvgraph.finetuning.record import SPLIT_OVERLAPS, FinetuningRecord
+from curvgraph.finetuning.record import SPLIT_OVERLAPS, FinetuningRecord, Job
 from curvgraph.notes import RELATED_INPUTS, TRUNCATED, UNKNOWN_TOKENS, Note
 from curvgraph.regularizing.options import TARGET_TOLERANCE
 from curvgraph.reporting.page import Answer
@@ -20,6 +20,9 @@ from curvgraph.statistics.intervals import Interval
 # With fewer held-out examples, an accuracy can be off by ten points.
 _ENOUGH_HELD_OUT = 100
 _LARGEST_RISE_IN_SINK_MASS = 0.05
+LACKS_CONTROL = Caution(
+    "without --control, the regularizer's effect cannot be told from the task's"
+)
 
 
 def answer(
@@ -30,12 +33,8 @@ def answer(
     `change` is the record of the comparison between the profiles before and after training, and
     `heads` holds that comparison's rows for each measure.
     """
-    job, results = record.job, record.results
-    regularizer = "no" if job.regularizer == "none" else f"the {job.regularizer}"
-    what_ran = (
-        f"{job.model} was fine-tuned for {counted(record.steps, 'step')} of {record.task} on "
-        f"{job.data}, with {regularizer} regularizer"
-    )
+    results = record.results
+    what_ran = describe_training(record.job, record.steps, record.task)
     if record.control is None:
         score_name = results.main_score
         score = results.by_name[score_name]
@@ -45,6 +44,15 @@ def answer(
         notes.insert(0, Note("out-of-reach", results.warning))
     paragraphs = [f"{what_ran}.", " ".join(verdict(record)), _what_changed(record, change, heads)]
     return compose(paragraphs, _cautions(record, change, heads), notes)
+
+
+def describe_training(job: Job, steps: int, task: str) -> str:
+    """Return the clause that opens an answer, without its full stop."""
+    regularizer = "no" if job.regularizer == "none" else f"the {job.regularizer}"
+    return (
+        f"{job.model} was fine-tuned for {counted(steps, 'step')} of {task} on {job.data}, "
+        f"with {regularizer} regularizer"
+    )
 
 
 def verdict(record: FinetuningRecord) -> list[str]:
@@ -84,7 +92,7 @@ def _how_the_geometry_moved(record: FinetuningRecord) -> list[str]:
 def about_sinks(rise_in_sink_mass: float) -> list[str]:
     """Warn if the sink mass lies far above the control's."""
     if rise_in_sink_mass > _LARGEST_RISE_IN_SINK_MASS:
-        return ["The regularizer has built sinks, so its effect may be theirs."]
+        return ["The regularizer has built attention sinks, which may be the cause of its effect."]
     return []
 
 
@@ -119,7 +127,7 @@ def _cautions(
     record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
 ) -> Iterator[Caution]:
     if record.job.regularizer != "none" and record.control is None:
-        yield Caution("without --control, the regularizer's effect cannot be told from the task's")
+        yield LACKS_CONTROL
     yield from heavy_sink_cautions(change.a.curvature, heads, "mean_b")
     yield from cautions.from_notes([*record.notes, *change.notes], TRUNCATED, TOO_FEW_SOURCES)
     yield from cautions.about_skipped(len(record.skipped))

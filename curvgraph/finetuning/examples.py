@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from curvgraph.contents import TEMPLATE, Arguments, Encoded, Segments
+from curvgraph.contents import NO_LABEL, TEMPLATE, Arguments, Encoded, Segments
 from curvgraph.geometry.sampling import draw
 from curvgraph.inputs.batch_sizes import token_count
 from curvgraph.inputs.loader import Input, Loader
@@ -20,7 +20,6 @@ from curvgraph.regularizing.segment_ends import SEGMENT_ENDS, SegmentEnds
 _MASKED_SHARE = 0.15
 # Images up to this size stay in memory, since decoding one takes as long as training on it.
 _MOST_PIXEL_BYTES_KEPT = 16_384
-_NO_LABEL = -100  # The loss ignores a token with this label.
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class TaskDataset(torch.utils.data.Dataset):
             for row in rows
         ]
         if labels[0].ndim:
-            batch_labels = pad_sequence(labels, batch_first=True, padding_value=_NO_LABEL)
+            batch_labels = pad_sequence(labels, batch_first=True, padding_value=NO_LABEL)
         else:
             batch_labels = torch.stack(labels)
         batch = self.examples.loader.encoder.collate(inputs) | {"labels": batch_labels}
@@ -125,11 +124,11 @@ class TaskDataset(torch.utils.data.Dataset):
         if self.task == "masked-lm":
             return self._mask_tokens(ids, index)
         if encoded.decoder_segments is not None:  # An encoder-decoder does not shift its labels.
-            return {"labels": torch.cat([ids[1:], torch.tensor([_NO_LABEL])])}
+            return {"labels": torch.cat([ids[1:], torch.tensor([NO_LABEL])])}
         if not self.examples.loader.source.has_answers:
             return {"labels": ids}
         assert encoded.segments is not None
-        return {"labels": ids.masked_fill(torch.tensor(~_is_taught(encoded.segments)), _NO_LABEL)}
+        return {"labels": ids.masked_fill(torch.tensor(~_is_taught(encoded.segments)), NO_LABEL)}
 
     def _mask_tokens(self, ids: torch.Tensor, index: int) -> Arguments:
         """Mask as BERT does, seeded by the example and the epoch so that batching has no effect."""
@@ -141,7 +140,7 @@ class TaskDataset(torch.utils.data.Dataset):
         maskable = [k for k, token in enumerate(ids.tolist()) if token not in special_ids] or [0]
         count = max(generator.binomial(len(maskable), _MASKED_SHARE), 1)
         masked = ids.clone()
-        labels = torch.full_like(ids, _NO_LABEL)
+        labels = torch.full_like(ids, NO_LABEL)
         for position in generator.choice(maskable, count, replace=False).tolist():
             labels[position] = ids[position]
             chance = generator.random()

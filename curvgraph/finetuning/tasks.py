@@ -9,6 +9,7 @@ import torch
 from scipy.stats import spearmanr
 from torch.nn import functional
 
+from curvgraph.contents import NO_LABEL
 from curvgraph.errors import CurvgraphError
 from curvgraph.finetuning.columns import HELD_OUT
 from curvgraph.finetuning.options import Task
@@ -91,7 +92,7 @@ def score_batch(task: str, logits: torch.Tensor, labels: torch.Tensor) -> torch.
         if task == "causal-lm":
             logits, labels = logits[:, :-1], labels[:, 1:]
         losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
-        columns = (losses, logits.argmax(-1) == labels, labels != -100)
+        columns = (losses, logits.argmax(-1) == labels, labels != NO_LABEL)
     return torch.stack([column.reshape(len(labels), -1).float().sum(1) for column in columns], 1)
 
 

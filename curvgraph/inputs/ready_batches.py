@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from curvgraph.contents import Arguments
+from curvgraph.contents import NO_LABEL, Arguments
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch, Progress
 from curvgraph.inputs.sources import ReadyBatches, checksum
@@ -150,7 +150,7 @@ def _row_checksum(tensors: Mapping[str, torch.Tensor], row: int) -> str:
         prefix = "decoder_" if name.startswith("decoder_") else ""
         mask = tensors.get(f"{prefix}attention_mask")
         if name == "labels":
-            values = values[values != -100]
+            values = values[values != NO_LABEL]
         elif mask is not None and mask.ndim == 2 and mask.shape[1] == len(values):
             values = values[mask[row].bool().cpu()]
         parts.append(values.double().numpy().tobytes())

@@ -14,7 +14,7 @@ from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils.generic import is_timm_local_checkpoint
 
-from curvgraph.contents import TEXT_WITH_IMAGES, Arguments
+from curvgraph.contents import NO_LABEL, TEXT_WITH_IMAGES, Arguments
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.hub import hub_errors, optional_file, raise_if_withheld
 from curvgraph.models.loading import Checkpoint, loading
@@ -165,6 +165,6 @@ def decoder_padding(model: Any, arguments: Mapping[str, Any]) -> Arguments:
     ):
         return {}
     # A position is real if it, or any later position, has a label.
-    is_real = (labels != -100).flip(1).cumsum(1).flip(1) > 0
+    is_real = (labels != NO_LABEL).flip(1).cumsum(1).flip(1) > 0
     is_real[:, 0] = True
     return {"decoder_attention_mask": is_real.long()}

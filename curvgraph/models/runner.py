@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from curvgraph.contents import Arguments
+from curvgraph.contents import NO_LABEL, Arguments
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.models.adapters import prompt_tuning_refusal
 from curvgraph.models.loading import (
@@ -63,7 +63,7 @@ class Runner:
         if self._lacks_decoder_inputs(arguments):
             ids = arguments.get("input_ids")
             if isinstance(labels, torch.Tensor) and labels.ndim == 2:
-                arguments |= self._teacher_forced(labels.clamp(min=0), labels != -100)
+                arguments |= self._teacher_forced(labels.clamp(min=0), labels != NO_LABEL)
             elif ids is not None:
                 mask = arguments.get("attention_mask", torch.ones_like(ids))
                 arguments |= self._teacher_forced(ids, mask)

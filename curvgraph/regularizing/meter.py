@@ -30,7 +30,7 @@ from curvgraph.models.runtime import (
     is_checkpointing,
     temporary_attribute,
 )
-from curvgraph.regularizing.curvature_terms import DrawnEdges, floor_for
+from curvgraph.regularizing.drawn_edges import DrawnEdges, floor_for
 from curvgraph.regularizing.nodes import Nodes
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
 from curvgraph.regularizing.targets import TargetScope
@@ -38,10 +38,8 @@ from curvgraph.regularizing.variances import variance_sums
 
 WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
-# The mean curvature is easiest to raise by a sink, and to lower by a few extreme edges. So the
-# gradient of the first holds the sink mass, and the edges of the second have a floor.
-CURVATURE_TO_RAISE = "curvature-to-raise"
-CURVATURE_TO_LOWER = "curvature-to-lower"
+CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient leaves the sink mass as it is.
+CURVATURE_TO_LOWER = "curvature-to-lower"  # Its edges have a floor, so that none becomes extreme.
 # These tallies serve the penalty and the controller, and are not logged.
 UNLOGGED = (WITHOUT_DROPOUT, VARIANCE_TO_LOWER, CURVATURE_TO_RAISE, CURVATURE_TO_LOWER)
 

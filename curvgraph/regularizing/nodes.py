@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from curvgraph.attention.maps import AttentionMap
+from curvgraph.contents import NO_LABEL
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import pretrained_part
 from curvgraph.models.tokens import TokenReader
@@ -16,7 +17,10 @@ from curvgraph.packing import packed_spans, unpacked_rows
 from curvgraph.regularizing.segment_ends import SEGMENT_ENDS
 
 _SEGMENTS_FROM_LABELS = ("answer", "prompt")
-_NO_LABEL = -100
+_SPECIAL_TOKENS_UNKNOWN = (
+    "drop_special needs to know the special tokens of these inputs: give the Regularizer the "
+    "tokenizer as processor, and the model its input_ids."
+)
 
 
 class Nodes(NamedTuple):
@@ -89,30 +93,33 @@ class NodeChooser:
         if attention.stack == "vision":
             return False
         is_encoder_decoder = self._model is not None and self._model.config.is_encoder_decoder
-        is_second_sequence = is_encoder_decoder and attention.stack == "decoder"
+        is_decoder = is_encoder_decoder and attention.stack == "decoder"
         if segment not in _SEGMENTS_FROM_LABELS:
-            if is_second_sequence:
+            if is_decoder:  # A mask describes the encoder's tokens.
                 return False
             return np.asarray(self._by_token(_mask_key(segment), segment, attention, 0) != 0)
-        if is_encoder_decoder and not is_second_sequence:
+        if is_encoder_decoder and not is_decoder:
             return segment == "prompt"
 
         key = "shift_labels" if "shift_labels" in self._arguments else "labels"
-        has_label = self._by_token(key, segment, attention, _NO_LABEL) != _NO_LABEL
-        # A shifted label stands at the query that chooses it. One more column holds the last one.
-        is_shifted = key == "shift_labels" or is_second_sequence
-        is_answer = np.pad(has_label, ((0, 0), (1, 0) if is_shifted else (0, 1)))
+        has_label = self._by_token(key, segment, attention, NO_LABEL) != NO_LABEL
+        # A shifted label stands one place before its token, so the last one needs a further column.
+        is_shifted = key == "shift_labels" or is_decoder
+        with_further_column = np.pad(has_label, ((0, 0), (1, 0) if is_shifted else (0, 1)))
+        is_answer, precedes_answer = with_further_column[:, :-1], with_further_column[:, 1:]
         if segment == "prompt":
-            return not is_second_sequence and ~np.logical_or.accumulate(is_answer[:, :-1], axis=1)
+            if is_decoder:  # It reads nothing but the answer.
+                return False
+            return np.asarray(~np.logical_or.accumulate(is_answer, axis=1))
         if self.with_choosers and not attention._visibility.looks_ahead():
-            return np.asarray(is_answer[:, :-1] | is_answer[:, 1:])
-        return is_answer[:, :-1]
+            return np.asarray(is_answer | precedes_answer)
+        return is_answer
 
     def _by_token(self, key: str, segment: str, attention: AttentionMap, fill: int) -> np.ndarray:
         """Return an entry of the batch with a number for each token, as a row for each map."""
         entry = self._arguments.get(key)
         if isinstance(entry, torch.Tensor) and entry.ndim == 2:
-            entry = self._unpacked(entry, fill)
+            entry = as_padded_batch(entry, self._arguments, fill)
         if getattr(entry, "shape", None) != attention.token_mask.shape:
             raise CurvgraphError(
                 f"The segment {segment} is read from `{key}`, with a number for each token: "
@@ -120,51 +127,46 @@ class NodeChooser:
             )
         return np.asarray(torch.as_tensor(entry).cpu())
 
-    def _unpacked(self, entry: torch.Tensor, fill: int) -> torch.Tensor:
-        spans = packed_spans(self._arguments)
-        if not spans:
-            return entry
-        return pad_sequence(unpacked_rows(entry, spans), batch_first=True, padding_value=fill)
-
     def _ordinary_tokens(self, attention: AttentionMap) -> np.ndarray:
         """Return a mask of the real tokens that are not special, as a profile finds them."""
         is_node = _real_tokens(attention).copy()
         is_causal = not attention._visibility.looks_ahead()
+        if self._model is None:
+            raise CurvgraphError(_SPECIAL_TOKENS_UNKNOWN)
+        if self._reader is None:
+            has_text = "input_ids" in self._arguments or self._model.config.is_encoder_decoder
+            self._reader = TokenReader(self._model, self.processor if has_text else None)
         arguments = self._token_arguments()
         for row, is_real in enumerate(is_node):
-            is_special = None
-            if self._reader is not None:
-                is_special = self._reader.read(
-                    arguments, attention.stack, row, len(is_real)
-                ).special
+            is_special = self._reader.read(arguments, attention.stack, row, len(is_real)).special
             if is_special is None:
-                raise CurvgraphError(
-                    "drop_special needs to know the special tokens of these inputs: give the "
-                    "Regularizer the tokenizer as processor, and the model its input_ids."
-                )
+                raise CurvgraphError(_SPECIAL_TOKENS_UNKNOWN)
             if is_causal:  # A causal model makes a sink of its first position.
                 is_special[is_real.argmax()] = True
             is_node[row] &= ~is_special
         return is_node
 
     def _token_arguments(self) -> dict[str, Any]:
-        """Return the arguments that tell which token is which, and make the reader for them."""
+        """Return the arguments that tell which token is which."""
         given, model = self._arguments, self._model
-        if model is None:
-            return {}
-        if self._reader is None:
-            has_text = "input_ids" in given or model.config.is_encoder_decoder
-            self._reader = TokenReader(model, self.processor if has_text else None)
         arguments: dict[str, Any] = {
             key: given[key] for key in ("pixel_values", "inputs_embeds") if key in given
         }
         for key in given.keys() & {"input_ids", "decoder_input_ids", "special_tokens_mask"}:
-            arguments[key] = self._unpacked(given[key], 0)
+            arguments[key] = as_padded_batch(given[key], given, 0)
         makes_decoder_ids = hasattr(model, "prepare_decoder_input_ids_from_labels")
         if makes_decoder_ids and "labels" in given and "decoder_input_ids" not in given:
             ids = model.prepare_decoder_input_ids_from_labels(given["labels"])
             arguments["decoder_input_ids"] = ids
         return arguments
+
+
+def as_padded_batch(entry: torch.Tensor, arguments: Mapping[str, Any], fill: int) -> torch.Tensor:
+    """Give each sequence its own row of `entry`, if the `arguments` hold packed rows."""
+    spans = packed_spans(arguments)
+    if not spans:
+        return entry
+    return pad_sequence(unpacked_rows(entry, spans), batch_first=True, padding_value=fill)
 
 
 def _mask_key(segment: str) -> str:

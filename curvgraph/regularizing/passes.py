@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from curvgraph.attention.maps import AttentionMap
@@ -17,7 +16,7 @@ from curvgraph.models.media import inputs_of_maps, reads_media
 from curvgraph.models.preprocessing import decoder_padding
 from curvgraph.models.runtime import in_backward_pass, temporary_attribute
 from curvgraph.packing import packed_spans, unpacked_rows
-from curvgraph.regularizing.nodes import NodeChooser
+from curvgraph.regularizing.nodes import NodeChooser, as_padded_batch
 
 CURVATURES = {"curvature", "curvature-variance"}
 
@@ -124,9 +123,7 @@ class Passes:
         config = module.config if isinstance(module, PreTrainedModel) else None
         has_media = reads_media(config) and kwargs.get("input_ids") is not None
         if has_media:
-            ids = kwargs["input_ids"]
-            if spans := packed_spans(kwargs):
-                ids = pad_sequence(unpacked_rows(ids, spans), batch_first=True, padding_value=-1)
+            ids = as_padded_batch(kwargs["input_ids"], kwargs, fill=-1)
             self._media_call = config, kwargs | {"input_ids": ids}
         # A media model's towers are skipped, since their arguments do not have one row per input.
         if has_media or self._media_call is None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from curvgraph.contents import NO_LABEL
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import packed_inputs, packed_spans
 from curvgraph.regularizing.meter import WITHOUT_DROPOUT
@@ -43,7 +44,7 @@ def count_targets(batch: Batch, shifted: bool) -> int:
         return labels.numel()
     if shifted and "shift_labels" not in batch:
         labels = labels[..., 1:]
-    return int((labels != -100).sum())
+    return int((labels != NO_LABEL).sum())
 
 
 class Step:

@@ -5,7 +5,7 @@ from scipy.special import stdtr
 
 from curvgraph.statistics.intervals import spread_of_difference
 
-_SMALLEST_ERROR = 1e-150
+_SMALLEST_ERROR = 1e-150  # This stands in for a standard error of 0, to avoid dividing by it.
 
 
 def student_p_values(

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from curvgraph.contents import Arguments
+from curvgraph.contents import NO_LABEL, Arguments
 from curvgraph.errors import CurvgraphError, OptionError, reraise_as_user_error
 from curvgraph.geometry.sampling import draw
 from curvgraph.inputs.batch_sizes import sized_batches, token_count
@@ -43,7 +43,6 @@ _INPUT_AXES = {"input_ids": 1, "input_values": 1, "input_features": 2, "pixel_va
 _TEXT_OPTIONS = "text_column pair_column answer_column template chat generate segment".split()
 # Such arguments do not run along `input_ids`, even if they happen to have the same length.
 _UNALIGNED_PREFIXES = ("decoder_", "labels", "pixel_", "image_")
-_NO_LABEL = -100
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ def _padded_batch(examples: Sequence[Arguments]) -> Arguments:
             name: pad_sequence(
                 [example[name] for example in examples],
                 batch_first=True,
-                padding_value=_NO_LABEL if name == "labels" else 0,
+                padding_value=NO_LABEL if name == "labels" else 0,
             )
             for name in examples[0]
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from curvgraph.finetuning.answer import about_sinks
+from curvgraph.finetuning.answer import LACKS_CONTROL, about_sinks, describe_training
 from curvgraph.finetuning.columns import GEOMETRY_NAMES, SCORE_NAMES
 from curvgraph.finetuning.seeds.record import SeedsRecord
 from curvgraph.reporting.page import Answer
@@ -15,13 +15,9 @@ _ENOUGH_SEEDS = 5
 
 
 def answer(record: SeedsRecord, seeds: pd.DataFrame, effects: pd.DataFrame) -> Answer:
-    job = record.job
-    regularizer = "no" if job.regularizer == "none" else f"the {job.regularizer}"
     seed_count = seeds.seed.nunique()
-    what_ran = (
-        f"{job.model} was fine-tuned for {counted(record.steps, 'step')} of {record.task} on "
-        f"{job.data}, with {regularizer} regularizer and {counted(seed_count, 'seed')}."
-    )
+    training = describe_training(record.job, record.steps, record.task)
+    what_ran = f"{training} and {counted(seed_count, 'seed')}."
     by_measure = effects.set_index("measure")
     scores = " ".join([*was_it_reached(seeds), *_about_scores(record, by_measure)])
     paragraphs = [what_ran, scores, _about_geometry(by_measure)]
@@ -90,4 +86,4 @@ def _cautions(record: SeedsRecord, effects: pd.DataFrame, seed_count: int) -> It
     if seed_count > 1:
         yield Caution("an interval is over seeds, and does not cover other data")
     if record.job.regularizer != "none" and effects.difference.isna().all():
-        yield Caution("without --control, the regularizer's effect cannot be told from the task's")
+        yield LACKS_CONTROL

@@ -61,11 +61,11 @@ def _outcomes(record: FinetuningRecord) -> Iterator[dict[str, Any]]:
     """Yield the run's row and its control's. Both are about the heads that the run regularized."""
     yield _scores_and_geometry(record.results) | {
         "arm": _arm_of(record),
-        "followed_score": record.followed and record.followed.after,
+        "followed_score": None if record.followed is None else record.followed.after,
         "target_reached": record.results.target_reached,
     }
     if (control := record.control) is not None:
-        followed_score = control.followed and control.followed.after
+        followed_score = None if control.followed is None else control.followed.after
         yield _scores_and_geometry(control) | {"arm": CONTROL, "followed_score": followed_score}
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from curvgraph.models.runtime import at_least_float32
 
-# The floor is 0, unless a target lies less than this above it.
+# A mean can reach its target only if single edges may go at least this far below it.
 _ROOM_BELOW_TARGET = 0.25
 
 
