@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import curvgraph as cg
+from curvgraph.geometry.solver.sparse import balls, choosing, local_tables, pairs, shortcuts, tables
 from curvgraph.geometry.solver.transport import solve_with_pot
 
 # These take the weights as they are given, as the definitions and GraphRicciCurvature do.
@@ -14,6 +15,24 @@ graph_curvature, forman_curvature, ricci_flow, ricci_communities = (
     partial(function, invert=False, unit=1)
     for function in (cg.graph_curvature, cg.forman_curvature, cg.ricci_flow, cg.ricci_communities)
 )
+
+
+COST_SOURCES = ["table", "local tables", "balls", "balls and hubs"]
+
+
+def take_costs_from(patch, source):
+    """Make the solver use one of its sources of costs, whatever the size of the graph."""
+
+    def prepare(batch, extent, threads):
+        if source == "table":
+            return tables.Table.of(batch, threads)
+        if source == "local tables":
+            return local_tables.LocalTables(choosing.onward_reach(batch), extent.graph_nodes**2)
+        return shortcuts.Shortcuts(balls.Balls.of(batch).with_hubs(threads))
+
+    patch.setattr(pairs, "cheapest_costs", prepare)
+    patch.setattr(balls, "_MOST_HUBS", 9 if source == "balls and hubs" else 0)
+    patch.setattr(balls, "_HUB_DEGREE", 2)
 
 
 def weighted(graph, low=0.1, high=2):

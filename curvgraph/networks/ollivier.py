@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from threading import Lock
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.solver.network import MAX_LENGTH_RATIO
-from curvgraph.geometry.solver.sparse.pairs import OnSolved, PairSolver
+from curvgraph.geometry.solver.sparse.pairs import Entries, OnSolved, PairSolver, Plan
+from curvgraph.geometry.solver.sparse.problems import MOST_COSTS, MOST_NODES, TooLargeError
 from curvgraph.networks.network import Network
 from curvgraph.networks.options import Walk
 from curvgraph.parallel import thread_count
@@ -22,51 +24,85 @@ _LONG_WORK = 1e8
 _OVERFLOW_RATIO = 1e250
 # GraphRicciCurvature gives equal shares to neighbours whose weights add up to no more than this.
 _NEGLIGIBLE_TOTAL = 1e-7
+# A neighbour whose score is this far ahead has all the mass, and yet its weight is finite.
+_DECISIVE_LEAD = 300.0
 
 
 @dataclass(frozen=True)
 class CurvatureMethod:
-    """How curvature is computed. Only `curvgraph.grc` sets the last three fields."""
+    """How curvature is computed."""
 
     walk: Walk
     threads: int | None = None
     progress: bool = True
+    # Only `edge_curvature` sets these two. Row v of the matrix has the weights of v's neighbours.
+    neighbour_weights: csr_array | None = None
+    leaves_out_ends: bool = False
+    # Only `curvgraph.grc` sets these three.
     is_average: bool = False  # the mean distance between the neighbourhoods, in place of W1
     most_neighbours: int | None = None  # at most this many get mass, the nearest first
     evens_out: bool = False  # far neighbours get equal shares, if there are no near ones
 
-    def masses(self, lengths: np.ndarray, starts: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """Return the mass of each entry of some neighbourhoods, which lie end to end.
-
-        `starts` has their boundaries. A neighbourhood's first entry is its centre, the node itself.
-        """
-        centres, sizes = starts[:-1], np.diff(starts)
-        scores = np.zeros(len(lengths)) if self.is_average else self.scores(lengths)
-        scores[centres] = -np.inf
-        if self.most_neighbours and sizes.max() - 1 > self.most_neighbours:
-            order = np.lexsort((-nodes, -scores, centres.repeat(sizes)))
-            ranks = np.arange(len(order)) - centres.repeat(sizes)
-            scores[order[ranks >= self.most_neighbours]] = -np.inf
-        best_scores = np.where(sizes > 1, np.maximum.reduceat(scores, centres), 0)
+    def masses(self, entries: Entries) -> np.ndarray:
+        """Return the mass of each entry. If ends are left out, the neighbours' are not scaled."""
+        centres, sizes = entries.starts[:-1], np.diff(entries.starts)
+        scores = self._entry_scores(entries)
+        best_scores = np.maximum.reduceat(scores, centres)
+        has_neighbours = sizes > 1 if self.neighbour_weights is None else best_scores > -np.inf
+        best_scores[~has_neighbours] = 0
         if not np.isfinite(best_scores).all():
             raise CurvgraphError(
                 f"Lengths to the power {self.walk.exp_power:g} overflow: scale them towards 1."
             )
         # Scores are taken relative to the best, so that long edges do not all underflow to 0.
-        masses = np.exp(scores - best_scores.repeat(sizes))
-        if self.evens_out:
-            log_totals = np.log(np.add.reduceat(masses, centres).clip(1)) + best_scores
-            is_even = (log_totals <= np.log(_NEGLIGIBLE_TOTAL)).repeat(sizes)
-            masses[is_even] = scores[is_even] > -np.inf
+        scores -= best_scores.repeat(sizes)
         kept_share = 0.0 if self.is_average else self.walk.alpha
-        masses *= ((1 - kept_share) / np.add.reduceat(masses, centres).clip(1)).repeat(sizes)
-        masses[centres] = np.where(sizes > 1, kept_share, 1.0)
+        if self.leaves_out_ends:
+            masses = _weights_beside_runner_up(scores, centres, sizes)
+        else:
+            masses = np.exp(scores)
+            if self.evens_out:
+                log_totals = np.log(np.add.reduceat(masses, centres).clip(1)) + best_scores
+                is_even = (log_totals <= np.log(_NEGLIGIBLE_TOTAL)).repeat(sizes)
+                masses[is_even] = scores[is_even] > -np.inf
+            masses *= ((1 - kept_share) / np.add.reduceat(masses, centres).clip(1)).repeat(sizes)
+        masses[centres] = np.where(has_neighbours, kept_share, 1.0)
         return np.asarray(masses)
+
+    def _entry_scores(self, entries: Entries) -> np.ndarray:
+        """Return the logarithm of each entry's weight, which is -inf for one without any mass."""
+        centres, sizes, nodes = entries.starts[:-1], np.diff(entries.starts), entries.nodes
+        if self.neighbour_weights is not None:
+            ends = nodes[centres].repeat(sizes), nodes
+            weights = self.neighbour_weights[ends[::-1] if entries.are_predecessors else ends]
+            with np.errstate(divide="ignore"):
+                scores = np.log(np.asarray(weights).ravel())
+        else:
+            scores = np.zeros(len(nodes)) if self.is_average else self.scores(entries.lengths)
+        scores[centres] = -np.inf
+        if self.most_neighbours and sizes.max() - 1 > self.most_neighbours:
+            order = np.lexsort((-nodes, -scores, centres.repeat(sizes)))
+            ranks = np.arange(len(order)) - centres.repeat(sizes)
+            scores[order[ranks >= self.most_neighbours]] = -np.inf
+        return np.asarray(scores)
 
     def scores(self, lengths: np.ndarray) -> np.ndarray:
         """Return the logarithm of each neighbour's weight, base ** -(length ** exp_power)."""
         with np.errstate(all="ignore"):
             return np.asarray(-np.log(self.walk.base) * lengths**self.walk.exp_power)
+
+
+def _weights_beside_runner_up(
+    scores: np.ndarray, centres: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """Return weights that do not all underflow when a node's best neighbour is left out.
+
+    Each node's best score must be 0.
+    """
+    is_best = scores == 0
+    runner_up = np.maximum.reduceat(np.where(is_best, -np.inf, scores), centres)
+    runner_up[runner_up == -np.inf] = 0
+    return np.asarray(np.exp((scores - runner_up.repeat(sizes)).clip(max=_DECISIVE_LEAD)))
 
 
 class Ollivier:
@@ -95,14 +131,36 @@ class Ollivier:
         if not len(direct):
             return direct, direct
         _require_ratio_at_most(lengths, _OVERFLOW_RATIO)
-        cost, distance = self._solver.solve(
-            lengths, direct, method.masses, method.is_average, self._threads, on_solved
-        )
+        with self._refusing_large_problems("remove the largest hubs, or use Forman curvature"):
+            cost, distance = self._solver.solve(lengths, direct, method, self._threads, on_solved)
         _require_ratio_at_most(distance, MAX_LENGTH_RATIO)
         curvature = 1 - cost / distance
         if method.is_average:
             curvature = curvature * (1 - method.walk.alpha)
         return curvature, distance
+
+    def plans(self, lengths: np.ndarray) -> list[Plan]:
+        """Return each pair's optimal plan. In an undirected graph, it may start at either end."""
+        direct = self._direct_lengths(lengths)
+        if not len(direct):
+            return []
+        _require_ratio_at_most(lengths, _OVERFLOW_RATIO)
+        with self._refusing_large_problems("leave it out of plans"):
+            return self._solver.plans(lengths, direct, self._method)
+
+    @contextmanager
+    def _refusing_large_problems(self, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except TooLargeError as error:
+            network = self._network
+            ends = (network.edges if self._pairs is None else self._pairs)[error.pair]
+            (source, target), degrees = (network.nodes[end] for end in ends), network.degrees[ends]
+            raise CurvgraphError(
+                f"The edge from {source!r} to {target!r} joins nodes of {degrees[0]:,} and "
+                f"{degrees[1]:,} neighbours, and its transport problem is past the limit of "
+                f"{MOST_NODES:,} nodes or {MOST_COSTS:,} distances: {remedy}."
+            ) from None
 
     def _direct_lengths(self, lengths: np.ndarray) -> np.ndarray:
         """Return the length of each pair's edge, or of its shortest path if it has no edge."""

@@ -131,11 +131,16 @@ def progress_bar(
     total: int | None, shown: bool, title: str, unit: str, start: int = 0
 ) -> Iterator[Callable[[float], object]]:
     """Show a bar, and yield a function to call with how many units are done, fractions included."""
+    if not shown:
+        yield lambda _: None
+        return
     from curvgraph.geometry.solver.compiling import seconds_compiling
 
     compiled_before = seconds_compiling()
 
     class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # Otherwise each bar would leave a thread behind.
+
         @property
         def format_dict(self) -> dict[str, Any]:
             """Leave out the time spent compiling, so that the time left follows the work's pace."""
@@ -157,7 +162,6 @@ def progress_bar(
         total=total,
         unit=unit,
         initial=start,
-        disable=not shown,
         bar_format=bar_format,
         **options,
     ) as bar:

@@ -1,3 +1,5 @@
+import threading
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -6,9 +8,10 @@ from hypothesis import strategies as st
 
 import curvgraph as cg
 from curvgraph.geometry.solver import transport
-from curvgraph.geometry.solver.sparse import balls, pairs, tables
+from curvgraph.geometry.solver.sparse import choosing, shortcuts
 from curvgraph.networks import ollivier
 from graphs import (
+    COST_SOURCES,
     curvature_by_definition,
     forman_curvature,
     graph_curvature,
@@ -17,6 +20,7 @@ from graphs import (
     on_edges,
     ricci_communities,
     ricci_flow,
+    take_costs_from,
     weighted,
 )
 from maps import mean_forman
@@ -28,13 +32,6 @@ def triangle(*lengths):
     """A triangle with these edge lengths. A length of `...` leaves its edge without one."""
     edges = zip([(0, 1), (0, 2), (1, 2)], lengths, strict=True)
     return nx.Graph((u, v, {} if length is ... else {"weight": length}) for (u, v), length in edges)
-
-
-def use_balls(patch, hubs=3):
-    """Make the solver take its distances from balls around the nodes, even in a small graph."""
-    patch.setattr(pairs, "_balls_if_faster", balls.Balls.of)
-    patch.setattr(balls, "_MOST_HUBS", hubs)
-    patch.setattr(balls, "_HUB_DEGREE", 0)
 
 
 def test_karate_club():
@@ -58,14 +55,14 @@ def test_mass_moves_from_predecessors_to_successors():
 
 
 @settings(max_examples=60)
-@given(graphs(20), st.sampled_from([0, 0.5, 1]), st.sampled_from([0, 3]))
-def test_both_ways_to_the_distances_agree_with_pot(graph, alpha, hubs):
+@given(graphs(20), st.sampled_from([0, 0.5, 1]))
+def test_every_source_of_costs_agrees_with_pot(graph, alpha):
     expected = pytest.approx(curvature_by_definition(graph, alpha), abs=1e-7, rel=1e-9)
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(transport, "solve_with_pot")  # Importing POT imports torch.
-        assert on_edges(graph_curvature(graph, alpha=alpha)) == expected
-        use_balls(patch, hubs)
-        assert on_edges(graph_curvature(graph, alpha=alpha)) == expected
+        for source in COST_SOURCES:
+            take_costs_from(patch, source)
+            assert on_edges(graph_curvature(graph, alpha=alpha)) == expected, source
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -85,36 +82,38 @@ def test_problems_that_are_first_solved_roughly(directed):
     assert curvatures == pytest.approx(curvature_by_definition(graph, edges=chosen), abs=1e-10)
 
 
+def assert_like_a_table(graph, monkeypatch):
+    curvatures = on_edges(graph_curvature(graph))
+    take_costs_from(monkeypatch, "table")
+    from_table = on_edges(graph_curvature(graph))
+    assert max(abs(value - curvatures[edge]) for edge, value in from_table.items()) < 1e-12
+
+
 @pytest.mark.parametrize("directed", [False, True])
-def test_a_large_sparse_graph_is_searched_locally_and_gets_the_same(directed, monkeypatch):
+@pytest.mark.parametrize("lengths", [(1, 1), (0.5, 1.5)])
+def test_a_large_graph_with_hubs_is_searched_with_balls(directed, lengths, monkeypatch):
     graph = nx.barabasi_albert_graph(4000, 2, seed=0)
-    graph = weighted(nx.DiGraph(graph) if directed else graph, 0.5, 1.5)
-    with monkeypatch.context() as patch:
-        patch.delattr(pairs, "portions")
-        local = on_edges(graph_curvature(graph))
-    monkeypatch.setattr(pairs, "_balls_if_faster", lambda _: None)
-    from_tables = on_edges(graph_curvature(graph))
-    assert max(abs(curvature - local[edge]) for edge, curvature in from_tables.items()) < 1e-12
+    monkeypatch.setattr(choosing, "Table", None)
+    monkeypatch.setattr(choosing.LocalTables, "worker", None)
+    assert_like_a_table(weighted(nx.DiGraph(graph) if directed else graph, *lengths), monkeypatch)
+
+
+def test_a_large_mesh_gets_local_tables(monkeypatch):
+    monkeypatch.setattr(choosing, "Table", None)
+    monkeypatch.setattr(choosing, "Shortcuts", None)
+    assert_like_a_table(weighted(nx.random_geometric_graph(3000, 0.04, seed=0), 0.5), monkeypatch)
 
 
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize(
-    ("module", "name", "value"),
-    [
-        (tables, "_DISTANCES_AT_ONCE", 0),
-        (transport, "PIVOTS_PER_NODE", 0),
-        (balls, "_FIRST_LABELS", 2),
-    ],
-)
-def test_little_memory_or_unfinished_solves_change_nothing(
-    module, name, value, directed, monkeypatch
-):
+@pytest.mark.parametrize("source", COST_SOURCES)
+def test_threads_small_arrays_and_unfinished_solves_change_nothing(source, directed, monkeypatch):
     graph = weighted(nx.gnp_random_graph(60, 0.1, seed=0, directed=directed))
+    take_costs_from(monkeypatch, source)
     expected = on_edges(graph_curvature(graph, threads=1))
     assert on_edges(graph_curvature(graph, threads=3)) == expected
-    monkeypatch.setattr(module, name, value)
-    assert on_edges(graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
-    use_balls(monkeypatch)
+    monkeypatch.setattr(shortcuts, "_FIRST_CAPACITY", (1, 1, 1, 1))
+    assert on_edges(graph_curvature(graph, threads=3)) == expected
+    monkeypatch.setattr(transport, "PIVOTS_PER_NODE", 0)
     assert on_edges(graph_curvature(graph, threads=3)) == pytest.approx(expected, abs=1e-12)
 
 
@@ -188,12 +187,14 @@ def test_lengths_that_floats_cannot_resolve(lengths, message):
 
 def test_only_long_work_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    threads_before = set(threading.enumerate())
     ricci_flow(karate(), 2)
     monkeypatch.setattr(ollivier, "_LONG_WORK", 0)
     ricci_flow(karate(), 2, progress=False)
     assert not capsys.readouterr().err
     ricci_flow(karate(), 2)
     assert "/234 edges" in capsys.readouterr().err
+    assert set(threading.enumerate()) <= threads_before
 
 
 @given(graphs(15, spreads=[0], directed=[False]))

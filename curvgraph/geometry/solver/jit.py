@@ -16,7 +16,8 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 # of the modules that kernels share.
 _SHARED_MODULES = "jit simd basis simplex bipartite edges euclidean network distances rough".split()
 _SHARED_MODULES += [
-    f"sparse/{name}" for name in ("problems", "first_trees", "rough_matrix", "solving")
+    f"sparse/{name}"
+    for name in "problems first_trees rough_matrix solving balls shortcuts local_tables".split()
 ]
 _SHARED_CHECKSUM = zlib.crc32(
     b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED_MODULES)

@@ -155,7 +155,12 @@ def _larger(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
+def _smaller(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
+
+
 splat = _operation(_returning_lanes, 1)(_splat)
+smaller = _operation(_returning_lanes, 2)(_smaller)
 larger = _operation(_returning_lanes, 2)(_larger)
 
 
@@ -168,11 +173,6 @@ def splat_like(builder: Any, array: Any, number: Any) -> Any:
             builder.fptosi(number, ir.IntType(64)) if is_float else number, element
         )
     return _splat(builder, number)
-
-
-@_operation(_returning_lanes, 2)
-def smaller(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
 
 
 @_operation(_returning_lanes, 2)
@@ -196,6 +196,16 @@ def load_strided(builder: Any, array: Any, offset: Any, stride: Any) -> Any:
 @_operation(types.void, 3)
 def store(builder: Any, array: Any, offset: Any, lanes: Any) -> None:
     builder.store(lanes, _vector_pointer(builder, array, offset, lanes.type), align=4)
+
+
+@_operation(types.void, 2)
+def prefetch(builder: Any, array: Any, offset: Any) -> None:
+    """Start loading an element into the cache. An offset outside the array does no harm."""
+    byte_pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [byte_pointer, flag, flag, flag])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], signature)
+    address = builder.bitcast(builder.gep(array, [offset]), byte_pointer)
+    builder.call(function, [address, flag(0), flag(3), flag(1)])  # to read, keep close, as data
 
 
 @_operation(_returning_lanes, 1)
@@ -308,6 +318,11 @@ def _reduce_lanes(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) 
 @_operation(_returning_scalar, 1)
 def largest(builder: Any, lanes: Any) -> Any:
     return _reduce_lanes(builder, lanes, partial(_larger, builder))
+
+
+@_operation(_returning_scalar, 1)
+def smallest(builder: Any, lanes: Any) -> Any:
+    return _reduce_lanes(builder, lanes, partial(_smaller, builder))
 
 
 @_operation(_returning_scalar, 1)

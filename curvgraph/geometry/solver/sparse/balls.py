@@ -1,4 +1,4 @@
-"""Costs from small searches at both ends of each path, whose time does not grow with the graph.
+"""Distances from small searches at both ends of each path, whose time does not grow with the graph.
 
 A ball holds the nodes within some radius of its centre. Nodes are numbered by falling degree. The
 first few are hubs: their distances to all nodes are known, and no search enters them. A path that
@@ -14,23 +14,27 @@ import numpy as np
 
 from curvgraph.geometry.solver.basis import INDEX
 from curvgraph.geometry.solver.jit import kernel, step
-from curvgraph.geometry.solver.simd import WIDTH, aligned, load, padded, smaller, splat, store
-from curvgraph.geometry.solver.sparse.problems import (
-    Batch,
-    Neighbourhoods,
-    Problem,
-    Simplex,
-    entries_of,
-    list_masses,
+from curvgraph.geometry.solver.simd import (
+    WIDTH,
+    aligned,
+    load,
+    padded,
+    prefetch,
+    smaller,
+    smallest,
+    splat,
+    store,
 )
-from curvgraph.geometry.solver.sparse.solving import solve
-from curvgraph.geometry.solver.sparse.tables import reach_of, table_from
+from curvgraph.geometry.solver.sparse.problems import Batch, Neighbourhoods, entries_of
+from curvgraph.geometry.solver.sparse.tables import fill_distances, onward_reach
 
 _MOST_HUBS = 32
 _HUB_DEGREE = 32
-_FIRST_LABELS = 1 << 16
 _LEVELS, _LEVELS_PER_MARGIN, _LEVEL_OF_0 = 32, 4, 12
 _SAMPLED_BALLS = 64
+# The givers' balls cover more than half of a pair's length, since they serve all pairs of a source.
+_GIVERS_SHARE = 0.65
+_LOOK_AHEAD = np.uint64(2)
 
 
 class Edges(NamedTuple):
@@ -41,19 +45,36 @@ class Edges(NamedTuple):
     lengths: np.ndarray
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     distances: np.ndarray  # infinite between searches
     reached: np.ndarray
     queue: np.ndarray
-    is_queued: np.ndarray
+    is_queued: np.ndarray  # a node that is marked beforehand is reached, but not passed through
+
+    @classmethod
+    def of(cls, n: int) -> "Search":
+        return cls(
+            np.full(n, np.inf), np.empty(n + 1, INDEX), np.empty(n + 1, INDEX), np.zeros(n, bool)
+        )
 
 
-class _Labels(NamedTuple):
+class SearchGraph(NamedTuple):
+    forward: Edges
+    backward: Edges
+    hubs: int
+    # These have a row for each node and a column for each hub, padded with infinity.
+    to_hubs: np.ndarray
+    from_hubs: np.ndarray
+    margins: np.ndarray  # for each source, how far a giver's ball reaches beyond its edge to it
+    # If all lengths are 1, a shorter path is shorter by 1, so both balls may be smaller by a half.
+    slack: float
+
+
+class Labels(NamedTuple):
     """For each node, the givers whose balls hold it, as a linked list of labels that ends with 0.
 
-    A label's excess is its distance minus the length of its giver's edge to the source. Each list
-    is ordered by the excess, rounded down to a level, so that a search can stop where no shortcut
-    is left.
+    A label's excess is its distance minus its giver's distance to the source. Each list is ordered
+    by the excess, rounded down to a level, so that a search can stop where no shortcut is left.
     """
 
     # The one number here counts the labels that are in use.
@@ -61,16 +82,35 @@ class _Labels(NamedTuple):
     # These two hold the first label of each node's list, and of each level's while sorting.
     first: np.ndarray
     first_of_level: np.ndarray
-    links: np.ndarray  # columns: the next label, the giver's neighbourhood entry, and the node
+    links: np.ndarray  # columns: the next label, the giver's place, and the node
     numbers: np.ndarray  # columns: the distance, and the excess rounded down
 
+    @classmethod
+    def of(cls, n: int, capacity: int) -> "Labels":
+        list_heads = np.zeros(n, INDEX), np.zeros(_LEVELS, INDEX)
+        label_arrays = np.empty((capacity + 1, 3), INDEX), np.empty((capacity + 1, 2))
+        return cls(np.zeros(1, np.int64), *list_heads, *label_arrays)
 
-class _SearchGraph(NamedTuple):
-    forward: Edges
-    backward: Edges
-    to_hubs: np.ndarray  # (nodes, hubs)
-    from_hubs: np.ndarray
-    margins: np.ndarray  # for each source, how far a giver's ball reaches beyond its edge to it
+
+class Givers(NamedTuple):
+    """What all pairs of one source share. A giver's place is its position in the neighbourhood."""
+
+    entry_of: np.ndarray  # for each node of the graph; a stale value lies outside the neighbourhood
+    to_source: np.ndarray  # the distance, by place
+    to_hubs: np.ndarray  # a row for each hub, with the distances by place
+    least_excess: np.ndarray  # for each hub, the least excess of any giver but the source
+    totals: np.ndarray  # of the masses without the source's, and of those times `to_source`
+
+    @classmethod
+    def of(cls, graph: SearchGraph, most_places: int) -> "Givers":
+        (n, hub_columns), width = graph.to_hubs.shape, padded(most_places)
+        return cls(
+            entry_of=np.full(n, np.iinfo(INDEX).max, INDEX),
+            to_source=aligned(width),
+            to_hubs=aligned(graph.hubs * width).reshape(graph.hubs, width),
+            least_excess=aligned(hub_columns),
+            totals=np.zeros(2),
+        )
 
 
 @dataclass(frozen=True)
@@ -81,6 +121,7 @@ class Balls:
     hubs: int
     forward: Edges
     backward: Edges
+    slack: float
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
@@ -89,7 +130,8 @@ class Balls:
         hubs = int(np.count_nonzero(degrees > 2 * _HUB_DEGREE))
         forward = _without_hubs(batch.after, hubs)
         backward = _without_hubs(batch.before, hubs) if batch.is_directed else forward
-        return cls(batch, hubs, forward, backward)
+        slack = 0.5 if batch.before.lengths.max() == 1 else 0.0  # The shortest length is 1.
+        return cls(batch, hubs, forward, backward, slack)
 
     def mean_size(self) -> float:
         """Estimate from a sample how many nodes a ball has."""
@@ -97,71 +139,55 @@ class Balls:
         pairs = rng.integers(len(batch.targets), size=_SAMPLED_BALLS)
         targets = batch.targets[pairs]
         entries = rng.integers(after.starts[targets], after.starts[targets + 1])
-        radii = after.lengths[entries] + batch.direct[pairs] / 2
-        search, sizes = _new_search(len(after.starts) - 1), []
+        takers_share = 0 if self.slack else 1 - _GIVERS_SHARE
+        radii = after.lengths[entries] + takers_share * batch.direct[pairs]
+        search, sizes = Search.of(len(after.starts) - 1), []
         for node, radius in zip(after.nodes[entries].tolist(), radii.tolist(), strict=True):
-            sizes.append(_grow_ball(self.backward, search, node, radius))
+            sizes.append(grow_ball(self.backward, search, node, radius))
             search.distances[search.reached[: sizes[-1]]] = np.inf
         return float(np.mean(sizes))
 
-    def with_hubs(self, threads: int) -> "Searches":
+    def with_hubs(self, threads: int) -> SearchGraph:
         """Compute the hubs' distances, which the searches need."""
-        batch, hubs = self.batch, np.arange(self.hubs)
-        reach = np.full(self.hubs, reach_of(batch).max())
-        to_hubs = from_hubs = table_from(batch.before, hubs, reach, threads).distances.T.copy()
-        if batch.is_directed:
-            to_hubs = table_from(batch.after, hubs, reach, threads).distances.T.copy()
+        batch, n = self.batch, len(self.forward.starts) - 1
+        reach = (batch.before.lengths.max() + onward_reach(batch).max()) * (1 + 1e-9)
+
+        def hub_distances(side: Neighbourhoods) -> np.ndarray:
+            table = aligned(n * padded(self.hubs), np.inf).reshape(n, padded(self.hubs))
+            hubs = np.arange(self.hubs)
+            fill_distances(side, hubs, np.full(self.hubs, reach), threads, table.T[: self.hubs])
+            return table
+
+        from_hubs = hub_distances(batch.before)
+        to_hubs = hub_distances(batch.after) if batch.is_directed else from_hubs
         counts = np.bincount(batch.sources).clip(1)
-        margins = np.exp(np.bincount(batch.sources, np.log(batch.direct)) / counts) / 2
-        return Searches(_SearchGraph(self.forward, self.backward, to_hubs, from_hubs, margins))
-
-
-@dataclass(frozen=True)
-class Searches:
-    """A source of costs that searches balls. It is the alternative to a `Table`."""
-
-    graph: _SearchGraph
-
-    def solve(self, batch: Batch, start: int, stop: int, problem: Problem, simplex: Simplex) -> int:
-        """Solve the pairs from `start` to `stop`, and return the first that is not solved.
-
-        If the labels run out of room, the solve goes on with larger arrays.
-        """
-        (n, hubs), capacity = self.graph.to_hubs.shape, _FIRST_LABELS
-        by_hub = aligned(WIDTH * (hubs + 1))
-        while True:
-            list_heads = np.zeros(n, INDEX), np.zeros(_LEVELS, INDEX)
-            label_arrays = np.empty((capacity, 3), INDEX), np.empty((capacity, 2))
-            labels = _Labels(np.zeros(1, np.int64), *list_heads, *label_arrays)
-            workspace = _new_search(n), labels, by_hub, problem, simplex
-            start = _solve_pairs(self.graph, batch, start, stop, *workspace)
-            if labels.used[0] < capacity:
-                return start
-            capacity = 4 * int(labels.used[0])
+        margins = np.exp(np.bincount(batch.sources, np.log(batch.direct)) / counts)
+        margins *= self.slack or _GIVERS_SHARE
+        return SearchGraph(
+            self.forward, self.backward, self.hubs, to_hubs, from_hubs, margins, self.slack
+        )
 
 
 def _without_hubs(neighbourhoods: Neighbourhoods, hubs: int) -> Edges:
     starts, nodes, lengths, _ = neighbourhoods
-    owners = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    kept = np.flatnonzero((nodes >= hubs) & (owners >= hubs) & (nodes != owners))
-    edges = Edges(owners[kept].searchsorted(np.arange(len(starts))), nodes[kept], lengths[kept])
-    by_length = np.where(edges.nodes < owners[kept], 0, edges.lengths).argsort().argsort()
-    order = (owners[kept] * len(kept) + by_length).argsort()
-    return Edges(edges.starts, edges.nodes[order], edges.lengths[order])
-
-
-def _new_search(n: int) -> _Search:
-    return _Search(
-        np.full(n, np.inf), np.empty(n + 1, INDEX), np.empty(n + 1, INDEX), np.zeros(n, bool)
+    owners = np.arange(len(starts) - 1, dtype=INDEX).repeat(np.diff(starts))
+    is_kept = (nodes >= hubs) & (owners >= hubs) & (nodes != owners)
+    owners, nodes, lengths = owners[is_kept], nodes[is_kept], lengths[is_kept]
+    by_length = np.where(nodes < owners, 0, lengths).argsort()
+    order = by_length[
+        (owners[by_length] * np.int64(len(owners)) + np.arange(len(owners))).argsort()
+    ]
+    return Edges(
+        owners.searchsorted(np.arange(len(starts), dtype=INDEX)), nodes[order], lengths[order]
     )
 
 
 @kernel
-def _grow_ball(edges: Edges, search: _Search, centre: Any, radius: float) -> int:
+def grow_ball(edges: Edges, search: Search, centre: Any, radius: float) -> int:
     """List a ball's nodes with their distances, and count them."""
     distances, queue = search.distances, search.queue
     distances[centre], search.reached[0], queue[0] = 0.0, centre, centre
-    count, front, back = 1, 0, 1
+    count, front, back, fetched = 1, 0, 1, 1
     while front != back:
         node = queue[INDEX(front)]
         front, search.is_queued[node] = (front + 1) * (front + 1 < len(queue)), False
@@ -174,136 +200,111 @@ def _grow_ball(edges: Edges, search: _Search, centre: Any, radius: float) -> int
             distances[other] = min(old_distance, through)
             search.reached[INDEX(count)] = queue[INDEX(back)] = other
             count += old_distance == np.inf
-            is_new = (through < old_distance) & (through <= radius) & (not search.is_queued[other])
+            is_new = (through < old_distance) & (through < radius) & (not search.is_queued[other])
             search.is_queued[other] |= is_new
             back = (back + is_new) * (back + is_new < len(queue))
+        while fetched != back:
+            _prefetch_edges(edges, queue[INDEX(fetched)])
+            fetched = (fetched + 1) * (fetched + 1 < len(queue))
     return count
 
 
 @step
-def _label_neighbourhood(
-    graph: _SearchGraph, batch: Batch, source: int, search: _Search, labels: _Labels
+def _prefetch_edges(edges: Edges, node: int) -> None:
+    """Start loading a node's edges. In a large graph, searches mostly wait for memory."""
+    prefetch(edges.nodes, edges.starts[node])
+    prefetch(edges.lengths, edges.starts[node])
+
+
+@step
+def prefetch_centre(edges: Edges, hub_distances: np.ndarray, node: int) -> None:
+    """Start loading what a ball around this node needs first."""
+    _prefetch_edges(edges, node)
+    for first in range(0, hub_distances.shape[1], WIDTH):
+        prefetch(hub_distances[node], first)
+
+
+@step
+def distance_via_hubs(graph: SearchGraph, start: int, goal: int) -> float:
+    """Return the length of the shortest path that passes a hub, or infinity without hubs."""
+    shortest, to_hubs, from_hubs = splat(np.inf), graph.to_hubs[start], graph.from_hubs[goal]
+    for first in range(0, graph.hubs, WIDTH):
+        shortest = smaller(load(to_hubs, first) + load(from_hubs, first), shortest)
+    return float(smallest(shortest))
+
+
+@kernel
+def describe_givers(
+    graph: SearchGraph, batch: Batch, source: Any, search: Search, labels: Labels, givers: Givers
 ) -> bool:
-    """Replace the labels by those of this source's neighbourhood. Tell whether they all fit."""
-    links, numbers, margin = labels.links, labels.numbers, graph.margins[source]
+    """Replace the labels and `givers` by those of this source. Tell whether the labels all fit."""
     for old_label in range(1, labels.used[0] + 1):
-        labels.first[links[old_label, 2]] = 0
-    label_count, (start, stop), spacing = (
-        0,
-        entries_of(batch.before, source),
-        margin / _LEVELS_PER_MARGIN,
-    )
+        labels.first[labels.links[old_label, 2]] = 0
+    labels.used[0], givers.totals[0], givers.totals[1] = 0, 0.0, 0.0
+    for first in range(0, graph.hubs, WIDTH):
+        store(givers.least_excess, first, splat(np.inf))
+    before, margin = batch.before, graph.margins[source]
+    start, stop = entries_of(before, source)
     for entry in range(start, stop):
-        if entry != start and not batch.before.masses[entry]:
-            continue
-        length = batch.before.lengths[entry]
-        ball_size = _grow_ball(
-            graph.forward, search, np.int64(batch.before.nodes[entry]), length + margin
-        )
-        labels.used[0] = label_count + ball_size
-        if label_count + ball_size >= len(links):
+        place: Any = np.int64(entry - start)
+        node: Any = np.int64(before.nodes[entry])
+        if entry + _LOOK_AHEAD < stop:
+            prefetch_centre(graph.forward, graph.to_hubs, before.nodes[entry + _LOOK_AHEAD])
+        # A path through the source is no shortcut, so only the source's own ball passes it.
+        search.is_queued[source] = True
+        radius = before.lengths[entry] + margin - graph.slack
+        ball_size = grow_ball(graph.forward, search, node, radius)
+        search.is_queued[source] = False
+        to_source = min(search.distances[source], distance_via_hubs(graph, node, source))
+        givers.entry_of[node], givers.to_source[place] = entry, to_source
+        if not _add_labels(search, ball_size, place, to_source, margin, labels):
             return False
-        for k in range(ball_size):
-            node, label_count = search.reached[k], label_count + 1
-            label, distance, search.distances[node] = (
-                INDEX(label_count),
-                search.distances[node],
-                np.inf,
-            )
-            level = INDEX(min(max((distance - length) / spacing + _LEVEL_OF_0, 0), _LEVELS - 1))
-            links[label, 0], labels.first_of_level[level] = labels.first_of_level[level], label
-            links[label, 1], links[label, 2], numbers[label, 0] = entry - start, node, distance
-    for rank in range(_LEVELS - 1, -1, -1):
-        label, labels.first_of_level[rank] = labels.first_of_level[rank], 0
-        while label:
-            following, node = links[label, 0], links[label, 2]
-            links[label, 0], labels.first[node] = labels.first[node], label
-            numbers[label, 1], label = (
-                (rank - _LEVEL_OF_0) * spacing if rank else -np.inf,
-                following,
-            )
+        if place:
+            givers.totals[0] += before.masses[entry]
+            givers.totals[1] += before.masses[entry] * to_source
+            _note_hub_distances(graph, node, place, givers)
+    _order_labels(labels, margin)
     return True
 
 
 @step
-def _bound_costs(
-    graph: _SearchGraph, batch: Batch, pair: int, problem: Problem, by_hub: np.ndarray
-) -> None:
-    """Set each cost to that of the shortest path by way of the pair itself or of a hub."""
-    givers, takers, width = problem.sizes[0], problem.sizes[1], padded(problem.sizes[1])
-    hubs = graph.to_hubs.shape[1]
-    for first in range(0, width, WIDTH):
-        for lane in range(min(WIDTH, takers - first)):
-            entry = problem.takers[np.uint64(first + lane)]
-            by_hub[np.uint64(hubs * WIDTH + lane)] = batch.direct[pair] + batch.after.lengths[entry]
-            hub_distances = graph.from_hubs[batch.after.nodes[entry]]
-            for hub in range(hubs):
-                by_hub[np.uint64(hub * WIDTH + lane)] = hub_distances[hub]
-        for giver in range(givers):
-            entry = problem.givers[giver]
-            best = load(by_hub, hubs * WIDTH) + splat(batch.before.lengths[entry])
-            hub_distances = graph.to_hubs[batch.before.nodes[entry]]
-            for hub in range(hubs):
-                best = smaller(load(by_hub, hub * WIDTH) + splat(hub_distances[hub]), best)
-            store(problem.costs, giver * width + first, best)
+def _note_hub_distances(graph: SearchGraph, node: int, place: int, givers: Givers) -> None:
+    to_hubs = graph.to_hubs[node]
+    for hub in range(graph.hubs):
+        givers.to_hubs[hub, place] = to_hubs[hub]
+    for first in range(0, graph.hubs, WIDTH):
+        excess = load(to_hubs, first) - splat(givers.to_source[place])
+        store(givers.least_excess, first, smaller(excess, load(givers.least_excess, first)))
 
 
 @step
-def _shorten_costs(
-    graph: _SearchGraph,
-    batch: Batch,
-    pair: int,
-    search: _Search,
-    labels: _Labels,
-    problem: Problem,
-    column: np.ndarray,
-) -> None:
-    """Lower each cost to that of the shortest path that avoids the hubs."""
-    givers, takers, width = problem.sizes[0], problem.sizes[1], padded(problem.sizes[1])
-    margin, first_entry = graph.margins[batch.sources[pair]], problem.givers[0]
-    for taker in range(takers):
-        centre, radius = np.int64(batch.after.nodes[problem.takers[taker]]), 0.0
-        if centre < graph.to_hubs.shape[1]:
-            continue
-        for giver in range(givers):
-            entry, cost = problem.givers[giver], problem.costs[np.uint64(giver * width + taker)]
-            column[INDEX(entry - first_entry)] = cost
-            radius = max(radius, cost - batch.before.lengths[entry] - margin)
-        for k in range(_grow_ball(graph.backward, search, centre, radius)):
-            node = search.reached[k]
-            to_taker, search.distances[node] = search.distances[node], np.inf
-            label, excess_limit = labels.first[node], margin + radius - to_taker
-            while label and labels.numbers[label, 1] < excess_limit:
-                giver = labels.links[label, 1]
-                column[giver] = min(column[giver], labels.numbers[label, 0] + to_taker)
-                label = labels.links[label, 0]
-        for giver in range(givers):
-            cost = column[INDEX(problem.givers[giver] - first_entry)]
-            problem.costs[np.uint64(giver * width + taker)] = cost
+def _add_labels(
+    search: Search, ball_size: int, place: int, to_source: float, margin: float, labels: Labels
+) -> bool:
+    """Put a label for each node of a giver's ball into its level. Tell whether they fit."""
+    links, label_count = labels.links, labels.used[0]
+    labels.used[0] += ball_size
+    if labels.used[0] >= len(links):
+        return False
+    levels_per_length = _LEVELS_PER_MARGIN / margin
+    for k in range(ball_size):
+        node, label = search.reached[k], INDEX(label_count + k + 1)
+        distance, search.distances[node] = search.distances[node], np.inf
+        level = (distance - to_source) * levels_per_length + _LEVEL_OF_0
+        rank = INDEX(min(max(level, 0), _LEVELS - 1))
+        links[label, 0], labels.first_of_level[rank] = labels.first_of_level[rank], label
+        links[label, 1], links[label, 2], labels.numbers[label, 0] = place, node, distance
+    return True
 
 
-@kernel
-def _solve_pairs(
-    graph: _SearchGraph,
-    batch: Batch,
-    start: int,
-    stop: int,
-    search: _Search,
-    labels: _Labels,
-    by_hub: np.ndarray,
-    problem: Problem,
-    simplex: Simplex,
-) -> int:
-    """Solve the pairs from `start` to `stop`, and return the first that is not solved."""
-    for pair in range(start, stop):
-        source = batch.sources[pair]
-        is_new_source = pair == start or source != batch.sources[pair - 1]
-        if is_new_source and not _label_neighbourhood(graph, batch, source, search, labels):
-            return pair
-        list_masses(batch, pair, problem)
-        _bound_costs(graph, batch, pair, problem, by_hub)
-        # The tree does not use its flows yet, so they serve as scratch space.
-        _shorten_costs(graph, batch, pair, search, labels, problem, simplex.tree.flow)
-        if not solve(batch, pair, problem, simplex):
-            return pair
-    return stop
+@step
+def _order_labels(labels: Labels, margin: float) -> None:
+    """Move the labels from their levels to their nodes' lists."""
+    links = labels.links
+    for rank in range(_LEVELS - 1, -1, -1):
+        excess = (rank - _LEVEL_OF_0) * margin / _LEVELS_PER_MARGIN if rank else -np.inf
+        label, labels.first_of_level[rank] = labels.first_of_level[rank], 0
+        while label:
+            following, node = links[label, 0], links[label, 2]
+            links[label, 0], labels.first[node] = labels.first[node], label
+            labels.numbers[label, 1], label = excess, following

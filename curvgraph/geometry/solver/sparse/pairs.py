@@ -1,44 +1,70 @@
 """Solving many pairs of one graph, once or again and again as its lengths change."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import pairwise
 from threading import get_ident
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from curvgraph.geometry.solver import transport
 from curvgraph.geometry.solver.basis import INDEX
-from curvgraph.geometry.solver.simd import padded
-from curvgraph.geometry.solver.sparse.balls import Balls, Searches
+from curvgraph.geometry.solver.sparse.choosing import cheapest_costs
+from curvgraph.geometry.solver.sparse.leaving_out import factors_without
+from curvgraph.geometry.solver.sparse.plans import plans_of
 from curvgraph.geometry.solver.sparse.problems import (
+    MOST_COSTS,
+    MOST_NODES,
     Batch,
+    Extent,
     Neighbourhoods,
-    Problem,
-    Simplex,
-    new_problem,
-)
-from curvgraph.geometry.solver.sparse.tables import (
-    Table,
-    portions,
-    reach_of,
-    rows_at_once,
-    table_from,
+    TooLargeError,
+    Worker,
+    neighbourhood_sizes,
 )
 from curvgraph.parallel import map_threads
 
-# A function that takes the lengths, starts and nodes of some neighbourhoods, and returns the mass
-# of each entry.
-Spread = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 OnSolved = Callable[[float], object]
 
 _MOST_TASKS = 500
-# Work is counted in entries of cost matrices.
-_WORK_PER_PAIR, _WORK_OF_ONE_TASK = 300, 30_000
+# Work is counted in entries of cost matrices. Most neighbours of a hub get no entries.
+_WORK_PER_PAIR, _WORK_OF_ONE_TASK, _MOST_COUNTED_GIVERS = 300, 30_000, 200
 # Trees that would take more entries than this are not kept.
 _MOST_TREE_ENTRIES = 1 << 26
-_NEGLIGIBLE_NANOSECONDS = 2e7
+
+
+class Entries(NamedTuple):
+    """All nodes' neighbourhoods, end to end. Each starts with its centre, the node itself."""
+
+    starts: np.ndarray
+    nodes: np.ndarray
+    lengths: np.ndarray
+    are_predecessors: bool  # whether the edges of a directed graph lead to the centres
+
+
+class Measures(Protocol):
+    """How the nodes spread their mass, and how the cost of moving it is taken."""
+
+    @property
+    def is_average(self) -> bool: ...
+
+    @property
+    def leaves_out_ends(self) -> bool:
+        """Whether a pair's measures give nothing to its other end, which must be a neighbour."""
+
+    def masses(self, entries: Entries) -> np.ndarray:
+        """Return each entry's mass.
+
+        If ends are left out, the neighbours' masses need only be in proportion.
+        """
+
+
+class Plan(NamedTuple):
+    givers: np.ndarray
+    takers: np.ndarray
+    masses: np.ndarray
+    distances: np.ndarray
 
 
 class _Side(NamedTuple):
@@ -55,7 +81,7 @@ class _Side(NamedTuple):
         order = np.concatenate([all_nodes * (n + 1), owners * (n + 1) + others + 1]).argsort()
         starts = np.concatenate([[0], (np.bincount(owners, minlength=n) + 1).cumsum()])
         nodes = np.concatenate([all_nodes, others])[order].astype(INDEX)
-        return cls(starts, nodes, np.concatenate([np.full(n, -1), edges])[order])
+        return cls(starts, nodes, np.concatenate([np.full(n, -1, edges.dtype), edges])[order])
 
 
 class _Part(NamedTuple):
@@ -79,7 +105,8 @@ class PairSolver:
         self._is_directed, self._pair_count = is_directed, len(pairs)
         # The solver numbers the nodes by falling degree.
         self._original_nodes = (-np.bincount(edges.ravel(), minlength=n)).argsort(kind="stable")
-        rank, edge_numbers = self._original_nodes.argsort(), np.arange(len(edges))
+        rank = self._original_nodes.argsort()
+        edge_numbers = np.arange(len(edges), dtype=np.int32)
         (tails, heads), (sources, targets) = rank[edges.T], rank[pairs.T]
         if is_directed:
             self._sides = [
@@ -92,7 +119,7 @@ class PairSolver:
             sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
         givers = np.diff(self._sides[0].starts)[sources]
         takers = np.diff(self._sides[-1].starts)[targets]
-        self.work = float((givers * takers + _WORK_PER_PAIR).sum())
+        self.work = float(_work_of(givers, takers).sum())
         tree_sizes = givers + takers
         keeps_trees = is_repeated and tree_sizes.sum() <= _MOST_TREE_ENTRIES
         if not keeps_trees:
@@ -110,8 +137,7 @@ class PairSolver:
         self,
         lengths: np.ndarray,
         direct: np.ndarray,
-        spread: Spread,
-        is_average: bool,
+        measures: Measures,
         threads: int,
         on_solved: OnSolved,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -120,94 +146,98 @@ class PairSolver:
         `direct` has the length of any path between each pair's nodes. `on_solved` is called with
         the share of the work that each finished task had.
         """
-        unit, sides = lengths.min(), []  # The simplex wants lengths near 1.
+        costs_and_distances = np.empty((2, self._pair_count))
+        for part, batch in self._batches(lengths, direct, measures):
+            try:
+                _solve_batch(batch, threads, lambda work: on_solved(work / self.work))
+            except TooLargeError as error:
+                raise TooLargeError(part.rows[error.pair]) from None
+            costs_and_distances[:, part.rows] = batch.costs, batch.distances
+        costs_and_distances *= lengths.min()
+        return costs_and_distances[0], costs_and_distances[1]
+
+    def plans(self, lengths: np.ndarray, direct: np.ndarray, measures: Measures) -> list[Plan]:
+        """Return each pair's optimal plan. The arguments are those of `solve`."""
+        plan_of_row, unit = {}, lengths.min()
+        for part, batch in self._batches(lengths, direct, measures):
+            giver_counts, taker_counts = neighbourhood_sizes(batch)
+            is_too_large = giver_counts + taker_counts > MOST_NODES
+            is_too_large |= giver_counts * taker_counts > MOST_COSTS
+            if is_too_large.any():
+                raise TooLargeError(part.rows[is_too_large.argmax()])
+            for row, (givers, takers, masses, distances) in zip(
+                part.rows.tolist(), plans_of(batch), strict=True
+            ):
+                givers, takers = self._original_nodes[givers], self._original_nodes[takers]
+                distances *= unit
+                if part.is_reversed:
+                    plan_of_row[row] = Plan(takers, givers, masses.T, distances.T)
+                else:
+                    plan_of_row[row] = Plan(givers, takers, masses, distances)
+        return [plan_of_row[row] for row in range(self._pair_count)]
+
+    def _batches(
+        self, lengths: np.ndarray, direct: np.ndarray, measures: Measures
+    ) -> Iterator[tuple[_Part, Batch]]:
+        unit = lengths.min()  # The simplex wants lengths near 1.
+        sides: list[Neighbourhoods] = []
         for starts, nodes, edges in self._sides:
             entry_lengths = np.append(lengths, 0)[edges]
-            masses = spread(entry_lengths, starts, self._original_nodes[nodes])
-            sides.append(Neighbourhoods(starts, nodes, entry_lengths / unit, masses))
-        costs_and_distances = np.empty((2, self._pair_count))
+            are_predecessors = self._is_directed and not sides
+            masses = measures.masses(
+                Entries(starts, self._original_nodes[nodes], entry_lengths, are_predecessors)
+            )
+            entry_lengths /= unit
+            sides.append(Neighbourhoods(starts, nodes, entry_lengths, masses))
         for part in self._parts:
+            before, after = (
+                sides[-1 if part.is_reversed else 0],
+                sides[0 if part.is_reversed else -1],
+            )
+            factors: np.ndarray = np.empty((0, 2))
+            if measures.leaves_out_ends:
+                factors = np.column_stack(
+                    [
+                        factors_without(before, part.sources, part.targets),
+                        factors_without(after, part.targets, part.sources),
+                    ]
+                )
             batch = Batch(
-                before=sides[-1 if part.is_reversed else 0],
-                after=sides[0 if part.is_reversed else -1],
+                before=before,
+                after=after,
                 sources=part.sources,
                 targets=part.targets,
                 direct=direct[part.rows] / unit,
+                factors=factors,
                 costs=np.empty(len(part.rows)),
                 distances=np.empty(len(part.rows)),
                 tree_starts=part.tree_starts,
                 trees=part.trees,
                 is_directed=self._is_directed,
-                is_average=is_average,
+                is_average=measures.is_average,
                 pivots_per_node=transport.PIVOTS_PER_NODE,
             )
-            _solve_batch(batch, threads, lambda work: on_solved(work / self.work))
-            costs_and_distances[:, part.rows] = batch.costs, batch.distances
-        return costs_and_distances[0] * unit, costs_and_distances[1] * unit
+            yield part, batch
 
 
-def _giver_and_taker_counts(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Return how many givers and how many takers each pair has at most."""
-    return np.diff(batch.before.starts)[batch.sources], np.diff(batch.after.starts)[batch.targets]
+def _work_of(givers: np.ndarray, takers: np.ndarray) -> np.ndarray:
+    counted = np.minimum(givers, np.maximum(takers, _MOST_COUNTED_GIVERS))
+    return np.asarray(counted * takers.clip(max=MOST_NODES) + _WORK_PER_PAIR)
 
 
 def _solve_batch(batch: Batch, threads: int, on_solved: OnSolved) -> None:
-    givers, takers = _giver_and_taker_counts(batch)
-    work = np.concatenate([[0], (givers * takers + _WORK_PER_PAIR).cumsum()])
+    work = np.concatenate([[0], _work_of(*neighbourhood_sizes(batch)).cumsum()])
+    extent = Extent.of(batch)
+    costs = cheapest_costs(batch, extent, threads)
 
     @cache
-    def workspace_of(thread: int) -> tuple[Problem, Simplex]:
-        # The arrays' size breaks ties. All threads get the same size, so that their number changes
-        # no bit of the results.
-        return new_problem(givers, takers, len(batch.before.starts) - 1)
+    def worker_of(thread: int) -> Worker:
+        return costs.worker(batch, extent)
 
-    def solve_run(costs: Table | Searches, run: tuple[int, int]) -> None:
-        _solve_run(batch, costs, *run, *workspace_of(get_ident()))
+    def solve_run(run: tuple[int, int]) -> None:
+        worker_of(get_ident())(*run)
         on_solved(work[run[1]] - work[run[0]])
 
-    def solve(costs: Table | Searches, start: int, stop: int) -> None:
-        tasks = min(int(np.sqrt((work[stop] - work[start]) / _WORK_OF_ONE_TASK)) + 1, _MOST_TASKS)
-        bounds = np.unique(work.searchsorted(np.linspace(work[start], work[stop], tasks + 1)))
-        map_threads(partial(solve_run, costs), list(pairwise(bounds.tolist())), threads)
-        workspace_of.cache_clear()
-
-    if (balls := _balls_if_faster(batch)) is not None:
-        solve(balls.with_hubs(threads), 0, len(batch.sources))
-        return
-    reach = reach_of(batch)
-    for start, stop, rows in portions(batch):
-        solve(table_from(batch.before, rows, reach[rows], threads), start, stop)
-
-
-def _balls_if_faster(batch: Batch) -> Balls | None:
-    """Return the balls if searching them should be faster than a table, and otherwise None.
-
-    The choice follows the expected nanoseconds, and not a trial, so that every run chooses alike.
-    """
-    n, (givers, takers) = len(batch.before.starts) - 1, _giver_and_taker_counts(batch)
-    distinct_givers = givers[np.diff(batch.sources, prepend=-1) != 0].sum()
-    rows = distinct_givers if n > rows_at_once(n) else min(distinct_givers, n)
-    table_time = rows * (len(batch.before.nodes) + 4.0 * n)
-    searches, entries = float(distinct_givers + takers.sum()), float(givers @ takers)
-    if table_time < max(_NEGLIGIBLE_NANOSECONDS, 100 * searches + 8 * entries):
-        return None
-    ball_size = (balls := Balls.of(batch)).mean_size()
-    return (
-        balls
-        if 20 * searches * ball_size + entries * (8 + 3 * ball_size**2 / n) < table_time
-        else None
-    )
-
-
-def _solve_run(
-    batch: Batch, costs: Table | Searches, start: int, stop: int, problem: Problem, simplex: Simplex
-) -> None:
-    """Solve the pairs from `start` to `stop`. POT finishes those that the simplex gives up on."""
-    while (start := costs.solve(batch, start, stop, problem, simplex)) < stop:
-        givers, takers = problem.sizes
-        matrix = problem.costs[: givers * padded(takers)].reshape(givers, -1)[:, :takers]
-        supply, demand = problem.supply[:givers], problem.demand[:takers]
-        if (mass := supply.sum()) and demand.any():
-            shares = supply / mass, demand / demand.sum()
-            batch.costs[start] += mass * transport.solve_with_pot(*shares, matrix)
-        start += 1
+    tasks = min(int(np.sqrt(work[-1] / _WORK_OF_ONE_TASK)) + 1, _MOST_TASKS)
+    bounds = np.unique(work.searchsorted(np.linspace(0, work[-1], tasks + 1)))
+    map_threads(solve_run, list(pairwise(bounds.tolist())), threads)

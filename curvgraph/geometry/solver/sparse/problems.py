@@ -5,6 +5,7 @@ the first giver and the target the first taker, even if they have no mass. In th
 takers come first, so that a row of costs lines up with their potentials.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,22 @@ from curvgraph.geometry.solver.simd import (
 )
 from curvgraph.geometry.solver.simplex import Blocks
 from curvgraph.geometry.solver.sparse.rough_matrix import Rounded
+
+# The simplex needs a bit for every two nodes of a problem, and 21 bytes for each cost.
+MOST_NODES, MOST_COSTS = 1 << 15, 1 << 27
+# A path that ties with another may come out shorter by a rounding error.
+TIE = 1 - 1e-14
+
+# A function that one thread calls to solve the pairs from a start to a stop.
+Worker = Callable[[int, int], None]
+
+
+class TooLargeError(Exception):
+    """The problem of the pair with this index is past the limits."""
+
+    def __init__(self, pair: int) -> None:
+        super().__init__(pair)
+        self.pair = pair
 
 
 class Neighbourhoods(NamedTuple):
@@ -41,6 +58,9 @@ class Batch(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     direct: np.ndarray  # the length of some path from each source to its target
+    # This is empty, unless each end's measure leaves out the other end. Then a pair's row has the
+    # factors on the masses of the other neighbours of its source and its target, or 0 without any.
+    factors: np.ndarray
     costs: np.ndarray
     distances: np.ndarray
     # These hold the pairs' last optimal trees, or are empty. For each entry of a pair's two
@@ -73,28 +93,53 @@ class Simplex(NamedTuple):
     rounded: Rounded
 
 
-def new_problem(givers: np.ndarray, takers: np.ndarray, n: int) -> tuple[Problem, Simplex]:
-    """Allocate arrays for problems of so many givers and takers, in a graph of n nodes."""
-    size, block_count = int((givers + takers).max()), int((givers * -(-takers // WIDTH)).max())
+def neighbourhood_sizes(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Return how many givers and how many takers each pair has at most."""
+    return np.diff(batch.before.starts)[batch.sources], np.diff(batch.after.starts)[batch.targets]
+
+
+class Extent(NamedTuple):
+    """The size of the largest problems of a batch, if all neighbours take part."""
+
+    graph_nodes: int
+    nodes: int
+    costs: int  # with the rows padded to whole vectors
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Extent":
+        givers, takers = neighbourhood_sizes(batch)
+        costs = givers * -(-takers // WIDTH) * WIDTH
+        return cls(len(batch.before.starts) - 1, int((givers + takers).max()), int(costs.max()))
+
+    @property
+    def is_within_limits(self) -> bool:
+        return self.nodes <= MOST_NODES and self.costs <= MOST_COSTS
+
+
+def new_problem(extent: Extent, nodes: int, costs: int) -> tuple[Problem, Simplex]:
+    """Allocate arrays that list any pair's neighbours, and solve a problem of the given size."""
+    costs = padded(costs)
     problem = Problem(
         sizes=np.zeros(2, np.int64),
-        givers=np.zeros(size, INDEX),
-        takers=np.zeros(size, INDEX),
-        supply=np.zeros(size),
-        demand=np.zeros(size),
-        costs=aligned(block_count * WIDTH, None),
-        node_demand=np.zeros(n),
-        places=np.zeros(size + 1, np.int64),
+        givers=np.zeros(extent.nodes, INDEX),
+        takers=np.zeros(extent.nodes, INDEX),
+        supply=np.zeros(extent.nodes),
+        demand=np.zeros(extent.nodes),
+        costs=aligned(costs, None),
+        node_demand=np.zeros(extent.graph_nodes),
+        places=np.zeros(extent.nodes + 1, np.int64),
     )
+    block_count = costs // WIDTH
     blocks = Blocks(
-        np.zeros(block_count, INDEX),
-        np.zeros(block_count, INDEX),
-        aligned(block_count * WIDTH, None),
+        np.zeros(block_count, INDEX), np.zeros(block_count, INDEX), aligned(costs, None)
     )
     rounded_arrays = (
-        aligned(length // 2, None).view(np.int32) for length in (block_count * WIDTH, padded(size))
+        aligned(length // 2, None).view(np.int32) for length in (costs, padded(nodes))
     )
-    return problem, Simplex(new_tree(size), blocks, Rounded(*rounded_arrays))
+    # The length of `cycle` breaks ties. It is fixed, so that no result depends on what else its
+    # thread has solved.
+    tree = new_tree(nodes)._replace(cycle=np.zeros(4 * MOST_NODES, INDEX))
+    return problem, Simplex(tree, blocks, Rounded(*rounded_arrays))
 
 
 @step
@@ -105,19 +150,47 @@ def entries_of(neighbourhoods: Neighbourhoods, node: int) -> tuple[np.uint64, np
 
 
 @step
+def supply_at(batch: Batch, pair: int, entry: int) -> float:
+    """Return the mass that the measure of the pair's source has at an entry of `before`."""
+    if not len(batch.factors):
+        return float(batch.before.masses[entry])
+    source, target = batch.sources[pair], batch.targets[pair]
+    return _mass_without(batch.before, entry, source, target, batch.factors[pair, 0])
+
+
+@step
+def demand_at(batch: Batch, pair: int, entry: int) -> float:
+    """Return the mass that the measure of the pair's target has at an entry of `after`."""
+    if not len(batch.factors):
+        return float(batch.after.masses[entry])
+    source, target = batch.sources[pair], batch.targets[pair]
+    return _mass_without(batch.after, entry, target, source, batch.factors[pair, 1])
+
+
+@step
+def _mass_without(
+    neighbourhoods: Neighbourhoods, entry: int, centre: int, left_out: int, factor: float
+) -> float:
+    node, mass = neighbourhoods.nodes[entry], float(neighbourhoods.masses[entry])
+    if node == centre:
+        return mass if factor else 1.0
+    return 0.0 if node == left_out else mass * factor
+
+
+@step
 def list_masses(batch: Batch, pair: int, problem: Problem) -> tuple[int, int]:
     """List the givers and the takers, and count them. Shared mass stays where it is."""
     before, after, node_demand = batch.before, batch.after, problem.node_demand
     first_taker, takers_end = entries_of(after, batch.targets[pair])
     first_giver, givers_end = entries_of(before, batch.sources[pair])
     for entry in range(first_taker, takers_end):
-        node_demand[after.nodes[entry]] = after.masses[entry]
+        node_demand[after.nodes[entry]] = demand_at(batch, pair, entry)
     givers = takers = 0
     for entry in range(first_giver, givers_end):
-        node = before.nodes[entry]
-        shared = 0.0 if batch.is_average else min(before.masses[entry], node_demand[node])
+        node, supply = before.nodes[entry], supply_at(batch, pair, entry)
+        shared = 0.0 if batch.is_average else min(supply, node_demand[node])
         node_demand[node] -= shared
-        remaining = before.masses[entry] - shared
+        remaining = supply - shared
         problem.givers[INDEX(givers)], problem.supply[INDEX(givers)] = entry, remaining
         givers += (remaining > 0) | (givers == 0)
     for entry in range(first_taker, takers_end):
@@ -127,3 +200,12 @@ def list_masses(batch: Batch, pair: int, problem: Problem) -> tuple[int, int]:
         takers += (remaining > 0) | (takers == 0)
     problem.sizes[0], problem.sizes[1] = givers, takers
     return givers, takers
+
+
+@step
+def copy_costs(distances: np.ndarray, columns: np.ndarray, problem: Problem, giver: int) -> None:
+    """Fill a giver's row of costs from its `distances`, in which each taker has a column."""
+    takers = problem.sizes[1]
+    row_start = np.uint64(giver * padded(takers))
+    for taker in range(np.uint64(takers)):
+        problem.costs[row_start + taker] = distances[columns[taker]]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from curvgraph.geometry.solver import transport
 from curvgraph.geometry.solver.basis import (
     INDEX,
     Tree,
@@ -26,11 +27,9 @@ from curvgraph.geometry.solver.simd import (
 )
 from curvgraph.geometry.solver.simplex import POTENTIAL_TOLERANCE, SLACK, optimise, pivot
 from curvgraph.geometry.solver.sparse.first_trees import plant_greedy_tree, restore_tree, save_tree
-from curvgraph.geometry.solver.sparse.problems import Batch, Problem, Simplex
+from curvgraph.geometry.solver.sparse.problems import TIE, Batch, Problem, Simplex
 from curvgraph.geometry.solver.sparse.rough_matrix import pivot_matrix_roughly, taker_lanes
 
-# A path that ties with the one through the source may come out shorter by a rounding error.
-_TIE = 1 - 1e-14
 # A directed problem's offset blurs the result. If it is more than this many times the result, the
 # solve is finished without it.
 _MAX_OFFSET_RATIO = 1e3
@@ -50,34 +49,81 @@ def solve(batch: Batch, pair: int, problem: Problem, simplex: Simplex) -> bool:
         batch.costs[pair] = _average_cost(problem, givers, takers, width)
         return True
     batch.costs[pair], givers = _fold_givers(batch.before.lengths, problem, givers, takers, width)
-    problem.sizes[0], tree, n = givers, simplex.tree, givers + takers
+    problem.sizes[0], tree = givers, simplex.tree
     if givers == 1:
         batch.costs[pair] += _average_cost(problem, givers, takers, width)
         return True
-    # The simplex may send mass either way. With the longest cost added to all, no way back can pay.
-    longest = _largest_cost(problem, givers, takers, width)
-    offset = longest if batch.is_directed else 0.0
-    block_count, mass = _fill_simplex(problem, simplex, givers, takers, width, offset)
     has_trees = len(batch.trees) > 0
+    longest = _largest_cost(problem, givers, takers, width)
+    # The simplex may send mass either way. With the longest cost added to all, no way back can pay.
+    offset = longest if batch.is_directed else 0.0
+    mass = _fill_simplex(problem, simplex, givers, takers, width, offset)
     if has_trees and batch.trees[batch.tree_starts[pair]]:
         restore_tree(batch, pair, problem, tree, givers, takers)
     else:
         plant_greedy_tree(problem, tree, givers, takers, width)
-    _set_rises(problem, tree, givers, takers, offset)
-    size, budget = put_in_order(tree, n), batch.pivots_per_node * n
-    if block_count > _BLOCKS_WORTH_ROUNDING and longest:
-        pivot_matrix_roughly(
-            problem.costs, longest, offset, simplex.rounded, tree, givers, takers, size, budget
-        )
-    cost = optimise(simplex.blocks, block_count, tree, n, size, distance, budget) - offset * mass
-    if offset > _MAX_OFFSET_RATIO * max(cost, distance) and not np.isnan(cost):
-        cost = _finish_without_offset(problem, tree, givers, takers, budget)
+    budget = batch.pivots_per_node * (givers + takers)
+    cost = _optimise_tree(problem, simplex, longest, offset, mass, distance, budget)
     if np.isnan(cost):
         return False
     batch.costs[pair] += cost
     if has_trees:
         save_tree(batch, pair, problem, tree, givers, takers)
     return True
+
+
+def finish_with_pot(batch: Batch, pair: int, problem: Problem) -> None:
+    """Add the cost of a problem that the simplex has given up on."""
+    givers, takers = problem.sizes
+    matrix = problem.costs[: givers * padded(takers)].reshape(givers, -1)[:, :takers]
+    supply, demand = problem.supply[:givers], problem.demand[:takers]
+    if (mass := supply.sum()) and demand.any():
+        shares = supply / mass, demand / demand.sum()
+        batch.costs[pair] += mass * transport.solve_with_pot(*shares, matrix)
+
+
+@kernel
+def solve_for_plan(problem: Problem, simplex: Simplex, budget: int, plan: np.ndarray) -> bool:
+    """Write an optimal plan into a matrix of zeros, and return whether the solve finished."""
+    (givers, takers), tree = plan.shape, simplex.tree
+    longest = _largest_cost(problem, givers, takers, padded(takers))
+    # A plan sends no mass back, so the offset is needed in an undirected graph too.
+    mass = _fill_simplex(problem, simplex, givers, takers, padded(takers), longest)
+    plant_greedy_tree(problem, tree, givers, takers, padded(takers))
+    if np.isnan(_optimise_tree(problem, simplex, longest, longest, mass, problem.costs[0], budget)):
+        return False
+    for node in range(givers + takers):
+        parent = np.int64(tree.parent[node])
+        if node < takers:
+            plan[parent - takers, node] = max(-tree.flow[node], 0.0)
+        elif parent != node:
+            plan[node - takers, parent] = max(tree.flow[node], 0.0)
+    return True
+
+
+@step
+def _optimise_tree(
+    problem: Problem,
+    simplex: Simplex,
+    longest: float,
+    offset: float,
+    mass: float,
+    distance: float,
+    budget: int,
+) -> float:
+    """Pivot from the first tree to an optimal one. Return its cost, or NaN if pivots run out."""
+    givers, takers, tree = problem.sizes[0], problem.sizes[1], simplex.tree
+    n, block_count = givers + takers, givers * (padded(takers) // WIDTH)
+    _set_rises(problem, tree, givers, takers, offset)
+    size = put_in_order(tree, n)
+    if block_count > _BLOCKS_WORTH_ROUNDING and longest:
+        pivot_matrix_roughly(
+            problem.costs, longest, offset, simplex.rounded, tree, givers, takers, size, budget
+        )
+    cost = optimise(simplex.blocks, block_count, tree, n, size, distance, budget) - offset * mass
+    if offset > _MAX_OFFSET_RATIO * max(cost, distance) and not np.isnan(cost):
+        return _finish_without_offset(problem, tree, givers, takers, budget)
+    return cost
 
 
 @step
@@ -156,15 +202,14 @@ def _fold_givers(
 ) -> tuple[float, int]:
     """Merge into the source each giver whose shortest paths to all takers lead through it.
 
-    Returns the cost of moving that mass, and how many givers are left. Most of a hub's neighbours
-    are merged in this way.
+    Returns the cost of moving that mass, and how many givers are left.
     """
     cost, kept_count, costs = 0.0, 1, problem.costs
     for giver in range(1, givers):
         length, supply, shortcuts = lengths[problem.givers[giver]], problem.supply[giver], 0
         for first in range(0, width, WIDTH):
             giver_costs = load(costs, giver * width + first)
-            via_source = (load(costs, first) + splat(length)) * splat(_TIE)
+            via_source = (load(costs, first) + splat(length)) * splat(TIE)
             shortcuts |= below(giver_costs, via_source) & taker_lanes(first, takers)
             store(costs, kept_count * width + first, giver_costs)
         problem.givers[INDEX(kept_count)], problem.supply[INDEX(kept_count)] = (
@@ -190,8 +235,8 @@ def _largest_cost(problem: Problem, givers: int, takers: int, width: int) -> flo
 @step
 def _fill_simplex(
     problem: Problem, simplex: Simplex, givers: int, takers: int, width: int, offset: float
-) -> tuple[int, float]:
-    """Hand the simplex its supplies and edges. Returns the number of blocks, and the mass to move.
+) -> float:
+    """Hand the simplex its supplies and edges, and return the mass to move.
 
     Blocks go diagonally, so that each stretch of them holds many givers and many takers.
     """
@@ -216,4 +261,4 @@ def _fill_simplex(
             lengths = load(problem.costs, giver * width + first) + splat(offset)
             store(blocks.limits, (start + giver) * WIDTH, lengths * splat(SLACK))
             first = first + WIDTH if first + WIDTH < width else 0
-    return block_count, mass
+    return mass
