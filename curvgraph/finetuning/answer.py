@@ -157,7 +157,7 @@ def was_it_reached(record: FinetuningRecord) -> list[str]:
             f"{reached_count} ended within {TARGET_TOLERANCE}, and the farthest is {layer}, at "
             f"{number_or_dash(worst.after)} for {worst.target:.3f}"
         )
-    if record.results.target_reached:
+    if worst.miss <= TARGET_TOLERANCE:
         return [f"The {subject} was reached: {detail}."]
     remedy = "Train longer, or at a higher rate"
     if worst.before is not None and worst.after is not None:

@@ -5,6 +5,7 @@ loads by name, skips what does not match, and only warns. `from_pretrained` know
 """
 
 import copy
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,7 +36,8 @@ def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
 
     remedy = "restore it, or delete it to resume from the one before"
     with reraise_as_user_error(f"The checkpoint {checkpoint} cannot be loaded", remedy):
-        yield
+        with _without_reports_of_skipped_keys():
+            yield
         variant = variant_in(model)
         if variant is not None:
             restore_learned(variant.learned, checkpoint)
@@ -46,6 +48,21 @@ def loading_every_weight(model: Any, checkpoint: str) -> Iterator[None]:
             f"The checkpoint {checkpoint} lacks {len(names)} of the model's weights, such as "
             f"{names[0]}: {remedy}."
         )
+
+
+@contextmanager
+def _without_reports_of_skipped_keys() -> Iterator[None]:
+    """Silence the Trainer's lists of the weights that it skipped, which are loaded afterwards."""
+
+    def is_about_something_else(record: logging.LogRecord) -> bool:
+        return "keys in the checkpoint model loaded" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.trainer")
+    logger.addFilter(is_about_something_else)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_about_something_else)
 
 
 def _load_renamed(model: Any, checkpoint: str) -> None:

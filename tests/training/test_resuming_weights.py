@@ -1,5 +1,6 @@
 """A fine-tuning run that is stopped and resumed ends with the weights of an unbroken one."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -84,11 +85,13 @@ def test_every_family_resumes_to_the_same_weights(family, way, monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["bert", "vit"])
-def test_a_run_killed_after_its_last_step_takes_no_further_step(family, monkeypatch):
+def test_a_run_killed_after_its_last_step_takes_no_further_step(family, monkeypatch, caplog):
     arguments = command(family, "--target 0.3")
     run_and_stop_a_copy(arguments, monkeypatch, step=4)
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
     assert main([*arguments, "stopped", "--resume"]) == 0
     assert_same_end()
+    assert "missing keys" not in caplog.text
 
 
 @pytest.mark.parametrize(("family", "way"), [("bert", "plain"), ("vit", "plain"), ("vit", "lora")])
