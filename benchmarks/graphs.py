@@ -2,13 +2,11 @@
 
     python benchmarks/graphs.py [--labelled FILE.gml ...] [--parts PART ...]
 
-A labelled graph has each node's true community in the attribute that --truth names. Run the part
-million on its own, since the others leave memory in use.
+A labelled graph has each node's true community in the attribute that --truth names.
 """
 
 import argparse
 import os
-import re
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -131,40 +129,17 @@ def growth(_: argparse.Namespace) -> Iterator[str]:
         yield f"| {title} | {small:.3g} s | {large:.3g} s | {large / small:.1f} |"
 
 
-def megabytes(field: str) -> float:
-    """Read one field of this process's memory use, such as its current or its peak size."""
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
-
-
-def million(_: argparse.Namespace) -> Iterator[str]:
-    """Yield the time and the memory for a graph of a million edges."""
-    yield "| Lengths | Seconds | Memory before, MB | Peak, MB |\n|---|---|---|---|"
-    graph = scale_free(333_337)
-    for title, prepare in (
-        ("All 1", lambda unweighted: unweighted),
-        ("From 0.5 to 1.5", with_random_lengths),
-    ):
-        prepare(graph)
-        Path("/proc/self/clear_refs").write_text("5")  # This resets the recorded peak.
-        before = megabytes("VmRSS")
-        seconds = timed(our_curvature, graph).seconds
-        yield f"| {title} | {seconds:.0f} | {before:,.0f} | {megabytes('VmHWM'):,.0f} |"
-
-
-PARTS = {part.__name__: part for part in (curvature, flow, growth, million)}
+PARTS = {part.__name__: part for part in (curvature, flow, growth)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--labelled", type=Path, nargs="+", default=[], help="for the part flow")
     parser.add_argument("--truth", default="gt", help="the attribute with the true communities")
-    parser.add_argument(
-        "--parts", nargs="+", choices=PARTS, default=["curvature", "flow", "growth"]
-    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
     # These calls compile or load the kernels, before anything is timed.
-    for graph in (nx.karate_club_graph(), scale_free(5000)):
+    for graph in (nx.karate_club_graph(), scale_free(5000), nx.grid_2d_graph(99, 99)):
         our_curvature(graph)
     for part in arguments.parts:
         for line in PARTS[part](arguments):

@@ -28,6 +28,8 @@ from .networks.api import forman_curvature as forman_curvature
 from .networks.api import graph_curvature as graph_curvature
 from .networks.api import ricci_communities as ricci_communities
 from .networks.api import ricci_flow as ricci_flow
+from .networks.arrays.api import edge_curvature as edge_curvature
+from .networks.arrays.plans import TransportPlan as TransportPlan
 from .probes.result import ProbeComparison as ProbeComparison
 from .probes.result import ProbeReport as ProbeReport
 from .probes.run import probe as probe

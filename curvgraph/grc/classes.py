@@ -1,9 +1,4 @@
-"""The classes of GraphRicciCurvature on curvgraph's solver. A script need only change its import.
-
-    from curvgraph.grc import FormanRicci, OllivierRicci
-
-docs/graphs.md lists where the results differ.
-"""
+"""The two classes of GraphRicciCurvature."""
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -13,15 +8,13 @@ import networkx as nx
 import numpy as np
 
 from curvgraph.errors import CurvgraphError, OptionError
+from curvgraph.grc.modularity_drops import checked_cutoff_options, cutoffs_at_drops
 from curvgraph.networks.flow import CURVATURE, FIRST_CURVATURE, flow_graph
 from curvgraph.networks.forman import set_forman, undirected
-from curvgraph.networks.modularity_drops import cutoffs_at_drops
 from curvgraph.networks.network import AttachedNetwork, without_loops
 from curvgraph.networks.ollivier import CurvatureMethod, ollivier_curvature
 from curvgraph.networks.options import FlowOptions, Forman, Walk
 from curvgraph.options.declaring import checked
-
-__all__ = ["FormanRicci", "OllivierRicci"]
 
 Transport = Literal["OTD", "ATD", "Sinkhorn", "OTDSinkhornMix"]
 Clustering = tuple[float, dict[Hashable, int]]
@@ -191,8 +184,7 @@ class OllivierRicci:
             cutoff_step: The spacing of the cutoffs that are tried, from the longest edge down to 1.
             drop_threshold: A cutoff is kept if the one before it has less modularity by this share.
         """
-        spacing = checked("cutoff_step", cutoff_step, float, 1e-6)
-        threshold = checked("drop_threshold", drop_threshold, float)
+        spacing, threshold = checked_cutoff_options(cutoff_step, drop_threshold)
         if not nx.get_edge_attributes(self.G, FIRST_CURVATURE):
             self.compute_ricci_flow()
         network = AttachedNetwork(self.G, self.weight).network

@@ -3,9 +3,15 @@
 import numpy as np
 
 from curvgraph.networks.network import Network
+from curvgraph.options.declaring import checked
 
 # Below this modularity, the graph counts as not yet split.
 _MIN_MODULARITY = 1e-4
+
+
+def checked_cutoff_options(cutoff_step: float, drop_threshold: float) -> tuple[float, float]:
+    spacing = checked("cutoff_step", cutoff_step, float, 1e-6)
+    return spacing, checked("drop_threshold", drop_threshold, float)
 
 
 def cutoffs_at_drops(

@@ -23,6 +23,8 @@ class Network:
     edges: np.ndarray  # (m, 2) numbers of nodes, without loops or repeats
     lengths: np.ndarray
     is_directed: bool
+    # If it holds several graphs, each with a unit of its own, this numbers each edge's graph.
+    graph_of_edge: np.ndarray | None = None
 
     @cached_property
     def degrees(self) -> np.ndarray:

@@ -140,6 +140,27 @@ def test_communities(real):
     assert ours.ricci_community() == actual[-1]
 
 
+@pytest.mark.parametrize("options", [{}, {"cutoff_step": 0.1, "drop_threshold": 0.2}])
+@pytest.mark.parametrize("graph", [karate(), nx.ring_of_cliques(4, 5)])
+def test_util_cuts_where_the_packages_does(graph, options):
+    real_util = pytest.importorskip("GraphRicciCurvature.util")
+    for name, function in inspect.getmembers(real_util, inspect.isfunction):
+        ours, theirs = (
+            inspect.signature(f).parameters for f in (getattr(grc.util, name), function)
+        )
+        assert [(p.name, p.default) for p in ours.values()] == [
+            (p.name, p.default) for p in theirs.values()
+        ]
+    flowed = grc.OllivierRicci(graph).compute_ricci_flow(20)
+    cutoffs = grc.util.get_rf_metric_cutoff(flowed, **options)
+    assert cutoffs == pytest.approx(real_util.get_rf_metric_cutoff(flowed, **options))
+    for cutoff in [*cutoffs, 0, 1, flowed[0][1]["weight"]]:
+        ours, theirs = (util.cut_graph_by_cutoff(flowed, cutoff) for util in (grc.util, real_util))
+        assert nx.utils.graphs_equal(ours, theirs)
+    assert flowed.size() == graph.size()
+    assert grc.util.get_rf_metric_cutoff(ricci_flow(nx.complete_graph(4))) == []
+
+
 @pytest.mark.parametrize("name", GRAPHS)
 @pytest.mark.parametrize("method", ["1d", "augmented", "balanced"])
 def test_forman_curvature(real_forman, name, method):
@@ -154,7 +175,8 @@ def test_forman_curvature(real_forman, name, method):
 
 
 def test_the_examples_and_the_methods_that_are_exact():
-    assert doctest.testmod(grc, extraglobs={"nx": nx}) == (0, 4)
+    assert doctest.testmod(grc.classes, extraglobs={"nx": nx}) == (0, 4)
+    assert doctest.testmod(grc.util, extraglobs={"nx": nx, "cg": cg}) == (0, 2)
     for method in ("OTD", "Sinkhorn", "OTDSinkhornMix"):
         curved = grc.OllivierRicci(karate(), method=method).compute_ricci_curvature()
         assert on_edges(curved) == on_edges(graph_curvature(karate()))
@@ -173,6 +195,8 @@ def test_the_examples_and_the_methods_that_are_exact():
         (lambda graph: grc.OllivierRicci(graph).compute_ricci_curvature_edges([(0, 2)]), "No path"),
         (lambda graph: grc.OllivierRicci(graph).compute_ricci_flow(surgery=len), "and a number"),
         (lambda graph: grc.OllivierRicci(graph).ricci_community(), "no drop"),
+        (lambda graph: grc.util.cut_graph_by_cutoff(graph, 1), "has no weight"),
+        (lambda graph: grc.util.get_rf_metric_cutoff(graph), "has no weight"),
     ],
 )
 def test_mistakes(call, message):
