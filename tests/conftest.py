@@ -53,6 +53,14 @@ def _cheap_garbage_collection():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _cache_of_its_own(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("curvgraph.runs.locations._cache_folder", lambda: folder)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _offline(request, monkeypatch):
     """Only the tests of real checkpoints may reach the hub."""

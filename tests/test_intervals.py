@@ -180,7 +180,7 @@ def test_a_cost_in_spearmans_correlation_or_f1_is_covered(name, draw, score):
 @pytest.mark.parametrize(("count", "likeness"), [(2, 1), (8, 1), (12, 0.5)])
 @pytest.mark.quick_cases("12-0.5")
 def test_related_inputs_raise_no_more_false_alarms(paired, count, likeness, monkeypatch):
-    monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.statistics.permutation.RESAMPLES", 199)
     rng = np.random.default_rng(0)
     alarms = []
     for seed in range(400):

@@ -8,7 +8,6 @@ from curvgraph.kinds import Command, Kind
 from curvgraph.options.common import DataOptions, InferenceOptions, ModelAndData, OutputOptions
 from curvgraph.options.declaring import option
 from curvgraph.reporting.page import Page
-from curvgraph.reporting.terminal import Summary
 from curvgraph.runs.cautions import compose
 from curvgraph.runs.entry import entry_point
 from curvgraph.runs.journal import INPUTS_TABLE, open_journal
@@ -45,12 +44,11 @@ class TokenCount(Result[CountRecord]):
     _KIND, _RECORD_CLASS = COUNTING, CountRecord
     counts = table_property(COUNTS)
 
-    def _summary(self):
-        return Summary(f"There are {self.counts.n_tokens.sum()} tokens.", [], self.record.notes)
+    def _answer(self):
+        return compose([f"there are {self.counts.n_tokens.sum()} tokens"], [], self.record.notes)
 
     def _page(self):
-        answer = compose([self._summary().headline], [], self.record.notes)
-        return Page("Tokens", answer, {}, {"Counts": self.counts}, columns=COUNTS.columns)
+        return Page("Tokens", self._answer(), {}, {"Counts": self.counts}, columns=COUNTS.columns)
 
 
 @entry_point(COUNTING, CountOptions)

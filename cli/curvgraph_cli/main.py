@@ -17,7 +17,7 @@ from curvgraph.kinds import KINDS
 from curvgraph_cli.networks import graph
 from curvgraph_cli.runs import command_of, profile
 from curvgraph_cli.sample_data import samples
-from curvgraph_cli.stored import compare, export, plot
+from curvgraph_cli.stored import compare, export, methods, plot
 
 # The names that other tools give to our flags, and ours for each.
 _FLAGS_OF_OTHER_TOOLS = {
@@ -116,6 +116,7 @@ def make_app() -> typer.Typer:
         compare,
         plot,
         export,
+        methods,
         graph,
         samples,
     ]

@@ -12,7 +12,7 @@ import curvgraph as cg
 from curvgraph import CurvgraphError
 from curvgraph.kinds import KINDS
 from curvgraph.options.common import DataOptions, OutputOptions
-from curvgraph.options.values import figure_formats, read_inputs, read_numbers
+from curvgraph.options.values import figure_formats, read_heads, read_inputs, read_numbers
 from curvgraph_cli.flags import with_flags
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -77,29 +77,72 @@ def _examples_option(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Examples", show_default="as many as fit")
 
 
+def _again_option(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Running the model again", show_default=False)
+
+
 @with_flags(OutputOptions, only="figures")
 def plot(
     run: Run,
     show: Annotated[
         str | None,
-        _examples_option("Put only these of the run's examples on the page, as in 2,17."),
+        _examples_option(
+            "Put the graphs of these inputs on the page, and no others, as in 2,17. If a profile "
+            "lacks them, its model runs on them again."
+        ),
     ] = None,
     layers: Annotated[
         str | None,
         _examples_option("Put only the graphs of these layers on the page, as in 0,3-5."),
     ] = None,
+    heads: Annotated[
+        str | None,
+        _again_option(
+            "Solve these heads along the whole of the long inputs of --show, as in 3.7,5.0 for "
+            "LAYER.HEAD."
+        ),
+    ] = None,
+    model: Annotated[str | None, _again_option("The run's model, if it has moved.")] = None,
+    data: Annotated[Path | None, _again_option("The run's data, if it has moved.")] = None,
+    trust_remote_code: Annotated[
+        bool,
+        typer.Option(
+            "--trust-remote-code",
+            help="Let the checkpoint's own code run.",
+            rich_help_panel="Running the model again",
+        ),
+    ] = False,
     **options: Any,
 ) -> None:
-    """Draw a finished run's figures and page again, for instance as SVG or PDF."""
+    """Draw a finished run's figures and page again, as SVG or PDF, or with further inputs."""
+    from curvgraph.profiling.redrawing import add_graphs, inputs_without_graphs
     from curvgraph.runs.result import open_result, redraw
 
     if not figure_formats(options["figures"]):
         raise CurvgraphError("--figures none draws nothing: give png, svg or pdf.")
     chosen_inputs = None if show is None else read_inputs("show", show)
     chosen_layers = read_numbers("layers", layers)
+    chosen_heads = None if heads is None else read_heads("heads", heads)
     folder = run.expanduser()
-    redraw(open_result(folder), folder, options["figures"], chosen_inputs, chosen_layers)
+    result = open_result(folder)
+    if chosen_inputs and isinstance(result, cg.Report):
+        lacking = inputs_without_graphs(result, chosen_inputs)
+        if inputs := chosen_inputs if chosen_heads else lacking:
+            given = {"model": model, "data": data, "trust_remote_code": trust_remote_code}
+            given = {name: value for name, value in given.items() if value}
+            result = add_graphs(result, folder, inputs, chosen_heads, **given, **options)
+    elif chosen_heads:
+        raise CurvgraphError("--heads solves heads on an input of a profile: give one, and --show.")
+    redraw(result, folder, options["figures"], chosen_inputs, chosen_layers)
     print(f"Drew {folder / 'figures'} and {folder / 'report.html'}")
+
+
+def methods(run: Run) -> None:
+    """Print a paragraph on a run's method, with its settings and references, for a paper."""
+    from curvgraph.reporting.terminal import print_paragraph
+    from curvgraph.runs.result import open_result
+
+    print_paragraph(open_result(run.expanduser()).methods())
 
 
 def _graphml_option(help: str, **details: Any) -> Any:

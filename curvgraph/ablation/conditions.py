@@ -20,6 +20,16 @@ class Condition(NamedTuple):
     heads: frozenset[Head]
 
 
+def ranking_by(criterion: pd.Series, order: str, seed: int) -> np.ndarray:
+    """Return the heads' rows in the order of their removal, the `"highest"` or `"lowest"` first.
+
+    A head without a value is removed last. Ties are broken at random, and not by layer.
+    """
+    shuffled = np.random.default_rng(seed).permutation(len(criterion))
+    values = criterion.to_numpy()[shuffled] * (-1 if order == "highest" else 1)
+    return shuffled[np.argsort(values, kind="stable")]
+
+
 def conditions_of(
     options: AblationOptions,
     criteria: Mapping[str, Sequence[str]],
@@ -38,15 +48,11 @@ def conditions_of(
         return Condition(by, order, draw, share, frozenset(heads[k] for k in removed))
 
     yield Condition("intact", "", 0, 0.0, frozenset())
-    # A head without a value is removed last. Ties are broken at random, and not by layer.
-    shuffled = np.random.default_rng(options.seed).permutation(len(heads))
     for name, orders in criteria.items():
         if name == "random":
             continue
         for order in orders:
-            sign = -1 if order == "highest" else 1
-            values = table[name].to_numpy()[shuffled] * sign
-            ranking = shuffled[np.argsort(values, kind="stable")]
+            ranking = ranking_by(table[name], order, options.seed)
             for share in shares:
                 yield remove_first(name.replace("_", "-"), order, 0, ranking, share)
     if options.heads is not None:

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from curvgraph.ablation import ABLATION
-from curvgraph.ablation.answer import answer, verdict
+from curvgraph.ablation.answer import answer, removed_heads
 from curvgraph.ablation.columns import CURVES, HEADS, INPUTS, SAMPLES
 from curvgraph.ablation.criteria import criterion_meaning
+from curvgraph.ablation.methods import methods
 from curvgraph.ablation.record import AblationRecord
 from curvgraph.columns import HEAD, HEAD_COLUMNS, Column
 from curvgraph.profiling.columns import measure_columns
 from curvgraph.profiling.terms import terms_of
 from curvgraph.reporting.explorer import Explorer, HeadValue, row_of_highest
-from curvgraph.reporting.page import LAYER_SCALE, NO_VALUE, Page, Plot
+from curvgraph.reporting.page import LAYER_SCALE, NO_VALUE, Answer, Page, Plot
 from curvgraph.reporting.phrases import counted
-from curvgraph.reporting.terminal import Listing, Summary, listing
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 from curvgraph.statistics.correlation import rank_correlation
 
@@ -54,7 +55,7 @@ class Ablation(Result[AblationRecord]):
         return dict.fromkeys(record.criteria, "float64") if table == "heads" else {}
 
     def __repr__(self) -> str:
-        return f"<Ablation of {self.record.model.name}: {self._verdict()}>"
+        return f"<Ablation of {self.record.model.name}: {self._answer().findings[0]}>"
 
     def plot(self, kind: str = "curves") -> "Figure":
         """Return the figure `"curves"`, `"criteria"` or `"each"`."""
@@ -63,8 +64,11 @@ class Ablation(Result[AblationRecord]):
     def _labels(self) -> dict[str, str]:
         return {name: criterion.label for name, criterion in self.record.criteria.items()}
 
-    def _verdict(self) -> str:
-        return verdict(self.curves, self.heads)
+    def _methods(self) -> list[str]:
+        return methods(self.record, self.curves)
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self.curves, self.heads)
 
     def _correlations(self) -> pd.DataFrame:
         """Return each criterion's rank correlation with the KL of removing a head alone."""
@@ -77,7 +81,7 @@ class Ablation(Result[AblationRecord]):
             }
         )
 
-    def _summary(self) -> Summary:
+    def _listings(self) -> list[Listing]:
         record = self.record
         curves = self.curves.dropna(axis="columns", how="all")
         heads = self.heads.dropna(axis="columns", how="all")
@@ -99,17 +103,7 @@ class Ablation(Result[AblationRecord]):
             correlations = self._correlations()
             if len(correlations):
                 tables.append(listing("The criteria", correlations, _KEYS, [_CORRELATION]))
-        headline = f"{record.headline(record.model.full_name)}\n{self._verdict()}"
-        return Summary(headline, tables, [self._describe_method(), *record.notes])
-
-    def _describe_method(self) -> str:
-        record = self.record
-        fill = "its mean output" if record.replacement == "mean" else "zero"
-        inputs = counted(len(record.calibration_inputs), "other input")
-        return (
-            f"A removed head gives {fill}. The calibration is on {inputs}, and the KL is that of "
-            f"{record.scored}."
-        )
+        return tables
 
     def _explorer(self) -> Explorer:
         values = [
@@ -128,7 +122,7 @@ class Ablation(Result[AblationRecord]):
 
         record = self.record
         labels = self._labels()
-        terms: dict[str, str] = {}
+        terms = {"heads": "The removed heads as LAYER.HEAD, in the form that --heads takes."}
         for name, label in labels.items():
             terms |= terms_of(name, label, criterion_meaning(name))
         explained = [label for label in labels.values() if label in terms]
@@ -143,6 +137,12 @@ class Ablation(Result[AblationRecord]):
             )
         }
         tables = {"Each set of heads": self.curves.dropna(axis="columns", how="all")}
+        sets = self.curves[(self.curves.order != "") | (self.curves.by == "named")]
+        if len(sets):
+            addresses = [removed_heads(record, self.heads, row) for _, row in sets.iterrows()]
+            tables["The heads in each set"] = sets[["by", "order", "n_heads", "kl"]].assign(
+                heads=addresses
+            )
         if labels:
             plots["criteria"] = Plot(
                 "Each head's criteria",
@@ -174,8 +174,7 @@ class Ablation(Result[AblationRecord]):
             tables["The heads that cost most alone"] = costliest.filter(columns)
         return Page(
             title=f"Removing heads of {record.model.full_name}",
-            answer=answer(record, self.curves, self.heads),
-            facts={"Method": self._describe_method()},
+            answer=self._answer(),
             columns=[*CURVES, *HEAD_COLUMNS, *measure_columns(labels)],
             terms=terms,
             plots=plots,

@@ -21,7 +21,8 @@ from curvgraph.ablation.record import AblationRecord, CriterionRecord, ScoredCou
 from curvgraph.ablation.result import Ablation
 from curvgraph.ablation.scoring import SCORED, Scorer
 from curvgraph.ablation.tables import make_tables
-from curvgraph.attention.head_outputs import find_heads, gated, gates_without, head_outputs
+from curvgraph.attention.head_outputs import gated, gates_without, head_outputs
+from curvgraph.attention.selection import find_heads
 from curvgraph.errors import CurvgraphError, data_changed
 from curvgraph.inputs.labels import ClassLabels
 from curvgraph.inputs.loader import FirstReading, Loader, data_notes

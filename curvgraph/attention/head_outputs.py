@@ -11,6 +11,7 @@ from curvgraph.attention.eager_maps import read_softmax
 from curvgraph.attention.interceptor import Participant
 from curvgraph.attention.kernels import KernelCall
 from curvgraph.attention.rebuilt_maps import kernel_visibility
+from curvgraph.attention.selection import find_heads
 from curvgraph.attention.sites import (
     Site,
     find_sites,
@@ -119,34 +120,6 @@ def gates_without(heads: Iterable[Head], counts: Mapping[Layer, int]) -> dict[La
     for stack, layer, head in heads:
         gates.setdefault((stack, layer), torch.ones(counts[stack, layer]))[head] = 0
     return gates
-
-
-def find_heads(
-    named: Iterable[tuple[str | None, int, int]], counts: Mapping[Layer, int]
-) -> list[Head]:
-    """Give each named head its stack. Raises if the model lacks one."""
-    stacks = list(dict.fromkeys(stack for stack, _ in counts))
-    heads = []
-    for stack, layer, head in named:
-        if stack not in stacks and (stack is not None or len(stacks) > 1):
-            raise CurvgraphError(
-                f"The model has the stacks {', '.join(stacks)}: name a head as in "
-                f"{stacks[-1]}.{layer}.{head}."
-            )
-        stack = stack or stacks[0]
-        if head >= counts.get((stack, layer), 0):
-            layers = sorted(number for name, number in counts if name == stack)
-            if layer not in layers and layer < layers[-1]:
-                raise CurvgraphError(
-                    f"Layer {layer} has no attention: choose from the layers {layers}."
-                )
-            last_layer = layers[-1]
-            last_head = counts[stack, last_layer] - 1
-            raise CurvgraphError(
-                f"The model has no head {layer}.{head}: its last is {last_layer}.{last_head}."
-            )
-        heads.append((stack, layer, head))
-    return heads
 
 
 @contextmanager

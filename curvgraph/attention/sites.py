@@ -1,7 +1,7 @@
 """Finding a model's attention layers and their stacks, and choosing among them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,6 @@ from transformers.models.auto import modeling_auto
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.models.loading import refuse_unsupported
-from curvgraph.options.common import Numbers
-from curvgraph.options.values import read_numbers
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)(V?\d+)?$")
 _CROSS_PATH = re.compile(r"cross|encoder_attn|EncDec", re.IGNORECASE)
@@ -181,39 +179,3 @@ def _stack_name(model: nn.Module, path: str, module: nn.Module) -> str:
             and model_type not in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         )
     return "decoder" if is_causal or "decoder" in words else "encoder"
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The chosen layers and heads. None stands for all."""
-
-    layers: list[int] | None
-    heads: list[int] | None
-
-    @classmethod
-    def of(cls, layers: Numbers, heads: Numbers) -> "Selection":
-        return cls(read_numbers("layers", layers), read_numbers("heads", heads))
-
-    def heads_of(self, layer: int, head_count: int) -> list[int]:
-        """List the chosen heads of a layer. A layer that is not chosen has none."""
-        if self.layers is not None and layer not in self.layers:
-            return []
-        return [head for head in self.heads or range(head_count) if head < head_count]
-
-    def require_present(self, head_counts: Mapping[tuple[str, int], int]) -> None:
-        """Refuse layers or heads that are absent, given the head count of each stack and layer."""
-        _require_among("layer", self.layers, {layer for _, layer in head_counts})
-        counts_in_chosen_layers = [
-            count
-            for (_, layer), count in head_counts.items()
-            if not self.layers or layer in self.layers
-        ]
-        _require_among("head", self.heads, set(range(max(counts_in_chosen_layers))))
-
-
-def _require_among(name: str, chosen: list[int] | None, present: set[int]) -> None:
-    absent = sorted(set(chosen or ()) - present)
-    if absent:
-        has_no_gaps = len(present) > max(present)
-        choices = f"0 to {max(present)}" if has_no_gaps else str(sorted(present))
-        raise CurvgraphError(f"The model has no {name} {absent[0]}: choose {name}s from {choices}.")

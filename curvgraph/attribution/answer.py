@@ -43,45 +43,50 @@ def answer(
                 "a --template would prevent"
             )
         )
-    return compose([verdict, _about_accuracy(positions, inputs)], caveats, record.notes)
+    details = [
+        _about_accuracy(positions, inputs),
+        f"{record.model.full_name} read {record.describe_inputs()}.",
+    ]
+    return compose(verdict, caveats, record.notes, details)
 
 
-def _verdict(record: AttributionRecord, checks: pd.DataFrame) -> str:
+def _verdict(record: AttributionRecord, checks: pd.DataFrame) -> list[str]:
     unit = record.removed_unit
     checked = counted(int(checks.n_inputs.iloc[0]), "checked input")
     if pd.isna(checks.share_of_best[BEST]):
-        return f"No {unit} is a source here: on {checked}, removing one costs the answer nothing."
+        return [f"no {unit} is a source here: on {checked}, removing one costs the answer nothing"]
     rival = checks.loc[CENTRE if record.has_patches else MATCHING_WORDS]
     rival_name = "looking at the centre" if record.has_patches else MATCHING_WORDS
     if rival.gain_ci_low > 0:
-        opening = f"Attention finds the answers' sources better than {rival_name} does."
+        opening = f"Attention finds the answers' sources better than {rival_name} does"
     elif rival.gain > 0:
-        opening = f"Attention is not shown to do better than {rival_name} on this data."
+        opening = f"Attention is not shown to do better than {rival_name} on this data"
     else:
-        opening = f"Attention does no better than {rival_name} on this data."
+        opening = f"Attention does no better than {rival_name} on this data"
     shares = checks.share_of_best
     chosen = with_interval(checks.loc[CHOSEN_HEADS], "share_of_best", "z.2f")
     curvature = shares[[HIGHEST_CURVATURE, LOWEST_CURVATURE]].max()
-    return (
-        f"{opening} On {checked}, removing the {unit} that the chosen heads put first costs the "
-        f"answer {chosen} of what removing the best {unit} does. That share is "
-        f"{rival.share_of_best:z.2f} for {rival_name}, {shares[ALL_HEADS]:z.2f} for all heads, "
-        f"at best {curvature:z.2f} for curvature in the chosen heads, and {shares[RANDOM]:z.2f} "
-        f"for a random {unit}."
-    )
+    return [
+        opening,
+        f"on {checked}, removing the {unit} that the chosen heads rank first has {chosen} of the "
+        f"effect of removing the most important {unit}",
+        f"that share is {rival.share_of_best:z.2f} for {rival_name}, {shares[ALL_HEADS]:z.2f} for "
+        f"all heads, at best {curvature:z.2f} for curvature in the chosen heads, and "
+        f"{shares[RANDOM]:z.2f} for a random {unit}",
+    ]
 
 
-def _why_unchecked(record: AttributionRecord) -> str:
-    opening = "The scores were not checked"
+def _why_unchecked(record: AttributionRecord) -> list[str]:
+    opening = "the scores were not checked"
     if record.checks == 0 or (record.heads and record.checks is None):
-        return (
-            f"{opening} on this data, so they may be no better than a simpler guess. "
-            f"--checks {DEFAULT_CHECKS} checks them by removal."
-        )
-    reason = f"{opening}, since no other input has an answer and two {record.removed_unit}s."
+        return [
+            f"{opening} on this data, so they may be no better than a simpler guess",
+            f"pass --checks {DEFAULT_CHECKS} to check them by removal",
+        ]
+    reason = f"{opening}, since no other input has an answer and two {record.removed_unit}s"
     if record.heads:
-        return reason
-    return f"{reason} Trust the column drop, which says what removing each one really costs."
+        return [reason]
+    return [reason, "trust the column drop, which says what removing each one really costs"]
 
 
 def _about_checks(

@@ -17,11 +17,12 @@ from curvgraph.attribution.columns import (
     SOURCES,
     WAYS_OF_SCORING,
 )
+from curvgraph.attribution.methods import methods
 from curvgraph.attribution.record import AttributionRecord
 from curvgraph.errors import CurvgraphError
 from curvgraph.reporting.page import Answer, Page, Panel, Plot
 from curvgraph.reporting.phrases import counted
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Attribution(Result[AttributionRecord]):
         return ["answers"]
 
     def __repr__(self) -> str:
-        return f"<Attribution of {self.record.model.name}: {self._answer().paragraphs[0]}>"
+        return f"<Attribution of {self.record.model.name}: {self._answer().findings[0]}>"
 
     def plot(self, kind: str = "answer") -> "Figure":
         """Return the figure `"answer"`, `"checks"`, `"heads"` or `"positions"`."""
@@ -112,17 +113,21 @@ class Attribution(Result[AttributionRecord]):
             raise CurvgraphError(f"The answer has no word {word!r}: choose from {words}.")
         return draw.answer(example, word)
 
+    def _methods(self) -> list[str]:
+        checked_count = int(self.checks.n_inputs.iloc[0]) if len(self.checks) else 0
+        return methods(self.record, self.chosen_heads, checked_count)
+
     def _answer(self) -> Answer:
-        return answer(self.record, self.checks, self.positions, self.inputs)
+        text = answer(self.record, self.checks, self.positions, self.inputs)
+        return text._replace(details=[*text.details, self._describe_heads()])
 
     def _describe_heads(self) -> str:
         calibration = self.record.calibration_inputs
         origin = f"chosen on {counted(len(calibration), 'input')}" if calibration else "given"
         return f"The heads were {origin}. To use them again, give --heads {self.chosen_heads}"
 
-    def _summary(self) -> Summary:
+    def _listings(self) -> list[Listing]:
         record = self.record
-        text = self._answer()
         tables = []
         if len(self.checks):
             numbers = CHECKS.select("drop", "share_of_best", "ci_low", "first_is_best")
@@ -138,8 +143,7 @@ class Attribution(Result[AttributionRecord]):
             title = f"Input {example['input']}: {_shortened(''.join(example['words']))!r}"
             keys, numbers = SOURCES.select("span", "text"), SOURCES.select("score", "drop")
             tables.append(listing(title, rows, keys, numbers))
-        headline = "\n".join([*text.paragraphs, record.headline(record.model.full_name)])
-        return Summary(headline, tables, [*text.notes, self._describe_heads()])
+        return tables
 
     def _panel(self) -> Panel | None:
         examples: list[Any] = []
@@ -192,7 +196,6 @@ class Attribution(Result[AttributionRecord]):
         return Page(
             title=f"Sources of the answers of {record.model.full_name}",
             answer=self._answer(),
-            facts={"Data": record.describe_inputs(), "Heads": self._describe_heads()},
             columns=[*POSITIONS, *CHECKS, *HEADS],
             terms={way: meaning.replace("`", "") for way, meaning in WAYS_OF_SCORING.items()},
             plots=plots,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from curvgraph.attention.capture import capture
-from curvgraph.attention.head_outputs import find_heads
+from curvgraph.attention.selection import find_heads
 from curvgraph.attribution.attention import AnswerAttention, HeadAddress
 from curvgraph.attribution.baselines import matching_words, nearness_to_centre
 from curvgraph.attribution.columns import (

@@ -10,7 +10,7 @@ from curvgraph.notes import has_note
 from curvgraph.profiling.answer import describe_sinks, graph_cautions
 from curvgraph.profiling.curvature_kinds import AttentionCurvature
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted, listed, place_name, sentence, with_interval
+from curvgraph.reporting.phrases import counted, listed, place_name, with_interval
 from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 
@@ -20,7 +20,7 @@ _ENOUGH_RUNS = 5
 
 
 def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> Answer:
-    """The opening sentences of a comparison's page: what ran, the findings, and the cautions.
+    """Say where B differs from A.
 
     `by_measure` has the rows of the heads, or of the layers if the models differ in shape.
     """
@@ -35,8 +35,8 @@ def answer(record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]) -> 
     caveats += seed_cautions(record)
     if record.sets is None and not has_note(notes, TOO_FEW_SOURCES):
         caveats += cautions.about_few_sources(min(a.sources, b.sources))
-    findings = " ".join(map(sentence, _describe_differences(a.curvature, by_measure)))
-    return compose([_describe_sides(record), findings], caveats, notes)
+    findings = _describe_differences(record, by_measure)
+    return compose(findings, caveats, notes, [_describe_sides(record)])
 
 
 def seed_cautions(record: ComparisonRecord) -> Iterator[Caution]:
@@ -92,7 +92,7 @@ def describe_other_measures(by_measure: Mapping[str, pd.DataFrame]) -> str:
 
 
 def _describe_differences(
-    curvature: AttentionCurvature, by_measure: Mapping[str, pd.DataFrame]
+    record: ComparisonRecord, by_measure: Mapping[str, pd.DataFrame]
 ) -> list[str]:
     rows = by_measure["curvature"]
     unit = "head" if "head" in rows else "layer"
@@ -100,17 +100,15 @@ def _describe_differences(
     if compared.empty:
         return [f"no {unit} has edges in both runs, so their curvature cannot be compared"]
     means = (
-        f"the mean {curvature.name} is {compared.mean_a.mean():.3f} in A and "
-        f"{compared.mean_b.mean():.3f} in B"
+        f"the mean {record.a.curvature.name} is {compared.mean_a.mean():z.3f} in A "
+        f"({record.a.name}) and {compared.mean_b.mean():z.3f} in B ({record.b.name})"
     )
     if unit == "layer":
         means += " over the matched layers"
     if not rows.p_adjusted.count():
-        return [f"{means}, and no difference can be tested"]
+        return [means, "no difference can be tested"]
     count = f"{rows.significant.sum()} of {counted(len(rows), unit)}"
-    findings = [
-        f"{means}, and it differs significantly in {count}{describe_other_measures(by_measure)}"
-    ]
+    findings = [means, f"it differs significantly in {count}{describe_other_measures(by_measure)}"]
     significant = rows[rows.significant]
     if len(significant):
         largest = significant.loc[significant.difference.abs().idxmax()]

@@ -71,4 +71,5 @@ def comparison_explorer(
         examples=[[pair["a"], pair["b"]] for pair in examples],
         without_examples=_NONE_OF_SETS if record.sets else without_examples,
         is_directed=record.a.curvature.is_directed,
+        input_count=record.a.inputs.used,
     )

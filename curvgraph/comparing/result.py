@@ -9,16 +9,17 @@ import pandas as pd
 
 from curvgraph.columns import HEAD_COLUMNS, TableSchema
 from curvgraph.comparing import COMPARISON
-from curvgraph.comparing.answer import answer, seed_cautions
+from curvgraph.comparing.answer import answer
 from curvgraph.comparing.columns import HEADS, LAYERS, MEASURE_NAME_COLUMN
 from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.comparing.explorer import comparison_explorer
+from curvgraph.comparing.methods import methods
 from curvgraph.comparing.record import ComparisonRecord
 from curvgraph.profiling.record import shown_measures
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
-from curvgraph.reporting.page import CURVATURE_SCALE, NO_VALUE, Page, Plot
-from curvgraph.reporting.phrases import counted, sentence
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import CURVATURE_SCALE, NO_VALUE, Answer, Page, Plot
+from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
@@ -105,8 +106,13 @@ class Comparison(Result[ComparisonRecord]):
         )
         return f"Each measure, over {count}", overview.astype({"significant": int})
 
-    def _summary(self) -> Summary:
-        record = self.record
+    def _methods(self) -> list[str]:
+        return methods(self.record)
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self._rows_by_measure())
+
+    def _listings(self) -> list[Listing]:
         layer_keys = LAYERS.select("stack", "layer_a", "layer_b")
         tables = [listing("Layers", self.layers, layer_keys, _NUMBERS_PRINTED)]
         heads = self._heads_that_differ_most(_HEADS_PRINTED).query("difference != 0")
@@ -116,9 +122,7 @@ class Comparison(Result[ComparisonRecord]):
             )
         overview_title, overview = self._measure_overview()
         tables.append(listing(overview_title, overview, [MEASURE_NAME_COLUMN], _NUMBERS_BY_MEASURE))
-        names = f"A is {record.a.name} and B is {record.b.name}"
-        notes = [*record.notes, *(sentence(caution.clause) for caution in seed_cautions(record))]
-        return Summary(f"{names}: {self._verdict()}", tables, notes)
+        return tables
 
     def _page(self) -> Page:
         from curvgraph.comparing import plots as draw
@@ -163,7 +167,7 @@ class Comparison(Result[ComparisonRecord]):
         explorer = partial(comparison_explorer, record, self.heads, self._examples)
         return Page(
             title=f"{record.b.name} against {record.a.name}",
-            answer=answer(record, self._rows_by_measure()),
+            answer=self._answer(),
             facts={"Graph": record.a.describe_graph()},
             columns=[*HEADS, *LAYERS, MEASURE_NAME_COLUMN],
             terms=profile_terms(record.a.curvature, record.measures)

@@ -12,7 +12,7 @@ from curvgraph.finetuning.record import SPLIT_OVERLAPS, FinetuningRecord, Job
 from curvgraph.notes import RELATED_INPUTS, TRUNCATED, UNKNOWN_TOKENS, Note
 from curvgraph.regularizing.options import TARGET_TOLERANCE
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted, listed, number_or_dash, sentence
+from curvgraph.reporting.phrases import counted, listed, number_or_dash, number_text
 from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 from curvgraph.statistics.intervals import Interval
@@ -28,22 +28,23 @@ LACKS_CONTROL = Caution(
 def answer(
     record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
 ) -> Answer:
-    """Compose the paragraphs and the cautions that open the run's page.
+    """Say where the curvature ended, what the score is, and what else changed.
 
     `change` is the record of the comparison between the profiles before and after training, and
     `heads` holds that comparison's rows for each measure.
     """
-    results = record.results
-    what_ran = describe_training(record.job, record.steps, record.task)
-    if record.control is None:
-        score_name = results.main_score
-        score = results.by_name[score_name]
-        what_ran += f", and its held-out {SCORE_NAMES[score_name]} ended at {score:.3f}"
+    findings = [
+        _where_curvature_ended(record, change),
+        _what_it_scored(record),
+        _what_was_forgotten(record),
+        _how_the_geometry_moved(record),
+        _which_heads_changed(heads),
+    ]
     notes = [*record.notes, *change.notes]
-    if results.warning:
-        notes.insert(0, Note("out-of-reach", results.warning))
-    paragraphs = [f"{what_ran}.", " ".join(verdict(record)), _what_changed(record, change, heads)]
-    return compose(paragraphs, _cautions(record, change, heads), notes)
+    if record.results.warning:
+        notes.insert(0, Note("out-of-reach", record.results.warning))
+    what_ran = f"{describe_training(record.job, record.steps, record.task)}."
+    return compose(findings, _cautions(record, change, heads), notes, [what_ran])
 
 
 def describe_training(job: Job, steps: int, task: str) -> str:
@@ -55,26 +56,32 @@ def describe_training(job: Job, steps: int, task: str) -> str:
     )
 
 
-def verdict(record: FinetuningRecord) -> list[str]:
-    """Say whether the target was reached, by what means, at what cost, and what was forgotten."""
-    sentences = [
-        *was_it_reached(record),
-        *_what_it_cost(record),
-        *_how_the_geometry_moved(record),
-        *_what_was_forgotten(record),
-    ]
-    return [*sentences, "This is one seed: --seeds 0-4 shows how far others would differ."]
+def _where_curvature_ended(record: FinetuningRecord, change: ComparisonRecord) -> str:
+    if record.targets:
+        return was_it_reached(record)
+    job, results = record.job, record.results
+    quantity = f"the mean {change.a.curvature.name}"
+    if job.layers is not None or job.heads is not None:
+        quantity += " of the regularized heads"
+    before, after = map(number_or_dash, (results.curvature_before, results.curvature_after))
+    return f"training took {quantity} from {before} to {after}{_curvature_of_control(record)}"
 
 
-def _how_the_geometry_moved(record: FinetuningRecord) -> list[str]:
+def _curvature_of_control(record: FinetuningRecord) -> str:
+    if record.control is None:
+        return ""
+    return f", and the control's ended at {number_or_dash(record.control.curvature_after)}"
+
+
+def _how_the_geometry_moved(record: FinetuningRecord) -> str:
     """Compare the simpler measures with the control's, or else with those before training."""
     after, reference = record.results.geometry_after, record.results.geometry_before
-    wording = "{name} went from {reference} to {after}"
+    opening, wording = "in the regularized heads", "{name} went from {reference} to {after}"
     if record.control is not None:
         reference = record.control.geometry_after
-        wording = "{name} is {after} against {reference}"
+        opening, wording = "beside the control", "{name} is {after} against {reference}"
     if after is None or reference is None or record.job.regularizer == "none":
-        return []
+        return ""
     changes = listed(
         wording.format(
             name=name,
@@ -83,50 +90,42 @@ def _how_the_geometry_moved(record: FinetuningRecord) -> list[str]:
         )
         for column, name in GEOMETRY_NAMES.items()
     )
-    sentences = [f"In the regularized heads, {changes}."]
-    if record.control is not None:
-        sentences += about_sinks((after.sink_mass or 0) - (reference.sink_mass or 0))
-    return [" ".join(sentences)]
+    return f"{opening}, {changes}"
 
 
-def about_sinks(rise_in_sink_mass: float) -> list[str]:
+def about_sinks(rise_in_sink_mass: float) -> Iterator[Caution]:
     """Warn if the sink mass lies far above the control's."""
     if rise_in_sink_mass > _LARGEST_RISE_IN_SINK_MASS:
-        return ["The regularizer has built attention sinks, which may be the cause of its effect."]
-    return []
+        yield Caution(
+            "the regularizer has built attention sinks, which may be the cause of its effect"
+        )
 
 
-def _what_changed(
-    record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
-) -> str:
-    """Say how training moved the mean curvature, and in how many heads it did so significantly."""
-    job = record.job
+def _which_heads_changed(heads: Mapping[str, pd.DataFrame]) -> str:
     rows = heads["curvature"]
-    quantity = f"the mean {change.a.curvature.name}"
-    if job.layers is not None or job.heads is not None:
-        quantity += " of the regularized heads"
-    before, after = map(
-        number_or_dash, (record.results.curvature_before, record.results.curvature_after)
-    )
-    verdict_gives_final_curvature = record.control is not None or any(
-        target.layer is None for target in record.targets
-    )
-    if verdict_gives_final_curvature:
-        movement = f"before training, {quantity} was {before}"
-    else:
-        movement = f"training took {quantity} from {before} to {after}"
     if not rows.p_adjusted.count():
-        return sentence(movement)
+        return ""
     count = f"{rows.significant.sum()} of {counted(len(rows), 'head')}"
-    return sentence(
-        f"{movement}; it changed significantly in {count}{describe_other_measures(heads)}"
+    return (
+        f"training changed the curvature significantly in {count}{describe_other_measures(heads)}"
     )
 
 
 def _cautions(
     record: FinetuningRecord, change: ComparisonRecord, heads: Mapping[str, pd.DataFrame]
 ) -> Iterator[Caution]:
-    if record.job.regularizer != "none" and record.control is None:
+    if has_missed(record):
+        yield Caution(remedy_for_a_miss(record))
+    if _is_at_chance(record):
+        yield Caution(
+            "the model has not been shown to have learned the task, so its curvature and its cost "
+            "say little: train longer, or at another --learning-rate"
+        )
+    if record.control is not None:
+        ours, theirs = record.results.geometry_after, record.control.geometry_after
+        if ours is not None and theirs is not None:
+            yield from about_sinks((ours.sink_mass or 0) - (theirs.sink_mass or 0))
+    elif record.job.regularizer != "none":
         yield LACKS_CONTROL
     yield from heavy_sink_cautions(change.a.curvature, heads, "mean_b")
     yield from cautions.from_notes([*record.notes, *change.notes], TRUNCATED, TOO_FEW_SOURCES)
@@ -134,66 +133,95 @@ def _cautions(
     yield from cautions.from_notes(record.notes, RELATED_INPUTS, SPLIT_OVERLAPS, UNKNOWN_TOKENS)
     if record.data.held_out < _ENOUGH_HELD_OUT:
         yield Caution(f"the score rests on {counted(record.data.held_out, 'held-out example')}")
+    yield Caution("this is one seed: --seeds 0-4 shows how far others would differ")
 
 
-def was_it_reached(record: FinetuningRecord) -> list[str]:
-    """Say whether the run reached its target. Without a target, the list is empty."""
+def has_missed(record: FinetuningRecord) -> bool:
+    return any(target.miss > TARGET_TOLERANCE for target in record.targets)
+
+
+def was_it_reached(record: FinetuningRecord) -> str:
+    """Say whether a run that has a target reached it."""
     targets = record.targets
-    if not targets:
-        return []
     worst = max(targets, key=lambda target: target.miss)
+    after = number_or_dash(worst.after)
+    outcome = "was missed" if has_missed(record) else "was reached"
     if worst.layer is None:
-        subject = f"target {worst.target}"
-        detail = f"held-out curvature ended at {number_or_dash(worst.after)}"
-    else:
-        subject = (
-            f"target for each of {len(targets):,} layers"
-            if len(targets) > 1
-            else "target for 1 layer"
+        return (
+            f"the target {worst.target} {outcome}: held-out curvature went from "
+            f"{number_or_dash(worst.before)} to {after}{_curvature_of_control(record)}"
         )
-        reached_count = sum(target.miss <= TARGET_TOLERANCE for target in targets)
-        layer = f"{worst.stack or ''} layer {worst.layer}".strip()
-        detail = (
-            f"{reached_count} ended within {TARGET_TOLERANCE}, and the farthest is {layer}, at "
-            f"{number_or_dash(worst.after)} for {worst.target:.3f}"
-        )
-    if worst.miss <= TARGET_TOLERANCE:
-        return [f"The {subject} was reached: {detail}."]
-    remedy = "Train longer, or at a higher rate"
+    layers = f"each of {len(targets):,} layers" if len(targets) > 1 else "1 layer"
+    reached_count = sum(target.miss <= TARGET_TOLERANCE for target in targets)
+    layer = f"{worst.stack or ''} layer {worst.layer}".strip()
+    return (
+        f"the target for {layers} {outcome}: {reached_count} ended within {TARGET_TOLERANCE}, and "
+        f"the farthest is {layer}, at {after} for {worst.target:.3f}"
+    )
+
+
+def remedy_for_a_miss(record: FinetuningRecord) -> str:
+    worst = max(record.targets, key=lambda target: target.miss)
     if worst.before is not None and worst.after is not None:
         has_overshot = (worst.before - worst.target) * (worst.after - worst.target) < 0
         if has_overshot:
-            remedy = "That is past it: train longer, or with larger batches"
-    return [f"Warning: the {subject} was not reached: {detail}. {remedy}."]
+            return "the run overshot its target: train longer, or with larger batches"
+    return "the run fell short of its target: train longer, or at a higher rate"
 
 
-def _what_it_cost(record: FinetuningRecord) -> list[str]:
-    """Compare the run's curvature and score with the control's, if there is a control."""
-    results = record.results
-    control = record.control
-    if control is None:
-        return []
+def _chance_accuracy(record: FinetuningRecord) -> float | None:
+    """Return the accuracy of a classifier that has learned nothing, if the task is to classify."""
+    if record.results.main_score != "accuracy" or not record.classes:
+        return None
+    return record.data.largest_class_share or 1 / len(record.classes)
+
+
+def _is_at_chance(record: FinetuningRecord) -> bool:
+    """Whether the held-out score is within two standard errors of chance, or below."""
+    scores, count = record.results.by_name, record.data.held_out
+    chance = _chance_accuracy(record)
+    if chance is not None:
+        return scores["accuracy"] <= chance + 2 * math.sqrt(chance * (1 - chance) / count)
+    return scores.get("spearman", math.inf) <= 2 / math.sqrt(count)
+
+
+def _what_it_scored(record: FinetuningRecord) -> str:
+    """Give the held-out score, beside chance if it is near, and beside the control's."""
+    results, control = record.results, record.control
+    name = results.main_score
     # The control may lack the main score, since constant predictions have no rank correlation.
-    score_name = results.main_score if results.main_score in control.by_name else "loss"
-    run_score, control_score = results.by_name[score_name], control.by_name[score_name]
-    difference, could_be_zero = _describe_difference(
-        score_name, run_score, control_score, control.differences
-    )
-    sentences = [
-        f"Beside the control, curvature is {number_or_dash(results.curvature_after)} against "
-        f"{number_or_dash(control.curvature_after)}, and {SCORE_NAMES[score_name]} "
-        f"{run_score:.3f} against {control_score:.3f}: {difference}."
-    ]
-    if could_be_zero:
-        sentences.append("The held-out inputs cannot tell that from no cost.")
-    return [" ".join(sentences)]
+    if control is not None and name not in control.by_name:
+        name = "loss"
+    finding = f"held-out {SCORE_NAMES[name]} is {number_text(results.by_name[name], ',.3f')}"
+    if _is_at_chance(record) and name == results.main_score:
+        finding += f", not clearly above chance ({_chance_accuracy(record) or 0:.3f})"
+    if control is None:
+        return finding
+
+    def difference_in(score: str) -> str:
+        return _describe_difference(
+            score, results.by_name[score], control.by_name[score], control.differences
+        )
+
+    finding += f", against {control.by_name[name]:,.3f} in the control: {difference_in(name)}"
+    main_interval = control.differences.get("loss" if name == "perplexity" else name)
+    if not main_interval:
+        return finding
+    low, high = main_interval.values()
+    if not low <= 0 <= high:
+        return finding
+    loss_low, loss_high = control.differences["loss"].values() or (0, 0)
+    if loss_low > 0 or loss_high < 0:
+        side = "higher" if loss_low > 0 else "lower"
+        return f"{finding}, but the loss is significantly {side}, by {difference_in('loss')}"
+    return f"{finding}, which could be chance"
 
 
-def _what_was_forgotten(record: FinetuningRecord) -> list[str]:
+def _what_was_forgotten(record: FinetuningRecord) -> str:
     """Say how the score on the task of `--follow` changed, if a task was followed."""
     task = record.followed
     if task is None:
-        return []
+        return ""
     finding = (
         f"On the first task ({task.name}), {SCORE_NAMES[task.score]} went from "
         f"{number_or_dash(task.before)} to {number_or_dash(task.after)}"
@@ -202,17 +230,17 @@ def _what_was_forgotten(record: FinetuningRecord) -> list[str]:
         in_control = record.control.followed
         finding += f", against {number_or_dash(in_control.after)} in the control"
         if task.after is not None and in_control.after is not None:
-            difference, _ = _describe_difference(
+            difference = _describe_difference(
                 task.score, task.after, in_control.after, in_control.differences
             )
             finding += f": {difference}"
-    return [f"{finding}."]
+    return finding
 
 
 def _describe_difference(
     score_name: str, run_score: float, control_score: float, intervals: Mapping[str, Interval]
-) -> tuple[str, bool]:
-    """Put the run's score minus the control's into words, and tell if its interval contains 0."""
+) -> str:
+    """Put the run's score minus the control's into words, with its interval."""
     interval_name = "loss" if score_name == "perplexity" else score_name
     bounds = list(intervals.get(interval_name, {}).values())
     if score_name == "perplexity":
@@ -223,8 +251,4 @@ def _describe_difference(
         estimate += " points"
     else:
         estimate, *ends = [f"{number:+.3f}" for number in (run_score - control_score, *bounds)]
-    if not bounds:
-        return estimate, False
-    low, high = bounds
-    low_text, high_text = ends
-    return f"{estimate} (95% interval {low_text} to {high_text})", bool(low <= 0 <= high)
+    return f"{estimate} (95% interval {' to '.join(ends)})" if ends else estimate

@@ -13,7 +13,6 @@ from transformers import TrainerCallback
 
 from curvgraph.errors import CurvgraphError
 from curvgraph.finetuning import FINETUNING
-from curvgraph.finetuning.data_paths import load_data_paths
 from curvgraph.finetuning.examples import TaskDataset
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.ordering import longest_first
@@ -28,6 +27,7 @@ from curvgraph.models.task_heads import trained_classes
 from curvgraph.options.common import DataOptions
 from curvgraph.parallel import Processes
 from curvgraph.paths import shown_name
+from curvgraph.runs.locations import recalled_locations
 from curvgraph.runs.records import finished_record
 
 # The first task is scored after these shares of the run. Most of the forgetting comes early.
@@ -100,7 +100,8 @@ def prepare_first_task(options: FinetuneOptions) -> Prepared:
             finished_record(folder, FINETUNING), folder / FINETUNING.record_file
         )
         task_options = {name: setting for name, setting in record.job if name in _TASK_OPTIONS}
-        task_options |= load_data_paths(folder)
+        locations = recalled_locations(folder, FINETUNING)
+        task_options |= {name: path for name, path in locations.items() if name in _TASK_OPTIONS}
         remedy = " Or give --follow that run's held-out data."
     try:
         first = prepare(

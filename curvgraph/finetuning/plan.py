@@ -1,6 +1,7 @@
 """What a fine-tuning run records of itself before it trains."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,12 +51,20 @@ def make_plan(
             checksum=_token_checksum(prepared.inputs),
             content=content_checksum(prepared.inputs),
             processes=arguments.world_size,
+            largest_class_share=_largest_class_share(prepared),
         ),
         source=DataRecord(**source.describe()),
         skipped=skipped,
         notes=prepared.notes,
         versions=library_versions("accelerate"),
     )
+
+
+def _largest_class_share(prepared: Prepared) -> float | None:
+    if not prepared.classes:
+        return None
+    counts = Counter(repr(example.label) for example in prepared.held_out.examples.inputs)
+    return max(counts.values()) / counts.total()
 
 
 def describe_targets(targets: Targets) -> list[TargetRecord]:

@@ -9,6 +9,7 @@ from curvgraph.finetuning.columns import SCORE_NAMES
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.options.recording import option_differences
+from curvgraph.options.values import HeadAddress
 from curvgraph.runs.model_records import DataRecord, SkippedInput, weight_differences
 from curvgraph.runs.records import RecordPart, RunRecord
 from curvgraph.statistics.intervals import Interval
@@ -28,7 +29,7 @@ class Job(RecordPart):
     strength: float | None
     target: float | list[float] | str | None
     layers: list[int] | None
-    heads: list[int] | None
+    heads: list[int] | list[HeadAddress] | None
     segment: str | None
     length: str
     drop_special: bool = False
@@ -47,6 +48,7 @@ class TrainingData(RecordPart):
     checksum: int  # of the tokens and the labels
     content: str | None  # a checksum of the texts or the pixels
     processes: int
+    largest_class_share: float | None = None  # of the held-out examples, in classification
 
 
 class TargetRecord(RecordPart):

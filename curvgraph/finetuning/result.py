@@ -12,15 +12,16 @@ import pandas as pd
 from curvgraph.columns import LAYER_COLUMNS, Column
 from curvgraph.comparing.result import Comparison
 from curvgraph.finetuning import FINETUNING
-from curvgraph.finetuning.answer import answer, verdict, was_it_reached
+from curvgraph.finetuning.answer import answer, has_missed, remedy_for_a_miss, was_it_reached
 from curvgraph.finetuning.columns import CURVATURE_STD, FOLLOWED, HELD_OUT, SCORE_NAMES, TRAINING
+from curvgraph.finetuning.methods import methods
 from curvgraph.finetuning.record import FinetuningRecord
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.options.common import Folder
 from curvgraph.profiling.result import Report
-from curvgraph.reporting.page import PAGE_FILE, Page, Plot
-from curvgraph.reporting.phrases import counted, number_or_dash
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import PAGE_FILE, Answer, Page, Plot
+from curvgraph.reporting.phrases import counted, head_addresses, number_or_dash, sentence
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
@@ -115,8 +116,9 @@ class FineTuning(Result[FinetuningRecord]):
 
     def _warnings(self) -> list[str]:
         warnings = list(super()._warnings())
-        if self.record.results.target_reached is False:
-            warnings += was_it_reached(self.record)
+        if has_missed(self.record):
+            clauses = was_it_reached(self.record), remedy_for_a_miss(self.record)
+            warnings.append(" ".join(map(sentence, clauses)))
         return warnings
 
     def _describe_scores(self, without: str = "") -> str:
@@ -160,18 +162,19 @@ class FineTuning(Result[FinetuningRecord]):
             tables["Beside the control, over all profiled heads"] = self._control_table(control)
         return tables
 
-    def _summary(self) -> Summary:
-        lines = [
-            *verdict(self.record),
-            f"Held-out {self._describe_scores()}",
-            f"Held-out {self._describe_curvature()}",
-        ]
+    def _methods(self) -> list[str]:
+        return methods(self.record, self.change.record.b)
+
+    def _answer(self) -> Answer:
+        change = self.change
+        return answer(self.record, change.record, change._rows_by_measure())
+
+    def _listings(self) -> list[Listing]:
         keys = [_MEASURE_COLUMN, *LAYER_COLUMNS]
-        tables = [
+        return [
             listing(title, rows, keys, _NUMBER_COLUMNS)
             for title, rows in self._answer_tables().items()
         ]
-        return Summary("\n".join(lines), tables, [])
 
     def _page(self) -> Page:
         record = self.record
@@ -188,7 +191,7 @@ class FineTuning(Result[FinetuningRecord]):
         return replace(
             change_page,
             title=f"Fine-tuning {record.job.model}",
-            answer=answer(record, change.record, change._rows_by_measure()),
+            answer=self._answer(),
             facts=self._facts(),
             columns=[*change_page.columns, _MEASURE_COLUMN, *_NUMBER_COLUMNS],
             terms={**change_page.terms, **_TERMS},
@@ -206,6 +209,8 @@ class FineTuning(Result[FinetuningRecord]):
         record, job = self.record, self.record.job
         names = ("direction", "strength", "target", "layers", "heads", "segment")
         settings = {name: getattr(job, name) for name in names}
+        if job.heads and not isinstance(job.heads[0], int):
+            settings["heads"] = head_addresses(settings["heads"], with_stacks=True)
         options = [f"{name} {setting}" for name, setting in settings.items() if setting is not None]
         if job.length != DEFAULT_SPEC.length:
             options.append(f"length {job.length}")

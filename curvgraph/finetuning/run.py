@@ -12,12 +12,11 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers import TrainerCallback
 
-from curvgraph.attention.sites import Selection
+from curvgraph.attention.selection import Selection
 from curvgraph.attention.variants.lookup import with_variant
 from curvgraph.comparing.run import compare_profiles
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.finetuning import FINETUNING, outcome
-from curvgraph.finetuning.data_paths import save_data_paths
 from curvgraph.finetuning.following import Follower, follow, prepare_first_task
 from curvgraph.finetuning.held_out import HeldOutFeedback, profile_held_out
 from curvgraph.finetuning.options import FinetuneOptions
@@ -40,6 +39,7 @@ from curvgraph.regularizing.targets import Targets
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.runs.commits import commit, locked, replace_file
 from curvgraph.runs.folder import RunFolder, open_run
+from curvgraph.runs.locations import remember_locations
 from curvgraph.runs.records import find_record
 from curvgraph.runs.result import commit_result
 from curvgraph.runs.tables import write_table
@@ -61,7 +61,7 @@ def run_finetuning(
         if trained is not None:
             control = _run_control(options, run) if options.control else None
             processes.on_first(partial(_commit, run, trained, control))
-            processes.on_first(partial(save_data_paths, options, run.path))
+            processes.on_first(partial(remember_locations, options, run.path, FINETUNING))
         return processes.on_first(partial(FineTuning.load, run.path))
 
 

@@ -97,7 +97,7 @@ class TokenGraph:
             attention = normalise_rows(attention.astype(np.float64))
             totals, received = sums_of(attention)
         self._begin(attention, spec, totals, received)
-        self.is_edge, self._edges = find_edges(self.tile, self._hub)
+        self.is_edge, self._edges = find_edges(self.tile, self.most_attended)
         # A token's mass may lie on itself and on its `support`. An empty array allows all tokens.
         self.support = self.is_edge
 
@@ -125,7 +125,7 @@ class TokenGraph:
         self._ends = no_ends(self.n)
 
     @property
-    def _hub(self) -> int:
+    def most_attended(self) -> int:
         return int(self._hubs[0]) if self.n else 0
 
     def weights(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -191,16 +191,16 @@ class TokenGraph:
         """Return the measures and distances of at least these nodes and the hub, and keep them."""
         if not _lacks_any(self._ends.row, nodes.ravel()):
             return self._ends
-        used, row = _nodes_in_use(self.n, nodes.ravel(), self._hub)
+        used, row = _nodes_in_use(self.n, nodes.ravel(), self.most_attended)
         measures, _ = self.measures(used)
-        self._ends = Ends(row, measures, distances_from(self._edges, used, self._hub))
+        self._ends = Ends(row, measures, distances_from(self._edges, used, self.most_attended))
         return self._ends
 
     def bounds(self, pairs: np.ndarray) -> np.ndarray:
         """Return columns of cheap bounds that predict each pair's W1 / d."""
         if self.n <= _MOST_TOKENS_WITHOUT_LANDMARKS:
-            return path_bounds(self.ends(pairs), self._edges, pairs, self._hub)
-        from_landmarks = distances_from(self._edges, self._hubs, self._hub)
+            return path_bounds(self.ends(pairs), self._edges, pairs, self.most_attended)
+        from_landmarks = distances_from(self._edges, self._hubs, self.most_attended)
         nearest = nearest_lengths(self._edges)
         lengths = self.lengths(pairs)
         bounds = np.empty((len(pairs), 3))

@@ -33,7 +33,7 @@ class _Neighbourhood(TokenGraph):
     ) -> None:
         """The `measures` of the `ends` lie on the nodes `with_mass`, which include the ends."""
         sources = np.union1d(with_mass, graph._hubs[:1])
-        distances = distances_from(graph._edges, sources, graph._hub)
+        distances = distances_from(graph._edges, sources, graph.most_attended)
         self.nodes, self._edges = among(graph._edges, distances, sources)
         self.spec, self.n = graph.spec, len(self.nodes)
         self._hubs = self.nodes.searchsorted(graph._hubs[:1])

@@ -60,7 +60,9 @@ class TiledGraph(TokenGraph):
         tiles = list(in_tiles(np.arange(self.n)))
         # The hub's edges must have the very lengths that the scan finds, or a rounding error would
         # make each a detour of itself. So they come from the same tile.
-        detours = new_detours(self._tile_of(tiles[self._hub // TOKENS_IN_A_TILE]), self._hub)
+        detours = new_detours(
+            self._tile_of(tiles[self.most_attended // TOKENS_IN_A_TILE]), self.most_attended
+        )
         kept_by_tile = []
         kept_count = 0
         for nodes in tiles:

@@ -11,7 +11,7 @@ from curvgraph.measures.registry import name_in_prose
 from curvgraph.notes import TRUNCATED
 from curvgraph.profiling.answer import graph_cautions
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted, listed, sentence, with_interval
+from curvgraph.reporting.phrases import counted, listed, with_interval
 from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 
@@ -36,7 +36,7 @@ def answer(
         *cautions.from_notes(record.notes, TRUNCATED),
         *cautions.about_skipped(profile.inputs.skipped),
     ]
-    return compose([what_ran, verdict(ranked, by_measure["curvature"])], caveats, record.notes)
+    return compose(findings(ranked, by_measure["curvature"]), caveats, record.notes, [what_ran])
 
 
 def _overall_mean(rows: pd.DataFrame) -> pd.Series:
@@ -67,7 +67,7 @@ def describe_groups(record: GroupsRecord) -> str:
     return description
 
 
-def verdict(ranked: pd.DataFrame, heads: pd.DataFrame) -> str:
+def findings(ranked: pd.DataFrame, heads: pd.DataFrame) -> list[str]:
     """Say which measure separates the groups best, and what curvature adds.
 
     `ranked` is the separation table from best to worst, and `heads` has curvature's differences.
@@ -75,12 +75,10 @@ def verdict(ranked: pd.DataFrame, heads: pd.DataFrame) -> str:
     rows = ranked.set_index("measure")
     # Curvature must add to the strongest of the simpler measures.
     rival = next((name for name in rows.index if name not in ("curvature", *CONTROLS)), "length")
-    separation = _about_separation(rows, rival)
-    gain = _about_curvature_gain(rows, rival, heads)
-    return f"{sentence(separation)} {sentence(gain)}"
+    return [*_about_separation(rows, rival), _about_curvature_gain(rows, rival, heads)]
 
 
-def _about_separation(rows: pd.DataFrame, rival: str) -> str:
+def _about_separation(rows: pd.DataFrame, rival: str) -> list[str]:
     above_chance = rows.index[rows.ci_low > 0.5]
     best = above_chance[0] if len(above_chance) else rows.index[0]
     score = f"an AUROC of {with_interval(rows.loc[best], 'auroc', '.2f')}"
@@ -97,9 +95,7 @@ def _about_separation(rows: pd.DataFrame, rival: str) -> str:
         for name in rows.index
         if name in ("curvature", rival, *CONTROLS) and name not in tied
     ]
-    if other_scores:
-        clause += f"; {listed(other_scores)}"
-    return clause
+    return [clause, listed(other_scores)] if other_scores else [clause]
 
 
 def _about_curvature_gain(rows: pd.DataFrame, rival: str, heads: pd.DataFrame) -> str:

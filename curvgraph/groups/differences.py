@@ -11,7 +11,7 @@ from curvgraph.groups.lengths import basis_of, without
 from curvgraph.statistics.intervals import source_sums
 from curvgraph.statistics.permutation import Resampled, max_t_p_values, piece_sizes
 
-_RELABELLINGS = 1999
+RESAMPLES = 1999
 _FEWEST_TO_EXCHANGE = 8  # Labels are permuted among at least this many sources.
 # If regressing out length leaves a group's indicator a smaller sum of squares than this, then
 # length alone identifies the group, and no difference can be estimated.
@@ -111,7 +111,7 @@ def _permutation_test(
         groups = without(basis, groups.T).T
         return np.asarray(np.abs(groups @ residuals) / np.sqrt(groups**2 @ squares).clip(1e-150))
 
-    sizes = piece_sizes(_RELABELLINGS, max(residuals.shape))
+    sizes = piece_sizes(RESAMPLES, max(residuals.shape))
     null = (statistic(group[_donors(sources, count, generator)]) for count in sizes)
     return Resampled(statistic(group[None])[0], null)
 
@@ -159,6 +159,6 @@ def _sign_flip_test(
     generator = np.random.default_rng(seed)
     scores = by_source @ (without(basis, group)[:, None] * residuals)
     scores /= np.sqrt((scores**2).sum(0)).clip(1e-150)
-    sizes = piece_sizes(_RELABELLINGS, max(scores.shape))
+    sizes = piece_sizes(RESAMPLES, max(scores.shape))
     null = (np.abs(generator.choice([-1.0, 1.0], (count, len(scores))) @ scores) for count in sizes)
     return Resampled(np.abs(scores.sum(0)), null)

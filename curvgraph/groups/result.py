@@ -5,23 +5,22 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from curvgraph.columns import HEAD, HEAD_COLUMNS
+from curvgraph.columns import HEAD, HEAD_COLUMNS, interval_columns
 from curvgraph.comparing.differences import rows_of_measure
 from curvgraph.groups import GROUPS
 from curvgraph.groups.answer import (
     CONTROLS,
     GROUPS_SHOWN,
     answer,
-    describe_groups,
-    verdict,
 )
 from curvgraph.groups.columns import HEADS, HEADS_THAT_DIFFER, SEPARATION
+from curvgraph.groups.methods import methods
 from curvgraph.groups.record import GroupsRecord
 from curvgraph.profiling.columns import LENGTH_PREFIX
 from curvgraph.profiling.record import shown_measures
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
-from curvgraph.reporting.page import NO_VALUE, Page, Plot
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import NO_VALUE, Answer, Page, Plot
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 
 _HEADS_ON_PAGE = 20
 _HEADS_PRINTED = 8
-_SCORES = SEPARATION.select("auroc", "over_length", "curvature_adds")
 _MEANS_ON_PAGE = {"mean_a": "rest", "mean_b": "in the group", "difference": "at equal length"}
 _TERMS = {
     "length": "The input's number of tokens, on which every measure depends.",
@@ -64,7 +62,7 @@ class GroupComparison(Result[GroupsRecord]):
         return record.measures
 
     def __repr__(self) -> str:
-        return f"<GroupComparison by {self.record.by}: {self._verdict()}>"
+        return f"<GroupComparison by {self.record.by}: {self._answer().findings[0]}>"
 
     def plot(self, kind: str = "separation") -> "Figure":
         """Return the figure `"separation"` or `"heads"`."""
@@ -93,22 +91,6 @@ class GroupComparison(Result[GroupsRecord]):
         rows = self.separation.assign(heads_that_differ=self.separation.measure.map(counts))
         return rows.sort_values("auroc", ascending=False, kind="stable")
 
-    def _separation_as_text(self) -> pd.DataFrame:
-        """Return the page's table of measures, where a cell has a score with its interval."""
-        rows = self._ranked()
-        columns = {"measure": rows.measure}
-        for score in _SCORES:
-            name = score.name
-            prefix = "" if name == "auroc" else f"{name}_"
-            numbers = rows[[name, f"{prefix}ci_low", f"{prefix}ci_high"]].dropna()
-            texts = [
-                f"{estimate:.3f} ({low:.2f} to {high:.2f})"
-                for estimate, low, high in numbers.to_numpy()
-            ]
-            columns[score.heading] = pd.Series(texts, index=numbers.index)
-        columns[HEADS_THAT_DIFFER.heading] = rows.heads_that_differ.astype("Int64")
-        return pd.DataFrame(columns, index=rows.index)
-
     def _clearest_differences(self, count: int) -> pd.DataFrame:
         """Return up to `count` significant differences of any measure, the clearest first."""
         rows = pd.concat(table.assign(measure=name) for name, table in self._by_measure().items())
@@ -116,11 +98,13 @@ class GroupComparison(Result[GroupsRecord]):
         rows = rows.assign(relative_width=(rows.ci_high - rows.ci_low) / rows.difference.abs())
         return rows.sort_values(["p_adjusted", "relative_width"], kind="stable").head(count)
 
-    def _verdict(self) -> str:
-        return verdict(self._ranked(), self.heads)
+    def _methods(self) -> list[str]:
+        return methods(self.record)
 
-    def _summary(self) -> Summary:
-        record = self.record
+    def _answer(self) -> Answer:
+        return answer(self.record, self._ranked(), self._by_measure())
+
+    def _listings(self) -> list[Listing]:
         keys = SEPARATION.select("measure")
         scores = [
             *SEPARATION.select("auroc", "ci_low", "over_length", "curvature_adds"),
@@ -136,8 +120,7 @@ class GroupComparison(Result[GroupsRecord]):
             tables.append(
                 listing("The clearest differences, at equal length", clearest, head_keys, numbers)
             )
-        headline = f"{record.profile.name} by {describe_groups(record)}\n{self._verdict()}"
-        return Summary(headline, tables, record.notes)
+        return tables
 
     def _page(self) -> Page:
         from curvgraph.groups import plots as draw
@@ -179,7 +162,11 @@ class GroupComparison(Result[GroupsRecord]):
         sizes = [
             {"group": group.name, "inputs": group.inputs, **group.tokens} for group in record.groups
         ]
-        tables = {"Each measure, with 95% intervals": self._separation_as_text()}
+        tables = {
+            "Each measure, with 95% intervals": self._ranked().astype(
+                {"heads_that_differ": "Int64"}
+            )
+        }
         clearest = self._clearest_differences(_HEADS_ON_PAGE)
         if len(clearest):
             columns = [
@@ -200,13 +187,15 @@ class GroupComparison(Result[GroupsRecord]):
         }
         return Page(
             title=f"The heads of {profile.model.full_name}, by {record.by}",
-            answer=answer(record, self._ranked(), by_measure),
+            answer=self._answer(),
             facts={"Graph": profile.describe_graph()},
             columns=[
                 *HEADS,
-                SEPARATION["measure"],
                 *(HEADS[name].named(heading) for name, heading in _MEANS_ON_PAGE.items()),
-                *(score.named(score.heading) for score in (*_SCORES, HEADS_THAT_DIFFER)),
+                *SEPARATION,
+                HEADS_THAT_DIFFER,
+                SEPARATION["auroc"].named("AUROC"),
+                *interval_columns("the number to its left", format="z.3g"),
             ],
             terms=profile_terms(profile.curvature, record.measures) | _TERMS | segments,
             plots=plots,

@@ -16,6 +16,7 @@ class HistoryPlan(RunRecord):
 class StepRecord(RecordPart):
     step: int
     model: ModelRecord
+    accuracy: float | None = None  # if the step's predictions were scored
 
 
 class HistoryRecord(HistoryPlan, InputsRead, CurvatureSettings):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import pandas as pd
 
-from curvgraph.columns import HEAD, LAYER
+from curvgraph.columns import HEAD, LAYER, LAYER_COLUMNS, Column
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.history import HISTORY
 from curvgraph.history.answer import answer
@@ -15,19 +15,23 @@ from curvgraph.history.columns import HEADS, LAYERS
 from curvgraph.history.record import HistoryRecord
 from curvgraph.measures.registry import meaning_of
 from curvgraph.options.common import Folder
-from curvgraph.profiling.columns import measure_columns
+from curvgraph.profiling.columns import measure_columns, printed_measure_columns
+from curvgraph.profiling.methods import INTERVALS, describe_curvature
 from curvgraph.profiling.record import shown_measures
 from curvgraph.profiling.result import Report
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
 from curvgraph.reporting.explorer import Explorer, HeadValue, row_of_highest
-from curvgraph.reporting.page import CURVATURE_SCALE, LAYER_SCALE, Page, Plot
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import CURVATURE_SCALE, LAYER_SCALE, Answer, Page, Plot
+from curvgraph.reporting.terminal import Listing, listing
+from curvgraph.runs.methods import describe_reading
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 AnyHistory = TypeVar("AnyHistory", bound="History")
+
+_ACCURACY = Column("accuracy", "The share of the inputs that this step's model predicts rightly.")
 
 
 class History(Result[HistoryRecord]):
@@ -102,14 +106,44 @@ class History(Result[HistoryRecord]):
 
     def _mean_over_heads(self) -> pd.DataFrame:
         columns = ["mean", "frac_negative", *self._shown_measures()]
-        return self.heads.groupby(["step", "stack"], as_index=False, sort=False)[columns].mean()
+        rows = self.heads.groupby(["step", "stack"], as_index=False, sort=False)[columns].mean()
+        accuracies = {
+            step.step: step.accuracy for step in self.record.steps if step.accuracy is not None
+        }
+        return rows.assign(accuracy=rows.step.map(accuracies)) if accuracies else rows
 
-    def _summary(self) -> Summary:
-        record = self.record
-        keys = HEADS.select("step", "stack")
-        numbers = [*HEADS.select("mean", "frac_negative"), *measure_columns(self._shown_measures())]
-        tables = [listing("Mean over heads", self._mean_over_heads(), keys, numbers)]
-        return Summary(record.headline(record.name), tables, record.notes)
+    def _layers_by_step(self) -> pd.DataFrame:
+        """Return each layer's curvature, with a column for each step."""
+        column = self.record.curvature.typical_column
+        table = self.layers.pivot(index=LAYER, columns="step", values=column)
+        return table.rename(columns="step {}".format).rename_axis(columns=None).reset_index()
+
+    def _methods(self) -> list[str]:
+        record, steps = self.record, ", ".join(map(str, self.steps))
+        return [
+            describe_reading(record.steps[-1].model, record),
+            f"We did so for its checkpoints at the training steps {steps}.",
+            *describe_curvature(record),
+            INTERVALS,
+        ]
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self.heads, self.layers, self._shown_measures())
+
+    def _listings(self) -> list[Listing]:
+        numbers = [
+            *HEADS.select("mean", "frac_negative"),
+            *printed_measure_columns(self._shown_measures()),
+            _ACCURACY,
+        ]
+        by_step = self._layers_by_step()
+        step_columns = [Column(f"step {step}", "") for step in self.steps]
+        return [
+            listing(
+                "Mean over heads", self._mean_over_heads(), HEADS.select("step", "stack"), numbers
+            ),
+            listing("Each layer's curvature", by_step, LAYER_COLUMNS, step_columns),
+        ]
 
     def _explorer(self) -> Explorer:
         """Each head at the first and the last step, and its change between them."""
@@ -156,9 +190,9 @@ class History(Result[HistoryRecord]):
         measures = self._shown_measures()
         return Page(
             title=f"Attention curvature over the training of {record.name}",
-            answer=answer(record, self.heads, self.layers, measures),
+            answer=self._answer(),
             facts={"Graph": record.describe_graph()},
-            columns=[*HEADS, *measure_columns(measures)],
+            columns=[*HEADS, *measure_columns(measures), _ACCURACY],
             terms=profile_terms(record.curvature, record.measures),
             leading=2,
             explorer=self._explorer,
@@ -181,7 +215,10 @@ class History(Result[HistoryRecord]):
                     labels_with_a_meaning(measures),
                 ),
             },
-            tables={"Mean over heads": self._mean_over_heads()},
+            tables={
+                "Each layer's curvature, by step": self._layers_by_step(),
+                "Mean over heads": self._mean_over_heads(),
+            },
         )
 
 

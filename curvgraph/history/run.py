@@ -13,6 +13,7 @@ from curvgraph.history import HISTORY
 from curvgraph.history.options import HistoryOptions
 from curvgraph.history.record import HistoryPlan
 from curvgraph.history.result import History, step_folders, with_profiles
+from curvgraph.history.starting_model import find_starting_model
 from curvgraph.history.steps import StepProfile, join_steps
 from curvgraph.models.checkpoints import by_step, checkpoints_in
 from curvgraph.options.common import Folder
@@ -35,6 +36,7 @@ def profile_checkpoints(options: HistoryOptions) -> History:
     """Profile each checkpoint of one training run on the same inputs.
 
     In `out`, each checkpoint's own profile is in `step-N`. `resume` adds the steps that are new.
+    Given a fine-tuning's folder, the model that it started from is step 0.
 
     Args:
         {options}
@@ -45,10 +47,16 @@ def profile_checkpoints(options: HistoryOptions) -> History:
     Example:
         >>> tuned = cg.finetune(name, "data/support-tickets.csv", max_steps=2)
         >>> cg.profile_checkpoints(tuned.folder, ["It rained."]).layers.step.tolist()
-        [1, 1, 2, 2]
+        [0, 0, 1, 1, 2, 2]
     """
     keywords: dict[str, Any] = options_of(options) | {"overwrite": False}
     checkpoints = _find_checkpoints(keywords.pop("checkpoints"))
+    name = shown_path(checkpoints[min(checkpoints)].parent)
+    models: dict[int, dict[str, Any]] = {
+        step: {"model": checkpoint} for step, checkpoint in checkpoints.items()
+    }
+    if starting_model := find_starting_model(options):
+        models = {0: starting_model} | models
     if isinstance(options.data, Iterator):  # Every step must read the data anew.
         keywords["data"] = list(islice(options.data, options.limit))
     if not options.out:
@@ -59,13 +67,12 @@ def profile_checkpoints(options: HistoryOptions) -> History:
     ):
         recorded = recorded_options(options)
         run.begin(HistoryPlan(created=now(), notes=[], versions=library_versions(), **recorded))
-        for number, (step, checkpoint) in enumerate(checkpoints.items(), start=1):
+        for number, (step, model) in enumerate(models.items(), start=1):
             if options.progress and processes.rank == 0:
-                print(f"Step {step:,}, checkpoint {number} of {len(checkpoints)}", file=sys.stderr)
+                print(f"Step {step:,}, checkpoint {number} of {len(models)}", file=sys.stderr)
             keywords["out"] = run.work / f"step-{step}"
-            profile(checkpoint, **keywords)
-        first_checkpoint = checkpoints[min(checkpoints)]
-        return processes.on_first(partial(_finish, run, shown_path(first_checkpoint.parent)))
+            profile(**keywords | model)
+        return processes.on_first(partial(_finish, run, name))
 
 
 def _find_checkpoints(checkpoints: Folder | Iterable[Folder]) -> dict[int, Path]:
@@ -88,9 +95,11 @@ def _finish(run: RunFolder, name: str) -> History:
         complete_commit(path)
         if find_record(path, PROFILE):
             steps.append(StepProfile.of(step, Report.load(path)))
-            if differences := steps[0].differences(steps[-1]):
+            previous = steps[max(len(steps) - 2, 0)]
+            # The starting model may lack the task's head, and so read no labels.
+            if differences := previous.differences(steps[-1], compares_settings=previous.step > 0):
                 raise CurvgraphError(
-                    f"{path} is not like the first step ({'; '.join(differences)}): give the "
+                    f"{path} is not like the step before ({'; '.join(differences)}): give the "
                     "checkpoints of one training run, and pass --overwrite."
                 )
     history = join_steps(steps, name)

@@ -6,23 +6,23 @@ from pathlib import Path
 import networkx as nx
 import pandas as pd
 
-from curvgraph.columns import NEGATIVE
 from curvgraph.networks import NETWORK
+from curvgraph.networks.answer import NAME_LENGTH, answer, best_connected
 from curvgraph.networks.columns import COMMUNITIES, EDGES, NODES
+from curvgraph.networks.methods import methods
 from curvgraph.networks.record import NetworkRecord
-from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.phrases import counted
-from curvgraph.reporting.terminal import Summary, listing
-from curvgraph.runs.cautions import compose
+from curvgraph.reporting.page import Answer, Page, Plot
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 _ROWS_ON_PAGE = 20
 _ROWS_PRINTED = 5
-_PRINTED_NAME_LENGTH = 40
+_MEMBERS_ON_PAGE = 40
 _TERMS = {
     "Curvature": "An edge's Ollivier-Ricci curvature κ is positive if its ends' neighbours are "
     "closer together than the ends, as in a tight group, and negative on a bridge between groups.",
     "Community": "A group that stays together when the edges that Ricci flow stretches are cut.",
+    "members": "The community's nodes, those with the most edges first. nodes.csv has them all.",
     "Modularity": "The share of edges inside communities, less what chance would give.",
 }
 
@@ -55,38 +55,27 @@ class NetworkReport(Result[NetworkRecord]):
             graph.add_edge(row.pop("source"), row.pop("target"), **row)
         return graph
 
-    def _answer(self) -> list[str]:
-        """Return the paragraphs that open both the page and the terminal's summary."""
-        record = self.record
-        curvature = self.edges.curvature
-        edges = counted(len(curvature), "directed edge" if record.directed else "edge")
-        component_count = self.nodes.component.nunique()
-        in_components = f" in {component_count:,} components" if component_count > 1 else ""
-        paragraphs = [
-            f"{Path(record.file).name} has {counted(len(self.nodes), 'node')} and {edges}"
-            f"{in_components}. Their mean curvature is "
-            f"{curvature.mean():.3f}, and {(curvature < NEGATIVE).mean():.0%} are negative."
-        ]
-        if self._has_communities:
-            sizes = self._frame("communities").n_nodes
-            community_count = int((sizes > 1).sum())
-            lone_count = int((sizes == 1).sum())
-            noun = "community" if community_count == 1 else "communities"
-            lone_nodes = f" and leaves {counted(lone_count, 'node')} alone" if lone_count else ""
-            paragraphs.append(
-                f"Ricci flow finds {community_count:,} {noun}{lone_nodes}, with a modularity of "
-                f"{record.modularity:z.3f}."
-            )
-        return paragraphs
+    def _methods(self) -> list[str]:
+        return methods(self.record, len(self.nodes), len(self.edges))
 
-    def _summary(self) -> Summary:
+    def _answer(self) -> Answer:
+        return answer(self.record, self.edges, self.nodes)
+
+    def _listings(self) -> list[Listing]:
         rows = self.edges.nsmallest(_ROWS_PRINTED, "curvature")
-        rows = rows.assign(
-            **{end: rows[end].str[:_PRINTED_NAME_LENGTH] for end in ("source", "target")}
-        )
+        rows = rows.assign(**{end: rows[end].str[:NAME_LENGTH] for end in ("source", "target")})
         keys, numbers = EDGES.select("source", "target"), EDGES.select("curvature", "forman")
-        tables = [listing("The edges of lowest curvature", rows, keys, numbers)]
-        return Summary("\n".join(self._answer()), tables, self.record.notes)
+        return [listing("The edges of lowest curvature", rows, keys, numbers)]
+
+    def _largest_communities(self) -> pd.DataFrame:
+        communities = self._frame("communities")[:_ROWS_ON_PAGE]
+        texts = []
+        for number in communities.community:
+            members = self.nodes[self.nodes.community == number]
+            names = best_connected(members, _MEMBERS_ON_PAGE)
+            others = f" and {len(members) - len(names):,} more" if len(members) > len(names) else ""
+            texts.append(", ".join(names) + others)
+        return communities.assign(members=texts)
 
     def _page(self) -> Page:
         from curvgraph.networks import plots as draw
@@ -119,13 +108,18 @@ class NetworkReport(Result[NetworkRecord]):
             ),
         }
         lowest = self.edges.nsmallest(_ROWS_ON_PAGE, "curvature")
-        tables = {"The edges of lowest curvature": lowest}
+        tables = {
+            "The edges of lowest curvature": lowest,
+            "The nodes of lowest curvature": self.nodes.nsmallest(
+                _ROWS_ON_PAGE, "curvature"
+            ).filter([*NODES.names, "community"]),
+        }
         if self._has_communities:
             facts["Flow"] = f"up to {record.iterations} steps of size {record.step:g}"
-            tables["The largest communities"] = self._frame("communities")[:_ROWS_ON_PAGE]
+            tables["The largest communities"] = self._largest_communities()
         return Page(
             title=Path(record.file).name,
-            answer=compose(self._answer(), [], record.notes),
+            answer=self._answer(),
             facts=facts,
             # The other columns need no explanation, or mean something else in each table.
             columns=[

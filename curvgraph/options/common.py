@@ -13,6 +13,7 @@ from curvgraph.options.values import (
     figure_formats,
     read_columns,
     read_encoding,
+    read_head_choice,
     read_numbers,
     read_segment,
     read_settings,
@@ -340,5 +341,12 @@ class OutputOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class HeadOptions(Options):
     layers: Numbers = numbers_option("The layers to measure or regularize", "Model")
-    heads: Numbers = numbers_option("The heads to measure or regularize", "Model")
+    heads: Any = option(
+        None,
+        "The heads to measure or regularize, as in 3.7,5.0 for LAYER.HEAD, or as in 0,3-5 for "
+        "those heads of every layer.",
+        "Model",
+        read=read_head_choice,
+        shown="all",
+    )
     measures: Folder | None = measures_file_option()

@@ -13,6 +13,8 @@ from typing import Any
 from curvgraph.errors import OptionError
 from curvgraph.options.declaring import checked
 
+HeadAddress = tuple[str | None, int, int]  # its stack if that is named, its layer and its number
+
 FIGURE_FORMATS = ("png", "svg", "pdf")
 _LONGEST_RANGE = 10_000
 # A target is a fraction or a decimal number. Its layers may come before it, as in 0-3=0.5.
@@ -60,13 +62,13 @@ def _parse_range(text: str) -> range:
     return range(int(first), int(last or first) + 1)
 
 
-def read_heads(name: str, given: Any) -> list[tuple[str | None, int, int]]:
+def read_heads(name: str, given: Any) -> list[HeadAddress]:
     """Read heads as (stack, layer, head), from tuples or a text such as "3.7,decoder.5.0"."""
     remedy = "give each as LAYER.HEAD, as in 3.7,5.0, or as a pair"
     addresses = given.split(",") if isinstance(given, str) else given
     if not isinstance(addresses, Iterable):
         raise OptionError(name, given, remedy)
-    heads: list[tuple[str | None, int, int]] = []
+    heads: list[HeadAddress] = []
     for address in addresses:
         if isinstance(address, tuple | list):
             text = ".".join(str(part) for part in address if part is not None)
@@ -80,6 +82,19 @@ def read_heads(name: str, given: Any) -> list[tuple[str | None, int, int]]:
         stack, layer, head = match.groups()
         heads.append((stack, int(layer), int(head)))
     return list(dict.fromkeys(heads))
+
+
+def read_head_choice(name: str, given: Any) -> list[int] | list[HeadAddress] | None:
+    """Read heads as `read_heads` does, or as plain numbers, which stand for every layer's."""
+    if isinstance(given, str):
+        has_addresses = "." in given
+    else:
+        given = list(given) if isinstance(given, Iterable) else given
+        has_addresses = isinstance(given, list) and any(
+            isinstance(head, tuple | list) or (isinstance(head, str) and "." in head)
+            for head in given
+        )
+    return read_heads(name, given) if has_addresses else read_numbers(name, given)
 
 
 def read_shares(name: str, given: Any) -> list[float]:

@@ -19,8 +19,8 @@ from curvgraph.reporting.phrases import (
     are_apart,
     counted,
     listed,
+    number_text,
     overlap_caveat,
-    sentence,
     with_interval,
 )
 from curvgraph.runs import cautions
@@ -56,15 +56,15 @@ def answer(record: ProbeRecord, summary: pd.DataFrame) -> Answer:
         *cautions.about_inputs(record, record.notes),
         *cautions.about_few_sources(record.sources),
     ]
-    return compose([what_ran, " ".join(map(sentence, findings))], caveats, record.notes)
+    return compose(findings, caveats, record.notes, [what_ran])
 
 
 def comparison_answer(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answer:
     """Return the answer of a comparison of two runs. `rows` are those of the page's table."""
     clean = rows[(rows.probe == "clean") & rows.metric.isin(["accuracy", "perplexity"])]
     findings = [
-        f"{_describe_measurement(row)} is {row.value_a:.3g} in A and {row.value_b:.3g} in B, "
-        f"a difference of {with_interval(row, 'difference', '+.3g')}"
+        f"{_describe_measurement(row)} is {_digits(row.value_a)} in A and "
+        f"{_digits(row.value_b)} in B, a difference of {with_interval(row, 'difference', '+#.3g')}"
         for _, row in clean.dropna(subset="difference").iterrows()
     ]
     caveats = [*cautions.from_notes(record.notes, UNPAIRED, MODELS_DIFFER)]
@@ -72,7 +72,7 @@ def comparison_answer(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answ
     if tested.empty:
         findings.append("no difference has an interval")
     else:
-        significant = tested[(tested.ci_low > ROUNDING) | (tested.ci_high < -ROUNDING)]
+        significant = tested[are_significant(tested)]
         count = f"{len(significant)} of {counted(len(tested), 'measurement')}"
         is_singular = len(significant) == 1 or len(tested) == 1
         verb = "differs" if is_singular else "differ"
@@ -85,11 +85,13 @@ def comparison_answer(record: ProbeComparisonRecord, rows: pd.DataFrame) -> Answ
             )
     caveats += cautions.about_inputs_of_both(record.a, record.b)
     caveats += cautions.about_few_sources(min(record.a.sources, record.b.sources))
-    paragraphs = [
-        cautions.describe_both(record.a, record.b, record.paired),
-        " ".join(map(sentence, findings)),
-    ]
-    return compose(paragraphs, caveats, record.notes)
+    what_ran = cautions.describe_both(record.a, record.b, record.paired)
+    return compose(findings, caveats, record.notes, [what_ran])
+
+
+def are_significant(rows: pd.DataFrame) -> pd.Series:
+    """Tell for each row of a comparison whether its difference's interval leaves out 0."""
+    return (rows.ci_low > ROUNDING) | (rows.ci_high < -ROUNDING)
 
 
 def _clearest_difference(rows: pd.DataFrame) -> str:
@@ -98,14 +100,14 @@ def _clearest_difference(rows: pd.DataFrame) -> str:
         return ""
     relative_widths = (rows.ci_high - rows.ci_low) / rows.difference.abs()
     row = rows.loc[relative_widths.idxmin()]
-    difference = with_interval(row, "difference", "+.3g")
+    difference = with_interval(row, "difference", "+#.3g")
     lead = "most clearly for" if len(rows) > 1 else "namely"
     return f", {lead} {_describe_measurement(row)}: {difference}"
 
 
 def _about_robustness(scores: pd.DataFrame) -> Iterator[str]:
     for _, clean in scores[scores.probe == "clean"].iterrows():
-        finding = f"{_describe_measurement(clean)} is {clean.value:.3g}"
+        finding = f"{_describe_measurement(clean)} is {_digits(clean.value)}"
         changed = scores[~scores.probe.isin(["clean", "edge-dropout"])]
         if len(changed):
             sign = -1 if clean.metric == "perplexity" else 1
@@ -116,7 +118,7 @@ def _about_robustness(scores: pd.DataFrame) -> Iterator[str]:
                 finding = f"agreement is at worst {with_interval(worst, 'value', '.3g')},"
                 finding += _describe_condition(worst)
             else:
-                finding += f", and at worst {worst.value:.3g},{_describe_condition(worst)}"
+                finding += f", and at worst {_digits(worst.value)},{_describe_condition(worst)}"
                 finding += overlap_caveat(clean, worst)
         yield finding
 
@@ -126,7 +128,7 @@ def _about_edge_removal(scores: pd.DataFrame) -> Iterator[str]:
     rows = rows[rows.level == rows.level.max()].set_index("condition")
     if len(rows):
         random = rows.loc["random"]
-        values = listed(f"{rows.value[name]:.3g} {how}" for name, how in _ORDERS.items())
+        values = listed(f"{_digits(rows.value[name])} {how}" for name, how in _ORDERS.items())
         is_clear = any(are_apart(row, random) for _, row in rows.iterrows())
         caveat = "" if is_clear else ", but neither order's 95% interval is clear of the random one"
         removed = f"with {_level_in_percent(random)} of the candidate edges removed"
@@ -138,12 +140,18 @@ def _about_geometry(rows: pd.DataFrame) -> Iterator[str]:
     similarities = rows[rows.metric == "similarity"]
     if len(similarities) > 1:
         first, last = similarities.value.iloc[[0, -1]]
-        findings.append(f"token similarity goes from {first:.3g} to {last:.3g} over the depth")
+        findings.append(
+            f"token similarity goes from {_digits(first)} to {_digits(last)} over the depth"
+        )
     is_single_number = rows.metric.isin(["ece", "distance", "mean_angle", "topolip"])
     for _, row in rows[is_single_number & (rows.condition != "after-jump")].iterrows():
-        findings.append(f"{_describe_measurement(row)} is {row.value:.3g}")
+        findings.append(f"{_describe_measurement(row)} is {_digits(row.value)}")
     if findings:
         yield listed(findings)
+
+
+def _digits(value: float) -> str:
+    return number_text(value, ".3g")
 
 
 def _level_in_percent(row: pd.Series) -> str:

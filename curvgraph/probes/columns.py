@@ -66,11 +66,17 @@ COMPARED_SUMMARY = TableSchema(
         *KEY_COLUMNS,
         *_columns_of("a"),
         *_columns_of("b"),
-        Column("difference", "B minus A.", format="+z.3g"),
-        *interval_columns("the difference, for this row alone", format="z.2g"),
+        Column("difference", "B minus A.", format="+#.3g"),
+        *interval_columns("the difference, for this row alone", format="+#.3g"),
     ),
     details="It has the probes that both ran. The intervals are paired if the inputs are the same. "
     "They are not corrected for the number of rows, and `topolip` has none.",
+)
+
+SIGNIFICANT = Column(
+    "significant",
+    "Whether the interval leaves out 0. That is not corrected for the many rows.",
+    bool,
 )
 
 METRICS = {

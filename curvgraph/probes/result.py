@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from curvgraph.probes import PROBE_COMPARISON, PROBING
-from curvgraph.probes.answer import answer, comparison_answer
+from curvgraph.probes.answer import answer, are_significant, comparison_answer
 from curvgraph.probes.columns import (
     ATTACKS,
     COMPARED_SUMMARY,
@@ -15,12 +15,14 @@ from curvgraph.probes.columns import (
     METRICS,
     PROBE_KEY,
     SAMPLES,
+    SIGNIFICANT,
     SUMMARY,
 )
+from curvgraph.probes.methods import comparison_methods, methods
 from curvgraph.probes.options import PROBE_CLASSES
 from curvgraph.probes.record import ProbeComparisonRecord, ProbeRecord
-from curvgraph.reporting.page import Page, Plot
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import Answer, Page, Plot
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 _SECTIONS = {
@@ -76,16 +78,20 @@ class ProbeReport(Result[ProbeRecord]):
     def __repr__(self) -> str:
         return f"<ProbeReport of {self.record.model.name}: {', '.join(self.record.probes)}>"
 
-    def _summary(self) -> Summary:
-        record = self.record
+    def _methods(self) -> list[str]:
+        return methods(self.record)
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self.summary)
+
+    def _listings(self) -> list[Listing]:
         numbers = SUMMARY.select("value", "ci_low")
-        tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
-        return Summary(record.headline(record.model.full_name), tables, record.notes)
+        return [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
 
     def _page(self) -> Page:
         return Page(
             title=f"Probes of {self.record.model.full_name}",
-            answer=answer(self.record, self.summary),
+            answer=self._answer(),
             columns=SUMMARY.columns,
             terms=METRICS,
             plots=_plots(self.summary.assign(run="")),
@@ -112,12 +118,26 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
     def __repr__(self) -> str:
         return f"<ProbeComparison of {self.record.a.name} and {self.record.b.name}>"
 
-    def _summary(self) -> Summary:
-        record = self.record
+    def _methods(self) -> list[str]:
+        return comparison_methods(self.record)
+
+    def _answer(self) -> Answer:
+        return comparison_answer(self.record, _main_rows(self.summary))
+
+    def _marked_rows(self) -> pd.DataFrame:
+        """Return the main rows with a column `significant`. Those that are come first."""
+        rows = _main_rows(self.summary)
+        rows = rows.assign(significant=are_significant(rows))
+        return rows.sort_values("significant", ascending=False, kind="stable")
+
+    def _listings(self) -> list[Listing]:
         interval = replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%")
         numbers = [*COMPARED_SUMMARY.select("value_a", "value_b"), interval]
-        tables = [listing("Probes", _main_rows(self.summary), KEY_COLUMNS, numbers)]
-        return Summary(f"A is {record.a.name} and B is {record.b.name}", tables, record.notes)
+        titles = {True: "Significant differences", False: "No significant difference"}
+        return [
+            listing(titles[is_significant], rows, KEY_COLUMNS, numbers)
+            for is_significant, rows in self._marked_rows().groupby("significant", sort=False)
+        ]
 
     def _page(self) -> Page:
         record = self.record
@@ -134,11 +154,11 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         table_columns = [*PROBE_KEY, "value_a", "value_b", "difference", "ci_low", "ci_high"]
         return Page(
             title=f"Probes of {record.b.name} against {record.a.name}",
-            answer=comparison_answer(record, _main_rows(self.summary)),
-            columns=COMPARED_SUMMARY.columns,
+            answer=self._answer(),
+            columns=[*COMPARED_SUMMARY, SIGNIFICANT],
             terms=METRICS,
             plots=_plots(pd.concat(sides, ignore_index=True)),
-            tables={"B minus A": _main_rows(self.summary)[table_columns]},
+            tables={"B minus A": self._marked_rows()[[*table_columns, "significant"]]},
         )
 
 

@@ -10,7 +10,7 @@ from curvgraph.notes import HALF_PRECISION, Note, has_note
 from curvgraph.profiling.curvature_kinds import AttentionCurvature
 from curvgraph.profiling.record import LAYERS_WITHOUT_MAPS, MAPS_WITHOUT_EDGES, SINKS, ProfileRecord
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted, listed, overlap_caveat, place_name, sentence
+from curvgraph.reporting.phrases import counted, listed, overlap_caveat, place_name
 from curvgraph.runs import cautions
 from curvgraph.runs.cautions import Caution, compose
 from curvgraph.runs.model_records import InputsRead
@@ -24,23 +24,23 @@ SINKS_REMEDY = "--drop-special shows the heads without the special tokens."
 
 
 def answer(record: ProfileRecord, heads: pd.DataFrame, measures: Iterable[str]) -> Answer:
-    """The opening sentences of a profile's page: what ran, the findings, and the cautions."""
     layers = counted(len(heads.drop_duplicates(LAYER)), "layer")
     what_ran = (
-        f"{counted(len(heads), 'head')} in {layers} of {record.model.full_name} "
-        f"{'was' if len(heads) == 1 else 'were'} profiled on {record.describe_inputs()}."
+        f"{counted(len(heads), 'head')} in {layers} {'was' if len(heads) == 1 else 'were'} "
+        f"profiled on {record.describe_inputs()}."
     )
     column = record.curvature.typical_column
     heads_with_edges = heads.dropna(subset=column)
     if heads_with_edges.empty:
-        findings = ["no head has an edge, so there is no curvature"]
+        findings = [f"no head of {record.model.full_name} has an edge, so there is no curvature"]
     else:
-        level = _describe_level(record.curvature, heads_with_edges)
-        spread = _describe_range(heads_with_edges, heads, column)
-        findings = [level + spread, *_describe_measures(heads_with_edges, column, list(measures))]
-    paragraphs = [what_ran, " ".join(map(sentence, findings))]
+        findings = [
+            _describe_level(record, heads_with_edges),
+            _describe_range(heads_with_edges, heads, column),
+            *_describe_measures(heads_with_edges, column, list(measures)),
+        ]
     caveats = profile_cautions(record, record.curvature, record.notes, heads)
-    return compose(paragraphs, caveats, record.notes)
+    return compose(findings, caveats, record.notes, [what_ran])
 
 
 def profile_cautions(
@@ -67,29 +67,39 @@ def describe_sinks(mass: float, where: str = "") -> str:
     )
 
 
-def _describe_level(curvature: AttentionCurvature, heads: pd.DataFrame) -> str:
-    """A clause on the typical curvature of each stack."""
-    column = curvature.typical_column
+def _describe_level(record: ProfileRecord, heads: pd.DataFrame) -> str:
+    """A finding on the typical curvature of each stack."""
+    column = record.curvature.typical_column
     means = heads.groupby("stack", sort=False)[column].mean()
     levels = [
-        f"{mean:.3f} in the {stack} stack" if len(means) > 1 else f"{mean:.3f}"
+        f"{mean:z.3f} in the {stack} stack" if len(means) > 1 else f"{mean:z.3f}"
         for stack, mean in means.items()
     ]
     verb = "averages" if column == "median" and len(heads) > 1 else "is"
-    return f"the {column} {curvature.name} {verb} {listed(levels)}"
+    return (
+        f"on {counted(record.inputs.used, 'input')}, the {column} {record.curvature.name} of "
+        f"{record.model.full_name} {verb} {listed(levels)}"
+    )
 
 
 def _describe_range(heads_with_edges: pd.DataFrame, heads: pd.DataFrame, column: str) -> str:
-    """A clause on the least and the most curved head, to follow the one on the level."""
+    """A finding on the least and the most curved head, if there are several heads."""
     if len(heads_with_edges) == 1:
         return ""
     lowest = heads_with_edges.loc[heads_with_edges[column].idxmin()]
     highest = heads_with_edges.loc[heads_with_edges[column].idxmax()]
-    if f"{lowest[column]:.3f}" == f"{highest[column]:.3f}":
-        return ", alike in every head that has edges"
-    low, high = (f"{head[column]:.3f} ({place_name(head, heads)})" for head in (lowest, highest))
+    shown_values = heads_with_edges[column].map("{:z.3f}".format)
+    if shown_values.nunique() == 1:
+        return "it is alike in every head that has edges"
+
+    def describe(head: pd.Series) -> str:
+        shown_value = shown_values[head.name]
+        tie_count = int((shown_values == shown_value).sum()) - 1
+        ties = f", and {counted(tie_count, 'other head')}" if tie_count else ""
+        return f"{shown_value} ({place_name(head, heads)}{ties})"
+
     caveat = overlap_caveat(lowest, highest) if column == "mean" else ""
-    return f"; heads range from {low} to {high}{caveat}"
+    return f"its heads range from {describe(lowest)} to {describe(highest)}{caveat}"
 
 
 def _describe_measures(heads: pd.DataFrame, column: str, measures: list[str]) -> list[str]:
@@ -102,13 +112,13 @@ def _describe_measures(heads: pd.DataFrame, column: str, measures: list[str]) ->
                 correlations[measure] = correlation
     if not correlations:
         means = heads[[name for name in ("entropy", "sink_mass") if name in measures]].mean()
-        levels = [f"{name_in_prose(name)} is {mean:#.3g}" for name, mean in means.dropna().items()]
+        levels = [f"{name_in_prose(name)} is {mean:.3f}" for name, mean in means.dropna().items()]
         return [f"on the same maps, the mean {listed(levels)}"] if levels else []
     closest = max(correlations, key=lambda name: abs(correlations[name]))
     finding = (
-        f"of the other measures, {name_in_prose(closest)} follows it most closely (rank "
+        f"of the other measures, {name_in_prose(closest)} follows curvature most closely (rank "
         f"correlation {correlations[closest]:+.2f} over {heads[closest].count():,} heads)"
     )
     if abs(correlations[closest]) >= _SAME_RANKING:
-        finding += ", so ranking heads by curvature adds little to it"
+        finding += ", so curvature adds little to it in ranking the heads"
     return [finding]

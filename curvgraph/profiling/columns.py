@@ -15,6 +15,14 @@ from curvgraph.columns import (
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 SLICES = 200
+_MEASURES_NOT_PRINTED = (
+    "variance_total",
+    "variance_queries",
+    "log_self_attention",
+    "contraction",
+    "forman",
+    "max_logit",
+)
 # The columns of inputs.csv that count a segment's tokens begin so.
 LENGTH_PREFIX = "n_tokens_"
 
@@ -234,6 +242,11 @@ def measure_columns(names: Iterable[str]) -> list[Column]:
         replace(MEASURE_COLUMN, name=name, meaning="", heading=name.replace("_", " "))
         for name in names
     ]
+
+
+def printed_measure_columns(names: Iterable[str]) -> list[Column]:
+    """The same for the terminal, which has room for two built-in measures and the user's own."""
+    return measure_columns(name for name in names if name not in _MEASURES_NOT_PRINTED)
 
 
 TABLES = (

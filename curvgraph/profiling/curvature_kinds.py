@@ -12,7 +12,7 @@ from curvgraph.geometry.grc import grc_curvature, require_grc
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.profiling.head_results import Nodes
 from curvgraph.profiling.token_numbers import token_curvature
-from curvgraph.profiling.token_views import View, package_view, window_view
+from curvgraph.profiling.token_views import View, ViewScope, package_view, window_view
 
 
 class MapProblem(NamedTuple):
@@ -66,9 +66,11 @@ class AttentionCurvature:
             problem.graph, problem.edges, problem.key, problem.ends, threads, on_solved
         )
 
-    def view(self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures) -> View:
+    def view(
+        self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures, scope: ViewScope
+    ) -> View:
         """What a page shows of this map."""
-        return window_view(problem.graph, nodes, solved)
+        return window_view(problem.graph, nodes, solved, scope)
 
     def of_tokens(self, graph: TokenGraph, solved: EdgeCurvatures) -> np.ndarray:
         """Each token's curvature."""
@@ -122,7 +124,9 @@ class PackageCurvature(AttentionCurvature):
         on_solved(1)
         return solved, None
 
-    def view(self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures) -> View:
+    def view(
+        self, problem: MapProblem, nodes: Nodes, solved: EdgeCurvatures, scope: ViewScope
+    ) -> View:
         return package_view(problem.attention, nodes, solved)
 
     def of_tokens(self, graph: TokenGraph, solved: EdgeCurvatures) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from curvgraph.columns import Head
@@ -71,7 +72,7 @@ class Example:
         names = [nodes.name(window, k) for window in range(windows) for k in range(n)]
         segments = nodes.segments.names.tolist() * windows
         shown_span = shown_tokens(nodes) if windows == 1 else slice(0, None)
-        return {
+        layout = {
             "tokens": names[shown_span],
             "segments": segments[shown_span],
             "start": shown_span.start,
@@ -82,3 +83,8 @@ class Example:
             "texts": names if nodes.grid else self._spell(names),
             "all_segments": segments,
         }
+        if len(nodes.is_real) == 1 and (nodes.positions != np.arange(n)).any():
+            layout["positions"] = nodes.positions.tolist()
+        if not nodes.ends.all():
+            layout["ends"] = [np.tile(mask, windows).astype(int).tolist() for mask in nodes.ends]
+        return layout

@@ -16,7 +16,7 @@ _EXTREMES_LISTED = 3
 _NAME_LENGTH = 80
 _FURTHER_VALUES = (
     HeadValue("median", "Median curvature", HEADS["median"].meaning, "curvature", listed=False),
-    HeadValue("min", "Lowest curvature", HEADS["min"].meaning, "curvature", listed=False),
+    HeadValue("min", "Lowest sampled curvature", HEADS["min"].meaning, "curvature", listed=False),
     HeadValue("std", "Spread of curvature", HEADS["std"].meaning, listed=False),
     HeadValue(
         "frac_negative", "Share of negative edges", HEADS["frac_negative"].meaning, listed=False
@@ -54,11 +54,12 @@ def profile_explorer(
         values,
         start=row_of_highest(-heads[values[0].name]),
         examples=[[example] for example in examples],
-        without_examples="This run has no examples. To see graphs, repeat its command with "
-        "--resume and --show or --extremes.",
+        without_examples="This run has no examples.",
         slices=slices,
         extremes=extremes,
         is_directed=record.curvature.is_directed,
+        input_count=record.inputs.used,
+        can_run_again=record.repeated_with is not None,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from curvgraph.geometry.curvature import EdgeCurvatures, solve_candidates
 from curvgraph.geometry.forman import FormanSums
 from curvgraph.geometry.graph import TokenGraph, build_graph, normalise_rows
+from curvgraph.geometry.heavy_edges import HeavyEdges
 from curvgraph.geometry.sampling import EdgeReservoir, edges_between
 from curvgraph.geometry.solver.edges import Weights, edge_mask
 from curvgraph.geometry.spec import DEFAULT_SPEC, GraphSpec
@@ -27,7 +28,7 @@ from curvgraph.profiling.node_maps import NodeMaps
 from curvgraph.profiling.node_masks import NodeMask
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.token_numbers import mean_over_queries
-from curvgraph.profiling.token_views import View, head_view, shown_windows, window_view
+from curvgraph.profiling.token_views import View, ViewScope, head_view, shown_windows, window_view
 
 Place = tuple[int, str, int]  # the input's position, the stack and the layer
 
@@ -114,6 +115,7 @@ class HeadMeasurer:
         self._needs = {need for measure in measures for need in measure.needs}
         self.needs_whole_maps = needs_whole_maps(options, measures)
         self._saves_tokens = options.save_tokens and not options.mean_of_heads
+        self._view_scope = ViewScope(solves_all=bool(options.show_heads))
         self.seconds_on_examples = 0.0
 
     @property
@@ -145,6 +147,7 @@ class HeadMeasurer:
         reservoir_size = edge_choice if isinstance(edge_choice, int) else MOST_DRAWN
         candidates = EdgeReservoir(reservoir_size, self._key(task.place, task.head, window=0))
         forman_sums = FormanSums(nodes.ends)
+        heavy_edges = HeavyEdges()
         contraction_sums = None
         if maps.values is not None and maps.outputs is not None and "contractions" in self._needs:
             contraction_sums = ContractionSums(maps.values[0, 0], maps.outputs[0, 0])
@@ -152,6 +155,8 @@ class HeadMeasurer:
         def on_tile(tile: Weights, is_edge: np.ndarray) -> None:
             candidates.add(edges_between(is_edge, nodes.ends))
             forman_sums.add(tile)
+            if task.is_example:
+                heavy_edges.add(tile, is_edge)
             if contraction_sums is not None:
                 contraction_sums.add(edges_between(_default_edges(spec, tile, is_edge), nodes.ends))
 
@@ -163,7 +168,8 @@ class HeadMeasurer:
             graph = TiledGraph(tiles, spec, on_tile)
         edges, mean = solve_candidates(graph, candidates, edge_choice, 1, on_solved)
         started = time.monotonic()
-        view = window_view(graph, nodes, edges) if task.is_example else None
+        scope = self._view_scope._replace(heavy_edges=heavy_edges)
+        view = window_view(graph, nodes, edges, scope) if task.is_example else None
         seconds = time.monotonic() - started
         map_contraction = np.nan if contraction_sums is None else contraction_sums.contraction()
         saved = self._numbers_to_save(graph, edges)
@@ -246,7 +252,7 @@ class HeadMeasurer:
         started = time.monotonic()
         view = None
         if task.is_example and window < shown_windows(nodes):
-            view = self.curvature.view(problem, nodes, edges)
+            view = self.curvature.view(problem, nodes, edges, self._view_scope)
         seconds = time.monotonic() - started
         saved = self._numbers_to_save(graph, edges)
         return _SolvedMap(edges, mean, map_contraction, forman_sums.mean(), view, seconds, *saved)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from curvgraph.attention.maps import AttentionMap, missing_values_error
-from curvgraph.attention.sites import Selection
+from curvgraph.attention.selection import Selection
 from curvgraph.geometry.curvature import share_threads
 from curvgraph.geometry.spec import MAX_TILED_TOKENS, require_token_limit
 from curvgraph.inputs.loader import InputBatch
@@ -78,7 +78,7 @@ class LayerMeasurer:
         layer. Call `finish` after the forward pass.
         """
         rows, head_count = attention.shape[:2]
-        heads = self._selection.heads_of(attention.layer, head_count)
+        heads = self._selection.heads_of(attention.stack, attention.layer, head_count)
         if not heads:
             return
         if self._measurer.curvature.needs_values and attention.values is None:

@@ -63,6 +63,14 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         read=read_inputs,
         is_recorded=False,
     )
+    show_heads: Any = option(
+        None,
+        "Draw only these heads on the inputs of --show, as in 3.7,5.0, and solve their edges "
+        "along the whole of a long input.",
+        "Examples",
+        read=read_heads,
+        is_recorded=False,
+    )
     extremes: Any = option(
         None,
         "Also show the inputs on which these heads are most and least curved: all, or as in "
@@ -78,6 +86,8 @@ class ProfileKeywords(OutputOptions, HeadOptions, InferenceOptions, DataOptions)
         require_token_limit(self.max_length or 0, MAX_TILED_TOKENS)
         if not isinstance(self.spec, GraphSpec):
             raise OptionError("spec", self.spec, "give a curvgraph.GraphSpec")
+        if self.show_heads and not self.show:
+            raise CurvgraphError("--show-heads needs inputs to draw them on: give --show too.")
         if self.mean_of_heads:
             object.__setattr__(self, "save_tokens", True)
             if self.graph == "grc" or self.spec.is_in_value_space:

@@ -34,7 +34,7 @@ from curvgraph.notes import Note
 from curvgraph.profiling.columns import INPUTS, LENGTH_PREFIX
 from curvgraph.profiling.kept_columns import stored_text
 from curvgraph.profiling.options import ProfileOptions
-from curvgraph.profiling.record import ProfilePlan
+from curvgraph.profiling.record import SCORE, ProfilePlan
 
 Details = dict[str, Any]
 
@@ -226,4 +226,4 @@ def score_notes(labels: str | None, details: Iterable[Details]) -> list[Note]:
     if not scored:
         return []
     share = f"{correct:,} of {scored:,} predictions ({correct / scored:.1%})"
-    return [Note("score", f"{share} are correct, by the column {labels!r}.")]
+    return [Note(SCORE, f"{share} are correct, by the column {labels!r}.")]

@@ -10,14 +10,8 @@ from torch import nn
 
 from curvgraph.attention.capture import LeftOut, capture
 from curvgraph.attention.maps import AttentionMap
-from curvgraph.attention.sites import (
-    Selection,
-    Site,
-    find_sites,
-    head_count,
-    layer_sites,
-    stack_depth,
-)
+from curvgraph.attention.selection import Selection
+from curvgraph.attention.sites import Site, find_sites, head_count, layer_sites, stack_depth
 from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
 from curvgraph.inputs.loader import Input, InputBatch
@@ -40,7 +34,7 @@ from curvgraph.profiling.node_finder import NodeFinder
 from curvgraph.profiling.options import ProfileOptions
 from curvgraph.profiling.outcomes import Outcomes
 from curvgraph.profiling.saved_tokens import TokenRows
-from curvgraph.profiling.showing import extreme_heads
+from curvgraph.profiling.showing import heads_named_by
 
 
 class Keeper(Protocol):
@@ -155,7 +149,7 @@ class Profiler:
             self._autocast_dtype = torch.get_autocast_dtype(device)
         rows, heads_in_layer = attention.shape[:2]
         self._head_counts[attention.stack, attention.layer] = heads_in_layer
-        heads = self._selection.heads_of(attention.layer, heads_in_layer)
+        heads = self._selection.heads_of(attention.stack, attention.layer, heads_in_layer)
         if heads and not self._forecast.has_estimated_size:
             mean_tokens = int(attention.token_mask.sum()) / rows
             maps_per_input = rows // len(self._batch.inputs) * len(heads) * self._layers_expected
@@ -192,7 +186,7 @@ class Profiler:
         # A wrong head in --extremes is refused now, and not after the run. A model that reads media
         # is exempt, since a batch without images lacks one of its stacks.
         if self._options.extremes and not reads_media(self._runner.model.config):
-            extreme_heads(self._options, self._head_counts)
+            heads_named_by(self._options, "extremes", self._head_counts)
 
     def _facts(self, left_out: LeftOut) -> dict[str, Any]:
         """What the record can learn only from a forward pass."""

@@ -11,6 +11,7 @@ from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec
 from curvgraph.kinds import Kind
 from curvgraph.measures.measure import Pool
 from curvgraph.notes import Note
+from curvgraph.options.values import HeadAddress
 from curvgraph.profiling import PROFILE
 from curvgraph.profiling.curvature_kinds import AttentionCurvature, curvature_kind
 from curvgraph.reporting.phrases import as_ranges
@@ -24,6 +25,7 @@ from curvgraph.runs.model_records import (
 from curvgraph.runs.records import RecordPart, stored_as
 
 SINKS = "sinks"
+SCORE = "score"
 MAPS_WITHOUT_EDGES = "maps-without-edges"
 LAYERS_WITHOUT_MAPS = "layers-without-maps"
 
@@ -93,13 +95,15 @@ class ProfilePlan(ModelRunPlan, CurvatureSettings):
     input_columns: Mapping[str, str | None]
     processes: int
     layers: list[int] | None
-    heads: list[int] | None
+    heads: list[int] | list[HeadAddress] | None
     answer_queries: str
     related: str
     save_edges: bool
     save_tokens: bool = False
     examples: int
     max_length: int | None
+    # The names under which the model and the data can be read again, unless they were in memory.
+    repeated_with: dict[str, str | None] | None = None
 
     def has_outcome(self, column: str) -> bool:
         """Whether inputs.csv has this column from the profile, and not from the user's data."""

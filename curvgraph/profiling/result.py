@@ -20,14 +20,16 @@ from curvgraph.profiling.columns import (
     LAYERS,
     SAMPLES,
     measure_columns,
+    printed_measure_columns,
 )
 from curvgraph.profiling.explorer import profile_explorer
 from curvgraph.profiling.features import feature_table
+from curvgraph.profiling.methods import methods
 from curvgraph.profiling.record import ProfileRecord, shown_measures
 from curvgraph.profiling.terms import labels_with_a_meaning, profile_terms
 from curvgraph.reporting.examples import JsonObject, head_of
-from curvgraph.reporting.page import CURVATURE_SCALE, LAYER_SCALE, Page, Plot
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import CURVATURE_SCALE, LAYER_SCALE, Answer, Page, Plot
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 from curvgraph.runs.tables import LongTable, rows_where
 
@@ -223,21 +225,27 @@ class Report(Result[ProfileRecord]):
             rows = rows[rows[key] == value]
         return place
 
-    def _summary(self) -> Summary:
-        record = self.record
-        names = dict.fromkeys((record.curvature.typical_column, "mean", "ci_low", "frac_negative"))
-        numbers = [*HEADS.select(*names), *measure_columns(self._shown_measures())]
+    def _methods(self) -> list[str]:
+        return methods(self.record)
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self.heads, self._shown_measures())
+
+    def _listings(self) -> list[Listing]:
+        column = self.record.curvature.typical_column
+        names = dict.fromkeys((column, "mean", "ci_low", "frac_negative"))
+        numbers = [*HEADS.select(*names), *printed_measure_columns(self._shown_measures())]
         list_rows = partial(listing, keys=HEAD_COLUMNS, numbers=numbers)
         tables = [list_rows("Layers", self.layers)]
-        ranked = self.heads.dropna(subset="mean").sort_values(
-            "mean", ascending=False, kind="stable"
+        ranked = self.heads.dropna(subset=column).sort_values(
+            column, ascending=False, kind="stable"
         )
         if len(ranked) > 2 * _HEADS_SHOWN:
-            tables.append(list_rows("Most curved heads", ranked.head(_HEADS_SHOWN)))
-            tables.append(list_rows("Least curved heads", ranked.tail(_HEADS_SHOWN)[::-1]))
+            extremes = pd.concat([ranked.head(_HEADS_SHOWN), ranked.tail(_HEADS_SHOWN)])
+            tables.append(list_rows("The most and the least curved heads", extremes))
         elif len(ranked):
             tables.append(list_rows("Heads, from most to least curved", ranked))
-        return Summary(record.headline(record.model.full_name), tables, record.notes)
+        return tables
 
     def _page(self) -> Page:
         from curvgraph.profiling.plots import heads as draw
@@ -246,7 +254,7 @@ class Report(Result[ProfileRecord]):
         measures = self._shown_measures()
         return Page(
             title=f"Attention curvature of {record.model.full_name}",
-            answer=answer(record, self.heads, measures),
+            answer=self._answer(),
             facts={"Graph": record.describe_graph()},
             columns=[*HEADS, *measure_columns(measures)],
             terms=profile_terms(record.curvature, record.measures),

@@ -1,6 +1,7 @@
 """`profile`: from a model and data to a report."""
 
 import logging
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from curvgraph.models.loading import pretrained_part
 from curvgraph.models.media import split_batch_by_media
 from curvgraph.notes import Note
 from curvgraph.parallel import thread_count
+from curvgraph.paths import shown_path
 from curvgraph.profiling import PROFILE, showing
 from curvgraph.profiling.curvature_kinds import curvature_kind
 from curvgraph.profiling.examples import ExampleChoice
@@ -37,6 +39,7 @@ from curvgraph.profiling.warming_up import compiling_solver
 from curvgraph.reporting.terminal import progress_bar
 from curvgraph.runs.entry import entry_point
 from curvgraph.runs.folder import RunFolder
+from curvgraph.runs.locations import remember_locations
 from curvgraph.runs.preview import preview_inputs
 from curvgraph.runs.records import library_versions
 from curvgraph.runs.result import commit_attachments, commit_or_return
@@ -83,6 +86,14 @@ def preview(options: ProfileOptions) -> list[str]:
 
     limit_for_model = partial(most_tokens, options, MEASURES.values())
     return preview_inputs(Setup(options), find_labels, limit_for_model)
+
+
+def _names_to_repeat_with(options: ProfileOptions) -> dict[str, str | None] | None:
+    """The names of the model, its processor and the data, or None if one is a Python object."""
+    given = {name: getattr(options, name) for name in ("model", "processor", "data")}
+    if not all(value is None or isinstance(value, str | os.PathLike) for value in given.values()):
+        return None
+    return {name: None if value is None else shown_path(value) for name, value in given.items()}
 
 
 def _choose_measures(run: RunFolder) -> list[Measure]:
@@ -148,6 +159,7 @@ class _Profile:
                 )
                 for measure in self.measures
             },
+            "repeated_with": _names_to_repeat_with(self.options),
             "notes": [*self.setup.notes, *self.outcomes.notes],
             "versions": library_versions(*curvature.libraries),
         }
@@ -176,6 +188,8 @@ class _Profile:
         unsaved_report = processes.on_first(partial(self._finish, usable, skipped, relations))
         if self.options.show or self.options.extremes:
             unsaved_report = processes.on_first(partial(self._add_examples, unsaved_report))
+        if unsaved_report is None:
+            processes.on_first(partial(remember_locations, self.options, run.path, PROFILE))
         return unsaved_report or Report.load(run.path)
 
     def _finished_inputs(self) -> dict[int, str]:
@@ -210,7 +224,7 @@ class _Profile:
                 show(done_before + (done_here + len(loader.skipped)) * processes.count)
 
             choice = ExampleChoice(self.options.examples)
-            profiler = self._profiler(self.options, self.measures, choice)
+            profiler = self._profiler(replace(self.options, show_heads=None), self.measures, choice)
             profiler.run(
                 loader.batches(), JournalWriter(journal, self.plan), forecast, show_progress
             )

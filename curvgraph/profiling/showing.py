@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from curvgraph.attention.head_outputs import find_heads
-from curvgraph.attention.sites import Selection
-from curvgraph.columns import HEAD, Head
+from curvgraph.attention.selection import Selection, find_heads
+from curvgraph.columns import HEAD, Head, Layer
 from curvgraph.errors import CurvgraphError, OptionError, data_changed
 from curvgraph.inputs.loader import Input, InputBatch, Loader
 from curvgraph.inputs.ready_batches import ReadyLoader
@@ -51,39 +50,31 @@ def require_showable(options: ProfileOptions, source: Source | ReadyBatches) -> 
                 raise _no_such_input(position)
 
 
-def extreme_heads(options: ProfileOptions, counts: Mapping[tuple[str, int], int]) -> list[Head]:
-    """The heads that `--extremes` names, given the number of heads in each stack and layer."""
-    selection = Selection.of(options.layers, options.heads)
-    measured = [
-        (stack, layer, head)
-        for (stack, layer), count in counts.items()
-        for head in selection.heads_of(layer, count)
-    ]
-    if options.extremes == "all":
+def heads_named_by(options: ProfileOptions, name: str, counts: Mapping[Layer, int]) -> set[Head]:
+    """The heads that the option `name` names, given the number of heads in each stack and layer."""
+    measured = set(Selection.of(options.layers, options.heads).among(counts))
+    if getattr(options, name) == "all":
         return measured
-    named = find_heads(options.extremes or (), counts)
-    if unmeasured := set(named) - set(measured):
+    named = set(find_heads(getattr(options, name) or (), counts))
+    if unmeasured := named - measured:
         _, layer, head = min(unmeasured)
-        raise OptionError("extremes", f"{layer}.{head}", "name one within --layers and --heads")
-    return list(named)
+        raise OptionError(name, f"{layer}.{head}", "name one within --layers and --heads")
+    return named
 
 
 def wanted_examples(options: ProfileOptions, report: Report) -> Wanted:
-    """The inputs and heads that the options ask for, with the heads those inputs already show."""
+    """The inputs and heads that the options ask for."""
     if absent := set(_inputs_to_show(options)) - set(report.inputs.input):
         raise _no_such_input(min(absent))
-    named_heads = set(extreme_heads(options, report.record.head_counts))
+    named_heads = heads_named_by(options, "extremes", report.record.head_counts)
+    shown_heads = heads_named_by(options, "show_heads", report.record.head_counts) or None
     heads_by_input: dict[int, set[Head]] = {}
     if named_heads:
         rows = extreme_samples(report._table("samples"), 1)[["input", *HEAD]]
         for position, stack, layer, head in rows.itertuples(index=False):
             if (stack, layer, head) in named_heads:
                 heads_by_input.setdefault(position, set()).add((stack, layer, head))
-    for example in report._examples:
-        if example["input"] in heads_by_input:
-            heads_by_input[example["input"]] |= set(map(head_of, example["heads"]))
-    # An input in --show gets all heads, even if it is an extreme too.
-    wanted: Wanted = dict.fromkeys(_inputs_to_show(options))
+    wanted: Wanted = dict.fromkeys(_inputs_to_show(options), shown_heads)
     for position, heads in heads_by_input.items():
         wanted.setdefault(position, heads)
     return wanted
@@ -120,8 +111,24 @@ def merged(wanted: Wanted, new: Examples, earlier: Examples) -> Examples:
 
     Of the new ones, those that show all heads come first.
     """
+    earlier_by_input = {example["input"]: example for example in earlier}
+    for example in new:
+        if example["input"] in earlier_by_input:
+            _add_earlier_views(example, earlier_by_input.pop(example["input"]))
     new = sorted(new, key=lambda example: wanted[example["input"]] is not None)
-    return [*new, *(example for example in earlier if example["input"] not in wanted)]
+    return [*new, *earlier_by_input.values()]
+
+
+def _add_earlier_views(example: dict[str, Any], earlier: dict[str, Any]) -> None:
+    """Give an example the heads that it had before, unless it has as much of them anew."""
+    views, layouts = {head_of(view): view for view in example["heads"]}, example["layouts"]
+    for view in earlier["heads"]:
+        if head_of(view) not in views or view.get("is_solved_whole"):
+            layout = earlier["layouts"][view["layout"]]
+            if layout not in layouts:
+                layouts.append(layout)
+            views[head_of(view)] = view | {"layout": layouts.index(layout)}
+    example["heads"] = [views[head] for head in sorted(views)]
 
 
 def _inputs_to_show(options: ProfileOptions) -> list[int]:

@@ -17,13 +17,17 @@ from curvgraph.geometry.curvature import (
 )
 from curvgraph.geometry.flows import Transports
 from curvgraph.geometry.graph import TokenGraph
+from curvgraph.geometry.heavy_edges import HeavyEdges
 from curvgraph.geometry.neighbourhoods import NearAndFar
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.token_numbers import EDGES_PER_TOKEN
 from curvgraph.reporting.drawings import Drawing
 
-_MOST_TOKENS_SHOWN = 256
+# An input of up to so many tokens is solved whole. Of a longer one, only a stretch is by default.
+_MOST_TOKENS_SOLVED_WHOLE, _TOKENS_IN_A_STRETCH = 512, 256
+_MOST_UNSOLVED_EDGES = 1024
+_EDGES_OUT_OF_A_SEGMENT = 3  # for each of its tokens
 _LOWEST_EDGES_LISTED = 5
 # A short input draws more of each token's edges, about this many in all.
 _EDGES_OF_A_SHORT_INPUT = 128
@@ -57,9 +61,9 @@ def shown_windows(nodes: Nodes) -> int:
 
 
 def shown_tokens(nodes: Nodes) -> slice:
-    """The tokens of each window that are shown: the first, or those around a later segment."""
+    """The tokens of each window whose map is kept: all, the first, or those around a segment."""
     n = len(nodes.labels)
-    count = n if nodes.cells is not None else min(n, _MOST_TOKENS_SHOWN)
+    count = n if nodes.cells is not None or n <= _MOST_TOKENS_SOLVED_WHOLE else _TOKENS_IN_A_STRETCH
     # The segment of interest is the one that the run chose, or else the answer.
     segment = np.flatnonzero(nodes.segments["answer"] if nodes.ends.all() else nodes.ends[0])
     if not len(segment):
@@ -70,36 +74,53 @@ def shown_tokens(nodes: Nodes) -> slice:
     return slice(start, start + count)
 
 
-def window_view(graph: TokenGraph, nodes: Nodes, computed: EdgeCurvatures) -> View:
-    """Solve the shown tokens' strongest edges, and explain them and the lowest `computed` ones."""
+class ViewScope(NamedTuple):
+    """What a view covers beyond the `shown_tokens` of a long input."""
+
+    solves_all: bool = False  # whether every token's strongest edges are solved
+    heavy_edges: HeavyEdges | None = None  # of a map that was read in tiles
+
+
+def window_view(
+    graph: TokenGraph, nodes: Nodes, computed: EdgeCurvatures, scope: ViewScope
+) -> View:
+    """Solve the tokens' strongest edges, and explain them and the lowest `computed` ones."""
     shown_span = shown_tokens(nodes)
-    strongest, chosen_by_end = strongest_pairs(graph, EDGES_PER_TOKEN, shown_span)
+    is_long = shown_span.stop - shown_span.start < graph.n
+    solved_span = slice(0, graph.n) if scope.solves_all else shown_span
+    strongest, chosen_by_end = strongest_pairs(graph, EDGES_PER_TOKEN, solved_span)
     edges_per_token = _EDGES_OF_A_SHORT_INPUT // max(graph.n * shown_windows(nodes), 1)
     if edges_per_token > EDGES_PER_TOKEN:
         further, _ = strongest_pairs(graph, edges_per_token)
     else:
         further = strongest[:0]
+    of_segment = _pairs_out_of_segment(graph, nodes, solved_span)
     lowest = computed.pairs[np.argsort(computed.curvature, kind="stable")[:_LOWEST_EDGES_LISTED]]
-    pairs, rows = distinct_pairs(np.concatenate([strongest, further, lowest]), graph.n)
+    pairs, rows = distinct_pairs(np.concatenate([strongest, further, of_segment, lowest]), graph.n)
     rows_of_strongest = rows[: len(strongest)]
-    rows_of_lowest = rows[len(rows) - len(lowest) :]
 
     weights = graph.weights(*pairs.T)
-    priorities = weights.copy()
-    priorities[rows_of_lowest] += 1  # The lowest edges go before any other.
+    is_shown = (pairs >= shown_span.start) & (pairs < shown_span.stop)
+    priorities = weights * is_shown.any(1)
+    # The segment's edges go before the others, and the lowest edges before all.
+    priorities[rows[len(strongest) + len(further) :]] += 1
+    priorities[rows[len(rows) - len(lowest) :]] += len(pairs)
     drawn_tokens = _drawn_tokens(graph.n, shown_span, pairs, priorities)
-    is_drawn = np.asarray(np.isin(pairs, drawn_tokens).all(1))
 
     curvature, has_plan, transports = _solve_with_plans(
-        graph, pairs, weights, is_drawn, shown_span.stop
+        graph, pairs, priorities, _is_in_segment(pairs, nodes), shown_span.stop
     )
     edges = EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
     token_curvature = mean_at_nodes(_edges_at(edges, rows_of_strongest), graph.n, chosen_by_end)
-    order = np.concatenate([np.flatnonzero(has_plan), np.flatnonzero(is_drawn & ~has_plan)])
+    drawn_edges = _edges_at(edges, np.argsort(~has_plan, kind="stable"))
+    if is_long and not scope.solves_all:
+        drawn_edges = _with_unsolved_edges(drawn_edges, graph, scope.heavy_edges)
     rows_of_drawn = graph.attention_from(drawn_tokens)
-    drawing = _drawing(rows_of_drawn, drawn_tokens, token_curvature, _edges_at(edges, order))
+    drawing = _drawing(rows_of_drawn, drawn_tokens, token_curvature, drawn_edges)
     drawing = replace(drawing, moved=transports.moved, **transports.flows._asdict())
+    if is_long and scope.solves_all:
+        drawing = replace(drawing, all_token_curvature=token_curvature)
     # With other options, the tokens' measures may differ from the rows of the attention.
     if replace(graph.spec, length="inverse", drop_special=False) != DEFAULT_SPEC:
         measures = graph.measures(drawn_tokens)[0]
@@ -133,33 +154,71 @@ def head_view(result: HeadResult, views: Sequence[View]) -> dict[str, Any]:
             None if math.isnan(kappa) else kappa for kappa in curvature.round(3).tolist()
         ],
         **_lowest_edges(edges_by_window, nodes, shown_span),
+        "is_solved_whole": any(len(view.drawing.all_token_curvature) for view in views),
         "drawing": _join_drawings([view.drawing for view in views], len(nodes.labels)).packed(),
     }
 
 
+def _is_in_segment(pairs: np.ndarray, nodes: Nodes) -> np.ndarray:
+    """Mark the pairs that lie between the run's segments. Without a segment, all do."""
+    (may_start, may_end), (first, second) = nodes.ends, pairs.T
+    return np.asarray((may_start[first] & may_end[second]) | (may_start[second] & may_end[first]))
+
+
+def _pairs_out_of_segment(graph: TokenGraph, nodes: Nodes, span: slice) -> np.ndarray:
+    """The strongest edges from the run's segment to what it reads, apart from the sink.
+
+    A token's very strongest edges mostly lead to the sink and to its own neighbours.
+    """
+    may_start, may_end = nodes.ends
+    choosers = np.flatnonzero(may_start[span]) + span.start
+    if nodes.ends.all() or not len(choosers):
+        return np.empty((0, 2), int)
+    targets = may_end & ~may_start if (may_end & ~may_start).any() else may_end.copy()
+    targets[graph.most_attended] = False
+    return strongest_pairs(graph, _EDGES_OUT_OF_A_SEGMENT, choosers, targets)[0]
+
+
+def _with_unsolved_edges(
+    solved: EdgeCurvatures, graph: TokenGraph, heavy_edges: HeavyEdges | None
+) -> EdgeCurvatures:
+    """Add the heaviest edges of the whole input, with NaN for their curvature."""
+    if heavy_edges is None:
+        heavy_edges = HeavyEdges()
+        heavy_edges.add(graph.tile, graph.is_edge)
+    pairs = heavy_edges.heaviest(_MOST_UNSOLVED_EDGES, graph.most_attended, graph.n)
+    pairs = pairs[~np.isin(pairs @ [graph.n, 1], solved.pairs @ [graph.n, 1])]
+    pairs, _ = distinct_pairs(pairs, graph.n)  # In order, they compress better.
+    unknown = np.full(len(pairs), np.nan)
+    unsolved = EdgeCurvatures(pairs, unknown, graph.weights(*pairs.T), unknown)
+    return EdgeCurvatures(*map(np.concatenate, zip(solved, unsolved, strict=True)))
+
+
 def _solve_with_plans(
-    graph: TokenGraph, pairs: np.ndarray, weights: np.ndarray, is_drawn: np.ndarray, last_token: int
+    graph: TokenGraph,
+    pairs: np.ndarray,
+    priorities: np.ndarray,
+    is_in_segment: np.ndarray,
+    last_token: int,
 ) -> tuple[np.ndarray, np.ndarray, Transports]:
     """Every pair's curvature, a mask of the pairs that got a transport plan, and those plans.
 
-    If plans cost too much for all pairs, half go to the least curved and half to the strongest.
+    If plans cost too much for all pairs, half go to the least curved and half by priority. The
+    pairs of the run's segment come first.
     """
     most_plans = max(_PLAN_BUDGET // max(graph.n, 1) ** 2, _FEWEST_PLANS)
     solver = NearAndFar(graph, pairs, last_token)
     # A plan that does not converge must not end the profile.
-    if len(pairs) <= most_plans and is_drawn.all():
+    if len(pairs) <= most_plans:
         with suppress(CurvgraphError):
             transports = solver.transports(pairs, _FLOWS_PER_EDGE)
-            return transports.curvature, is_drawn, transports
+            return transports.curvature, np.ones(len(pairs), bool), transports
     curvature = solver.curvatures(pairs)
-    drawn_edges = np.flatnonzero(is_drawn)
     has_plan = np.zeros(len(pairs), bool)
     half = most_plans // 2
-    least_curved = drawn_edges[np.argsort(curvature[drawn_edges], kind="stable")[:half]]
-    has_plan[least_curved] = True
-    others = drawn_edges[~has_plan[drawn_edges]]
-    strongest = others[np.argsort(-weights[others], kind="stable")[: most_plans - half]]
-    has_plan[strongest] = True
+    has_plan[np.lexsort((curvature, ~is_in_segment))[:half]] = True
+    by_priority = np.lexsort((-priorities, ~is_in_segment))
+    has_plan[by_priority[~has_plan[by_priority]][: most_plans - half]] = True
     with suppress(CurvgraphError):
         return curvature, has_plan, solver.transports(pairs[has_plan], _FLOWS_PER_EDGE)
     no_plans = solver.transports(pairs[:0], _FLOWS_PER_EDGE)
@@ -249,9 +308,7 @@ def _lowest_edges(
     edge_ids, first_seen = np.unique(edge_ids, return_index=True)
     curvature = np.concatenate([edges.curvature for _, edges in edges_by_window])[first_seen]
 
-    may_start, may_end = nodes.ends
-    _, first, second = np.unravel_index(edge_ids, shape)
-    is_chosen = (may_start[first] & may_end[second]) | (may_start[second] & may_end[first])
+    is_chosen = _is_in_segment(np.column_stack(np.unravel_index(edge_ids, shape)[1:]), nodes)
     edge_ids = edge_ids[is_chosen]
     curvature = curvature[is_chosen]
 

@@ -15,7 +15,8 @@ import torch
 from curvgraph.attention.capture import Capture
 from curvgraph.attention.maps import AttentionMap, missing_values_error
 from curvgraph.attention.rebuilt_maps import RebuiltMap
-from curvgraph.attention.sites import Selection, find_sites
+from curvgraph.attention.selection import Selection
+from curvgraph.attention.sites import find_sites
 from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.batches import Maps
@@ -147,7 +148,7 @@ class Meter:
             if (attention.stack, attention.layer) in self.head_counts:  # A new pass has begun.
                 self.clear()
             self.head_counts[attention.stack, attention.layer] = head_count
-        heads = self.sampling.selection.heads_of(attention.layer, head_count)
+        heads = self.sampling.selection.heads_of(attention.stack, attention.layer, head_count)
         if not heads:
             return
         nodes = self.passes.nodes.of(attention)
@@ -216,8 +217,8 @@ class Meter:
         # Where the share is less than one head, an input's layers take turns.
         period = min(max(int(1 / (self.sampling.head_share * head_count)), 1), self.sampling.depth)
         turn = sum(
-            bool(self.sampling.selection.heads_of(layer, heads_in_layer))
-            for (_, layer), heads_in_layer in self.head_counts.items()
+            bool(self.sampling.selection.heads_of(stack, layer, heads_in_layer))
+            for (stack, layer), heads_in_layer in self.head_counts.items()
         )
         share = Fraction(self.sampling.input_share).limit_denominator(1000)
         cycle = period * share.denominator

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 import torch
 from torch import nn
 
-from curvgraph.attention.sites import Selection, find_sites
+from curvgraph.attention.selection import Selection
+from curvgraph.attention.sites import find_sites
 from curvgraph.errors import CurvgraphError, OptionError
 from curvgraph.geometry.spec import DEFAULT_SPEC, EdgeChoice, GraphSpec, read_edges
 from curvgraph.models.runtime import is_checkpointing
@@ -42,7 +43,8 @@ class Regularizer:
         a: A variance v is raised by exp(-a v + b) and lowered by ln(a v + b).
         b: By default 0 to raise and 1 to lower.
         layers: The layers to regularize, from 0. By default, all.
-        heads: The heads to regularize, from 0. By default, all.
+        heads: The heads to regularize, as in `"3.7,5.0"` or `[(3, 7)]`, or numbers for those heads
+            of every layer. By default, all.
         segment: Take only the edges with an end in `"answer"`, the tokens that have labels, or in
             `"prompt"`, those before them; or the edges between two, as in `"answer:prompt"`. Any
             other name, such as `"context"`, is read from the batch's mask `context_tokens`.
@@ -78,7 +80,7 @@ class Regularizer:
         a: float = Penalty.a,
         b: float | None = None,
         layers: Numbers = None,
-        heads: Numbers = None,
+        heads: Any = None,
         segment: str | None = None,
         answer_queries: Literal["choosing", "inside"] = "choosing",
         spec: GraphSpec = DEFAULT_SPEC,

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from torch import nn
 
-from curvgraph.attention.sites import Selection, find_sites, layer_sites
+from curvgraph.attention.selection import Selection
+from curvgraph.attention.sites import find_sites, layer_sites
 from curvgraph.columns import LAYER
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.spec import GraphSpec
@@ -93,14 +94,7 @@ class Targets:
                 f"The target's profile has the layers {profile_depths}, and the model has "
                 f"{model_depths}: give a profile of this model, or a target for each layer."
             )
-        for option, noun in (("layers", "layer"), ("heads", "head")):
-            chosen, profiled = getattr(selection, option), getattr(report.record, option)
-            if not chosen or not profiled:
-                continue
-            if absent := set(chosen) - set(profiled):
-                raise CurvgraphError(
-                    f"The target's profile lacks {noun} {min(absent)}: change --{option}."
-                )
+        _require_profiled(selection, report)
         heads = selection.heads or report.record.heads
         means = chosen_heads(report, selection).groupby(LAYER, sort=False)["mean"].mean().dropna()
         if means.empty:
@@ -115,6 +109,20 @@ class Targets:
         """Return the mean curvature of each scope that has edges in a profile."""
         means = {scope: scope.mean_in(report, self.selection) for scope in self.values}
         return {scope: mean for scope, mean in means.items() if not math.isnan(mean)}
+
+
+def _require_profiled(selection: Selection, report: Report) -> None:
+    """Refuse a target's profile that lacks a layer or a head which the user has chosen."""
+    profiled = Selection.of(report.record.layers, report.record.heads)
+    if profiled.layers and (absent := set(selection.layers or ()) - set(profiled.layers)):
+        raise CurvgraphError(f"The target's profile lacks layer {min(absent)}: change --layers.")
+    if selection.heads is None:
+        return
+    for stack, layer, head in selection.among(report.record.head_counts):
+        if layer in (profiled.layers or [layer]) and not profiled.has(stack, layer, head):
+            raise CurvgraphError(
+                f"The target's profile lacks head {head} of layer {layer}: change --heads."
+            )
 
 
 def _load_profile(folder: str) -> Report:
@@ -154,7 +162,4 @@ def _require_same_graph(report: Any, spec: GraphSpec, segment: str | None) -> No
 
 def chosen_heads(report: Report, selection: Selection) -> pd.DataFrame:
     heads = report.heads
-    for column, chosen in (("layer", selection.layers), ("head", selection.heads)):
-        if chosen is not None:
-            heads = heads[heads[column].isin(chosen)]
-    return heads
+    return heads[list(map(selection.has, heads["stack"], heads.layer, heads["head"]))]

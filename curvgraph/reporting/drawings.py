@@ -67,7 +67,7 @@ class Drawing:
     Token k of window w has the number w * n + k. An array that a run does not have is empty.
     """
 
-    nodes: np.ndarray = _array(_INTEGER, 2)  # (windows, m): the tokens that are drawn
+    nodes: np.ndarray = _array(_INTEGER, 2)  # (windows, m): the tokens whose map is kept
     token_curvature: np.ndarray = _array(_CURVATURE, 2)
     # The shape is (windows, m, m + 1). The last column is what goes to the tokens not drawn.
     attention: np.ndarray = _array(_SQUARE_ROOT, 3)
@@ -75,7 +75,7 @@ class Drawing:
     measures: np.ndarray = _array(_SQUARE_ROOT, 3)
     source: np.ndarray = _array(_INTEGER)
     target: np.ndarray = _array(_INTEGER)
-    curvature: np.ndarray = _array(_CURVATURE)
+    curvature: np.ndarray = _array(_CURVATURE)  # NaN for an edge that was not solved
     weight: np.ndarray = _array(_THREE_DIGITS)
     # The remaining arrays have a row for each of the first edges. A row describes the edge's
     # transport from source to target.
@@ -84,6 +84,8 @@ class Drawing:
     taker: np.ndarray = _array(_INTEGER, 2)
     mass: np.ndarray = _array(_THREE_DIGITS, 2)
     distance: np.ndarray = _array(_THREE_DIGITS, 2)
+    # Only a long input that was solved whole has this, with every token of its layout.
+    all_token_curvature: np.ndarray = _array(_CURVATURE)
 
     def packed(self) -> str:
         """Return the drawing as a zlib stream in base64."""
@@ -118,7 +120,7 @@ class Drawing:
             arrays = {}
             array_headers = json.loads(header)
             for array_field, (bytes_per_code, *shape) in zip(
-                fields(cls), array_headers, strict=True
+                fields(cls)[: len(array_headers)], array_headers, strict=True
             ):
                 size = int(np.prod(shape))
                 planes, unread = np.split(unread, [bytes_per_code * size])

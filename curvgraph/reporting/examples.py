@@ -34,6 +34,7 @@ def token_text(text: str) -> str:
 def tokens_of(layout: JsonObject) -> dict[str, Any]:
     """Return the layout's shape, and the text and segment of each token a `Drawing` can name."""
     shape = {name: layout[name] for name in ("grid", "cells", "n_tokens")}
+    shape |= {name: layout[name] for name in ("positions", "ends") if name in layout}
     return shape | {
         "texts": list(map(token_text, layout["texts"])),
         "segments": layout["all_segments"],
@@ -67,7 +68,9 @@ def chosen_examples(
         return list(by_input.values())
     if absent := [number for number in inputs if number not in by_input]:
         choices = ", ".join(map(str, sorted(by_input)[:_MOST_CHOICES_IN_MESSAGE]))
-        remedy = f"choose from {choices}, or profile with --resume --show"
+        remedy = (
+            f"choose from {choices}, or profile both runs with --resume --show and compare them"
+        )
         raise OptionError("show", absent[0], remedy)
     return [by_input[number] for number in inputs]
 

@@ -45,6 +45,8 @@ class Explorer:
     slices: pd.DataFrame | None = None  # the slices of each head's distribution of curvature
     extremes: pd.DataFrame | None = None  # some samples of each head, with their inputs' `name`
     is_directed: bool = False
+    input_count: int = 0  # of the run, examples or not
+    can_run_again: bool = False  # whether `curvgraph plot` can draw further inputs
 
     @cached_property
     def _row_of_head(self) -> Mapping[Any, int]:
@@ -69,13 +71,16 @@ class Explorer:
             "start": self.start,
             "runs": self.runs,
             "directed": self.is_directed,
+            "inputCount": self.input_count,
+            "canRunAgain": self.can_run_again,
             "histograms": self._histograms(),
             "palettes": _palettes(),
             "withoutExamples": self.without_examples,
             **self._extremes(),
         }
         examples = list(self._examples_that_fit(room - _json_size(content)))
-        return content | {"examples": examples, "leftOut": len(self.examples) - len(examples)}
+        left_out = [sides[0]["input"] for sides in self.examples[len(examples) :]]
+        return content | {"examples": examples, "leftOut": left_out}
 
     def _histograms(self) -> dict[int, Any]:
         """Return for each head's row the two outer bounds, the number of slices, and the counts."""
@@ -122,7 +127,12 @@ class Explorer:
                 {self._row_of_head[head_of(view)]: view for view in side["heads"]} for side in sides
             ]
             kept_views: dict[int, Any] = {}
-            for row in sorted(views_of_sides[0], key=lambda row: -interest[row]):
+            # A head that the user had solved along the whole input comes first.
+            priorities = {
+                row: (view.get("is_solved_whole", False), interest[row])
+                for row, view in views_of_sides[0].items()
+            }
+            for row in sorted(priorities, key=priorities.__getitem__, reverse=True):
                 views = [view_of_row[row] for view_of_row in views_of_sides]
                 whole_drawings = [view["drawing"] for view in views]
                 drawings = whole_drawings
@@ -164,6 +174,7 @@ def _without_graphs(sides: Sequence[JsonObject]) -> dict[str, Any]:
     return {
         "input": sides[0]["input"],
         "name": sides[0]["name"],
+        "headCount": len(sides[0]["heads"]),
         "sides": [
             {"image": side["image"], "layouts": list(map(tokens_of, side["layouts"]))}
             for side in sides

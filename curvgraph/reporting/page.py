@@ -15,6 +15,7 @@ from curvgraph.columns import Column
 from curvgraph.options.values import FIGURE_FORMATS
 from curvgraph.reporting.examples import chosen_examples
 from curvgraph.reporting.explorer import Explorer
+from curvgraph.reporting.phrases import number_text
 
 if TYPE_CHECKING:
     from curvgraph.reporting.canvas import ReportFigure
@@ -32,10 +33,12 @@ _PIXELS_PER_INCH = 112
 
 
 class Answer(NamedTuple):
-    """The text that a page opens with."""
+    """The text that a page and the terminal open with. Each part is made of whole sentences."""
 
-    paragraphs: list[str]
-    notes: list[str]  # the run's notes, without what the paragraphs say
+    findings: list[str]  # at most three sentences
+    cautions: list[str]  # what would mislead a reader of the findings
+    details: list[str]  # what was run, and lesser findings
+    notes: list[str]  # the run's notes, without those that are cautions
 
 
 class Plot(NamedTuple):
@@ -81,6 +84,7 @@ class Page:
     explorer: Callable[[], Explorer] | None = None
     panel: Panel | None = None  # It comes before all plots.
     leading: int = 0  # how many of the plots come before the explorer
+    methods: str = ""
 
     @cached_property
     def glossary(self) -> dict[str, str]:
@@ -96,7 +100,7 @@ class Page:
         if not isinstance(value, float):
             return str(value)
         formats = {column.name: column.format for column in self.columns}
-        return format(value, formats.get(column_name, Column.format))
+        return number_text(value, formats.get(column_name, Column.format))
 
     def files(self, formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """Yield the name and the content of each figure's files, and then of the page."""

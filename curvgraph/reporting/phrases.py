@@ -1,5 +1,7 @@
 """Numbers, intervals and names in words, for pages and terminals."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -51,19 +53,46 @@ def head_name(row: Mapping[str, Any]) -> str:
     return f"{row['stack']} layer {row['layer']}, head {row['head']}"
 
 
+def head_addresses(heads: Iterable[tuple[str | None, int, int]], with_stacks: bool) -> str:
+    """Write heads as `--heads` takes them, as in 3.7,5.0."""
+    return ",".join(
+        f"{stack}.{layer}.{head}" if with_stacks and stack else f"{layer}.{head}"
+        for stack, layer, head in heads
+    )
+
+
 def sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
-def number_or_dash(value: float | None, style: str = ".3f") -> str:
-    return "-" if pd.isna(value) else format(value, style)
+def number_text(value: float, style: str) -> str:
+    """Format a number. With significant digits, as in ".3g", it is written without an exponent.
+
+    So 1234.5 becomes 1,234. Only a number far from 1 keeps its exponent.
+    """
+    match = re.fullmatch(r"(\+?)z?(#?)\.(\d)g", style)
+    if match is None or not (value == 0 or 1e-6 <= abs(value) < 1e9):
+        return format(value, style)
+    if value == 0:
+        return "0"
+    sign, keeps_zeros, digits = match.groups()
+    rounded = float(f"{value:.{digits}g}")
+    decimals = max(int(digits) - 1 - math.floor(math.log10(abs(rounded))), 0)
+    text = f"{value:{sign},.{decimals}f}"
+    return text if keeps_zeros or not decimals else text.rstrip("0").removesuffix(".")
+
+
+def number_or_dash(value: Any, style: str = ".3f") -> str:
+    return "-" if pd.isna(value) else number_text(value, style)
 
 
 def with_interval(row: Any, column: str, style: str, prefix: str = "") -> str:
     """Write a row's value in this column, followed by its 95% interval if it has one."""
     low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
-    interval = f" (95% interval {low:{style}} to {high:{style}})" if pd.notna(low) else ""
-    return number_or_dash(row[column], style) + interval
+    estimate = number_or_dash(row[column], style)
+    if pd.isna(low):
+        return estimate
+    return f"{estimate} (95% interval {number_text(low, style)} to {number_text(high, style)})"
 
 
 def are_apart(first: Any, second: Any) -> bool:

@@ -1,7 +1,9 @@
 """What a terminal shows: a progress bar during a run, and a short summary at its end."""
 
 import math
+import os
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +17,11 @@ from rich.table import Table
 from tqdm import tqdm
 
 from curvgraph.columns import Column
-from curvgraph.reporting.page import PAGE_FILE
-from curvgraph.reporting.phrases import printable
+from curvgraph.reporting.page import PAGE_FILE, Answer
+from curvgraph.reporting.phrases import number_text, printable
+
+_WIDTH_OF_A_LOG = 80
+_LONGEST_LINE = 100
 
 
 class ListedColumn(NamedTuple):
@@ -34,23 +39,49 @@ class ListedColumn(NamedTuple):
 class Summary(NamedTuple):
     """What the terminal shows at the end of a run."""
 
-    headline: str
+    answer: Answer
     tables: Sequence["Listing"]
-    notes: Sequence[object]
 
     def print(self, folder: Path) -> None:
         # Names and texts come from users, so nothing in them is read as markup.
         console = Console(markup=False, emoji=False, highlight=False)
-        if not console.is_terminal:  # A log file has no width to wrap at.
-            console.width = 200
-        console.print(self.headline, soft_wrap=True)
+        if not _has_width(console):
+            console.width = _WIDTH_OF_A_LOG
+        findings, cautions, details, notes = self.answer
+        print_paragraph(" ".join(findings))
+        if cautions:
+            print("\nKeep in mind:")
+        for caution in cautions:
+            print_paragraph(caution, "- ")
         for listed_table in self.tables:
             console.print(listed_table)
-        for note in self.notes:
-            console.print(f"Note: {note}", soft_wrap=True)
+        print()
+        for detail in details:
+            print_paragraph(detail)
+        for note in notes:
+            print_paragraph(note, "Note: ")
         page = folder / PAGE_FILE
-        saved = f"Saved in {folder}; open {page}" if page.exists() else f"Saved in {folder}"
-        console.print(saved, soft_wrap=True)
+        print_paragraph(
+            f"Saved in {folder}; open {page}" if page.exists() else f"Saved in {folder}"
+        )
+
+
+def _has_width(console: Console) -> bool:
+    return console.is_terminal or "COLUMNS" in os.environ
+
+
+def print_paragraph(text: str, marker: str = "") -> None:
+    """Print a text, broken between words to the terminal's width. A log file gets one line."""
+    console, text = Console(), marker + printable(text)
+    if _has_width(console):
+        text = textwrap.fill(
+            text,
+            min(console.width, _LONGEST_LINE),
+            subsequent_indent="  " if marker else "",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    print(text)
 
 
 @dataclass(frozen=True)
@@ -96,9 +127,11 @@ def listing(
 ) -> Listing:
     """List the `keys` that identify each row, and then its `numbers`.
 
-    Columns that `rows` lacks are left out. The column of an interval's lower end shows the whole
-    interval.
+    Columns that `rows` lacks are left out, and so is the stack if there is only one. The column of
+    an interval's lower end shows the whole interval.
     """
+    if "stack" in rows and rows["stack"].nunique() == 1:
+        rows = rows.drop(columns="stack")
     records = rows.to_dict("records")
 
     def listed_columns(columns: Iterable[Column], missing: str) -> list[ListedColumn]:
@@ -122,8 +155,8 @@ def _cell_text(row: Mapping[str, Any], column: Column, missing: str) -> str:
     if math.isnan(value):
         return missing
     if column.upper_end is None:
-        return format(value, column.format)
-    return f"{value:{column.format}} to {row[column.upper_end]:{column.format}}"
+        return number_text(value, column.format)
+    return " to ".join(number_text(end, column.format) for end in (value, row[column.upper_end]))
 
 
 @contextmanager

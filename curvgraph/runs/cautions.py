@@ -1,48 +1,61 @@
-"""A page's answer, and the cautions in it: what would mislead a reader of the numbers."""
+"""A run's answer, and the cautions in it: what would mislead a reader of the numbers."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from curvgraph.notes import RELATED_INPUTS, SKIPPED, TRUNCATED, UNKNOWN_TOKENS, Note
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import counted
+from curvgraph.reporting.phrases import counted, sentence
 from curvgraph.runs.model_records import InputsRead, RunSummary
 
 # With fewer independent inputs, a sample says little of how skewed their values are.
 _ENOUGH_SOURCES = 8
+_MOST_FINDINGS = 3
 
 
 class Caution(NamedTuple):
-    """One clause of the sentence that begins with "Keep in mind"."""
+    """Something that would mislead a reader of the findings."""
 
-    clause: str
+    clause: str  # It becomes a sentence.
     replaces: str | None = None  # the code of the notes that say the same
-    # This is what is left of such a note on the page. It may name the note's values in braces.
+    # Any further sentences. They may name the values of such a note in braces.
     remainder: str = ""
 
 
 def compose(
-    paragraphs: Iterable[str], cautions: Iterable[Caution], notes: Sequence[Note]
+    findings: Iterable[str],
+    cautions: Iterable[Caution],
+    notes: Sequence[Note],
+    details: Iterable[str] = (),
 ) -> Answer:
-    """End the paragraphs with the cautions, and leave out the notes that would repeat those."""
+    """Make an answer. `findings` are clauses, the most important first, and `details` sentences.
+
+    Findings past the third join the details. A note that is a warning becomes a caution.
+    """
+    sentences = [sentence(finding) for finding in findings if finding]
     cautions = list(cautions)
-    paragraphs = [paragraph for paragraph in paragraphs if paragraph]
-    if cautions:
-        clauses = dict.fromkeys(caution.clause for caution in cautions)
-        paragraphs.append(f"Keep in mind: {'; '.join(clauses)}.")
-    remainders = {caution.replaces: caution.remainder for caution in cautions}
-    texts = (
-        remainders[note.code].format_map(note.values) if note.code in remainders else note.text
-        for note in notes
+    note_values = {note.code: note.values for note in notes}
+    caution_texts = []
+    for clause, code, remainder in cautions:
+        has_note = code is not None and code in note_values
+        further = remainder.format_map(note_values[code or ""]) if has_note else ""
+        caution_texts.append(f"{sentence(clause)} {further}".rstrip())
+    replaced_codes = {caution.replaces for caution in cautions}
+    other_notes = [note for note in notes if note.code not in replaced_codes]
+    caution_texts += [note.text for note in other_notes if note.is_warning]
+    return Answer(
+        findings=sentences[:_MOST_FINDINGS],
+        cautions=list(dict.fromkeys(caution_texts)),
+        details=[*sentences[_MOST_FINDINGS:], *filter(None, details)],
+        notes=list(dict.fromkeys(note.text for note in other_notes if not note.is_warning)),
     )
-    return Answer(paragraphs, [text for text in dict.fromkeys(texts) if text])
 
 
 def from_notes(notes: Iterable[Note], *codes: str) -> Iterator[Caution]:
-    """Turn the notes that have one of these codes into clauses. Each must be a single sentence."""
+    """Turn the notes that have one of these codes into cautions."""
     for note in notes:
         if note.code in codes:
-            yield Caution(note.text[:1].lower() + note.text[1:].removesuffix("."), note.code)
+            yield Caution(note.text.removesuffix("."), note.code)
 
 
 def about_inputs(
@@ -67,7 +80,7 @@ def about_inputs_of_both(a: InputsRead, b: InputsRead) -> list[Caution]:
 def about_skipped(count: int, where: str = "") -> Iterator[Caution]:
     if count:
         clause = f"{_inputs_were(count)} skipped{where}"
-        yield Caution(clause, SKIPPED, "The first skipped input is {first}.")
+        yield Caution(clause, SKIPPED, "The first is {first}.")
 
 
 def about_few_sources(count: int) -> Iterator[Caution]:

@@ -104,10 +104,6 @@ class InputsRead(Reading):
         inputs = counted(self.inputs.used, "input")
         return f"{inputs} from {self.data.name}{self._reading_details()}"
 
-    def headline(self, name: str) -> str:
-        inputs = counted(self.inputs.used, "input")
-        return f"{name} on {self.data.name}: {inputs}{self._reading_details()}"
-
     def _reading_details(self) -> str:
         """Say in brackets how the data was read, if there is anything to say."""
         facts = []

@@ -5,6 +5,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -16,10 +17,11 @@ from curvgraph.kinds import Kind
 from curvgraph.measures.registry import MEASURES
 from curvgraph.options.common import Folder, OutputOptions
 from curvgraph.options.values import figure_formats
-from curvgraph.reporting.page import Page, picture_files
-from curvgraph.reporting.terminal import Summary
+from curvgraph.reporting.page import Answer, Page, picture_files
+from curvgraph.reporting.terminal import Listing, Summary
 from curvgraph.runs.commits import commit, complete_commit, locked, read_json
 from curvgraph.runs.folder import RunFolder, open_run
+from curvgraph.runs.methods import paragraph
 from curvgraph.runs.records import (
     UNFINISHED,
     RunRecord,
@@ -67,11 +69,19 @@ class Result(ABC, Generic[RecordClass]):
     # ---- What a kind provides ----
 
     @abstractmethod
-    def _page(self) -> Page: ...
+    def _answer(self) -> Answer:
+        """Return the text that both the page and the terminal open with."""
 
     @abstractmethod
-    def _summary(self) -> Summary:
-        """Return what the terminal shows at the end of the run."""
+    def _page(self) -> Page: ...
+
+    def _methods(self) -> list[str]:
+        """Return the sentences that say, as a paper would, how the result came about."""
+        return []
+
+    def _listings(self) -> list[Listing]:
+        """Return the tables that the terminal shows below the answer."""
+        return []
 
     def _warnings(self) -> list[str]:
         return [note.text for note in self.record.notes if note.is_warning]
@@ -105,6 +115,16 @@ class Result(ABC, Generic[RecordClass]):
         return []
 
     # ---- What every result does ----
+
+    def methods(self) -> str:
+        """Return a paragraph for a paper, with this run's settings, its tests and references."""
+        return paragraph(self._methods(), self.record)
+
+    def _whole_page(self) -> Page:
+        return replace(self._page(), methods=self.methods())
+
+    def _summary(self) -> Summary:
+        return Summary(self._answer(), self._listings())
 
     def plot(self, kind: str) -> "Figure":
         """Return the matplotlib figure called `kind`, which is one of those that `save` writes."""
@@ -165,7 +185,7 @@ class Result(ABC, Generic[RecordClass]):
         return table if path.stat().st_size > _BYTES_READ_AT_ONCE else table.whole()
 
     def _repr_html_(self) -> str:
-        return self._page().in_frame()
+        return self._whole_page().in_frame()
 
     def _table(self, name: str) -> AnyTable:
         """Return a table as it is held, without reading a long one into memory."""
@@ -194,7 +214,7 @@ class Result(ABC, Generic[RecordClass]):
     ) -> None:
         if formats := figure_formats(figures):
             (stage / "figures").mkdir()
-            for name, content in (page or self._page()).files(formats):
+            for name, content in (page or self._whole_page()).files(formats):
                 (stage / name).write_bytes(content)
 
 
@@ -274,6 +294,6 @@ def redraw(
     layers: Sequence[int] | None = None,
 ) -> None:
     """Write the figures and the page of a saved result again, perhaps with only some graphs."""
-    page = result._page().narrowed(inputs, layers) if inputs or layers else None
+    page = result._whole_page().narrowed(inputs, layers) if inputs or layers else None
     with locked(folder):
         commit(folder, lambda stage: result._write_pictures(stage, figures, page))

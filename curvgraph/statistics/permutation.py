@@ -9,7 +9,7 @@ from curvgraph.statistics.intervals import source_sums
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
-_RELABELLINGS = 9999
+RESAMPLES = 9999
 _DRAWS_AT_ONCE = 1 << 21
 _TIE = 1 - 1e-9  # A statistic that falls short of another by rounding alone has reached it.
 
@@ -52,7 +52,7 @@ def p_values(
         return statistic(generator.permuted(repeated, axis=1))
 
     observed = statistic(labels[None])[0]
-    null = map(relabelled, piece_sizes(_RELABELLINGS, max(len(labels), len(observed))))
+    null = map(relabelled, piece_sizes(RESAMPLES, max(len(labels), len(observed))))
     plain, adjusted = max_t_p_values([Resampled(observed, null)])
     return plain[0], adjusted[0]
 

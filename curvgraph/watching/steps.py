@@ -33,6 +33,7 @@ class WatchedStep:
                 "heads": profile.heads.to_dict("list"),
                 "layers": profile.layers.to_dict("list"),
                 "checksums": profile.checksums,
+                "accuracy": profile.accuracy,
                 "folder": str(self.folder),
             }
         )
@@ -54,7 +55,9 @@ class WatchedStep:
                 make_table(schema.with_measures(record.measures), state[schema.name])
                 for schema in (HEADS, LAYERS)
             )
-            profile = StepProfile(state["step"], record, heads, layers, state["checksums"])
+            profile = StepProfile(
+                state["step"], record, heads, layers, state["checksums"], state.get("accuracy")
+            )
             folder = Path(state["folder"])
         if not folder.is_dir():
             start_and_step = folder.parts[-2:]  # Each start has a folder, with one for each step.

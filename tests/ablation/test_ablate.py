@@ -67,7 +67,7 @@ def test_the_kl_and_the_loss_are_those_of_removing_the_ranked_heads():
 def test_ablating_nothing_changes_nothing():
     ablation = ablate(heads=[])
     assert ablation.samples.kl.eq(0).all()
-    assert "0 named heads gives a KL of 0," in repr(ablation)
+    assert "no head gives a KL divergence of 0," in repr(ablation)
 
 
 def test_gradient_importance_is_the_slope_of_the_loss():
@@ -183,7 +183,7 @@ def test_a_classifier_on_unlabelled_texts_records_the_same_inputs_each_time():
 
 def test_the_command_resumes_and_draws(command, tmp_path, monkeypatch, capsys):
     assert main([*command, "whole"]) == 0
-    assert "of 4 heads removed, taking the" in capsys.readouterr().out
+    assert "Removing 2 of 4 heads, the" in capsys.readouterr().out
     commit = Journal.commit
     commits = []
 

@@ -46,7 +46,7 @@ MISSES_ONE = BEST * (np.arange(16) > 0)
 )
 def test_the_answer_opens_with_the_comparison(traced, checks, opening):
     text = answer(traced.record, checks, traced.positions, traced.inputs)
-    assert text.paragraphs[0].startswith(opening)
+    assert text.findings[0].startswith(opening)
 
 
 def test_flawless_checks_leave_room_for_doubt():

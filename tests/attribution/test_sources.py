@@ -14,6 +14,7 @@ from torch import nn
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph.attribution import tracing
 from curvgraph.attribution.calibration import draw_inputs
 from curvgraph.attribution.painting import remembering_tiles
@@ -180,7 +181,7 @@ def test_an_empty_answer_has_no_sources_and_is_counted(folder):
     answered = answers.index[~answers.isin([answers[0], ""])].tolist()
     assert traced.sources.input.unique().tolist() == answered
     assert set(traced.checks.n_inputs) == {len(answered)}
-    assert f"{6 - len(answered)} of the answers are empty" in traced._summary().headline
+    assert f"{6 - len(answered)} of the answers are empty" in answer_text(traced)
     with pytest.raises(cg.CurvgraphError, match="every calibration input is empty"):
         cg.sources(folder, rows[:1], generate=1, stop=answers[0])
 

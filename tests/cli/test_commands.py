@@ -139,7 +139,7 @@ def test_compare(bert_folder, failure, capsys):
     for name, length in (("a", "inverse"), ("b", "hop")):
         cg.profile(bert_folder, spec=cg.GraphSpec(length=length), out=name, figures="none")
     assert main(["compare", "a", "a", "--out", "same", "--figures", "none"]) == 0
-    assert "0 of 4 heads and 0 of 2 layers differ" in capsys.readouterr().out
+    assert "differs significantly in 0 of 4 heads" in capsys.readouterr().out
     assert main(["export", "same", "--table", "layers"]) == 0
     assert pd.read_csv("same-layers.csv").difference.tolist() == [0, 0]
     assert "length inverse against hop" in failure("compare", "a", "b")

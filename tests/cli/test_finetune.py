@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph_cli.main import main
 
 WORDS = ["the", "sat", "ran", "on", "under", "mat", "bridge", "slept"]
@@ -71,7 +72,32 @@ def test_a_run_draws_its_curves_and_its_checkpoints_can_be_profiled(bert_folder)
     assert change.heads.mean_b.tolist() == pytest.approx(after.heads["mean"])
     assert main(["plot", "run", "--figures", "pdf"]) == 0
     assert Path("run/figures/training.pdf").exists()
-    assert cg.profile_checkpoints("run", ["a cat"]).heads.step.unique().tolist() == [2, 3, 4]
+    assert cg.profile_checkpoints("run", ["a cat"]).heads.step.unique().tolist() == [0, 2, 3, 4]
+
+
+@pytest.mark.parametrize("flags", ["", "--lora 2", "--attention twicing"])
+def test_a_history_begins_at_the_starting_model_and_names_the_missing_steps(flags, bert_folder):
+    finetune(bert_folder, f"--max-steps 8 --save-steps 2 --learning-rate 1e-2 {flags}")
+    rows = [{"text": "a cat", "label": "cat"}, {"text": "a dog ran", "label": "dog"}]
+    history = cg.profile_checkpoints("run", rows, out="history", figures="none")
+    variant = {"attention": "twicing"} if "twicing" in flags else {}
+    start = cg.profile(bert_folder, ["a cat", "a dog ran"], **variant)
+    assert history.steps == [0, 6, 8]
+    assert history.at(0).heads["mean"].tolist() == pytest.approx(start.heads["mean"])
+    assert "no checkpoint of steps 1 to 5" in answer_text(history)
+    accuracies = [history.at(step).inputs.correct.mean() for step in (6, 8)]
+    assert "Accuracy went from {:.3f} at step 6 to {:.3f} at".format(*accuracies) in answer_text(
+        history
+    )
+    assert history._page().tables["Mean over heads"].accuracy.tolist()[1:] == accuracies
+    assert list(history._page().tables["Each layer's curvature, by step"])[-1] == "step 8"
+
+
+def test_single_heads_are_regularized_and_profiled(bert_folder):
+    results = finetune(bert_folder, "--heads 0.1,1.0 --target 0.5")["results"]
+    heads = cg.Report.load("run/after").heads.query("layer != head")
+    assert results["curvature_after"] == pytest.approx(heads["mean"].mean(), abs=1e-6)
+    assert "the heads 0.1,1.0" in cg.FineTuning.load("run").methods()
 
 
 def test_a_classifier_learns_and_loads_in_plain_transformers(bert_folder):
@@ -242,7 +268,7 @@ def test_resume_starts_a_run_and_leaves_a_finished_one_as_it_is(bert_folder, fai
 
 def test_a_missed_target_is_reported(bert_folder, capsys):
     assert finetune(bert_folder, "--target -0.9")["results"]["target_reached"] is False
-    assert "was not reached" in capsys.readouterr().out
+    assert "target -0.9 was missed" in capsys.readouterr().out
 
 
 def test_saving_draws_no_bars_over_the_runs_own(bert_folder, capsys):

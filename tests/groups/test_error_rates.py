@@ -20,7 +20,7 @@ HEADS = 12
 
 @pytest.fixture(autouse=True)
 def _fewer_relabellings(monkeypatch):
-    monkeypatch.setattr("curvgraph.groups.differences._RELABELLINGS", 399)
+    monkeypatch.setattr("curvgraph.groups.differences.RESAMPLES", 399)
 
 
 def simulated(seed, kind, n=120):

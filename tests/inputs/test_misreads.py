@@ -71,7 +71,7 @@ def test_nested_texts_are_asked_for_and_the_summary_names_the_column(bert_folder
     assert main(command) == 1
     assert "--text-column one of 'translation.en', 'translation.de';" in capsys.readouterr().err
     assert main([*command, "--text-column", "translation.de", "--out", "run"]) == 0
-    assert "2 inputs (texts in the column 'translation.de')" in capsys.readouterr().out
+    assert "(texts in the column 'translation.de')" in capsys.readouterr().out
     assert cg.Report.load("run").inputs.name[1] == "Es regnete nachts."
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.preparation import prepare
 from curvgraph.inputs.related import draw_sources
@@ -170,7 +171,7 @@ def test_texts_that_are_equal_once_cut_do_not_make_groups_differ():
 
 
 def test_a_coin_flip_for_each_passage_gives_no_significant_head(monkeypatch):
-    monkeypatch.setattr("curvgraph.groups.differences._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.groups.differences.RESAMPLES", 199)
     monkeypatch.setattr("curvgraph.groups.separation._REPEATS", 1)
     report = cg.profile(BERT, questions(16, 8), template="{context} {question}", **QUICK)
     alarms = []
@@ -180,10 +181,7 @@ def test_a_coin_flip_for_each_passage_gives_no_significant_head(monkeypatch):
         alarms.append([run.heads.filter(like="p_adjusted").min(axis=None) <= 0.05 for run in runs])
     clustered_alarms, unclustered_alarms = np.sum(alarms, 0)
     assert clustered_alarms <= 1 < 5 <= unclustered_alarms
-    assert (
-        "from 16 sources (copies, or inputs that share a passage)"
-        in runs[0]._page().answer.paragraphs[0]
-    )
+    assert "from 16 sources (copies, or inputs that share a passage)" in answer_text(runs[0])
 
 
 def test_a_passage_that_is_only_kept_ties_inputs_too():
@@ -201,4 +199,4 @@ def test_measures_that_separate_equally_well_are_named_as_a_tie():
     perfect = groups.separation.query("auroc == 1")
     assert len(perfect) > 1
     assert (perfect.ci_low > 0.5).all()
-    assert "tie: each separates the groups with an AUROC of 1.00" in groups._verdict()
+    assert "tie: each separates the groups with an AUROC of 1.00" in answer_text(groups)

@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 
 TOKENIZER = tiny.tokenizer()
 TEXTS = {"data": tiny.TEXTS, "processor": TOKENIZER}
@@ -32,9 +33,7 @@ def test_a_hybrids_layers_keep_their_numbers(layers):
     assert change.layers.depth.tolist() == [(layer + 0.5) / 8 for layer in layers]
     lacking = {(1, 3, 6): "0,2,4-5,7", (3, 7): "0-2,4-6"}[layers]
     for result in (report, change):
-        assert (
-            f"these layers have no attention map: {lacking}" in result._page().answer.paragraphs[-1]
-        )
+        assert f"These layers have no attention map: {lacking}" in answer_text(result)
     with pytest.raises(cg.CurvgraphError, match="Layer 2 has no attention"):
         cg.profile(model, extremes="2.0", **TEXTS)
 
@@ -77,8 +76,8 @@ def test_an_adapter_keeps_the_embeddings_of_its_added_tokens(saved_whole, tmp_pa
     expected = cg.profile(live, texts, processor=tokenizer, **options)
     assert_frame_equal(stored.heads, expected.heads, atol=1e-4)
     assert_frame_equal(stored.inputs, expected.inputs, atol=1e-4)
-    assert "adapter with an adapter merged into base" in stored._page().answer.paragraphs[0]
-    assert "with an adapter (LORA)" in expected._page().answer.paragraphs[0]
+    assert "adapter with an adapter merged into base" in answer_text(stored)
+    assert "with an adapter (LORA)" in answer_text(expected)
 
 
 def test_an_adapter_keeps_its_classifier(tmp_path):
@@ -101,7 +100,7 @@ def test_quantization_is_in_the_record_and_the_answer():
     }
     report = cg.profile(model, **TEXTS)
     assert report.run["model"]["quantization"] == "4-bit bitsandbytes"
-    assert "with 4-bit bitsandbytes weights" in report._page().answer.paragraphs[0]
+    assert "with 4-bit bitsandbytes weights" in answer_text(report)
 
 
 @pytest.mark.parametrize("generate", [None, 2])
@@ -125,7 +124,7 @@ def test_a_profile_under_autocast_says_so():
     with torch.autocast("cpu", torch.bfloat16):
         report = cg.profile(tiny.model("bert"), **TEXTS)
     assert report.run["model"]["dtype"] == "bfloat16"
-    assert "the model ran in half precision" in report._page().answer.paragraphs[-1]
+    assert "The model ran in half precision" in answer_text(report)
 
 
 @pytest.mark.parametrize(

@@ -284,7 +284,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     pd.DataFrame({"text": [*tiny.TEXTS, ""], "label": [0, 1, 2, 3]}).to_csv("a.csv", index=False)
     command = "probe model --data a.csv --probe-option word-swap.swap={} --out {}"
     assert main(command.format(0.5, "a").split()) == 0
-    assert "Skipped 1 of the inputs" in capsys.readouterr().out
+    assert "1 input was skipped" in capsys.readouterr().out
     assert main(command.format(0.5, "b --attention twicing --figures none").split()) == 0
     assert main("compare a b --out change --figures none".split()) == 0
     assert main("export change".split()) == 0

@@ -148,7 +148,7 @@ def test_p_values_are_those_of_scipys_permutation_test(paired):
 
 @pytest.mark.parametrize("paired", [True, False])
 def test_the_correction_holds_the_chance_of_any_false_finding(paired, monkeypatch):
-    monkeypatch.setattr("curvgraph.statistics.permutation._RELABELLINGS", 199)
+    monkeypatch.setattr("curvgraph.statistics.permutation.RESAMPLES", 199)
     rng = np.random.default_rng(0)
     sources = (np.arange(10),) * 2
     trials = [

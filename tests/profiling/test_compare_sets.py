@@ -9,6 +9,7 @@ from scipy import stats
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph.statistics.student import student_p_values
 from curvgraph_cli.main import main
 
@@ -43,7 +44,7 @@ def test_runs_whose_seeds_agree_are_paired_in_any_order(plain):
         *(head_means(runs)[:, changed.index] for runs in (sharpened, plain[:4]))
     )
     assert changed.p_value.tolist() == pytest.approx(expected.pvalue, rel=1e-3)
-    assert "which are paired by their seeds" in comparison._page().answer.paragraphs[0]
+    assert "which are paired by their seeds" in answer_text(comparison)
 
 
 def test_runs_that_differ_only_in_their_seeds_do_not_differ(plain):

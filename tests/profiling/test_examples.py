@@ -77,11 +77,11 @@ def test_swins_windows_are_put_back_where_their_patches_are(tmp_path, layer):
 
 
 def test_a_long_text_shows_its_start(tmp_path):
-    options = {"processor": tiny.tokenizer(), "max_length": 300, "edges": 2, "layers": 0}
+    options = {"processor": tiny.tokenizer(), "max_length": 600, "edges": 2, "layers": 0}
     _, [example] = profiled(
-        tmp_path, tiny.model("llama", max_position_embeddings=512), ["a cat " * 200], **options
+        tmp_path, tiny.model("llama", max_position_embeddings=600), ["a cat " * 400], **options
     )
-    assert (len(example["heads"][0]["curvature"]), example["layouts"][0]["n_tokens"]) == (256, 300)
+    assert (len(example["heads"][0]["curvature"]), example["layouts"][0]["n_tokens"]) == (256, 600)
 
 
 def maps_of(model, batch):
@@ -131,6 +131,7 @@ def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, mon
     model = tiny.model("bert", max_position_embeddings=512)
     tokenizer = tiny.tokenizer()
     text = " ".join(np.random.default_rng(0).choice(tiny.WORDS.split(), 298))
+    monkeypatch.setattr("curvgraph.profiling.token_views._MOST_TOKENS_SOLVED_WHOLE", 256)
     _, [example] = profiled(
         tmp_path, model, [text], processor=tokenizer, max_length=300, layers=0, heads=0
     )
@@ -139,10 +140,11 @@ def test_a_long_text_is_drawn_with_the_tokens_that_its_edges_reach(tmp_path, mon
     attention = maps_of(model, tokenizer([text], return_tensors="pt"))[0][0, 0]
     assert nodes[:256].tolist() == list(range(256))
     assert 256 < len(nodes) <= 288
-    assert {*drawing.source, *drawing.target} <= set(nodes)
+    is_solved = np.isfinite(drawing.curvature)
+    assert {*drawing.source[is_solved], *drawing.target[is_solved]} & set(nodes[256:])
     assert_rounded(drawing.attention[0, :, -1], np.delete(attention[nodes], nodes, 1).sum(1))
     assert len(drawing.moved) == 16 < len(drawing.source)
-    assert max(drawing.curvature.argmin(), drawing.weight.argmax()) < 16
+    assert max(np.nanargmin(drawing.curvature), drawing.weight[is_solved].argmax()) < 16
     exact = cg.ollivier_ricci(attention, edges="geodesic")[drawing.source, drawing.target]
     assert np.isfinite(exact).sum() > 100
     assert np.nanmax(abs(exact - drawing.curvature)) < 1e-3

@@ -209,8 +209,8 @@ def test_an_input_without_the_segment_is_skipped_with_the_reason():
 
 
 def test_a_long_chat_shows_its_answer_among_the_examples():
-    model = tiny.language_model(max_position_embeddings=512)
-    chat = tiny.chat("a " * 300, "the cat")
+    model = tiny.language_model(max_position_embeddings=700)
+    chat = tiny.chat("a " * 600, "the cat")
     report = cg.profile(model, [chat], processor=tiny.chat_tokenizer(), layers=0, heads=0, edges=1)
     [layout] = report._attachments["examples"][0]["layouts"]
     assert (layout["tokens"][-2:], layout["segments"][-2:]) == (["the", "cat"], ["answer"] * 2)

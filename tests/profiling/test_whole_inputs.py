@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph.inputs import batch_sizes
 from curvgraph.models import text_encoder
 from curvgraph.profiling import long_maps
@@ -103,7 +104,7 @@ def test_past_the_models_positions_a_given_answer_loses_its_end_and_its_prompt_n
 def test_a_cut_is_in_the_answer_and_python_hears_of_it():
     with pytest.warns(cg.CurvgraphWarning, match="1 of the texts had to be truncated to 32 tokens"):
         report = cg.profile(tiny.model("bert"), [words(40), "a cat"], **QUICK)
-    assert "1 input was truncated to 32 tokens" in report._page().answer.paragraphs[-1]
+    assert "1 input was truncated to 32 tokens" in answer_text(report)
     with warnings.catch_warnings(action="error", category=cg.CurvgraphWarning):
         cg.profile(tiny.model("bert"), tiny.TEXTS, **QUICK)
 
@@ -111,7 +112,7 @@ def test_a_cut_is_in_the_answer_and_python_hears_of_it():
 def test_texts_that_are_mostly_unknown_tokens_are_in_the_answer():
     with pytest.warns(cg.CurvgraphWarning, match="In 1 of the inputs, many of the tokens are unk"):
         report = cg.profile(tiny.model("bert"), ["ο σκύλος τρέχει cat", *tiny.TEXTS], **QUICK)  # noqa: RUF001
-    assert "many of the tokens are unknown" in report._page().answer.paragraphs[-1]
+    assert "many of the tokens are unknown" in answer_text(report)
 
 
 @pytest.mark.parametrize("command", ["profile", "probe", "ablate"])

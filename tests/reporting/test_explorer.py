@@ -145,7 +145,7 @@ def test_the_address_keeps_the_view(folder, show):
     page.go_back()
     page.go_back()
     assert view(page) == earlier
-    broken = "head=9.9&measure=constructor&input=%3Cb%3E&edge=90-91&token=77&least=x&sort=-"
+    broken = "head=9.9&measure=constructor&input=%3Cb%3E&edge=x&token=77&least=x&sort=-"
     assert view(show(folder, broken)) == view(show(folder))
 
 
@@ -258,6 +258,7 @@ def test_every_chart_is_saved_on_white_even_in_the_dark(folder, show):
     labels = page.locator("#explorer [aria-label$='as SVG']").evaluate_all(
         "all => all.map(x => x.ariaLabel)"
     )
+    labels.remove("Save the overview as SVG")  # Only a long text has one.
     assert len(labels) == 6
     for label in labels:
         _, svg = saved(page, label)
@@ -325,8 +326,8 @@ def test_a_full_page_says_how_to_see_the_rest(run, folder, show, tmp_path, monke
     address = f"head={row // 3}.{row % 3}&input={input}"
     page = show(tmp_path, address)
     assert len(marks(page, ".edges_drawn")) == 5
-    command = page.inner_text("#graph-notice").partition("run: curvgraph ")[2]
-    assert main(command.replace("RUN", str(tmp_path)).split()) == 0
+    command = page.inner_text("#graph-notice code")
+    assert main(command.split()[1:]) == 0
     page = show(tmp_path, address)
     assert (page.inner_text("#graph-notice"), len(marks(page, ".edges_drawn")) > 5) == ("", True)
     assert len(cg.Report.load(tmp_path)._examples) == len(run._examples)
@@ -334,7 +335,7 @@ def test_a_full_page_says_how_to_see_the_rest(run, folder, show, tmp_path, monke
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--show 40", "--show is 40: choose from 0, 1"), ("--layers 7", "no graphs in")],
+    [("--show 40", "--show is 40: choose an input"), ("--layers 7", "no graphs in")],
 )
 def test_a_page_cannot_be_asked_for_graphs_that_the_run_lacks(folder, capsys, flags, message):
     assert main(["plot", str(folder), *flags.split()]) > 0

@@ -59,7 +59,7 @@ def test_no_page_record_or_table_has_an_absolute_path(runs):
 
 def test_without_examples_no_page_quotes_an_input(runs):
     assert files_with(SECRET, runs, "*.html") == []
-    assert "The first skipped input is input 0" in (runs / "profile/report.html").read_text("utf-8")
+    assert "skipped. The first is input 0" in (runs / "profile/report.html").read_text("utf-8")
 
 
 def test_a_run_on_an_absolute_path_can_be_followed_from_any_folder(runs, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ RUNS = {
 }
 # Every exempt option is listed here, so that none escapes the check by accident.
 NOT_RECORDED = {"out", "resume", "overwrite", "progress", "distributed", "show", "extremes"}
+NOT_RECORDED |= {"show_heads"}
 MAY_CHANGE = {
     "figures",
     "device",

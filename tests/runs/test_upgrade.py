@@ -8,6 +8,7 @@ import pytest
 
 import curvgraph as cg
 import tiny
+from answers import answer_text
 from curvgraph.kinds import KINDS
 from curvgraph.notes import SKIPPED, TRUNCATED
 from curvgraph.runs.result import open_result
@@ -87,10 +88,8 @@ def test_the_notes_of_format_1_get_their_codes(tmp_path):
     report = cg.Report.load(edited_copy(tmp_path, notes=texts, inputs=counts))
     assert report.run["notes"] == texts
     assert [note.code for note in report.record.notes] == [TRUNCATED, SKIPPED, "format-1"]
-    assert report._page().answer.notes == [
-        "The first skipped input is input 3: it is {empty}.",
-        texts[2],
-    ]
+    assert "1 input was skipped. The first is input 3: it is {empty}." in answer_text(report)
+    assert report._answer().notes == [texts[2]]
 
 
 def test_answers_and_warnings_follow_the_codes_and_not_the_words(tmp_path):
@@ -102,7 +101,7 @@ def test_answers_and_warnings_follow_the_codes_and_not_the_words(tmp_path):
         ]
     }
     reworded = cg.Report(record, report._tables, {"examples": []})
-    assert reworded._page().answer.paragraphs == report._page().answer.paragraphs
+    assert answer_text(reworded) == answer_text(report)
     assert not {"Reworded truncated.", "Reworded skipped."} & set(reworded._page().answer.notes)
     assert {"Reworded truncated.", "Reworded skipped."} <= set(reworded._warnings())
 

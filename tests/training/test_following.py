@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,6 +12,8 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
+from curvgraph.finetuning import FINETUNING
+from curvgraph.runs.locations import recalled_locations, remember_locations
 from curvgraph_cli.main import main
 
 QUICK = {"max_steps": 4, "learning_rate": 1e-2, "profile_inputs": 1, "figures": "none"}
@@ -158,6 +161,8 @@ def test_what_cannot_be_followed_is_refused_and_nothing_is_written(first):
     changed = shutil.copytree(first.folder, first.folder.with_name("changed"))
     record = changed / "finetune.json"
     record.write_text(record.read_text().replace(first.run["data"]["content"], "0"))
+    locations = SimpleNamespace(**recalled_locations(first.folder, FINETUNING))
+    remember_locations(locations, changed, FINETUNING)
     for model, options, message in [
         (untrained, {"follow": first}, "no trained head"),
         (untrained, {"follow": TEXTS}, "no trained head"),

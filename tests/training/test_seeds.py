@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import curvgraph as cg
+from answers import answer_text
 from curvgraph.finetuning.seeds import run as seeds_run
 from curvgraph.finetuning.seeds.answer import answer
 from curvgraph.finetuning.seeds.tables import effect_table
@@ -64,19 +65,19 @@ def test_an_effect_has_a_paired_interval_over_the_seeds(three):
     expected = stats.ttest_rel([0.51, 0.72, 0.93], [0.5, 0.7, 0.9]).confidence_interval()
     effect = effects.set_index("measure").loc["eval_accuracy"]
     assert (effect.ci_low, effect.ci_high) == pytest.approx(expected)
-    assert answer(three.record, seeds, effects).paragraphs[1] == (
+    assert answer(three.record, seeds, effects).findings[0] == (
         "Held-out accuracy is 0.720 against the controls' 0.700: +2.0 points (95% interval -0.5 "
-        "to +4.5). These seeds cannot tell that from no effect."
+        "to +4.5), which could be chance."
     )
 
 
 def test_one_seed_says_that_it_is_one(three):
-    assert "This is one seed" in three.at(0)._summary().headline
+    assert "This is one seed" in answer_text(three.at(0))
     single = cg.finetune("bert", "texts.csv", seeds=[4], **QUICK)
     assert single.seeds.arm.tolist() == ["plain"]
     assert single.effects.ci_low.isna().all()
-    assert "one seed cannot show" in single._summary().headline
-    assert "Each side is one model" in str(cg.compare(three.at(0), "three/seed-1")._summary().notes)
+    assert "One seed cannot show" in answer_text(single)
+    assert "Each side is one model" in answer_text(cg.compare(three.at(0), "three/seed-1"))
 
 
 def test_it_resumes_and_takes_further_seeds(three, monkeypatch):

@@ -165,9 +165,9 @@ def test_the_control_is_the_plain_run_and_the_summary_opens_with_the_cost(bert_f
     low, high = tuned.run["control"]["differences"]["loss"].values()
     assert low < cost < high
     tuned._summary().print(tuned.folder)
-    first, second, *others = capsys.readouterr().out.splitlines()
+    first, *others = capsys.readouterr().out.splitlines()
     assert "target 0.1 was" in first
-    assert second.startswith("Beside the control, curvature is")
+    assert "in the control: " in first
     assert any("entropy" in line for line in others)
     assert cg.FineTuning.load(tuned.save("copy")).control.run == tuned.control.run
 

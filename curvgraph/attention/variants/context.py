@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 from torch import nn
 
+from curvgraph.attention.selection import Selection
 from curvgraph.attention.sites import (
-    Selection,
     Site,
     find_sites,
     has_sink,

@@ -8,10 +8,11 @@ from curvgraph.finetuning.answer import LACKS_CONTROL, about_sinks, describe_tra
 from curvgraph.finetuning.columns import GEOMETRY_NAMES, SCORE_NAMES
 from curvgraph.finetuning.seeds.record import SeedsRecord
 from curvgraph.reporting.page import Answer
-from curvgraph.reporting.phrases import as_ranges, counted, plural, sentence, with_interval
+from curvgraph.reporting.phrases import as_ranges, counted, listed, plural, with_interval
 from curvgraph.runs.cautions import Caution, compose
 
 _ENOUGH_SEEDS = 5
+REMEDY_FOR_A_MISS = "to reach the target, train longer, or at a higher rate"
 
 
 def answer(record: SeedsRecord, seeds: pd.DataFrame, effects: pd.DataFrame) -> Answer:
@@ -19,23 +20,29 @@ def answer(record: SeedsRecord, seeds: pd.DataFrame, effects: pd.DataFrame) -> A
     training = describe_training(record.job, record.steps, record.task)
     what_ran = f"{training} and {counted(seed_count, 'seed')}."
     by_measure = effects.set_index("measure")
-    scores = " ".join([*was_it_reached(seeds), *_about_scores(record, by_measure)])
-    paragraphs = [what_ran, scores, _about_geometry(by_measure)]
-    return compose(paragraphs, _cautions(record, effects, seed_count), record.notes)
+    findings = [
+        was_it_reached(seeds),
+        *_about_scores(record, by_measure),
+        _about_geometry(by_measure),
+    ]
+    caveats = [
+        *about_sinks(by_measure.difference.get("sink_mass", 0)),
+        *_cautions(record, effects, seed_count),
+    ]
+    if not seeds.target_reached.all():
+        caveats.insert(0, Caution(REMEDY_FOR_A_MISS))
+    return compose(findings, caveats, record.notes, [what_ran])
 
 
-def was_it_reached(seeds: pd.DataFrame) -> list[str]:
-    """Say which seeds missed their target. Without a target, the list is empty."""
+def was_it_reached(seeds: pd.DataFrame) -> str:
+    """Say which seeds missed their target. Without a target, the text is empty."""
     is_reached = seeds.set_index("seed").target_reached.dropna()
     if is_reached.empty:
-        return []
+        return ""
     if is_reached.all():
-        return ["Every seed reached its target."]
+        return "every seed reached its target"
     missed = is_reached.index[~is_reached].tolist()
-    return [
-        f"Warning: {plural('seed', len(missed))} {as_ranges(missed)} missed the target. Train "
-        "longer, or at a higher rate."
-    ]
+    return f"{plural('seed', len(missed))} {as_ranges(missed)} missed the target"
 
 
 def _about_scores(record: SeedsRecord, effects: pd.DataFrame) -> Iterator[str]:
@@ -46,22 +53,21 @@ def _about_scores(record: SeedsRecord, effects: pd.DataFrame) -> Iterator[str]:
         scores["followed_score"] = "the first task's", record.followed_score
     for measure, (whose, score) in scores.items():
         effect = effects.loc[measure]
-        yield sentence(_describe(f"{whose} {SCORE_NAMES[score]}", effect, score == "accuracy"))
-        if pd.notna(effect.difference) and effect.ci_low <= 0 <= effect.ci_high:
-            yield "These seeds cannot tell that from no effect."
+        finding = _describe(f"{whose} {SCORE_NAMES[score]}", effect, score == "accuracy")
+        could_be_zero = pd.notna(effect.difference) and effect.ci_low <= 0 <= effect.ci_high
+        yield f"{finding}, which could be chance" if could_be_zero else finding
 
 
 def _about_geometry(effects: pd.DataFrame) -> str:
     names = {"curvature": "mean curvature"} | GEOMETRY_NAMES
-    clauses = [
-        _describe(name, effects.loc[measure])
-        for measure, name in names.items()
-        if measure in effects.index
-    ]
-    if not clauses:
+    rows = effects.reindex(list(names)).dropna(subset="mean")
+    if rows.empty:
         return ""
-    sentences = [*map(sentence, clauses), *about_sinks(effects.difference.get("sink_mass", 0))]
-    return " ".join(sentences)
+    if rows.difference.isna().all():
+        levels = (f"{names[measure]} is {mean:.3f}" for measure, mean in rows["mean"].items())
+        return f"on average over the seeds, {listed(levels)}"
+    changes = (f"{names[measure]} by {change:+z.3f}" for measure, change in rows.difference.items())
+    return f"beside the controls, the regularizer moved {listed(changes)}"
 
 
 def _describe(name: str, effect: pd.Series, in_points: bool = False) -> str:

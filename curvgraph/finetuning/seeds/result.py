@@ -9,14 +9,15 @@ import pandas as pd
 from curvgraph.errors import OptionError
 from curvgraph.finetuning import SEEDED_FINETUNING
 from curvgraph.finetuning.columns import SCORE_NAMES
+from curvgraph.finetuning.methods import methods
 from curvgraph.finetuning.result import FineTuning
-from curvgraph.finetuning.seeds.answer import answer, was_it_reached
+from curvgraph.finetuning.seeds.answer import REMEDY_FOR_A_MISS, answer, was_it_reached
 from curvgraph.finetuning.seeds.columns import EFFECTS, SEEDS, TRAINING_BY_SEED
 from curvgraph.finetuning.seeds.record import SeedsRecord
 from curvgraph.options.common import Folder
-from curvgraph.reporting.page import PAGE_FILE, Page, Plot
-from curvgraph.reporting.phrases import as_ranges, counted
-from curvgraph.reporting.terminal import Summary, listing
+from curvgraph.reporting.page import PAGE_FILE, Answer, Page, Plot
+from curvgraph.reporting.phrases import as_ranges, counted, sentence
+from curvgraph.reporting.terminal import Listing, listing
 from curvgraph.runs.result import Result, table_property
 
 if TYPE_CHECKING:
@@ -80,14 +81,22 @@ class SeededFineTuning(Result[SeedsRecord]):
         return SEEDED_FINETUNING.subfolders_in(self.folder)
 
     def _warnings(self) -> list[str]:
-        has_missed = not self.seeds.target_reached.all()
-        return [*super()._warnings(), *(was_it_reached(self.seeds) if has_missed else [])]
+        warnings = list(super()._warnings())
+        if not self.seeds.target_reached.all():
+            clauses = was_it_reached(self.seeds), REMEDY_FOR_A_MISS
+            warnings.append(" ".join(map(sentence, clauses)))
+        return warnings
 
-    def _summary(self) -> Summary:
-        paragraphs, notes = answer(self.record, self.seeds, self.effects)
+    def _methods(self) -> list[str]:
+        first = self.at(self._seed_list[0])
+        return methods(first.record, first.change.record.b, as_ranges(self._seed_list))
+
+    def _answer(self) -> Answer:
+        return answer(self.record, self.seeds, self.effects)
+
+    def _listings(self) -> list[Listing]:
         numbers = EFFECTS.select("mean", "std", "control", "difference", "ci_low")
-        effects = listing(_EFFECTS_TITLE, _filled(self.effects), [EFFECTS["measure"]], numbers)
-        return Summary("\n".join(paragraphs), [effects], notes)
+        return [listing(_EFFECTS_TITLE, _filled(self.effects), [EFFECTS["measure"]], numbers)]
 
     def _page(self) -> Page:
         from curvgraph.finetuning.seeds import plots as draw
@@ -112,7 +121,7 @@ class SeededFineTuning(Result[SeedsRecord]):
         }
         return Page(
             title=f"Fine-tuning {record.job.model} with {counted(len(pages), 'seed')}",
-            answer=answer(record, self.seeds, self.effects),
+            answer=self._answer(),
             columns=[*SEEDS, *EFFECTS],
             plots={
                 "seeds": Plot(

@@ -5,7 +5,6 @@ from functools import partial
 from statistics import fmean
 
 from curvgraph.finetuning import FINETUNING, SEEDED_FINETUNING
-from curvgraph.finetuning.data_paths import save_data_paths
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.record import Job
 from curvgraph.finetuning.result import FineTuning
@@ -38,8 +37,6 @@ def run_seeds(options: FinetuneOptions, processes: Processes) -> SeededFineTunin
             is_first = number == len(finished_seeds) + 1
             runs[seed] = run_finetuning(of_seed, processes, run.path, is_first)
         processes.on_first(partial(_commit, run, plan, dict(sorted(runs.items()))))
-        for seed in seeds:  # The commit may have moved their folders.
-            processes.on_first(partial(save_data_paths, options, folder_of_seed(run.path, seed)))
         return processes.on_first(partial(SeededFineTuning.load, run.path))
 
 

@@ -28,7 +28,7 @@ from curvgraph.reporting.canvas import (
 from curvgraph.reporting.drawings import Drawing
 from curvgraph.reporting.examples import JsonObject, tokens_of
 from curvgraph.reporting.fitting import FONT_SIZE
-from curvgraph.reporting.phrases import head_name
+from curvgraph.reporting.phrases import as_ranges, head_name
 
 _INCHES_PER_TOKEN = 0.125
 _TOKENS_BY_DEFAULT = 42
@@ -54,16 +54,18 @@ def graph(
     elif tokens is None:
         nodes = _default_nodes(drawing, layout)
     else:
-        nodes = _requested_nodes(drawing, tokens)
+        nodes = _requested_nodes(drawing, layout, tokens)
 
     # A sketch has no weights.
     weights = drawing.weight if len(drawing.weight) else np.full(len(drawing.source), np.nan)
     is_within = np.isin(drawing.source, nodes) & np.isin(drawing.target, nodes)
-    edges = np.flatnonzero(is_within & ~(weights < min_weight))
+    is_drawn = is_within & _is_solved_in_segment(drawing, layout) & ~(weights < min_weight)
+    edges = np.flatnonzero(is_drawn)
     edges = edges[np.argsort(weights[edges], kind="stable")]
     top_weight = float(np.nan_to_num(weights[edges]).max(initial=0))
     ends = np.column_stack([drawing.source, drawing.target])[edges]
     token_curvature = np.full(len(layout["texts"]), np.nan)
+    token_curvature[: len(drawing.all_token_curvature)] = drawing.all_token_curvature
     token_curvature[drawing.nodes] = drawing.token_curvature
 
     size = (3.4, 4.5) if is_picture else (max(_INCHES_PER_TOKEN * (len(nodes) + 6), 3.4), 3.3)
@@ -97,18 +99,26 @@ def graph(
     return figure
 
 
-def _requested_nodes(drawing: Drawing, tokens: Sequence[int]) -> np.ndarray:
-    """The `tokens` as an array. Raises if the example does not keep one of them."""
-    nodes = np.array(tokens)
-    absent = np.setdiff1d(nodes, drawing.nodes)
+def _is_solved_in_segment(drawing: Drawing, layout: JsonObject) -> np.ndarray:
+    """Mark the edges that have a curvature and, if the run has a segment, belong to it."""
+    is_solved = ~np.isnan(drawing.curvature)
+    if "ends" not in layout:
+        return np.asarray(is_solved)
+    may_start, may_end = np.array(layout["ends"], bool)
+    first, second = drawing.source, drawing.target
+    is_in_segment = (may_start[first] & may_end[second]) | (may_start[second] & may_end[first])
+    return np.asarray(is_solved & is_in_segment)
+
+
+def _requested_nodes(drawing: Drawing, layout: JsonObject, tokens: Sequence[int]) -> np.ndarray:
+    """The nodes at the positions `tokens`. Raises if the example does not keep one of them."""
+    positions = np.array(layout.get("positions", range(len(layout["texts"]))))
+    kept = positions if len(drawing.all_token_curvature) else positions[drawing.nodes.ravel()]
+    absent = np.setdiff1d(tokens, kept)
     if len(absent):
-        kept = drawing.nodes.ravel()
-        runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
-        spans = ",".join(
-            f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs if len(run)
-        )
+        spans = as_ranges(kept.tolist())
         raise OptionError("One of the tokens", int(absent[0]), f"this example keeps {spans}")
-    return np.asarray(nodes)
+    return np.asarray(positions.searchsorted(tokens))
 
 
 def _default_nodes(drawing: Drawing, layout: JsonObject) -> np.ndarray:
@@ -119,7 +129,7 @@ def _default_nodes(drawing: Drawing, layout: JsonObject) -> np.ndarray:
     answer = np.flatnonzero(np.array(layout["segments"])[nodes] == "answer")
     start = min(max(answer[-1] + 1 - _TOKENS_BY_DEFAULT, 0), answer[0]) if len(answer) else 0
     near = nodes[start : start + _TOKENS_BY_DEFAULT]
-    ends = np.column_stack([drawing.source, drawing.target])
+    ends = np.column_stack([drawing.source, drawing.target])[_is_solved_in_segment(drawing, layout)]
     is_near = np.isin(ends, near)
     other_end_is_near = is_near[:, ::-1]
     distant, counts = np.unique(ends[~is_near & other_end_is_near], return_counts=True)

@@ -292,6 +292,7 @@ function overlaysSpec(graph, edge, flows, availableWidth) {
 function reasonInWords(graph, edge) {
   const source = tokenName(graph, edge.source, { isQuoted: true });
   const target = tokenName(graph, edge.target, { isQuoted: true });
+  if (!isKnown(edge.curvature)) return `The edge between ${source} and ${target} was not solved.`;
   const curvature = edge.curvature.toFixed(3);
   const cost = (1 - edge.curvature).toFixed(3);
   if (edge.moved === undefined) {
@@ -371,6 +372,11 @@ function flowTable(graph, edge, flows, fileName) {
   ];
 }
 
+function textWithoutChosenEdge() {
+  if (!state.edge) return "No edge is shown.";
+  return `The edge ${state.edge} is not among the drawn edges. Choose one in the graph or the table.`;
+}
+
 // One run's explanation of the chosen edge. `run` is its name, or empty if the page has only one.
 class EdgeView {
   constructor(run) {
@@ -396,7 +402,7 @@ class EdgeView {
     const fileName = `${this.filePrefix}${sharedStyle.fileName}-edge-${chosenEdge?.id}`;
     const textWithoutEdge = chosenEdge
       ? "This run did not draw that edge, so its curvature here is not known."
-      : "No edge is shown.";
+      : textWithoutChosenEdge();
     this.explanation.textContent = edge ? reasonInWords(graph, edge) : textWithoutEdge;
     this.flows.replaceChildren(
       ...(flows.length > 0 ? flowTable(graph, edge, flows, fileName) : []),

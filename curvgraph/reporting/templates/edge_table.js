@@ -9,6 +9,12 @@ const edgeTable = new Table(byId("edges"), "the table of edges", {
   },
 });
 byId("edges").prepend(element("h3", { id: "edges-title" }));
+if (!data.directed) {
+  const caption =
+    "These edges were solved for this page. The head's statistics come from other, sampled edges, " +
+    "so one here may lie below its lowest sampled curvature.";
+  byId("edges").append(element("p", { class: "caption" }, caption));
+}
 
 // Returns a row for each edge that is visible in any run, or only for those of the chosen token.
 // A row's `sides` has the edge of each run that drew it.
@@ -20,16 +26,26 @@ function edgeRows(graphs) {
       rows.get(edge.id).sides[side] = edge;
     }
   });
-  const hasToken = graphs.some((graph) => graph.nodesById.has(chosenToken()));
+  const hasToken = graphs.some((graph) => graph.tokensById.has(chosenToken()));
   const isListed = (row) =>
     row.sides.some((edge, side) => isVisible(graphs[side], edge)) &&
     (!hasToken || touches(row, chosenToken()));
   return [...rows.values()].filter(isListed);
 }
 
-// Fills the table, and returns the edge to explain. Unless the reader chose one, that is the least
-// curved edge whose transport every run kept, or else the least curved of all.
-function listEdges(graphs, fileName) {
+// Returns the edge to explain. Unless the reader chose one, that is the least curved edge whose
+// transport every run kept, or else the least curved. If the reader has moved the window to a
+// `stretch`, it leads from there.
+function edgeToExplain(rowsByCurvature, stretch) {
+  if (state.edge) return rowsByCurvature.find(({ id }) => id === state.edge);
+  const rows = rowsByCurvature.filter((row) => !stretch || leadsFrom(stretch, row));
+  const hasTransport = ({ sides }) =>
+    data.runs.every((_, side) => sides[side]?.moved !== undefined);
+  return rows.find(hasTransport) ?? rows[0];
+}
+
+// Fills the table, and returns the edge to explain.
+function listEdges(graphs, fileName, stretch) {
   const endColumns = ["source", "target"].flatMap((end) => [
     {
       name: end,
@@ -49,7 +65,7 @@ function listEdges(graphs, fileName) {
     });
     return [
       column("weight", "Attention", formatThreeDigits),
-      column("curvature", "κ", (curvature) => curvature?.toFixed(3)),
+      column("curvature", "κ", (curvature) => (isKnown(curvature) ? curvature.toFixed(3) : "")),
     ];
   });
   const [, firstCurvatureColumn] = numberColumns;
@@ -57,11 +73,8 @@ function listEdges(graphs, fileName) {
   const rows = edgeRows(graphs);
   const sort = edgeSort || firstCurvatureColumn.name;
   const byCurvature = sortedRows(tableColumns, rows, firstCurvatureColumn.name);
-  const hasTransport = ({ sides }) =>
-    data.runs.every((_, side) => sides[side]?.moved !== undefined);
-  const chosenEdge =
-    rows.find(({ id }) => id === state.edge) ?? byCurvature.find(hasTransport) ?? byCurvature[0];
-  const graphWithToken = graphs.find(({ nodesById }) => nodesById.has(chosenToken()));
+  const chosenEdge = edgeToExplain(byCurvature, stretch);
+  const graphWithToken = graphs.find(({ tokensById }) => tokensById.has(chosenToken()));
   byId("edges-title").textContent = graphWithToken
     ? `The edges of ${tokenName(graphWithToken, chosenToken())}`
     : "The edges";

@@ -5,6 +5,7 @@ const LEAST_WEIGHTS = [
   0, 0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5,
 ];
 const SELECT_NAMES = ["head", "measure", "against", "input"];
+const CHECKED_VALUES = { stretch: "yes", sink: "hidden", lines: "all", outside: "shown" };
 const graphViews = data.runs.map((run) => new GraphView(run));
 const edgeViews = data.runs.map((run) => new EdgeView(run));
 // Each run has one graph here: that of the chosen head on the chosen input.
@@ -39,15 +40,21 @@ async function showInput() {
   const { example, notice } = exampleOf(head);
   await updateInputLists([head.row, state.input], head);
   byId("graph-title").textContent = `The graph of ${head.name}`;
-  byId("graph-notice").textContent = notice;
+  byId("graph-notice").replaceChildren(...notice);
   byId("drawn").hidden = !example;
   byId("edge-count").textContent = "";
   if (!example) return;
   await updateGraphs([example.input, head.row], example, head);
   const lacksWeights = ({ edges }) => edges.length > 0 && edges[0].weight === undefined;
-  if (!notice && graphs.some(lacksWeights)) {
+  if (notice.length === 0 && graphs.some(lacksWeights)) {
     byId("graph-notice").textContent =
       "This run kept only its tokens' curvature and its lowest edges. Profile again for whole graphs.";
+  } else if (notice.length === 0 && !graphs.every(({ isSolvedWhole }) => isSolvedWhole)) {
+    byId("graph-notice").append(
+      "Only a part of this long input was solved. Elsewhere the tokens have no colour, and the " +
+        "heaviest edges are dashed. To solve this head along all of it, ",
+      ...howToDraw(example.input, head),
+    );
   }
   if (unique(graphs.map(({ layout }) => JSON.stringify(layout.texts))).length > 1) {
     byId("graph-notice").append(
@@ -61,17 +68,28 @@ async function showInput() {
   });
   byId("edge-count").textContent = `${state.least} (${edgeCounts.join(" and ")} edges)`;
   byId("graphs").classList.toggle("pictures", Boolean(graphs[0].image));
-  const chosenEdge = listEdges(graphs, sharedStyle.fileName);
-  for (const [side, view] of graphViews.entries()) {
-    await view.show(graphs[side], chosenEdge, sharedStyle);
-  }
-  const key = [sharedStyle.fileName, chosenEdge?.id, byId("reasons").clientWidth];
+  graphViews.forEach((view, side) => view.arrange(graphs[side]));
+  const chosenEdge = listEdges(graphs, sharedStyle.fileName, graphViews[0].movedStretch());
+  for (const view of graphViews) await view.show(chosenEdge, sharedStyle);
+  showGraphControls(graphViews[0]);
+  const key = [sharedStyle.fileName, chosenEdge?.id, state.edge, byId("reasons").clientWidth];
   await updateEdgeViews(key, chosenEdge, sharedStyle);
+}
+
+// Shows the controls that apply to this graph.
+function showGraphControls({ graph, stretch, isPartial }) {
+  byId("choose-lines").parentNode.hidden = !graph.image;
+  byId("choose-outside").parentNode.hidden = !graph.layout.ends;
+  const slider = byId("choose-from");
+  slider.parentNode.hidden = !isPartial;
+  if (!isPartial) return;
+  slider.max = graph.tokens.at(-stretch.length).id;
+  if (!isStale) slider.value = stretch[0].id;
 }
 
 function showControls() {
   for (const name of SELECT_NAMES) byId(`choose-${name}`).value = state[name];
-  for (const name of ["stretch", "sink"]) byId(`choose-${name}`).checked = Boolean(state[name]);
+  for (const name of Object.keys(CHECKED_VALUES)) byId(`choose-${name}`).checked = Boolean(state[name]);
   byId("choose-least").value = LEAST_WEIGHTS.findLastIndex((weight) => weight <= state.least);
   byId("choose-least").setAttribute("aria-valuetext", state.least);
 }
@@ -108,8 +126,14 @@ function connectControls() {
   fillSelect(byId("choose-measure"), columnOptions);
   fillSelect(byId("choose-against"), columnOptions);
   for (const name of SELECT_NAMES) connectControl(name, "change", ({ value }) => value);
-  connectControl("stretch", "change", ({ checked }) => (checked ? "yes" : ""));
-  connectControl("sink", "change", ({ checked }) => (checked ? "hidden" : ""));
+  for (const [name, value] of Object.entries(CHECKED_VALUES)) {
+    connectControl(name, "change", ({ checked }) => (checked ? value : ""));
+  }
+  for (const type of ["input", "change"]) {
+    byId("choose-from").addEventListener(type, ({ target }) =>
+      moveStretchTo(Number(target.value), { isTransient: type === "input" }),
+    );
+  }
   byId("choose-least").max = LEAST_WEIGHTS.length - 1;
   const readLeastWeight = ({ value }) => String(LEAST_WEIGHTS[value]);
   connectControl("least", "input", readLeastWeight, { isTransient: true });
@@ -127,11 +151,8 @@ function connectControls() {
 
 byId("grid").classList.toggle("many", headNumbers.length > 24);
 byId("on-an-input").hidden = examples.size === 0 && !data.withoutExamples;
-byId("input-controls").hidden = examples.size === 0 && !data.leftOut;
-if (data.leftOut) {
-  const remedy = "Choose others with: curvgraph plot RUN --show INPUTS";
-  byId("left-out").textContent = `${counted(data.leftOut, "more example")} did not fit. ${remedy}`;
-}
+byId("input-controls").hidden = examples.size === 0 && data.leftOut.length === 0;
+byId("left-out").append(...describeInputs());
 byId("choose-stretch").parentNode.hidden = data.columns.every(({ scale }) => scale !== "curvature");
 byId("runs").textContent = data.runs.filter(Boolean).map(isolated).join(" · ");
 byId("explorer").hidden = false;

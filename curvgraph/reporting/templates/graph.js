@@ -7,22 +7,44 @@ const NO_TOKEN = -1;
 const touches = (edge, id) => edge.source === id || edge.target === id;
 const chosenToken = () => (state.token ? Number(state.token) : NO_TOKEN);
 
+const touchesSink = (graph, edge) => graph.sinks.has(edge.source) || graph.sinks.has(edge.target);
+const DASH_IF_UNSOLVED = "datum.isSolved ? [] : [3, 5]";
+
 function isVisible(graph, edge) {
-  const touchesSink = graph.sinks.has(edge.source) || graph.sinks.has(edge.target);
   // An edge whose weight was not kept is never too weak.
   const isTooWeak = edge.weight < state.least;
-  return !isTooWeak && !(state.sink && touchesSink);
+  const isOutside = !edge.isInSegment && !state.outside;
+  return !isTooWeak && !isOutside && !(state.sink && touchesSink(graph, edge));
 }
 
-function imageMarks(graph, { width, imageHeight }) {
+// The image lies under its patches' colours, or if all lines are drawn, faintly under those.
+function imageMarks(graph, { width, imageHeight, step }) {
   const box = { x: fixed(0), width: fixed(width), height: fixed(imageHeight) };
   return [
     mark("rect", null, { ...box, fill: fixed("#fff") }, PASSIVE),
     mark(
       "image",
       null,
-      { ...box, url: fixed(graph.image), aspect: fixed(false), opacity: fixed(0.45) },
+      {
+        ...box,
+        url: fixed(state.lines ? graph.image : graph.greyImage),
+        aspect: fixed(false),
+        opacity: fixed(state.lines ? 0.45 : 1),
+      },
       { ...PASSIVE, name: "picture" },
+    ),
+    mark(
+      "rect",
+      "patches",
+      {
+        xc: "datum.x",
+        yc: "datum.y",
+        width: fixed(step),
+        height: fixed(step),
+        fill: "datum.fill",
+        opacity: fixed(0.62),
+      },
+      { ...PASSIVE, name: "patches_drawn" },
     ),
   ];
 }
@@ -45,16 +67,19 @@ function segmentBands({ layout }, nodes, { places, step }) {
   return bands.map((band, k) => ({ ...band, fill: fillOf(band.name, k) }));
 }
 
+const curvatureInWords = (curvature) =>
+  isKnown(curvature) ? `curvature ${curvature.toFixed(3)}` : "no curvature";
+
 function edgeTooltip(graph, edge) {
   const attention = edge.weight ? `, attention ${formatThreeDigits(edge.weight)}` : "";
-  return `${edgeName(graph, edge)}\ncurvature ${edge.curvature.toFixed(3)}${attention}`;
+  return `${edgeName(graph, edge)}\n${curvatureInWords(edge.curvature)}${attention}`;
 }
 
 function tokenTooltip(graph, { id, curvature }) {
   const lines = [tokenName(graph, id)];
   const segment = graph.layout.segments[id];
   if (segment && !graph.image) lines.push(segment);
-  if (isKnown(curvature)) lines.push(`curvature ${curvature.toFixed(3)}`);
+  lines.push(curvatureInWords(curvature));
   return lines.join("\n");
 }
 
@@ -63,7 +88,7 @@ function labelStyle(graph, labels, step) {
   let angle;
   if (graph.image) angle = labels.length > 5 ? -60 : 0;
   else angle = step < 16 ? -90 : -50;
-  const fontSize = graph.image ? 12 : Math.min(step + 1, 12);
+  const fontSize = graph.image ? 12 : Math.min(step, 12);
   const mostCharacters = largest([1, ...labels.map(({ text }) => text.length)]);
   const labelLength = Math.min(LONGEST_LABEL, 0.62 * fontSize * mostCharacters);
   const labelHeight = labels.length > 0 ? 22 - labelLength * Math.sin((angle * Math.PI) / 180) : 0;
@@ -79,7 +104,7 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
     ? clamp(step / 4.5, 1.6, WIDEST_LINE)
     : Math.min(step / 2.5, WIDEST_LINE);
   const edges = graph.edges
-    .filter((edge) => places.has(edge.source) && isVisible(graph, edge))
+    .filter((edge) => places.has(edge.source) && places.has(edge.target) && isVisible(graph, edge))
     .sort((a, b) => a.weight - b.weight)
     .map((edge) => ({
       edge: edge.id,
@@ -88,23 +113,28 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
       path: placement.path(places.get(edge.source), places.get(edge.target)),
       width: edge.weight === undefined ? 2.5 : 0.6 + ((widest - 0.6) * edge.weight) / largestWeight,
       stroke: colourOf(range, edge.curvature),
+      isSolved: isKnown(edge.curvature),
       tip: edgeTooltip(graph, edge),
     }));
   const tokens = nodes.map((node) => ({
     token: node.id,
     text: node.text,
     ...places.get(node.id),
-    fill: colourOf(range, node.curvature),
+    fill: isKnown(node.curvature) ? colourOf(range, node.curvature) : null,
     isAnswer: graph.layout.segments[node.id] === "answer",
     tip: tokenTooltip(graph, node),
   }));
+  const showsPatches = Boolean(graph.image) && !state.lines;
+  const patches = showsPatches ? tokens.filter((token) => !token.isBelowImage) : [];
   const labels = tokens.filter((token) => !graph.image || token.isBelowImage);
   const gaps = graph.image ? [] : tokens.filter((_, k) => followsGap(nodes, k));
   const { angle, fontSize, labelHeight } = labelStyle(graph, labels, step);
   const bands = graph.image ? [] : segmentBands(graph, nodes, placement);
   const legendOffset = labelHeight + (bands.length > 0 ? 26 : 8);
   const dotSize = graph.image ? clamp(step ** 2 / 22, 4, 40) : Math.min(step, 12) ** 2 / 2;
-  const isLit = "pointed < 0 || datum.source === pointed || datum.target === pointed";
+  // Over coloured patches, only the lines of the token that is pointed at are drawn.
+  const touchesPointed = "datum.source === pointed || datum.target === pointed";
+  const isLit = showsPatches ? `(${touchesPointed})` : `(pointed < 0 || ${touchesPointed})`;
   const line = { path: "datum.path", strokeCap: fixed("round") };
   const clickable = { tooltip: "datum.tip", cursor: fixed("pointer") };
   const legendWeights = [0.1, 0.5, 0.95].map((share) =>
@@ -125,7 +155,6 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
   return {
     width: placement.width,
     height,
-    title: { text: title, limit: Math.max(availableWidth - 10, placement.width) },
     signals: [
       { name: "pointed", value: NO_TOKEN },
       { name: "chosen", value: "" },
@@ -137,7 +166,7 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
         source: "edges",
         transform: [{ type: "filter", expr: "datum.edge === chosen" }],
       },
-      ...datasets({ tokens, labels, gaps, bands }),
+      ...datasets({ tokens, patches, labels, gaps, bands }),
     ],
     scales: [
       colourScale(range),
@@ -148,15 +177,23 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
       ...(largestWeight > 0 ? [widthLegend] : []),
     ],
     marks: [
+      // Vega's own title would move out of the chart when a chosen edge grows wider.
+      mark(
+        "text",
+        null,
+        { x: fixed(0), y: fixed(-10), text: fixed(title), fontSize: fixed(12) },
+        { ...PASSIVE, name: "graph_title" },
+      ),
       ...(graph.image ? imageMarks(graph, placement) : []),
       mark(
         "path",
         "edges",
         {
           ...line,
-          stroke: "datum.stroke",
+          stroke: showsPatches ? fixed("#000") : "datum.stroke",
           strokeWidth: "datum.width",
-          opacity: `${isLit} ? 0.85 : 0.07`,
+          strokeDash: DASH_IF_UNSOLVED,
+          opacity: `${isLit} ? 0.85 : ${showsPatches ? 0 : 0.07}`,
         },
         { ...PASSIVE, name: "edges_drawn" },
       ),
@@ -238,9 +275,9 @@ function graphSpec(graph, nodes, availableWidth, { range, largestWeight, title }
           x: "datum.x",
           y: "datum.y",
           fill: "datum.fill",
-          stroke: "datum.token === pointed ? '#ffc233' : '#333'",
+          stroke: "datum.token === pointed ? '#ffc233' : datum.fill ? '#333' : '#888'",
           strokeWidth: "datum.token === pointed ? 2.5 : 0.5",
-          size: `datum.token === pointed ? 130 : ${dotSize}`,
+          size: `datum.token === pointed ? 130 : ${showsPatches} && !datum.isBelowImage ? 0 : ${dotSize}`,
         },
         { ...PASSIVE, name: "tokens_drawn" },
       ),

@@ -18,23 +18,15 @@ function listExtremes(head) {
   const listItem = ({ input, mean }) => {
     const text = `${mean.toFixed(3)} on input ${inputName(input)}`;
     const onclick = () => choose({ input: String(input) });
-    const content = hasGraph(input, head)
-      ? element("button", { onclick }, text)
-      : element("span", {}, text);
-    return element("li", {}, content);
+    const attributes = { onclick, class: hasGraph(input, head) ? "drawn" : undefined };
+    return element("li", {}, element("button", attributes, text));
   };
   const extremes = Object.entries(extremesOf(head)).filter(([, samples]) => samples.length > 0);
   const lists = extremes.flatMap(([extreme, samples]) => [
     element("h4", {}, `${capitalized(extreme)} curved`),
     element("ul", {}, ...samples.map(listItem)),
   ]);
-  const lacksGraph = extremes.some(([, samples]) => !hasGraph(samples[0].input, head));
-  const hint = element(
-    "p",
-    { class: "caption" },
-    `To draw the first of each, profile with --extremes ${head.id}. Adding --resume keeps this run.`,
-  );
-  byId("extremes").replaceChildren(...lists, lacksGraph ? hint : "");
+  byId("extremes").replaceChildren(...lists);
 }
 
 // Each of the `options` is a value and its text.
@@ -55,31 +47,54 @@ function listInputs(head) {
   fillSelect(byId("choose-input"), options);
 }
 
-// Returns the example to draw, and a notice for the reader if its graph is missing or a sketch.
+// Returns the run's folder as a shell takes it, if the page was opened from there.
+function runFolder() {
+  if (location.protocol !== "file:") return "RUN";
+  const folder = decodeURIComponent(location.pathname).replace(/\/[^/]*$/, "");
+  return /^[\w./+@-]+$/.test(folder) ? folder : `'${folder.replaceAll("'", "'\\''")}'`;
+}
+
+const plotCommand = (flags) => element("code", {}, `curvgraph plot ${runFolder()} ${flags}`);
+
+// Returns the end of a sentence on how to draw an input. With a `head`, it is solved whole.
+function howToDraw(input, head) {
+  if (data.canRunAgain) {
+    return ["run ", plotCommand(`--show ${input}${head ? ` --heads ${head.id}` : ""}`)];
+  }
+  const flags = `--resume --show ${input}${head ? ` --show-heads ${head.id}` : ""}`;
+  const command = element("code", {}, flags);
+  if (data.runs.length === 1) return ["repeat the profile with ", command];
+  return ["profile both models with ", command, ", and compare them again."];
+}
+
+function describeInputs() {
+  const count = `${examples.size} of the run's ${counted(data.inputCount, "input")}`;
+  if (examples.size === 0 || examples.size >= data.inputCount) return [];
+  const undrawn = data.leftOut[0] ?? "NUMBER";
+  const isStored = data.leftOut.length > 0 && !data.canRunAgain;
+  const remedy = isStored ? ["run ", plotCommand(`--show ${undrawn}`)] : howToDraw(undrawn);
+  return [`This page has graphs of ${count}. For another one of inputs.csv, `, ...remedy];
+}
+
+// Returns the example to draw, and the parts of a notice if its graph is missing or a sketch.
 function exampleOf(head) {
   // The chosen input is a number, or "least" or "most".
   const [extremeSample] = extremesOf(head)[state.input] ?? [];
   const input = String(extremeSample?.input ?? state.input);
   const example = examples.get(input);
   const view = viewOf(example, head);
-  const redrawCommand = `curvgraph plot RUN --show ${input} --layers ${head.layer}`;
+  const redrawCommand = plotCommand(`--show ${input} --layers ${head.layer}`);
   if (view) {
-    const sketchNotice =
-      "To keep this page small, this graph has only its lowest edges. " +
-      `For all of it, run: ${redrawCommand}`;
-    return { example, notice: view.isSketch ? sketchNotice : "" };
+    const cause = "To keep this page small, this graph has only its lowest edges. For all, run ";
+    return { example, notice: view.isSketch ? [cause, redrawCommand] : [] };
   }
   if (!/^\d/.test(input)) {
-    const notice = examples.size > 0 ? "This head has no such input." : data.withoutExamples;
-    return { example: null, notice };
+    if (examples.size > 0) return { example: null, notice: ["This head has no such input."] };
+    const remedy = data.runs.length > 1 ? [] : [" To draw an input, ", ...howToDraw("NUMBER")];
+    return { example: null, notice: [data.withoutExamples, ...remedy] };
   }
-  const remedy =
-    data.runs.length > 1
-      ? `profile both runs with --show ${input}, and compare them again`
-      : `repeat the profile's command with --resume --show ${input}, ` +
-        "or with --resume --extremes all for every head's least and most curved input";
-  const notice =
-    `This page has no graph of this head on input ${input}. ` +
-    `If the run has one that did not fit, run: ${redrawCommand}. Otherwise ${remedy}.`;
-  return { example: null, notice };
+  const isStored = data.leftOut.includes(Number(input)) || example?.headCount === heads.length;
+  const remedy = isStored ? ["run ", redrawCommand] : howToDraw(input);
+  const cause = `This page has no graph of this head on input ${input}. To draw it, `;
+  return { example: null, notice: [cause, ...remedy] };
 }

@@ -1,10 +1,7 @@
 // Places the tokens of a graph. A placement has its size, the `step` from one token to the next,
 // the `places` of the tokens by id, and a function for an edge's SVG `path` between two places.
 
-// A text shrinks to fit its figure until its tokens are this narrow.
-const NARROWEST_TOKEN = 7;
-// A longer text scrolls, and its tokens have this width.
-const SCROLLED_TOKEN = 11;
+const TEXT_MARGIN = 20;
 
 // Tells whether some tokens are left out just before the k-th node.
 const followsGap = (nodes, k) => k > 0 && nodes[k].id > nodes[k - 1].id + 1;
@@ -18,9 +15,8 @@ function placeAlongLine(nodes, availableWidth) {
     slots.push(slotCount);
     slotCount += 1;
   }
-  const margin = nodes.length > 60 ? 12 : 40;
-  const fittingStep = Math.min((availableWidth - margin) / slotCount, 64);
-  const step = fittingStep < NARROWEST_TOKEN ? SCROLLED_TOKEN : fittingStep;
+  const margin = nodes.length > 40 ? TEXT_MARGIN : 2 * TEXT_MARGIN;
+  const step = Math.min((availableWidth - margin) / slotCount, 64);
   const width = step * slotCount;
   const height = clamp(width / 3.5, 90, 190);
   const places = new Map(

@@ -73,8 +73,11 @@ const CHOICES = {
   input: { initial: firstInput(), isValid: (text) => /^(\d+|least|most)$/.test(text) },
   token: { initial: "", isValid: (text) => /^\d+$/.test(text) },
   edge: { initial: "", isValid: (text) => /^\d+-\d+$/.test(text) },
+  from: { initial: "", isValid: (text) => /^\d+$/.test(text) },
   least: { initial: "0", isValid: (text) => text >= 0 && text <= 1 },
   sink: { initial: "", isValid: (text) => text === "hidden" },
+  lines: { initial: "", isValid: (text) => text === "all" },
+  outside: { initial: "", isValid: (text) => text === "shown" },
 };
 // A notebook's frame has no address of its own, and must leave the notebook's history alone.
 const hasAddress = location.protocol !== "about:";
@@ -102,8 +105,10 @@ function choose(changes, { isTransient = false } = {}) {
   const inputDependsOnHead = !/^\d/.test(state.input);
   if (differs("head")) state.edge = "";
   if (differs("input") || (differs("head") && inputDependsOnHead)) {
-    Object.assign(state, { edge: "", token: "" });
+    Object.assign(state, { edge: "", token: "", from: "" });
   }
+  // The window follows a token or an edge that is chosen.
+  if (changes.token || changes.edge) state.from = "";
   Object.assign(state, changes);
   if (!isTransient) writeAddress();
   refresh();
