@@ -2,17 +2,17 @@
 
 from curvgraph.comparing.record import ComparisonRecord
 from curvgraph.profiling.methods import describe_curvature
-from curvgraph.runs.methods import JACKKNIFE_INTERVALS, describe_model, describe_reading
+from curvgraph.runs.methods import JACKKNIFE_INTERVALS, describe_both_readings
 from curvgraph.statistics.permutation import RESAMPLES
 
 
 def methods(record: ComparisonRecord) -> list[str]:
-    a, b = record.a, record.b
-    if record.paired and record.sets is None:
-        reading_b = f"We compared it with {describe_model(b.model)} on the same inputs."
-    else:
-        reading_b = f"For comparison: {describe_reading(b.model, b)}"
-    return [describe_reading(a.model, a), reading_b, *describe_curvature(a), describe_tests(record)]
+    has_same_inputs = record.paired and record.sets is None
+    return [
+        *describe_both_readings(record.a, record.b, has_same_inputs),
+        *describe_curvature(record.a),
+        describe_tests(record),
+    ]
 
 
 def describe_tests(record: ComparisonRecord) -> str:

@@ -1,6 +1,7 @@
 """The result of comparing the groups of inputs in one profile."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -108,11 +109,10 @@ class GroupComparison(Result[GroupsRecord]):
         keys = SEPARATION.select("measure")
         scores = [
             *SEPARATION.select("auroc", "ci_low", "over_length", "curvature_adds"),
-            HEADS_THAT_DIFFER,
+            replace(HEADS_THAT_DIFFER, heading="heads"),
         ]
-        tables = [
-            listing("How well each measure separates the groups", self._ranked(), keys, scores)
-        ]
+        title = "How well each measure separates the groups, and in how many heads it differs"
+        tables = [listing(title, self._ranked(), keys, scores)]
         clearest = self._clearest_differences(_HEADS_PRINTED)
         if len(clearest):
             head_keys = [*keys, HEADS["group"], *HEAD_COLUMNS]

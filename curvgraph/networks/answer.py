@@ -22,7 +22,7 @@ def answer(record: NetworkRecord, edges: pd.DataFrame, nodes: pd.DataFrame) -> A
         f"the graph {Path(record.file).name} has {counted(len(nodes), 'node')} and {edge_count}"
         f"{in_components}, whose mean curvature is {edges.curvature.mean():z.3f}, and "
         f"{(edges.curvature < NEGATIVE).mean():.0%} of them are negative",
-        _describe_lowest_edge(edges),
+        _describe_lowest_edge(edges, record.directed),
     ]
     if "community" in nodes:
         findings.append(_describe_communities(record, nodes))
@@ -34,14 +34,15 @@ def best_connected(nodes: pd.DataFrame, count: int) -> list[str]:
     return list(nodes.nlargest(count, "degree").node.str[:NAME_LENGTH])
 
 
-def _describe_lowest_edge(edges: pd.DataFrame) -> str:
+def _describe_lowest_edge(edges: pd.DataFrame, is_directed: bool) -> str:
     lowest = edges.loc[edges.curvature.idxmin()]
     tie_count = int((edges.curvature.round(3) == round(lowest.curvature, 3)).sum()) - 1
     if tie_count and tie_count == len(edges) - 1:
         return "all edges have the same curvature"
-    ties = f", and {counted(tie_count, 'other edge')} too" if tie_count else ""
+    ties = f", and {counted(tie_count, 'other edge')} as well" if tie_count else ""
     source, target = lowest.source[:NAME_LENGTH], lowest.target[:NAME_LENGTH]
-    return f"the edge from {source} to {target} has the lowest, {lowest.curvature:z.3f}{ties}"
+    ends = f"from {source} to {target}" if is_directed else f"between {source} and {target}"
+    return f"the edge {ends} has the lowest curvature, {lowest.curvature:z.3f}{ties}"
 
 
 def _describe_communities(record: NetworkRecord, nodes: pd.DataFrame) -> str:
@@ -57,4 +58,4 @@ def _describe_communities(record: NetworkRecord, nodes: pd.DataFrame) -> str:
         return finding
     largest = nodes[nodes.community == 0]
     members = listed(best_connected(largest, _MEMBERS_IN_ANSWER))
-    return f"{finding}; the first has {len(largest):,} nodes, among them {members}"
+    return f"{finding}; the largest has {len(largest):,} nodes, among them {members}"

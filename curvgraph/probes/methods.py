@@ -5,7 +5,7 @@ from typing import Any
 
 from curvgraph.probes.record import ProbeComparisonRecord, ProbeRecord
 from curvgraph.reporting.phrases import listed
-from curvgraph.runs.methods import JACKKNIFE_INTERVALS, describe_reading
+from curvgraph.runs.methods import JACKKNIFE_INTERVALS, describe_both_readings, describe_reading
 
 
 def methods(record: ProbeRecord) -> list[str]:
@@ -21,8 +21,7 @@ def comparison_methods(record: ProbeComparisonRecord) -> list[str]:
     a, b = record.a, record.b
     pairing = "paired by input" if record.paired else "not paired"
     return [
-        describe_reading(a.model, a),
-        f"For comparison: {describe_reading(b.model, b)}",
+        *describe_both_readings(a, b, record.paired),
         _describe_probes({name: a.probes[name] for name in a.probes if name in b.probes}),
         f"The differences, {pairing}, have {JACKKNIFE_INTERVALS}, and for proportions with the "
         "adjustment of Bonett and Price. We call a difference significant if its interval leaves "
@@ -39,7 +38,7 @@ def _describe_probes(probes: Mapping[str, Mapping[str, Any]]) -> str:
         )
         return f"{name} ({settings})" if settings else name
 
-    return f"We measured it with these probes: {listed(map(describe, probes))}."
+    return f"We used these probes: {listed(map(describe, probes))}."
 
 
 def _setting_text(value: Any) -> str:

@@ -131,7 +131,7 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         return rows.sort_values("significant", ascending=False, kind="stable")
 
     def _listings(self) -> list[Listing]:
-        interval = replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%")
+        interval = replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%", format="+#.2g")
         numbers = [*COMPARED_SUMMARY.select("value_a", "value_b"), interval]
         titles = {True: "Significant differences", False: "No significant difference"}
         return [

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from curvgraph.reporting.phrases import counted, listed
-from curvgraph.runs.model_records import InputsRead, ModelRecord
+from curvgraph.runs.model_records import InputsRead, ModelRecord, RunSummary
 from curvgraph.runs.records import RunRecord
 
 # Each work by the way in which a paragraph cites it.
@@ -47,6 +47,13 @@ def paragraph(sentences: Iterable[str], record: RunRecord) -> str:
 def describe_model(model: ModelRecord) -> str:
     revision = f"revision {model.revision[:10]}, " if model.revision else ""
     return f"{model.full_name} ({revision}in {model.dtype})"
+
+
+def describe_both_readings(a: RunSummary, b: RunSummary, has_same_inputs: bool) -> list[str]:
+    first = describe_reading(a.model, a)
+    if has_same_inputs:
+        return [first, f"We compared it with {describe_model(b.model)} on the same inputs."]
+    return [first, "We compared that with a second run.", describe_reading(b.model, b)]
 
 
 def describe_reading(model: ModelRecord, read: InputsRead) -> str:

@@ -85,6 +85,8 @@ def test_a_history_begins_at_the_starting_model_and_names_the_missing_steps(flag
     assert history.steps == [0, 6, 8]
     assert history.at(0).heads["mean"].tolist() == pytest.approx(start.heads["mean"])
     assert "no checkpoint of steps 1 to 5" in answer_text(history)
+    if "lora" in flags:  # An adapter's checkpoint does not name its classes, so it is not scored.
+        return
     accuracies = [history.at(step).inputs.correct.mean() for step in (6, 8)]
     assert "Accuracy went from {:.3f} at step 6 to {:.3f} at".format(*accuracies) in answer_text(
         history

@@ -408,7 +408,7 @@ def test_a_graph_names_its_lowest_edge_and_its_communities_members(tmp_path):
     nx.write_edgelist(graph, tmp_path / "pair.edges", data=False)
     assert main(["graph", str(tmp_path / "pair.edges"), "--out", str(tmp_path / "run")]) == 0
     result = open_result(tmp_path / "run")
-    assert "The edge from d to w has the lowest" in answer_on_page(result)
+    assert "The edge between d and w has the lowest" in answer_on_page(result)
     assert "among them d, a and b" in answer_on_page(result)
     members = result._page().tables["The largest communities"].members
     assert members.tolist() == ["d, a, b, c", "w, x, y, z"]

@@ -235,7 +235,7 @@ def test_a_heads_extreme_inputs_are_shown_or_the_page_says_how(run, folder, show
         assert f"head 2, input {input}" in drawn(page).text_content(".graph svg")
         assert f"{means[input]:.3f} on input {input}" in page.inner_text("#extremes")
     page = show(folder, "head=0.0&input=4")
-    assert "--resume --show 4" in page.inner_text("#graph-notice")
+    assert "again with --show 4" in page.inner_text("#graph-notice")
     assert not page.locator(".graph").is_visible()
 
 

@@ -61,10 +61,10 @@ function howToDraw(input, head) {
   if (data.canRunAgain) {
     return ["run ", plotCommand(`--show ${input}${head ? ` --heads ${head.id}` : ""}`)];
   }
-  const flags = `--resume --show ${input}${head ? ` --show-heads ${head.id}` : ""}`;
+  const flags = `--show ${input}${head ? ` --show-heads ${head.id}` : ""}`;
   const command = element("code", {}, flags);
-  if (data.runs.length === 1) return ["repeat the profile with ", command];
-  return ["profile both models with ", command, ", and compare them again."];
+  if (data.runs.length === 1) return ["profile the model again with ", command];
+  return ["profile both models with ", command, ", and compare those profiles."];
 }
 
 function describeInputs() {
