@@ -138,6 +138,8 @@ class Ablation(Result[AblationRecord]):
         }
         tables = {"Each set of heads": self.curves.dropna(axis="columns", how="all")}
         sets = self.curves[(self.curves.order != "") | (self.curves.by == "named")]
+        # In a small model, several shares round to the same number of heads.
+        sets = sets.drop_duplicates(["by", "order", "n_heads"])
         if len(sets):
             addresses = [removed_heads(record, self.heads, row) for _, row in sets.iterrows()]
             tables["The heads in each set"] = sets[["by", "order", "n_heads", "kl"]].assign(

@@ -32,8 +32,8 @@ _REGULARIZER_OPTIONS = (
 )
 _EVALUATIONS = 5
 _MOST_STEPS_UNSAVED = 500
-# Longer inputs get gradient checkpointing, since the maps of all layers would not fit in memory.
-_MOST_TOKENS_KEPT = 2048
+# On longer inputs, the activations of all layers together may not fit in memory.
+_MOST_TOKENS_WITHOUT_CHECKPOINTING = 2048
 
 
 class _EpochSetter(TrainerCallback):
@@ -148,7 +148,7 @@ def make_trainer(
     inputs_per_pass = prepared.inputs_per_pass(options.batch_size)
     passes_per_step = options.accumulate * options.batch_size // inputs_per_pass
     uses_checkpointing = options.gradient_checkpointing or (
-        prepared.longest > _MOST_TOKENS_KEPT
+        prepared.longest > _MOST_TOKENS_WITHOUT_CHECKPOINTING
         and pretrained_part(prepared.model).supports_gradient_checkpointing
     )
     arguments = TrainingArguments(

@@ -195,7 +195,7 @@ class GroupComparison(Result[GroupsRecord]):
                 *SEPARATION,
                 HEADS_THAT_DIFFER,
                 SEPARATION["auroc"].named("AUROC"),
-                *interval_columns("the number to its left", format="z.3g"),
+                *interval_columns("the number to its left", format="z#.3g"),
             ],
             terms=profile_terms(profile.curvature, record.measures) | _TERMS | segments,
             plots=plots,

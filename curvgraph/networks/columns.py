@@ -42,11 +42,7 @@ COMMUNITIES = TableSchema(
     (
         _COMMUNITY,
         Column("n_nodes", "How many nodes it has.", int),
-        Column(
-            "n_edges",
-            "The edges inside the community. The last column is their mean curvature.",
-            int,
-        ),
+        Column("n_edges", "How many edges lie inside it.", int),
         Column("n_edges_to_others", "How many edges lead from it to other communities.", int),
         Column("curvature", "The mean curvature of the edges inside it."),
     ),

@@ -125,18 +125,22 @@ class ProbeComparison(Result[ProbeComparisonRecord]):
         return comparison_answer(self.record, _main_rows(self.summary))
 
     def _marked_rows(self) -> pd.DataFrame:
-        """Return the main rows with a column `significant`. Those that are come first."""
+        """Return the main rows with a column `significant`, which is empty without an interval."""
         rows = _main_rows(self.summary)
-        rows = rows.assign(significant=are_significant(rows))
+        significant = are_significant(rows).astype("boolean").where(rows.ci_low.notna())
+        rows = rows.assign(significant=significant)
         return rows.sort_values("significant", ascending=False, kind="stable")
 
     def _listings(self) -> list[Listing]:
         interval = replace(COMPARED_SUMMARY["ci_low"], heading="B - A, 95%", format="+#.2g")
         numbers = [*COMPARED_SUMMARY.select("value_a", "value_b"), interval]
-        titles = {True: "Significant differences", False: "No significant difference"}
+        rows = self._marked_rows()
+        titles = rows.significant.map(
+            {True: "Significant differences", False: "No significant difference"}
+        ).fillna("Not tested, since there is no interval")
         return [
-            listing(titles[is_significant], rows, KEY_COLUMNS, numbers)
-            for is_significant, rows in self._marked_rows().groupby("significant", sort=False)
+            listing(str(title), section, KEY_COLUMNS, numbers)
+            for title, section in rows.groupby(titles, sort=False)
         ]
 
     def _page(self) -> Page:

@@ -272,7 +272,9 @@ def test_the_winning_set_of_an_ablation_costs_the_same_when_it_is_named(ablated)
     named = cg.ablate(tiny.model("bert"), TEXTS[:6], processor=tiny.tokenizer(), heads=heads)
     assert named.curves.query("by == 'named'").kl.item() == pytest.approx(best, rel=1e-4)
     assert f"Removing the 2 heads {heads} gives" in answer_on_page(named)
-    assert heads in set(ablated._page().tables["The heads in each set"].heads)
+    sets = ablated._page().tables["The heads in each set"]
+    assert heads in set(sets.heads)
+    assert not sets.duplicated().any()
 
 
 def test_a_fine_tuning_gives_its_score_and_warns_without_a_control():
@@ -377,8 +379,13 @@ def test_stored_probes_and_their_comparison():
     assert "token similarity in hidden state 1" in text
     assert "By chance alone" in text
     table = both._page().tables["B minus A"]
-    assert table.significant.tolist() == [True] * 2 + [False] * (len(table) - 2)
-    assert both._listings()[0].title == "Significant differences"
+    assert table.significant.dropna().tolist() == [True] * 2 + [False] * 7
+    assert table.significant.isna().equals(table.ci_low.isna())
+    assert [part.title for part in both._listings()] == [
+        "Significant differences",
+        "No significant difference",
+        "Not tested, since there is no interval",
+    ]
 
 
 @pytest.mark.parametrize(
