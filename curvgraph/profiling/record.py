@@ -79,7 +79,7 @@ class CurvatureSettings(RecordPart):
             if value != defaults[name]
         ]
         if self.edges == "auto":
-            edges = "edges chosen by their bounds"
+            edges = "a stratified sample of the edges of each map"
         elif isinstance(self.edges, int):
             edges = f"{self.edges} edges drawn from each map"
         else:
