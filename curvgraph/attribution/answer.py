@@ -114,14 +114,15 @@ def _about_accuracy(positions: pd.DataFrame, inputs: pd.DataFrame) -> str:
     correct = inputs.correct.dropna()
     if correct.empty:
         return ""
-    text = f"{correct.sum():,} of {counted(len(correct), 'answer')} give a reference."
+    text = f"{correct.sum():,} of {counted(len(correct), 'answer')} match a reference answer."
     if positions.accuracy.nunique() < 2:
         return text
     worst, best = (
         positions.loc[k] for k in (positions.accuracy.idxmin(), positions.accuracy.idxmax())
     )
     text += (
-        f" By the fifth of the context that holds it, the accuracy runs from {worst.accuracy:.2f} "
-        f"in fifth {worst.fifth:.0f} to {best.accuracy:.2f} in fifth {best.fifth:.0f}"
+        f" Depending on which fifth of the context holds the reference answer, the accuracy ranges "
+        f"from {worst.accuracy:.2f} (fifth {worst.fifth:.0f}) to {best.accuracy:.2f} "
+        f"(fifth {best.fifth:.0f})"
     )
     return text + ("." if worst.ci_high < best.ci_low else ", which may be chance.")

@@ -92,13 +92,13 @@ HEADS = TableSchema(
 _BY = Column("by", "The way of scoring.", str, details="[Sources](sources.md#checks) lists them.")
 _FIRST_DROP = Column(
     "drop",
-    "How far the answer's log-probability falls without the span that is put first, in nats.",
+    "How far the answer's log-probability falls without the span that is ranked first, in nats.",
     format="z.2f",
     details="Spans that tie for first count equally.",
 )
 _FIRST_IS_BEST = Column(
     "first_is_best",
-    "How often the span that is put first is the best one.",
+    "How often the span that is ranked first is the best one.",
     format=".0%",
     heading="first is best",
 )

@@ -131,7 +131,7 @@ class Attribution(Result[AttributionRecord]):
         tables = []
         if len(self.checks):
             numbers = CHECKS.select("drop", "share_of_best", "ci_low", "first_is_best")
-            title = f"Removing the {record.removed_unit} that is put first"
+            title = f"Removing the {record.removed_unit} that is ranked first"
             tables.append(listing(title, self.checks, [CHECKS["by"]], numbers))
         if len(self.positions):
             numbers = POSITIONS.select("n_inputs", "accuracy", "ci_low")
@@ -166,8 +166,8 @@ class Attribution(Result[AttributionRecord]):
         if len(self.checks):
             plots["checks"] = Plot(
                 "Does the first source matter?",
-                f"What removing the {unit} that is put first costs the answer, as a share of what "
-                f"removing the best {unit} costs. Bars are 95% intervals.",
+                f"What removing the {unit} that is ranked first costs the answer, as a share of "
+                f"what removing the best {unit} costs. Bars are 95% intervals.",
                 lambda: draw.checks(self.checks, unit),
             )
             tables["Checks"] = self.checks

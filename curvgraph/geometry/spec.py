@@ -47,7 +47,10 @@ class GraphSpec(Options):
         None, "Keep only each token's k heaviest edges, and any ties.", "Curvature", low=1
     )
     drop_special: bool = option(
-        False, "Remove CLS, SEP, BOS and registers, and renormalise the rows.", "Curvature"
+        False,
+        "Remove CLS, SEP, BOS, registers and a causal model's first token, and renormalise the "
+        "rows.",
+        "Curvature",
     )
 
     @property

@@ -109,7 +109,7 @@ class Source:
     def notes(self) -> list[Note]:
         notes = [*self.table.notes, *self.form.notes]
         if len(self.positions) < self.table.size:
-            text = f"{len(self.positions)} of {self.table.size:,} inputs were drawn by the seed."
+            text = f"{len(self.positions):,} of {self.table.size:,} inputs were sampled at random."
             notes.append(Note("inputs-drawn", text))
         return notes
 

@@ -20,7 +20,7 @@ from curvgraph.statistics.correlation import rank_correlation
 _FEWEST_HEADS_TO_CORRELATE = 12
 # From this rank correlation on, two measures count as ranking the heads alike.
 _SAME_RANKING = 0.9
-SINKS_REMEDY = "--drop-special shows the heads without the special tokens."
+SINKS_REMEDY = "--drop-special shows the heads without the usual sink tokens."
 
 
 def answer(record: ProfileRecord, heads: pd.DataFrame, measures: Iterable[str]) -> Answer:
