@@ -84,3 +84,14 @@ def test_a_problem_past_the_limit_is_refused_with_a_remedy_that_works():
 def test_plans_past_the_limit_are_refused(plans, message):
     with pytest.raises(cg.CurvgraphError, match=message):
         cg.edge_curvature(spokes(0, 1), plans=plans)
+
+
+def test_a_graph_whose_nodes_times_its_edges_overflow_32_bits(monkeypatch):
+    small = np.array(nx.connected_watts_strogatz_graph(30, 4, 0.3, seed=0).edges).T
+    lengths = np.random.default_rng(0).uniform(0.2, 2, small.shape[1])
+    expected = cg.edge_curvature(small, lengths, invert=False)
+    copies = 2500
+    edges = np.hstack([small + 30 * copy for copy in range(copies)]).astype(np.int32)
+    take_costs_from(monkeypatch, "balls")
+    curvature = cg.edge_curvature(edges, np.tile(lengths, copies), invert=False)
+    np.testing.assert_allclose(curvature, np.tile(expected, copies), atol=1e-10)

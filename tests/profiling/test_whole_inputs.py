@@ -163,7 +163,7 @@ def test_long_examples_are_accumulated_to_the_same_step(monkeypatch, tmp_path):
     options = TUNING | {"batch_size": 4, "max_steps": 2, "log_steps": 1, "learning_rate": 1e-2}
     whole = cg.finetune(model, rows, out=tmp_path / "whole", **options)
     monkeypatch.setattr(batch_sizes, "FULL_BATCH_TOKENS", 16)
-    monkeypatch.setattr("curvgraph.finetuning.trainer_setup._MOST_TOKENS_KEPT", 16)
+    monkeypatch.setattr("curvgraph.finetuning.trainer_setup._MOST_TOKENS_WITHOUT_CHECKPOINTING", 16)
     divided = cg.finetune(model, rows, out=tmp_path / "divided", **options)
     saved = tmp_path / "divided/checkpoints/checkpoint-2/training_args.bin"
     arguments = torch.load(saved, weights_only=False)

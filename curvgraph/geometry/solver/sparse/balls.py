@@ -174,9 +174,8 @@ def _without_hubs(neighbourhoods: Neighbourhoods, hubs: int) -> Edges:
     is_kept = (nodes >= hubs) & (owners >= hubs) & (nodes != owners)
     owners, nodes, lengths = owners[is_kept], nodes[is_kept], lengths[is_kept]
     by_length = np.where(nodes < owners, 0, lengths).argsort()
-    order = by_length[
-        (owners[by_length] * np.int64(len(owners)) + np.arange(len(owners))).argsort()
-    ]
+    keys = owners[by_length].astype(np.int64) * len(owners) + np.arange(len(owners))
+    order = by_length[keys.argsort()]
     return Edges(
         owners.searchsorted(np.arange(len(starts), dtype=INDEX)), nodes[order], lengths[order]
     )
