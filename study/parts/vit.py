@@ -21,8 +21,8 @@ _TRAIN = (
 _PROBE = "probe {here}/finetune/model --data data/fashion/test.parquet --batch-size 128"
 ARMS = {
     "control": "--regularizer none",
-    "low": "--target 0.4 --input-share 0.125 --allow-shortcuts",
-    "high": "--target 0.85 --input-share 0.125 --allow-shortcuts",
+    "low": "--target 0.4 --input-share 0.125",
+    "high": "--target 0.85 --input-share 0.125",
     **{name: f"--attention {name}" for name in ("edge-dropout", "twicing", "rkde-huber")},
 }
 
