@@ -83,13 +83,13 @@ def _verdict_row(row: Mapping) -> dict[str, str]:
 def _in_unit(value: float, unit: str) -> str:
     """Format an effect. One that rounds to 0 keeps its sign, since a verdict can rest on it."""
     if unit == "points":
-        text = f"{100 * value:+z.1f}"
+        text = f"{100 * value:+.1f}"
     elif unit == "log ratio":
-        text = f"{np.expm1(value):+z.1%}"
+        text = f"{np.expm1(value):+.1%}"
     elif unit == "AUROC":
-        text = f"{value:+z.3f}"
+        text = f"{value:+.3f}"
     else:
-        text = f"{value:+z.2f}"
+        text = f"{value:+.2f}"
     return text.replace("-", "−")
 
 

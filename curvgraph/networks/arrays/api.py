@@ -68,7 +68,7 @@ def edge_curvature(
 
     Example:
         >>> cg.edge_curvature(np.array([[0, 1, 2, 2], [1, 2, 0, 3]])).round(3)
-        array([0.75 , 0.583, 0.583, 0.333])
+        array([0.75 , 0.417, 0.417, 0.333])
     """
     options = Weights(invert=invert, unit=unit)
     method = CurvatureMethod(
