@@ -152,3 +152,11 @@ def test_its_runs_are_compared_with_their_controls(three):
     effect = three.effects.set_index("measure").loc["curvature"]
     columns = ["difference", "ci_low", "ci_high"]
     assert listed.layers.loc[1, columns].tolist() == pytest.approx(effect[columns].tolist())
+
+
+def test_a_change_of_geometry_whose_interval_covers_zero_is_called_chance(three):
+    effects = three.effects.assign(difference=0.2, ci_low=0.1, ci_high=0.3)
+    assert "chance" not in answer(three.record, three.seeds, effects).findings[-1]
+    effects.loc[effects.measure == "entropy", "ci_low"] = -0.1
+    finding = answer(three.record, three.seeds, effects).findings[-1]
+    assert finding.endswith("; for entropy, that could be chance.")

@@ -67,7 +67,12 @@ def _about_geometry(effects: pd.DataFrame) -> str:
         levels = (f"{names[measure]} is {mean:.3f}" for measure, mean in rows["mean"].items())
         return f"on average over the seeds, {listed(levels)}"
     changes = (f"{names[measure]} by {change:+z.3f}" for measure, change in rows.difference.items())
-    return f"beside the controls, the regularizer moved {listed(changes)}"
+    finding = f"beside the controls, the regularizer moved {listed(changes)}"
+    is_clear = (rows.ci_low > 0) | (rows.ci_high < 0)
+    if is_clear.all():
+        return finding
+    unclear_names = listed(names[measure] for measure in rows.index[~is_clear])
+    return f"{finding}; for {unclear_names}, that could be chance"
 
 
 def _describe(name: str, effect: pd.Series, in_points: bool = False) -> str:

@@ -64,7 +64,7 @@ def edge_curvature(
     Returns:
         The curvatures in float64, in the form and the order of `graph`: one for each column of an
         edge index, or a matrix with the same entries. A self-loop has NaN, and so has an entry that
-        is no edge. With `plans`, a pair of that and a dictionary from edges to `TransportPlan`s.
+        is no edge. With `plans`, a pair of that and a `TransportPlan` for each edge, in a dict.
 
     Example:
         >>> cg.edge_curvature(np.array([[0, 1, 2, 2], [1, 2, 0, 3]])).round(3)

@@ -17,7 +17,7 @@ class TransportPlan(NamedTuple):
 
     The edge's curvature is `1 - (masses * distances).sum() / distances[0, 0]`.
 
-    Attributes:
+    Args:
         sources: The edge's source and then its neighbours, or its predecessors if it is directed.
         targets: The edge's target and then its neighbours, or its successors.
         masses: The mass that moves from each of the `sources` to each of the `targets`.
