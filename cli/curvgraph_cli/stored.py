@@ -127,10 +127,11 @@ def plot(
     result = open_result(folder)
     if chosen_inputs and isinstance(result, cg.Report):
         lacking = inputs_without_graphs(result, chosen_inputs)
-        if inputs := chosen_inputs if chosen_heads else lacking:
+        inputs_to_run = chosen_inputs if chosen_heads else lacking
+        if inputs_to_run:
             given = {"model": model, "data": data, "trust_remote_code": trust_remote_code}
             given = {name: value for name, value in given.items() if value}
-            result = add_graphs(result, folder, inputs, chosen_heads, **given, **options)
+            result = add_graphs(result, folder, inputs_to_run, chosen_heads, **given, **options)
     elif chosen_heads:
         raise CurvgraphError("--heads solves heads on an input of a profile: give one, and --show.")
     redraw(result, folder, options["figures"], chosen_inputs, chosen_layers)

@@ -26,11 +26,12 @@ def find_starting_model(options: HistoryOptions) -> dict[str, Any] | None:
     # Only a model from the hub has a revision.
     if not (record["revision"] or is_model_folder(Path(model))):
         return None
-    arguments = {"model": model, "revision": record["revision"], "label_column": "none"}
+    arguments = {"model": model, "revision": record["revision"]}
+    # Only a language model starts with the head that its labels can be scored on.
+    if not record["task"].endswith("-lm"):
+        arguments["label_column"] = "none"
     if job.get("processor") and options.processor is None:
         arguments["processor"] = locations.get("processor", job["processor"])
     if options.attention is None:
         arguments |= {name: job[name] for name in _VARIANT_OPTIONS if job.get(name) is not None}
-    if record["task"].endswith("-lm"):  # A language model keeps its head, so it can be scored.
-        del arguments["label_column"]
     return arguments

@@ -22,7 +22,7 @@ from curvgraph.geometry.neighbourhoods import NearAndFar
 from curvgraph.geometry.spec import DEFAULT_SPEC
 from curvgraph.profiling.head_results import HeadResult, Nodes
 from curvgraph.profiling.token_numbers import EDGES_PER_TOKEN
-from curvgraph.reporting.drawings import Drawing
+from curvgraph.reporting.drawings import Drawing, is_in_segment
 
 # An input of up to so many tokens is solved whole. Of a longer one, only a stretch is by default.
 _MOST_TOKENS_SOLVED_WHOLE, _TOKENS_IN_A_STRETCH = 512, 256
@@ -108,7 +108,7 @@ def window_view(
     drawn_tokens = _drawn_tokens(graph.n, shown_span, pairs, priorities)
 
     curvature, has_plan, transports = _solve_with_plans(
-        graph, pairs, priorities, _is_in_segment(pairs, nodes), shown_span.stop
+        graph, pairs, priorities, is_in_segment(pairs, nodes.ends), shown_span.stop
     )
     edges = EdgeCurvatures(pairs, curvature, weights, graph.lengths(pairs, weights))
 
@@ -159,12 +159,6 @@ def head_view(result: HeadResult, views: Sequence[View]) -> dict[str, Any]:
     }
 
 
-def _is_in_segment(pairs: np.ndarray, nodes: Nodes) -> np.ndarray:
-    """Mark the pairs that lie between the run's segments. Without a segment, all do."""
-    (may_start, may_end), (first, second) = nodes.ends, pairs.T
-    return np.asarray((may_start[first] & may_end[second]) | (may_start[second] & may_end[first]))
-
-
 def _pairs_out_of_segment(graph: TokenGraph, nodes: Nodes, span: slice) -> np.ndarray:
     """The strongest edges from the run's segment to what it reads, apart from the sink.
 
@@ -198,7 +192,7 @@ def _solve_with_plans(
     graph: TokenGraph,
     pairs: np.ndarray,
     priorities: np.ndarray,
-    is_in_segment: np.ndarray,
+    is_segment_pair: np.ndarray,
     last_token: int,
 ) -> tuple[np.ndarray, np.ndarray, Transports]:
     """Every pair's curvature, a mask of the pairs that got a transport plan, and those plans.
@@ -216,8 +210,8 @@ def _solve_with_plans(
     curvature = solver.curvatures(pairs)
     has_plan = np.zeros(len(pairs), bool)
     half = most_plans // 2
-    has_plan[np.lexsort((curvature, ~is_in_segment))[:half]] = True
-    by_priority = np.lexsort((-priorities, ~is_in_segment))
+    has_plan[np.lexsort((curvature, ~is_segment_pair))[:half]] = True
+    by_priority = np.lexsort((-priorities, ~is_segment_pair))
     has_plan[by_priority[~has_plan[by_priority]][: most_plans - half]] = True
     with suppress(CurvgraphError):
         return curvature, has_plan, solver.transports(pairs[has_plan], _FLOWS_PER_EDGE)
@@ -308,7 +302,7 @@ def _lowest_edges(
     edge_ids, first_seen = np.unique(edge_ids, return_index=True)
     curvature = np.concatenate([edges.curvature for _, edges in edges_by_window])[first_seen]
 
-    is_chosen = _is_in_segment(np.column_stack(np.unravel_index(edge_ids, shape)[1:]), nodes)
+    is_chosen = is_in_segment(np.column_stack(np.unravel_index(edge_ids, shape)[1:]), nodes.ends)
     edge_ids = edge_ids[is_chosen]
     curvature = curvature[is_chosen]
 

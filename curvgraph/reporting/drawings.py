@@ -146,3 +146,9 @@ class Drawing:
             target=nodes.ravel()[[target for _, target, _ in edges]],
             curvature=np.array([curvature for _, _, curvature in edges]),
         )
+
+
+def is_in_segment(pairs: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Mark the pairs that lie between a run's segments, given the two masks of their tokens."""
+    (may_start, may_end), (first, second) = ends, pairs.T
+    return np.asarray((may_start[first] & may_end[second]) | (may_start[second] & may_end[first]))

@@ -37,8 +37,9 @@ def compose(
     note_values = {note.code: note.values for note in notes}
     caution_texts = []
     for clause, code, remainder in cautions:
-        has_note = code is not None and code in note_values
-        further = remainder.format_map(note_values[code or ""]) if has_note else ""
+        further = ""
+        if code is not None and code in note_values:
+            further = remainder.format_map(note_values[code])
         caution_texts.append(f"{sentence(clause)} {further}".rstrip())
     replaced_codes = {caution.replaces for caution in cautions}
     other_notes = [note for note in notes if note.code not in replaced_codes]

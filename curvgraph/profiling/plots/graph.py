@@ -25,7 +25,7 @@ from curvgraph.reporting.canvas import (
     label,
     new_figure,
 )
-from curvgraph.reporting.drawings import Drawing
+from curvgraph.reporting.drawings import Drawing, is_in_segment
 from curvgraph.reporting.examples import JsonObject, tokens_of
 from curvgraph.reporting.fitting import FONT_SIZE
 from curvgraph.reporting.phrases import as_ranges, head_name
@@ -104,10 +104,8 @@ def _is_solved_in_segment(drawing: Drawing, layout: JsonObject) -> np.ndarray:
     is_solved = ~np.isnan(drawing.curvature)
     if "ends" not in layout:
         return np.asarray(is_solved)
-    may_start, may_end = np.array(layout["ends"], bool)
-    first, second = drawing.source, drawing.target
-    is_in_segment = (may_start[first] & may_end[second]) | (may_start[second] & may_end[first])
-    return np.asarray(is_solved & is_in_segment)
+    pairs = np.column_stack([drawing.source, drawing.target])
+    return np.asarray(is_solved & is_in_segment(pairs, np.array(layout["ends"], bool)))
 
 
 def _requested_nodes(drawing: Drawing, layout: JsonObject, tokens: Sequence[int]) -> np.ndarray:
