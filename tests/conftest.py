@@ -61,6 +61,13 @@ def _cache_of_its_own(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _output_without_line_breaks():
+    """A summary is wrapped if COLUMNS is set, as it is by a shell or by importing readline."""
+    os.environ.pop("COLUMNS", None)
+    os.unsetenv("COLUMNS")  # Readline bypasses os.environ, but subprocesses would inherit it.
+
+
 @pytest.fixture(autouse=True)
 def _offline(request, monkeypatch):
     """Only the tests of real checkpoints may reach the hub."""
