@@ -3,10 +3,14 @@
 from curvgraph.finetuning.record import FinetuningRecord, Job
 from curvgraph.profiling.methods import describe_graph
 from curvgraph.profiling.record import ProfileSummary
-from curvgraph.regularizing.options import DEFAULT_STRENGTHS
+from curvgraph.regularizing.options import DEFAULT_STRENGTHS, FREE_SINK_GROWTH
 from curvgraph.reporting.phrases import as_ranges, counted, head_addresses
 from curvgraph.runs.methods import JACKKNIFE_INTERVALS
 
+_AGAINST_SINKS = (
+    "the part of its gradient that changes the sink mass was projected out, and a growth of the "
+    f"mean sink mass by more than {FREE_SINK_GROWTH:g} was penalised"
+)
 _QUANTITIES = {
     "curvature": "mean curvature",
     "curvature-variance": "variance of curvature over edges",
@@ -70,11 +74,13 @@ def _describe_regularizer(record: FinetuningRecord) -> str:
         direction = job.direction or "lower"
         text += f"was added to the loss with a weight of {strength:g}, to {direction} it."
     if job.regularizer == "curvature-variance" and not job.allow_shortcuts:
-        text += " The part of its gradient that builds attention sinks was projected out."
+        text += f" To prevent attention sinks, {_AGAINST_SINKS}."
+        if job.direction == "raise":
+            text += " Each edge's curvature was clamped at 0 from below."
     if job.regularizer == "curvature" and not job.allow_shortcuts:
         text += (
-            " When it raised curvature, the part of its gradient that builds attention sinks was "
-            "projected out. When it lowered curvature, it lowered no edge below a floor."
+            f" When it raised curvature, {_AGAINST_SINKS}. "
+            "When it lowered curvature, it lowered no edge below a floor."
         )
     return text
 

@@ -34,6 +34,7 @@ from curvgraph.models.runtime import (
 from curvgraph.regularizing.drawn_edges import DrawnEdges, floor_for
 from curvgraph.regularizing.nodes import Nodes
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
+from curvgraph.regularizing.sinks import sink_masses
 from curvgraph.regularizing.targets import TargetScope
 from curvgraph.regularizing.variances import variance_sums
 
@@ -41,8 +42,17 @@ WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
 CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient leaves the sink mass as it is.
 CURVATURE_TO_LOWER = "curvature-to-lower"  # Its edges have a floor, so that none becomes extreme.
-# These tallies serve the penalty and the controller, and are not logged.
-UNLOGGED = (WITHOUT_DROPOUT, VARIANCE_TO_LOWER, CURVATURE_TO_RAISE, CURVATURE_TO_LOWER)
+SPREAD_TO_RAISE = "curvature-variance-to-raise"  # Its edges have that floor too.
+SINK_MASS = "sink-mass"
+# These tallies serve the penalty and its feedback, and are not logged.
+UNLOGGED = (
+    WITHOUT_DROPOUT,
+    VARIANCE_TO_LOWER,
+    CURVATURE_TO_RAISE,
+    CURVATURE_TO_LOWER,
+    SPREAD_TO_RAISE,
+    SINK_MASS,
+)
 
 
 @dataclass
@@ -98,6 +108,10 @@ class Meter:
         self.is_attached = False
         self.tallies: dict[str, Tally] = {}
         self.head_counts: dict[Layer, int] = {}
+
+    @property
+    def limits_sinks(self) -> bool:
+        return self.penalised in CURVATURES and not self.sampling.allow_shortcuts
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -263,16 +277,19 @@ class Meter:
         solved_maps = self._as_arrays(maps, values, is_node)
         edges, solved = solved_maps.curvatures(keys, self.sampling.edges, nodes.ends)
         with_gradient = partial(attach_gradient, maps, values, solved_maps, edges, solved)
+        is_query = is_node if nodes.is_query is None else nodes.is_query
         curvature = with_sinks_held = with_gradient()
         if not self.sampling.allow_shortcuts:
             # The segment's queries hold their sink mass, and the other queries hold theirs.
-            with_sinks_held = with_gradient(is_node if nodes.is_query is None else nodes.is_query)
+            with_sinks_held = with_gradient(is_query)
         drawn = DrawnEdges(edges, curvature, len(rows), values)
 
         by_map = {"curvature": drawn.means(curvature)}
         if self.penalised == "curvature":
             by_map[CURVATURE_TO_RAISE] = drawn.means(with_sinks_held)
             by_map[CURVATURE_TO_LOWER] = drawn.means(curvature.clamp(min=self._floor))
+        if self.limits_sinks:
+            by_map[SINK_MASS] = sink_masses(maps, is_node, is_query)
         weight = stands_for * len(heads) / maps_per_input
         population = len(inputs) * len(heads)
         for scope in (TargetScope(), *self.scopes):
@@ -280,8 +297,12 @@ class Meter:
                 for name, means in by_map.items():
                     self._add_to_tally(scope.key(name), means[drawn.counts > 0], weight, population)
         if "curvature-variance" in self.passes.wanted:
-            variances = drawn.variances(with_sinks_held)[drawn.counts > 1]
-            self._add_to_tally("curvature-variance", variances, weight, population)
+            for name, by_edge in (
+                ("curvature-variance", with_sinks_held),
+                (SPREAD_TO_RAISE, with_sinks_held.clamp(min=self._floor)),
+            ):
+                variances = drawn.variances(by_edge)[drawn.counts > 1]
+                self._add_to_tally(name, variances, weight, population)
 
     def _as_arrays(
         self, maps: torch.Tensor, values: torch.Tensor | None, is_node: np.ndarray

@@ -4,9 +4,12 @@
 several passes and processes.
 """
 
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -16,11 +19,14 @@ from curvgraph.models.runtime import temporary_attribute
 from curvgraph.regularizing.meter import (
     CURVATURE_TO_LOWER,
     CURVATURE_TO_RAISE,
+    SINK_MASS,
+    SPREAD_TO_RAISE,
     VARIANCE_TO_LOWER,
     WITHOUT_DROPOUT,
     Meter,
 )
 from curvgraph.regularizing.options import DEFAULT_STRENGTHS, PenaltyOptions
+from curvgraph.regularizing.sinks import SinkLimit
 from curvgraph.regularizing.steering import Steering
 from curvgraph.regularizing.targets import Targets, TargetScope
 
@@ -83,6 +89,8 @@ class Objective:
         self.penalty = penalty
         self.targets = targets
         self.steering = Steering(targets.values, steps)
+        limited_scopes = (targets.values or [TargetScope()]) if meter.limits_sinks else []
+        self.sink_limits = {scope: SinkLimit() for scope in limited_scopes}
         # Every training pass must measure these quantities.
         self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
         if targets.values:
@@ -103,6 +111,7 @@ class Objective:
         return [
             "variance",
             *(scope.key(name) for name in ("curvature", WITHOUT_DROPOUT) for scope in scopes),
+            *(scope.key(SINK_MASS) for scope in self.sink_limits),
         ]
 
     def measuring(self, quantities: set[str]) -> AbstractContextManager[None]:
@@ -144,12 +153,30 @@ class Objective:
             tally = tallies.get(scope.key(self._quantity_for(weight)))
             if tally is not None:
                 terms.append((weight * tally.total / tallies["curvature"].maps).to(value))
-        return torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
+        penalty = torch.stack(terms).sum() if terms else self.penalty.of(value, self.weight)
+        return sum((term.to(penalty) for term in self._terms_against_sinks()), penalty)
+
+    def _terms_against_sinks(self) -> Iterator[torch.Tensor]:
+        """Yield a term for each sink mass that has grown. It has a gradient, and the value 0."""
+        tallies = self.meter.tallies
+        for scope, limit in self.sink_limits.items():
+            weight = limit.weight(self._strength_towards_sinks(scope))
+            tally = tallies.get(scope.key(SINK_MASS))
+            if weight and tally is not None:
+                sink_mass = tally.total / tallies["curvature"].maps
+                yield weight * (sink_mass - sink_mass.detach())
+
+    def _strength_towards_sinks(self, scope: TargetScope) -> float:
+        """A sink raises curvature, and can move the variance of curvature either way."""
+        weight = self.steering.weights.get(scope, self.weight)
+        return -weight if self.penalty.kind == "curvature" else abs(weight)
 
     def _quantity_for(self, weight: float) -> str:
         """Name the tally that a weight of this sign acts on."""
         if self.meter.penalised == "curvature":
             return CURVATURE_TO_LOWER if weight >= 0 else CURVATURE_TO_RAISE
+        if self.meter.penalised == "curvature-variance" and weight < 0:
+            return SPREAD_TO_RAISE
         if VARIANCE_TO_LOWER in self.meter.axes and weight >= 0:
             return VARIANCE_TO_LOWER
         return self.meter.penalised or ""
@@ -157,4 +184,20 @@ class Objective:
     def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
         """Go on to the next step, and let the controllers take in what this one measured."""
         self.meter.step += 1
+        for scope, limit in self.sink_limits.items():
+            sink_mass = measured.get(scope.key(SINK_MASS), math.nan)
+            if math.isfinite(sink_mass):
+                limit.observe(sink_mass, self._strength_towards_sinks(scope))
         self.steering.advance(measured, self.meter.step, pace)
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint must hold for `restore`."""
+        limits = {scope.key(SINK_MASS): asdict(limit) for scope, limit in self.sink_limits.items()}
+        return {"step": self.meter.step} | self.steering.state() | limits
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.meter.step = state["step"]
+        self.steering.restore(state)
+        self.sink_limits = {
+            scope: SinkLimit(**state.get(scope.key(SINK_MASS), {})) for scope in self.sink_limits
+        }

@@ -178,13 +178,12 @@ class Regularizer:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the step and the controller's state as plain numbers, for a checkpoint."""
-        return {"step": self._objective.meter.step} | self._objective.steering.state()
+        """Return the step and the state of the feedback as plain numbers, for a checkpoint."""
+        return self._objective.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from the `state` of a checkpoint. This regularizer keeps its own target."""
-        self._objective.meter.step = state["step"]
-        self._objective.steering.restore(upgrade_regularizer_state(state))
+        self._objective.restore(upgrade_regularizer_state(state))
 
     def _require_attached(self, _: torch.Tensor) -> None:
         """Refuse a backward pass outside the block. This is a hook on the penalty's gradient."""

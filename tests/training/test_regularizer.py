@@ -85,11 +85,12 @@ def test_the_curvature_penalties_are_their_formulas():
     mean = np.mean([edges.mean() for edges in edges_by_map])
     mean_above_floor = np.mean([edges.clip(min=0).mean() for edges in edges_by_map])
     spread = np.mean([edges.var(ddof=1) for edges in edges_by_map])
+    spread_above_floor = np.mean([edges.clip(min=0).var(ddof=1) for edges in edges_by_map])
     for kind, direction, expected in [
         ("curvature", "lower", mean_above_floor),
         ("curvature", "raise", -mean),
         ("curvature-variance", "lower", math.log(spread + 1)),
-        ("curvature-variance", "raise", math.exp(-spread)),
+        ("curvature-variance", "raise", math.exp(-spread_above_floor)),
     ]:
         actual = penalty(
             tiny.model("bert"), tiny.batch("bert"), kind, direction=direction, **EVERYTHING

@@ -106,9 +106,8 @@ def test_a_profile_gives_each_layer_of_each_stack_its_curvature(family):
     model = tiny.model(family)
     report = cg.profile(model, **tiny.data(family), heads=1)
     regularizer = cg.Regularizer(model, "curvature", target=report.save("stored", figures="none"))
-    targets = [
-        state["target"] for state in regularizer.state_dict().values() if isinstance(state, dict)
-    ]
+    states = regularizer.state_dict()
+    targets = [states[name]["target"] for name in states if name.startswith("controller/")]
     assert targets == pytest.approx(report.heads["mean"].tolist())
 
 
