@@ -41,7 +41,7 @@ def answer(
         _which_heads_changed(heads),
     ]
     notes = [*record.notes, *change.notes]
-    if record.results.warning:
+    if record.results.warning and has_missed(record):  # The warning is only a forecast.
         notes.insert(0, Note("out-of-reach", record.results.warning))
     what_ran = f"{describe_training(record.job, record.steps, record.task)}."
     return compose(findings, _cautions(record, change, heads), notes, [what_ran])

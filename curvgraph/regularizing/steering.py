@@ -107,8 +107,8 @@ class Steering:
         where = f" in {worst_scope}" if str(worst_scope) else ""
         self.warning = (
             f"At step {progress.step:,} of {self.steps:,} the target {target:.3g} looks out of "
-            f"reach. Curvature is {curvature:.2f}{where}, and the strongest "
-            f"penalty would take it to {min(best_end, 1):.2f} at best: {remedy}."
+            f"reach. Curvature is {curvature:.2f}{where}, and at its present response the "
+            f"strongest penalty would take it to about {min(best_end, 1):.2f}: {remedy}."
         )
         if os.environ.get("RANK", "0") == "0":
             logging.getLogger("curvgraph").warning("Warning: %s", self.warning)

@@ -337,6 +337,18 @@ def test_a_miss_a_model_at_chance_and_a_cost_in_loss_are_plain(
     assert [phrase for phrase in absent if phrase in text] == []
 
 
+@pytest.mark.parametrize(("ended_at", "is_repeated"), [(0.51, False), (0.6, True)])
+def test_a_forecast_of_a_miss_is_repeated_only_if_it_came_true(ended_at, is_repeated):
+    tuned = stored("finetuning")
+    forecast = "At step 9 the target 0.5 looks out of reach."
+    run = tuned.record.changed(
+        targets=[tuned.record.targets[0].changed(after=ended_at)],
+        results=tuned.record.results.changed(curvature_after=ended_at, warning=forecast),
+    )
+    answer = finetuning.answer(run, tuned.change.record, tuned.change._rows_by_measure())
+    assert (forecast in answer.notes) == is_repeated
+
+
 @pytest.mark.parametrize(
     ("metric", "reach", "expected"),
     [
