@@ -1,5 +1,6 @@
 """The methods paragraph of a fine-tuning run."""
 
+from curvgraph.attention.selection import Selection
 from curvgraph.finetuning.record import FinetuningRecord, Job
 from curvgraph.profiling.methods import describe_graph
 from curvgraph.profiling.record import ProfileSummary
@@ -86,7 +87,7 @@ def _describe_regularizer(record: FinetuningRecord) -> str:
 
 
 def _describe_heads(job: Job) -> str:
-    addresses = [head for head in job.heads or () if not isinstance(head, int)]
+    addresses = Selection(job.layers, job.heads).addresses
     if addresses:
         return f"the heads {head_addresses(addresses, with_stacks=True)} (layer.head)"
     numbers = [head for head in job.heads or () if isinstance(head, int)]

@@ -42,17 +42,22 @@ WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
 CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient leaves the sink mass as it is.
 CURVATURE_TO_LOWER = "curvature-to-lower"  # Its edges have a floor, so that none becomes extreme.
-SPREAD_TO_RAISE = "curvature-variance-to-raise"  # Its edges have that floor too.
+CURVATURE_VARIANCE_TO_RAISE = "curvature-variance-to-raise"  # Its edges have that floor too.
 SINK_MASS = "sink-mass"
 # These tallies serve the penalty and its feedback, and are not logged.
-UNLOGGED = (
+_UNLOGGED = (
     WITHOUT_DROPOUT,
     VARIANCE_TO_LOWER,
     CURVATURE_TO_RAISE,
     CURVATURE_TO_LOWER,
-    SPREAD_TO_RAISE,
+    CURVATURE_VARIANCE_TO_RAISE,
     SINK_MASS,
 )
+
+
+def logged(measured: Mapping[str, float]) -> dict[str, float]:
+    """Return those of a step's measurements that the user is shown."""
+    return {name: mean for name, mean in measured.items() if not name.startswith(_UNLOGGED)}
 
 
 @dataclass
@@ -277,19 +282,18 @@ class Meter:
         solved_maps = self._as_arrays(maps, values, is_node)
         edges, solved = solved_maps.curvatures(keys, self.sampling.edges, nodes.ends)
         with_gradient = partial(attach_gradient, maps, values, solved_maps, edges, solved)
-        is_query = is_node if nodes.is_query is None else nodes.is_query
         curvature = with_sinks_held = with_gradient()
-        if not self.sampling.allow_shortcuts:
-            # The segment's queries hold their sink mass, and the other queries hold theirs.
-            with_sinks_held = with_gradient(is_query)
         drawn = DrawnEdges(edges, curvature, len(rows), values)
 
         by_map = {"curvature": drawn.means(curvature)}
+        if self.limits_sinks:
+            is_query = is_node if nodes.is_query is None else nodes.is_query
+            # The segment's queries hold their sink mass, and the other queries hold theirs.
+            with_sinks_held = with_gradient(is_query)
+            by_map[SINK_MASS] = sink_masses(maps, is_node, is_query)
         if self.penalised == "curvature":
             by_map[CURVATURE_TO_RAISE] = drawn.means(with_sinks_held)
             by_map[CURVATURE_TO_LOWER] = drawn.means(curvature.clamp(min=self._floor))
-        if self.limits_sinks:
-            by_map[SINK_MASS] = sink_masses(maps, is_node, is_query)
         weight = stands_for * len(heads) / maps_per_input
         population = len(inputs) * len(heads)
         for scope in (TargetScope(), *self.scopes):
@@ -299,7 +303,7 @@ class Meter:
         if "curvature-variance" in self.passes.wanted:
             for name, by_edge in (
                 ("curvature-variance", with_sinks_held),
-                (SPREAD_TO_RAISE, with_sinks_held.clamp(min=self._floor)),
+                (CURVATURE_VARIANCE_TO_RAISE, with_sinks_held.clamp(min=self._floor)),
             ):
                 variances = drawn.variances(by_edge)[drawn.counts > 1]
                 self._add_to_tally(name, variances, weight, population)

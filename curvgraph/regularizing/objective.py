@@ -19,8 +19,8 @@ from curvgraph.models.runtime import temporary_attribute
 from curvgraph.regularizing.meter import (
     CURVATURE_TO_LOWER,
     CURVATURE_TO_RAISE,
+    CURVATURE_VARIANCE_TO_RAISE,
     SINK_MASS,
-    SPREAD_TO_RAISE,
     VARIANCE_TO_LOWER,
     WITHOUT_DROPOUT,
     Meter,
@@ -167,7 +167,10 @@ class Objective:
                 yield weight * (sink_mass - sink_mass.detach())
 
     def _strength_towards_sinks(self, scope: TargetScope) -> float:
-        """A sink raises curvature, and can move the variance of curvature either way."""
+        """Return the penalty's strength, positive if growing a sink could reduce the penalty.
+
+        A sink raises curvature, and can move the variance of curvature either way.
+        """
         weight = self.steering.weights.get(scope, self.weight)
         return -weight if self.penalty.kind == "curvature" else abs(weight)
 
@@ -176,7 +179,7 @@ class Objective:
         if self.meter.penalised == "curvature":
             return CURVATURE_TO_LOWER if weight >= 0 else CURVATURE_TO_RAISE
         if self.meter.penalised == "curvature-variance" and weight < 0:
-            return SPREAD_TO_RAISE
+            return CURVATURE_VARIANCE_TO_RAISE
         if VARIANCE_TO_LOWER in self.meter.axes and weight >= 0:
             return VARIANCE_TO_LOWER
         return self.meter.penalised or ""

@@ -16,7 +16,7 @@ from curvgraph.options.common import Numbers
 from curvgraph.options.declaring import checked
 from curvgraph.options.values import read_segment
 from curvgraph.parallel import thread_count
-from curvgraph.regularizing.meter import UNLOGGED, Meter, Sampling
+from curvgraph.regularizing.meter import Meter, Sampling, logged
 from curvgraph.regularizing.nodes import NodeChooser
 from curvgraph.regularizing.objective import Objective, Penalty
 from curvgraph.regularizing.passes import Passes
@@ -171,11 +171,7 @@ class Regularizer:
     @property
     def measured(self) -> dict[str, float]:
         """What the latest `loss()` saw: `strength`, and the quantities that it needed."""
-        return {
-            name: measurement
-            for name, measurement in self._measured.items()
-            if not name.startswith(UNLOGGED)
-        }
+        return logged(self._measured)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the step and the state of the feedback as plain numbers, for a checkpoint."""

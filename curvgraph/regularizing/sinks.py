@@ -37,10 +37,11 @@ def sink_masses(maps: Tensor, is_node: np.ndarray, is_query: np.ndarray) -> Tens
 
 @dataclass
 class SinkLimit:
-    """Weighs against the growth of one mean sink mass. The fields are plain numbers.
+    """Follows a mean sink mass, and sets the weight of a penalty on its growth.
 
-    A `strength` here is positive if a sink could meet the penalty, and negative if the penalty
-    lowers curvature.
+    A `strength` is that of the curvature penalty. It is positive if growing a sink could reduce
+    that penalty, and negative if the penalty lowers curvature. The fields are plain numbers, so
+    that a checkpoint can hold them.
     """
 
     steps: int = 0
@@ -50,7 +51,8 @@ class SinkLimit:
 
     def weight(self, strength: float) -> float:
         """Return the weight of the sink mass in the loss, beside a penalty of this strength."""
-        # A controller that holds curvature low changes sign by chance. Its sinks are the task's.
+        # While a controller holds curvature low, noise gives some of its steps the other sign.
+        # A sink then comes from the task, so the mean strength must be positive too.
         if strength <= 0 or self.mean_strength <= 0:
             return 0.0
         excess = max(self.recent_sink_mass - self.sink_mass_at_start - FREE_SINK_GROWTH, 0.0)

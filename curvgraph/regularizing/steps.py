@@ -14,7 +14,7 @@ import torch
 from curvgraph.contents import NO_LABEL
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import packed_inputs, packed_spans
-from curvgraph.regularizing.meter import UNLOGGED
+from curvgraph.regularizing.meter import logged
 from curvgraph.regularizing.objective import Objective
 
 Batch = Mapping[str, Any]
@@ -128,7 +128,7 @@ class Step:
         if self.objective is not None:
             measured["strength"] = self.objective.weight
             self.objective.advance(measured, pace)
-        return {name: mean for name, mean in measured.items() if not name.startswith(UNLOGGED)}
+        return logged(measured)
 
 
 class DivergedError(CurvgraphError):
