@@ -81,8 +81,19 @@ def step(name, penalty, batch_size, accumulate):
     return trainer.model.state_dict()
 
 
+def sinks_after_a_step(batch_size):
+    """Return the sink mass at which each head's limit starts."""
+    with tempfile.TemporaryDirectory() as folder:
+        penalty = PENALTIES["curvature"]
+        trainer = make_trainer("gpt2", penalty, folder, per_device_train_batch_size=batch_size)
+        trainer.train()
+    heads = trainer.regularizer.state_dict()["sinks"]["heads"]
+    return {name: head["at_start"] for name, head in heads.items()}
+
+
 if __name__ == "__main__":
     weights = {(*case, size): step(*case, size, 4 // size) for case in CASES for size in (4, 2)}
+    sinks = sinks_after_a_step(4)
     if torch.distributed.get_rank() == 0:
-        torch.save(weights, sys.argv[1])
+        torch.save((weights, sinks), sys.argv[1])
     torch.distributed.destroy_process_group()

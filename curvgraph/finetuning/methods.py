@@ -9,8 +9,8 @@ from curvgraph.reporting.phrases import as_ranges, counted, head_addresses
 from curvgraph.runs.methods import JACKKNIFE_INTERVALS
 
 _AGAINST_SINKS = (
-    "the part of its gradient that changes the sink mass was projected out, and a growth of the "
-    f"mean sink mass by more than {FREE_SINK_GROWTH:g} was penalised"
+    "the part of its gradient that changes a head's sink mass was projected out unless that mass "
+    f"was below its starting value, and its growth by more than {FREE_SINK_GROWTH:g} was penalised"
 )
 _QUANTITIES = {
     "curvature": "mean curvature",

@@ -18,6 +18,7 @@ from curvgraph.geometry.solver.jit import kernel, summing_step
 from curvgraph.geometry.solver.transport import Solutions
 from curvgraph.parallel import map_threads
 
+NOT_HELD = -1  # the group of the queries whose sink mass a gradient may change
 _PLANS_AT_ONCE = 1024
 _LEAST_SINK_SLOPE = 1e-9  # Below this, every query gives the sink all of its attention, or none.
 
@@ -101,7 +102,7 @@ def attach_gradient(
 
     The gradients go to `attention` and `values`, from which the maps were made. One of the two may
     be an array. `held_groups` (maps, n) numbers groups of queries: the gradient then leaves the
-    sink mass of each group as it is.
+    sink mass of each group as it is, except that of the group `NOT_HELD`.
     """
     if values is not None:
         device = (attention if isinstance(attention, torch.Tensor) else values).device
@@ -163,7 +164,7 @@ def _hold_sink(by_rows: np.ndarray, attention: np.ndarray, groups: np.ndarray) -
     totals = attention.sum(1, dtype=float)
     scales = 1 / np.where(totals > 0, totals, np.inf)
     row_means = np.einsum("ij,ij->i", attention, by_rows) * scales
-    for group in np.unique(groups):
+    for group in np.unique(groups[groups != NOT_HELD]):
         is_query = groups == group
         sink = np.argmax((scales * is_query).astype(attention.dtype) @ attention)
         shares = attention[:, sink] * scales * is_query

@@ -20,7 +20,7 @@ from curvgraph.attention.sites import find_sites
 from curvgraph.columns import Layer
 from curvgraph.errors import CurvgraphError
 from curvgraph.geometry.batches import Maps
-from curvgraph.geometry.gradients import attach_gradient
+from curvgraph.geometry.gradients import NOT_HELD, attach_gradient
 from curvgraph.geometry.sampling import draw, priorities
 from curvgraph.geometry.spec import EdgeChoice, GraphSpec
 from curvgraph.models.placement import running_device
@@ -34,16 +34,22 @@ from curvgraph.models.runtime import (
 from curvgraph.regularizing.drawn_edges import DrawnEdges, floor_for
 from curvgraph.regularizing.nodes import Nodes
 from curvgraph.regularizing.passes import CURVATURES, InputMaps, Passes
-from curvgraph.regularizing.sinks import sink_masses
+from curvgraph.regularizing.sinks import (
+    SinkLimit,
+    SinkSample,
+    as_samples,
+    sample_every_map,
+    sink_masses,
+)
 from curvgraph.regularizing.targets import TargetScope
 from curvgraph.regularizing.variances import variance_sums
 
 WITHOUT_DROPOUT = "curvature-without-dropout"
 VARIANCE_TO_LOWER = "variance-to-lower"
-CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient leaves the sink mass as it is.
+CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient builds no sink.
 CURVATURE_TO_LOWER = "curvature-to-lower"  # Its edges have a floor, so that none becomes extreme.
 CURVATURE_VARIANCE_TO_RAISE = "curvature-variance-to-raise"  # Its edges have that floor too.
-SINK_MASS = "sink-mass"
+GROWN_SINK_MASS = "grown-sink-mass"  # A head counts by how far it is over its limit.
 # These tallies serve the penalty and its feedback, and are not logged.
 _UNLOGGED = (
     WITHOUT_DROPOUT,
@@ -51,7 +57,7 @@ _UNLOGGED = (
     CURVATURE_TO_RAISE,
     CURVATURE_TO_LOWER,
     CURVATURE_VARIANCE_TO_RAISE,
-    SINK_MASS,
+    GROWN_SINK_MASS,
 )
 
 
@@ -113,6 +119,8 @@ class Meter:
         self.is_attached = False
         self.tallies: dict[str, Tally] = {}
         self.head_counts: dict[Layer, int] = {}
+        self.sink_samples: list[SinkSample] = []
+        self.sink_limit = SinkLimit(targets or [TargetScope()])
 
     @property
     def limits_sinks(self) -> bool:
@@ -137,6 +145,7 @@ class Meter:
     def clear(self) -> None:
         self.tallies = {}
         self.head_counts = {}
+        self.sink_samples = []
 
     def repeat_without_dropout(self) -> None:
         """Measure the latest pass's curvature again in eval mode, on the same edges."""
@@ -268,7 +277,7 @@ class Meter:
                 keys.append((*key, number))
         with _gradient_if(self.penalised in CURVATURES):
             maps = attention._single_maps(rows, drawn_heads)
-        nodes = nodes.of_maps(rows)
+        drawn_nodes = nodes.of_maps(rows)
         values = None
         if self.sampling.spec.is_in_value_space:
             if attention.values is None:
@@ -276,21 +285,26 @@ class Meter:
             values = attention.values[rows, drawn_heads]
             if self.penalised not in CURVATURES:
                 values = values.detach()
-        is_node = (
-            attention.token_mask[rows].cpu().numpy() if nodes.is_node is None else nodes.is_node
-        )
+        is_node, is_query = drawn_nodes.masks(attention.token_mask[rows])
         solved_maps = self._as_arrays(maps, values, is_node)
-        edges, solved = solved_maps.curvatures(keys, self.sampling.edges, nodes.ends)
+        edges, solved = solved_maps.curvatures(keys, self.sampling.edges, drawn_nodes.ends)
         with_gradient = partial(attach_gradient, maps, values, solved_maps, edges, solved)
         curvature = with_sinks_held = with_gradient()
         drawn = DrawnEdges(edges, curvature, len(rows), values)
 
         by_map = {"curvature": drawn.means(curvature)}
         if self.limits_sinks:
-            is_query = is_node if nodes.is_query is None else nodes.is_query
             # The segment's queries hold their sink mass, and the other queries hold theirs.
-            with_sinks_held = with_gradient(is_query)
-            by_map[SINK_MASS] = sink_masses(maps, is_node, is_query)
+            is_free = is_query & self.sink_limit.may_regain(attention, drawn_heads)[:, None]
+            with_sinks_held = with_gradient(np.where(is_free, NOT_HELD, is_query))
+            masses = sink_masses(maps, is_node, is_query)
+            sink_weights = self.sink_limit.relative_weights(attention, drawn_heads)
+            by_map[GROWN_SINK_MASS] = masses * masses.new_tensor(sink_weights)
+            if self.passes.needs_gradient and self.sink_limit.is_at_start(attention, heads):
+                # The drawn maps alone would be too few to tell where each head starts.
+                self.sink_samples += sample_every_map(attention, heads, nodes)
+            else:
+                self.sink_samples += as_samples(attention, drawn_heads, masses)
         if self.penalised == "curvature":
             by_map[CURVATURE_TO_RAISE] = drawn.means(with_sinks_held)
             by_map[CURVATURE_TO_LOWER] = drawn.means(curvature.clamp(min=self._floor))

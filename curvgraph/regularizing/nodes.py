@@ -37,6 +37,11 @@ class Nodes(NamedTuple):
     def of_maps(self, rows: list[int]) -> "Nodes":
         return Nodes(*(None if mask is None else mask[rows] for mask in self))
 
+    def masks(self, token_mask: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return `is_node` and `is_query`, with the real tokens in place of None."""
+        is_node = token_mask.cpu().numpy() if self.is_node is None else self.is_node
+        return is_node, is_node if self.is_query is None else self.is_query
+
 
 class NodeChooser:
     """Finds the special tokens and the segments in the arguments of a forward pass."""

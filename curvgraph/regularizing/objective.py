@@ -4,10 +4,9 @@
 several passes and processes.
 """
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -20,13 +19,13 @@ from curvgraph.regularizing.meter import (
     CURVATURE_TO_LOWER,
     CURVATURE_TO_RAISE,
     CURVATURE_VARIANCE_TO_RAISE,
-    SINK_MASS,
+    GROWN_SINK_MASS,
     VARIANCE_TO_LOWER,
     WITHOUT_DROPOUT,
     Meter,
 )
 from curvgraph.regularizing.options import DEFAULT_STRENGTHS, PenaltyOptions
-from curvgraph.regularizing.sinks import SinkLimit
+from curvgraph.regularizing.sinks import SinkSample
 from curvgraph.regularizing.steering import Steering
 from curvgraph.regularizing.targets import Targets, TargetScope
 
@@ -89,8 +88,6 @@ class Objective:
         self.penalty = penalty
         self.targets = targets
         self.steering = Steering(targets.values, steps)
-        limited_scopes = (targets.values or [TargetScope()]) if meter.limits_sinks else []
-        self.sink_limits = {scope: SinkLimit() for scope in limited_scopes}
         # Every training pass must measure these quantities.
         self.needed = {"variance" if penalty.kind == "none" else penalty.kind}
         if targets.values:
@@ -111,7 +108,6 @@ class Objective:
         return [
             "variance",
             *(scope.key(name) for name in ("curvature", WITHOUT_DROPOUT) for scope in scopes),
-            *(scope.key(SINK_MASS) for scope in self.sink_limits),
         ]
 
     def measuring(self, quantities: set[str]) -> AbstractContextManager[None]:
@@ -157,22 +153,24 @@ class Objective:
         return sum((term.to(penalty) for term in self._terms_against_sinks()), penalty)
 
     def _terms_against_sinks(self) -> Iterator[torch.Tensor]:
-        """Yield a term for each sink mass that has grown. It has a gradient, and the value 0."""
+        """Yield the terms for the sinks that have grown. Each has a gradient, and the value 0."""
         tallies = self.meter.tallies
-        for scope, limit in self.sink_limits.items():
-            weight = limit.weight(self._strength_towards_sinks(scope))
-            tally = tallies.get(scope.key(SINK_MASS))
-            if weight and tally is not None:
+        for scope, strength in self._strengths_towards_sinks().items():
+            tally = tallies.get(scope.key(GROWN_SINK_MASS))
+            if tally is not None and self.meter.sink_limit.applies(scope, strength):
                 sink_mass = tally.total / tallies["curvature"].maps
-                yield weight * (sink_mass - sink_mass.detach())
+                yield strength * (sink_mass - sink_mass.detach())
 
-    def _strength_towards_sinks(self, scope: TargetScope) -> float:
-        """Return the penalty's strength, positive if growing a sink could reduce the penalty.
+    def _strengths_towards_sinks(self) -> dict[TargetScope, float]:
+        """Return each scope's strength, positive if growing a sink could reduce the penalty.
 
         A sink raises curvature, and can move the variance of curvature either way.
         """
-        weight = self.steering.weights.get(scope, self.weight)
-        return -weight if self.penalty.kind == "curvature" else abs(weight)
+        weights = self.steering.weights or {TargetScope(): self.weight}
+        return {
+            scope: -weight if self.penalty.kind == "curvature" else abs(weight)
+            for scope, weight in weights.items()
+        }
 
     def _quantity_for(self, weight: float) -> str:
         """Name the tally that a weight of this sign acts on."""
@@ -184,23 +182,21 @@ class Objective:
             return VARIANCE_TO_LOWER
         return self.meter.penalised or ""
 
-    def advance(self, measured: dict[str, float], pace: float = 1.0) -> None:
-        """Go on to the next step, and let the controllers take in what this one measured."""
+    def advance(
+        self, measured: dict[str, float], sink_samples: Iterable[SinkSample], pace: float = 1.0
+    ) -> None:
+        """Go on to the next step, and let the feedback take in what this one measured."""
         self.meter.step += 1
-        for scope, limit in self.sink_limits.items():
-            sink_mass = measured.get(scope.key(SINK_MASS), math.nan)
-            if math.isfinite(sink_mass):
-                limit.observe(sink_mass, self._strength_towards_sinks(scope))
+        if self.meter.limits_sinks:
+            self.meter.sink_limit.observe(sink_samples, self._strengths_towards_sinks())
         self.steering.advance(measured, self.meter.step, pace)
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold for `restore`."""
-        limits = {scope.key(SINK_MASS): asdict(limit) for scope, limit in self.sink_limits.items()}
-        return {"step": self.meter.step} | self.steering.state() | limits
+        sinks = self.meter.sink_limit.state()
+        return {"step": self.meter.step, "sinks": sinks} | self.steering.state()
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.meter.step = state["step"]
         self.steering.restore(state)
-        self.sink_limits = {
-            scope: SinkLimit(**state.get(scope.key(SINK_MASS), {})) for scope in self.sink_limits
-        }
+        self.meter.sink_limit.restore(state.get("sinks", {}))

@@ -162,7 +162,7 @@ class Regularizer:
             for name, tally in meter.tallies.items()
         }
         if meter.passes.needs_gradient:
-            objective.advance(self._measured)
+            objective.advance(self._measured, meter.sink_samples)
         if penalty.requires_grad and is_checkpointing(meter.passes.model):
             penalty.register_hook(self._require_attached)
         meter.clear()

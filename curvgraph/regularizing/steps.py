@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 
 from curvgraph.contents import NO_LABEL
 from curvgraph.errors import CurvgraphError
 from curvgraph.packing import packed_inputs, packed_spans
 from curvgraph.regularizing.meter import logged
 from curvgraph.regularizing.objective import Objective
+from curvgraph.regularizing.sinks import SinkSample
 
 Batch = Mapping[str, Any]
 
@@ -67,6 +69,7 @@ class Step:
         self.inputs, self.targets = sum_processes([input_count, target_count])
         self.step_mean: float | None = None  # the regularized quantity's mean over the step
         self.sums: defaultdict[str, float] = defaultdict(float)
+        self.sink_samples: list[SinkSample] = []
 
     @property
     def needs_whole_value(self) -> bool:
@@ -107,6 +110,7 @@ class Step:
         for name, tally in self.objective.meter.tallies.items():
             self.sums[name] += tally.total.item()
             self.sums[f"{name} count"] += tally.measured
+        self.sink_samples += self.objective.meter.sink_samples
         self.objective.meter.clear()
         return penalty
 
@@ -127,7 +131,9 @@ class Step:
                 measured[name] = sums[name] / count
         if self.objective is not None:
             measured["strength"] = self.objective.weight
-            self.objective.advance(measured, pace)
+            limits_sinks = self.objective.meter.limits_sinks
+            sink_samples = gather_object(self.sink_samples) if limits_sinks else []
+            self.objective.advance(measured, sink_samples, pace)
         return logged(measured)
 
 

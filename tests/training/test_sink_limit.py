@@ -1,6 +1,9 @@
-"""A sink mass that grows under a curvature penalty is penalised too."""
+"""A head's sink mass that grows under a curvature penalty is penalised too."""
+
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -10,15 +13,25 @@ from torch.testing import assert_close
 import curvgraph as cg
 import tiny
 from curvgraph.regularizing import sinks
+from curvgraph.regularizing.targets import TargetScope
 from one_step import make_trainer
 
 EVERYTHING = {"edges": "all", "head_share": 1, "threads": 1}
-GROWN = {"steps": 50, "sink_mass_at_start": 0.0, "recent_sink_mass": 0.5, "mean_strength": 1.0}
+GROWN = {"steps": 50, "at_start": 0.0, "recent": 0.5}
+LOST = {"steps": 50, "at_start": 0.5, "recent": 0.4}
+LARGEST_WEIGHT = 3
 
 
-def with_grown_sinks(regularizer, key="sink-mass"):
-    regularizer.load_state_dict(regularizer.state_dict() | {key: GROWN})
+def with_sinks(regularizer, heads, mean_strength=1.0):
+    """Give the regularizer a past in which these heads' sinks have grown or shrunk."""
+    state = regularizer.state_dict()
+    state["sinks"] = dict.fromkeys(state["sinks"], mean_strength) | {"heads": heads}
+    regularizer.load_state_dict(state)
     return regularizer
+
+
+def sink_state(regularizer):
+    return pd.DataFrame(regularizer.state_dict()["sinks"]["heads"]).T.sort_index()
 
 
 def penalty_and_gradient(model, regularizer):
@@ -33,10 +46,10 @@ def query_gradient(model, loss):
 
 
 def plain_sink_masses(model):
-    """Return each layer's mean sink mass, from transformers' own maps of each text alone."""
+    """Return each head's sink mass by layer, from transformers' own maps of each text alone."""
     outputs = [model(**tiny.batch("bert", [text]), output_attentions=True) for text in tiny.TEXTS]
     maps_by_text = [torch.cat(output.attentions) for output in outputs]
-    return torch.stack([maps.mean(-2).amax(-1).mean(-1) for maps in maps_by_text]).mean(0)
+    return torch.stack([maps.mean(-2).amax(-1) for maps in maps_by_text]).mean(0)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 9))
@@ -52,35 +65,37 @@ def test_the_sink_mass_is_the_largest_column_mean_of_the_queries_among_the_nodes
 
 
 @pytest.mark.parametrize("drop_special", [False, True])
-def test_the_starting_sink_mass_is_that_of_a_profile(drop_special):
+@pytest.mark.parametrize("entries_at_once", [1, 1 << 20])
+def test_each_head_starts_at_its_sink_mass_in_a_profile_however_few_are_drawn(
+    drop_special, entries_at_once, monkeypatch
+):
+    monkeypatch.setattr(sinks, "_ENTRIES_AT_ONCE", entries_at_once)
     model, spec = tiny.model("bert"), cg.GraphSpec(drop_special=drop_special)
-    options = {"spec": spec, "processor": tiny.tokenizer(), **EVERYTHING}
+    options = {"spec": spec, "processor": tiny.tokenizer(), "head_share": 0.01}
     with cg.Regularizer(model, "curvature", direction="raise", **options) as regularizer:
         model(**tiny.batch("bert"))
         regularizer.loss()
     heads = cg.profile(model, spec=spec, **tiny.data("bert")).heads
-    at_start = regularizer.state_dict()["sink-mass"]["sink_mass_at_start"]
-    assert at_start == pytest.approx(heads.sink_mass.mean(), abs=1e-5)
+    np.testing.assert_allclose(sink_state(regularizer).at_start, heads.sink_mass, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["curvature", "curvature-variance"])
-def test_a_long_run_grows_a_sink_only_without_the_limit(kind, monkeypatch):
-    def sink_mass_after(steps):
+def test_a_long_run_grows_a_sink_in_some_head_only_without_the_limit(kind, monkeypatch):
+    def sink_masses_after(steps):
         model = tiny.model("bert", initializer_range=0.25)
         optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-        options = EVERYTHING | {"direction": "raise", "edges": 16}
-        with cg.Regularizer(model, kind, **options) as regularizer:
+        with cg.Regularizer(model, kind, direction="raise", edges=16, threads=1) as regularizer:
             for _ in range(steps):
                 model(**tiny.batch("bert"))
                 regularizer.loss().backward()
                 optimizer.step()
                 optimizer.zero_grad()
-        return cg.profile(model, **tiny.data("bert")).heads.sink_mass.mean()
+        return cg.profile(model, **tiny.data("bert")).heads.sink_mass
 
-    at_start, limited = sink_mass_after(0), sink_mass_after(200)
-    monkeypatch.setattr(sinks, "_LARGEST_SHARE", 0.0)
-    unlimited = sink_mass_after(200)
-    assert limited < at_start + 0.08 < unlimited
+    at_start, limited = sink_masses_after(0), sink_masses_after(200)
+    monkeypatch.setattr(sinks, "_LARGEST_WEIGHT", 0.0)
+    unlimited = sink_masses_after(200)
+    assert (limited - at_start).max() < 0.09 < (unlimited - at_start).max()
 
 
 @pytest.mark.parametrize(
@@ -94,46 +109,81 @@ def test_a_long_run_grows_a_sink_only_without_the_limit(kind, monkeypatch):
         ("variance", "raise", {}, 0),
     ],
 )
-def test_a_grown_sink_adds_its_gradient_and_leaves_the_penalty(
+def test_a_grown_sink_adds_the_gradient_of_its_head_alone_and_leaves_the_penalty(
     kind, direction, choice, sink_weight
 ):
     model = tiny.model("bert", attention="eager")
     options = {"direction": direction, "strength": 0.5, **choice, **EVERYTHING}
     fresh, grown = (cg.Regularizer(model, kind, **options) for _ in range(2))
     penalty, gradient = penalty_and_gradient(model, fresh)
-    grown_penalty, grown_gradient = penalty_and_gradient(model, with_grown_sinks(grown))
+    with_sinks(grown, {"encoder.0.1": GROWN})
+    grown_penalty, grown_gradient = penalty_and_gradient(model, grown)
     assert grown_penalty == penalty
-    expected = sink_weight * query_gradient(model, plain_sink_masses(model).mean())
+    masses = plain_sink_masses(model)
+    expected = sink_weight * LARGEST_WEIGHT * query_gradient(model, masses[0, 1] / masses.numel())
     assert_close(grown_gradient - gradient, expected, atol=1e-6, rtol=1e-3)
-    assert "sink-mass" not in grown.measured
+    assert not any("sink" in name for name in grown.measured)
 
 
-def test_a_layer_with_its_own_target_has_its_own_limit():
+@pytest.mark.parametrize("mean_strength", [1.0, -1.0])
+def test_a_head_may_regain_the_sink_mass_that_it_lost_while_the_limit_is_on(mean_strength):
+    model = tiny.model("bert")
+    options = {"direction": "raise", "layers": [0], **EVERYTHING}
+    held, plain, mixed = (
+        cg.Regularizer(model, "curvature", allow_shortcuts=allowed, **options)
+        for allowed in (False, True, False)
+    )
+    with_sinks(mixed, {"encoder.0.1": LOST}, mean_strength)
+    # In the first layer, each head has its own rows of the query weights.
+    by_held, by_plain, by_mixed = (
+        penalty_and_gradient(model, regularizer)[1].chunk(model.config.num_attention_heads)
+        for regularizer in (held, plain, mixed)
+    )
+    assert not torch.allclose(by_held[1], by_plain[1], rtol=0.01, atol=0)
+    assert_close(by_mixed[0], by_held[0], atol=1e-10, rtol=1e-4)
+    expected = by_plain[1] if mean_strength > 0 else by_held[1]
+    assert_close(by_mixed[1], expected, atol=1e-10, rtol=1e-4)
+
+
+def test_the_limit_in_a_layer_with_its_own_target_has_that_layers_strength():
     model = tiny.model("bert", attention="eager")
     fresh, grown = (
         cg.Regularizer(model, "curvature", target=[0.9, 0.9], **EVERYTHING) for _ in range(2)
     )
     for regularizer in (fresh, grown):
         state = regularizer.state_dict()
-        state["controller/layer_0"]["weight"] = state["controller/layer_1"]["weight"] = -1.0
+        state["controller/layer_0"]["weight"] = 1.0
+        state["controller/layer_1"]["weight"] = -2.0
         regularizer.load_state_dict(state)
     _, gradient = penalty_and_gradient(model, fresh)
-    _, grown_gradient = penalty_and_gradient(model, with_grown_sinks(grown, "sink-mass/layer_1"))
-    expected = query_gradient(model, plain_sink_masses(model)[1] / 2)
+    with_sinks(grown, {"encoder.0.0": GROWN, "encoder.1.0": GROWN})
+    _, grown_gradient = penalty_and_gradient(model, grown)
+    masses = plain_sink_masses(model)
+    expected = 2 * LARGEST_WEIGHT * query_gradient(model, masses[1, 0] / masses.numel())
     assert_close(grown_gradient - gradient, expected, atol=1e-6, rtol=1e-3)
 
 
 def test_a_controller_that_holds_curvature_low_leaves_the_sinks_of_the_task():
-    limit = sinks.SinkLimit()
-    for step in range(300):
-        limit.observe(step / 300, strength=-0.2)
-    assert limit.weight(strength=0.05) == 0
+    scope = TargetScope()
+    limit = sinks.SinkLimit([scope])
+    for _ in range(300):
+        limit.observe([], {scope: -0.2})
+    assert not limit.applies(scope, strength=0.05)
     for _ in range(2000):  # Once it has raised curvature for long, the sinks may be its own.
-        limit.observe(1.0, strength=0.05)
-    assert limit.weight(strength=0.05) == 0.05
+        limit.observe([], {scope: 0.05})
+    assert limit.applies(scope, strength=0.05)
+
+
+def test_a_map_without_queries_and_a_diverged_map_are_no_samples():
+    layer = SimpleNamespace(stack="encoder", layer=3)
+    masses = torch.tensor([0.0, 0.5, torch.nan])
+    assert sinks.as_samples(layer, [0, 1, 2], masses) == [("encoder.3.1", 0.5)]
 
 
 def test_the_limit_acts_alike_in_an_accumulated_step_and_in_a_resumed_run(tmp_path):
+    # The second layer is still at its start.
+    heads = {f"decoder.0.{head}": LOST if head else GROWN for head in range(4)}
+
     def trained(batch_size, checkpoint=None):
         trainer = make_trainer(
             "gpt2",
@@ -146,13 +196,14 @@ def test_the_limit_acts_alike_in_an_accumulated_step_and_in_a_resumed_run(tmp_pa
             gradient_accumulation_steps=8 // batch_size,
         )
         if checkpoint is None:
-            with_grown_sinks(trainer.regularizer)
+            with_sinks(trainer.regularizer, heads)
         trainer.train(checkpoint)
         assert not any("sink" in name for entry in trainer.state.log_history for name in entry)
-        return trainer.model.state_dict(), trainer.regularizer.state_dict()["sink-mass"]
+        return trainer.model.state_dict(), sink_state(trainer.regularizer)
 
     weights, limit = trained(8)
-    assert limit["steps"] == GROWN["steps"] + 4
+    assert limit.steps["decoder.0.0"] > GROWN["steps"]
+    assert limit.steps["decoder.1.0"] == 4
     for other_weights, other_limit in (trained(2), trained(8, str(tmp_path / "8/checkpoint-2"))):
         assert_close(other_weights, weights, atol=1e-4, rtol=0)
-        assert other_limit == pytest.approx(limit, abs=1e-5)
+        pd.testing.assert_frame_equal(other_limit, limit, atol=1e-5)

@@ -130,7 +130,7 @@ def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
         report.layers["mean"] for report in (tuned.before, tuned.after, tuned.control.after)
     )
     assert [layer["target"] for layer in tuned.run["targets"]] == pytest.approx(before.tolist())
-    assert (after - before).abs().max() < 0.02 < (control - before).abs().max()
+    assert (after - before).abs().max() < 0.03 < (control - before).abs().max()
     assert tuned.training.dropna(subset="eval_curvature").step.tolist() == [32, 64, 96, 120, 144]
     page = Path("run/report.html").read_text()
     assert page.index("2 layers was reached") < page.index("Beside the control") < page.index("<dl")

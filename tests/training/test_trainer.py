@@ -42,9 +42,10 @@ def test_each_penalty_changes_the_update(penalty):
         assert_close(by_hand("gpt2", penalty), by_hand("gpt2", "none"), atol=1e-3, rtol=0)
 
 
-def test_two_processes_give_the_same_update(torchrun, tmp_path):
+def test_two_processes_give_the_same_update_and_the_same_sink_limits(torchrun, tmp_path):
     torchrun(one_step.__file__, tmp_path / "weights.pt")
-    weights_by_case = torch.load(tmp_path / "weights.pt")
+    weights_by_case, sinks = torch.load(tmp_path / "weights.pt")
+    assert sinks == pytest.approx(one_step.sinks_after_a_step(8), abs=1e-5)
     assert len(weights_by_case) == 2 * len(CASES)
     for (name, penalty, _), weights in weights_by_case.items():
         assert_same_update(weights, by_hand(name, penalty))
