@@ -18,6 +18,8 @@ import curvgraph as cg
 from curvgraph.finetuning.outcome import cost_intervals
 from curvgraph_cli.main import main as curvgraph
 
+SINK_MASS_MARGIN = 0.05
+
 
 def run(command: str, model: str, flags: list[str], folder: Path) -> Path:
     status = curvgraph([command, model, *flags, "--out", str(folder), "--resume"])
@@ -41,6 +43,23 @@ def score_and_cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
     score = tuned.run["results"][f"eval_{score_name}"]
     cost = "" if tuned is control else f"{change:+.1f}{unit} ({low:+.1f} to {high:+.1f})"
     return f"{score:.3f} | {cost}"
+
+
+def print_sinks_by_head(runs: dict[str, cg.FineTuning]) -> None:
+    """Print whether single heads grew sinks, which the mean over the heads would hide."""
+    control_heads = runs["control"].after.heads
+    print("\n| Run | Largest growth | Heads above the control | Their share of the shift |")
+    print("|---|---|---|---|")
+    for name, tuned in runs.items():
+        heads = tuned.after.heads
+        largest_growth = (heads.sink_mass - tuned.before.heads.sink_mass).max()
+        count = share = ""
+        if name != "control":
+            is_above = heads.sink_mass - control_heads.sink_mass > SINK_MASS_MARGIN
+            shifts = heads["mean"] - control_heads["mean"]
+            count = f"{is_above.sum()} of {len(heads)}"
+            share = f"{shifts[is_above].sum() / shifts.sum():.0%}"
+        print(f"| {name} | {largest_growth:.2f} | {count} | {share} |")
 
 
 def main() -> None:
@@ -88,6 +107,7 @@ def main() -> None:
             f"| {name} | {target_text} | {reached:.3f} | {fresh_shift} | {geometry} "
             f"| {score_and_cost(tuned, control)} |"
         )
+    print_sinks_by_head(runs)
 
 
 if __name__ == "__main__":
