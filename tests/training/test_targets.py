@@ -124,13 +124,13 @@ def test_a_control_logs_the_same_variance_as_its_run(bert_folder):
 
 
 def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
-    options = {"max_steps": 160, "learning_rate": 3e-3, "profile_inputs": 10, "figures": "svg"}
+    options = {"max_steps": 160, "learning_rate": 1e-3, "profile_inputs": 10, "figures": "svg"}
     tuned = tune(bert_folder, target="before", control=True, **options)
     before, after, control = (
         report.layers["mean"] for report in (tuned.before, tuned.after, tuned.control.after)
     )
     assert [layer["target"] for layer in tuned.run["targets"]] == pytest.approx(before.tolist())
-    assert (after - before).abs().max() < 0.03 < (control - before).abs().max()
+    assert (after - before).abs().max() < 0.02 < (control - before).abs().max()
     assert tuned.training.dropna(subset="eval_curvature").step.tolist() == [32, 64, 96, 120, 144]
     page = Path("run/report.html").read_text()
     assert page.index("2 layers was reached") < page.index("Beside the control") < page.index("<dl")
