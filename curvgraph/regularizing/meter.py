@@ -49,7 +49,7 @@ VARIANCE_TO_LOWER = "variance-to-lower"
 CURVATURE_TO_RAISE = "curvature-to-raise"  # Its gradient builds no sink.
 CURVATURE_TO_LOWER = "curvature-to-lower"  # Its edges have a floor, so that none becomes extreme.
 CURVATURE_VARIANCE_TO_RAISE = "curvature-variance-to-raise"  # Its edges have that floor too.
-GROWN_SINK_MASS = "grown-sink-mass"  # A head counts by how far it is over its limit.
+GROWN_SINK_MASS = "grown-sink-mass"  # Each head is weighted by its excess over the limit.
 # These tallies serve the penalty and its feedback, and are not logged.
 _UNLOGGED = (
     WITHOUT_DROPOUT,

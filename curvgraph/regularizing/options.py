@@ -11,7 +11,8 @@ from curvgraph.paths import shown_name
 DEFAULT_STRENGTHS = {"none": 0.0, "variance": 0.3, "curvature": 0.1, "curvature-variance": 1.0}
 OWN_PROFILE = "before"  # This target stands for the model's own profile before training.
 TARGET_TOLERANCE = 0.02  # A curvature this near to its target has reached it.
-FREE_SINK_GROWTH = 0.04  # The task alone, or the noise of sampling, often adds so much to a head.
+# A head's sink mass may grow this much unpenalised: the task or sampling noise often adds as much.
+FREE_SINK_GROWTH = 0.04
 
 
 def _recorded_target(target: Any) -> Any:
