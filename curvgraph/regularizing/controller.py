@@ -11,6 +11,7 @@ share of its peak.
 
 import math
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -19,9 +20,11 @@ MAX_WEIGHT = 20.0
 
 # These index the filter's unknowns. The gap is held-out curvature minus that of a training pass.
 _CURVATURE, _DRIFT, _RESPONSE, _GAP = range(4)
-_FIRST_UNCERTAINTY = (1.0, 0.002, 0.05, 0.05)
+_FIRST_UNCERTAINTY = (1.0, 0.002, 0.2, 0.05)
 _CHANGE_PER_STEP = (0.002, 0.0002, 0.05, 0.001)  # The response's change is relative to its size.
-_RESPONSE_PER_RATE = 100  # This first guess is for Adam, and errs on the high side.
+# This first guess is for Adam. With a lower one, small models overshoot the target. With a higher
+# one, the first weights are so small that the filter mistakes the task's drift for their effect.
+_RESPONSE_PER_RATE = 200
 _HELD_OUT_ERROR = 0.002
 _MOMENTUM = 0.9
 
@@ -29,7 +32,8 @@ _ASSUMED_STEPS = 120  # A loop that does not tell its length may be short.
 _LATEST_ARRIVAL_STEP = 200
 _SHORTEST_HORIZON = 12  # This is just over the momentum's lag, in steps.
 _RESPONSE_MARGIN = 0.25  # So many standard deviations are added to the estimated response.
-_SLOWEST_PACE = 0.3
+_SLOWEST_EARLY_PACE = 0.3
+_SLOWEST_LATE_PACE = 0.04
 _FASTEST_GAIN_GROWTH = 1.15  # The gain, or 1 / response, grows by at most this factor in a step.
 _LOWEST_RESPONSE = 1e-7
 _LAG_SMOOTHING = 0.25
@@ -52,6 +56,16 @@ class TrainingProgress:
         """
         arrival = min((self.steps or _ASSUMED_STEPS) / 3, _LATEST_ARRIVAL_STEP)
         return max(arrival - self.step, _SHORTEST_HORIZON)
+
+    @property
+    def assumed_pace(self) -> float:
+        """The pace for which the next weight is chosen.
+
+        A low pace early in a run is the warm-up, which soon ends. A low pace late in the run stays
+        low, so the weight must make up for it.
+        """
+        is_late = self.steps is not None and self.step > self.steps / 2
+        return max(self.pace, _SLOWEST_LATE_PACE if is_late else _SLOWEST_EARLY_PACE)
 
 
 @dataclass
@@ -103,7 +117,13 @@ class Controller:
 
     def observe_held_out(self, curvature: float) -> None:
         """Take in the curvature of a profile of held-out inputs."""
-        self._update_filter([1, 0, 0, 0], curvature - self.curvature, _HELD_OUT_ERROR**2)
+        surprise = curvature - self.curvature
+        # The training passes showed no such jump. So what the filter's uncertainty cannot explain
+        # is a change of the gap, and must not be blamed on the drift or the response.
+        unexplained = max(surprise**2 - self.covariance[_CURVATURE][_CURVATURE], 0)
+        for row, column in product((_CURVATURE, _GAP), repeat=2):
+            self.covariance[row][column] += unexplained
+        self._update_filter([1, 0, 0, 0], surprise, _HELD_OUT_ERROR**2)
 
     def advance(self, progress: TrainingProgress) -> None:
         """Follow the optimizer through the step that was measured, and choose the next weight."""
@@ -122,7 +142,7 @@ class Controller:
         # What the momentum still holds will move curvature, whatever the next weight is.
         coasting = (self._assumed_drift - self.assumed_response * self.push) / (1 - _MOMENTUM)
         distance = self.target - self.curvature - progress.pace * coasting
-        speed = distance / progress.horizon / max(progress.pace, _SLOWEST_PACE)
+        speed = distance / progress.horizon / progress.assumed_pace
         self.weight = _clamp((self._assumed_drift - speed) / self.assumed_response, MAX_WEIGHT)
 
     def best_end(self, progress: TrainingProgress) -> float:

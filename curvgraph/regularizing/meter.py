@@ -59,6 +59,9 @@ _UNLOGGED = (
     CURVATURE_VARIANCE_TO_RAISE,
     GROWN_SINK_MASS,
 )
+_DEFAULT_HEAD_SHARE = 0.25
+# Heads differ widely, so with fewer maps of each input a controller would chase sampling noise.
+_FEWEST_MAPS_FOR_STEERING = 4
 
 
 def logged(measured: Mapping[str, float]) -> dict[str, float]:
@@ -89,11 +92,21 @@ class Sampling:
     depth: int  # how many layers are measured
     spec: GraphSpec
     edges: EdgeChoice
-    head_share: float
+    head_share: float | None  # None leaves it to `share_of`
+    has_target: bool
     input_share: float
     seed: int
     threads: int
     allow_shortcuts: bool
+
+    def share_of(self, head_count: int) -> float:
+        """Return the share of a layer's regularized heads that is drawn for each input."""
+        if self.head_share is not None:
+            return self.head_share
+        if not self.has_target:
+            return _DEFAULT_HEAD_SHARE
+        share_for_steering = _FEWEST_MAPS_FOR_STEERING / (self.depth * head_count)
+        return min(max(_DEFAULT_HEAD_SHARE, share_for_steering), 1.0)
 
 
 class Meter:
@@ -243,7 +256,8 @@ class Meter:
     def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
         """Return which inputs this layer measures, by index, and how many each stands for."""
         # Where the share is less than one head, an input's layers take turns.
-        period = min(max(int(1 / (self.sampling.head_share * head_count)), 1), self.sampling.depth)
+        heads_per_input = self.sampling.share_of(head_count) * head_count
+        period = min(max(int(1 / heads_per_input), 1), self.sampling.depth)
         turn = sum(
             bool(self.sampling.selection.heads_of(stack, layer, heads_in_layer))
             for (stack, layer), heads_in_layer in self.head_counts.items()
@@ -262,7 +276,7 @@ class Meter:
         nodes: Nodes,
     ) -> None:
         """Draw some of the layer's maps and edges, and tally their curvature."""
-        maps_per_input = math.ceil(self.sampling.head_share * len(heads))
+        maps_per_input = math.ceil(self.sampling.share_of(len(heads)) * len(heads))
         identities = [input_maps.identity for input_maps in inputs]
         drawn_inputs, stands_for = self._drawn_inputs(identities, len(heads))
         # Each drawn map has a row of the batch, a head, and a key that seeds the draw of its edges.

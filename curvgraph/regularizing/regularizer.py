@@ -55,7 +55,8 @@ class Regularizer:
             `CurvatureTrainer` gives its own.
         edges: How many edges to draw from a map, or `"all"`.
         head_share: The share of a layer's heads that is drawn for each input's curvature. Where
-            that is less than one head, the layers take turns.
+            that is less than one head, the layers take turns. By default it is a quarter, and
+            with a target it is enough for four heads in all.
         input_share: The share of the inputs that is drawn. Less saves time with large batches.
         seed: Seeds those draws.
         threads: How many cores the solver uses. By default, all.
@@ -86,7 +87,7 @@ class Regularizer:
         spec: GraphSpec = DEFAULT_SPEC,
         processor: Any = None,
         edges: EdgeChoice = 4,
-        head_share: float = 0.25,
+        head_share: float | None = None,
         input_share: float = 1.0,
         seed: int = 0,
         threads: int | None = None,
@@ -112,8 +113,8 @@ class Regularizer:
         edges = read_edges("edges", edges)
         if kind == "curvature-variance" and edges == 1:
             raise CurvgraphError("One edge a map has no variance: give edges=2 or more.")
-        head_share = checked("head_share", head_share, float, 0, 1)
-        if not head_share:
+        head_share = None if head_share is None else checked("head_share", head_share, float, 0, 1)
+        if head_share == 0:
             raise CurvgraphError("head_share is 0: give a share above 0.")
         if not isinstance(model, nn.Module):
             raise CurvgraphError(f"The model is a {type(model).__name__}: give a loaded model.")
@@ -129,6 +130,7 @@ class Regularizer:
             spec=spec,
             edges=edges,
             head_share=head_share,
+            has_target=target is not None,
             input_share=checked("input_share", input_share, float, 0.001, 1),
             seed=checked("seed", seed, int, 0),
             threads=thread_count(threads),

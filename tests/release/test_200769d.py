@@ -26,7 +26,7 @@ BLOCKS = [
 # The Python code of these guides reads what their commands wrote, so it cannot run alone.
 GUIDES = ("heads", "holding", "own-graph", "what-changed", "wrong-answers")
 # CHANGELOG.md has an entry for each of these.
-NEW_DEFAULTS = {"axis", "--axis", "--invert", "--directed"}
+NEW_DEFAULTS = {"axis", "--axis", "--invert", "--directed", "head_share"}
 # This flag's value may now be left out. The test of --dry-run gives it both ways.
 OPTIONAL_VALUES = {"graph --header"}
 TABLES = {"probes": "summary", "ablation": "curves", "finetuning": "training"}

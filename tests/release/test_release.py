@@ -37,6 +37,7 @@ def test_every_exported_name_has_its_arguments_in_their_places_with_their_defaul
     for name, arguments in PYTHON.items():
         new_defaults = dict.fromkeys(BY_THE_DATA, "None")
         new_defaults["axis"] = "'auto'"  # The axis now follows the direction.
+        new_defaults["head_share"] = "None"  # A target now draws more heads of a small model.
         if name in AUTO_EDGES:
             new_defaults["edges"] = "'auto'"
         for key, (position, default) in arguments.items():

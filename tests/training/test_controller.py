@@ -19,13 +19,15 @@ class Simulation(NamedTuple):
     warning: str | None
 
 
-def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01):
+def simulate(target, response, steps=200, noise=0.02, gap=0.0, pull=0.01, rate=None):
     """Steer a simulated model, whose curvature the task pulls back to 0.6.
 
     The weight acts through momentum, and the learning rate rises and then falls.
     """
     generator = np.random.default_rng(0)
     steering = Steering({TargetScope(): target}, steps)
+    if rate:
+        steering.plan(steps, rate)
     curvatures = [0.6]
     push = 0.0
     warned_at = None
@@ -55,6 +57,39 @@ def test_the_same_gains_suit_a_model_of_any_response(target, response, steps):
 @pytest.mark.parametrize("response", [0.03, 0.003, 0.0005])
 def test_a_weight_that_grew_for_a_slow_model_does_not_carry_it_far_past(response):
     assert simulate(0.45, response).curvatures.min() > 0.42
+
+
+@pytest.mark.parametrize("response", [0.3, 0.6])
+def test_a_small_model_at_a_high_learning_rate_does_not_overshoot(response):
+    assert simulate(0.75, response, rate=1e-3).curvatures.max() < 0.77
+
+
+def test_a_jump_that_only_held_out_inputs_show_leaves_the_response_as_it_was():
+    controller = Controller(0.5)
+    curvature = 0.6
+    controller.observe_held_out(curvature)
+    for step in range(80):
+        controller.observe(curvature)
+        controller.advance(TrainingProgress(step, 200))
+        curvature += 0.01 * (0.6 - curvature) - 0.03 * controller.push
+    response_before = controller.assumed_response
+    controller.observe_held_out(curvature - 0.2)
+    for step in range(80, 90):
+        controller.observe(curvature)
+        controller.advance(TrainingProgress(step, 200, pace=0))
+    assert controller.curvature == pytest.approx(curvature - 0.2, abs=0.01)
+    assert controller.assumed_response == pytest.approx(response_before, rel=0.1)
+
+
+def test_the_weight_makes_up_for_a_falling_learning_rate_but_not_for_the_warm_up():
+    def weight_at(step, pace):
+        controller = Controller(0.5)
+        controller.observe_held_out(0.54)
+        controller.advance(TrainingProgress(step, 200, pace))
+        return controller.weight
+
+    assert weight_at(190, pace=0.05) == pytest.approx(6 * weight_at(190, pace=0.3))
+    assert weight_at(1, pace=0.05) == pytest.approx(weight_at(1, pace=0.3))
 
 
 def test_the_target_is_met_on_held_out_inputs_if_training_passes_differ():

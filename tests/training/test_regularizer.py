@@ -139,6 +139,22 @@ def test_any_share_of_the_inputs_is_drawn_as_given(share, solved):
     assert sum(solved) / count == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("options", "maps_per_input"),
+    [
+        ({}, 1),
+        ({"target": 0.5}, 4),
+        ({"target": 0.5, "heads": 0}, 2),
+        ({"target": 0.5, "head_share": 0.25}, 1),
+    ],
+)
+def test_a_target_draws_four_heads_of_a_small_model_by_default(options, maps_per_input, solved):
+    model, batch = tiny.model("bert"), tiny.batch("bert")
+    with cg.Regularizer(model, "curvature", **options):
+        model(**batch)
+    assert sum(solved) == maps_per_input * len(batch["input_ids"])
+
+
 @pytest.mark.parametrize("family", ["bert", "vit"])
 def test_layers_take_turns_where_the_share_is_less_than_a_head(family, solved):
     model, batch = tiny.model(family), tiny.batch(family)

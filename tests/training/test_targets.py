@@ -124,7 +124,7 @@ def test_a_control_logs_the_same_variance_as_its_run(bert_folder):
 
 
 def test_a_model_keeps_its_own_geometry_where_its_control_does_not(bert_folder):
-    options = {"max_steps": 160, "learning_rate": 1e-3, "profile_inputs": 10, "figures": "svg"}
+    options = {"max_steps": 160, "learning_rate": 3e-3, "profile_inputs": 10, "figures": "svg"}
     tuned = tune(bert_folder, target="before", control=True, **options)
     before, after, control = (
         report.layers["mean"] for report in (tuned.before, tuned.after, tuned.control.after)
