@@ -92,21 +92,11 @@ class Sampling:
     depth: int  # how many layers are measured
     spec: GraphSpec
     edges: EdgeChoice
-    head_share: float | None  # None leaves it to `share_of`
-    has_target: bool
+    head_share: float | None  # None leaves it to the meter
     input_share: float
     seed: int
     threads: int
     allow_shortcuts: bool
-
-    def share_of(self, head_count: int) -> float:
-        """Return the share of a layer's regularized heads that is drawn for each input."""
-        if self.head_share is not None:
-            return self.head_share
-        if not self.has_target:
-            return _DEFAULT_HEAD_SHARE
-        share_for_steering = _FEWEST_MAPS_FOR_STEERING / (self.depth * head_count)
-        return min(max(_DEFAULT_HEAD_SHARE, share_for_steering), 1.0)
 
 
 class Meter:
@@ -128,6 +118,7 @@ class Meter:
         self.scopes = [scope for scope in targets if scope != TargetScope()]
         lowest_target = min(targets.values(), default=None)
         self._floor = -math.inf if sampling.allow_shortcuts else floor_for(lowest_target)
+        self._fewest_maps_per_input = _FEWEST_MAPS_FOR_STEERING if targets else 0
         self.step = 0
         self.is_attached = False
         self.tallies: dict[str, Tally] = {}
@@ -253,10 +244,18 @@ class Meter:
             sums = variance_sums(attention, heads, nodes)
             return {name: sums.variance(axis) for name, axis in self.axes.items()}
 
-    def _drawn_inputs(self, identities: list[int], head_count: int) -> tuple[list[int], float]:
+    def _heads_per_input(self, head_count: int) -> float:
+        """Return how many of a layer's regularized heads to draw for each input, on average."""
+        if self.sampling.head_share is not None:
+            return self.sampling.head_share * head_count
+        fewest_heads = min(self._fewest_maps_per_input / self.sampling.depth, head_count)
+        return max(_DEFAULT_HEAD_SHARE * head_count, fewest_heads)
+
+    def _drawn_inputs(
+        self, identities: list[int], heads_per_input: float
+    ) -> tuple[list[int], float]:
         """Return which inputs this layer measures, by index, and how many each stands for."""
         # Where the share is less than one head, an input's layers take turns.
-        heads_per_input = self.sampling.share_of(head_count) * head_count
         period = min(max(int(1 / heads_per_input), 1), self.sampling.depth)
         turn = sum(
             bool(self.sampling.selection.heads_of(stack, layer, heads_in_layer))
@@ -276,9 +275,10 @@ class Meter:
         nodes: Nodes,
     ) -> None:
         """Draw some of the layer's maps and edges, and tally their curvature."""
-        maps_per_input = math.ceil(self.sampling.share_of(len(heads)) * len(heads))
+        heads_per_input = self._heads_per_input(len(heads))
+        maps_per_input = math.ceil(heads_per_input)
         identities = [input_maps.identity for input_maps in inputs]
-        drawn_inputs, stands_for = self._drawn_inputs(identities, len(heads))
+        drawn_inputs, stands_for = self._drawn_inputs(identities, heads_per_input)
         # Each drawn map has a row of the batch, a head, and a key that seeds the draw of its edges.
         rows, drawn_heads, keys = [], [], []
         stack_seed = zlib.crc32(attention.stack.encode())

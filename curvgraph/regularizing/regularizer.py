@@ -130,7 +130,6 @@ class Regularizer:
             spec=spec,
             edges=edges,
             head_share=head_share,
-            has_target=target is not None,
             input_share=checked("input_share", input_share, float, 0.001, 1),
             seed=checked("seed", seed, int, 0),
             threads=thread_count(threads),
