@@ -30,6 +30,8 @@ _MOMENTUM = 0.9
 
 _ASSUMED_STEPS = 120  # A loop that does not tell its length may be short.
 _LATEST_ARRIVAL_STEP = 200
+_UNHURRIED_STEPS = 200
+_GREATEST_HASTE = 4.0
 _SHORTEST_HORIZON = 12  # This is just over the momentum's lag, in steps.
 _RESPONSE_MARGIN = 0.25  # So many standard deviations are added to the estimated response.
 _SLOWEST_EARLY_PACE = 0.3
@@ -49,13 +51,31 @@ class TrainingProgress:
     pace: float = 1.0
 
     @property
+    def haste(self) -> float:
+        """How many times faster than usual the controller must act, because the run is short."""
+        if self.steps is None:
+            return 1.0
+        return min(max(_UNHURRIED_STEPS / self.steps, 1.0), _GREATEST_HASTE)
+
+    @property
     def horizon(self) -> float:
         """The number of steps in which to close the distance to the target.
 
         The target is due by a third of the run. After that, a distance is closed as it opens.
         """
         arrival = min((self.steps or _ASSUMED_STEPS) / 3, _LATEST_ARRIVAL_STEP)
-        return max(arrival - self.step, _SHORTEST_HORIZON)
+        return max(arrival - self.step, _SHORTEST_HORIZON / self.haste)
+
+    @property
+    def coasting_steps(self) -> float:
+        """For how many steps the optimizer's momentum is expected to carry curvature on.
+
+        Movement after the horizon or the run's end does not count, or short runs would brake early.
+        """
+        coasting_steps = min(1 / (1 - _MOMENTUM), self.horizon)
+        if self.steps is None or self.step > self.steps:  # A loop may run longer than it said.
+            return coasting_steps
+        return min(coasting_steps, self.steps - self.step)
 
     @property
     def assumed_pace(self) -> float:
@@ -137,11 +157,12 @@ class Controller:
         ).tolist()
 
         margin = _RESPONSE_MARGIN * math.sqrt(self.covariance[_RESPONSE][_RESPONSE])
-        lowest_response = max(self.assumed_response / _FASTEST_GAIN_GROWTH, _LOWEST_RESPONSE)
+        gain_growth = _FASTEST_GAIN_GROWTH**progress.haste
+        lowest_response = max(self.assumed_response / gain_growth, _LOWEST_RESPONSE)
         self.assumed_response = max(max(self.estimate[_RESPONSE], 0) + margin, lowest_response)
         # What the momentum still holds will move curvature, whatever the next weight is.
-        coasting = (self._assumed_drift - self.assumed_response * self.push) / (1 - _MOMENTUM)
-        distance = self.target - self.curvature - progress.pace * coasting
+        coasting_speed = progress.pace * (self._assumed_drift - self.assumed_response * self.push)
+        distance = self.target - self.curvature - coasting_speed * progress.coasting_steps
         speed = distance / progress.horizon / progress.assumed_pace
         self.weight = _clamp((self._assumed_drift - speed) / self.assumed_response, MAX_WEIGHT)
 

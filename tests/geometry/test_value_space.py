@@ -207,7 +207,7 @@ def test_a_regularizer_measures_the_profiles_mean_and_reaches_the_values():
 
 
 def test_a_target_in_value_space(bert_folder, tmp_path):
-    options = {"max_steps": 120, "learning_rate": 5e-3, "figures": "none", "out": tmp_path}
+    options = {"max_steps": 60, "learning_rate": 5e-3, "figures": "none", "out": tmp_path}
     tuned = cg.finetune(bert_folder, tiny.TEXTS * 2, length="values", target=0.9, **options)
     results = tuned.run["results"]
     assert tuned.after.run["spec"]["length"] == "values"

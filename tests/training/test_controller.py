@@ -54,6 +54,21 @@ def test_the_same_gains_suit_a_model_of_any_response(target, response, steps):
     assert not warned_at
 
 
+@pytest.mark.parametrize(("response", "steps"), [(0.3, 30), (0.03, 30), (0.003, 40), (0.001, 60)])
+@pytest.mark.parametrize("target", [0.45, 0.75])
+def test_a_run_of_a_few_dozen_steps_reaches_its_target(target, response, steps):
+    curvatures = simulate(target, response, steps, rate=1e-3).curvatures
+    assert curvatures[-1] == pytest.approx(target, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("step", "steps", "expected"),
+    [(100, 200, 10), (198, 200, 2), (300, 200, 10), (100, None, 10), (20, 40, 3)],
+)
+def test_momentum_counts_only_up_to_the_horizon_and_the_end_of_the_run(step, steps, expected):
+    assert TrainingProgress(step, steps).coasting_steps == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("response", [0.03, 0.003, 0.0005])
 def test_a_weight_that_grew_for_a_slow_model_does_not_carry_it_far_past(response):
     assert simulate(0.45, response).curvatures.min() > 0.42
