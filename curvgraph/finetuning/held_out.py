@@ -1,15 +1,19 @@
-"""Profiles of a fine-tuning run's held-out inputs, and their feedback to the controller."""
+"""Profiles of a fine-tuning run's held-out inputs, and their feedback to the regularizer."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import pandas as pd
 from transformers import TrainerCallback
 
+from curvgraph.columns import HEAD
 from curvgraph.finetuning.preparation import Prepared
 from curvgraph.geometry.spec import EdgeChoice
 from curvgraph.models.text_encoder import TextEncoder
 from curvgraph.profiling.result import Report
 from curvgraph.profiling.run import profile
+from curvgraph.regularizing.sinks import head_name
 from curvgraph.regularizing.targets import TargetScope
 from curvgraph.regularizing.trainer import CurvatureTrainer
 from curvgraph.runs.folder import RunFolder
@@ -44,11 +48,19 @@ def profile_held_out(prepared: Prepared, edges: EdgeChoice, model: Any, **change
     )
 
 
-class HeldOutFeedback(TrainerCallback):
-    """Tells the controller the held-out curvature a few times, since the target refers to it.
+class _Summary(NamedTuple):
+    """What the first process, which takes the profile, tells the others of it."""
 
-    The curvature of training passes differs from it, because they have dropout and because the
-    model has learned from their inputs.
+    curvature: float
+    curvature_by_scope: dict[TargetScope, float]
+    sink_growth_by_head: dict[str, float]
+
+
+class HeldOutFeedback(TrainerCallback):
+    """Tells the regularizer the held-out curvature and sink masses a few times during training.
+
+    The target refers to held-out inputs. Training passes differ from them, because they have
+    dropout and because the model has learned from their inputs.
     """
 
     def __init__(self, trainer: CurvatureTrainer, run: RunFolder, measure: Callable[..., Report]):
@@ -60,26 +72,38 @@ class HeldOutFeedback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not state.global_step:
-            self._observe(state, lambda: Report.load(self.run.work / "before"))
+            self._observe(lambda: self._before)
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:  # type: ignore[override]
         profiled_steps = [int(share * state.max_steps) for share in _PROFILED_AT_SHARES]
         if state.global_step in profiled_steps and state.global_step >= _FIRST_STEP_PROFILED:
             layers_and_heads = vars(self.objective.targets.selection)
             mean = self._observe(
-                state, lambda: self.measure(model, examples=0, progress=False, **layers_and_heads)
+                lambda: self.measure(model, examples=0, progress=False, **layers_and_heads)
             )
             state.log_history.append({"step": state.global_step, "eval_curvature": mean})
 
-    def _observe(self, state: Any, find_report: Callable[[], Report]) -> float:
-        """Give a profile's means to the controllers, and return the mean of all their heads."""
-        targets = self.objective.targets
+    @cached_property
+    def _before(self) -> Report:
+        return Report.load(self.run.work / "before")
 
-        def find_means() -> tuple[dict[TargetScope, float], float]:
-            report = find_report()
-            return targets.means_in(report), TargetScope().mean_in(report, targets.selection)
-
-        means, overall_mean = self.run.processes.on_first(find_means)
-        self.objective.steering.observe_held_out(means)
+    def _observe(self, get_report: Callable[[], Report]) -> float:
+        """Give a profile to the regularizer, and return the mean curvature of all its heads."""
+        summary = self.run.processes.on_first(lambda: self._summarise(get_report()))
+        self.objective.steering.observe_held_out(summary.curvature_by_scope)
+        self.objective.meter.sink_limit.observe_held_out(summary.sink_growth_by_head)
         self.trainer._store_regularizer_state()
-        return overall_mean
+        return summary.curvature
+
+    def _summarise(self, report: Report) -> _Summary:
+        targets = self.objective.targets
+        growths = (_sink_masses(report) - _sink_masses(self._before)).dropna()
+        return _Summary(
+            curvature=TargetScope().mean_in(report, targets.selection),
+            curvature_by_scope=targets.means_in(report),
+            sink_growth_by_head={head_name(*head): growth for head, growth in growths.items()},
+        )
+
+
+def _sink_masses(report: Report) -> pd.Series:
+    return report.heads.set_index(HEAD).sink_mass

@@ -25,6 +25,8 @@ SinkSample = tuple[str, float]  # the name of a head, and the sink mass of one o
 _STEPS_AT_START = 10  # A head's sink mass at the start is the mean over so many steps.
 _SINK_MASS_SMOOTHING = 0.2
 _STRENGTH_SMOOTHING = 0.001
+# A held-out profile corrects only this share of a difference, since the rest may be sampling noise.
+_HELD_OUT_CORRECTION = 0.5
 # The weight of a head's sink mass, relative to the penalty's strength, grows with its excess.
 _WEIGHT_PER_EXCESS = 25.0
 # Moving a share s of every row to a sink raises a curvature κ by about s (1 - κ). So a weight of
@@ -45,15 +47,18 @@ def sink_masses(maps: Tensor, is_node: np.ndarray, is_query: np.ndarray) -> Tens
     return received.amax(1) / queries.sum(1).clamp(min=1)
 
 
-def head_name(attention: AttentionMap, head: int) -> str:
-    """Name a head of this layer with a string, which JSON can hold as a key."""
-    return f"{attention.stack}.{attention.layer}.{head}"
+def head_name(stack: str, layer: int, head: int) -> str:
+    """Name a head with a string, which JSON can hold as a key."""
+    return f"{stack}.{layer}.{head}"
 
 
 def as_samples(attention: AttentionMap, heads: Iterable[int], masses: Tensor) -> list[SinkSample]:
     """Pair sink masses with their heads. A map without queries has 0, and a diverged one NaN."""
-    pairs = zip(heads, masses.tolist(), strict=True)
-    return [(head_name(attention, head), sink_mass) for head, sink_mass in pairs if sink_mass > 0]
+    return [
+        (head_name(attention.stack, attention.layer, head), sink_mass)
+        for head, sink_mass in zip(heads, masses.tolist(), strict=True)
+        if sink_mass > 0
+    ]
 
 
 @torch.no_grad()
@@ -95,6 +100,14 @@ class HeadSink(NamedTuple):
             return HeadSink(steps, at_start, at_start)
         recent = self.recent + _SINK_MASS_SMOOTHING * (sink_mass - self.recent)
         return HeadSink(steps, self.at_start, recent)
+
+    def after_held_out(self, held_out_growth: float) -> "HeadSink":
+        """Move the starting value so that the growth comes nearer to that on held-out inputs.
+
+        Training passes can hide growth, because they have dropout and may have other lengths.
+        """
+        hidden_growth = held_out_growth - self.growth
+        return self._replace(at_start=self.at_start - _HELD_OUT_CORRECTION * hidden_growth)
 
 
 class SinkLimit:
@@ -146,6 +159,11 @@ class SinkLimit:
             mean_strength = self._mean_strengths[scope]
             self._mean_strengths[scope] += _STRENGTH_SMOOTHING * (strength - mean_strength)
 
+    def observe_held_out(self, growths: Mapping[str, float]) -> None:
+        """Take in how much each head's sink mass has grown on held-out inputs, by its name."""
+        for name in growths.keys() & self._heads.keys():
+            self._heads[name] = self._heads[name].after_held_out(growths[name])
+
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold for `restore`."""
         heads = {name: head._asdict() for name, head in self._heads.items()}
@@ -160,4 +178,4 @@ class SinkLimit:
         }
 
     def _head(self, attention: AttentionMap, head: int) -> HeadSink:
-        return self._heads.get(head_name(attention, head), HeadSink())
+        return self._heads.get(head_name(attention.stack, attention.layer, head), HeadSink())

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import curvgraph as cg
 import tiny
+from curvgraph.finetuning import held_out
 from curvgraph.regularizing import sinks
 from curvgraph.regularizing.targets import TargetScope
 from one_step import make_trainer
@@ -172,6 +173,34 @@ def test_a_controller_that_holds_curvature_low_leaves_the_sinks_of_the_task():
     for _ in range(2000):  # Once it has raised curvature for long, the sinks may be its own.
         limit.observe([], {scope: 0.05})
     assert limit.applies(scope, strength=0.05)
+
+
+def test_growth_that_only_held_out_inputs_show_is_penalised():
+    limit = sinks.SinkLimit([TargetScope()])
+    layer = SimpleNamespace(stack="encoder", layer=0)
+    for step in range(1, 101):
+        limit.observe([("encoder.0.0", 0.5), ("encoder.0.1", 0.5)], {TargetScope(): 1.0})
+        if step % 20 == 0:
+            limit.observe_held_out({"encoder.0.0": 0.2, "encoder.0.1": 0.0, "encoder.5.0": 0.2})
+    assert limit.relative_weights(layer, [0, 1]) == [LARGEST_WEIGHT, 0]
+    assert list(limit.state()["heads"]) == ["encoder.0.0", "encoder.0.1"]
+
+
+def test_a_run_tells_the_limit_how_its_heads_grew_on_the_held_out_inputs(
+    bert_folder, tmp_path, monkeypatch
+):
+    reported_growths = []
+    monkeypatch.setattr(
+        sinks.SinkLimit, "observe_held_out", lambda _, growths: reported_growths.append(growths)
+    )
+    monkeypatch.setattr(held_out, "_PROFILED_AT_SHARES", [1.0])
+    options = {"max_steps": 10, "learning_rate": 5e-3, "figures": "none", "out": tmp_path}
+    tuned = cg.finetune(bert_folder, tiny.TEXTS * 2, target=0.9, layers=[1], **options)
+    growths = tuned.after.heads.sink_mass - tuned.before.heads.sink_mass
+    growths = growths[tuned.after.heads.layer == 1]
+    assert growths.abs().max() > 0.01
+    expected = {f"encoder.1.{head}": growth for head, growth in enumerate(growths)}
+    assert reported_growths[-1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_map_without_queries_and_a_diverged_map_are_no_samples():
