@@ -48,18 +48,19 @@ def score_and_cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
 def print_sinks_by_head(runs: dict[str, cg.FineTuning]) -> None:
     """Print whether single heads grew sinks, which the mean over the heads would hide."""
     control_heads = runs["control"].after.heads
-    print("\n| Run | Largest growth | Heads above the control | Their share of the shift |")
-    print("|---|---|---|---|")
+    print("\n| Run | Largest growth | Heads above the control | Their share of the shift ", end="")
+    print("| Shift in the other heads |\n|---|---|---|---|---|")
     for name, tuned in runs.items():
         heads = tuned.after.heads
         largest_growth = (heads.sink_mass - tuned.before.heads.sink_mass).max()
-        count = share = ""
+        count = share = shift_in_others = ""
         if name != "control":
             is_above = heads.sink_mass - control_heads.sink_mass > SINK_MASS_MARGIN
             shifts = heads["mean"] - control_heads["mean"]
             count = f"{is_above.sum()} of {len(heads)}"
             share = f"{shifts[is_above].sum() / shifts.sum():.0%}"
-        print(f"| {name} | {largest_growth:.2f} | {count} | {share} |")
+            shift_in_others = f"{shifts[~is_above].mean():+.3f}"
+        print(f"| {name} | {largest_growth:.2f} | {count} | {share} | {shift_in_others} |")
 
 
 def main() -> None:
