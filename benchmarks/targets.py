@@ -48,8 +48,11 @@ def score_and_cost(tuned: cg.FineTuning, control: cg.FineTuning) -> str:
 def print_sinks_by_head(runs: dict[str, cg.FineTuning]) -> None:
     """Print whether single heads grew sinks, which the mean over the heads would hide."""
     control_heads = runs["control"].after.heads
-    print("\n| Run | Largest growth | Heads above the control | Their share of the shift ", end="")
-    print("| Shift in the other heads |\n|---|---|---|---|---|")
+    print(
+        "\n| Run | Largest growth | Heads above the control | Their share of the shift "
+        "| Shift in the other heads |"
+    )
+    print("|---|---|---|---|---|")
     for name, tuned in runs.items():
         heads = tuned.after.heads
         largest_growth = (heads.sink_mass - tuned.before.heads.sink_mass).max()

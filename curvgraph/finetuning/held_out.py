@@ -48,8 +48,13 @@ def profile_held_out(prepared: Prepared, edges: EdgeChoice, model: Any, **change
     )
 
 
+def load_profile_before(run: RunFolder) -> Report:
+    """Load the profile of the held-out inputs that the run saved before its first step."""
+    return Report.load(run.work / "before")
+
+
 class _Summary(NamedTuple):
-    """What the first process, which takes the profile, tells the others of it."""
+    """The figures of a profile that rank 0, which takes it, sends to the other processes."""
 
     curvature: float
     curvature_by_scope: dict[TargetScope, float]
@@ -85,7 +90,7 @@ class HeldOutFeedback(TrainerCallback):
 
     @cached_property
     def _before(self) -> Report:
-        return Report.load(self.run.work / "before")
+        return load_profile_before(self.run)
 
     def _observe(self, get_report: Callable[[], Report]) -> float:
         """Give a profile to the regularizer, and return the mean curvature of all its heads."""

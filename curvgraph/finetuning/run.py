@@ -18,7 +18,7 @@ from curvgraph.comparing.run import compare_profiles
 from curvgraph.errors import CurvgraphError, reraise_as_user_error
 from curvgraph.finetuning import FINETUNING, outcome
 from curvgraph.finetuning.following import Follower, follow, prepare_first_task
-from curvgraph.finetuning.held_out import HeldOutFeedback, profile_held_out
+from curvgraph.finetuning.held_out import HeldOutFeedback, load_profile_before, profile_held_out
 from curvgraph.finetuning.options import FinetuneOptions
 from curvgraph.finetuning.plan import make_plan
 from curvgraph.finetuning.preparation import Prepared, prepare
@@ -115,7 +115,7 @@ def _train(
             on_first(partial(_announce_plan, run, plan))
         before = on_first(partial(_profile_before, run, plan, measure, prepared.model))
         if targets is None:  # The targets are the curvatures that the model begins with.
-            targets = _read_targets(before or on_first(partial(_load_before, run)), prepared)
+            targets = _read_targets(before or on_first(partial(load_profile_before, run)), prepared)
         trainer.regularizer = make_regularizer(prepared, targets)
         if earlier is None:
             run.begin(plan)
@@ -143,10 +143,6 @@ def _read_targets(target: Any, prepared: Prepared) -> Targets:
     options = prepared.options
     selection = Selection.of(options.layers, options.heads)
     return Targets.of(target, prepared.model, selection, options.spec, options.segment)
-
-
-def _load_before(run: RunFolder) -> Report:
-    return Report.load(run.work / "before")
 
 
 def _announce_plan(run: RunFolder, plan: FinetuningPlan) -> None:
@@ -232,7 +228,7 @@ def _save_model_and_profiles(
     model = prepared.model.merge_and_unload() if options.lora else prepared.model
     commit(run.work, partial(_save_model, model, prepared.processor))
     model.name_or_path = str(run.path / "model")
-    before = _load_before(run)
+    before = load_profile_before(run)
     after = measure(model)
     after.save(run.work / "after", overwrite=True, figures=options.figures)
     change = compare_profiles((before, after), ("before", "after"), options.seed)
@@ -247,7 +243,7 @@ def _save_model(model: Any, processor: Any, stage: Path) -> None:
 
 
 def _commit(run: RunFolder, trained: outcome.Trained, control: FineTuning | None) -> None:
-    before, after = _load_before(run), Report.load(run.work / "after")
+    before, after = load_profile_before(run), Report.load(run.work / "after")
     tuned = FineTuning(outcome.finish_record(trained, before, after, control), trained.tables)
     tuned.folder = run.work
     commit_result(tuned, run)

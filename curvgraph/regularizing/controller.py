@@ -30,13 +30,14 @@ _MOMENTUM = 0.9
 
 _ASSUMED_STEPS = 120  # A loop that does not tell its length may be short.
 _LATEST_ARRIVAL_STEP = 200
-_UNHURRIED_STEPS = 200
-_GREATEST_HASTE = 4.0
-_SHORTEST_HORIZON = 12  # This is just over the momentum's lag, in steps.
+_SHORT_RUN_STEPS = 200  # In a run of fewer steps, the controller acts faster in proportion.
+_LARGEST_SPEEDUP = 4.0
+_SHORTEST_HORIZON = 12  # This is just over the momentum's lag, in steps. A speedup shortens it.
 _RESPONSE_MARGIN = 0.25  # So many standard deviations are added to the estimated response.
 _SLOWEST_EARLY_PACE = 0.3
 _SLOWEST_LATE_PACE = 0.04
-_FASTEST_GAIN_GROWTH = 1.15  # The gain, or 1 / response, grows by at most this factor in a step.
+# Without a speedup, the gain, or 1 / response, grows by at most this factor in a step.
+_FASTEST_GAIN_GROWTH = 1.15
 _LOWEST_RESPONSE = 1e-7
 _LAG_SMOOTHING = 0.25
 _FARTHEST_OUTLIER = 4.0  # in standard deviations
@@ -51,11 +52,11 @@ class TrainingProgress:
     pace: float = 1.0
 
     @property
-    def haste(self) -> float:
+    def speedup(self) -> float:
         """How many times faster than usual the controller must act, because the run is short."""
         if self.steps is None:
             return 1.0
-        return min(max(_UNHURRIED_STEPS / self.steps, 1.0), _GREATEST_HASTE)
+        return min(max(_SHORT_RUN_STEPS / self.steps, 1.0), _LARGEST_SPEEDUP)
 
     @property
     def horizon(self) -> float:
@@ -64,7 +65,7 @@ class TrainingProgress:
         The target is due by a third of the run. After that, a distance is closed as it opens.
         """
         arrival = min((self.steps or _ASSUMED_STEPS) / 3, _LATEST_ARRIVAL_STEP)
-        return max(arrival - self.step, _SHORTEST_HORIZON / self.haste)
+        return max(arrival - self.step, _SHORTEST_HORIZON / self.speedup)
 
     @property
     def coasting_steps(self) -> float:
@@ -157,7 +158,7 @@ class Controller:
         ).tolist()
 
         margin = _RESPONSE_MARGIN * math.sqrt(self.covariance[_RESPONSE][_RESPONSE])
-        gain_growth = _FASTEST_GAIN_GROWTH**progress.haste
+        gain_growth = _FASTEST_GAIN_GROWTH**progress.speedup
         lowest_response = max(self.assumed_response / gain_growth, _LOWEST_RESPONSE)
         self.assumed_response = max(max(self.estimate[_RESPONSE], 0) + margin, lowest_response)
         # What the momentum still holds will move curvature, whatever the next weight is.

@@ -255,7 +255,7 @@ class Meter:
         self, identities: list[int], heads_per_input: float
     ) -> tuple[list[int], float]:
         """Return which inputs this layer measures, by index, and how many each stands for."""
-        # Where the share is less than one head, an input's layers take turns.
+        # With less than one head for each input, an input's layers take turns.
         period = min(max(int(1 / heads_per_input), 1), self.sampling.depth)
         turn = sum(
             bool(self.sampling.selection.heads_of(stack, layer, heads_in_layer))
